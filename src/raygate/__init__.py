@@ -1,0 +1,1 @@
+"""A job gateway for Ray."""

@@ -1,0 +1,58 @@
+"""The seam between the one job lifecycle and the places that clusters come from."""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Protocol
+
+from raygate.domain.clusters import ClusterSpec
+from raygate.domain.states import Cause
+from raygate.domain.views import NodeInfo
+from raygate.rayclient.endpoint import Endpoint
+
+
+class Phase(Enum):
+    ABSENT = auto()
+    QUEUED = auto()  # The platform holds it back until there is room. No start timeout runs meanwhile.
+    STARTING = auto()
+    UP = auto()  # Its dashboard is worth asking. The caller decides when Ray is ready.
+    FAILED = auto()  # For good; the caller deletes it.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Observation:
+    phase: Phase
+    reason: str = ""
+    """In the platform's own words where it has any."""
+    cause: Cause | None = None
+    """If FAILED and the platform tells: PREEMPTED or OUT_OF_MEMORY."""
+    wants_room: bool = False
+    """Releasing an idle cluster of this back end might let it start."""
+    nodes: list[NodeInfo] = field(default_factory=list)
+    endpoint: Endpoint | None = None
+    """Set when UP."""
+    job_env: dict[str, str] = field(default_factory=dict)
+    """Environment variables that its jobs need."""
+    caches_downloads: bool = False
+    """Its pip and uv caches outlive it, so Ray should not turn them off."""
+
+
+class Backend(Protocol):
+    """Every method may be repeated. One that cannot reach its platform raises Unavailable and is tried again."""
+
+    owns_clusters: bool
+    """Whether `delete` really ends a cluster."""
+
+    async def ensure(self, name: str, spec: ClusterSpec, token: str) -> None:
+        """Begin to create the cluster, unless it exists. Raises Invalid if the platform refuses it for good."""
+
+    async def observe(self, name: str, spec: ClusterSpec, token: str) -> Observation:
+        """Called several times a second for each cluster, so it answers from memory where it can."""
+
+    async def delete(self, name: str) -> bool:
+        """Begin to remove the cluster. True once nothing of it can still be running."""
+
+    async def names(self) -> set[str]:
+        """The clusters that this gateway has created here, so that forgotten ones can be removed."""
+
+    async def close(self) -> None:
+        """Let go of connections. Clusters stay."""

@@ -1,0 +1,1 @@
+"""Specs, states, quantities and errors. Nothing here does I/O."""

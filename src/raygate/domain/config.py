@@ -1,0 +1,297 @@
+"""The configuration file."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from raygate.domain.backend_config import BackendConfig, KubernetesProfile, LocalConfig
+from raygate.domain.errors import Invalid, unknown
+from raygate.domain.model import (
+    Bytes,
+    Count,
+    Duration,
+    EnvName,
+    Model,
+    Name,
+    Priority,
+    Quantity,
+    ResourceName,
+    ShortText,
+    Text,
+    canonical_resource,
+)
+from raygate.domain.quantities import parse_bytes
+from raygate.domain.specs import Node, WorkerGroup
+
+_LowerCase = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
+_RAY_PACKAGE_LIMIT = 100 * 2**20
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What the gateway's own machine offers to local clusters."""
+
+    cpu: float
+    memory: int
+    gpus: tuple[str, ...]
+    python: str
+
+
+class Flavor(Model):
+    """One kind of hardware on one back end."""
+
+    backend: Name
+    node_labels: dict[ShortText, Text] = {}
+    tolerations: list[dict[str, Any]] = []
+    """As in a pod's spec."""
+
+
+class Profile(Model):
+    """How a cluster is built."""
+
+    shared: bool = True
+    """Whether a project's jobs share one cluster, or each has a dedicated one."""
+    idle_timeout: Duration = 600
+    start_timeout: Duration = Field(900, gt=0)
+    """How long an admitted job may take to start running."""
+    stop_grace: Duration = 10
+    """The time between SIGTERM and SIGKILL."""
+    flavors: list[Name] = []
+    """The flavors that it may be built on; all by default."""
+    image: ShortText | None = None
+    images: dict[ShortText, ShortText] = {}
+    """Images by Python version. Without `image`, the first is the default."""
+    python: ShortText | None = None
+    """The Python version of `image`, or of an attached cluster."""
+    head: Node = Node()
+    workers: list[WorkerGroup] = []
+    autoscaling: bool = False
+    max_workers: Count = 32
+    """The most workers that a job may ask for."""
+    max_node: Node = Node()
+    """The largest node that a job may ask for."""
+    kubernetes: KubernetesProfile = KubernetesProfile()
+
+
+class Quota(Model):
+    nominal: Quantity
+    borrowing_limit: Quantity | None = None
+    """The most that the queue may use above `nominal`; no limit by default."""
+    lending_limit: Quantity | None = None
+    """The most of `nominal` that others may borrow; all by default."""
+
+    @model_validator(mode="after")
+    def _lends_what_it_has(self) -> Self:
+        if (self.lending_limit or 0) > self.nominal:
+            raise ValueError("lending_limit is above nominal")
+        return self
+
+
+def _expand_quotas(quotas: object) -> object:
+    if not isinstance(quotas, dict):
+        return {} if quotas is None else quotas
+    expanded = {
+        name: quota if isinstance(quota, dict | Quota) else {"nominal": quota}
+        for name, quota in quotas.items()
+    }
+    for name, quota in expanded.items():
+        if canonical_resource(str(name)) == "memory" and isinstance(quota, dict):
+            expanded[name] = {key: parse_bytes(amount) for key, amount in quota.items() if amount is not None}
+    return expanded
+
+
+FlavorQuota = Annotated[
+    dict[ResourceName, Quota],
+    BeforeValidator(_expand_quotas, json_schema_input_type=dict[str, Quota | Quantity]),
+]
+
+
+class Preemption(Model):
+    within_queue: Annotated[Literal["never", "lower_priority"], _LowerCase] = "never"
+    """Whether a waiting job may evict jobs of its own queue."""
+    reclaim: Annotated[Literal["never", "lower_priority", "any"], _LowerCase] = "never"
+    """Whether a waiting job may evict jobs of queues that borrow in its cohort."""
+
+
+class Queue(Model):
+    cohort: Name | None = None
+    quota: dict[Name, FlavorQuota] = Field(min_length=1)
+    """By flavor, tried in this order, then by resource. A resource that is left out is not limited."""
+    order: Annotated[Literal["best_effort", "strict"], _LowerCase] = "best_effort"
+    """Whether a job that fits may pass one that does not."""
+    starvation_timeout: Duration = 600
+    """Once a blocked job has waited this long, no later job passes it."""
+    preemption: Preemption = Preemption()
+    weight: Quantity = 1
+    """Its share of what the cohort lends, under fair sharing."""
+    max_running_per_user: Count | None = None
+    max_waiting_per_user: Count | None = None
+
+    @model_validator(mode="after")
+    def _limits_need_a_cohort(self) -> Self:
+        quotas = [quota for flavor in self.quota.values() for quota in flavor.values()]
+        if not self.cohort and any(
+            q.borrowing_limit is not None or q.lending_limit is not None for q in quotas
+        ):
+            raise ValueError("borrowing_limit and lending_limit need a cohort")
+        return self
+
+
+class Cohort(Model):
+    fair_sharing: bool = False
+    """Share what is lent by the queues' weights, not by priority and age."""
+
+
+class Project(Model):
+    queues: list[Name] = []
+    """The first is its default. Without any: the queue named default, or else the first."""
+    profiles: list[Name] = []
+    """The first is its default. Without any: all, with the one named default first."""
+    max_priority: Priority | None = None
+    env: dict[EnvName, Text] = {}
+    """Set for every job, unless the job sets them itself."""
+    secrets: list[EnvName] = []
+    """Given to every job."""
+    run_as: ShortText | None = None
+    """The OS user of its local clusters. The gateway must run as root."""
+    namespace: ShortText | None = None
+    """Its Kubernetes namespace; raygate-PROJECT by default."""
+    registries: list[ShortText] = []
+    """Where its jobs' own images may come from, such as registry.example.com/team."""
+
+
+class Limits(Model):
+    body_size: Bytes = Field(2**20, gt=0)
+    """Of a JSON request."""
+    package_size: Bytes = Field(_RAY_PACKAGE_LIMIT, gt=0, le=_RAY_PACKAGE_LIMIT)
+    """Of an upload. A Ray cluster takes no more than 100Mi."""
+    unpacked_size: Bytes = 2**30
+    """Of a package's content."""
+    log_size: Bytes = Field(256 * 2**20, ge=2**20)
+    """Kept per attempt. Past it the middle is dropped, and the start and the end stay."""
+    requests_per_second: Count = Field(5000, gt=0)
+    """Per token and replica."""
+
+
+class Retention(Model):
+    jobs: Duration | None = None
+    """How long an ended job is kept; for ever by default."""
+    logs: Duration | None = None
+    """How long an ended job's log is kept; as long as the job by default."""
+    packages: Duration = 7 * 86400
+    """How long a package is kept once nothing refers to it."""
+
+
+class Tls(Model):
+    certificate: Path
+    key: Path
+
+
+class Server(Model):
+    """Read at start only. Flags take precedence."""
+
+    host: str = "127.0.0.1"
+    port: int = Field(8266, ge=0, le=65535)
+    database: str | None = Field(None, repr=False)
+    """A PostgreSQL URL; SQLite in the data folder by default."""
+    blobs: str | None = None
+    """s3://BUCKET/PREFIX; the data folder by default."""
+    key_file: Path | None = None
+    """The encryption keys; secret-key in the data folder by default."""
+    tls: Tls | None = None
+    path_prefix: str = Field("", pattern=r"^(/[A-Za-z0-9._~-]+)*$")
+    """The path under which a reverse proxy serves the gateway."""
+    public_url: str | None = Field(None, pattern=r"^https?://")
+    """Where jobs on other machines reach the gateway."""
+
+
+class Config(Model):
+    server: Server = Server()
+    backends: dict[Name, BackendConfig] = {}
+    flavors: dict[Name, Flavor] = {}
+    profiles: dict[Name, Profile] = {}
+    queues: dict[Name, Queue] = {}
+    cohorts: dict[Name, Cohort] = {}
+    priority_classes: dict[Name, Priority] = {}
+    projects: dict[Name, Project] = {}
+    limits: Limits = Limits()
+    retention: Retention = Retention()
+
+    @field_validator("profiles", "cohorts", "projects", mode="before")
+    @classmethod
+    def _bare_names(cls, section: object) -> object:
+        if not isinstance(section, dict):
+            return section
+        return {name: {} if entry is None else entry for name, entry in section.items()}
+
+
+def load_config(data: object, machine: Machine, source: str = "") -> Config:
+    """Validate the file's content, fill in what it leaves out, and refuse a name that points nowhere."""
+    given = Config.parse(data, source)
+    backends = {
+        name: backend.sized(machine.cpu, machine.memory, machine.gpus, machine.python)
+        if isinstance(backend, LocalConfig)
+        else backend
+        for name, backend in (given.backends or {"local": LocalConfig(type="local")}).items()
+    }
+    flavors = given.flavors or {"default": Flavor(backend=_default_first(backends, "local")[0])}
+    profiles = given.profiles or {"default": Profile()}
+    queues = given.queues or {
+        "default": Queue(quota={name: _whole_machine(backends.get(f.backend)) for name, f in flavors.items()})
+    }
+    projects = {
+        name: project.model_copy(
+            update={
+                "queues": project.queues or _default_first(queues)[:1],
+                "profiles": project.profiles or _default_first(profiles),
+                "namespace": project.namespace or f"raygate-{name}",
+            }
+        )
+        for name, project in ({"default": Project()} | given.projects).items()
+    }
+    sections = {
+        "backends": backends,
+        "flavors": flavors,
+        "profiles": profiles,
+        "queues": queues,
+        "projects": projects,
+    }
+    config = given.model_copy(update=sections)
+    _check_references(config, source)
+    return config
+
+
+def _default_first(section: dict[str, Any], default: str = "default") -> list[str]:
+    return sorted(section, key=lambda name: name != default)
+
+
+def _whole_machine(backend: BackendConfig | None) -> dict[str, Quota]:
+    if not isinstance(backend, LocalConfig):
+        return {}
+    return {name: Quota(nominal=amount) for name, amount in backend.amounts().items()}
+
+
+def _check_references(config: Config, source: str) -> None:
+    def check(place: str, kind: str, names: Iterable[str], known: Collection[str]) -> None:
+        for name in names:
+            if name not in known:
+                raise Invalid(f"{source + ': ' if source else ''}{place}: {unknown(kind, name, known)}")
+
+    for name, flavor in config.flavors.items():
+        check(f"flavors.{name}.backend", "back end", [flavor.backend], config.backends)
+    for name, profile in config.profiles.items():
+        check(f"profiles.{name}.flavors", "flavor", profile.flavors, config.flavors)
+    for name, queue in config.queues.items():
+        check(f"queues.{name}.quota", "flavor", queue.quota, config.flavors)
+    check(
+        "cohorts",
+        "cohort",
+        config.cohorts,
+        {queue.cohort for queue in config.queues.values() if queue.cohort},
+    )
+    for name, project in config.projects.items():
+        check(f"projects.{name}.queues", "queue", project.queues, config.queues)
+        check(f"projects.{name}.profiles", "profile", project.profiles, config.profiles)

@@ -1,0 +1,71 @@
+"""Every error that Raygate reports, on the server and in the SDK.
+
+RaygateError
+├── Invalid          400  the request or the file is wrong
+├── Unauthenticated  401  no token, or one that is unknown, expired or revoked
+├── Forbidden        403  the token's role is too low
+├── NotFound         404
+├── Conflict         409  it exists already, or is in the wrong state
+├── TooLarge         413
+├── LimitReached     429
+└── Unavailable      503  try again later
+"""
+
+import difflib
+from collections.abc import Iterable
+
+
+class RaygateError(Exception):
+    """The message is written for the user, and holds no secret."""
+
+    status = 500
+
+
+class Invalid(RaygateError):
+    status = 400
+
+
+class Unauthenticated(RaygateError):
+    status = 401
+
+
+class Forbidden(RaygateError):
+    status = 403
+
+
+class NotFound(RaygateError):
+    status = 404
+
+
+class Conflict(RaygateError):
+    status = 409
+
+
+class TooLarge(RaygateError):
+    status = 413
+
+
+class LimitReached(RaygateError):
+    status = 429
+
+
+class Unavailable(RaygateError):
+    status = 503
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> str:
+    """Say that `name` is not one of `known`, and offer the nearest."""
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    name = name[:100]
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.5)
+    if nearest:
+        return f"unknown {kind} {name!r}; did you mean {by_lower_case[nearest[0]]!r}?"
+    if by_lower_case:
+        return f"unknown {kind} {name!r}; choose from {', '.join(sorted(by_lower_case.values())[:25])}"
+    return f"unknown {kind} {name!r}; none is defined"
+
+
+def missing_extra(extra: str, purpose: str) -> RaygateError:
+    return RaygateError(
+        f"{purpose} needs the {extra!r} extra: pip install '.[{extra}]' in Raygate's checkout"
+    )

@@ -1,0 +1,102 @@
+"""The base of everything that users write, and the field types that those models share."""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
+
+from raygate.domain.errors import Invalid, unknown
+from raygate.domain.names import check_env_name, check_name, check_text
+from raygate.domain.quantities import Resources, parse_bytes, parse_duration, parse_quantity
+
+_NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"], "minimum": 0})
+
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("expected a whole number")
+    return value
+
+
+def _parse_resources(amounts: object) -> object:
+    if isinstance(amounts, dict) and "memory" in amounts:
+        return amounts | {"memory": parse_bytes(amounts["memory"])}
+    return amounts
+
+
+def canonical_resource(name: str) -> str:
+    """One spelling for the three resources that Ray knows by name."""
+    known = {"cpu": "cpu", "cpus": "cpu", "gpu": "gpu", "gpus": "gpu", "memory": "memory"}
+    return known.get(name.lower(), name)
+
+
+Quantity = Annotated[float, BeforeValidator(parse_quantity), _NUMBER_OR_TEXT]
+Bytes = Annotated[int, BeforeValidator(parse_bytes), _NUMBER_OR_TEXT]
+Duration = Annotated[float, BeforeValidator(parse_duration), _NUMBER_OR_TEXT]
+Count = Annotated[int, Field(ge=0, le=1_000_000), BeforeValidator(_not_boolean)]
+Priority = Annotated[int, Field(ge=-(10**9), le=10**9), BeforeValidator(_not_boolean)]
+Text = Annotated[str, AfterValidator(check_text)]
+ShortText = Annotated[str, Field(min_length=1, max_length=255), AfterValidator(check_text)]
+Name = Annotated[str, AfterValidator(check_name)]
+EnvName = Annotated[str, AfterValidator(check_env_name)]
+ResourceName = Annotated[ShortText, AfterValidator(canonical_resource)]
+ResourceAmounts = Annotated[dict[ResourceName, Quantity], BeforeValidator(_parse_resources)]
+
+
+class Model(BaseModel):
+    """Refuses an unknown key with the nearest valid one, and takes a null as an absent key."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        hide_input_in_errors=True,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        for key in data:
+            if key not in cls.model_fields:
+                raise ValueError(unknown("key", str(key), cls.model_fields))
+        return {key: value for key, value in data.items() if value is not None}
+
+    @classmethod
+    def parse(cls, data: object, source: str = "") -> Self:
+        """Validate `data`, raising Invalid with the place of each mistake. `source` names the file."""
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            raise Invalid((f"{source}: " if source else "") + describe_errors(error.errors())) from None
+
+
+def describe_errors(errors: Iterable[Mapping[str, Any]]) -> str:
+    """Pydantic's errors without their input values, which may be secret."""
+    problems = []
+    for error in list(errors)[:3]:
+        place = ".".join(str(step)[:60] for step in error["loc"] if step != "[key]")
+        message = error["msg"].removeprefix("Value error, ")
+        if error["type"] in ("model_type", "model_attributes_type"):
+            message = "expected keys with values"
+        problems.append(f"{place}: {message}" if place else message)
+    return "; ".join(problems).encode(errors="replace").decode()
+
+
+def named_resources(
+    cpu: float | None, memory: float | None, gpu: float | None, other: Resources
+) -> Resources:
+    """One mapping, leaving out whatever is absent or zero."""
+    named = {"cpu": cpu, "memory": memory, "gpu": gpu}
+    return {name: amount for name, amount in (*other.items(), *named.items()) if amount}

@@ -1,0 +1,48 @@
+"""What may be a name, an id or a piece of stored text."""
+
+import re
+import secrets
+
+_NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?")
+_ENV_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_LONGEST_JOB_ID = 200
+
+
+def check_text(text: str) -> str:
+    if _UNSTORABLE.search(text):
+        raise ValueError("text may not hold a NUL or half of a surrogate pair")
+    return text
+
+
+def check_name(name: str) -> str:
+    """Names of projects, queues and the like also name Kubernetes objects, so they follow its rule."""
+    if not _NAME.fullmatch(name):
+        raise ValueError(
+            f"{name[:60]!r} is not a valid name; use up to 40 lower-case letters, digits and dashes"
+        )
+    return name
+
+
+def check_env_name(name: str) -> str:
+    if not _ENV_NAME.fullmatch(name):
+        raise ValueError(
+            "the name of an environment variable takes letters, digits and _, and no digit first"
+        )
+    return name
+
+
+def check_job_id(job_id: str) -> str:
+    # Ray's clients put the id in a URL without quoting it.
+    unreachable = re.search(r"[/\\?#%]", job_id) or job_id in (".", "..") or job_id != job_id.strip()
+    if unreachable or not job_id.isprintable() or not 0 < len(job_id) <= _LONGEST_JOB_ID:
+        raise ValueError(
+            f"a client could not address the id {job_id[:60]!r}; use 1 to {_LONGEST_JOB_ID} printable characters "
+            "without / \\ ? # % or outer spaces"
+        )
+    return job_id
+
+
+def random_name(length: int) -> str:
+    """Lower-case letters and digits that are hard to misread."""
+    return "".join(secrets.choice("abcdefghjkmnpqrstuvwxyz23456789") for _ in range(length))

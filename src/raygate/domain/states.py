@@ -1,0 +1,56 @@
+"""The words that the API, the CLI and the store share. Light enough for a quick CLI to import."""
+
+from enum import StrEnum
+
+
+class JobState(StrEnum):
+    QUEUED = "queued"
+    STARTING = "starting"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    STOPPED = "stopped"
+
+    @property
+    def ended(self) -> bool:
+        return self in (JobState.SUCCEEDED, JobState.FAILED, JobState.STOPPED)
+
+
+class Cause(StrEnum):
+    """Why an attempt did not succeed."""
+
+    EXIT = "exit"
+    OUT_OF_MEMORY = "out_of_memory"
+    SETUP = "setup"
+    TIMEOUT = "timeout"
+    START_TIMEOUT = "start_timeout"
+    CLUSTER_START = "cluster_start"
+    CLUSTER_LOST = "cluster_lost"
+    PREEMPTED = "preempted"
+    STOPPED = "stopped"
+
+
+class ClusterState(StrEnum):
+    STARTING = "starting"
+    READY = "ready"
+    DELETING = "deleting"
+    GONE = "gone"
+
+
+class QueueMode(StrEnum):
+    OPEN = "open"
+    HELD = "held"  # Admits nothing; running jobs finish.
+    DRAINED = "drained"  # Admits nothing; running jobs go back to waiting.
+
+
+class Role(StrEnum):
+    """Each role may do all that the ones before it may."""
+
+    VIEWER = "viewer"
+    MEMBER = "member"
+    ADMIN = "admin"
+    OPERATOR = "operator"
+
+    def covers(self, other: "Role") -> bool:
+        return list(Role).index(self) >= list(Role).index(other)

@@ -1,0 +1,163 @@
+"""What the native API answers and the SDK returns. Plain dataclasses, so that the CLI starts quickly."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Generic, TypeVar
+
+from raygate.domain.states import Cause, ClusterState, JobState, QueueMode, Role
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Page(Generic[T]):
+    items: list[T]
+    next_cursor: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Identity:
+    user: str
+    project: str
+    role: Role
+    version: str
+    max_package_size: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobInfo:
+    id: str
+    project: str
+    user: str
+    command: str
+    state: JobState
+    reason: str
+    """Why it waits, what it is doing, or why it ended as it did."""
+    cause: Cause | None
+    exit_code: int | None
+    """Negative when a signal ended the command."""
+    queue: str
+    priority: int
+    position: int | None
+    """While queued: its place by priority, then arrival. The first is 1."""
+    attempts: int
+    cluster: str | None
+    created_at: datetime
+    changed_at: datetime
+    """When the state or the reason last changed."""
+    started_at: datetime | None
+    ended_at: datetime | None
+    spec: dict[str, Any]
+    """As submitted. Only the submitter sees the values of `env_vars`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttemptInfo:
+    number: int
+    cluster: str
+    flavor: str
+    charge: dict[str, float]
+    admitted_at: datetime
+    dispatched_at: datetime | None
+    """When its cluster was ready and Ray was given the job."""
+    started_at: datetime | None
+    ended_at: datetime | None
+    cause: Cause | None
+    exit_code: int | None
+    reason: str
+    log_size: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class EventInfo:
+    at: datetime
+    state: JobState
+    attempt: int
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Forecast:
+    """What would happen to a job if it were submitted now."""
+
+    queue: str
+    profile: str
+    priority: int
+    flavor: str
+    charge: dict[str, float]
+    starts_now: bool
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuotaUse:
+    flavor: str
+    resource: str
+    nominal: float
+    used: float
+    borrowed: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class QueueInfo:
+    name: str
+    cohort: str | None
+    mode: QueueMode
+    waiting: int
+    running: int
+    quota: list[QuotaUse]
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeInfo:
+    """One of a cluster's pods, or its local process."""
+
+    name: str
+    group: str
+    status: str
+    host: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterInfo:
+    name: str
+    project: str
+    backend: str
+    flavor: str
+    profile: str
+    shared: bool
+    state: ClusterState
+    reason: str
+    resources: dict[str, float]
+    nodes: list[NodeInfo]
+    jobs: int
+    created_at: datetime
+    idle_since: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SecretInfo:
+    name: str
+    updated_by: str
+    updated_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenInfo:
+    id: str
+    user: str
+    project: str
+    role: Role
+    created_at: datetime
+    expires_at: datetime | None
+    token: str | None = None
+    """Given once, when the token is made."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditEntry:
+    at: datetime
+    project: str
+    user: str
+    action: str
+    target: str

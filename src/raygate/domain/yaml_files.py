@@ -1,0 +1,91 @@
+"""YAML as users write it, for configuration, job files and manifests."""
+
+from typing import Any
+
+import yaml
+
+from raygate.domain.errors import Invalid
+
+_MOST_BYTES = 2**20
+_MOST_NODES = 100_000
+_DEEPEST = 50
+# Under these keys YAML's guesses would change the text: 3.10 into 3.1, 007 into 7, "no" into false.
+_TEXT_KEYS = {
+    "env",
+    "env_vars",
+    "metadata",
+    "node_labels",
+    "images",
+    "headers",
+    "cookies",
+    "python",
+    "id",
+    "command",
+}
+_STRING = "tag:yaml.org,2002:str"
+
+
+def load_documents(content: bytes | str, source: str) -> list[Any]:
+    """Every document that is not empty. `source` names the file in errors."""
+    if len(content) > _MOST_BYTES:
+        raise Invalid(f"{source} is larger than 1Mi")
+    try:
+        loader = yaml.SafeLoader(content)
+        documents = []
+        while loader.check_node():
+            node = loader.get_node()
+            assert node is not None
+            _prepare(node, source)
+            documents.append(loader.construct_document(node))  # type: ignore[no-untyped-call]
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise Invalid(f"{source}{line}: not valid YAML: {error.problem}") from None
+    except yaml.YAMLError:
+        raise Invalid(f"{source} is not text; save it as UTF-8") from None
+    except (RecursionError, ValueError) as error:
+        raise Invalid(f"{source}: not valid YAML: {error}") from None
+    return [document for document in documents if document is not None]
+
+
+def load_mapping(content: bytes | str, source: str) -> dict[str, Any]:
+    """The file's one mapping; an empty file gives an empty one."""
+    documents = load_documents(content, source)
+    if len(documents) > 1:
+        raise Invalid(f"{source} holds {len(documents)} YAML documents; keep one")
+    if documents and not isinstance(documents[0], dict):
+        raise Invalid(f"{source} must hold keys with values, such as `queue: default`")
+    return documents[0] if documents else {}
+
+
+def _prepare(root: yaml.Node, source: str) -> None:
+    """Refuse repeated keys and runaway aliases, and keep text as it was typed."""
+    pending = [(root, 0)]
+    for _ in range(_MOST_NODES):
+        if not pending:
+            return
+        node, depth = pending.pop()
+        if depth > _DEEPEST:
+            raise Invalid(f"{source} is nested more than {_DEEPEST} levels deep")
+        if isinstance(node, yaml.SequenceNode):
+            pending += [(item, depth + 1) for item in node.value]
+        elif isinstance(node, yaml.MappingNode):
+            _prepare_mapping(node, source)
+            pending += [(value, depth + 1) for _, value in node.value]
+        elif node.tag.endswith(":timestamp"):
+            node.tag = _STRING
+    raise Invalid(f"{source} expands to more than {_MOST_NODES} values")
+
+
+def _prepare_mapping(node: yaml.MappingNode, source: str) -> None:
+    seen = set()
+    for key, value in node.value:
+        if not isinstance(key, yaml.ScalarNode) or key.tag.endswith(":merge"):
+            continue
+        if key.value in seen:
+            raise Invalid(f"{source}, line {key.start_mark.line + 1}: the key {key.value!r} appears twice")
+        seen.add(key.value)
+        key.tag = _STRING
+        if key.value in _TEXT_KEYS:
+            for item in [item for _, item in value.value] if isinstance(value, yaml.MappingNode) else [value]:
+                if isinstance(item, yaml.ScalarNode) and not item.tag.endswith(":null"):
+                    item.tag = _STRING

@@ -1,0 +1,1 @@
+"""Admission under quota: a snapshot and a time in, decisions with reasons out."""
