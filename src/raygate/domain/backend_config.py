@@ -40,9 +40,7 @@ class LocalConfig(Model):
 
     def sized(self, cpu: float, memory: int, gpus: tuple[str, ...], python: str) -> "LocalConfig":
         machine = {"cpu": cpu, "memory": memory, "gpus": list(gpus), "python": python}
-        return self.model_copy(
-            update={key: value for key, value in machine.items() if getattr(self, key) is None}
-        )
+        return self.model_copy(update={key: value for key, value in machine.items() if getattr(self, key) is None})
 
     def amounts(self) -> Resources:
         return named_resources(self.cpu, self.memory, len(self.gpus or ()), self.resources)

@@ -94,8 +94,7 @@ def _expand_quotas(quotas: object) -> object:
     if not isinstance(quotas, dict):
         return {} if quotas is None else quotas
     expanded = {
-        name: quota if isinstance(quota, dict | Quota) else {"nominal": quota}
-        for name, quota in quotas.items()
+        name: quota if isinstance(quota, dict | Quota) else {"nominal": quota} for name, quota in quotas.items()
     }
     for name, quota in expanded.items():
         if canonical_resource(str(name)) == "memory" and isinstance(quota, dict):
@@ -133,9 +132,7 @@ class Queue(Model):
     @model_validator(mode="after")
     def _limits_need_a_cohort(self) -> Self:
         quotas = [quota for flavor in self.quota.values() for quota in flavor.values()]
-        if not self.cohort and any(
-            q.borrowing_limit is not None or q.lending_limit is not None for q in quotas
-        ):
+        if not self.cohort and any(q.borrowing_limit is not None or q.lending_limit is not None for q in quotas):
             raise ValueError("borrowing_limit and lending_limit need a cohort")
         return self
 

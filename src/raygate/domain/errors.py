@@ -66,6 +66,4 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
 
 
 def missing_extra(extra: str, purpose: str) -> RaygateError:
-    return RaygateError(
-        f"{purpose} needs the {extra!r} extra: pip install '.[{extra}]' in Raygate's checkout"
-    )
+    return RaygateError(f"{purpose} needs the {extra!r} extra: pip install '.[{extra}]' in Raygate's checkout")

@@ -94,9 +94,7 @@ def describe_errors(errors: Iterable[Mapping[str, Any]]) -> str:
     return "; ".join(problems).encode(errors="replace").decode()
 
 
-def named_resources(
-    cpu: float | None, memory: float | None, gpu: float | None, other: Resources
-) -> Resources:
+def named_resources(cpu: float | None, memory: float | None, gpu: float | None, other: Resources) -> Resources:
     """One mapping, leaving out whatever is absent or zero."""
     named = {"cpu": cpu, "memory": memory, "gpu": gpu}
     return {name: amount for name, amount in (*other.items(), *named.items()) if amount}

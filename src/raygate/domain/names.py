@@ -18,17 +18,13 @@ def check_text(text: str) -> str:
 def check_name(name: str) -> str:
     """Names of projects, queues and the like also name Kubernetes objects, so they follow its rule."""
     if not _NAME.fullmatch(name):
-        raise ValueError(
-            f"{name[:60]!r} is not a valid name; use up to 40 lower-case letters, digits and dashes"
-        )
+        raise ValueError(f"{name[:60]!r} is not a valid name; use up to 40 lower-case letters, digits and dashes")
     return name
 
 
 def check_env_name(name: str) -> str:
     if not _ENV_NAME.fullmatch(name):
-        raise ValueError(
-            "the name of an environment variable takes letters, digits and _, and no digit first"
-        )
+        raise ValueError("the name of an environment variable takes letters, digits and _, and no digit first")
     return name
 
 

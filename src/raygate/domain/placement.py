@@ -175,9 +175,7 @@ class _Request:
     def _nodes(self) -> dict[str, object]:
         asked, profile = self.spec.cluster, self.profile
         groups = profile.workers if asked.workers is None else asked.workers
-        autoscaling = (
-            profile.autoscaling if asked.autoscaling is None or not self.shaped else asked.autoscaling
-        )
+        autoscaling = profile.autoscaling if asked.autoscaling is None or not self.shaped else asked.autoscaling
         workers = [self._group(group, autoscaling) for group in groups]
         if (count := self.spec.workers) is not None:
             first = workers[0] if workers else self._group(WorkerGroup(), autoscaling)
@@ -241,9 +239,7 @@ class _Request:
         image = self.spec.image or profile.images.get(self.spec.python or "") or default_image
         if not image:
             raise Invalid(f"profile {self.profile_name} names no image")
-        classes = [
-            (value, name) for name, value in self.config.priority_classes.items() if value <= self.priority
-        ]
+        classes = [(value, name) for name, value in self.config.priority_classes.items() if value <= self.priority]
         return {
             "image": image,
             "namespace": owner.namespace,
@@ -260,9 +256,7 @@ class _Request:
         if isinstance(self.backend, LocalConfig):
             nodes = [whole]  # A local cluster is one node with the resources of all.
             machine = self.backend.amounts()
-            _require(
-                {name: whole[name] for name in ("gpu", "memory") if name in whole}, machine, "the machine has"
-            )
+            _require({name: whole[name] for name in ("gpu", "memory") if name in whole}, machine, "the machine has")
             if not self.shared and not cluster.workers:
                 _require({"cpu": self.spec.request()["cpu"]}, machine, "the machine has")
             whole = nodes[0] = {"memory": machine["memory"]} | whole
@@ -276,6 +270,4 @@ class _Request:
 def _require(wanted: Resources, offered: Resources, offerer: str) -> None:
     if short := lacking(wanted, offered):
         has = ", ".join(format_amount(name, offered.get(name, 0)) for name in short)
-        raise Invalid(
-            f"it needs {format_resources({name: wanted[name] for name in short})} and {offerer} {has}"
-        )
+        raise Invalid(f"it needs {format_resources({name: wanted[name] for name in short})} and {offerer} {has}")

@@ -35,9 +35,7 @@ def parse_quantity(value: object) -> float:
 def parse_bytes(value: object) -> int:
     amount = parse_quantity(value)
     if str(value).strip().endswith("m"):
-        raise ValueError(
-            f"{value} means thousandths of a byte; for megabytes write {str(value).strip()[:-1]}Mi"
-        )
+        raise ValueError(f"{value} means thousandths of a byte; for megabytes write {str(value).strip()[:-1]}Mi")
     return math.ceil(amount)
 
 
@@ -66,9 +64,7 @@ def format_amount(resource: str, amount: float) -> str:
 
 
 def format_resources(resources: Mapping[str, float]) -> str:
-    return (
-        ", ".join(f"{format_amount(name, amount)} {name}" for name, amount in resources.items()) or "nothing"
-    )
+    return ", ".join(f"{format_amount(name, amount)} {name}" for name, amount in resources.items()) or "nothing"
 
 
 def format_duration(seconds: float) -> str:
