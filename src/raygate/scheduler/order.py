@@ -1,0 +1,76 @@
+"""The order within one queue: by priority, then by whose turn it is, then by arrival."""
+
+import heapq
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from raygate.scheduler.quota import Need
+from raygate.scheduler.snapshot import Lane, Running, Waiting
+
+
+@dataclass(eq=False)
+class Cursor:
+    """How far a pass has come in one lane."""
+
+    lane: Lane
+    choices: dict[str, Need]
+    index: int = 0
+
+    @property
+    def job(self) -> Waiting:
+        return self.lane.jobs[self.index]
+
+
+class Line:
+    def __init__(
+        self,
+        cursors: Iterable[Cursor],
+        running: list[Running],
+        last_turns: Mapping[tuple[str, str], float],
+        starving_since: float,
+    ) -> None:
+        self.running_by_user = Counter([attempt.user for attempt in running])
+        self._running = running
+        self._last_turns = last_turns
+        self._starving_since = starving_since
+        self._turns: dict[str, int] = {}
+        self._turns_taken = 0
+        self._latest: dict[str, Running] | None = None
+        self._heap = [(self._place(cursor), cursor) for cursor in cursors]
+        heapq.heapify(self._heap)
+
+    def first(self) -> Cursor | None:
+        while self._heap:
+            place, cursor = self._heap[0]
+            # A place only ever moves back, so it is enough to refresh the one in front.
+            if (current := self._place(cursor)) == place:
+                return cursor
+            heapq.heapreplace(self._heap, (current, cursor))
+        return None
+
+    def drop_first(self) -> None:
+        heapq.heappop(self._heap)
+
+    def take_turn(self, user: str) -> None:
+        self._turns_taken += 1
+        self._turns[user] = self._turns_taken
+        self.running_by_user[user] += 1
+
+    def starves(self, cursor: Cursor) -> bool:
+        return cursor.job.since <= self._starving_since
+
+    def _place(self, cursor: Cursor) -> tuple[float, ...]:
+        lane = cursor.lane
+        last_turn = self._last_turns.get((lane.queue, lane.user), -math.inf)
+        if self.starves(cursor) and self._went_to_later_job(cursor, last_turn):
+            last_turn = -math.inf
+        return (-lane.priority, self._turns.get(lane.user, 0), last_turn, cursor.job.job)
+
+    def _went_to_later_job(self, cursor: Cursor, last_turn: float) -> bool:
+        """A user's newer jobs, on other hardware perhaps, must not spend the turn of their starving one."""
+        if self._latest is None:
+            self._latest = {each.user: each for each in sorted(self._running, key=lambda r: (r.admitted_at, r.job))}
+        latest = self._latest.get(cursor.lane.user)
+        return latest is not None and latest.admitted_at >= last_turn and latest.job > cursor.job.job

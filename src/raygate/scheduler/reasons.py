@@ -1,0 +1,40 @@
+"""What a person is told. Queues are shared, so no text names a user or a job, and none changes with time alone."""
+
+from raygate.scheduler.preemption import Holder
+from raygate.scheduler.quota import Account, Need, show
+
+NEXT = "waiting for the jobs ahead of it to be admitted"
+
+
+def shortage(present: Account, future: Account, flavor: str, need: Need) -> str:
+    if short := present.lacks(need):
+        return "; ".join(
+            f"queue {present.name} lacks {key[1]} on flavor {flavor}: needs {show(key, need[key])}, "
+            f"{show(key, present.free(key))} free of {show(key, present.most(key))}"
+            for key in short
+        )
+    return "; ".join(
+        f"queue {present.name} lacks {key[1]} on flavor {flavor}: needs {show(key, need[key])}, "
+        f"and the {show(key, present.free(key))} free is kept for a job ahead of it"
+        for key in future.lacks(need) or need
+    )
+
+
+def stopping(count: int) -> str:
+    return f"waiting for {count} preempted or stopped job{'' if count == 1 else 's'} to end"
+
+
+def behind(queue: str, reason: str) -> str:
+    return f"queue {queue} keeps strict order, and a job ahead of it waits ({reason})"
+
+
+def user_limit(queue: str, cap: int) -> str:
+    return f"its user is at the limit of {cap} running job{'' if cap == 1 else 's'} in queue {queue}"
+
+
+def eviction(victim: Holder, account: Account, priority: int, flavor: str, borrows: bool) -> str:
+    if victim.account is account:
+        return f"preempted by a job of higher priority in queue {account.name} ({priority} over {victim.priority})"
+    if borrows:
+        return f"preempted because queue {victim.account.name} had more than its fair share of flavor {flavor}"
+    return f"preempted because queue {account.name} took back quota that it had lent on flavor {flavor}"
