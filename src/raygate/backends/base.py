@@ -30,6 +30,8 @@ class Observation:
     nodes: list[NodeInfo] = field(default_factory=list)
     endpoint: Endpoint | None = None
     """Set when UP."""
+    serve_endpoint: Endpoint | None = None
+    """Its Serve proxy, where the back end knows the way there."""
     job_env: dict[str, str] = field(default_factory=dict)
     """Environment variables that its jobs need."""
     caches_downloads: bool = False
