@@ -1,0 +1,76 @@
+"""The command line. To add a command, write it in a module of this package and add a line to COMMANDS."""
+
+import gc
+from importlib import import_module
+
+import click
+
+from raygate.cli.failures import reported
+
+# The name, then the module and attribute that hold the command. Only the one that is called is imported.
+COMMANDS = {
+    "run": "run:run",
+    "ls": "jobs:ls",
+    "status": "jobs:status",
+    "logs": "jobs:logs",
+    "wait": "jobs:wait",
+    "stop": "jobs:stop",
+    "rm": "jobs:rm",
+    "rerun": "jobs:rerun",
+    "queue": "queues:queue",
+    "cluster": "clusters:cluster",
+    "secret": "access:secret",
+    "token": "access:token",
+    "audit": "access:audit",
+    "login": "login:login",
+    "logout": "login:logout",
+    "env": "login:env",
+    "up": "server:up",
+    "down": "server:down",
+    "server": "server:server",
+    "completion": "completion:completion",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module, attribute = COMMANDS[cmd_name].split(":")
+        command: click.Command = getattr(import_module(f"raygate.cli.{module}"), attribute)
+        return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not ctx.resilient_parsing:
+            from raygate.domain.errors import unknown
+
+            ctx.fail(unknown("command", args[0], COMMANDS))
+        return super().resolve_command(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> object:
+        with reported():
+            return super().invoke(ctx)
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="raygate", message="raygate %(version)s")
+def raygate() -> None:
+    """Run Ray jobs through a gateway that queues them, starts their clusters, and keeps their logs.
+
+    The gateway is found by --address, then RAYGATE_ADDRESS and RAYGATE_TOKEN, then the saved login, then the embedded
+    one, whose state is in RAYGATE_HOME. RAYGATE_CA_FILE names the certificate of a private CA.
+    """
+
+
+def main() -> None:
+    # A short command spends much of its time collecting among its imports, and taking them apart at exit.
+    gc.set_threshold(200_000)
+    try:
+        raygate(prog_name="raygate")
+    finally:
+        gc.freeze()

@@ -1,0 +1,73 @@
+"""How a command gets its client."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from raygate.sdk.client import Client
+
+Command = Callable[..., None]
+
+address_option = click.option("--address", metavar="URL", help="The gateway, in place of the current one.")
+all_projects_option = click.option("-A", "--all-projects", is_flag=True, help="Of every project. For operators.")
+_project_option = click.option("--project", metavar="NAME", help="Act in this project. For operators.")
+
+
+def with_client(command: Command) -> Command:
+    """Add --address and --project, and pass a `Client` as the first argument. Put it below the command's options."""
+
+    @with_connect
+    @functools.wraps(command)
+    def connected(connect: Callable[..., "Client"], /, **arguments: Any) -> None:
+        command(connect(), **arguments)
+
+    return connected
+
+
+def with_connect(command: Command) -> Command:
+    """Like `with_client`, but pass a function that makes the client, and that may be told to `create` a gateway."""
+
+    @address_option
+    @_project_option
+    @functools.wraps(command)
+    def connecting(address: str | None, project: str | None, **arguments: Any) -> None:
+        command(functools.partial(_connect, address, project), **arguments)
+
+    return connecting
+
+
+def _connect(address: str | None, project: str | None, *, create: bool = False) -> "Client":
+    import logging
+
+    from raygate.cli.progress import RemarkHandler
+    from raygate.sdk.client import Client
+
+    start_embedded_if_current(address, create=create)
+    logging.getLogger("raygate").addHandler(RemarkHandler())
+    return click.get_current_context().with_resource(Client(address, project=project))
+
+
+def start_embedded_if_current(address: str | None, *, create: bool) -> None:
+    """Start the embedded gateway if it is the one to use and is down. Without `create`, only if it has run before."""
+    from raygate.sdk.gateway import ServerRecord
+
+    record = ServerRecord.read()
+    if record and record.is_alive():
+        return
+    address = address or configured_address()
+    # After `raygate env`, the environment names the embedded gateway like any other.
+    wanted = (record and address.rstrip("/") == record.url) if address else (record or create)
+    if wanted:
+        from raygate.cli import embedded
+
+        embedded.start()
+
+
+def configured_address() -> str | None:
+    from raygate.sdk.gateway import saved_login
+
+    return os.environ.get("RAYGATE_ADDRESS") or (login.address if (login := saved_login()) else None)

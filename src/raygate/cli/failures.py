@@ -1,0 +1,39 @@
+"""How a command fails: a line or two on stderr and an exit code, never a traceback."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import click
+
+from raygate.cli.output import printable
+from raygate.domain.errors import RaygateError
+
+INTERRUPTED = 130
+_PIPE_CLOSED = 141
+
+
+@contextmanager
+def reported(exit_code: int | None = None) -> Iterator[None]:
+    """`exit_code` replaces the usual 1, and the 2 of a usage error."""
+    try:
+        try:
+            yield
+            sys.stdout.flush()
+        except BrokenPipeError:
+            # Python flushes again at exit, and would complain.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise click.exceptions.Exit(_PIPE_CLOSED) from None
+        except KeyboardInterrupt:
+            raise click.exceptions.Exit(INTERRUPTED) from None
+        except RaygateError as error:
+            raise click.ClickException(printable(error, lines=True)) from None
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            raise click.ClickException(printable(f"{place}{error.strerror or error}")) from None
+    except click.ClickException as error:
+        if exit_code is None:
+            raise
+        error.show()
+        raise click.exceptions.Exit(exit_code) from None

@@ -1,0 +1,86 @@
+"""Results on stdout and remarks on stderr. Text from users or the gateway never acts on the terminal."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from enum import Enum
+from typing import Any
+
+import click
+
+_COLOURS = {
+    "succeeded": "green",
+    "ready": "green",
+    "running": "cyan",
+    "queued": "yellow",
+    "starting": "yellow",
+    "held": "yellow",
+    "drained": "yellow",
+    "failed": "red",
+}
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def printable(value: object, *, lines: bool = False) -> str:
+    """`value` as text, with control characters spelt out. Line breaks stay if `lines`."""
+    text = "-" if value is None else str(value)
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or (lines and c in "\n\t") else repr(c)[1:-1] for c in text)
+
+
+def remark(text: str) -> None:
+    click.echo(f"raygate: {printable(text, lines=True)}", err=True)
+
+
+def print_json(result: object) -> None:
+    def plain(value: Any) -> object:
+        return value.isoformat() if isinstance(value, datetime) else vars(value)
+
+    click.echo(json.dumps(result, default=plain, indent=2))
+
+
+def print_facts(facts: Mapping[str, object]) -> None:
+    """One fact a line, leaving out those that are absent."""
+    width = max(map(len, facts)) + 3
+    for name, value in facts.items():
+        if value not in (None, ""):
+            text = printable(value, lines=True).rstrip().replace("\n", "\n" + " " * width)
+            click.echo(f"{name + ':':{width}}{_coloured(value, text)}")
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str = "") -> None:
+    """One row a line. Only the last column is ever cut, and only to fit a terminal, so ids can always be copied."""
+    from shutil import get_terminal_size
+
+    from rich.cells import cell_len, set_cell_size
+
+    table = [[(value, printable(value)) for value in row] for row in (headings, *rows)]
+    if len(table) == 1 and empty:
+        remark(empty)
+        return
+    widths = [max(cell_len(text) for _, text in column) + 2 for column in zip(*table, strict=True)][:-1]
+    room = max(20, get_terminal_size().columns - sum(widths)) if sys.stdout.isatty() else sys.maxsize
+    for *row, (last, end) in table:
+        cells = [_coloured(value, set_cell_size(text, width)) for (value, text), width in zip(row, widths, strict=True)]
+        end = end if cell_len(end) <= room else set_cell_size(end, room - 3) + "..."
+        click.echo(("".join(cells) + _coloured(last, end)).rstrip())
+
+
+def _coloured(value: object, text: str) -> str:
+    colour = _COLOURS.get(value.value) if isinstance(value, Enum) and not os.environ.get("NO_COLOR") else None
+    return click.style(text, fg=colour) if colour else text
+
+
+def moment(at: datetime | None) -> str | None:
+    return at and f"{at.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def span(start: datetime | None, end: datetime | None = None) -> str | None:
+    """From `start` until `end`, or until now."""
+    from raygate.domain.quantities import format_duration
+
+    return start and format_duration(max(0, ((end or datetime.now(UTC)) - start).total_seconds()))

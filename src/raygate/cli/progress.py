@@ -1,0 +1,110 @@
+"""Saying on stderr what is going on, without getting in the way of a log on stdout."""
+
+import logging
+import shutil
+import sys
+import threading
+import time
+from typing import Self
+
+import click
+
+from raygate.cli.output import printable, remark
+from raygate.domain.quantities import format_bytes, format_duration
+
+_ERASE = "\r\x1b[K"
+_REMINDER = 30  # Seconds between repeats of a phase, where it cannot be redrawn.
+
+
+class RemarkHandler(logging.Handler):
+    """Shows the SDK's warnings."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if StatusLine.current:
+            StatusLine.current.say(record.getMessage())
+        else:
+            remark(record.getMessage())
+
+
+class StatusLine:
+    """The current phase and its elapsed time: redrawn in place on a terminal, and a line for each change elsewhere."""
+
+    current: "StatusLine | None" = None
+
+    def __init__(self) -> None:
+        self._live = sys.stderr.isatty()
+        self._lock = threading.RLock()
+        self._closed = threading.Event()
+        self._phase = self._detail = ""
+        self._began = self._said = time.monotonic()
+        self._drawn = self._mid_line = False
+
+    def __enter__(self) -> Self:
+        StatusLine.current = self
+        threading.Thread(target=self._tick, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        StatusLine.current = None
+        self._closed.set()
+        self.show("")
+
+    def show(self, phase: str, detail: str = "") -> None:
+        """An empty `phase` clears the line. A change of `detail` alone is shown only on a terminal."""
+        with self._lock:
+            changed, self._phase, self._detail = phase != self._phase, phase, detail
+            if self._live:
+                self._draw()
+            elif changed and phase:
+                self._repeat()
+
+    def show_upload(self, path: str, sent: int, size: int) -> None:
+        self.show(f"uploading {format_bytes(size)} from {path}", f"{sent * 100 // size}% ")
+
+    def say(self, text: str) -> None:
+        with self._lock:
+            self._erase()
+            if self._mid_line and self._live:
+                click.echo(err=True)
+                self._mid_line = False
+            remark(text)
+
+    def write_log(self, chunk: bytes, *, err: bool = False) -> None:
+        with self._lock:
+            self._erase()
+            stream = sys.stderr if err else sys.stdout
+            stream.buffer.write(chunk)
+            stream.buffer.flush()
+            if chunk and stream.isatty():
+                self._mid_line = not chunk.endswith(b"\n")
+
+    def _tick(self) -> None:
+        while not self._closed.wait(0.5):
+            with self._lock:
+                if self._live:
+                    self._draw()
+                elif self._phase and time.monotonic() - self._said > _REMINDER:
+                    self._repeat()
+
+    def _elapsed(self) -> str:
+        return format_duration(int(time.monotonic() - self._began))
+
+    def _repeat(self) -> None:
+        self._said = time.monotonic()
+        remark(f"[{self._elapsed()}] {self._phase}")
+
+    def _draw(self) -> None:
+        if not self._phase:
+            self._erase()
+            return
+        from rich.cells import set_cell_size
+
+        text = printable(f"[{self._elapsed()}] {self._detail}{self._phase}")
+        start = "\n" if self._mid_line else _ERASE
+        click.echo(start + set_cell_size(text, shutil.get_terminal_size().columns - 1).rstrip(), nl=False, err=True)
+        self._drawn, self._mid_line = True, False
+
+    def _erase(self) -> None:
+        if self._drawn:
+            click.echo(_ERASE, nl=False, err=True)
+            self._drawn = False

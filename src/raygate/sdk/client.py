@@ -1,0 +1,186 @@
+"""The clients. To add a call, write one method of `Calls`; `blocking.py` says how it serves both."""
+
+import os
+from collections.abc import AsyncIterator, Callable, Sequence
+from pathlib import Path
+from typing import Generic, Self, TypeVar, Unpack
+
+from raygate.domain.states import JobState, QueueMode, Role
+from raygate.domain.views import AuditEntry, ClusterInfo, Forecast, Identity, JobInfo, QueueInfo, SecretInfo, TokenInfo
+from raygate.sdk.blocking import Awaiting, Blocking, call, stream
+from raygate.sdk.gateway import find_gateway
+from raygate.sdk.job import AsyncJob, Job, JobCalls
+from raygate.sdk.link import Link, once, route
+from raygate.sdk.options import JobOptions, job_spec
+
+J = TypeVar("J", bound=JobCalls)
+
+
+class Calls(Generic[J]):
+    _job_type: type[J]
+
+    def __init__(
+        self,
+        address: str | None = None,
+        token: str | None = None,
+        *,
+        project: str | None = None,
+        ca_file: str | Path | None = None,
+        timeout: float = 60,
+    ) -> None:
+        """What is left out comes from RAYGATE_ADDRESS, RAYGATE_TOKEN, RAYGATE_PROJECT and RAYGATE_CA_FILE, then from
+        the saved login, then from the embedded gateway.
+
+        `project` lets an operator act in another project. `timeout` is how many seconds a call keeps trying.
+        """
+        gateway = find_gateway(address, token, ca_file)
+        self.address = gateway.address
+        self.project = project or os.environ.get("RAYGATE_PROJECT") or None
+        self._link = Link(gateway, self.project, timeout, blocking=isinstance(self, Blocking))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.address}>"
+
+    @call
+    async def close(self) -> None:
+        await self._link.close()
+
+    @call
+    async def me(self) -> Identity:
+        """Whose token this is."""
+        return await self._link.ask(Identity, "GET", route("me"))
+
+    @call
+    async def submit(
+        self,
+        command: str | Sequence[str],
+        *,
+        progress: Callable[[str, int, int], None] | None = None,
+        **options: Unpack[JobOptions],
+    ) -> J:
+        """Upload the job's local files and queue it. `command` is a shell line, or a list of words.
+
+        During an upload, `progress` is called with the local path, the bytes sent and the bytes in all.
+        """
+        from raygate.sdk.uploads import upload_runtime_env
+
+        spec = job_spec(command, options)
+        spec["runtime_env"] = await upload_runtime_env(self._link, spec["runtime_env"], progress)
+        info = await self._link.ask(JobInfo, "POST", route("jobs"), json=spec, headers=once())
+        return self._job_type(self._link, info)
+
+    @call
+    async def forecast(self, command: str | Sequence[str], **options: Unpack[JobOptions]) -> Forecast:
+        """What would happen if this job were submitted now. Nothing is uploaded or stored."""
+        from raygate.sdk.uploads import upload_runtime_env
+
+        spec = job_spec(command, options)
+        spec["runtime_env"] = await upload_runtime_env(self._link, spec["runtime_env"], dry_run=True)
+        return await self._link.ask(Forecast, "POST", route("forecasts"), json=spec, harmless=True)
+
+    def job(self, id: str) -> J:  # noqa: A002
+        """A handle on an existing job. This asks nothing of the gateway."""
+        return self._job_type(self._link, id)
+
+    @stream
+    async def jobs(
+        self,
+        *,
+        state: JobState | str | Sequence[JobState | str] = (),
+        queue: str | None = None,
+        user: str | None = None,
+        search: str | None = None,
+        all_projects: bool = False,
+        limit: int | None = None,
+    ) -> AsyncIterator[JobInfo]:
+        """Jobs, newest first, fetched a page at a time as they are wanted."""
+        states = [str(state)] if isinstance(state, str) else [str(each) for each in state]
+        filters = {"state": states, "queue": queue, "user": user, "search": search, "all_projects": all_projects}
+        async for info in self._link.pages(JobInfo, route("jobs"), limit, **filters):
+            yield info
+
+    @call
+    async def queues(self) -> list[QueueInfo]:
+        return await self._link.ask(list[QueueInfo], "GET", route("queues"))
+
+    @call
+    async def set_queue_mode(self, name: str, mode: QueueMode | str) -> QueueInfo:
+        """Make a queue "open", "held" or "drained". For operators."""
+        return await self._link.ask(QueueInfo, "PUT", route("queues", name, "mode"), json={"mode": mode})
+
+    @call
+    async def clusters(self, *, all_projects: bool = False) -> list[ClusterInfo]:
+        return await self._link.ask(list[ClusterInfo], "GET", route("clusters"), params={"all_projects": all_projects})
+
+    @call
+    async def cluster(self, name: str) -> ClusterInfo:
+        return await self._link.ask(ClusterInfo, "GET", route("clusters", name))
+
+    @call
+    async def delete_cluster(self, name: str, *, force: bool = False) -> None:
+        """Start to remove a cluster. One with jobs on it needs `force`, and those jobs lose their attempt."""
+        await self._link.send("DELETE", route("clusters", name), params={"force": force})
+
+    @call
+    async def secrets(self) -> list[SecretInfo]:
+        """The project's secrets, without their values."""
+        return await self._link.ask(list[SecretInfo], "GET", route("secrets"))
+
+    @call
+    async def set_secret(self, name: str, value: str) -> None:
+        await self._link.send("PUT", route("secrets", name), json={"value": value})
+
+    @call
+    async def delete_secret(self, name: str) -> None:
+        await self._link.send("DELETE", route("secrets", name))
+
+    @call
+    async def tokens(self, *, all_projects: bool = False) -> list[TokenInfo]:
+        return await self._link.ask(list[TokenInfo], "GET", route("tokens"), params={"all_projects": all_projects})
+
+    @call
+    async def create_token(
+        self,
+        user: str,
+        *,
+        project: str | None = None,
+        role: Role | str = Role.MEMBER,
+        expires_in: float | str | None = None,
+    ) -> TokenInfo:
+        """The answer's `token` is shown this once."""
+        wish = {"user": user, "project": project, "role": role, "expires_in": expires_in}
+        return await self._link.ask(TokenInfo, "POST", route("tokens"), json=wish)
+
+    @call
+    async def revoke_token(self, id: str) -> None:  # noqa: A002
+        await self._link.send("DELETE", route("tokens", id))
+
+    @stream
+    async def audit(self, *, all_projects: bool = False, limit: int | None = None) -> AsyncIterator[AuditEntry]:
+        """Who changed what, newest first."""
+        async for entry in self._link.pages(AuditEntry, route("audit"), limit, all_projects=all_projects):
+            yield entry
+
+
+class Client(Calls[Job], Blocking):
+    """A client whose calls block. Threads may share one."""
+
+    _job_type = Job
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncClient(Calls[AsyncJob], Awaiting):
+    """The same calls, to be awaited."""
+
+    _job_type = AsyncJob
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

@@ -1,0 +1,140 @@
+"""Which gateway to talk to, and with which token."""
+
+import ipaddress
+import json
+import os
+import re
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from raygate.sdk.errors import Invalid, Unauthenticated, Unreachable
+
+
+@dataclass(frozen=True)
+class Gateway:
+    address: str
+    token: str = field(repr=False)
+    ca_file: str | None = None
+
+    @property
+    def is_loopback(self) -> bool:
+        host = urlsplit(self.address).hostname or ""
+        try:
+            address = ipaddress.ip_address(host)
+        except ValueError:
+            return host.rpartition(".")[2] == "localhost"
+        return address.is_loopback or address.is_unspecified
+
+
+def home() -> Path:
+    """Where the saved login and the embedded gateway's state are kept."""
+    if folder := os.environ.get("RAYGATE_HOME"):
+        return Path(folder).expanduser().absolute()
+    import platformdirs
+
+    return platformdirs.user_data_path("raygate", appauthor=False)
+
+
+def find_gateway(address: str | None = None, token: str | None = None, ca_file: str | Path | None = None) -> Gateway:
+    """By argument, environment, saved login, then the embedded one. A stored token goes only to its own address."""
+    address = address or os.environ.get("RAYGATE_ADDRESS")
+    address = check_address(address) if address else None
+    ca_file = ca_file or os.environ.get("RAYGATE_CA_FILE")
+    candidates = (find() for find in (saved_login, embedded_gateway))
+    known = next((gateway for gateway in candidates if gateway and address in (None, gateway.address)), None)
+    if known:
+        address, ca_file = known.address, ca_file or known.ca_file
+    if not address:
+        raise Unreachable("no gateway is set up; start one here with `raygate up`, or use `raygate login URL`")
+    token = token or environment_token(address) or (known and known.token)
+    if not token:
+        raise Unauthenticated(
+            f"there is no token for {address}; use `raygate login {address}`, or set RAYGATE_ADDRESS and RAYGATE_TOKEN"
+        )
+    return Gateway(address, _check_token(token), str(ca_file) if ca_file else None)
+
+
+def environment_token(address: str) -> str | None:
+    """RAYGATE_TOKEN, unless RAYGATE_ADDRESS says that it is for another gateway."""
+    meant_for = check_address(os.environ.get("RAYGATE_ADDRESS") or address)
+    return os.environ.get("RAYGATE_TOKEN") if meant_for == address else None
+
+
+def check_address(address: str) -> str:
+    try:
+        parts = urlsplit(address.strip())
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not parts.query
+    except ValueError:
+        valid = False
+    if "@" in address:
+        raise Invalid("a gateway's address takes no user or password; give the token apart from it")
+    if not valid or re.search(r"[\s\x00-\x1f]", address.strip()):
+        raise Invalid(f"{address[:100]!r} is not a gateway's address; write it like https://HOST or http://HOST:8266")
+    return f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/')}"
+
+
+def _check_token(token: str) -> str:
+    if not re.fullmatch(r"[!-~]+", token.strip()):
+        raise Unauthenticated("the token holds spaces or other characters that no token has; copy it again")
+    return token.strip()
+
+
+def saved_login() -> Gateway | None:
+    path = home() / "login.json"
+    try:
+        saved = json.loads(path.read_bytes())
+        return Gateway(str(saved["address"]), str(saved["token"]), saved.get("ca_file"))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError, KeyError, TypeError):
+        raise Invalid(f"the saved login in {path} cannot be read; use `raygate logout`, then log in again") from None
+
+
+def save_login(gateway: Gateway) -> None:
+    import tempfile
+
+    home().mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", dir=home(), delete=False) as file:  # Made with mode 0600.
+        json.dump(asdict(gateway), file)
+    Path(file.name).replace(home() / "login.json")
+
+
+def forget_login() -> bool:
+    path = home() / "login.json"
+    existed = path.exists()
+    path.unlink(missing_ok=True)
+    return existed
+
+
+@dataclass(frozen=True)
+class ServerRecord:
+    """What the last server in `home()` wrote once it served. It may have ended since."""
+
+    pid: int
+    started: float
+    url: str
+
+    @classmethod
+    def read(cls) -> "ServerRecord | None":
+        try:
+            record = json.loads((home() / "server.json").read_bytes())
+            return cls(record["pid"], record["started"], record["url"])
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+
+    def is_alive(self) -> bool:
+        try:
+            os.kill(self.pid, 0)
+        except OSError:
+            return False
+        return True
+
+
+def embedded_gateway() -> Gateway | None:
+    """Only while it runs: afterwards its port may be anyone's."""
+    record = ServerRecord.read()
+    if not record or not record.is_alive():
+        return None
+    path = home() / "admin-token"
+    return Gateway(record.url, path.read_text().strip() if path.exists() else "")

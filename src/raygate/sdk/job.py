@@ -1,0 +1,127 @@
+"""A handle on one job."""
+
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+from typing import Self
+
+from raygate.domain.views import AttemptInfo, EventInfo, JobInfo
+from raygate.sdk.blocking import Awaiting, Blocking, call, stream
+from raygate.sdk.errors import Invalid
+from raygate.sdk.following import follow as follow_job
+from raygate.sdk.link import Link, once, route
+
+
+class JobCalls:
+    id: str
+
+    def __init__(self, link: Link, job: str | JobInfo) -> None:
+        self._link = link
+        self.id, self._seen = (job, None) if isinstance(job, str) else (job.id, job)
+
+    @call
+    async def info(self) -> JobInfo:
+        """The job as it is now."""
+        self._seen = await self._link.ask(JobInfo, "GET", route("jobs", self.id))
+        return self._seen
+
+    @call
+    async def wait(self, timeout: float | None = None) -> JobInfo:
+        """The job once it has ended, well or badly. After `timeout` seconds, raises DeadlineExceeded."""
+        async for _ in self._follow(log=False, tail=None, timeout=timeout):
+            pass
+        assert self._seen
+        return self._seen
+
+    @stream
+    async def logs(
+        self, *, follow: bool = False, tail: int | None = None, attempt: int | None = None
+    ) -> AsyncIterator[bytes]:
+        """The log's exact bytes, in pieces: of all attempts or of one, whole or its last `tail` lines.
+
+        With `follow` it goes on until the job has ended, and resumes by itself after a broken link.
+        """
+        if follow and attempt is not None:
+            raise Invalid("a followed log runs through all attempts; ask for one attempt, or follow")
+        if follow:
+            async with aclosing(self._follow(log=True, tail=tail, timeout=None)) as updates:
+                async for update in updates:
+                    if isinstance(update, bytes):
+                        yield update
+            return
+        params = {"tail": tail, "attempt": attempt}
+        async with self._link.open(route("jobs", self.id, "log"), params=params) as response:
+            async for chunk in response.aiter_bytes():
+                yield chunk
+
+    @stream
+    async def watch(
+        self, *, log: bool = True, tail: int | None = None, timeout: float | None = None
+    ) -> AsyncIterator[JobInfo | bytes]:
+        """The job whenever it changes, mixed with its log as it grows. The last item is the job as it ended."""
+        async with aclosing(self._follow(log=log, tail=tail, timeout=timeout)) as updates:
+            async for update in updates:
+                yield update
+
+    @call
+    async def stop(self) -> JobInfo:
+        """Ask the job to stop, and return at once. Harmless if it has ended."""
+        self._seen = await self._link.ask(JobInfo, "POST", route("jobs", self.id, "stop"), harmless=True)
+        return self._seen
+
+    @call
+    async def delete(self) -> None:
+        """Remove an ended job and its log."""
+        await self._link.send("DELETE", route("jobs", self.id))
+
+    @call
+    async def rerun(self, id: str | None = None) -> Self:  # noqa: A002
+        """Submit the same job again, as a new one."""
+        info = await self._link.ask(JobInfo, "POST", route("jobs", self.id, "rerun"), json={"id": id}, headers=once())
+        return type(self)(self._link, info)
+
+    @call
+    async def attempts(self) -> list[AttemptInfo]:
+        return await self._link.ask(list[AttemptInfo], "GET", route("jobs", self.id, "attempts"))
+
+    @call
+    async def events(self) -> list[EventInfo]:
+        """The job's history, oldest first."""
+        return await self._link.ask(list[EventInfo], "GET", route("jobs", self.id, "events"))
+
+    async def _follow(
+        self, *, log: bool, tail: int | None, timeout: float | None
+    ) -> AsyncGenerator[JobInfo | bytes, None]:
+        async with aclosing(follow_job(self._link, self.id, log=log, tail=tail, timeout=timeout)) as updates:
+            async for update in updates:
+                if isinstance(update, JobInfo):
+                    self._seen = update
+                yield update
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.id!r}{f', last seen {self._seen.state}' if self._seen else ''}>"
+
+    def _repr_html_(self) -> str:
+        """For notebooks: the job as this handle last saw it."""
+        from html import escape
+
+        facts: dict[str, object] = {"Job": self.id}
+        if seen := self._seen:
+            facts |= {
+                "State": seen.state,
+                "Reason": seen.reason or None,
+                "Command": seen.command,
+                "Queue": seen.queue,
+                "Exit code": seen.exit_code,
+                "As of": f"{seen.changed_at.astimezone():%Y-%m-%d %H:%M:%S}",
+            }
+        row = '<tr><th style="text-align:left">{}</th><td style="text-align:left">{}</td></tr>'
+        rows = (row.format(name, escape(str(value))) for name, value in facts.items() if value is not None)
+        return f"<table>{''.join(rows)}</table>"
+
+
+class Job(JobCalls, Blocking):
+    """One job. Get it from `Client.submit` or `Client.job`."""
+
+
+class AsyncJob(JobCalls, Awaiting):
+    """One job. Get it from `AsyncClient.submit` or `AsyncClient.job`."""

@@ -1,0 +1,243 @@
+"""Requests to one gateway: its errors as exceptions, and retries that are safe."""
+
+import os
+import random
+import ssl
+import time
+import urllib.request
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import httpx2
+
+from raygate.sdk.blocking import BlockingTransport
+from raygate.sdk.decoding import decode
+from raygate.sdk.errors import Invalid, RaygateError, TooLarge, Unauthenticated, Unavailable, Unreachable
+from raygate.sdk.gateway import Gateway
+
+T = TypeVar("T")
+
+_LONGEST_CONNECT = 10
+_PAGE_SIZE = 200
+_BY_STATUS = {error.status: error for error in RaygateError.__subclasses__()} | {422: Invalid}
+_PASSING = (502, 503, 504)
+
+
+def route(*segments: str) -> str:
+    """A path of the native API. Each segment stays one segment, whatever it holds."""
+    for segment in segments:
+        if segment in ("", ".", "..") or "/" in segment or not segment.isprintable():
+            raise Invalid(f"{segment[:60]!r} is not a valid name or id")
+    return "/v1/" + "/".join(quote(segment, safe="") for segment in segments)
+
+
+def once() -> dict[str, str]:
+    """The header that lets a POST be repeated: the gateway answers a repeat with what the first one made."""
+    return {"Idempotency-Key": os.urandom(16).hex()}
+
+
+def backoff(failures: int) -> float:
+    return min(2.0, 0.05 * 2.0 ** min(failures, 6)) * random.uniform(0.5, 1)
+
+
+class Link:
+    def __init__(self, gateway: Gateway, project: str | None, timeout: float, *, blocking: bool) -> None:
+        self.address = gateway.address
+        self.timeout = timeout
+        self._blocking = blocking
+        self._answered = False
+        headers = {"Authorization": f"Bearer {gateway.token}"}
+        if project:
+            headers["X-Raygate-Project"] = quote(project)
+        transport = BlockingTransport if blocking else httpx2.AsyncHTTPTransport
+        self._http = httpx2.AsyncClient(
+            base_url=gateway.address,
+            headers=headers,
+            transport=transport(verify=_trust(gateway), proxy=_proxy(gateway)),
+            trust_env=False,
+        )
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def sleep(self, seconds: float) -> None:
+        if self._blocking:
+            time.sleep(seconds)  # noqa: ASYNC251
+        else:
+            import anyio
+
+            await anyio.sleep(seconds)
+
+    async def work(self, function: Callable[..., T], *arguments: object) -> T:
+        """Do disk work without holding up an event loop."""
+        if self._blocking:
+            return function(*arguments)
+        import anyio.to_thread
+
+        return await anyio.to_thread.run_sync(function, *arguments)
+
+    async def ask(self, kind: type[T], method: str, path: str, **request: Any) -> T:
+        """Send a request, and read the answer as `kind`."""
+        response = await self.send(method, path, **request)
+        try:
+            data = response.json()
+        except ValueError:
+            raise self._stranger(response) from None
+        return decode(kind, data)
+
+    async def pages(self, kind: type[T], path: str, limit: int | None, **params: Any) -> AsyncGenerator[T, None]:
+        """The items of a paged list. A page is fetched only when its first item is wanted."""
+        while limit is None or limit > 0:
+            size = min(limit or _PAGE_SIZE, _PAGE_SIZE)
+            page = await self.ask(dict, "GET", path, params=params | {"limit": size})
+            for item in page["items"]:
+                yield decode(kind, item)
+            if not page.get("next_cursor"):
+                return
+            params["cursor"] = page["next_cursor"]
+            limit = None if limit is None else limit - len(page["items"])
+
+    async def send(self, method: str, path: str, **request: Any) -> httpx2.Response:
+        """Send a request, and read all of the answer. Takes the arguments of `_exchange`."""
+        return await self._exchange(method, path, stream=False, **request)
+
+    @asynccontextmanager
+    async def open(self, path: str, **request: Any) -> AsyncIterator[httpx2.Response]:
+        """A GET whose body is read as it comes."""
+        response = await self._exchange("GET", path, stream=True, **request)
+        try:
+            yield response
+        except httpx2.RequestError as error:
+            raise Unreachable(f"the link to {self.address} broke part-way; try again") from error
+        finally:
+            await response.aclose()
+
+    async def _exchange(
+        self,
+        method: str,
+        path: str,
+        *,
+        stream: bool,
+        params: dict[str, Any] | None = None,
+        json: object = None,
+        content: Callable[[], AsyncIterator[bytes]] | None = None,
+        headers: dict[str, str] | None = None,
+        harmless: bool = False,
+        retry: bool = True,
+        timeout: float | None = None,
+    ) -> httpx2.Response:
+        """Try until `timeout` has passed. A POST that may have arrived is repeated only if `harmless` or `once()`."""
+        repeatable = method != "POST" or harmless or "Idempotency-Key" in (headers or {})
+        timeout = timeout or self.timeout
+        give_up, failures, may_have_arrived = time.monotonic() + timeout, 0, False
+        while True:
+            left = max(give_up - time.monotonic(), min(timeout, 1))
+            request = self._build(method, path, params, json, content() if content else None, headers, left)
+            pause = backoff(failures)
+            try:
+                response = await self._http.send(request, stream=stream)
+                if not response.is_success:
+                    await response.aread()
+            except httpx2.RequestError as cause:
+                error: RaygateError = self._unreachable(cause)
+                unsent = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError)
+                # An address that has never answered is more likely wrong than restarting.
+                passing = self._answered if unsent else repeatable and (self._answered or failures < 3)
+                may_have_arrived |= not unsent
+            else:
+                self._answered = True
+                already_deleted = method == "DELETE" and may_have_arrived and response.status_code == 404
+                if response.is_success or already_deleted:
+                    return response
+                error, asked = self._refusal(response), response.headers.get("Retry-After", "")
+                throttled = response.status_code == 429 and asked.isdecimal()
+                passing = throttled or (repeatable and response.status_code in _PASSING)
+                may_have_arrived |= not throttled
+                pause += int(asked) if asked.isdecimal() else 0
+            if not (retry and passing) or time.monotonic() + pause > give_up:
+                raise error
+            failures += 1
+            await self.sleep(pause)
+
+    def _build(
+        self,
+        method: str,
+        path: str,
+        params: dict[str, Any] | None,
+        json: object,
+        content: AsyncIterator[bytes] | None,
+        headers: dict[str, str] | None,
+        timeout: float,
+    ) -> httpx2.Request:
+        try:
+            return self._http.build_request(
+                method,
+                path,
+                params={key: value for key, value in (params or {}).items() if value is not None},
+                json=json,
+                content=content,
+                headers=headers,
+                timeout=httpx2.Timeout(timeout, connect=min(timeout, _LONGEST_CONNECT)),
+            )
+        except UnicodeError:
+            raise Invalid("the request holds text that is not valid UTF-8") from None
+        except (TypeError, ValueError, httpx2.InvalidURL) as error:
+            raise Invalid(f"the request cannot be sent: {error}") from None
+
+    def _unreachable(self, cause: Exception) -> Unreachable:
+        why, advice = str(cause) or type(cause).__name__, "check the address, and that the gateway is up"
+        if "CERTIFICATE_VERIFY_FAILED" in why:
+            advice = "for a private CA, set RAYGATE_CA_FILE or use `raygate login --ca-file`"
+        elif "[SSL" in why:
+            advice = "if the gateway has no TLS, its address starts with http://"
+        elif isinstance(cause, httpx2.TimeoutException):
+            why = "no answer in time"
+        elif self.address.startswith("http:") and not self._answered and not isinstance(cause, httpx2.ConnectError):
+            advice = "check the address; if the gateway has TLS, it starts with https://"
+        return Unreachable(f"cannot reach {self.address} ({why}); {advice}")
+
+    def _refusal(self, response: httpx2.Response) -> RaygateError:
+        status = response.status_code
+        if response.request.method == "HEAD":
+            return _BY_STATUS.get(status, RaygateError)(f"{self.address} answered {status}")
+        if not response.headers.get("Content-Type", "").startswith("application/problem+json"):
+            return self._stranger(response)
+        try:
+            detail = str(response.json()["detail"])
+        except (ValueError, KeyError, TypeError):
+            return self._stranger(response)
+        if status == 401:
+            return Unauthenticated(f"{detail}\nWith a valid token, use `raygate login {self.address}`.")
+        return _BY_STATUS.get(status, RaygateError)(detail)
+
+    def _stranger(self, response: httpx2.Response) -> RaygateError:
+        """An answer from a proxy, or from some other server."""
+        status = f"{response.status_code} {response.reason_phrase}"
+        if response.status_code == 413:
+            return TooLarge(f"a proxy in front of {self.address} answered {status}; raise its limit on body size")
+        if response.status_code >= 500:
+            return Unavailable(f"{self.address} answered {status}; try again later")
+        if response.has_redirect_location:
+            target = response.headers["Location"].partition("?")[0].partition("/v1/")[0]
+            return RaygateError(f"{self.address} redirects to {target[:200]}; if that is the gateway, use that address")
+        return RaygateError(f"{self.address} is not a Raygate gateway (it answered {status}); check the port and path")
+
+
+def _trust(gateway: Gateway) -> ssl.SSLContext | bool:
+    if gateway.address.startswith("http:"):
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Never used, so spare the time that loading roots takes.
+    try:
+        return ssl.create_default_context(cafile=gateway.ca_file) if gateway.ca_file else True
+    except OSError as error:
+        raise Invalid(f"cannot read certificates in PEM form from {gateway.ca_file}: {error.strerror}") from None
+
+
+def _proxy(gateway: Gateway) -> str | None:
+    url = httpx2.URL(gateway.address)
+    if gateway.is_loopback or urllib.request.proxy_bypass(url.netloc.decode()):
+        return None
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy

@@ -1,0 +1,62 @@
+"""A job as Python callers describe it, and its form on the wire."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypedDict
+
+from raygate.sdk.errors import Invalid
+
+
+class JobOptions(TypedDict, total=False):
+    """The keys of a job file, and three short ways into `runtime_env`. Quantities and durations may be text."""
+
+    working_dir: str | Path | None
+    """A folder or an archive to upload, or a URI."""
+    pip: Sequence[str] | str | Path | None
+    """Requirements, or the path of a requirements file."""
+    env: Mapping[str, str] | None
+    runtime_env: Mapping[str, Any] | None
+    id: str | None
+    metadata: Mapping[str, str] | None
+    secrets: Sequence[str] | None
+    queue: str | None
+    profile: str | None
+    priority: int | str | None
+    retries: int | None
+    retry_on: Sequence[Literal["exit", "cluster_lost"]] | None
+    timeout: float | str | None
+    start_timeout: float | str | None
+    cpus: float | str | None
+    memory: int | str | None
+    gpus: float | str | None
+    resources: Mapping[str, float | str] | None
+    driver: Mapping[str, Any] | None
+    workers: int | None
+    python: str | None
+    image: str | None
+    cluster: Mapping[str, Any] | None
+
+
+def job_spec(command: str | Sequence[str], options: Mapping[str, Any]) -> dict[str, Any]:
+    """Its `runtime_env` may still name local files. The gateway checks the rest."""
+    spec = {key: _plain(value) for key, value in options.items() if value is not None}
+    env = spec.pop("runtime_env", {})
+    if not all(isinstance(part, dict) for part in (env, spec.get("env", {}))):
+        raise Invalid("runtime_env and env take keys with values")
+    env |= {key: spec.pop(key) for key in ("working_dir", "pip") if key in spec}
+    if variables := spec.pop("env", None):
+        if not isinstance(env.get("env_vars") or {}, dict):
+            raise Invalid("runtime_env.env_vars takes keys with values")
+        env["env_vars"] = (env.get("env_vars") or {}) | variables
+    line = command if isinstance(command, str) else shlex.join(map(str, command))
+    return spec | {"command": line, "runtime_env": env}
+
+
+def _plain(value: Any) -> Any:
+    """A copy that JSON can hold."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return str(value) if isinstance(value, Path) else value

@@ -1,0 +1,34 @@
+"""Ray's address plug-in: given raygate://QUEUE, its job client imports `raygate` and calls this."""
+
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import quote
+
+from raygate.sdk.gateway import find_gateway
+
+
+@dataclass
+class _ClusterInfo:
+    """What Ray reads of its own class of this name."""
+
+    address: str
+    cookies: dict[str, Any] | None
+    metadata: dict[str, Any] | None
+    headers: dict[str, Any] = field(repr=False)
+
+
+def get_job_submission_client_cluster_info(
+    queue: str,
+    *,
+    cookies: dict[str, Any] | None = None,
+    metadata: dict[str, Any] | None = None,
+    headers: dict[str, Any] | None = None,
+    **_: object,
+) -> _ClusterInfo:
+    """raygate://. is the project's default queue. Ray strips the slashes off a bare raygate:// and never gets here."""
+    gateway = find_gateway()
+    address = gateway.address if queue in ("", ".") else f"{gateway.address}/q/{quote(queue, safe='')}"
+    headers = dict(headers or {})
+    if "authorization" not in map(str.lower, headers):
+        headers["Authorization"] = f"Bearer {gateway.token}"
+    return _ClusterInfo(address, cookies, metadata, headers)
