@@ -19,6 +19,10 @@ from raygate.domain.model import (
 from raygate.domain.quantities import Resources
 
 _AsText = BeforeValidator(lambda value: str(value) if isinstance(value, int) else value)
+# Checked here, because an HTTP client that refuses one quotes it, and it may be a secret.
+_Headers = dict[
+    Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]+$")], Annotated[str, Field(pattern=r"^[!-~]+( +[!-~]+)*$")]
+]
 
 
 class LocalConfig(Model):
@@ -71,8 +75,8 @@ class AttachedConfig(KubernetesAccess):
     """Or the name of its RayCluster, in `namespace`."""
     namespace: ShortText = "default"
     token_file: Path | None = None
-    headers: dict[ShortText, Text] = Field({}, repr=False)
-    cookies: dict[ShortText, Text] = Field({}, repr=False)
+    headers: _Headers = Field({}, repr=False)
+    cookies: _Headers = Field({}, repr=False)
     ca_file: Path | None = None
     lost_after: Duration = 600
     """How long it may stay silent before its jobs are given up as lost."""

@@ -1,5 +1,6 @@
 """From what a job asks for to where it may run: its queue, its priority, and a cluster for each flavor."""
 
+import re
 from dataclasses import dataclass
 
 from raygate.domain.backend_config import AttachedConfig, BackendConfig, KubeRayConfig, LocalConfig
@@ -227,8 +228,22 @@ class _Request:
 
     def _check_node(self, node: Resources) -> None:
         cap = self.profile.max_node
+        if isinstance(self.backend, KubeRayConfig):
+            self._check_resource_names(node, self.backend)
         caps = cap.amounts() | ({"gpu": 0.0} if cap.gpu == 0 else {})
         _require({name: node[name] for name in node if name in caps}, caps, "the profile allows a node")
+
+    def _check_resource_names(self, node: Resources, backend: KubeRayConfig) -> None:
+        """An extended resource is a device, so a job gets only those that its profile names."""
+        profile = self.profile
+        offered = {name for known in (profile.head, profile.max_node, *profile.workers) for name in known.resources}
+        for name in node:
+            if name == backend.gpu_resource:
+                raise Invalid(f"ask for {name} as gpu")
+            if "/" in name and name not in offered:
+                raise Invalid(f"profile {self.profile_name} does not offer the extended resource {name!r}")
+            if not re.fullmatch(r"[\w.:/-]+", name, re.ASCII):  # It reaches a shell line in the pod.
+                raise Invalid(f"the resource {name!r} may have only letters, digits and _ . : / - in its name")
 
     def _platform(self) -> dict[str, object]:
         owner = self.config.projects[self.owner]

@@ -1,0 +1,91 @@
+"""Someone else's cluster. Raygate sends jobs to it, and neither starts nor ends it."""
+
+import ssl
+import time
+from dataclasses import replace
+from functools import cached_property
+
+from raygate.backends.base import Observation, Phase
+from raygate.domain.backend_config import AttachedConfig
+from raygate.domain.clusters import ClusterSpec
+from raygate.domain.errors import Unavailable
+from raygate.rayclient.endpoint import Endpoint, token_header
+
+_LOOK_UP_EVERY = 30
+
+
+class AttachedBackend:
+    owns_clusters = False
+
+    def __init__(self, config: AttachedConfig) -> None:
+        self._config = config
+        self._ray_cluster = _NamedRayCluster(config) if config.ray_cluster else None
+
+    async def ensure(self, name: str, spec: ClusterSpec, token: str) -> None:
+        pass
+
+    async def observe(self, name: str, spec: ClusterSpec, token: str) -> Observation:
+        ports = await self._ray_cluster.endpoints() if self._ray_cluster else {"dashboard": self._by_url}
+        dashboard = replace(ports["dashboard"], headers=self._headers())
+        return Observation(phase=Phase.UP, endpoint=dashboard, serve_endpoint=ports.get("serve"))
+
+    async def delete(self, name: str) -> bool:
+        return True
+
+    async def names(self) -> set[str]:
+        return set()
+
+    async def close(self) -> None:
+        if self._ray_cluster:
+            await self._ray_cluster.api.close()
+
+    @cached_property
+    def _by_url(self) -> Endpoint:
+        ca_file = self._config.ca_file
+        try:
+            context = ssl.create_default_context(cafile=ca_file.expanduser()) if ca_file else None
+        except OSError as error:
+            raise Unavailable(f"cannot read certificates from the ca_file {ca_file}: {error.strerror}") from None
+        return Endpoint(url=str(self._config.url).rstrip("/"), ssl_context=context)
+
+    def _headers(self) -> dict[str, str]:
+        headers = dict(self._config.headers)
+        if cookies := self._config.cookies:
+            headers["Cookie"] = "; ".join(f"{name}={value}" for name, value in cookies.items())
+        return headers | self._token_header()
+
+    def _token_header(self) -> dict[str, str]:
+        """Read each time, so that the token can be rotated. A Ray without a token refuses any that it is sent."""
+        if not (path := self._config.token_file):
+            return {}
+        try:
+            token = path.expanduser().read_text("utf-8-sig", errors="replace").strip()
+        except OSError as error:
+            raise Unavailable(f"cannot read the token_file {path}: {error.strerror}") from None
+        if not (token and token.isascii() and token.isprintable()):
+            raise Unavailable(f"the token_file {path} must hold the token on one line, and nothing else")
+        return token_header(token)
+
+
+class _NamedRayCluster:
+    """Its imports are late, so that a cluster named by URL needs no Kubernetes client."""
+
+    def __init__(self, config: AttachedConfig) -> None:
+        from raygate.backends.kubernetes.api import Api
+
+        self.api = Api(config)
+        self._namespace, self._name = config.namespace, str(config.ray_cluster)
+        self._endpoints: dict[str, Endpoint] = {}
+        self._next_look_up = 0.0
+
+    async def endpoints(self) -> dict[str, Endpoint]:
+        from raygate.backends.kubernetes.api import RAY_CLUSTER
+        from raygate.backends.kubernetes.head import head_endpoints
+
+        if time.monotonic() >= self._next_look_up:
+            cluster = await self.api.get(RAY_CLUSTER, self._namespace, self._name)
+            if not cluster:
+                raise Unavailable(f"there is no RayCluster {self._name} in the namespace {self._namespace}")
+            self._endpoints = await head_endpoints(self.api, cluster)
+            self._next_look_up = time.monotonic() + _LOOK_UP_EVERY
+        return self._endpoints

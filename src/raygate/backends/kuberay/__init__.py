@@ -1,0 +1,1 @@
+"""Clusters as KubeRay's RayCluster objects, under Kueue where it is installed."""

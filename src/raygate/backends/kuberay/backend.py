@@ -1,0 +1,186 @@
+"""The `kuberay` back end."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+
+from raygate.backends.base import Observation, Phase
+from raygate.backends.kuberay.diagnosis import Facts, diagnose, provisioned_at
+from raygate.backends.kuberay.kueue import OWNER_LABEL, QUEUE_LABEL, Discovery, queue_labels
+from raygate.backends.kuberay.manifests import CLUSTER_LABEL, GATEWAY_LABEL, Manifests
+from raygate.backends.kuberay.mirror import Mirror
+from raygate.backends.kubernetes.api import EVENT, POD, RAY_CLUSTER, Api, Kind, Object, Refused, labels
+from raygate.backends.kubernetes.head import head_endpoints
+from raygate.domain.backend_config import KubeRayConfig
+from raygate.domain.clusters import ClusterSpec
+from raygate.domain.errors import Invalid
+from raygate.rayclient.endpoint import Endpoint, token_header
+
+_DEPARTED_PODS = 50
+
+
+@dataclass
+class _Known:
+    """What this process remembers of a cluster. After a restart it does without."""
+
+    namespace: str
+    furnished: bool = False
+    """Its Secret and its NetworkPolicy exist."""
+    endpoints: dict[str, Endpoint] = field(default_factory=dict)
+    departed: deque[Object] = field(default_factory=lambda: deque(maxlen=_DEPARTED_PODS))
+
+
+class KubeRayBackend:
+    """Watches give every answer but the final ones: that a cluster has failed or is gone, only a fresh read may say."""
+
+    owns_clusters = True
+
+    def __init__(self, config: KubeRayConfig, gateway_id: str, namespaces: Callable[[], Collection[str]]) -> None:
+        self._config = config
+        self._gateway_id = gateway_id
+        self._ours = f"{GATEWAY_LABEL}={gateway_id}"
+        self._namespaces = namespaces
+        self._api = Api(config)
+        self._discovery = Discovery(self._api)
+        self._mirrors: dict[tuple[Kind, str], Mirror] = {}
+        self._known: dict[str, _Known] = {}
+
+    async def ensure(self, name: str, spec: ClusterSpec, token: str) -> None:
+        known = self._know(name, spec)
+        try:
+            kueue = await self._discovery.kueue()
+            queue = await queue_labels(self._api, kueue, spec) if kueue else {}
+            cluster = await self._api.create(RAY_CLUSTER, self._manifests(name, spec).ray_cluster(queue))
+            cluster = cluster or await self._read_cluster(known.namespace, name)
+            if not cluster:
+                raise Invalid(f"the RayCluster {known.namespace}/{name} exists, and is not this gateway's")
+            await self._furnish(cluster, spec, token)
+        except Refused as refusal:
+            hint = "; `raygate kube status` shows what is missing" if refusal.code == 404 else ""
+            raise Invalid(f"the cluster could not be created. {refusal}{hint}") from None
+
+    async def observe(self, name: str, spec: ClusterSpec, token: str) -> Observation:
+        known = self._know(name, spec)
+        facts = await self._watched_facts(name, known)
+        if not facts or (seen := diagnose(facts)).phase is Phase.FAILED:
+            facts = await self._fresh_facts(name, known, facts.events if facts else {})
+            if not facts:
+                return Observation(phase=Phase.ABSENT, reason="its RayCluster was deleted" if known.furnished else "")
+            seen = diagnose(facts)
+        seen = replace(seen, reason=seen.reason.replace(token, "***"))  # It may quote a container's output.
+        if seen.phase is Phase.STARTING and not known.furnished:
+            await self._furnish(facts.cluster, spec, token)  # The gateway may have stopped halfway through `ensure`.
+        if seen.phase is not Phase.UP:
+            return seen
+        known.endpoints = known.endpoints or await head_endpoints(self._api, facts.cluster)
+        dashboard = replace(known.endpoints["dashboard"], headers=token_header(token))
+        return replace(seen, endpoint=dashboard, serve_endpoint=known.endpoints.get("serve"))
+
+    async def delete(self, name: str) -> bool:
+        known = self._known.get(name)
+        if known:
+            watched = await self._clusters(known.namespace).get(name)
+            if any("deletionTimestamp" in cluster["metadata"] for cluster in watched):
+                return False
+        refusal = None
+        for namespace in [known.namespace] if known else self._namespaces():
+            try:
+                if await self._remove(namespace, name):
+                    self._known.setdefault(name, _Known(namespace))
+                    return False
+            except Refused as error:
+                refusal = error
+        if refusal:
+            raise refusal
+        self._known.pop(name, None)
+        return True
+
+    async def names(self) -> set[str]:
+        found = set()
+        for namespace in {*self._namespaces(), *(known.namespace for known in self._known.values())}:
+            try:
+                clusters = await self._api.items(RAY_CLUSTER, namespace, self._ours)
+            except Refused:
+                continue  # A project that this back end does not serve must not stop the sweep of the others.
+            for cluster in clusters:
+                found.add(cluster["metadata"]["name"])
+                self._known.setdefault(cluster["metadata"]["name"], _Known(namespace))
+        return found
+
+    async def close(self) -> None:
+        await asyncio.gather(*(mirror.close() for mirror in self._mirrors.values()))
+        await self._api.close()
+
+    def _know(self, name: str, spec: ClusterSpec) -> _Known:
+        assert spec.namespace
+        return self._known.setdefault(name, _Known(spec.namespace))
+
+    def _manifests(self, name: str, spec: ClusterSpec) -> Manifests:
+        return Manifests(name, spec, self._gateway_id, self._config.gpu_resource)
+
+    async def _furnish(self, cluster: Object, spec: ClusterSpec, token: str) -> None:
+        name = cluster["metadata"]["name"]
+        for kind, item in self._manifests(name, spec).belongings(cluster, token, self._api.login.own_namespace):
+            await self._api.create(kind, item)
+        self._know(name, spec).furnished = True
+
+    async def _remove(self, namespace: str, name: str) -> bool:
+        """Whether anything of it is still there. Pods outlast a RayCluster that someone deleted with kubectl."""
+        cluster = await self._read_cluster(namespace, name)
+        if cluster and "deletionTimestamp" not in cluster["metadata"]:
+            await self._api.delete(RAY_CLUSTER, cluster)
+        return bool(cluster or await self._read_pods(namespace, name))
+
+    async def _read_cluster(self, namespace: str, name: str) -> Object | None:
+        cluster = await self._api.get(RAY_CLUSTER, namespace, name)
+        return cluster if cluster and labels(cluster).get(GATEWAY_LABEL) == self._gateway_id else None
+
+    async def _read_pods(self, namespace: str, name: str) -> list[Object]:
+        return await self._api.items(POD, namespace, f"{self._ours},{CLUSTER_LABEL}={name}")
+
+    async def _workload_kind(self, cluster: Object) -> Kind | None:
+        kueue = await self._discovery.kueue() if QUEUE_LABEL in labels(cluster) else None
+        return kueue.kind("Workload") if kueue else None
+
+    async def _fresh_facts(self, name: str, known: _Known, events: dict[str, list[Object]]) -> Facts | None:
+        if not (cluster := await self._read_cluster(known.namespace, name)):
+            return None
+        # Causes are read after their effects, so that pods which an eviction has ended come with that eviction.
+        pods = await self._read_pods(known.namespace, name)
+        kind, selector = await self._workload_kind(cluster), f"{OWNER_LABEL}={cluster['metadata']['uid']}"
+        workloads = await self._api.items(kind, known.namespace, selector) if kind else []
+        return Facts(cluster=cluster, pods=pods, departed=list(known.departed), workloads=workloads, events=events)
+
+    async def _watched_facts(self, name: str, known: _Known) -> Facts | None:
+        namespace = known.namespace
+        if not (clusters := await self._clusters(namespace).get(name)):
+            return None
+        cluster = clusters[0]
+        pods = await self._mirror(POD, namespace, self._ours, _cluster_of).get(name)
+        workloads, events = [], {}
+        if kind := await self._workload_kind(cluster):
+            mirror = self._mirror(kind, namespace, OWNER_LABEL, lambda workload: labels(workload)[OWNER_LABEL])
+            workloads = await mirror.get(cluster["metadata"]["uid"])
+        if not provisioned_at(cluster):
+            mirror = self._mirror(EVENT, namespace, "", lambda event: event["involvedObject"].get("uid", ""))
+            events = {uid: await mirror.get(uid) for uid in (item["metadata"]["uid"] for item in (cluster, *pods))}
+        return Facts(cluster=cluster, pods=pods, departed=list(known.departed), workloads=workloads, events=events)
+
+    def _clusters(self, namespace: str) -> Mirror:
+        return self._mirror(RAY_CLUSTER, namespace, self._ours, lambda cluster: cluster["metadata"]["name"])
+
+    def _mirror(self, kind: Kind, namespace: str, selector: str, key: Callable[[Object], str]) -> Mirror:
+        if (kind, namespace) not in self._mirrors:
+            self._mirrors[kind, namespace] = Mirror(self._api, kind, namespace, selector, key)
+            if kind == POD:
+                self._mirrors[kind, namespace].on_delete = self._note_departure
+        return self._mirrors[kind, namespace]
+
+    def _note_departure(self, pod: Object) -> None:
+        if known := self._known.get(_cluster_of(pod)):
+            known.departed.append(pod)
+
+
+def _cluster_of(pod: Object) -> str:
+    return labels(pod).get(CLUSTER_LABEL, "")

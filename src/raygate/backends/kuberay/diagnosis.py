@@ -1,0 +1,196 @@
+"""From what Kubernetes holds about a cluster to one observation. No I/O."""
+
+from dataclasses import dataclass, field, replace
+
+from raygate.backends.base import Observation, Phase
+from raygate.backends.kuberay.kueue import QUEUE_LABEL, admission
+from raygate.backends.kubernetes.api import Object, condition, labels
+from raygate.domain.states import Cause
+from raygate.domain.views import NodeInfo
+
+_MOST_RESTARTS = 3
+_LONGEST_QUOTE = 500
+_HOPELESS = ("InvalidImageName", "ErrImageNeverPull")
+_PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff")
+_NO_SUCH_IMAGE = ("code = NotFound", ": not found", "manifest unknown")
+_UNREMARKABLE = ("ContainerCreating", "PodInitializing")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Facts:
+    cluster: Object
+    pods: list[Object] = field(default_factory=list)
+    departed: list[Object] = field(default_factory=list)
+    """Its latest deleted pods, as they were last seen. KubeRay replaces a failed pod at once."""
+    workloads: list[Object] = field(default_factory=list)
+    events: dict[str, list[Object]] = field(default_factory=dict)
+    """By the uid of the cluster or the pod."""
+
+
+def provisioned_at(cluster: Object) -> str | None:
+    """When all of its pods were first ready. KubeRay never takes that back."""
+    provisioned = condition(cluster, "RayClusterProvisioned", "True")
+    return provisioned["lastTransitionTime"] if provisioned else None
+
+
+def diagnose(facts: Facts) -> Observation:
+    """An observation that is UP still lacks its endpoints."""
+    pods = sorted(facts.pods, key=lambda pod: (not _is_head(pod), _name(pod)))
+    return replace(_verdict(replace(facts, pods=pods)), nodes=[_node(pod) for pod in pods])
+
+
+def _verdict(facts: Facts) -> Observation:
+    cluster = facts.cluster
+    if "deletionTimestamp" in cluster["metadata"]:
+        return _failed("its RayCluster was deleted")
+    if objection := admission(facts.workloads, labels(cluster).get(QUEUE_LABEL, "")):
+        return objection
+    if since := provisioned_at(cluster):
+        return _head_loss(facts, since) or Observation(phase=Phase.UP, reason=_worker_trouble(facts))
+    return _start_failure(facts) or _progress(facts)
+
+
+def _head_loss(facts: Facts, since: str) -> Observation | None:
+    """KubeRay starts a new head under the same name, but that one knows none of our jobs."""
+    heads = [pod for pod in facts.pods + facts.departed if _is_head(pod)]
+    # Times have one format, so they compare as text.
+    head = max((pod for pod in heads if _created(pod) <= since), key=_created, default=None)
+    if not head:
+        return _failed("its head pod was deleted")
+    if disruption := condition(head, "DisruptionTarget", "True"):
+        cause = Cause.PREEMPTED if disruption.get("reason") == "PreemptionByScheduler" else None
+        return _failed(f"its head pod was evicted: {head['status'].get('message') or disruption.get('message')}", cause)
+    ray = head["spec"]["containers"][0]["name"]
+    deleted = "deletionTimestamp" in head["metadata"] or head in facts.departed
+    for container, end in _ends(head):
+        if container["name"] == ray and (end.get("finishedAt") or since) >= since and (_oom(end) or not deleted):
+            return _ended(head, container, end)
+    return _failed("its head pod was deleted") if deleted else None
+
+
+def _worker_trouble(facts: Facts) -> str:
+    """Ray outlives its workers, so this only explains."""
+    for pod in facts.pods + facts.departed:
+        for container, end in _ends(pod):
+            if _oom(end):
+                return _ended(pod, container, end).reason
+    waiting = [pod for pod in facts.pods if pod["status"].get("phase") == "Pending"]
+    return _refused_pods(facts.cluster) or next((_trouble(pod, facts) for pod in waiting), "")
+
+
+def _start_failure(facts: Facts) -> Observation | None:
+    for event in facts.events.get(facts.cluster["metadata"]["uid"], ()):
+        if event.get("reason", "").startswith("InvalidRayCluster"):
+            return _failed(f"KubeRay refused the cluster: {event.get('message')}")
+    replaced = sum(1 for pod in facts.departed if _ends(pod))
+    for pod in facts.pods + facts.departed:
+        for container, end in _ends(pod):
+            if _oom(end) or max(container.get("restartCount", 0), replaced) >= _MOST_RESTARTS:
+                return _ended(pod, container, end)
+        for container in _containers(pod):
+            waiting = container.get("state", {}).get("waiting", {})
+            missing = any(words in waiting.get("message", "") for words in _NO_SUCH_IMAGE)
+            if waiting.get("reason") in _HOPELESS or (waiting.get("reason") in _PULL_FAILURES and missing):
+                return _failed(_trouble(pod, facts))
+    return None
+
+
+def _progress(facts: Facts) -> Observation:
+    cluster = facts.cluster
+    waiting = [pod for pod in facts.pods if not condition(pod, "Ready", "True")]
+    reason = _refused_pods(cluster) or next(filter(None, (_trouble(pod, facts) for pod in waiting)), "")
+    if not reason and facts.pods:
+        reason = f"starting Ray: {len(facts.pods) - len(waiting)} of {len(facts.pods)} pods are ready"
+    if not reason:
+        actor = "Kueue to admit the cluster" if cluster["spec"].get("suspend") else "KubeRay to create the pods"
+        warning = _latest(facts, cluster, warnings_only=True)
+        reason = f"waiting for {actor}" + (f": {warning}" if warning else "")
+    wants_room = "Insufficient" in reason or "exceeded quota" in reason
+    return Observation(phase=Phase.STARTING, reason=reason, wants_room=wants_room)
+
+
+def _refused_pods(cluster: Object) -> str:
+    failure = condition(cluster, "ReplicaFailure", "True")
+    return f"KubeRay cannot create its pods: {failure['message']}" if failure else ""
+
+
+def _trouble(pod: Object, facts: Facts) -> str:
+    """What holds the pod up, or nothing if it merely takes its time."""
+    if unscheduled := condition(pod, "PodScheduled", "False"):
+        return f"pod {_name(pod)} is unschedulable: {unscheduled.get('message', '')}"
+    for container, end in _ends(pod):
+        return f"crash loop: {_ended(pod, container, end).reason}"
+    states = [container.get("state", {}) for container in _containers(pod)]
+    for waiting in (state["waiting"] for state in states if "waiting" in state):
+        if waiting.get("reason") not in _UNREMARKABLE:
+            return f"pod {_name(pod)}: {waiting.get('reason')}: {waiting.get('message', '')[:_LONGEST_QUOTE]}"
+    event = "" if any("running" in state for state in states) else _latest(facts, pod)
+    return f"pod {_name(pod)}: {event}" if event else ""
+
+
+def _latest(facts: Facts, item: Object, *, warnings_only: bool = False) -> str:
+    """Its last event, if that is a warning or a pull. Only events tell of pulls and of volumes that do not mount."""
+    events = [e for e in facts.events.get(item["metadata"]["uid"], ()) if not warnings_only or e["type"] == "Warning"]
+    events.sort(key=lambda event: (event.get("lastTimestamp") or _created(event), _name(event)))
+    if events and (events[-1]["type"] == "Warning" or events[-1].get("reason") == "Pulling"):
+        return str(events[-1].get("message", ""))[:_LONGEST_QUOTE]
+    return ""
+
+
+def _ended(pod: Object, container: Object, end: Object) -> Observation:
+    who = f"container {container['name']} of pod {_name(pod)}"
+    if _oom(end):
+        specs = pod["spec"]["containers"] + pod["spec"].get("initContainers", [])
+        limit = next(
+            s.get("resources", {}).get("limits", {}).get("memory") for s in specs if s["name"] == container["name"]
+        )
+        return _failed(f"{who} was OOMKilled" + (f" at its limit of {limit}" if limit else ""), Cause.OUT_OF_MEMORY)
+    output = " ".join(end.get("message", "").split())[-_LONGEST_QUOTE:]
+    return _failed(f"{who} exited with {end['exitCode']}" + (f": {output}" if output else ""))
+
+
+def _ends(pod: Object) -> list[tuple[Object, Object]]:
+    """Each container that has ended, with its latest end. An init container that did its work is not one."""
+    ends = []
+    for container in _containers(pod):
+        end = container.get("state", {}).get("terminated") or container.get("lastState", {}).get("terminated")
+        if end and (end["exitCode"] or container in pod["status"].get("containerStatuses", ())):
+            ends.append((container, end))
+    return ends
+
+
+def _node(pod: Object) -> NodeInfo:
+    states = [state for container in _containers(pod) for state in container.get("state", {}).values()]
+    notable = [state["reason"] for state in states if state.get("reason") not in (None, "Completed")]
+    if "deletionTimestamp" in pod["metadata"]:
+        status = "Terminating"
+    elif condition(pod, "Ready", "True"):
+        status = "Ready"
+    else:
+        status = notable[0] if notable else pod["status"].get("phase", "Pending")
+    group = "head" if _is_head(pod) else labels(pod).get("ray.io/group", "")
+    return NodeInfo(name=_name(pod), group=group, status=status, host=pod["spec"].get("nodeName"))
+
+
+def _failed(reason: str, cause: Cause | None = None) -> Observation:
+    return Observation(phase=Phase.FAILED, reason=reason, cause=cause)
+
+
+def _oom(end: Object) -> bool:
+    return end.get("reason") == "OOMKilled"
+
+
+def _containers(pod: Object) -> list[Object]:
+    return [*pod["status"].get("initContainerStatuses", ()), *pod["status"].get("containerStatuses", ())]
+
+
+def _is_head(pod: Object) -> bool:
+    return labels(pod).get("ray.io/node-type") == "head"
+
+
+def _name(item: Object) -> str:
+    return str(item["metadata"]["name"])
+
+
+def _created(item: Object) -> str:
+    return str(item["metadata"]["creationTimestamp"])

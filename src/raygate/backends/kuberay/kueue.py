@@ -1,0 +1,94 @@
+"""Kueue, as far as one cluster is concerned: the queue that it joins, and what its Workload says."""
+
+import time
+from dataclasses import dataclass
+
+from raygate.backends.base import Observation, Phase
+from raygate.backends.kubernetes.api import Api, Kind, Object, condition
+from raygate.domain.clusters import ClusterSpec
+from raygate.domain.errors import Invalid
+from raygate.domain.states import Cause
+
+GROUP = "kueue.x-k8s.io"
+QUEUE_LABEL = f"{GROUP}/queue-name"
+PRIORITY_LABEL = f"{GROUP}/priority-class"
+OWNER_LABEL = f"{GROUP}/job-uid"
+DEFAULT_QUEUE_ANNOTATION = f"{GROUP}/default-queue"
+ELASTIC_ANNOTATION = f"{GROUP}/elastic-job"
+VERSIONS = ("v1beta2", "v1beta1")
+
+_DISCOVER_EVERY = 60
+
+
+@dataclass(frozen=True)
+class Kueue:
+    version: str
+
+    def kind(self, name: str) -> Kind:
+        plural = name.lower() + ("es" if name.endswith("s") else "s")
+        return Kind(f"{GROUP}/{self.version}", name, plural)
+
+
+class Discovery:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._found: Kueue | None = None
+        self._good_until = 0.0
+
+    async def kueue(self) -> Kueue | None:
+        """The newest version of its API that both sides know, or None if it is not installed."""
+        if not self._found or time.monotonic() >= self._good_until:
+            group = await self._api.read(f"/apis/{GROUP}") or {}
+            served = {entry["version"] for entry in group.get("versions", ())}
+            self._found = next((Kueue(version) for version in VERSIONS if version in served), None)
+            self._good_until = time.monotonic() + _DISCOVER_EVERY
+        return self._found
+
+
+async def queue_labels(api: Api, kueue: Kueue, spec: ClusterSpec) -> dict[str, str]:
+    """Only names that exist, since Kueue would wait for ever for any other."""
+    queue = choose_queue(await api.items(kueue.kind("LocalQueue"), spec.namespace), spec)
+    if not queue:
+        return {}
+    if spec.priority_class and await api.get(kueue.kind("WorkloadPriorityClass"), None, spec.priority_class):
+        return {QUEUE_LABEL: queue, PRIORITY_LABEL: spec.priority_class}
+    return {QUEUE_LABEL: queue}
+
+
+def choose_queue(local_queues: list[Object], spec: ClusterSpec) -> str | None:
+    """The job's queue, or the default by Kueue's convention, or by CodeFlare's. None if the namespace has no queues."""
+    annotations = {q["metadata"]["name"]: q["metadata"].get("annotations") or {} for q in local_queues}
+    marked = [name for name, notes in annotations.items() if notes.get(DEFAULT_QUEUE_ANNOTATION, "").lower() == "true"]
+    chosen = next((name for name in (spec.queue, "default", *marked) if name in annotations), None)
+    if annotations and not chosen:
+        raise Invalid(
+            f"the namespace {spec.namespace} has no LocalQueue named {spec.queue} and no default one "
+            f"(it has {', '.join(annotations)}); `raygate kube setup` makes it"
+        )
+    return chosen
+
+
+def admission(workloads: list[Object], queue: str) -> Observation | None:
+    """What Kueue has against the cluster, or None if it lets it run."""
+    current = [workload for workload in workloads if not condition(workload, "Finished", "True")]
+    for workload in current:
+        # Once admitted again it is False, but the Ray that our jobs ran on is gone all the same.
+        if eviction := condition(workload, "Evicted"):
+            reason = f"Kueue evicted the cluster: {eviction['message']}"
+            return Observation(phase=Phase.FAILED, reason=reason, cause=Cause.PREEMPTED)
+    if not current or any(condition(workload, "Admitted", "True") for workload in current):
+        return None
+    refusal = condition(current[0], "QuotaReserved", "False")
+    words = refusal["message"] if refusal else "; ".join(_pending_checks(current[0]))
+    wants_room = "insufficient unused quota" in words
+    if not wants_room and ("maximum capacity" in words or "unavailable in ClusterQueue" in words):
+        return Observation(phase=Phase.FAILED, reason=f"Kueue's queue {queue} can never admit the cluster: {words}")
+    reason = f"waiting in Kueue's queue {queue}" + (f": {words}" if words else "")
+    return Observation(phase=Phase.QUEUED, reason=reason, wants_room=wants_room)
+
+
+def _pending_checks(workload: Object) -> list[str]:
+    checks = workload.get("status", {}).get("admissionChecks") or ()
+    return [
+        f"{check['name']}: {check.get('message') or check['state']}" for check in checks if check["state"] != "Ready"
+    ]

@@ -1,0 +1,195 @@
+"""The objects that make up one cluster. No I/O."""
+
+import json
+import math
+import shlex
+from dataclasses import dataclass
+from typing import Any
+
+from raygate.backends.kuberay import tls
+from raygate.backends.kuberay.kueue import ELASTIC_ANNOTATION
+from raygate.backends.kubernetes.api import NETWORK_POLICY, RAY_CLUSTER, SECRET, Kind, Object
+from raygate.domain.clusters import ClusterSpec
+from raygate.domain.quantities import Resources
+
+GATEWAY_LABEL = "raygate/gateway"
+CLUSTER_LABEL = "ray.io/cluster"
+
+_TOKEN_KEY = "auth_token"
+_PORTS = {"gcs-server": 6379, "dashboard": 8265, "serve": 8000}
+_RAY_ENV = {
+    "RAY_AUTH_MODE": "token",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # With reports off, Ray still sends one to say so.
+    "RAY_STATE_SERVER_MAX_HTTP_REQUEST": "1000",  # Each running job's log holds one.
+}
+# KubeRay's own probes need wget in the image, and wait ten seconds before the first try.
+_PROBE = {"httpGet": {"path": "/api/local_raylet_healthz", "port": 52365}, "timeoutSeconds": 10}
+# The autoscaler may change any RayCluster in the namespace, so jobs must not see its credentials.
+_AUTOSCALER_MOUNT = {"name": "autoscaler", "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount"}
+_AUTOSCALER_VOLUME = {
+    "name": "autoscaler",
+    "projected": {"sources": [{"serviceAccountToken": {"path": "token"}}, {"configMap": {"name": "kube-root-ca.crt"}}]},
+}
+
+
+def quantity(amount: float) -> str:
+    return str(int(amount)) if amount == int(amount) else f"{round(amount * 1000)}m"
+
+
+def kubernetes_resource(name: str, gpu_resource: str) -> str | None:
+    """None for a resource that only Ray knows."""
+    if name == "gpu":
+        return gpu_resource
+    return name if name in ("cpu", "memory") or "/" in name else None
+
+
+def merge(base: Any, override: Any) -> Any:
+    """Keys merge and a null removes one. List items merge by mount path or name, and the others are added."""
+    if isinstance(base, dict) and isinstance(override, dict):
+        merged = base | {key: merge(base.get(key), value) for key, value in override.items()}
+        return {key: value for key, value in merged.items() if value is not None}
+    if isinstance(base, list) and isinstance(override, list):
+        items = {_identity(item): item for item in base}
+        for item in override:
+            items[_identity(item)] = merge(items.get(_identity(item)), item)
+        return list(items.values())
+    return override
+
+
+def _identity(item: Any) -> str:
+    return str(item.get("mountPath") or item.get("name") or item if isinstance(item, dict) else item)
+
+
+@dataclass(frozen=True)
+class Manifests:
+    name: str
+    spec: ClusterSpec
+    gateway_id: str
+    gpu_resource: str
+
+    def ray_cluster(self, queue_labels: dict[str, str]) -> Object:
+        workers = [
+            {
+                "groupName": group.name,
+                "replicas": group.replicas,
+                "minReplicas": group.min_replicas,
+                "maxReplicas": group.max_replicas,
+                **self._group(group.resources, head=False),
+            }
+            for group in self.spec.workers
+        ]
+        spec: Object = {"headGroupSpec": self._group(self.spec.head, head=True), "workerGroupSpecs": workers}
+        annotations = {"ray.io/disable-provisioned-head-restart": "true"}
+        if self.spec.autoscaling:
+            spec |= {"enableInTreeAutoscaling": True, "autoscalerOptions": self._autoscaler(spec["headGroupSpec"])}
+            annotations |= {ELASTIC_ANNOTATION: "true"} if queue_labels else {}
+        metadata = merge(self._metadata(), {"labels": queue_labels, "annotations": annotations})
+        return RAY_CLUSTER.object(metadata, spec=spec)
+
+    def belongings(self, cluster: Object, token: str, gateway_namespace: str | None) -> list[tuple[Kind, Object]]:
+        """What the RayCluster owns, so that deleting it removes them."""
+        owner = {"apiVersion": RAY_CLUSTER.api_version, "kind": RAY_CLUSTER.name, "name": self.name}
+        metadata = self._metadata() | {"ownerReferences": [owner | {"uid": cluster["metadata"]["uid"]}]}
+        secrets = {_TOKEN_KEY: token} | (tls.new_authority() if self.spec.kubernetes.tls else {})
+        return [
+            (SECRET, SECRET.object(metadata, stringData=secrets, immutable=True)),
+            (NETWORK_POLICY, NETWORK_POLICY.object(metadata, spec=self._network_policy(gateway_namespace))),
+        ]
+
+    def _metadata(self) -> Object:
+        return {"name": self.name, "namespace": self.spec.namespace, "labels": self._labels()}
+
+    def _labels(self) -> dict[str, str]:
+        return {
+            GATEWAY_LABEL: self.gateway_id,
+            "raygate/project": self.spec.project,
+            "raygate/profile": self.spec.profile,
+            "raygate/flavor": self.spec.flavor,
+        }
+
+    def _group(self, resources: Resources, *, head: bool) -> Object:
+        custom = {name: amount for name, amount in resources.items() if name not in ("cpu", "memory", "gpu")}
+        # Said outright, since Ray would otherwise count the whole node's.
+        parameters = {f"num-{name}s": str(math.ceil(resources.get(name, 0))) for name in ("cpu", "gpu")}
+        if custom:
+            parameters["resources"] = shlex.quote(json.dumps(custom))  # KubeRay pastes it into a shell line.
+        return {"rayStartParams": parameters, "template": self._template(resources, head=head)}
+
+    def _template(self, resources: Resources, *, head: bool) -> Object:
+        profile = self.spec.kubernetes
+        pod = {
+            "containers": [self._container(resources, head=head)],
+            "volumes": profile.volumes + ([_AUTOSCALER_VOLUME] if head and self.spec.autoscaling else []),
+            "nodeSelector": self.spec.node_labels,
+            "tolerations": self.spec.tolerations,
+            "imagePullSecrets": [{"name": name} for name in profile.image_pull_secrets],
+            "automountServiceAccountToken": bool(profile.service_account),
+            "enableServiceLinks": False,
+            "terminationGracePeriodSeconds": 10,
+        }
+        if profile.service_account:
+            pod["serviceAccountName"] = profile.service_account
+        template = merge({"spec": pod}, profile.pod_template)
+        additions = tls.pod_additions(self.name, template["spec"]["containers"][0]) if profile.tls else {}
+        return dict(merge(template, {"metadata": {"labels": self._labels()}, "spec": additions}))
+
+    def _container(self, resources: Resources, *, head: bool) -> Object:
+        requests = {
+            resource: quantity(amount if name == "cpu" else math.ceil(amount))
+            for name, amount in resources.items()
+            if (resource := kubernetes_resource(name, self.gpu_resource))
+        }
+        # A CPU limit would only throttle a pod while its node has time to spare.
+        limits = {resource: amount for resource, amount in requests.items() if resource != "cpu"}
+        return {
+            "name": "ray",
+            "image": self.spec.image,
+            "env": self._env(),
+            "resources": {"requests": requests, "limits": limits},
+            "ports": [{"name": name, "containerPort": port} for name, port in _PORTS.items() if head],
+            "volumeMounts": self.spec.kubernetes.volume_mounts,
+            "readinessProbe": _PROBE | {"periodSeconds": 2, "failureThreshold": 30},
+            "livenessProbe": _PROBE | {"periodSeconds": 10, "failureThreshold": 60},
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+        }
+
+    def _env(self) -> list[Object]:
+        plain = _RAY_ENV | (tls.ENV if self.spec.kubernetes.tls else {})
+        token = {"name": "RAY_AUTH_TOKEN", "valueFrom": {"secretKeyRef": {"name": self.name, "key": _TOKEN_KEY}}}
+        return [*({"name": name, "value": value} for name, value in plain.items()), token]
+
+    def _autoscaler(self, head: Object) -> Object:
+        ray = head["template"]["spec"]["containers"][0]
+        return {
+            **{key: ray[key] for key in ("imagePullPolicy", "securityContext") if key in ray},
+            "version": "v2",
+            "env": self._env(),
+            "volumeMounts": [_AUTOSCALER_MOUNT, *([tls.MOUNT] if self.spec.kubernetes.tls else [])],
+        }
+
+    def _network_policy(self, gateway_namespace: str | None) -> Object:
+        own_pods = {"matchLabels": {CLUSTER_LABEL: self.name}}
+        dashboard, serve = {"port": _PORTS["dashboard"]}, {"port": _PORTS["serve"]}
+        rules: list[Object]
+        if gateway_namespace:
+            gateway = _namespace(gateway_namespace) | _pods("app.kubernetes.io/name", "raygate")
+            operator = _pods("app.kubernetes.io/component", "kuberay-operator") | {"namespaceSelector": {}}
+            rules = [{"from": [gateway], "ports": [dashboard, serve]}, {"from": [operator], "ports": [dashboard]}]
+        else:
+            # No selector matches the API server. The dashboard has its token to guard it; Serve has nothing,
+            # so it opens only to where the API server's tunnel agents run.
+            rules = [{"ports": [dashboard]}, {"from": [_namespace("kube-system")], "ports": [serve]}]
+        return {
+            "podSelector": own_pods,
+            "policyTypes": ["Ingress"],
+            "ingress": [{"from": [{"podSelector": own_pods}]}, *rules],
+        }
+
+
+def _namespace(name: str) -> Object:
+    return {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}}
+
+
+def _pods(label: str, value: str) -> Object:
+    return {"podSelector": {"matchLabels": {label: value}}}

@@ -1,0 +1,175 @@
+"""The objects that a configuration needs in Kubernetes before any job runs. No I/O."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from raygate.backends.kuberay.kueue import DEFAULT_QUEUE_ANNOTATION, Kueue
+from raygate.backends.kuberay.manifests import Manifests, kubernetes_resource, quantity
+from raygate.backends.kubernetes.api import NAMESPACE, Kind, Object
+from raygate.domain.backend_config import KubeRayConfig
+from raygate.domain.clusters import ClusterSpec
+from raygate.domain.config import Config, Project, Quota
+from raygate.domain.errors import Invalid
+from raygate.domain.placement import place
+from raygate.domain.quantities import Resources, format_resources, parse_quantity, total
+from raygate.domain.specs import JobSpec
+
+MADE_BY_SETUP = {"app.kubernetes.io/managed-by": "raygate-kube-setup"}
+# Kueue refuses a resource that has no quota. None of this is lent, or it would lift the limits of other queues.
+UNLIMITED = Quota(nominal=2**50, lending_limit=0)
+
+_POLICIES = {"never": "Never", "lower_priority": "LowerPriority", "any": "Any"}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """For one kuberay back end."""
+
+    config: Config
+    backend: str
+
+    @cached_property
+    def flavors(self) -> list[str]:
+        return [name for name, flavor in self.config.flavors.items() if flavor.backend == self.backend]
+
+    @cached_property
+    def queues(self) -> list[str]:
+        return [name for name in self.config.queues if self._flavors_of(name)]
+
+    @cached_property
+    def namespaces(self) -> dict[str, list[str]]:
+        """The queues of each, with its default first. Every project has one, as others may run its programs."""
+        queues: dict[str, list[str]] = {}
+        for project in self.config.projects.values():
+            known = queues.setdefault(str(project.namespace), [])
+            known += [queue for queue in project.queues if queue in self.queues and queue not in known]
+        return queues
+
+    def objects(self, kueue: Kueue | None) -> list[tuple[Kind, Object]]:
+        """Each comes after those that it refers to."""
+        wanted: list[tuple[Kind, Object, Object]] = [(NAMESPACE, {"name": name}, {}) for name in self.namespaces]
+        wanted += self._kueue_objects(kueue) if kueue else []
+        return [
+            (kind, kind.object(metadata | {"labels": dict(MADE_BY_SETUP)}, **rest)) for kind, metadata, rest in wanted
+        ]
+
+    def remarks(self) -> list[str]:
+        return [
+            f"ClusterQueue {queue} gets {format_resources(raised)} on flavor {flavor}, more than the queue's quota: "
+            "Kueue charges a shared cluster whole, and one must fit"
+            for queue in self.queues
+            for flavor in self._flavors_of(queue)
+            if (raised := self._raised(queue, flavor))
+        ]
+
+    def _kueue_objects(self, kueue: Kueue) -> Iterator[tuple[Kind, Object, Object]]:
+        for name in self.flavors:
+            flavor = self.config.flavors[name]
+            spec = _present(nodeLabels=flavor.node_labels or None, tolerations=flavor.tolerations or None)
+            yield kueue.kind("ResourceFlavor"), {"name": name}, {"spec": spec}
+        for name, value in self.config.priority_classes.items():
+            yield kueue.kind("WorkloadPriorityClass"), {"name": name}, {"value": value}
+        for name in self.queues:
+            yield kueue.kind("ClusterQueue"), {"name": name}, {"spec": self._cluster_queue(name, kueue)}
+        for namespace, queues in self.namespaces.items():
+            for name in queues:
+                default = {DEFAULT_QUEUE_ANNOTATION: "true"} if name == queues[0] else None
+                metadata = _present(name=name, namespace=namespace, annotations=default)
+                yield kueue.kind("LocalQueue"), metadata, {"spec": {"clusterQueue": name}}
+
+    def _cluster_queue(self, name: str, kueue: Kueue) -> Object:
+        queue = self.config.queues[name]
+        quotas = {flavor: self._quotas(name, flavor) for flavor in self._flavors_of(name)}
+        covered = sorted(self._requestable(name).union(*quotas.values()))
+        flavors = [
+            {"name": flavor, "resources": [_quota(r, limits.get(r, UNLIMITED), queue.cohort) for r in covered]}
+            for flavor, limits in quotas.items()
+        ]
+        namespaces = {"key": "kubernetes.io/metadata.name", "operator": "In", "values": list(self.namespaces)}
+        return {
+            **_present(**{"cohort" if kueue.version == "v1beta1" else "cohortName": queue.cohort}),
+            "namespaceSelector": {"matchExpressions": [namespaces]},
+            "queueingStrategy": "StrictFIFO" if queue.order == "strict" else "BestEffortFIFO",
+            "preemption": {
+                "withinClusterQueue": _POLICIES[queue.preemption.within_queue],
+                "reclaimWithinCohort": _POLICIES[queue.preemption.reclaim],
+            },
+            "fairSharing": {"weight": quantity(queue.weight)},
+            "resourceGroups": [{"coveredResources": covered, "flavors": flavors}],
+        }
+
+    def _flavors_of(self, queue: str) -> list[str]:
+        return [flavor for flavor in self.config.queues[queue].quota if flavor in self.flavors]
+
+    def _given_quotas(self, queue: str, flavor: str) -> dict[str, Quota]:
+        """By Kubernetes' names for the resources."""
+        given = self.config.queues[queue].quota[flavor]
+        return {resource: given[name] for name in given if (resource := kubernetes_resource(name, self._gpu))}
+
+    def _quotas(self, queue: str, flavor: str) -> dict[str, Quota]:
+        given = self._given_quotas(queue, flavor)
+        raised = self._raised(queue, flavor)
+        return given | {name: given[name].model_copy(update={"nominal": amount}) for name, amount in raised.items()}
+
+    def _raised(self, queue: str, flavor: str) -> Resources:
+        """The quotas that must grow to hold one shared cluster. A quota of zero stays, since it means: only borrow."""
+        charges = [self._charge(spec) for spec in self._clusters(queue) if spec.shared and spec.flavor == flavor]
+        given = self._given_quotas(queue, flavor)
+        needed = {name: max((charge.get(name, 0) for charge in charges), default=0) for name in given}
+        return {name: amount for name, amount in needed.items() if amount > given[name].nominal > 0}
+
+    def _requestable(self, queue: str) -> set[str]:
+        names = {"cpu", "memory", "ephemeral-storage", self._gpu}
+        for profile in self.config.profiles.values():
+            nodes = (profile.head, profile.max_node, *profile.workers)
+            names |= {name for node in nodes for name in node.resources if "/" in name}
+        return names.union(*map(self._charge, self._clusters(queue)))
+
+    def _clusters(self, queue: str) -> Iterator[ClusterSpec]:
+        """What each profile gives a job in this queue that asks for nothing."""
+        profiles = list(self.config.profiles)
+        anyone = Project(queues=[queue], profiles=profiles, namespace="any")
+        config = self.config.model_copy(update={"projects": {"any": anyone}})
+        used = {
+            name for project in self.config.projects.values() if queue in project.queues for name in project.profiles
+        }
+        for profile in used:
+            with contextlib.suppress(Invalid):  # It is not for this queue.
+                options = place(config, JobSpec(command="true", profile=profile), "any", "any").options
+                yield from (option.cluster for flavor, option in options.items() if flavor in self.flavors)
+
+    def _charge(self, spec: ClusterSpec) -> Resources:
+        """What its pods request at first, with whatever the profile's pod template adds."""
+        cluster = Manifests("any", spec, "any", self._gpu).ray_cluster({})["spec"]
+        parts = []
+        for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
+            for container in group["template"]["spec"]["containers"]:
+                asked = container.get("resources", {})
+                requests = asked.get("limits", {}) | asked.get("requests", {})
+                parts.append({name: _amount(spec, text) * group.get("replicas", 1) for name, text in requests.items()})
+        return total(parts)
+
+    @property
+    def _gpu(self) -> str:
+        settings = self.config.backends[self.backend]
+        assert isinstance(settings, KubeRayConfig)
+        return settings.gpu_resource
+
+
+def _amount(spec: ClusterSpec, text: object) -> float:
+    try:
+        return parse_quantity(text)
+    except ValueError as error:
+        raise Invalid(f"profiles.{spec.profile}.kubernetes.pod_template: {error}") from None
+
+
+def _quota(resource: str, quota: Quota, cohort: str | None) -> Object:
+    limits = _present(borrowingLimit=quota.borrowing_limit, lendingLimit=quota.lending_limit) if cohort else {}
+    amounts = {"nominalQuota": quota.nominal} | limits
+    return {"name": resource} | {key: quantity(amount) for key, amount in amounts.items()}
+
+
+def _present(**fields: object) -> Object:
+    return {key: value for key, value in fields.items() if value is not None}

@@ -1,0 +1,143 @@
+"""Whether a Kubernetes cluster is fit for a back end, and how much of it is in use."""
+
+from dataclasses import dataclass, field
+
+from raygate.backends.kuberay.kueue import Kueue
+from raygate.backends.kuberay.plan import UNLIMITED, Plan
+from raygate.backends.kuberay.setup import describe
+from raygate.backends.kubernetes.api import (
+    EVENT,
+    NETWORK_POLICY,
+    NODE,
+    POD,
+    RAY_CLUSTER,
+    SECRET,
+    SERVICE,
+    Api,
+    Kind,
+    Object,
+    Refused,
+    condition,
+    labels,
+)
+from raygate.domain.quantities import Resources, parse_quantity
+
+_ACCESS_REVIEW = Kind("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews")
+
+
+@dataclass(frozen=True, kw_only=True)
+class QueueUse:
+    admitted: int
+    pending: int
+    used: dict[str, Resources]
+    """By flavor."""
+    quota: dict[str, Resources]
+    """By flavor, without the resources that are not limited."""
+
+
+@dataclass(kw_only=True)
+class Report:
+    backend: str
+    server: str
+    kuberay: bool
+    kueue: str | None
+    """The version of its API."""
+    problems: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
+    """What these credentials may not read, and the gateway need not."""
+    flavors: dict[str, list[str]] = field(default_factory=dict)
+    """The ready nodes of each."""
+    queues: dict[str, QueueUse] = field(default_factory=dict)
+
+
+def permissions(kueue: Kueue | None, *, in_cluster: bool) -> list[tuple[Kind, str, tuple[str, ...]]]:
+    """All that the gateway does in a project's namespace: the kind, the subresource and the verbs."""
+    needed: list[tuple[Kind, str, tuple[str, ...]]] = [
+        (RAY_CLUSTER, "", ("create", "get", "list", "watch", "delete")),
+        (POD, "", ("list", "watch")),
+        (EVENT, "", ("list", "watch")),
+        (SERVICE, "", ("get",)),
+        (SECRET, "", ("create",)),
+        (NETWORK_POLICY, "", ("create",)),
+    ]
+    if not in_cluster:
+        needed.append((SERVICE, "proxy", ("get", "create", "update", "delete")))
+    if kueue:
+        needed += [(kueue.kind("Workload"), "", ("list", "watch")), (kueue.kind("LocalQueue"), "", ("list",))]
+    return needed
+
+
+async def survey(api: Api, plan: Plan, kueue: Kueue | None) -> Report:
+    served = await api.read(f"/apis/{RAY_CLUSTER.api_version}") or {}
+    has_kuberay = any(resource["name"] == RAY_CLUSTER.plural for resource in served.get("resources", ()))
+    version = kueue.version if kueue else None
+    report = Report(backend=plan.backend, server=api.login.server, kuberay=has_kuberay, kueue=version)
+    if not has_kuberay:
+        report.problems.append("KubeRay is not installed: there is no RayCluster definition")
+    await _check_permissions(api, plan, kueue, report)
+    await _check_objects(api, plan, kueue, report)
+    try:
+        nodes = [node for node in await api.items(NODE) if condition(node, "Ready", "True")]
+    except Refused:
+        report.unchecked.append("nodes")
+        return report
+    for flavor in plan.flavors:
+        wanted = plan.config.flavors[flavor].node_labels.items()
+        report.flavors[flavor] = [node["metadata"]["name"] for node in nodes if wanted <= labels(node).items()]
+    return report
+
+
+async def _check_permissions(api: Api, plan: Plan, kueue: Kueue | None, report: Report) -> None:
+    for namespace in plan.namespaces:
+        lacking = [
+            f"{verb} {kind.plural}/{part}".rstrip("/")
+            for kind, part, verbs in permissions(kueue, in_cluster=bool(api.login.own_namespace))
+            for verb in verbs
+            if not await _may(api, verb, kind, namespace=namespace, subresource=part)
+        ]
+        if lacking:
+            report.problems.append(f"in the namespace {namespace}, no permission to {', '.join(lacking)}")
+    if kueue:
+        classes = kueue.kind("WorkloadPriorityClass")
+        if lacking := [name for name in plan.config.priority_classes if not await _may(api, "get", classes, name=name)]:
+            report.problems.append(f"no permission to get the {classes.plural} {', '.join(lacking)}")
+
+
+async def _may(api: Api, verb: str, kind: Kind, **place: str) -> bool:
+    question = {"resourceAttributes": {"verb": verb, "group": kind.group, "resource": kind.plural, **place}}
+    answer = await api.create(_ACCESS_REVIEW, _ACCESS_REVIEW.object({}, spec=question))
+    return bool(answer and answer["status"]["allowed"])
+
+
+async def _check_objects(api: Api, plan: Plan, kueue: Kueue | None, report: Report) -> None:
+    for kind, wanted in plan.objects(kueue):
+        try:
+            found = await api.get(kind, wanted["metadata"].get("namespace"), wanted["metadata"]["name"])
+        except Refused:
+            report.unchecked += [] if kind.plural in report.unchecked else [kind.plural]
+            continue
+        if not found:
+            report.problems.append(f"there is no {describe(wanted)}; `raygate kube setup` makes it")
+        elif kind.name == "ClusterQueue":
+            report.queues[found["metadata"]["name"]] = _use(found)
+            if inactive := condition(found, "Active", "False"):
+                report.problems.append(f"{describe(wanted)} is not active: {inactive['message']}")
+
+
+def _use(queue: Object) -> QueueUse:
+    status = queue.get("status", {})
+    flavors = [flavor for group in queue["spec"].get("resourceGroups", ()) for flavor in group["flavors"]]
+    return QueueUse(
+        admitted=status.get("admittedWorkloads", 0),
+        pending=status.get("pendingWorkloads", 0),
+        used=_amounts(status.get("flavorsUsage") or [], "total"),
+        quota=_amounts(flavors, "nominalQuota"),
+    )
+
+
+def _amounts(flavors: list[Object], key: str) -> dict[str, Resources]:
+    amounts: dict[str, Resources] = {}
+    for flavor in flavors:
+        stated = {resource["name"]: parse_quantity(resource.get(key, 0)) for resource in flavor["resources"]}
+        amounts.setdefault(flavor["name"], {}).update({r: n for r, n in stated.items() if n != UNLIMITED.nominal})
+    return amounts

@@ -1,0 +1,142 @@
+"""Where the API server is, and how to log in to it."""
+
+import asyncio
+import json
+import math
+import os
+import ssl
+import tempfile
+import time
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import httpx2
+import yaml
+
+from raygate.domain.backend_config import KubernetesAccess
+from raygate.domain.errors import Unavailable, missing_extra
+
+try:
+    from lightkube import ConfigError, KubeConfig
+    from lightkube.config.client_adapter import user_auth, verify_cluster
+    from lightkube.config.kubeconfig import SingleConfig
+    from lightkube.config.models import User
+except ImportError:
+    raise missing_extra("kubernetes", "Kubernetes") from None
+
+_PLUGIN_TIMEOUT = 60
+_RENEW_EARLY = 10
+
+
+@dataclass(frozen=True)
+class Login:
+    server: str
+    ssl_context: ssl.SSLContext
+    auth: httpx2.Auth | None
+    own_namespace: str | None
+    """That of the gateway's pod; None outside the cluster."""
+
+
+def log_in(access: KubernetesAccess) -> Login:
+    """Use the named kubeconfig or else the pod's service account, and never a file that merely happens to exist."""
+    try:
+        source = KubeConfig.from_file(access.kubeconfig) if access.kubeconfig else _service_account()
+        config = source.get(access.context)
+        assert config is not None
+        user = config.user or User()
+        context = verify_cluster(config.cluster, user, config.abs_file)
+        # Python 3.13 turns this on, and the CAs of older clusters lack the extensions that it demands.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        if user.token_file:
+            user.token_file = str(Path(config.abs_file(user.token_file)).resolve(strict=True))
+        auth = _ExecPlugin(config, context) if user.exec else user_auth(user)
+    except (ConfigError, OSError) as error:
+        raise Unavailable(f"cannot log in to Kubernetes: {error}") from None
+    except (yaml.YAMLError, AttributeError, LookupError, TypeError, ValueError):
+        # These errors quote the file, which holds keys.
+        raise Unavailable(
+            f"{access.kubeconfig} is not a kubeconfig with a cluster and a user for its context"
+        ) from None
+    return Login(config.cluster.server.rstrip("/"), context, auth, None if access.kubeconfig else config.namespace)
+
+
+def _service_account() -> KubeConfig:
+    if "KUBERNETES_SERVICE_HOST" not in os.environ:
+        raise ConfigError("this is not a pod, so give the back end a `kubeconfig`")
+    return KubeConfig.from_service_account()
+
+
+class _PluginFailed(httpx2.RequestError):
+    """To whoever makes the request, it is one more way not to get through."""
+
+
+class _ExecPlugin(httpx2.Auth):
+    """A credential plugin. lightkube's own knows neither API version v1, nor expiry, nor client certificates."""
+
+    def __init__(self, config: SingleConfig, context: ssl.SSLContext) -> None:
+        assert config.user and config.user.exec
+        self._plugin = config.user.exec
+        command = self._plugin.command
+        self._command = str(config.abs_file(command)) if os.sep in command else command
+        self._context = context
+        self._token: str | None = None
+        self._good_until = 0.0
+        self._renewing = asyncio.Lock()
+
+    async def async_auth_flow(self, request: httpx2.Request) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
+        response = yield await self._signed(request)
+        if response.status_code == 401:
+            self._good_until = 0
+            if isinstance(request.stream, httpx2.ByteStream):  # Any other body has been used up.
+                yield await self._signed(request)
+
+    async def _signed(self, request: httpx2.Request) -> httpx2.Request:
+        async with self._renewing:
+            if time.time() >= self._good_until:
+                output = await self._run()
+                try:
+                    self._accept(json.loads(output)["status"])
+                except (AttributeError, LookupError, TypeError, ValueError, ssl.SSLError):
+                    raise _PluginFailed(f"the credential plugin {self._command} printed no ExecCredential") from None
+        if self._token:
+            request.headers["Authorization"] = f"Bearer {self._token}"
+        return request
+
+    async def _run(self) -> bytes:
+        info = {"apiVersion": self._plugin.apiVersion, "kind": "ExecCredential", "spec": {"interactive": False}}
+        own = {variable.name: variable.value for variable in self._plugin.env or ()}
+        try:
+            process = await asyncio.create_subprocess_exec(
+                self._command,
+                *self._plugin.args or (),
+                env={**os.environ, **own, "KUBERNETES_EXEC_INFO": json.dumps(info)},
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=asyncio.subprocess.PIPE,
+                stderr=asyncio.subprocess.PIPE,
+            )
+        except OSError as error:
+            hint = self._plugin.installHint or error.strerror
+            raise _PluginFailed(f"cannot run the credential plugin {self._command}: {hint}") from None
+        try:
+            output, errors = await asyncio.wait_for(process.communicate(), _PLUGIN_TIMEOUT)
+        except TimeoutError:
+            raise _PluginFailed(f"the credential plugin {self._command} gave no answer in {_PLUGIN_TIMEOUT}s") from None
+        finally:
+            if process.returncode is None:
+                process.kill()
+        if process.returncode:
+            said = errors.decode(errors="replace").strip()[-300:]
+            raise _PluginFailed(f"the credential plugin {self._command} exited with {process.returncode}: {said}")
+        return output
+
+    def _accept(self, status: dict[str, Any]) -> None:
+        self._token = status.get("token", "").strip()
+        if not self._token or status.get("clientCertificateData"):
+            with tempfile.NamedTemporaryFile("w") as pair:
+                print(status["clientCertificateData"], status["clientKeyData"], sep="\n", file=pair, flush=True)
+                self._context.load_cert_chain(pair.name)
+        expiry = status.get("expirationTimestamp")
+        self._good_until = datetime.fromisoformat(expiry).timestamp() - _RENEW_EARLY if expiry else math.inf

@@ -1,0 +1,24 @@
+"""The way to a RayCluster's head: straight to its Service from a pod, through the API server from anywhere else."""
+
+from raygate.backends.kubernetes.api import SERVICE, Api, Object
+from raygate.domain.errors import Unavailable
+from raygate.rayclient.endpoint import Endpoint
+
+
+async def head_endpoints(api: Api, cluster: Object) -> dict[str, Endpoint]:
+    """By the name of the port. There is always one named `dashboard`."""
+    namespace, name = cluster["metadata"]["namespace"], cluster["metadata"]["name"]
+    service_name = cluster.get("status", {}).get("head", {}).get("serviceName") or f"{name}-head-svc"
+    service = await api.get(SERVICE, namespace, service_name)
+    if not service:
+        raise Unavailable(f"the RayCluster {namespace}/{name} has no head Service yet")
+    ports = {port.get("name"): port["port"] for port in service["spec"].get("ports", ())}
+    if "dashboard" not in ports:
+        raise Unavailable(f"the Service {namespace}/{service_name} has no port named dashboard")
+    login = api.login
+    if login.own_namespace:
+        return {port: Endpoint(url=f"http://{service_name}.{namespace}.svc:{ports[port]}") for port in ports}
+    proxy = login.server + SERVICE.path(namespace, service_name)
+    return {
+        port: Endpoint(url=f"{proxy}:{port}/proxy", ssl_context=login.ssl_context, auth=login.auth) for port in ports
+    }
