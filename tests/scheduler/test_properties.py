@@ -1,0 +1,236 @@
+"""Seeded sequences of submits, ends, preemptions, mode changes and reloads."""
+
+import random
+from collections import Counter
+from dataclasses import replace
+from fractions import Fraction
+
+import pytest
+
+from raygate.domain.states import QueueMode
+from raygate.scheduler.admission import schedule
+from raygate.scheduler.quota import never_fits
+from tests.scheduler.world import World, queue
+
+SEEDS = range(40)
+FLAVORS = ["default", "spot"]
+NAMES = ["a", "b", "c", "d"]
+
+
+def random_quota(rng, cohort):
+    nominal = rng.choice([0, 2, 4, 4, 6, 8.5])
+    quota = {"nominal": nominal}
+    if cohort and rng.random() < 0.25:
+        quota["borrowing_limit"] = rng.choice([0, 1, 4])
+    if cohort and rng.random() < 0.25:
+        quota["lending_limit"] = rng.choice([0, nominal / 2])
+    return quota
+
+
+def random_queues(rng):
+    queues = {}
+    for name in rng.sample(NAMES, rng.choice([2, 3, 3, 4])):
+        cohort = "all" if rng.random() < 0.85 else None
+        queues[name] = queue(
+            cohort=cohort,
+            quota={
+                flavor: {each: random_quota(rng, cohort) for each in rng.choice([["cpu"], ["cpu", "gpu"]])}
+                for flavor in rng.choice([["default"], ["default"], FLAVORS, FLAVORS[::-1]])
+            },
+            order=rng.choice(["strict", "best_effort", "best_effort"]),
+            starvation_timeout=rng.choice([0, 10, 600]),
+            preemption={
+                "within_queue": rng.choice(["never", "lower_priority", "lower_priority"]),
+                "reclaim": rng.choice(["never", "lower_priority", "any", "any"]),
+            },
+            weight=rng.choice([0, 1, 1, 1, 3]),
+            max_running_per_user=rng.choice([None, None, None, 1, 3]),
+        )
+    return queues
+
+
+def submit_any(world, rng):
+    world.submit(
+        rng.choice(list(world.queues)),
+        rng.choice([0.1, 1, 1, 2, 3, 4, 7]),
+        gpu=rng.choice([0, 0, 1, 3]),
+        user=rng.choice(["researcher", "analyst", "robot"]),
+        priority=rng.choice([0, 0, 1, 2]),
+    )
+
+
+def let_one_go(world, rng):
+    if leaving := world.leaving():
+        world.requeue(rng.choice(leaving))
+
+
+def disturb(world, rng):
+    world.now += rng.random()
+    chance = rng.random()
+    if chance < 0.6:
+        for _ in range(rng.choice([1, 1, 4])):
+            submit_any(world, rng)
+    elif chance < 0.75 and world.running:
+        world.end(rng.choice(list(world.running)))
+    elif chance < 0.93:
+        let_one_go(world, rng)
+    elif chance < 0.97:
+        world.modes[rng.choice(NAMES)] = rng.choice([*QueueMode, QueueMode.OPEN])
+    else:
+        world.queues = random_queues(rng)
+
+
+def busy_world(seed, step=World.step):
+    rng = random.Random(seed)
+    world = World(fair=rng.random() < 0.4, limit=rng.choice([2, 50, 50]), **random_queues(rng))
+    for _ in range(30):
+        disturb(world, rng)
+        step(world)
+    return world, rng
+
+
+def exact(amount):
+    return Fraction(str(amount))
+
+
+def assert_within_limits(world, job):
+    """The quota rules once more, in fractions and sharing no code with the scheduler."""
+    attempt = world.running[job]
+    own = world.queues[attempt.queue]
+    assert world.modes.get(attempt.queue, QueueMode.OPEN) == QueueMode.OPEN
+    same_user = sum((each.queue, each.user) == (attempt.queue, attempt.user) for each in world.running.values())
+    assert own.max_running_per_user is None or same_user <= own.max_running_per_user
+    for resource, quota in own.quota[attempt.flavor].items():
+        if not attempt.charge.get(resource):
+            continue
+        used = Counter()
+        for each in world.running.values():
+            if each.flavor == attempt.flavor:
+                used[each.queue] += exact(each.charge.get(resource, 0))
+        if quota.borrowing_limit is not None:
+            assert used[attempt.queue] <= exact(quota.nominal) + exact(quota.borrowing_limit)
+        lent, drawn = Counter(), Counter()
+        for name, member in world.queues.items():
+            theirs = member.quota.get(attempt.flavor, {}).get(resource)
+            if theirs and (name == attempt.queue or (own.cohort and member.cohort == own.cohort)):
+                lent[name] = exact(theirs.nominal if theirs.lending_limit is None else theirs.lending_limit)
+                drawn[name] = max(0, used[name] - (exact(theirs.nominal) - lent[name]))
+        # After a reload the cohort may be overdrawn, and a queue still has what it never lends.
+        assert not drawn[attempt.queue] or drawn.total() <= lent.total()
+
+
+def checked_step(world):
+    admitted, evicted = world.step()
+    assert len(admitted) <= world.limit
+    assert not set(admitted) & set(evicted)
+    for job in admitted:
+        assert_within_limits(world, job)
+        earlier = [each for each in world.waiting if each < job and world.jobs[each].lane == world.jobs[job].lane]
+        assert not earlier
+    assert all(world.reason(job) for job in world.waiting)
+
+
+def test_no_admission_passes_a_quota_or_a_limit_and_every_waiting_job_has_a_reason():
+    for seed in SEEDS:
+        busy_world(seed, checked_step)
+
+
+def test_every_job_that_can_fit_is_admitted_in_the_end():
+    for seed in SEEDS:
+        world, rng = busy_world(seed)
+        world.modes = {}
+        while world.step() != ([], []) or world.running:
+            world.now += 1
+            let_one_go(world, rng)
+            world.end(*rng.sample(list(world.running), (len(world.running) + 1) // 2))
+        left = [world.jobs[job] for job in world.waiting]
+        assert all(never_fits(world.queues, job.queue, job.charges) for job in left), seed
+
+
+def contested_world(rng):
+    """One small cohort in which every queue preempts, since that is where loops would be."""
+    resources = rng.choice([["cpu"], ["cpu", "gpu"]])
+    queues = {
+        name: queue(
+            cohort="all",
+            quota={"default": {each: random_quota(rng, "all") for each in resources}},
+            order=rng.choice(["strict", "best_effort", "best_effort"]),
+            starvation_timeout=rng.choice([0, 10, 600, 600]),
+            preemption={
+                "within_queue": rng.choice(["never", "lower_priority"]),
+                "reclaim": rng.choice(["any", "any", "lower_priority"]),
+            },
+        )
+        for name in NAMES[: rng.choice([2, 3])]
+    }
+    return World(fair=rng.random() < 0.4, **queues)
+
+
+def evictions_until_rest(seed):
+    rng = random.Random(seed)
+    world = contested_world(rng) if seed % 8 else busy_world(seed)[0]
+    evictions = 0
+    for _ in range(6):
+        for _ in range(3):
+            submit_any(world, rng)
+        evictions += settle(world, rng, seed)
+        world.now += 5
+    return evictions
+
+
+def test_preemption_comes_to_rest_when_no_job_arrives_or_ends():
+    assert sum(map(evictions_until_rest, range(150))) > 150, "the sequences hardly preempt, so they show nothing"
+
+
+def settle(world, rng, seed):
+    evictions = Counter()
+    while (decided := world.step()) != ([], []) or world.leaving():
+        evictions.update(decided[1])
+        assert max(evictions.values(), default=0) <= 4, seed
+        for _ in range(rng.choice([1, 20])):
+            let_one_go(world, rng)
+    return evictions.total()
+
+
+def test_the_plan_does_not_depend_on_the_order_of_the_snapshot():
+    for seed in SEEDS[:20]:
+        world, rng = busy_world(seed)
+        for _ in range(6):
+            submit_any(world, rng)
+        snapshot = world.snapshot()
+        shuffled = replace(snapshot, lanes=snapshot.lanes[::-1], running=snapshot.running[::-1])
+        first, second = schedule(snapshot, world.now), schedule(shuffled, world.now)
+        assert (first.admissions, first.reasons) == (second.admissions, second.reasons), seed
+        assert set(first.evictions) == set(second.evictions), seed
+
+
+def wait_of_a_large_job(seed, starvation_timeout, stream, fair):
+    """Small jobs last up to 5 s and never run out. None if the large job still waits after 80 s."""
+    rng = random.Random(seed)
+    world = World(fair=fair, a=queue(4, cohort="all", starvation_timeout=starvation_timeout))
+    world.queues["b"] = queue(0, cohort="all", starvation_timeout=starvation_timeout)
+    world.queues["idle"] = queue(4, cohort="all")
+    users = rng.choice([["researcher"], ["analyst"], ["researcher", "analyst", "robot"]])
+    ends, large = {}, None
+    for second in range(80):
+        world.now = second
+        done = [job for job in world.running if ends[job] <= second]
+        # One always stays, so that the cohort is never idle by luck.
+        world.end(*(done[1:] if len(done) == len(world.running) > 1 else done))
+        if second == 1:
+            large = world.submit("a", rng.choice([7, 8]), user="researcher")
+        while len(world.waiting) < 10:
+            world.submit(rng.choice(stream), 2, user=rng.choice(users))
+        ends |= {job: second + rng.randint(1, 5) for job in world.step()[0]}
+        if large in world.running:
+            return second - 1
+    return None
+
+
+@pytest.mark.parametrize("fair", [False, True])
+@pytest.mark.parametrize("stream", ["a", "b", "ab"])
+def test_a_large_job_does_not_starve_under_an_endless_stream_of_small_ones(stream, fair):
+    for seed in range(10):
+        wait = wait_of_a_large_job(seed, 20, stream, fair)
+        assert wait is not None and wait <= 40, seed
+    assert any(wait_of_a_large_job(seed, 10_000, stream, fair) is None for seed in range(10))

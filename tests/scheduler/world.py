@@ -1,0 +1,116 @@
+"""A small stand-in for the controller: it keeps jobs, builds snapshots and applies plans."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+from raygate.domain.config import Cohort, Queue
+from raygate.scheduler.admission import schedule
+from raygate.scheduler.snapshot import Lane, Running, Snapshot, Waiting
+
+
+def queue(cpu=None, **settings):
+    """`cpu` is short for a quota on that one resource of the flavor named default."""
+    return Queue.parse({"quota": {"default": {"cpu": cpu}}} | settings)
+
+
+@dataclass
+class Job:
+    queue: str
+    user: str
+    priority: int
+    charges: dict
+    since: float
+
+    @property
+    def lane(self):
+        return repr((self.queue, self.user, self.priority, self.charges))
+
+
+class World:
+    def __init__(self, fair=False, limit=50, **queues):
+        self.queues = queues
+        self.cohorts = {"all": Cohort(fair_sharing=fair)}
+        self.limit = limit
+        self.modes = {}
+        self.now = 0
+        self.jobs = {}
+        self.waiting = set()
+        self.running = {}
+        self.last_turns = {}
+        self.plan = None
+
+    def submit(self, queue, cpu=1, *, user="researcher", priority=0, flavors=None, **resources):
+        job = len(self.jobs) + 1
+        charges = {flavor: {"cpu": cpu} | resources for flavor in flavors or self.queues[queue].quota}
+        self.jobs[job] = Job(queue, user, priority, charges, self.now)
+        self.waiting.add(job)
+        return job
+
+    def start(self, queue, cpu=1, *, flavor="default", **details):
+        """A job that runs already, whatever the quota says."""
+        job = self.submit(queue, cpu, flavors=[flavor], **details)
+        self._admit(job, flavor)
+        return job
+
+    def snapshot(self):
+        lanes = defaultdict(list)
+        for job in sorted(self.waiting):
+            lanes[self.jobs[job].lane].append(job)
+        return Snapshot(
+            queues=self.queues,
+            cohorts=self.cohorts,
+            modes=self.modes,
+            lanes=[self._lane(key, jobs[: self.limit]) for key, jobs in lanes.items()],
+            running=list(self.running.values()),
+            last_turns=self.last_turns,
+        )
+
+    def step(self):
+        """One pass. Returns the jobs admitted and the jobs evicted."""
+        self.plan = schedule(self.snapshot(), self.now, self.limit)
+        for admission in self.plan.admissions:
+            assert admission.lane == self.jobs[admission.job].lane
+            self._admit(admission.job, admission.flavor)
+        for eviction in self.plan.evictions:
+            assert not self.running[eviction.job].leaving
+            self.stop(eviction.job)
+        return [each.job for each in self.plan.admissions], [each.job for each in self.plan.evictions]
+
+    def stop(self, job):
+        self.running[job] = replace(self.running[job], leaving=True)
+
+    def end(self, *jobs):
+        for job in jobs:
+            del self.running[job]
+
+    def requeue(self, *jobs):
+        self.end(*jobs)
+        self.waiting.update(jobs)
+
+    def leaving(self):
+        return [job for job, attempt in self.running.items() if attempt.leaving]
+
+    def reason(self, job):
+        return self.plan.reasons[self.jobs[job].lane]
+
+    def _lane(self, key, jobs):
+        first = self.jobs[jobs[0]]
+        waiting = [Waiting(job, self.jobs[job].since) for job in jobs]
+        return Lane(
+            key=key, queue=first.queue, user=first.user, priority=first.priority, charges=first.charges, jobs=waiting
+        )
+
+    def _admit(self, job, flavor):
+        self.waiting.remove(job)
+        self.now += 0.001
+        details = self.jobs[job]
+        self.last_turns[details.queue, details.user] = self.now
+        self.running[job] = Running(
+            job=job,
+            queue=details.queue,
+            user=details.user,
+            priority=details.priority,
+            flavor=flavor,
+            charge=details.charges[flavor],
+            admitted_at=self.now,
+        )
