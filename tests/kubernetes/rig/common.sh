@@ -24,7 +24,7 @@ GATEWAY_IMAGE=localhost/raygate:local
 say() { echo "rig: $*" >&2; }
 die() { say "$*"; exit 1; }
 
-digest() { openssl dgst -sha256 -r "$@" | cut -d' ' -f1; }
+digest() { openssl dgst -sha256 -r | cut -d' ' -f1; }
 
 # refresh TARGET INPUTS CMD...: run CMD unless it last made TARGET from the same INPUTS.
 refresh() {

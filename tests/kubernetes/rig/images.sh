@@ -2,6 +2,7 @@
 # Builds the pause, Ray and gateway images from this machine's files, with no image builder.
 
 LOCK=$CHECKOUT/requirements.lock
+[[ -f $LOCK ]] || LOCK=/dev/null # without the lock, only Ray is pinned
 
 uv() { "$TOOLS/bin/uv" --quiet "$@"; }
 
@@ -15,7 +16,7 @@ pack_layer() {
   "${@:2}"
   chmod -R a+rX "$rootfs"
   tar -C "$rootfs" --numeric-owner -cf "$rootfs.tar" .
-  digest "$rootfs.tar" >"$rootfs.digest"
+  digest <"$rootfs.tar" >"$rootfs.digest"
   rm -rf "$rootfs"
 }
 

@@ -2,7 +2,7 @@
 # Installs the programs that make up the cluster, and builds those that come as Go modules.
 
 DEBIAN_PACKAGES=(busybox-static containerd containernetworking-plugins iproute2 jq nftables openssl runc wget)
-CONDA_PACKAGES=(kubernetes-{server,node,client}=1.34.3 kubernetes-helm=4 etcd=3.4 coredns=1.8 uv)
+CONDA_PACKAGES=(kubernetes-{server,node,client}'=1.34.3' 'kubernetes-helm=4' 'etcd=3.4' 'coredns=1.8' uv)
 
 KUBERAY=github.com/ray-project/kuberay/ray-operator
 KUEUE=sigs.k8s.io/kueue
