@@ -76,11 +76,11 @@ def _coloured(value: object, text: str) -> str:
 
 
 def moment(at: datetime | None) -> str | None:
-    return at and f"{at.astimezone():%Y-%m-%d %H:%M:%S}"
+    return f"{at.astimezone():%Y-%m-%d %H:%M:%S}" if at else None
 
 
 def span(start: datetime | None, end: datetime | None = None) -> str | None:
     """From `start` until `end`, or until now."""
     from raygate.domain.quantities import format_duration
 
-    return start and format_duration(max(0, ((end or datetime.now(UTC)) - start).total_seconds()))
+    return format_duration(max(0, ((end or datetime.now(UTC)) - start).total_seconds())) if start else None

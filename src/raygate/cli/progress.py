@@ -47,7 +47,9 @@ class StatusLine:
     def __exit__(self, *_: object) -> None:
         StatusLine.current = None
         self._closed.set()
-        self.show("")
+        with self._lock:
+            self._phase = ""
+            self._clear()
 
     def show(self, phase: str, detail: str = "") -> None:
         """An empty `phase` clears the line. A change of `detail` alone is shown only on a terminal."""
@@ -58,15 +60,22 @@ class StatusLine:
             elif changed and phase:
                 self._repeat()
 
+    def show_if_slow(self, phase: str) -> None:
+        with self._lock:
+            self._phase = phase  # The next tick shows it.
+
+    def announce(self, phase: str) -> None:
+        """Say it once, and leave the terminal to the log."""
+        with self._lock:
+            self.show("")
+            self.say(f"[{self._elapsed()}] {phase}")
+
     def show_upload(self, path: str, sent: int, size: int) -> None:
         self.show(f"uploading {format_bytes(size)} from {path}", f"{sent * 100 // size}% ")
 
     def say(self, text: str) -> None:
         with self._lock:
-            self._erase()
-            if self._mid_line and self._live:
-                click.echo(err=True)
-                self._mid_line = False
+            self._clear()
             remark(text)
 
     def write_log(self, chunk: bytes, *, err: bool = False) -> None:
@@ -103,6 +112,13 @@ class StatusLine:
         start = "\n" if self._mid_line else _ERASE
         click.echo(start + set_cell_size(text, shutil.get_terminal_size().columns - 1).rstrip(), nl=False, err=True)
         self._drawn, self._mid_line = True, False
+
+    def _clear(self) -> None:
+        """Leave the cursor at the start of an empty line."""
+        self._erase()
+        if self._mid_line and self._live:
+            click.echo(err=True)
+            self._mid_line = False
 
     def _erase(self) -> None:
         if self._drawn:

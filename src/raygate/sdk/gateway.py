@@ -47,7 +47,7 @@ def find_gateway(address: str | None = None, token: str | None = None, ca_file: 
         address, ca_file = known.address, ca_file or known.ca_file
     if not address:
         raise Unreachable("no gateway is set up; start one here with `raygate up`, or use `raygate login URL`")
-    token = token or environment_token(address) or (known and known.token)
+    token = token or environment_token(address) or (known.token if known else None)
     if not token:
         raise Unauthenticated(
             f"there is no token for {address}; use `raygate login {address}`, or set RAYGATE_ADDRESS and RAYGATE_TOKEN"

@@ -16,7 +16,8 @@ class JobCalls:
 
     def __init__(self, link: Link, job: str | JobInfo) -> None:
         self._link = link
-        self.id, self._seen = (job, None) if isinstance(job, str) else (job.id, job)
+        self.id = job if isinstance(job, str) else job.id
+        self._seen = None if isinstance(job, str) else job
 
     @call
     async def info(self) -> JobInfo:

@@ -1,0 +1,57 @@
+"""raygate queue."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from raygate.cli.connection import with_client
+from raygate.cli.output import json_option, print_json, print_table, remark
+from raygate.domain.quantities import format_amount
+from raygate.domain.states import QueueMode
+
+if TYPE_CHECKING:
+    from raygate.domain.views import QueueInfo
+    from raygate.sdk.client import Client
+
+
+@click.group()
+def queue() -> None:
+    """See queues and their quota, and hold or resume them."""
+
+
+@queue.command()
+@json_option
+@with_client
+def ls(client: "Client", as_json: bool) -> None:
+    """List queues, with their use against their quota."""
+    queues = client.queues()
+    if as_json:
+        print_json(queues)
+        return
+    headings = ["QUEUE", "MODE", "COHORT", "WAITING", "RUNNING", "FLAVOR", "RESOURCE", "USED", "QUOTA", "BORROWED"]
+    print_table(headings, (row for each in queues for row in _rows(each)), empty="no queues")
+
+
+def _rows(info: "QueueInfo") -> Iterator[list[object]]:
+    first: list[object] = [info.name, info.mode, info.cohort, info.waiting, info.running]
+    if not info.quota:
+        yield [*first, None, None, None, "no limit", None]
+    for use in info.quota:
+        amounts = (format_amount(use.resource, amount) for amount in (use.used, use.nominal, use.borrowed))
+        yield [*first, use.flavor, use.resource, *amounts]
+        first = [""] * len(first)
+
+
+def _add_mode_command(verb: str, mode: QueueMode, summary: str) -> None:
+    @queue.command(verb, help=f"{summary}\n\nFor operators.")
+    @click.argument("name")
+    @with_client
+    def set_mode(client: "Client", name: str) -> None:
+        info = client.set_queue_mode(name, mode)
+        remark(f"queue {info.name} is {info.mode}, with {info.running} running and {info.waiting} waiting")
+
+
+_add_mode_command("hold", QueueMode.HELD, "Admit no more jobs, and let the running ones finish.")
+_add_mode_command("drain", QueueMode.DRAINED, "Admit no more jobs, and send the running ones back to wait.")
+_add_mode_command("resume", QueueMode.OPEN, "Admit jobs again.")
