@@ -1,0 +1,115 @@
+import json
+import shlex
+
+import pytest
+
+from raygate.backends.kuberay.manifests import Manifests
+from raygate.domain.errors import Invalid
+from tests.backends.configs import cluster_spec, configure
+
+TOLERATION = {"key": "gpu", "operator": "Exists"}
+
+
+def manifests(job=None, **profile):
+    config = configure(
+        backends={"kube": {"type": "kuberay", "gpu_resource": "amd.com/gpu"}},
+        flavors={"big": {"backend": "kube", "node_labels": {"size": "big"}, "tolerations": [TOLERATION]}},
+        profiles={"default": {"image": "ray:1"} | profile},
+    )
+    return Manifests("demo", cluster_spec(config, **job or {}), "gateway", "amd.com/gpu")
+
+
+def head_pod(**profile):
+    return manifests(**profile).ray_cluster({})["spec"]["headGroupSpec"]["template"]["spec"]
+
+
+def test_a_group_gets_its_resources_both_from_kubernetes_and_in_ray():
+    group = {"cpu": "1500m", "memory": "2Gi", "gpu": 2, "resources": {"vendor.example/fpga": 1, "licence": 0.5}}
+    (workers,) = manifests(workers=[group | {"replicas": 3}]).ray_cluster({})["spec"]["workerGroupSpecs"]
+    limits = {"memory": str(2**31), "amd.com/gpu": "2", "vendor.example/fpga": "1"}
+    assert workers["template"]["spec"]["containers"][0]["resources"] == {
+        "requests": limits | {"cpu": "1500m"},
+        "limits": limits,
+    }
+    parameters = workers["rayStartParams"]
+    assert (parameters["num-cpus"], parameters["num-gpus"]) == ("2", "2")
+    assert [json.loads(word) for word in shlex.split(parameters["resources"])] == [group["resources"]]
+    assert (workers["minReplicas"], workers["replicas"], workers["maxReplicas"]) == (3, 3, 3)
+
+
+@pytest.mark.parametrize(("job", "image"), [({}, "ray:py310"), ({"python": "3.12"}, "ray:py312")])
+def test_the_python_version_picks_the_image(job, image):
+    pod = head_pod(job=job, image=None, images={"3.10": "ray:py310", "3.12": "ray:py312"})
+    assert pod["containers"][0]["image"] == image
+
+
+def test_the_pod_template_adds_changes_and_removes_without_losing_the_rest():
+    ray = {
+        "name": "ray",
+        "env": [{"name": "RAY_USAGE_STATS_ENABLED", "value": "1"}, {"name": "OWN", "value": "x"}],
+        "livenessProbe": None,
+        "volumeMounts": [{"name": "data", "mountPath": "/b"}],
+    }
+    pod = head_pod(
+        kubernetes={
+            "image_pull_secrets": ["registry"],
+            "volumes": [{"name": "data", "emptyDir": {}}],
+            "volume_mounts": [{"name": "data", "mountPath": "/a"}],
+            "pod_template": {"spec": {"containers": [{"name": "side"}, ray], "tolerations": [{"key": "spot"}]}},
+        }
+    )
+    first, second = pod["containers"]
+    assert (first["name"], first["image"], second) == ("ray", "ray:1", {"name": "side"})
+    env = {entry["name"]: entry.get("value") for entry in first["env"]}
+    assert (env["RAY_USAGE_STATS_ENABLED"], env["OWN"], env["RAY_AUTH_MODE"]) == ("1", "x", "token")
+    assert "livenessProbe" not in first
+    assert [mount["mountPath"] for mount in first["volumeMounts"]] == ["/a", "/b"]
+    assert pod["tolerations"] == [TOLERATION, {"key": "spot"}]
+    assert (pod["nodeSelector"], pod["imagePullSecrets"]) == ({"size": "big"}, [{"name": "registry"}])
+
+
+def test_a_job_sees_kubernetes_credentials_only_if_the_profile_names_an_account():
+    for pod in (head_pod(), head_pod(autoscaling=True)):
+        assert pod["automountServiceAccountToken"] is False
+        assert pod["containers"][0]["volumeMounts"] == []
+    pod = head_pod(kubernetes={"service_account": "trainer"})
+    assert (pod["automountServiceAccountToken"], pod["serviceAccountName"]) == (True, "trainer")
+
+
+def test_the_cluster_owns_its_token_and_keys_and_does_not_show_them():
+    demo = manifests(kubernetes={"tls": True})
+    cluster = demo.ray_cluster({})
+    (_, secret), (_, policy) = demo.belongings({"metadata": {"uid": "u"}}, "hush", None)
+    assert secret["stringData"].keys() == {"auth_token", "ca.crt", "ca.key"}
+    assert "hush" not in json.dumps([cluster, policy])
+    for item in (secret, policy):
+        assert [(owner["kind"], owner["uid"]) for owner in item["metadata"]["ownerReferences"]] == [("RayCluster", "u")]
+    ray = cluster["spec"]["headGroupSpec"]["template"]["spec"]["containers"][0]
+    assert [mount["name"] for mount in ray["volumeMounts"]] == ["ray-tls"]
+
+
+@pytest.mark.parametrize(("gateway_namespace", "open_to_all"), [("gate", []), (None, [8265])])
+def test_the_network_policy_opens_only_the_dashboard_to_strangers_and_only_for_the_proxy(
+    gateway_namespace, open_to_all
+):
+    _, (_, policy) = manifests().belongings({"metadata": {"uid": "u"}}, "token", gateway_namespace)
+    own, *others = policy["spec"]["ingress"]
+    assert own == {"from": [{"podSelector": {"matchLabels": {"ray.io/cluster": "demo"}}}]}
+    assert {port["port"] for rule in others for port in rule["ports"]} == {8265, 8000}
+    assert [port["port"] for rule in others if "from" not in rule for port in rule["ports"]] == open_to_all
+
+
+@pytest.mark.parametrize(
+    ("resource", "complaint"),
+    [
+        ("amd.com/gpu", "ask for amd.com/gpu as gpu"),
+        ("vendor.example/kvm", "does not offer the extended resource"),
+        ("$(RAY_AUTH_TOKEN)", "only letters, digits"),
+    ],
+)
+@pytest.mark.parametrize("shape", ["workers", "head", "request"])
+def test_a_job_gets_no_device_that_its_profile_does_not_name(resource, complaint, shape):
+    node = {"resources": {resource: 1}}
+    job = {"workers": {"cluster": {"workers": [node]}}, "head": {"cluster": {"head": node}}, "request": node}[shape]
+    with pytest.raises(Invalid, match=complaint):
+        manifests(job, shared=False)

@@ -1,0 +1,86 @@
+"""What `raygate kube setup` would make."""
+
+import pytest
+
+from raygate.backends.kuberay.kueue import Kueue, choose_queue
+from raygate.backends.kuberay.plan import Plan
+from raygate.domain.errors import Invalid
+from tests.backends.configs import cluster_spec, configure
+
+SIDECAR = {"name": "side", "resources": {"requests": {"cpu": 1}, "limits": {"hugepages-2Mi": "2Mi"}}}
+CONFIG = configure(
+    backends={"kube": {"type": "kuberay"}, "local": {"type": "local"}},
+    flavors={"small": {"backend": "kube"}, "gpu": {"backend": "kube"}, "here": {"backend": "local"}},
+    profiles={
+        "default": {
+            "image": "ray",
+            "flavors": ["small"],
+            "workers": [{"cpu": 2, "replicas": 2}],
+            "kubernetes": {"pod_template": {"spec": {"containers": [SIDECAR]}}},
+        }
+    },
+    queues={
+        "main": {
+            "cohort": "lab",
+            "quota": {"small": {"cpu": 4, "licence": 1}, "gpu": {"gpu": {"nominal": 2, "borrowing_limit": 1}}},
+        },
+        "spare": {"quota": {"gpu": {}, "here": {}}},
+        "laptop": {"quota": {"here": {}}},
+    },
+    projects={"default": {"queues": ["laptop", "main", "spare"]}},
+)
+
+
+def planned(kind, version="v1beta2"):
+    objects = Plan(CONFIG, "kube").objects(Kueue(version))
+    return {item["metadata"]["name"]: item for _, item in objects if item["kind"] == kind}
+
+
+def quotas(queue):
+    (group,) = planned("ClusterQueue")[queue]["spec"]["resourceGroups"]
+    by_flavor = {
+        flavor["name"]: {entry.pop("name"): entry for entry in flavor["resources"]} for flavor in group["flavors"]
+    }
+    assert all(list(resources) == group["coveredResources"] for resources in by_flavor.values())
+    return by_flavor
+
+
+def test_every_resource_that_a_pod_requests_is_covered_and_an_unlimited_one_is_not_lent():
+    gpu = quotas("main")["gpu"]
+    assert gpu.keys() == {"cpu", "memory", "ephemeral-storage", "nvidia.com/gpu", "hugepages-2Mi"}
+    assert gpu["nvidia.com/gpu"] == {"nominalQuota": "2", "borrowingLimit": "1"}
+    assert gpu["cpu"] == {"nominalQuota": str(2**50), "lendingLimit": "0"}
+    assert quotas("spare")["gpu"]["cpu"] == {"nominalQuota": str(2**50)}  # Kueue takes limits only in a cohort.
+
+
+def test_a_quota_grows_to_hold_one_shared_cluster():
+    assert quotas("main")["small"]["cpu"] == {"nominalQuota": "8"}
+    (remark,) = Plan(CONFIG, "kube").remarks()
+    assert "main gets 8 cpu on flavor small" in remark
+
+
+def test_only_what_is_on_this_back_end_is_made_and_the_first_queue_is_the_default():
+    assert list(planned("ResourceFlavor")) == ["small", "gpu"]
+    marked = {name: "annotations" in queue["metadata"] for name, queue in planned("LocalQueue").items()}
+    assert marked == {"main": True, "spare": False}
+    assert [item["kind"] for _, item in Plan(CONFIG, "kube").objects(None)] == ["Namespace"]
+
+
+@pytest.mark.parametrize(("version", "field"), [("v1beta2", "cohortName"), ("v1beta1", "cohort")])
+def test_the_cohort_is_named_as_the_version_wants(version, field):
+    assert planned("ClusterQueue", version)["main"]["spec"][field] == "lab"
+
+
+def choose(*names):
+    mark = {"kueue.x-k8s.io/default-queue": "true"}
+    queues = [{"metadata": {"name": name, "annotations": mark if name == "marked" else None}} for name in names]
+    return choose_queue(queues, cluster_spec(CONFIG, queue="main"))
+
+
+def test_a_cluster_joins_its_own_queue_or_else_the_default_by_either_convention():
+    assert choose("marked", "default", "main") == "main"
+    assert choose("marked", "default") == "default"
+    assert choose("other", "marked") == "marked"
+    assert choose() is None
+    with pytest.raises(Invalid, match=r"no LocalQueue named main and no default one \(it has other\)"):
+        choose("other")
