@@ -42,8 +42,8 @@ def _read(path: Path) -> bytes:
 
 
 def _from_manifests(manifests: list[dict[str, Any]], path: Path) -> dict[str, Any]:
-    jobs = [manifest for manifest in manifests if manifest["kind"] == "RayJob"]
-    others = ", ".join(sorted({str(manifest["kind"]) for manifest in manifests} - {"RayJob"}))
+    jobs = [manifest for manifest in manifests if str(manifest["kind"]).lower() == "rayjob"]
+    others = ", ".join(sorted({str(manifest["kind"]) for manifest in manifests if manifest not in jobs}))
     if len(jobs) != 1:
         raise Invalid(f"{path} must hold one RayJob, and holds {len(jobs) or 'only ' + others}")
     spec, remarks = rayjob.convert(jobs[0], str(path))

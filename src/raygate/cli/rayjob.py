@@ -72,6 +72,12 @@ class _Fields:
             raise Invalid(f"{self.report.source}: {self.at(key)} must be a string")
         return str(value)
 
+    def count(self, key: str) -> int | None:
+        text = self.text(key)
+        if text and not (text.isdecimal() and len(text) < 20):
+            raise Invalid(f"{self.report.source}: {self.at(key)} must be a whole number")
+        return int(text) if text else None
+
     def child(self, key: str) -> "_Fields":
         return _Fields(self.take(key), self.at(key), self.report)
 
@@ -182,12 +188,10 @@ def _add_cluster(fields: _Fields, spec: dict[str, Any]) -> None:
 
 
 def _worker_group(group: _Fields, pods: "_Pods", autoscaling: bool) -> dict[str, Any]:
-    replicas, fewest, most = group.take("replicas", 0), group.take("minReplicas", 0), group.take("maxReplicas")
-    if not all(isinstance(count, int) for count in (replicas, fewest, most or 0)):
-        raise Invalid(f"{group.report.source}: {group.place}: the numbers of replicas must be whole numbers")
+    replicas, fewest, most = group.count("replicas") or 0, group.count("minReplicas") or 0, group.count("maxReplicas")
     if autoscaling and most is None:
         group.refuse("maxReplicas", "it is missing, and quota is charged for the cluster at its largest")
-    if group.take("numOfHosts", 1) != 1:
+    if group.count("numOfHosts") not in (None, 1):
         group.refuse("numOfHosts", "a replica is one pod")
     replicas = max(fewest, replicas if most is None else min(replicas, most))  # KubeRay clamps it too.
     limits = {"min_replicas": fewest, "max_replicas": most} if autoscaling else {}

@@ -1,0 +1,120 @@
+import io
+import os
+import random
+import zipfile
+
+import pytest
+
+from raygate.sdk.errors import Invalid, TooLarge
+from raygate.sdk.packages import module_package, working_dir_package
+from raygate.sdk.requirements import read_requirements
+
+LIMIT = 2**20
+
+
+def write(root, files):
+    for name, content in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return root
+
+
+def built(package):
+    name, file = package.build(LIMIT)
+    with file:
+        file.seek(0)
+        return name, file.read()
+
+
+def names(package):
+    return zipfile.ZipFile(io.BytesIO(built(package)[1])).namelist()
+
+
+def test_ignore_files_apply_at_every_level(tmp_path):
+    kept = ["main.py", "sub/keep.log", "sub/top.txt", "sub/deep/code.py", "other/local.cfg", "build"]
+    dropped = ["a.log", "top.txt", "sub/b.log", "sub/local.cfg", "sub/build/x", "data/x", "data/keep.log", "x.bin"]
+    defaults = [".git/HEAD", ".venv/x", "sub/venv/x", "sub/__pycache__/x.pyc"]
+    rules = {
+        ".gitignore": "\ufeff*.log\r\n/top.txt\r\n\r\n# a comment\r\nbuild/\r\n",
+        ".rayignore": "data\n!a.log\n",
+        "sub/.gitignore": "!keep.log\nlocal.cfg\n",
+    }
+    write(tmp_path, dict.fromkeys(kept + dropped + defaults, "") | rules)
+    assert sorted(names(working_dir_package(tmp_path, ["*.bin"]))) == sorted([*kept, *rules])
+
+
+def test_the_name_and_the_bytes_follow_from_the_content_alone(tmp_path):
+    one = write(tmp_path / "one", {"a.py": "a", "b/c.py": "c" * 10_000})
+    other = write(tmp_path / "other", {"b/c.py": "c" * 10_000, "a.py": "a"})
+    os.utime(other / "a.py", (0, 0))
+    name, content = built(working_dir_package(one, []))
+    assert built(working_dir_package(other, [])) == (name, content)
+    assert working_dir_package(other, []).name(LIMIT) == name
+    assert len(content) < 1000
+
+    seen = {name}
+    for change in (
+        lambda: (one / "a.py").write_text("b"),
+        lambda: (one / "a.py").chmod(0o755),
+        lambda: (one / "a.py").rename(one / "aa.py"),
+        lambda: (one / "empty").mkdir(),
+    ):
+        change()
+        seen.add(working_dir_package(one, []).name(LIMIT))
+    assert len(seen) == 5
+
+
+def test_links_are_copied_only_from_inside_the_folder(tmp_path, caplog):
+    write(tmp_path, {"outside/key": "private", "job/lib/code.py": "code"})
+    job = tmp_path / "job"
+    links = {"copy.py": "lib/code.py", "alias": "lib", "key": "../outside/key", "out": "../outside"}
+    for name, target in (links | {"lib/up": "..", "dangling": "nowhere", "loop": "loop"}).items():
+        (job / name).symlink_to(target)
+    os.mkfifo(job / "pipe")
+    assert names(working_dir_package(job, [])) == ["alias/code.py", "copy.py", "lib/code.py"]
+    for name in ("key", "out/", "lib/up/", "dangling", "loop"):
+        assert f"leaving out {name!r}" in caplog.text
+
+
+def test_raygates_own_tokens_are_never_sent(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAYGATE_HOME", str(tmp_path / "state"))
+    write(tmp_path, {"state/admin-token": "secret", "main.py": ""})
+    assert names(working_dir_package(tmp_path, [])) == ["main.py"]
+
+
+def test_modules_keep_the_names_that_they_are_imported_by(tmp_path):
+    write(tmp_path, {"tools/__init__.py": "", "single.py": "", "x-1.0-py3-none-any.whl": "wheel", "notes.txt": ""})
+    assert names(module_package(tmp_path / "tools", [])) == ["tools/__init__.py"]
+    assert names(module_package(tmp_path / "single.py", [])) == ["single.py"]
+    assert built(module_package(tmp_path / "x-1.0-py3-none-any.whl", [])) == ("x-1.0-py3-none-any.whl", b"wheel")
+    with pytest.raises(Invalid, match="py_modules takes a folder"):
+        module_package(tmp_path / "notes.txt", [])
+
+
+def test_the_limit_is_on_what_is_uploaded(tmp_path):
+    write(tmp_path, {"zeros.bin": bytes(3 * LIMIT)})
+    assert names(working_dir_package(tmp_path, [])) == ["zeros.bin"]
+    write(tmp_path, {"data/noise.bin": random.Random(0).randbytes(4 * LIMIT)})
+    with pytest.raises(TooLarge, match=r"holds 7Mi.*limit of 1Mi.\n.*data/ \(4Mi\), zeros.bin \(3Mi\)"):
+        built(working_dir_package(tmp_path, []))
+
+
+@pytest.mark.parametrize(("start", "newline"), [("", "\n"), ("\ufeff", "\r\n")])
+def test_a_requirements_file_as_people_save_it(tmp_path, start, newline):
+    lines = [
+        "numpy==2.1  # why",
+        "",
+        "# a comment",
+        "-r more/extra.txt",
+        "six \\",
+        "    --hash=sha256:00",
+        "x @ https://example.com/x.zip#egg=x",
+    ]
+    write(tmp_path, {"r.txt": start + newline.join(lines), "more/extra.txt": "scipy\n-r ../r.txt\n"})
+    assert read_requirements(tmp_path / "r.txt") == ["numpy==2.1", "scipy", "six --hash=sha256:00", lines[-1]]
+
+
+def test_a_requirements_file_in_utf16_is_named_as_the_cause(tmp_path):
+    write(tmp_path, {"r.txt": "numpy\n".encode("utf-16")})
+    with pytest.raises(Invalid, match="save it as UTF-8"):
+        read_requirements(tmp_path / "r.txt")
