@@ -169,6 +169,7 @@ def contested_world(rng):
 def evictions_until_rest(seed):
     rng = random.Random(seed)
     world = contested_world(rng) if seed % 8 else busy_world(seed)[0]
+    world.requeue_restarts_wait = seed % 3 == 0
     evictions = 0
     for _ in range(6):
         for _ in range(3):

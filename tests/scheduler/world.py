@@ -32,6 +32,7 @@ class World:
         self.cohorts = {"all": Cohort(fair_sharing=fair)}
         self.limit = limit
         self.modes = {}
+        self.requeue_restarts_wait = False
         self.now = 0
         self.jobs = {}
         self.waiting = set()
@@ -86,6 +87,8 @@ class World:
     def requeue(self, *jobs):
         self.end(*jobs)
         self.waiting.update(jobs)
+        for job in jobs if self.requeue_restarts_wait else ():
+            self.jobs[job].since = self.now
 
     def leaving(self):
         return [job for job, attempt in self.running.items() if attempt.leaving]
@@ -102,7 +105,6 @@ class World:
 
     def _admit(self, job, flavor):
         self.waiting.remove(job)
-        self.now += 0.001
         details = self.jobs[job]
         self.last_turns[details.queue, details.user] = self.now
         self.running[job] = Running(
@@ -114,3 +116,4 @@ class World:
             charge=details.charges[flavor],
             admitted_at=self.now,
         )
+        self.now += 0.001

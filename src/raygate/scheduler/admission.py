@@ -7,12 +7,13 @@ room that is coming is not evicted for twice, and no later job takes it.
 
 import heapq
 from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from itertools import chain
 
 from raygate.domain.states import QueueMode
 from raygate.scheduler import reasons
-from raygate.scheduler.order import Cursor, Line
+from raygate.scheduler.order import Cursor, Kind, Line
 from raygate.scheduler.preemption import Holder, Holders, Search
 from raygate.scheduler.quota import Account, Need, open_accounts
 from raygate.scheduler.snapshot import Admission, Eviction, Plan, Running, Snapshot
@@ -74,6 +75,7 @@ class _Pass:
         self._holders: dict[str, Holders] = {}
         self._leaving: list[tuple[Account, Need]] = []
         self._short: list[tuple[_Queue, Cursor]] = []
+        self._no_room: set[tuple[Kind, float]] = set()
         self._expecting: dict[str, tuple[Account, Need]] = {}
 
         running: dict[str, list[Running]] = defaultdict(list)
@@ -102,8 +104,11 @@ class _Pass:
                 contender = self._contender(queue)
             if contender:
                 heapq.heappush(contenders, (contender[0], name))
+        shortages: dict[Kind, str] = {}
         for queue, cursor in self._short:
-            self._plan.reasons.setdefault(cursor.lane.key, self._shortage(queue, cursor))
+            if cursor.kind not in shortages:
+                shortages[cursor.kind] = self._shortage(queue, cursor)
+            self._plan.reasons.setdefault(cursor.lane.key, shortages[cursor.kind])
         for key, (account, need) in self._expecting.items():
             self._plan.reasons[key] = self._stopping(account, need)
         return self._plan
@@ -111,6 +116,7 @@ class _Pass:
     def _open_lanes(self) -> dict[str, list[Cursor]]:
         """The lanes that compete, by queue. The others get their reason here and block nobody."""
         cursors = defaultdict(list)
+        kinds: dict[Hashable, Kind] = {}
         for lane in self._snapshot.lanes:
             if not lane.jobs:
                 continue
@@ -118,13 +124,17 @@ class _Pass:
             mode = self._snapshot.modes.get(lane.queue, QueueMode.OPEN)
             if account is None:
                 self._plan.reasons[lane.key] = f"queue {lane.queue} is no longer configured"
-            elif not (choices := account.choices(lane.charges)):
+                continue
+            # Many lanes differ only in their user, and share what is worked out for one of them.
+            shape = (lane.queue, lane.priority, *((flavor, *charge.items()) for flavor, charge in lane.charges.items()))
+            kind = kinds.get(shape) or kinds.setdefault(shape, Kind(account.choices(lane.charges)))
+            if not kind.choices:
                 why = account.why_never(lane.charges)
                 self._plan.reasons[lane.key] = f"the job cannot fit until the quota changes: {why}"
             elif mode != QueueMode.OPEN:
                 self._plan.reasons[lane.key] = f"queue {lane.queue} is {mode}"
             else:
-                cursors[lane.queue].append(Cursor(lane, choices))
+                cursors[lane.queue].append(Cursor(lane, kind))
         return cursors
 
     def _charge(self, name: str, running: list[Running]) -> None:
@@ -149,7 +159,7 @@ class _Pass:
         """The queue's first job that has room or is starving. Those in front of it are set aside."""
         name, cap = queue.future.name, queue.future.queue.max_running_per_user
         while cursor := queue.line.first():
-            if cap is not None and queue.line.running_by_user[cursor.lane.user] >= cap:
+            if cap is not None and queue.line.running_for(cursor.lane.user) >= cap:
                 self._plan.reasons[cursor.lane.key] = reasons.user_limit(name, cap)
                 queue.line.drop_first()
             elif queue.blocked and queue.barrier:
@@ -163,19 +173,32 @@ class _Pass:
 
     def _find_room(self, queue: _Queue, cursor: Cursor) -> _Room | None:
         """The first flavor that fits, even by borrowing; else the first where room is coming, or can be made."""
+        # Under fair sharing, whom a job may evict depends on when it came.
+        case = (cursor.kind, cursor.job.since if queue.fair else 0)
+        if case in self._no_room:
+            return None
+        room = self._free_room(queue, cursor) or self._make_room(queue, cursor)
+        if room is None:
+            self._no_room.add(case)
+        return room
+
+    def _free_room(self, queue: _Queue, cursor: Cursor) -> _Room | None:
         account = queue.future
         coming = None
-        for flavor, need in cursor.choices.items():
+        for flavor, need in cursor.kind.choices.items():
             if account.lacks(need) or ((borrows := account.borrows(need)) and not queue.may_borrow):
                 continue
             if not queue.present.lacks(need):
                 return _Room(flavor, need, borrows, ready=True)
             coming = coming or _Room(flavor, need, borrows)
-        policy = account.queue.preemption
-        if coming or policy.within_queue == policy.reclaim == "never":
-            return coming
-        for flavor, need in cursor.choices.items():
-            search = Search(self._holders, account, cursor.lane.priority, need)
+        return coming
+
+    def _make_room(self, queue: _Queue, cursor: Cursor) -> _Room | None:
+        account = queue.future
+        if account.queue.preemption.within_queue == account.queue.preemption.reclaim == "never":
+            return None
+        for flavor, need in cursor.kind.choices.items():
+            search = Search(self._holders, account, need, cursor.lane.priority, cursor.job.since)
             if victims := search.victims(queue.fair, queue.may_borrow):
                 own = [victim.need for victim in victims if victim.account is account]
                 net = {key: amount - sum(freed.get(key, 0) for freed in own) for key, amount in need.items()}
@@ -202,6 +225,7 @@ class _Pass:
         for victim in room.victims:
             self._evict(victim, queue, cursor, room, deciding)
         queue.future.take(room.need)
+        self._no_room.clear()
         queue.line.take_turn(lane.user)
         if room.borrows:
             loan = Holder(job, queue.future, lane.priority, room.need, loan=queue.loans)
@@ -246,7 +270,7 @@ class _Pass:
 
     def _shortage(self, queue: _Queue, cursor: Cursor) -> str:
         return "; ".join(
-            reasons.shortage(queue.present, queue.future, flavor, need) for flavor, need in cursor.choices.items()
+            reasons.shortage(queue.present, queue.future, flavor, need) for flavor, need in cursor.kind.choices.items()
         )
 
     def _stopping(self, account: Account, need: Need) -> str:
@@ -256,5 +280,5 @@ class _Pass:
 
 def _awaited(account: Account, cursor: Cursor) -> Need:
     """What a starving job waits for. Always the same flavor, so that room builds up on it."""
-    needs = cursor.choices.values()
+    needs = cursor.kind.choices.values()
     return next(chain(filter(account.within_nominal, needs), needs))

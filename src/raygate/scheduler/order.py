@@ -5,9 +5,19 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from operator import attrgetter
 
 from raygate.scheduler.quota import Need
 from raygate.scheduler.snapshot import Lane, Running, Waiting
+
+
+@dataclass(frozen=True, eq=False)
+class Kind:
+    """Jobs of one queue, priority and size."""
+
+    choices: dict[str, Need]
+    """By flavor, in the order to try."""
 
 
 @dataclass(eq=False)
@@ -15,7 +25,7 @@ class Cursor:
     """How far a pass has come in one lane."""
 
     lane: Lane
-    choices: dict[str, Need]
+    kind: Kind
     index: int = 0
 
     @property
@@ -31,13 +41,12 @@ class Line:
         last_turns: Mapping[tuple[str, str], float],
         starving_since: float,
     ) -> None:
-        self.running_by_user = Counter([attempt.user for attempt in running])
         self._running = running
         self._last_turns = last_turns
         self._starving_since = starving_since
         self._turns: dict[str, int] = {}
         self._turns_taken = 0
-        self._latest: dict[str, Running] | None = None
+        self._added: Counter[str] = Counter()
         self._heap = [(self._place(cursor), cursor) for cursor in cursors]
         heapq.heapify(self._heap)
 
@@ -56,7 +65,18 @@ class Line:
     def take_turn(self, user: str) -> None:
         self._turns_taken += 1
         self._turns[user] = self._turns_taken
-        self.running_by_user[user] += 1
+        self._added[user] += 1
+
+    def running_for(self, user: str) -> int:
+        return self._running_by_user[user] + self._added[user]
+
+    @cached_property
+    def _running_by_user(self) -> Counter[str]:
+        return Counter([attempt.user for attempt in self._running])
+
+    @cached_property
+    def _latest(self) -> dict[str, Running]:
+        return {attempt.user: attempt for attempt in sorted(self._running, key=attrgetter("admitted_at", "job"))}
 
     def starves(self, cursor: Cursor) -> bool:
         return cursor.job.since <= self._starving_since
@@ -70,7 +90,5 @@ class Line:
 
     def _went_to_later_job(self, cursor: Cursor, last_turn: float) -> bool:
         """A user's newer jobs, on other hardware perhaps, must not spend the turn of their starving one."""
-        if self._latest is None:
-            self._latest = {each.user: each for each in sorted(self._running, key=lambda r: (r.admitted_at, r.job))}
         latest = self._latest.get(cursor.lane.user)
         return latest is not None and latest.admitted_at >= last_turn and latest.job > cursor.job.job

@@ -1,10 +1,12 @@
 """Whom to evict so that a waiting job fits."""
 
 import heapq
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from functools import cached_property
+from itertools import chain, takewhile
 
 from raygate.scheduler.quota import Account, Key, Need
 from raygate.scheduler.snapshot import Running
@@ -18,7 +20,7 @@ class Holder:
     account: Account
     priority: int
     need: Need
-    admitted_at: float = 0
+    admitted_at: float = math.inf
     loan: int | None = None
     """If it is only about to borrow: how many loans its queue got before it in this pass."""
 
@@ -37,7 +39,6 @@ class Holders:
         self.account = account
         self.totals = {priority: Counter(account.held_by(attempts)) for priority, attempts in running.items()}
         self._running = running
-        self._ordered: list[Holder] | None = None
         self._loans: list[Holder] = []
 
     def add_loan(self, holder: Holder) -> None:
@@ -45,37 +46,38 @@ class Holders:
         self.totals.setdefault(holder.priority, Counter()).update(holder.need)
 
     def remove(self, holder: Holder) -> None:
-        (self._started() if holder.loan is None else self._loans).remove(holder)
+        (self._started if holder.loan is None else self._loans).remove(holder)
         self.totals[holder.priority].subtract(holder.need)
 
     def below(self, priority: float, keys: Sequence[Key]) -> Iterator[Holder]:
         """Those that hold any of `keys`, in the order of eviction."""
-        for holder in chain(self._loans, self._started()):
+        for holder in chain(self._loans, takewhile(lambda each: each.priority < priority, self._started)):
             if holder.priority < priority and any(key in holder.need for key in keys):
                 yield holder
 
+    @cached_property
     def _started(self) -> list[Holder]:
-        # Most passes evict nobody, so they should not pay for the sort.
-        if self._ordered is None:
-            account = self.account
-            holders = (
-                Holder(each.job, account, each.priority, account.need(each.flavor, each.charge), each.admitted_at)
-                for each in chain.from_iterable(self._running.values())
-            )
-            self._ordered = sorted(holders, key=Holder.order)
-        return self._ordered
+        account = self.account
+        holders = (
+            Holder(each.job, account, each.priority, account.need(each.flavor, each.charge), each.admitted_at)
+            for each in chain.from_iterable(self._running.values())
+        )
+        return sorted(holders, key=Holder.order)
 
 
 class Search:
     """The search for one job on one flavor. It leaves the accounts as it found them."""
 
-    def __init__(self, holders: Mapping[str, Holders], account: Account, priority: int, need: Need) -> None:
+    def __init__(
+        self, holders: Mapping[str, Holders], account: Account, need: Need, priority: int, since: float
+    ) -> None:
         self._holders = holders
         self._account = account
         self._need = need
+        self._since = since
         self._short = account.lacks(need)
         policy = account.queue.preemption
-        ceilings = {"never": float("-inf"), "lower_priority": priority, "any": float("inf")}
+        ceilings = {"never": -math.inf, "lower_priority": priority, "any": math.inf}
         self._own_ceiling = ceilings[policy.within_queue]
         self._others_ceiling = ceilings[policy.reclaim]
         self._reclaims = policy.reclaim != "never"
@@ -84,7 +86,8 @@ class Search:
         """No more than are needed, and none if evicting all that may be evicted would not be enough."""
         account, need = self._account, self._need
         by_share = fair and self._reclaims
-        if not by_share and not account.within_nominal(need):
+        within_nominal = account.within_nominal(need)
+        if not by_share and not within_nominal:
             return []
         below_nominal = all(account.balances[key].used < account.balances[key].nominal for key in self._short)
         borrowers = []
@@ -97,10 +100,20 @@ class Search:
             return not account.lacks(need) and not account.borrows(need)
 
         fits = (lambda: not account.lacks(need)) if may_borrow else fits_unborrowed
-        if by_share and (victims := _fewest(chain(self._by_share(borrowers), self._own()), fits)):
-            return victims
-        if borrowers and (victims := _fewest(chain(self._by_priority(borrowers), self._own()), fits_unborrowed)):
-            return victims
+        if by_share:
+            candidates: Iterator[Holder] = chain(self._by_share(borrowers), self._own())
+            if account.borrows(need):
+                # Shares shift with every eviction, so borrowers could evict each other in a circle. They cannot if a
+                # job that was admitted while this one waited is safe from it.
+                candidates = (each for each in candidates if each.admitted_at < self._since)
+            if victims := _fewest(candidates, fits):
+                return victims
+        if not within_nominal:
+            return []
+        if borrowers and below_nominal:
+            candidates = chain(self._by_priority(borrowers), self._own())
+            if victims := _fewest(candidates, fits_unborrowed):
+                return victims
         return _fewest(self._own(), fits)
 
     def _borrows(self, other: Account) -> bool:

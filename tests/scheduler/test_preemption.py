@@ -1,0 +1,170 @@
+"""Who is evicted, and what becomes of the room."""
+
+from collections import Counter
+
+import pytest
+
+from tests.scheduler.world import World, queue
+
+WITHIN = {"within_queue": "lower_priority"}
+
+
+def owner(cpu, reclaim="any", **settings):
+    return queue(cpu, cohort="all", preemption=WITHIN | {"reclaim": reclaim}, **settings)
+
+
+@pytest.mark.parametrize(
+    ("running", "cpu", "victims"),
+    [
+        pytest.param([(2, 1), (2, 0), (2, 2)], 2, [2], id="lowest priority"),
+        pytest.param([(2, 0), (2, 0), (2, 0)], 2, [3], id="least work lost"),
+        pytest.param([(2, 0), (2, 1), (2, 5)], 3, [1, 2], id="as many as it takes"),
+        pytest.param([(1, 0), (1, 0), (4, 1)], 4, [3], id="small ones are put back"),
+        pytest.param([(2, 0), (2, 0)], 4, [2], id="free room counts"),
+        pytest.param([(2, 0), (4, 5)], 3, [], id="none if it would not be enough"),
+        pytest.param([(6, 5)], 1, [], id="not an equal"),
+    ],
+)
+def test_victims_within_a_queue(running, cpu, victims):
+    world = World(main=queue(6, preemption=WITHIN))
+    for size, priority in running:
+        world.start("main", size, priority=priority)
+    world.submit("main", cpu, priority=5)
+    assert world.step() == ([], victims)
+
+
+def test_nothing_is_evicted_by_default():
+    world = World(main=queue(1))
+    world.start("main")
+    world.submit("main", priority=5)
+    assert world.step() == ([], [])
+
+
+def test_only_a_job_that_holds_what_is_short_is_evicted():
+    world = World(main=queue(quota={"default": {"cpu": 8, "gpu": 1}}, preemption=WITHIN))
+    holder = world.start("main", gpu=1, priority=1)
+    world.start("main")
+    world.submit("main", gpu=1, priority=5)
+    assert world.step() == ([], [holder])
+    assert world.plan.evictions[0].reason == "preempted by a job of higher priority in queue main (5 over 1)"
+
+
+def test_a_later_flavor_is_tried_before_preempting():
+    world = World(main=queue(quota={"default": {"cpu": 1}, "spot": {"cpu": 1}}, preemption=WITHIN))
+    low = world.start("main")
+    first, _ = world.submit("main", priority=5), world.submit("main", priority=5)
+    assert world.step() == ([first], [low])
+    assert world.running[first].flavor == "spot"
+
+
+@pytest.mark.parametrize(
+    ("reclaim", "priority", "cpu", "victims"),
+    [
+        ("never", 9, 2, []),
+        ("lower_priority", 5, 2, []),
+        ("lower_priority", 6, 2, [4]),
+        ("any", 0, 2, [4]),
+        ("any", 0, 4, [4, 3]),
+        pytest.param("any", 9, 5, [], id="not in order to borrow"),
+    ],
+)
+def test_reclaim(reclaim, priority, cpu, victims):
+    world = World(own=owner(4, reclaim), other=owner(4))
+    for _ in range(4):
+        world.start("other", 2, priority=5)
+    world.submit("own", cpu, priority=priority)
+    assert world.step() == ([], victims)
+
+
+def test_reclaim_takes_from_borrowers_before_its_own_queue_and_never_from_a_queue_within_its_quota():
+    world = World(own=owner(4), modest=owner(2), greedy=owner(0))
+    world.start("own", 2, priority=-1)
+    world.start("modest", 2, priority=-1)
+    borrower = world.start("greedy", 2, priority=9)
+    world.submit("own", 2)
+    assert world.step() == ([], [borrower])
+    assert world.plan.evictions[0].reason == (
+        "preempted because queue own took back quota that it had lent on flavor default"
+    )
+
+
+def test_a_queue_is_not_reclaimed_from_below_its_quota():
+    world = World(own=owner(2), a=owner(1), b=owner(1))
+    world.start("a")
+    from_a = world.start("a")
+    world.start("b", priority=5)
+    from_b = world.start("b", priority=5)
+    world.submit("own", 2)
+    assert world.step() == ([], [from_a, from_b])
+
+
+def test_quota_moves_only_when_the_victims_are_gone_and_nobody_else_gets_it():
+    world = World(main=queue(5, preemption=WITHIN))
+    _, second, third = (world.start("main", size) for size in (1, 1, 2))
+    small = world.submit("main")
+    high = world.submit("main", 4, priority=5)
+    assert world.step() == ([], [third, second])
+    assert world.step() == ([], [])
+    assert world.reason(high) == "waiting for 2 preempted or stopped jobs to end"
+    assert world.reason(small).endswith("needs 1, and the 1 free is kept for a job ahead of it")
+    world.requeue(third)
+    assert world.step() == ([], [])
+    assert world.reason(high) == "waiting for 1 preempted or stopped job to end"
+    world.requeue(second)
+    assert world.step() == ([high], [])
+
+
+def test_each_of_several_preemptors_gets_a_victim_in_one_pass():
+    world = World(main=queue(4, preemption=WITHIN))
+    low = [world.start("main") for _ in range(4)]
+    world.stop(low[0])
+    high = [world.submit("main", priority=5) for _ in range(3)]
+    assert world.step() == ([], [low[3], low[2]])
+    world.requeue(low[2])
+    assert world.step() == (high[:1], [])
+
+
+def test_in_strict_order_nobody_passes_a_job_that_waits_for_its_victims():
+    world = World(main=queue(4, order="strict", preemption=WITHIN))
+    low = world.start("main", 3)
+    high, small = world.submit("main", 2, priority=5), world.submit("main")
+    assert world.step() == ([], [low])
+    assert "strict order" in world.reason(small)
+    world.end(low)
+    assert world.step() == ([high, small], [])
+
+
+def test_a_job_is_not_lent_what_a_job_further_back_would_reclaim_at_once():
+    world = World(own=owner(4), other=owner(2))
+    victim = world.start("other", 5, priority=9)
+    large = world.submit("own", 5, priority=1)
+    world.submit("own", 3)
+    assert world.step() == ([], [victim])
+    world.requeue(victim)
+    # The victim outranks the large job as a borrower, and the small one would evict it again.
+    assert world.step() == ([large], [])
+    assert world.step() == ([], [])
+
+
+@pytest.mark.parametrize(("fair", "weight", "shares"), [(False, 1, (8, 0)), (True, 1, (4, 4)), (True, 3, (2, 6))])
+def test_fair_sharing_evicts_until_the_shares_are_even(fair, weight, shares):
+    world = World(fair=fair, a=owner(0), b=owner(0, weight=weight), lender=owner(8))
+    for _ in range(8):
+        world.start("a")
+    for _ in range(8):
+        world.submit("b")
+    world.step()
+    assert all("queue a had more than its fair share" in eviction.reason for eviction in world.plan.evictions)
+    world.requeue(*world.leaving())
+    world.step()
+    running = Counter(attempt.queue for attempt in world.running.values())
+    assert (running["a"], running["b"]) == shares
+    assert world.step() == ([], [])
+
+
+@pytest.mark.parametrize(("queue_name", "evicts"), [("b", False), ("lender", True)])
+def test_a_job_admitted_while_another_waited_yields_to_an_owner_but_not_to_a_borrower(queue_name, evicts):
+    world = World(fair=True, a=owner(0), b=owner(0), lender=owner(4))
+    world.submit(queue_name)
+    later = world.start("a", 4)
+    assert world.step() == ([], [later] if evicts else [])
