@@ -32,7 +32,6 @@ class World:
         self.cohorts = {"all": Cohort(fair_sharing=fair)}
         self.limit = limit
         self.modes = {}
-        self.requeue_restarts_wait = False
         self.now = 0
         self.jobs = {}
         self.waiting = set()
@@ -87,8 +86,6 @@ class World:
     def requeue(self, *jobs):
         self.end(*jobs)
         self.waiting.update(jobs)
-        for job in jobs if self.requeue_restarts_wait else ():
-            self.jobs[job].since = self.now
 
     def leaving(self):
         return [job for job, attempt in self.running.items() if attempt.leaving]

@@ -13,6 +13,7 @@ class Waiting:
     job: int
     """Grows with arrival. A job keeps it when it returns to the queue."""
     since: float
+    """When it began to wait. A preemption must not move it: that is what ends a circle of evictions."""
 
 
 @dataclass(frozen=True, kw_only=True)
