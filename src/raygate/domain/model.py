@@ -60,7 +60,6 @@ class Model(BaseModel):
         frozen=True,
         hide_input_in_errors=True,
         use_attribute_docstrings=True,
-        defer_build=True,
     )
 
     @model_validator(mode="before")

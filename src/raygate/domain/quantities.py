@@ -71,7 +71,8 @@ def format_duration(seconds: float) -> str:
     """The two largest units, such as 1h30m."""
     if 0 < seconds < 1:
         return f"{seconds:.1f}s"
-    parts, rest = [], int(seconds)
+    parts: list[str] = []
+    rest = int(seconds)
     for unit in "dhms":
         count, rest = divmod(rest, int(_SECONDS[unit]))
         if count or parts:

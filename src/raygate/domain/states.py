@@ -35,7 +35,6 @@ class ClusterState(StrEnum):
     STARTING = "starting"
     READY = "ready"
     DELETING = "deleting"
-    GONE = "gone"
 
 
 class QueueMode(StrEnum):

@@ -36,7 +36,7 @@ def load_documents(content: bytes | str, source: str) -> list[Any]:
             node = loader.get_node()
             assert node is not None
             _prepare(node, source)
-            documents.append(loader.construct_document(node))  # type: ignore[no-untyped-call]
+            documents.append(loader.construct_document(node))
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise Invalid(f"{source}{line}: not valid YAML: {error.problem}") from None

@@ -1,0 +1,136 @@
+"""Jobs and attempts as they are recorded, and the rule for what follows an attempt."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from raygate.domain.quantities import Resources, format_duration
+from raygate.domain.specs import JobSpec
+from raygate.domain.states import Cause, JobState
+
+_FIRST_BACKOFF = 2.0
+_LONGEST_BACKOFF = 300.0
+_RETRIED_AS = {Cause.EXIT: "exit", Cause.OUT_OF_MEMORY: "exit", Cause.CLUSTER_LOST: "cluster_lost"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    seq: int
+    """Unique across projects, in order of arrival, and never used twice."""
+    project: str
+    id: str
+    user: str
+    owner: str
+    """The project whose code and secrets it runs: its own, unless it runs a shared program."""
+    command: str
+    submitted: dict[str, Any]
+    """The spec as JSON, with the values of env_vars hidden."""
+    sealed: str | None
+    """Those values, encrypted."""
+    packages: dict[str, str]
+    """The package key that each package name stood for at submit."""
+    traceparent: str | None
+    request_key: str | None
+    queue: str
+    priority: int
+    lane: str
+    """Equal for jobs that the scheduler could not tell apart."""
+    state: JobState
+    version: int
+    reason: str
+    cause: Cause | None
+    exit_code: int | None
+    attempts: int
+    retries_used: int
+    not_before: float
+    cluster: str | None
+    driver_id: str | None
+    """The id that Ray gave the latest attempt's driver."""
+    driver: dict[str, Any] | None
+    """What Ray's own record says of that driver."""
+    created_at: float
+    changed_at: float
+    started_at: float | None
+    ended_at: float | None
+
+    @cached_property
+    def spec(self) -> JobSpec:
+        return JobSpec.model_validate(self.submitted)
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobFilter:
+    project: str | None
+    states: Sequence[JobState] = ()
+    queue: str | None = None
+    user: str | None = None
+    search: str | None = None
+    """Part of the id or the command."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    id: int
+    job: int
+    number: int
+    cluster: str
+    submission_id: str
+    """Its id on the cluster, stored before the submit so that a repeat finds the first."""
+    queue: str
+    user: str
+    priority: int
+    flavor: str
+    charge: Resources
+    sealed: str | None
+    """While it runs: the variables that Raygate gave it, encrypted."""
+    ending: Cause | None
+    """Set once it is told to end."""
+    reason: str
+    cause: Cause | None
+    exit_code: int | None
+    admitted_at: float
+    dispatched_at: float | None
+    """Stored before the submit. While it is unset, the command cannot have run."""
+    accepted_at: float | None
+    started_at: float | None
+    ended_at: float | None
+    log_size: int
+    log_read: int
+    """How much of Ray's log those bytes came from. Masking makes the two differ."""
+    gap_start: int
+    gap_end: int
+    """The bytes from gap_start to gap_end are no longer kept."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    cause: Cause | None
+    """None for success."""
+    reason: str
+    exit_code: int | None = None
+    harmless: bool = False
+    """The command never ran and the job is not to blame, so it goes back to its queue."""
+
+
+def after_attempt(job: Job, attempt: Attempt, outcome: Outcome, now: float) -> dict[str, Any]:
+    """The changes to a job whose attempt has ended."""
+    ended = {"reason": outcome.reason, "exit_code": outcome.exit_code, "ended_at": now}
+    if outcome.cause is None:
+        return ended | {"state": JobState.SUCCEEDED}
+    if Cause.STOPPED in (attempt.ending, outcome.cause):
+        return ended | {"state": JobState.STOPPED, "cause": Cause.STOPPED}
+
+    requeued = {"state": JobState.QUEUED, "cluster": None, "driver_id": None, "driver": None}
+    previous = f"attempt {attempt.number} ended: {outcome.reason}"
+    if outcome.cause is Cause.PREEMPTED or outcome.harmless:
+        return requeued | {"reason": previous}
+    if _RETRIED_AS.get(outcome.cause) in job.spec.retry_on and job.retries_used < job.spec.retries:
+        backoff = min(_FIRST_BACKOFF * 2 ** min(job.retries_used, 20), _LONGEST_BACKOFF)
+        retry = f"retry {job.retries_used + 1} of {job.spec.retries} after a back-off of {format_duration(backoff)}"
+        return requeued | {
+            "reason": f"{retry}; {previous}",
+            "retries_used": job.retries_used + 1,
+            "not_before": now + backoff,
+        }
+    return ended | {"state": JobState.FAILED, "cause": outcome.cause}

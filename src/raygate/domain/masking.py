@@ -1,0 +1,61 @@
+"""Replacing known pieces of text, such as secrets, in a stream that arrives in arbitrary chunks."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+MASK = b"***"
+_SHORTEST_LINE = 8
+
+
+def masks(secrets: Iterable[str]) -> dict[bytes, bytes]:
+    """Each secret, and each of its lines, since Ray puts a prefix before every line that a worker prints."""
+    found: dict[bytes, bytes] = {}
+    for secret in secrets:
+        lines = [line.strip() for line in secret.splitlines() if len(line.strip()) >= _SHORTEST_LINE]
+        found |= {piece.encode(): MASK for piece in (secret.strip(), *lines) if piece}
+    return found
+
+
+def mask_text(text: str, secrets: Iterable[str]) -> str:
+    """For messages. Also hides the credentials in any URL."""
+    replacer = Replacer(masks(secrets))
+    masked = (replacer.feed(text.encode(errors="replace")) + replacer.finish()).decode(errors="replace")
+    return re.sub(r"://[^/\s@]+@", "://***@", masked).replace("\0", "")
+
+
+class Replacer:
+    """The output is the same however the input is cut, so a copy can resume from any point."""
+
+    def __init__(self, replacements: Mapping[bytes, bytes]) -> None:
+        self._replacements = replacements
+        self._pattern = re.compile(b"|".join(map(re.escape, sorted(replacements, key=len, reverse=True))))
+        self.held = b""
+        """The end of the input, kept back because it may be the start of a match."""
+
+    def feed(self, chunk: bytes) -> bytes:
+        data = self.held + chunk
+        output, position, undecided = [], 0, self._undecided_from(data, 0)
+        if any(piece in data for piece in self._replacements):
+            for match in self._pattern.finditer(data):
+                if match.start() >= undecided:
+                    break
+                output += [data[position : match.start()], self._replacements[match[0]]]
+                position = match.end()
+                if position > undecided:
+                    undecided = self._undecided_from(data, position)
+        self.held = data[undecided:]
+        return b"".join([*output, data[position:undecided]])
+
+    def finish(self) -> bytes:
+        rest, self.held = self.held, b""
+        return self._pattern.sub(lambda match: self._replacements[match[0]], rest) if rest else b""
+
+    def _undecided_from(self, data: bytes, start: int) -> int:
+        earliest = len(data)
+        for piece in self._replacements:
+            at = data.find(piece[:1], max(start, len(data) - len(piece) + 1), earliest)
+            while at != -1 and not piece.startswith(memoryview(data)[at:]):
+                at = data.find(piece[:1], at + 1, earliest)
+            if at != -1:
+                earliest = at
+        return earliest

@@ -1,0 +1,69 @@
+"""Attempts. Those that have not ended are what a queue's usage is derived from."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import Row, bindparam, func, select, update
+
+from raygate.domain.jobs import Attempt
+from raygate.store import signals
+from raygate.store.database import Rows, Tx
+from raygate.store.tables import attempts
+
+_IS_LIVE = attempts.c.ended_at.is_(None)
+_OF_JOB = select(attempts).where(attempts.c.job == bindparam("job"))
+_ALL_OF_JOB = _OF_JOB.order_by(attempts.c.number)
+_LIVE_OF_JOB = _OF_JOB.where(_IS_LIVE)
+_CHANGE = update(attempts).where(attempts.c.id == bindparam("which"))
+_GROW_LOG = _CHANGE.where(_IS_LIVE, attempts.c.log_read <= bindparam("read"))
+_LAST_TURN = select(func.max(attempts.c.admitted_at)).where(
+    attempts.c.queue == bindparam("queue"), attempts.c.user == bindparam("user")
+)
+
+
+def _read_all(result: Rows) -> list[Attempt]:
+    return [Attempt(**row) for row in result.mappings()]
+
+
+def add(tx: Tx, **fields: Any) -> None:
+    tx.execute(attempts.insert(), fields | {"reason": "", "log_size": 0, "log_read": 0, "gap_start": 0, "gap_end": 0})
+    tx.notify(signals.DISPATCH)
+
+
+def change(tx: Tx, attempt: Attempt, **changes: Any) -> Attempt:
+    tx.execute(_CHANGE, changes | {"which": attempt.id})
+    return replace(attempt, **changes)
+
+
+def grow_log(tx: Tx, attempt: Attempt) -> None:
+    """Store the extent of the log as `attempt` has it. A write that arrives late cannot shrink it."""
+    extent = {name: getattr(attempt, name) for name in ("log_size", "log_read", "gap_start", "gap_end")}
+    tx.execute(_GROW_LOG, extent | {"which": attempt.id, "read": attempt.log_read})
+    tx.notify(signals.job_topic(attempt.job))
+
+
+def of_job(tx: Tx, seq: int) -> list[Attempt]:
+    return _read_all(tx.execute(_ALL_OF_JOB, {"job": seq}))
+
+
+def live_of_job(tx: Tx, seq: int) -> Attempt | None:
+    return next(iter(_read_all(tx.execute(_LIVE_OF_JOB, {"job": seq}))), None)
+
+
+def live(tx: Tx, *columns: str) -> Sequence[Row[*tuple[Any, ...]]]:
+    """Only the named columns, since there may be thousands and they are read often."""
+    return tx.execute(select(*attempts.c[columns]).where(_IS_LIVE)).all()
+
+
+def any_on_cluster(tx: Tx, name: str) -> bool:
+    return tx.execute(select(attempts.c.id).where(attempts.c.cluster == name, _IS_LIVE).limit(1)).first() is not None
+
+
+def last_turn(tx: Tx, queue: str, user: str) -> float | None:
+    return tx.execute(_LAST_TURN, {"queue": queue, "user": user}).scalar()
+
+
+def with_log_ended_before(tx: Tx, moment: float, limit: int) -> list[Attempt]:
+    has_log = attempts.c.gap_end - attempts.c.gap_start < attempts.c.log_size
+    return _read_all(tx.execute(select(attempts).where(has_log, attempts.c.ended_at < moment).limit(limit)))

@@ -1,0 +1,57 @@
+"""Carries wake-ups between replicas, through PostgreSQL's LISTEN and NOTIFY."""
+
+import asyncio
+from collections.abc import Iterable
+
+import psycopg
+
+from raygate.domain.names import random_name
+from raygate.store.signals import Alarm, Signals
+
+_CHANNEL = "raygate"
+_TOPICS_PER_MESSAGE = 150  # A payload must stay under 8000 bytes.
+_RECONNECT_PAUSE = 1.0
+
+
+class Broadcast:
+    """Sends after the commit and in batches, because a NOTIFY inside a transaction serialises all commits."""
+
+    def __init__(self, url: str, signals: Signals) -> None:
+        self._url = url
+        self._signals = signals
+        self._sender = random_name(12)
+        self._unsent: set[str] = set()
+        self._alarm = Alarm()
+
+    def send(self, topics: Iterable[str]) -> None:
+        self._unsent.update(topics)
+        self._alarm.ring()
+
+    async def run(self) -> None:
+        while True:
+            try:
+                async with asyncio.TaskGroup() as tasks:
+                    tasks.create_task(self._receive())
+                    tasks.create_task(self._send())
+            except* psycopg.Error:
+                self._unsent.clear()
+            await asyncio.sleep(_RECONNECT_PAUSE)
+
+    async def _connect(self) -> psycopg.AsyncConnection[tuple[object, ...]]:
+        return await psycopg.AsyncConnection.connect(self._url, autocommit=True, connect_timeout=5, keepalives_idle=10)
+
+    async def _receive(self) -> None:
+        async with await self._connect() as connection:
+            await connection.execute(f"LISTEN {_CHANNEL}")
+            async for message in connection.notifies():
+                sender, *topics = message.payload.split(" ")
+                if sender != self._sender:
+                    self._signals.deliver(topics)
+
+    async def _send(self) -> None:
+        async with await self._connect() as connection:
+            await connection.execute("SET synchronous_commit = off")
+            while await self._alarm.wait():
+                while self._unsent:
+                    batch = [self._unsent.pop() for _ in range(min(len(self._unsent), _TOPICS_PER_MESSAGE))]
+                    await connection.execute("SELECT pg_notify(%s, %s)", (_CHANNEL, " ".join([self._sender, *batch])))

@@ -1,0 +1,70 @@
+"""The clusters that exist or are on their way."""
+
+import time
+from dataclasses import asdict, replace
+from typing import Any
+
+from sqlalchemy import Select, delete, select, update
+
+from raygate.domain.clusters import Cluster, ClusterSpec
+from raygate.domain.states import ClusterState
+from raygate.domain.views import NodeInfo
+from raygate.store import signals
+from raygate.store.database import Tx
+from raygate.store.tables import clusters
+
+_ALL = select(*(column for column in clusters.c if column.name not in ("backend", "shape")))
+
+
+def _read_all(tx: Tx, query: Select[Any]) -> list[Cluster]:
+    found = []
+    for row in tx.execute(query).mappings():
+        fields = dict(row)
+        spec, nodes = ClusterSpec.model_validate(fields.pop("spec")), [NodeInfo(**n) for n in fields.pop("nodes")]
+        found.append(Cluster(spec=spec, nodes=nodes, **fields))
+    return found
+
+
+def add(tx: Tx, name: str, spec: ClusterSpec, sealed: str) -> None:
+    row = {"name": name, "backend": spec.backend, "shape": spec.shape(), "sealed": sealed, "created_at": time.time()}
+    new = {"state": ClusterState.STARTING, "reason": "", "nodes": []}
+    tx.execute(clusters.insert(), row | new | {"spec": spec.model_dump(mode="json", exclude_defaults=True)})
+
+
+def change(tx: Tx, cluster: Cluster, **changes: Any) -> Cluster:
+    nodes = {"nodes": [asdict(node) for node in changes["nodes"]]} if "nodes" in changes else {}
+    tx.execute(update(clusters).where(clusters.c.name == cluster.name), changes | nodes)
+    if changes.keys() & {"state", "idle_since"}:
+        tx.notify(signals.DISPATCH)
+    return replace(cluster, **changes)
+
+
+def get(tx: Tx, name: str) -> Cluster | None:
+    return next(iter(_read_all(tx, _ALL.where(clusters.c.name == name))), None)
+
+
+def lock(tx: Tx, name: str) -> Cluster | None:
+    return next(iter(_read_all(tx, _ALL.where(clusters.c.name == name).with_for_update())), None)
+
+
+def lock_usable(tx: Tx, spec: ClusterSpec) -> Cluster | None:
+    """A cluster of this shape that can take one more attempt."""
+    query = _ALL.where(clusters.c.shape == spec.shape(), clusters.c.state != ClusterState.DELETING)
+    if not spec.shared:
+        query = query.where(clusters.c.idle_since.is_not(None))
+    return next(iter(_read_all(tx, query.order_by(clusters.c.created_at).limit(1).with_for_update())), None)
+
+
+def every(tx: Tx, backend: str | None = None) -> list[Cluster]:
+    query = _ALL.order_by(clusters.c.created_at)
+    return _read_all(tx, query.where(clusters.c.backend == backend) if backend else query)
+
+
+def summaries(tx: Tx) -> dict[str, tuple[ClusterState, float | None]]:
+    """By name: the state, and since when it is idle."""
+    rows = tx.execute(select(clusters.c.name, clusters.c.state, clusters.c.idle_since))
+    return {row.name: (row.state, row.idle_since) for row in rows}
+
+
+def remove(tx: Tx, name: str) -> None:
+    tx.execute(delete(clusters).where(clusters.c.name == name))

@@ -1,0 +1,122 @@
+"""Jobs and their events."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import Row, bindparam, delete, or_, select, update
+
+from raygate.domain.errors import Conflict
+from raygate.domain.jobs import Job, JobFilter
+from raygate.domain.states import JobState
+from raygate.store import signals
+from raygate.store.database import Rows, Tx
+from raygate.store.tables import events, jobs
+
+_BY_SEQ = select(jobs).where(jobs.c.seq == bindparam("seq"))
+_LOCKED = _BY_SEQ.with_for_update(key_share=True)
+_BY_ID = select(jobs).where(jobs.c.project == bindparam("project"), jobs.c.id == bindparam("id"))
+_CHANGE = update(jobs).where(jobs.c.seq == bindparam("which"), jobs.c.version == bindparam("seen"))
+_ADD_EVENT = events.insert()
+_FIELDS = [column.name for column in jobs.columns]
+
+
+def read_all(result: Rows) -> list[Job]:
+    return [Job(**dict(zip(_FIELDS, row, strict=True))) for row in result]
+
+
+def _first(result: Rows) -> Job | None:
+    return next(iter(read_all(result)), None)
+
+
+def add(tx: Tx, **fields: Any) -> Job | None:
+    """A new queued job, or None if its id or its request key is taken."""
+    now = time.time()
+    unset = dict.fromkeys(("cause", "exit_code", "cluster", "driver_id", "driver", "started_at", "ended_at"))
+    counters = {"version": 1, "attempts": 0, "retries_used": 0, "not_before": 0.0}
+    values: dict[str, Any] = {"state": JobState.QUEUED, "reason": "", "created_at": now, "changed_at": now}
+    values |= fields | unset | counters
+    seq = tx.execute(tx.inserting(jobs).on_conflict_do_nothing().returning(jobs.c.seq), values).scalar()
+    if seq is None:
+        return None
+    job = Job(seq=seq, **values)
+    add_event(tx, job, f"submitted by {job.user} to queue {job.queue}")
+    tx.notify(signals.ADMISSION)
+    return job
+
+
+def change(tx: Tx, job: Job, **changes: Any) -> Job:
+    """The one way in which a job changes. A new state or reason is recorded as an event with it."""
+    if job.state.ended:
+        raise Conflict(f"job {job.id} has already ended")
+    is_news = (changes.get("state", job.state), changes.get("reason", job.reason)) != (job.state, job.reason)
+    changes |= {"version": job.version + 1} | ({"changed_at": time.time()} if is_news else {})
+    if not tx.execute(_CHANGE, changes | {"which": job.seq, "seen": job.version}).rowcount:
+        raise Conflict(f"job {job.id} changed meanwhile; try again")
+    changed = replace(job, **changes)
+    if is_news:
+        add_event(tx, changed, changed.reason)
+    tx.notify(signals.job_topic(job.seq))
+    return changed
+
+
+def add_event(tx: Tx, job: Job, message: str) -> None:
+    event = {"job": job.seq, "at": time.time(), "state": job.state, "attempt": job.attempts, "message": message}
+    tx.execute(_ADD_EVENT, event)
+
+
+def events_of(tx: Tx, seq: int) -> Sequence[Row[*tuple[Any, ...]]]:
+    return tx.execute(select(events).where(events.c.job == seq).order_by(events.c.id)).all()
+
+
+def get(tx: Tx, seq: int) -> Job | None:
+    return _first(tx.execute(_BY_SEQ, {"seq": seq}))
+
+
+def lock(tx: Tx, seq: int) -> Job | None:
+    """Read a job that this transaction may change. Lock a job before its attempt or its cluster."""
+    return _first(tx.execute(_LOCKED, {"seq": seq}))
+
+
+def by_id(tx: Tx, project: str, job_id: str) -> Job | None:
+    return _first(tx.execute(_BY_ID, {"project": project, "id": job_id}))
+
+
+def by_request(tx: Tx, project: str, request_key: str) -> Job | None:
+    return _first(tx.execute(select(jobs).where(jobs.c.project == project, jobs.c.request_key == request_key)))
+
+
+def by_driver(tx: Tx, project: str, driver_id: str) -> Job | None:
+    """The latest, since every cluster numbers its drivers from the start."""
+    query = select(jobs).where(jobs.c.project == project, jobs.c.driver_id == driver_id)
+    return _first(tx.execute(query.order_by(jobs.c.seq.desc()).limit(1)))
+
+
+def page(tx: Tx, wanted: JobFilter, before: int | None, limit: int) -> list[Job]:
+    """Newest first."""
+    query = select(jobs).order_by(jobs.c.seq.desc()).limit(limit)
+    for column, value in ((jobs.c.project, wanted.project), (jobs.c.queue, wanted.queue), (jobs.c.user, wanted.user)):
+        if value is not None:
+            query = query.where(column == value)
+    if wanted.search:
+        query = query.where(or_(*(c.icontains(wanted.search, autoescape=True) for c in (jobs.c.id, jobs.c.command))))
+    if before is not None:
+        query = query.where(jobs.c.seq < before)
+    # One query per state, because an index gives the order only within one.
+    queries = [query.where(jobs.c.state == state) for state in set(wanted.states)] or [query]
+    found = [job for query in queries for job in read_all(tx.execute(query))]
+    return sorted(found, key=lambda job: -job.seq)[:limit]
+
+
+def ended_before(tx: Tx, moment: float, limit: int) -> list[int]:
+    return list(tx.execute(select(jobs.c.seq).where(jobs.c.ended_at < moment).limit(limit)).scalars())
+
+
+def remove(tx: Tx, seq: int) -> None:
+    tx.execute(delete(jobs).where(jobs.c.seq == seq))
+    tx.notify(signals.job_topic(seq))
+
+
+def last_on_cluster(tx: Tx, name: str) -> Job | None:
+    return _first(tx.execute(select(jobs).where(jobs.c.cluster == name).order_by(jobs.c.seq.desc()).limit(1)))

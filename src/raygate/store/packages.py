@@ -1,0 +1,67 @@
+"""Uploaded packages, and who holds them. A name may be uploaded again, so whatever uses one pins its key."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+
+from sqlalchemy import delete, exists, select, update
+
+from raygate.store import trash
+from raygate.store.database import Tx
+from raygate.store.tables import package_uses, packages
+
+
+@dataclass(frozen=True, kw_only=True)
+class Package:
+    key: str
+    project: str
+    name: str
+    digest: str
+    size: int
+    uploaded_at: float
+    used_at: float
+
+    @property
+    def blob(self) -> str:
+        return f"{blob_prefix(self.key)}/content"
+
+
+def blob_prefix(key: str) -> str:
+    return f"packages/{key}"
+
+
+def add(tx: Tx, package: Package) -> None:
+    tx.execute(packages.insert(), asdict(package))
+
+
+def get(tx: Tx, key: str) -> Package:
+    return Package(**tx.execute(select(packages).where(packages.c.key == key)).mappings().one())
+
+
+def latest(tx: Tx, project: str, name: str) -> Package | None:
+    query = select(packages).where(packages.c.project == project, packages.c.name == name)
+    row = tx.execute(query.order_by(packages.c.uploaded_at.desc()).limit(1)).mappings().first()
+    return Package(**row) if row else None
+
+
+def touch(tx: Tx, key: str) -> bool:
+    """Keep it for another retention period. False if it has just been removed."""
+    return bool(tx.execute(update(packages).where(packages.c.key == key).values(used_at=time.time())).rowcount)
+
+
+def hold(tx: Tx, holder: str, keys: Iterable[str]) -> None:
+    for key in set(keys):
+        tx.execute(package_uses.insert(), {"holder": holder, "package": key})
+
+
+def release(tx: Tx, holder: str) -> None:
+    tx.execute(delete(package_uses).where(package_uses.c.holder == holder))
+
+
+def remove_unused(tx: Tx, before: float, limit: int) -> int:
+    unused = (packages.c.used_at < before, ~exists().where(package_uses.c.package == packages.c.key))
+    keys = tx.execute(select(packages.c.key).where(*unused).limit(limit).with_for_update()).scalars().all()
+    for key in keys:
+        tx.execute(delete(packages).where(packages.c.key == key))
+        trash.add(tx, blob_prefix(key))
+    return len(keys)

@@ -1,0 +1,36 @@
+"""Projects' secrets, and re-encrypting whatever is sealed in any table."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from sqlalchemy import Row, delete, select, update
+
+from raygate.store.database import Tx
+from raygate.store.tables import metadata, secrets
+
+
+def put(tx: Tx, project: str, name: str, sealed: str, user: str) -> None:
+    tx.upsert(secrets, project=project, name=name, sealed=sealed, updated_by=user, updated_at=time.time())
+
+
+def of_project(tx: Tx, project: str) -> Sequence[Row[*tuple[Any, ...]]]:
+    return tx.execute(select(secrets).where(secrets.c.project == project).order_by(secrets.c.name)).all()
+
+
+def remove(tx: Tx, project: str, name: str) -> bool:
+    return bool(tx.execute(delete(secrets).where(secrets.c.project == project, secrets.c.name == name)).rowcount)
+
+
+def reseal_some(tx: Tx, key_id: str, reseal: Callable[[str], str], limit: int) -> int:
+    """Move up to `limit` values of each table to the key `key_id`. Returns how many it moved."""
+    moved = 0
+    for table in metadata.tables.values():
+        if "sealed" not in table.c:
+            continue
+        query = select(table.c.sealed, *table.primary_key).where(~table.c.sealed.startswith(key_id)).limit(limit)
+        for sealed, *key in tx.execute(query).all():
+            same_row = [column == value for column, value in zip(table.primary_key, key, strict=True)]
+            tx.execute(update(table).where(*same_row, table.c.sealed == sealed).values(sealed=reseal(sealed)))
+            moved += 1
+    return moved

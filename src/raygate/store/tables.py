@@ -1,0 +1,240 @@
+"""The schema. Times are seconds since the epoch. Every encrypted value is in a column named `sealed`."""
+
+from enum import StrEnum
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    CheckConstraint,
+    Column,
+    Double,
+    Enum,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+    text,
+)
+
+from raygate.domain.states import Cause, ClusterState, JobState, QueueMode, Role
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "%(table_name)s_pk",
+        "fk": "%(table_name)s_%(column_0_name)s_fk",
+        "uq": "%(table_name)s_%(column_0_N_name)s_unique",
+    }
+)
+
+# SQLite numbers rows only in a column of type INTEGER, which has 64 bits there.
+_Serial = BigInteger().with_variant(Integer, "sqlite")
+
+
+def _required(name: str, *definition: Any) -> Column[Any]:
+    return Column(name, *definition, nullable=False)
+
+
+def _word(words: type[StrEnum]) -> Enum:
+    return Enum(words, native_enum=False, length=32, values_callable=lambda members: [m.value for m in members])
+
+
+def _partial_index(name: str, *columns: Any, where: str, unique: bool = False) -> Index:
+    return Index(name, *columns, unique=unique, sqlite_where=text(where), postgresql_where=text(where))
+
+
+def _job_reference() -> Column[Any]:
+    return _required("job", BigInteger, ForeignKey("jobs.seq", ondelete="CASCADE"))
+
+
+# One row: the name that marks this gateway's clusters, a value that proves the key, and the leader's lease.
+gateway = Table(
+    "gateway",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("sealed", Text),
+    _required("term", BigInteger),
+    Column("heartbeat", BigInteger),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("seq", _Serial, primary_key=True),
+    _required("project", Text),
+    _required("id", Text),
+    _required("user", Text),
+    _required("owner", Text),
+    _required("command", Text),
+    _required("submitted", JSON),
+    Column("sealed", Text),
+    _required("packages", JSON),
+    Column("traceparent", Text),
+    Column("request_key", Text),
+    _required("queue", Text),
+    _required("priority", Integer),
+    _required("lane", Text),
+    _required("state", _word(JobState)),
+    _required("version", Integer),
+    _required("reason", Text),
+    Column("cause", _word(Cause)),
+    Column("exit_code", Integer),
+    _required("attempts", Integer),
+    _required("retries_used", Integer),
+    _required("not_before", Double),
+    Column("cluster", Text),
+    Column("driver_id", Text),
+    Column("driver", JSON(none_as_null=True)),
+    _required("created_at", Double),
+    _required("changed_at", Double),
+    Column("started_at", Double),
+    Column("ended_at", Double),
+    UniqueConstraint("project", "id"),
+    CheckConstraint("(state IN ('succeeded', 'failed', 'stopped')) = (ended_at IS NOT NULL)", name="jobs_end_once"),
+    Index("jobs_by_project", "project", "seq"),
+    Index("jobs_by_state", "project", "state", "seq"),
+    Index("jobs_by_user", "project", "user", "seq"),
+    Index("jobs_by_queue", "project", "queue", "seq"),
+    _partial_index("jobs_by_request", "project", "request_key", where="request_key IS NOT NULL", unique=True),
+    _partial_index("jobs_by_driver", "project", "driver_id", "seq", where="driver_id IS NOT NULL"),
+    _partial_index("jobs_by_end", "ended_at", where="ended_at IS NOT NULL"),
+    _partial_index("jobs_in_lanes", "lane", "seq", where="state = 'queued'"),
+    _partial_index("jobs_in_order", "queue", "priority", "seq", "user", where="state = 'queued'"),
+    sqlite_autoincrement=True,
+)
+
+attempts = Table(
+    "attempts",
+    metadata,
+    Column("id", _Serial, primary_key=True),
+    _job_reference(),
+    _required("number", Integer),
+    _required("cluster", Text),
+    _required("submission_id", Text),
+    _required("queue", Text),
+    _required("user", Text),
+    _required("priority", Integer),
+    _required("flavor", Text),
+    _required("charge", JSON),
+    Column("sealed", Text),
+    Column("ending", _word(Cause)),
+    _required("reason", Text),
+    Column("cause", _word(Cause)),
+    Column("exit_code", Integer),
+    _required("admitted_at", Double),
+    Column("dispatched_at", Double),
+    Column("accepted_at", Double),
+    Column("started_at", Double),
+    Column("ended_at", Double),
+    _required("log_size", BigInteger),
+    _required("log_read", BigInteger),
+    _required("gap_start", BigInteger),
+    _required("gap_end", BigInteger),
+    UniqueConstraint("job", "number"),
+    _partial_index("attempts_one_live", "job", where="ended_at IS NULL", unique=True),
+    _partial_index("attempts_on_cluster", "cluster", where="ended_at IS NULL"),
+    _partial_index("attempts_with_log", "ended_at", where="gap_end - gap_start < log_size"),
+    Index("attempts_by_turn", "queue", "user", "admitted_at"),
+    sqlite_autoincrement=True,
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("id", _Serial, primary_key=True),
+    _job_reference(),
+    _required("at", Double),
+    _required("state", _word(JobState)),
+    _required("attempt", Integer),
+    _required("message", Text),
+    Index("events_by_job", "job", "id"),
+)
+
+lane_reasons = Table("lane_reasons", metadata, Column("lane", Text, primary_key=True), _required("reason", Text))
+
+queue_modes = Table(
+    "queue_modes", metadata, Column("queue", Text, primary_key=True), _required("mode", _word(QueueMode))
+)
+
+# A row goes once its cluster is gone and the attempts on it have ended.
+clusters = Table(
+    "clusters",
+    metadata,
+    Column("name", Text, primary_key=True),
+    _required("backend", Text),
+    _required("shape", Text),
+    _required("spec", JSON),
+    _required("state", _word(ClusterState)),
+    _required("reason", Text),
+    Column("cause", _word(Cause)),
+    Column("session", Text),
+    _required("nodes", JSON),
+    _required("sealed", Text),
+    _required("created_at", Double),
+    Column("ready_at", Double),
+    Column("idle_since", Double),
+    Index("clusters_by_shape", "shape"),
+)
+
+packages = Table(
+    "packages",
+    metadata,
+    Column("key", Text, primary_key=True),
+    _required("project", Text),
+    _required("name", Text),
+    _required("digest", Text),
+    _required("size", BigInteger),
+    _required("uploaded_at", Double),
+    _required("used_at", Double),
+    Index("packages_by_name", "project", "name", "uploaded_at"),
+)
+
+package_uses = Table(
+    "package_uses",
+    metadata,
+    Column("holder", Text, primary_key=True),
+    Column("package", Text, ForeignKey("packages.key"), primary_key=True),
+    Index("package_uses_by_package", "package"),
+)
+
+# Blobs whose rows are gone, by prefix, until they are deleted too.
+trash = Table("trash", metadata, Column("prefix", Text, primary_key=True))
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("digest", Text),
+    _required("user", Text),
+    _required("project", Text),
+    _required("role", _word(Role)),
+    _required("created_at", Double),
+    Column("expires_at", Double),
+    Column("revoked_at", Double),
+    UniqueConstraint("digest"),
+)
+
+secrets = Table(
+    "secrets",
+    metadata,
+    Column("project", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    _required("sealed", Text),
+    _required("updated_by", Text),
+    _required("updated_at", Double),
+)
+
+audit = Table(
+    "audit",
+    metadata,
+    Column("id", _Serial, primary_key=True),
+    _required("at", Double),
+    _required("project", Text),
+    _required("user", Text),
+    _required("action", Text),
+    _required("target", Text),
+    Index("audit_by_project", "project", "id"),
+)

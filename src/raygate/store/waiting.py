@@ -1,0 +1,104 @@
+"""The waiting jobs, read so that the cost follows the kinds of job and not their number."""
+
+import bisect
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from sqlalchemy import bindparam, delete, func, literal_column, select
+
+from raygate.domain.jobs import Job
+from raygate.domain.states import QueueMode
+from raygate.store import signals
+from raygate.store.database import Tx
+from raygate.store.tables import jobs, lane_reasons, queue_modes
+
+# Spelt out, because a partial index is not used for a bound value.
+_IS_QUEUED = jobs.c.state == literal_column("'queued'")
+_NEXT_LANE = (
+    select(jobs.c.lane, jobs.c.seq)
+    .where(_IS_QUEUED, jobs.c.lane > bindparam("after"))
+    .order_by(jobs.c.lane, jobs.c.seq)
+    .limit(1)
+)
+_FRONT = (
+    select(jobs.c.seq, jobs.c.created_at, jobs.c.not_before)
+    .where(_IS_QUEUED, jobs.c.lane == bindparam("lane"), jobs.c.not_before <= bindparam("now"))
+    .order_by(jobs.c.seq)
+    .limit(bindparam("limit"))
+)
+_IN_QUEUE = (_IS_QUEUED, jobs.c.queue == bindparam("queue"))
+_SAME_PRIORITY = (*_IN_QUEUE, jobs.c.priority == bindparam("priority"))
+_AHEAD = select(
+    select(func.count()).where(*_IN_QUEUE, jobs.c.priority > bindparam("priority")).scalar_subquery()
+    + select(func.count()).where(*_SAME_PRIORITY, jobs.c.seq < bindparam("first")).scalar_subquery()
+)
+_BETWEEN = (
+    select(jobs.c.seq)
+    .where(*_SAME_PRIORITY, jobs.c.seq >= bindparam("first"), jobs.c.seq < bindparam("last"))
+    .order_by(jobs.c.seq)
+)
+
+
+def lanes(tx: Tx) -> dict[str, int]:
+    """Each lane that has a waiting job, with its first."""
+    found: dict[str, int] = {}
+    after = ""
+    while row := tx.execute(_NEXT_LANE, {"after": after}).first():
+        after = row.lane
+        found[after] = row.seq
+    return found
+
+
+def front(tx: Tx, lane: str, now: float, limit: int) -> list[tuple[int, float]]:
+    """The lane's first jobs that are not backing off, each with the time since which it waits."""
+    rows = tx.execute(_FRONT, {"lane": lane, "now": now, "limit": limit})
+    return [(seq, max(created_at, not_before)) for seq, created_at, not_before in rows]
+
+
+def positions(tx: Tx, waiting: Iterable[Job]) -> dict[int, int]:
+    """By seq: each job's place in its queue, by priority and then arrival."""
+    groups = defaultdict(list)
+    for job in waiting:
+        groups[job.queue, job.priority].append(job.seq)
+    found: dict[int, int] = {}
+    for (queue, priority), seqs in groups.items():
+        span = {"queue": queue, "priority": priority, "first": min(seqs), "last": max(seqs)}
+        ahead = tx.execute(_AHEAD, span).scalar_one()
+        between = tx.execute(_BETWEEN, span).scalars().all() if len(seqs) > 1 else []
+        found |= {seq: ahead + bisect.bisect_left(between, seq) + 1 for seq in seqs}
+    return found
+
+
+def count_by_queue(tx: Tx) -> dict[str, int]:
+    rows = tx.execute(select(jobs.c.queue, func.count()).where(_IS_QUEUED).group_by(jobs.c.queue))
+    return {row[0]: row[1] for row in rows}
+
+
+def count_of_user(tx: Tx, queue: str, user: str) -> int:
+    count: int = tx.execute(select(func.count()).where(*_IN_QUEUE, jobs.c.user == user), {"queue": queue}).scalar_one()
+    return count
+
+
+def reasons(tx: Tx, wanted: Iterable[str] | None = None) -> dict[str, str]:
+    query = select(lane_reasons)
+    if wanted is not None:
+        query = query.where(lane_reasons.c.lane.in_(set(wanted)))
+    return {row.lane: row.reason for row in tx.execute(query)}
+
+
+def set_reasons(tx: Tx, wanted: Mapping[str, str]) -> None:
+    stored = reasons(tx)
+    for lane in stored.keys() - wanted.keys():
+        tx.execute(delete(lane_reasons).where(lane_reasons.c.lane == lane))
+    for lane, reason in wanted.items() - stored.items():
+        tx.upsert(lane_reasons, lane=lane, reason=reason)
+        tx.notify(signals.lane_topic(lane))
+
+
+def modes(tx: Tx) -> dict[str, QueueMode]:
+    return {row.queue: row.mode for row in tx.execute(select(queue_modes))}
+
+
+def set_mode(tx: Tx, queue: str, mode: QueueMode) -> None:
+    tx.upsert(queue_modes, queue=queue, mode=mode)
+    tx.notify(signals.ADMISSION)
