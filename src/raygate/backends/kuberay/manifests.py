@@ -174,7 +174,7 @@ class Manifests:
         rules: list[Object]
         if gateway_namespace:
             gateway = _namespace(gateway_namespace) | _pods("app.kubernetes.io/name", "raygate")
-            operator = _pods("app.kubernetes.io/component", "kuberay-operator") | {"namespaceSelector": {}}
+            operator: Object = _pods("app.kubernetes.io/component", "kuberay-operator") | {"namespaceSelector": {}}
             rules = [{"from": [gateway], "ports": [dashboard, serve]}, {"from": [operator], "ports": [dashboard]}]
         else:
             # No selector matches the API server. The dashboard has its token to guard it; Serve has nothing,

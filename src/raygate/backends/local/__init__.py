@@ -1,0 +1,1 @@
+"""Ray clusters as processes on the gateway's machine."""

@@ -1,0 +1,177 @@
+"""The `local` back end. Each cluster has a record in the data folder, by which any later gateway knows it."""
+
+import asyncio
+import contextlib
+import importlib.util
+import json
+import math
+import shutil
+import subprocess
+import time
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import psutil
+
+from raygate.backends.base import Observation, Phase
+from raygate.backends.local import processes
+from raygate.backends.local.launch import Launch, os_user, start_head
+from raygate.domain.backend_config import LocalConfig
+from raygate.domain.clusters import ClusterSpec
+from raygate.domain.errors import Invalid, missing_extra
+from raygate.domain.names import random_name
+from raygate.domain.views import NodeInfo
+from raygate.rayclient.endpoint import Endpoint, token_header
+
+_SHUTDOWN_GRACE = 5.0
+_SHORT_TEMP = Path("/tmp")  # TMPDIR can be too long for Ray's sockets.
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Record:
+    folder: str
+    gpus: list[str]
+    dedicated_cpu: float
+    pid: int | None = None
+    """Unset if the gateway died while it was starting the process."""
+    started: float = 0
+    port: int = 0
+    serve_port: int = 0
+
+    def head(self) -> psutil.Process | None:
+        return processes.find(self.pid, self.started) if self.pid else None
+
+
+class LocalBackend:
+    owns_clusters = True
+
+    def __init__(self, config: LocalConfig, data_dir: Path) -> None:
+        self._config = config
+        self._records = data_dir / "clusters"
+        self._caches = data_dir / "caches"
+        self._children: dict[str, subprocess.Popen[bytes]] = {}
+        self._terminated_at: dict[str, float] = {}
+
+    async def ensure(self, name: str, spec: ClusterSpec, token: str) -> None:
+        if record := self._read(name):
+            if record.pid:
+                return
+            await self._remove(name, record)
+        if importlib.util.find_spec("ray") is None:
+            raise Invalid(str(missing_extra("local", "a local cluster")))
+        # Nothing is awaited from here on, so two clusters cannot pick the same GPU.
+        resources = {"memory": float(self._config.memory or 0)} | spec.largest()
+        gpus = self._free_gpus()[: _gpu_count(spec)]
+        if len(gpus) < _gpu_count(spec):
+            return
+        user = os_user(spec.run_as)
+        caches = Path(user.pw_dir, ".cache", "raygate") if spec.run_as else self._caches
+        folder = _SHORT_TEMP / f"raygate-{random_name(10)}"
+        record = _Record(folder=str(folder), gpus=gpus, dedicated_cpu=0 if spec.shared else resources.get("cpu", 0))
+        launch = Launch(
+            name=name,
+            token=token,
+            resources=resources,
+            gpus=gpus,
+            folder=folder,
+            cache=caches / spec.project,
+            user=user,
+            env=self._config.env,
+        )
+        self._write(name, record)
+        folder.mkdir(mode=0o700)
+        try:
+            process, port, serve_port = start_head(launch, self._output(name))
+        except PermissionError:
+            raise Invalid(f"the user {user.pw_name} may not run the Python in which Raygate is installed") from None
+        self._children[name] = process
+        started = processes.started_at(psutil.Process(process.pid))
+        self._write(name, replace(record, pid=process.pid, started=started, port=port, serve_port=serve_port))
+
+    async def observe(self, name: str, spec: ClusterSpec, token: str) -> Observation:
+        record = self._read(name)
+        if record is None and (free := len(self._free_gpus())) < _gpu_count(spec):
+            reason = f"it needs {_gpu_count(spec)} gpu and other clusters leave {free}"
+            return Observation(phase=Phase.QUEUED, reason=reason, wants_room=True)
+        if record is None or record.pid is None:
+            return Observation(phase=Phase.ABSENT)
+        # Until this file exists, a job could take another cluster on this machine for its own.
+        announced = Path(record.folder, "ray_current_cluster").exists()  # noqa: ASYNC240
+        if record.head() is None:
+            why = "" if announced else f": {self._last_words(name)}"
+            return Observation(phase=Phase.FAILED, reason=f"its Ray process has ended{why}")
+        nodes = [NodeInfo(name=f"pid {record.pid}", group="head", status="Running", host=None)]
+        if not announced:
+            crowded = sum(other.dedicated_cpu for other in self._all()) > (self._config.cpu or 0)
+            return Observation(phase=Phase.STARTING, reason="Ray is starting", nodes=nodes, wants_room=crowded)
+        return Observation(
+            phase=Phase.UP,
+            nodes=nodes,
+            endpoint=Endpoint(url=f"http://127.0.0.1:{record.port}", headers=token_header(token)),
+            serve_endpoint=Endpoint(url=f"http://127.0.0.1:{record.serve_port}"),
+            job_env={"HOME": os_user(spec.run_as).pw_dir},
+            caches_downloads=True,
+        )
+
+    async def delete(self, name: str) -> bool:
+        record = self._read(name)
+        if record is None:
+            return True
+        if head := record.head():
+            if name not in self._terminated_at:
+                self._terminated_at[name] = time.monotonic()
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    head.terminate()
+            if time.monotonic() - self._terminated_at[name] < _SHUTDOWN_GRACE:
+                return False
+        return await self._remove(name, record)
+
+    async def names(self) -> set[str]:
+        return {path.stem for path in self._records.glob("*.json")}
+
+    async def close(self) -> None:
+        pass
+
+    async def _remove(self, name: str, record: _Record) -> bool:
+        if await asyncio.to_thread(processes.kill_marked, name):
+            return False
+        if child := self._children.pop(name, None):
+            child.poll()
+        await asyncio.to_thread(shutil.rmtree, record.folder, ignore_errors=True)
+        self._output(name).unlink(missing_ok=True)
+        self._path(name).unlink(missing_ok=True)
+        self._terminated_at.pop(name, None)
+        return True
+
+    def _free_gpus(self) -> list[str]:
+        taken = {gpu for record in self._all() for gpu in record.gpus}
+        return [gpu for gpu in self._config.gpus or () if gpu not in taken]
+
+    def _last_words(self, name: str) -> str:
+        lines = self._output(name).read_text(errors="replace").strip().splitlines()
+        return lines[-1][:500] if lines else "it printed nothing"
+
+    def _path(self, name: str) -> Path:
+        return self._records / f"{name}.json"
+
+    def _output(self, name: str) -> Path:
+        return self._records / f"{name}.log"
+
+    def _all(self) -> list[_Record]:
+        return [record for path in self._records.glob("*.json") if (record := self._read(path.stem))]
+
+    def _read(self, name: str) -> _Record | None:
+        try:
+            return _Record(**json.loads(self._path(name).read_bytes()))
+        except (FileNotFoundError, ValueError):  # Only a power cut leaves one empty, and that ended its cluster.
+            return None
+
+    def _write(self, name: str, record: _Record) -> None:
+        self._records.mkdir(parents=True, exist_ok=True)
+        draft = self._path(name).with_suffix(".new")
+        draft.write_text(json.dumps(asdict(record)))
+        draft.replace(self._path(name))
+
+
+def _gpu_count(spec: ClusterSpec) -> int:
+    return math.ceil(spec.largest().get("gpu", 0))

@@ -1,0 +1,127 @@
+"""Starting one Ray head that listens on loopback and contacts nothing outside."""
+
+import contextlib
+import json
+import math
+import os
+import pwd
+import shutil
+import socket
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from raygate.backends.local.processes import MARKER
+from raygate.domain.errors import Invalid
+from raygate.domain.quantities import Resources
+
+_SMALLEST_OBJECT_STORE = 80 * 2**20
+_OBJECT_STORE_SHARE = 0.3  # As in Ray.
+_SHARED_MEMORY = Path("/dev/shm")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    name: str
+    token: str
+    resources: Resources
+    gpus: list[str]
+    folder: Path
+    """Ray's temp dir. It must be short, since socket paths stop at 107 bytes."""
+    cache: Path
+    user: pwd.struct_passwd
+    env: dict[str, str]
+
+
+def os_user(run_as: str | None) -> pwd.struct_passwd:
+    if run_as is None:
+        # A container may run under an id that has no entry, and HOME beats the entry where there is one.
+        name = os.environ.get("USER", str(os.geteuid()))
+        return pwd.struct_passwd((name, "", os.geteuid(), os.getegid(), "", str(Path.home()), "/bin/sh"))
+    try:
+        user = pwd.getpwnam(run_as)
+    except KeyError:
+        raise Invalid(f"the project's run_as user {run_as!r} does not exist on the gateway's machine") from None
+    if os.geteuid() not in (0, user.pw_uid):
+        raise Invalid(f"to run clusters as {run_as!r}, the gateway must run as root")
+    return user
+
+
+def start_head(launch: Launch, output: Path) -> tuple[subprocess.Popen[bytes], int, int]:
+    """The process, in a session of its own so that it outlives the gateway; its dashboard's port; one for Serve."""
+    home = launch.folder / "home"
+    home.mkdir()
+    # With this file in HOME, Ray does not ask cloud metadata addresses where it runs.
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    user = launch.user
+    other_user = user.pw_uid != os.geteuid()
+    if other_user:
+        for path in (launch.folder, home):
+            os.chown(path, user.pw_uid, user.pw_gid)
+
+    gcs, dashboard, client, dashboard_metrics, autoscaler_metrics, serve = free_ports(6)
+    ports = [f"--port={gcs}", f"--dashboard-port={dashboard}", f"--ray-client-server-port={client}"]
+    any_ports = ["--dashboard-agent-listen-port=0", "--min-worker-port=0", "--max-worker-port=0"]
+    command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block", "--dashboard-host=127.0.0.1"]
+    metric_ports = {"DASHBOARD_METRIC_PORT": str(dashboard_metrics), "AUTOSCALER_METRIC_PORT": str(autoscaler_metrics)}
+    with output.open("wb") as file:
+        process = subprocess.Popen(
+            [*command, f"--temp-dir={launch.folder}", *ports, *any_ports, *_resource_flags(launch)],
+            env=_environment(launch, home) | metric_ports,
+            cwd=home,
+            stdin=subprocess.DEVNULL,
+            stdout=file,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+            user=user.pw_uid if other_user else None,
+            group=user.pw_gid if other_user else None,
+            extra_groups=os.getgrouplist(user.pw_name, user.pw_gid) if other_user else None,
+        )
+    return process, dashboard, serve
+
+
+def free_ports(count: int) -> list[int]:
+    with contextlib.ExitStack() as sockets:
+        return [sockets.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+def _resource_flags(launch: Launch) -> list[str]:
+    resources = launch.resources
+    object_store = resources["memory"] * _OBJECT_STORE_SHARE
+    if _SHARED_MEMORY.is_dir():
+        object_store = min(object_store, shutil.disk_usage(_SHARED_MEMORY).free * 0.9)
+    custom = {name: amount for name, amount in resources.items() if name not in ("cpu", "memory", "gpu")}
+    return [
+        f"--num-cpus={math.ceil(resources.get('cpu', 1))}",
+        f"--num-gpus={len(launch.gpus)}",
+        f"--memory={int(resources['memory'])}",
+        f"--object-store-memory={int(max(object_store, _SMALLEST_OBJECT_STORE))}",
+        f"--resources={json.dumps(custom)}",
+    ]
+
+
+def _environment(launch: Launch, home: Path) -> dict[str, str]:
+    """Built from nothing but PATH, since every job inherits it."""
+    adjustable = {
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),
+        "LANG": "C.UTF-8",
+        "USER": launch.user.pw_name,
+        "PIP_CACHE_DIR": str(launch.cache / "pip"),
+        "UV_CACHE_DIR": str(launch.cache / "uv"),
+        "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",
+        "RAY_JOB_START_TIMEOUT_SECONDS": str(10**8),  # Raygate keeps the time.
+        "RAY_STATE_SERVER_MAX_HTTP_REQUEST": "1000",  # Each running job holds one log stream.
+    }
+    fixed = {
+        MARKER: launch.name,
+        "SPT_NOENV": "1",  # Or a worker's new process title would overwrite the marker.
+        "HOME": str(home),
+        "CUDA_VISIBLE_DEVICES": ",".join(launch.gpus),
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": launch.token,
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Makes the node's address 127.0.0.1.
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # Ray reports even that reports are off.
+    }
+    return adjustable | launch.env | fixed

@@ -1,0 +1,28 @@
+"""Cancelling a job that Ray has not started yet.
+
+Ray's own stop leaves a pending job pending, and starts its command before killing it. So every command runs behind
+a gate, and a second, tiny job does the cancelling. Ray creates that job's log file as it accepts it, beside the
+first job's own; the gate looks for the file. The tiny job then kills the first one's supervisor, so that nobody
+waits for an install to finish. Where the gate cannot see the file (no /proc, or a driver on a worker node), Ray's
+stop still ends the command as it begins.
+"""
+
+import shlex
+
+from raygate.rayclient.client import RayClient
+
+_GATE = 'if [ -e "$(readlink /proc/$$/fd/1 2>/dev/null).stop.log" ]; then exit 1; fi; '
+_KILL_SUPERVISOR = (
+    "import ray, sys; ray.init(log_to_driver=False); "
+    "ray.kill(ray.get_actor('_ray_internal_job_actor_' + sys.argv[1], 'SUPERVISOR_ACTOR_RAY_NAMESPACE'))"
+)
+
+
+def gated(command: str) -> str:
+    return _GATE + command
+
+
+async def cancel(ray: RayClient, submission_id: str) -> None:
+    """Also works ahead of time, on a submit that is still on its way."""
+    entrypoint = shlex.join(["python", "-c", _KILL_SUPERVISOR, submission_id])
+    await ray.submit({"submission_id": f"{submission_id}.log.stop", "entrypoint": entrypoint})
