@@ -1,0 +1,1 @@
+"""Ray's routes, and Raygate's own under /v1."""

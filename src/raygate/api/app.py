@@ -1,0 +1,57 @@
+"""All of the API's routes in one application."""
+
+from typing import Any
+
+from fastapi import FastAPI, Request
+
+from raygate.api import edge, probes, ray_jobs
+from raygate.api.context import TheCaller
+from raygate.api.v1 import access, capacity, jobs
+from raygate.services.gateway import Gateway
+
+_RAY_ROUTERS = [ray_jobs.router]
+_V1_ROUTERS = [jobs.router, capacity.router, access.router]
+_PROBLEM = {
+    "description": "An error, as problem details. `detail` says what to do.",
+    "content": {
+        "application/problem+json": {
+            "schema": {
+                "type": "object",
+                "properties": {
+                    "title": {"type": "string"},
+                    "status": {"type": "integer"},
+                    "detail": {"type": "string"},
+                },
+            }
+        }
+    },
+}
+
+
+def create_app(gateway: Gateway) -> FastAPI:
+    app = FastAPI(
+        title="Raygate",
+        version=access.VERSION,
+        root_path=gateway.config.server.path_prefix,
+        redirect_slashes=False,
+        openapi_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    app.state.gateway = gateway
+    edge.install(app, gateway)
+    for router in _RAY_ROUTERS:
+        app.include_router(router)
+    for router in _V1_ROUTERS:
+        app.include_router(router, prefix="/v1", responses={"default": _PROBLEM})
+    for router in _RAY_ROUTERS:
+        app.include_router(router, prefix="/q/{queue}")
+    app.include_router(probes.router)
+    app.add_api_route("/v1/openapi.json", _openapi, include_in_schema=False)
+    return app
+
+
+async def _openapi(request: Request, _caller: TheCaller) -> dict[str, Any]:
+    schema: dict[str, Any] = request.app.openapi()
+    bearer = {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}}
+    where = {"servers": [{"url": request.scope["root_path"] or "/"}], "security": [{"token": []}]}
+    return schema | where | {"components": schema["components"] | bearer}

@@ -1,0 +1,58 @@
+"""What routes are handed: the gateway, the caller, and what the request says of itself."""
+
+import re
+from typing import Annotated
+
+from fastapi import Depends, Query
+from starlette.requests import HTTPConnection
+
+from raygate.domain.callers import Caller
+from raygate.domain.errors import Invalid
+from raygate.services.gateway import Gateway
+from raygate.services.submission import Origin
+
+_TRACEPARENT = re.compile(r"00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+
+
+def gateway_of(connection: HTTPConnection) -> Gateway:
+    gateway: Gateway = connection.app.state.gateway
+    return gateway
+
+
+def bearer_token(connection: HTTPConnection) -> str | None:
+    # Ray's header first: behind a proxy that wants its own credentials, Authorization holds those.
+    for header in ("x-ray-authorization", "authorization"):
+        scheme, _, token = connection.headers.get(header, "").partition(" ")
+        if scheme.lower() == "bearer":
+            return token.strip()
+    return None
+
+
+async def _gateway(connection: HTTPConnection) -> Gateway:
+    return gateway_of(connection)
+
+
+async def _caller(connection: HTTPConnection) -> Caller:
+    project = connection.headers.get("x-raygate-project")
+    return await gateway_of(connection).access.authenticate(bearer_token(connection), project)
+
+
+async def _streaming_caller(connection: HTTPConnection) -> Caller:
+    caller = await _caller(connection)
+    gateway_of(connection).access.hold(caller)
+    return caller
+
+
+async def _origin(connection: HTTPConnection) -> Origin:
+    key, traceparent = connection.headers.get("idempotency-key"), connection.headers.get("traceparent", "")
+    if key and (len(key) > 200 or not key.isprintable()):
+        raise Invalid("an Idempotency-Key has up to 200 printable characters")
+    return Origin(request_key=key or None, traceparent=traceparent if _TRACEPARENT.fullmatch(traceparent) else None)
+
+
+TheGateway = Annotated[Gateway, Depends(_gateway)]
+TheCaller = Annotated[Caller, Depends(_caller)]
+StreamingCaller = Annotated[Caller, Depends(_streaming_caller)]
+"""For a request that may last: it is cut off when its token ends."""
+TheOrigin = Annotated[Origin, Depends(_origin)]
+PageSize = Annotated[int, Query(ge=1, le=1000)]

@@ -1,0 +1,92 @@
+"""What applies to every request: the limit on its body, and the form of its errors."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from http import HTTPStatus
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse, PlainTextResponse
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, HTTPConnection
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from raygate.domain.errors import RaygateError
+from raygate.domain.model import describe_errors
+from raygate.domain.quantities import format_bytes
+from raygate.services.gateway import Gateway
+
+_LIMIT = "raygate.body_limit"
+
+
+def install(app: FastAPI, gateway: Gateway) -> None:
+    app.add_middleware(_Edge, gateway=gateway)
+    for kind in (RaygateError, HTTPException, RequestValidationError, ClientDisconnect, Exception):
+        app.add_exception_handler(kind, _answer)
+
+
+def large_body(request: Request, what: str, limit: int) -> AsyncIterator[bytes]:
+    """The body of a route that takes more than a JSON request may hold."""
+    request.scope[_LIMIT].update(what=what, limit=limit)
+    return request.stream()
+
+
+class _Edge:
+    def __init__(self, app: ASGIApp, gateway: Gateway) -> None:
+        self._app = app
+        self._gateway = gateway
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and scope["method"] != "GET":
+            receive = self._limited(scope, receive)
+        # A stream that is cut off just ends, without a proper close, so that no client takes it for complete.
+        with contextlib.suppress(asyncio.CancelledError):
+            await self._app(scope, receive, send)
+
+    def _limited(self, scope: Scope, receive: Receive) -> Receive:
+        # Starlette's own limiter answers without the size or the limit.
+        allowed = scope[_LIMIT] = {"what": "the request", "limit": self._gateway.config.limits.body_size}
+        announced, received = int(Headers(scope=scope).get("content-length", 0)), 0
+
+        async def limited() -> Message:
+            nonlocal received
+            message = await receive()
+            received += len(message.get("body", b""))
+            limit = allowed["limit"]
+            if message["type"] == "http.request" and max(announced, received) > limit:
+                size = f"is {format_bytes(announced)}, " if announced else "is "
+                raise HTTPException(413, f"{allowed['what']} {size}over the limit of {format_bytes(limit)}")
+            return message
+
+        return limited
+
+
+async def _answer(connection: HTTPConnection, error: Exception) -> Response:
+    status, detail = _explain(error)
+    headers = dict(getattr(error, "headers", None) or {})
+    headers |= {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}.get(
+        status, {}
+    )
+    if connection.scope["path"].removeprefix(connection.scope["root_path"]).startswith("/v1/"):
+        problem = {"title": HTTPStatus(status).phrase, "status": status, "detail": detail}
+        return JSONResponse(problem, status, headers, media_type="application/problem+json")
+    # KubeRay's client would read a JSON error as success, and Ray's blames the token for any 403.
+    on_rays_routes = "/api/" in connection.scope["path"]
+    return PlainTextResponse(detail, 400 if on_rays_routes and status in (403, 409) else status, headers)
+
+
+def _explain(error: Exception) -> tuple[int, str]:
+    match error:
+        case RaygateError():
+            return error.status, str(error)
+        case HTTPException():
+            return error.status_code, error.detail
+        case RequestValidationError() if error.errors()[0]["type"] == "json_invalid":
+            return 400, f"the body is not valid JSON: {error.errors()[0]['ctx']['error']}"
+        case RequestValidationError():
+            return 400, describe_errors([found | {"loc": found["loc"][1:] or found["loc"]} for found in error.errors()])
+        case ClientDisconnect():
+            return 400, "the request broke off"
+    return 500, "the gateway met an error of its own; its log has the details"

@@ -1,0 +1,147 @@
+"""Ray's Jobs protocol. Its clients take only 200 for success, and no extra key in most replies."""
+
+import asyncio
+import codecs
+import contextlib
+import json
+from collections.abc import AsyncIterator
+
+from fastapi import APIRouter, Request, Response, WebSocket, WebSocketDisconnect
+from fastapi.responses import JSONResponse, PlainTextResponse, StreamingResponse
+
+from raygate.api import ray_wire
+from raygate.api.context import StreamingCaller, TheCaller, TheGateway, TheOrigin
+from raygate.api.edge import large_body
+from raygate.domain.errors import Conflict, Invalid, NotFound, RaygateError, Unavailable
+from raygate.domain.jobs import JobFilter
+from raygate.domain.states import Cause
+from raygate.services import jobs, logs, packages, submission
+
+router = APIRouter(prefix="/api", include_in_schema=False)
+
+_LIST_BATCH = 500
+_MESSAGE_LINES = 10
+_MESSAGE_BYTES = 20_000
+_Decoder = codecs.getincrementaldecoder("utf-8")
+
+
+@router.get("/version")
+@router.get("/ray/version")
+async def version(_caller: TheCaller) -> Response:
+    return JSONResponse(ray_wire.VERSION)
+
+
+@router.get("/packages/{protocol}/{name}")
+async def check_package(gateway: TheGateway, caller: TheCaller, protocol: str, name: str) -> Response:
+    if protocol != "gcs" or not await packages.exists(gateway, caller, name):
+        raise NotFound(f"Package {protocol}://{name} does not exist")
+    return Response()
+
+
+@router.put("/packages/{protocol}/{name}")
+async def put_package(
+    request: Request, gateway: TheGateway, caller: StreamingCaller, protocol: str, name: str
+) -> Response:
+    if protocol != "gcs":
+        raise Invalid("only gcs:// packages can be uploaded; a cluster fetches other URIs itself")
+    await packages.put(gateway, caller, name, large_body(request, "the package", gateway.config.limits.package_size))
+    return Response()
+
+
+@router.post("/jobs/")
+async def submit(request: Request, gateway: TheGateway, caller: TheCaller, origin: TheOrigin) -> Response:
+    spec = ray_wire.parse_submit(await request.body(), request.path_params.get("queue"))
+    try:
+        job = await submission.submit(gateway, caller, spec, origin)
+    except Conflict:
+        # Clients recognise a duplicate by this status and these words.
+        words = f"Job with submission_id {spec.id} already exists. Please use a different submission_id."
+        return PlainTextResponse(words, 500)
+    return JSONResponse({"job_id": job.id, "submission_id": job.id})
+
+
+@router.get("/jobs/")
+async def list_jobs(gateway: TheGateway, caller: StreamingCaller) -> Response:
+    wanted = JobFilter(project=caller.project)
+    first = await jobs.page(gateway, caller, wanted, None, _LIST_BATCH)
+
+    async def array() -> AsyncIterator[str]:
+        page, opening = first, "["
+        while True:
+            yield opening + json.dumps([ray_wire.job_record(seen) for seen in page.items])[1:-1]
+            if page.next_cursor is None:
+                break
+            page = await jobs.page(gateway, caller, wanted, page.next_cursor, _LIST_BATCH)
+            opening = "," if page.items else ""
+        yield "]"
+
+    return StreamingResponse(array(), media_type="application/json")
+
+
+@router.get("/jobs/{job_id}")
+async def get_job(gateway: TheGateway, caller: TheCaller, job_id: str) -> Response:
+    seen = await jobs.get(gateway, caller, job_id)
+    last_lines = b""
+    if seen.job.cause is Cause.EXIT:
+        with contextlib.suppress(Unavailable):
+            log = await logs.open_log(gateway, caller, job_id)
+            span = await log.span(log.size - _MESSAGE_BYTES, _MESSAGE_LINES, seen.job.attempts)
+            last_lines = b"".join([chunk.data async for chunk in log.read(*span, banners=False)])
+    return JSONResponse(ray_wire.job_record(seen, last_lines.decode(errors="replace")))
+
+
+@router.post("/jobs/{job_id}/stop")
+async def stop(gateway: TheGateway, caller: TheCaller, job_id: str) -> Response:
+    return JSONResponse({"stopped": await jobs.stop(gateway, caller, job_id)})
+
+
+@router.delete("/jobs/{job_id}")
+async def delete(gateway: TheGateway, caller: TheCaller, job_id: str) -> Response:
+    await jobs.remove(gateway, caller, job_id)
+    return JSONResponse({"deleted": True})
+
+
+@router.get("/jobs/{job_id}/logs")
+async def get_log(gateway: TheGateway, caller: StreamingCaller, job_id: str) -> Response:
+    log = await logs.open_log(gateway, caller, job_id)
+
+    async def document() -> AsyncIterator[str]:
+        decoder = _Decoder("replace")
+        yield '{"logs": "'
+        async for chunk in log.read(0, log.size):
+            yield json.dumps(decoder.decode(chunk.data))[1:-1]
+        yield json.dumps(decoder.decode(b"", final=log.job.state.ended))[1:] + "}"
+
+    return StreamingResponse(document(), media_type="application/json")
+
+
+@router.websocket("/jobs/{job_id}/logs/tail")
+async def tail_log(socket: WebSocket, gateway: TheGateway, caller: StreamingCaller, job_id: str) -> None:
+    """Ray's client takes any proper close for the job's end, so every other way out drops the connection."""
+    job = (await jobs.get(gateway, caller, job_id)).job
+    await socket.accept()
+
+    async def send() -> None:
+        decoder = _Decoder("replace")
+        async for item in logs.follow(gateway, caller, job, 0):
+            if isinstance(item, logs.Chunk) and (text := decoder.decode(item.data)):
+                await socket.send_text(text)
+        if text := decoder.decode(b"", final=True):
+            await socket.send_text(text)
+        await socket.close()
+
+    sending = asyncio.create_task(send())
+    leaving = asyncio.create_task(_until_closed(socket))
+    try:
+        await asyncio.wait([sending, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if sending.done():
+            with contextlib.suppress(RaygateError, WebSocketDisconnect):
+                sending.result()
+    finally:
+        sending.cancel()
+        leaving.cancel()
+
+
+async def _until_closed(socket: WebSocket) -> None:
+    while (await socket.receive())["type"] != "websocket.disconnect":
+        pass

@@ -1,0 +1,133 @@
+"""Ray's wire format for jobs, to and from Raygate's."""
+
+import secrets
+import string
+import time
+from typing import Any
+
+from pydantic import ConfigDict, ValidationError
+from pydantic_core import from_json
+
+from raygate.domain.errors import Invalid, unknown
+from raygate.domain.model import Model, describe_errors
+from raygate.domain.quantities import format_duration
+from raygate.domain.specs import JobSpec
+from raygate.domain.states import Cause, JobState
+from raygate.services.jobs import Seen
+
+# The Ray whose protocol the gateway speaks. Clients use it only to decide which options they may send.
+VERSION = {"version": "4", "ray_version": "2.61.0", "ray_commit": "", "session_name": "raygate"}
+
+_PREFIX = "raygate."
+_OPTIONS = [
+    *("queue", "profile", "priority", "retries", "retry_on", "timeout", "start_timeout"),
+    *("cpus", "memory", "gpus", "workers", "python", "secrets"),
+]
+_LISTS = ("secrets", "retry_on")
+_RAYS_NAMES: dict[tuple[str, ...], str] = {
+    ("command",): "entrypoint",
+    ("id",): "submission_id",
+    ("driver", "cpus"): "entrypoint_num_cpus",
+    ("driver", "gpus"): "entrypoint_num_gpus",
+    ("driver", "memory"): "entrypoint_memory",
+    ("driver", "resources"): "entrypoint_resources",
+    ("driver", "label_selector"): "entrypoint_label_selector",
+} | {(option,): f"metadata {_PREFIX}{option}" for option in _OPTIONS}
+_ERROR_TYPES = {
+    Cause.EXIT: "JOB_ENTRYPOINT_COMMAND_ERROR",
+    Cause.SETUP: "RUNTIME_ENV_SETUP_FAILURE",
+    Cause.START_TIMEOUT: "JOB_SUPERVISOR_ACTOR_START_TIMEOUT",
+}
+
+
+class _Submit(Model):
+    model_config = ConfigDict(strict=True)
+
+    entrypoint: str
+    submission_id: str = ""
+    job_id: str = ""
+    runtime_env: dict[str, Any] = {}
+    metadata: dict[str, str] = {}
+    entrypoint_num_cpus: float | None = None
+    entrypoint_num_gpus: float | None = None
+    entrypoint_memory: int | None = None
+    entrypoint_resources: dict[str, float] | None = None
+    entrypoint_label_selector: dict[str, str] | None = None
+
+
+def parse_submit(body: bytes, queue: str | None) -> JobSpec:
+    """`queue` is the one in the address, if any."""
+    try:
+        submit = _Submit.parse(from_json(body, allow_inf_nan=False))
+    except ValueError as error:
+        raise Invalid(f"the body is not valid JSON: {error}") from None
+    options = _options(submit.metadata)
+    if queue and options.setdefault("queue", queue) != queue:
+        raise Invalid(f"the address names queue {queue} and the metadata names {options['queue']}; keep one")
+    driver = {place[1]: getattr(submit, name) for place, name in _RAYS_NAMES.items() if place[0] == "driver"}
+    generated = "raysubmit_" + "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(16))
+    fields = {
+        "command": submit.entrypoint,
+        "id": submit.submission_id or submit.job_id or generated,
+        "runtime_env": submit.runtime_env,
+        "metadata": submit.metadata,
+        "driver": driver if any(value is not None for value in driver.values()) else None,
+    }
+    try:
+        return JobSpec.model_validate(options | fields)
+    except ValidationError as error:
+        raise Invalid(
+            describe_errors(found | {"loc": _in_rays_words(found["loc"])} for found in error.errors())
+        ) from None
+
+
+def _options(metadata: dict[str, str]) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    for key, value in metadata.items():
+        if key.lower().startswith(_PREFIX):
+            option = key.removeprefix(_PREFIX)
+            if option not in _OPTIONS:
+                raise Invalid(unknown("metadata key", key, (_PREFIX + known for known in _OPTIONS)))
+            options[option] = value.replace(",", " ").split() if option in _LISTS else value.strip()
+    return options
+
+
+def _in_rays_words(place: tuple[Any, ...]) -> tuple[Any, ...]:
+    for length in (2, 1):
+        if place[:length] in _RAYS_NAMES:
+            return (_RAYS_NAMES[place[:length]],)
+    return place
+
+
+def job_record(seen: Seen, last_lines: str = "") -> dict[str, Any]:
+    job, info = seen
+    driver = job.driver or {}
+    message = info.reason
+    if job.state is JobState.STARTING:
+        message += f" ({format_duration(time.time() - job.changed_at)} so far)"
+    if last_lines:
+        message += f"; its last lines:\n{last_lines}"
+    failed = job.state is JobState.FAILED and job.cause
+    return {
+        "type": "SUBMISSION",
+        "job_id": job.driver_id,
+        "submission_id": job.id,
+        "driver_info": driver.get("driver_info"),
+        "status": _status(job.state, started=bool(driver)),
+        "entrypoint": info.command,
+        "message": message,
+        "error_type": _ERROR_TYPES.get(failed, f"RAYGATE_{failed.name}") if failed else None,
+        "start_time": int(job.created_at * 1000),
+        "end_time": int(job.ended_at * 1000) if job.ended_at else None,
+        "metadata": info.spec.get("metadata", {}),
+        "runtime_env": info.spec.get("runtime_env", {}),
+        "driver_agent_http_address": driver.get("driver_agent_http_address"),
+        "driver_node_id": driver.get("driver_node_id"),
+        "driver_exit_code": job.exit_code,
+    }
+
+
+def _status(state: JobState, started: bool) -> str:
+    if state.ended:
+        return state.name
+    return "RUNNING" if started else "PENDING"

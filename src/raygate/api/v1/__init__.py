@@ -1,0 +1,1 @@
+"""Raygate's own API."""

@@ -1,0 +1,62 @@
+"""Tokens, secrets and the audit trail."""
+
+from importlib.metadata import version
+
+from fastapi import APIRouter
+
+from raygate.api.context import PageSize, TheCaller, TheGateway
+from raygate.domain.model import EnvName, Model, Text
+from raygate.domain.views import AuditEntry, Identity, Page, SecretInfo, TokenInfo
+from raygate.services import audit, secrets, tokens
+
+router = APIRouter(tags=["access"])
+
+VERSION = version("raygate")
+
+
+class SecretValue(Model):
+    value: Text
+
+
+@router.get("/me")
+async def get_identity(gateway: TheGateway, caller: TheCaller) -> Identity:
+    limit = gateway.config.limits.package_size
+    return Identity(user=caller.user, project=caller.project, role=caller.role, version=VERSION, max_package_size=limit)
+
+
+@router.post("/tokens", status_code=201)
+async def create_token(gateway: TheGateway, caller: TheCaller, request: tokens.TokenRequest) -> TokenInfo:
+    return await tokens.create(gateway, caller, request)
+
+
+@router.get("/tokens")
+async def list_tokens(gateway: TheGateway, caller: TheCaller, all_projects: bool = False) -> list[TokenInfo]:
+    return await tokens.every(gateway, caller, all_projects)
+
+
+@router.delete("/tokens/{token_id}", status_code=204)
+async def revoke_token(gateway: TheGateway, caller: TheCaller, token_id: Text) -> None:
+    await tokens.revoke(gateway, caller, token_id)
+
+
+@router.get("/secrets")
+async def list_secrets(gateway: TheGateway, caller: TheCaller) -> list[SecretInfo]:
+    return await secrets.every(gateway, caller)
+
+
+@router.put("/secrets/{name}", status_code=204)
+async def set_secret(gateway: TheGateway, caller: TheCaller, name: EnvName, secret: SecretValue) -> None:
+    await secrets.put(gateway, caller, name, secret.value)
+
+
+@router.delete("/secrets/{name}", status_code=204)
+async def delete_secret(gateway: TheGateway, caller: TheCaller, name: EnvName) -> None:
+    await secrets.remove(gateway, caller, name)
+
+
+@router.get("/audit")
+async def list_audit(
+    gateway: TheGateway, caller: TheCaller, all_projects: bool = False, cursor: str | None = None, limit: PageSize = 50
+) -> Page[AuditEntry]:
+    """Newest first."""
+    return await audit.page(gateway, caller, all_projects, cursor, limit)

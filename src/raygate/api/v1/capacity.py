@@ -1,0 +1,41 @@
+"""Queues and clusters."""
+
+from fastapi import APIRouter, Response
+
+from raygate.api.context import TheCaller, TheGateway
+from raygate.domain.model import Model, Name, Text
+from raygate.domain.states import QueueMode
+from raygate.domain.views import ClusterInfo, QueueInfo
+from raygate.services import clusters, queues
+
+router = APIRouter(tags=["queues and clusters"])
+
+
+class ModeChange(Model):
+    mode: QueueMode
+
+
+@router.get("/queues")
+async def list_queues(gateway: TheGateway, caller: TheCaller) -> list[QueueInfo]:
+    return await queues.every(gateway, caller)
+
+
+@router.put("/queues/{name}/mode")
+async def set_queue_mode(gateway: TheGateway, caller: TheCaller, name: Name, change: ModeChange) -> QueueInfo:
+    return await queues.set_mode(gateway, caller, name, change.mode)
+
+
+@router.get("/clusters")
+async def list_clusters(gateway: TheGateway, caller: TheCaller, all_projects: bool = False) -> list[ClusterInfo]:
+    return await clusters.every(gateway, caller, all_projects)
+
+
+@router.get("/clusters/{name}")
+async def get_cluster(gateway: TheGateway, caller: TheCaller, name: Text) -> ClusterInfo:
+    return await clusters.get(gateway, caller, name)
+
+
+@router.delete("/clusters/{name}", status_code=202, response_class=Response)
+async def delete_cluster(gateway: TheGateway, caller: TheCaller, name: Text, force: bool = False) -> None:
+    """With `force`, the jobs on it end as cluster_lost."""
+    await clusters.release(gateway, caller, name, force)

@@ -1,0 +1,163 @@
+"""Jobs, their logs and their packages."""
+
+import base64
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from fastapi.sse import EventSourceResponse, format_sse_event
+from pydantic import TypeAdapter
+
+from raygate.api.context import PageSize, StreamingCaller, TheCaller, TheGateway, TheOrigin
+from raygate.api.edge import large_body
+from raygate.domain.errors import NotFound, RaygateError
+from raygate.domain.jobs import JobFilter
+from raygate.domain.model import Model, Text
+from raygate.domain.specs import JobId, JobSpec
+from raygate.domain.states import JobState
+from raygate.domain.views import AttemptInfo, EventInfo, Forecast, JobInfo, Page
+from raygate.services import jobs, logs, packages, submission
+
+router = APIRouter(tags=["jobs"])
+
+Offset = Annotated[int, Query(ge=0, description="Where in the log to begin.")]
+Tail = Annotated[int | None, Query(ge=0, le=1_000_000, description="Begin with the last so many lines.")]
+_job_json = TypeAdapter(JobInfo).dump_json
+
+
+class Rerun(Model):
+    id: JobId | None = None
+
+
+@router.head("/packages/{name}", response_class=Response)
+async def check_package(gateway: TheGateway, caller: TheCaller, name: str) -> None:
+    """200 if the upload can be skipped."""
+    if not await packages.exists(gateway, caller, name):
+        raise NotFound(f"there is no package {name}")
+
+
+@router.put("/packages/{name}", status_code=204)
+async def put_package(request: Request, gateway: TheGateway, caller: StreamingCaller, name: str) -> None:
+    """The body is the archive. A job refers to it as gcs://NAME."""
+    await packages.put(gateway, caller, name, large_body(request, "the package", gateway.config.limits.package_size))
+
+
+@router.post("/jobs", status_code=201)
+async def submit_job(gateway: TheGateway, caller: TheCaller, origin: TheOrigin, spec: JobSpec) -> JobInfo:
+    """A repeat with the same Idempotency-Key header returns the first job."""
+    return jobs.just_accepted(gateway, caller, await submission.submit(gateway, caller, spec, origin))
+
+
+@router.post("/forecasts")
+async def forecast_job(gateway: TheGateway, caller: TheCaller, spec: JobSpec) -> Forecast:
+    """What would happen to this job now. Nothing is stored."""
+    return await submission.forecast(gateway, caller, spec)
+
+
+@router.get("/jobs")
+async def list_jobs(
+    gateway: TheGateway,
+    caller: TheCaller,
+    state: Annotated[list[JobState], Query(default_factory=list)],
+    queue: Text | None = None,
+    user: Text | None = None,
+    search: Text | None = None,
+    all_projects: bool = False,
+    cursor: str | None = None,
+    limit: PageSize = 50,
+) -> Page[JobInfo]:
+    """Newest first. `search` matches part of the id or the command."""
+    wanted = JobFilter(project=caller.scope(all_projects), states=state, queue=queue, user=user, search=search)
+    page = await jobs.page(gateway, caller, wanted, cursor, limit)
+    return Page(items=[seen.info for seen in page.items], next_cursor=page.next_cursor)
+
+
+@router.get("/jobs/{job_id}")
+async def get_job(gateway: TheGateway, caller: TheCaller, job_id: str) -> JobInfo:
+    return (await jobs.get(gateway, caller, job_id)).info
+
+
+@router.delete("/jobs/{job_id}", status_code=204)
+async def delete_job(gateway: TheGateway, caller: TheCaller, job_id: str) -> None:
+    await jobs.remove(gateway, caller, job_id)
+
+
+@router.post("/jobs/{job_id}/stop")
+async def stop_job(gateway: TheGateway, caller: TheCaller, job_id: str) -> JobInfo:
+    """Returns at once. The job is `stopping` until its work is known to have ended."""
+    await jobs.stop(gateway, caller, job_id)
+    return (await jobs.get(gateway, caller, job_id)).info
+
+
+@router.post("/jobs/{job_id}/rerun", status_code=201)
+async def rerun_job(
+    gateway: TheGateway, caller: TheCaller, origin: TheOrigin, job_id: str, rerun: Rerun | None = None
+) -> JobInfo:
+    job = await submission.rerun(gateway, caller, job_id, rerun.id if rerun else None, origin)
+    return jobs.just_accepted(gateway, caller, job)
+
+
+@router.get("/jobs/{job_id}/attempts")
+async def list_attempts(gateway: TheGateway, caller: TheCaller, job_id: str) -> list[AttemptInfo]:
+    return await jobs.attempts_of(gateway, caller, job_id)
+
+
+@router.get("/jobs/{job_id}/events")
+async def list_events(gateway: TheGateway, caller: TheCaller, job_id: str) -> list[EventInfo]:
+    return await jobs.events_of(gateway, caller, job_id)
+
+
+@router.get("/jobs/{job_id}/log", response_class=StreamingResponse)
+async def read_log(
+    gateway: TheGateway,
+    caller: StreamingCaller,
+    job_id: str,
+    offset: Offset = 0,
+    tail: Tail = None,
+    attempt: int | None = None,
+    limit: Annotated[int | None, Query(ge=0, description="The most bytes to cover.")] = None,
+) -> Response:
+    """The bytes stored so far. X-Log-Start and X-Log-End give the offsets that they cover."""
+    log = await logs.open_log(gateway, caller, job_id)
+    start, end = await log.span(offset, tail, attempt)
+    end = end if limit is None else min(end, start + limit)
+    headers = {"X-Log-Start": str(start), "X-Log-End": str(end), "X-Content-Type-Options": "nosniff"}
+    content = (chunk.data async for chunk in log.read(start, end, banners=attempt is None))
+    return StreamingResponse(content, headers=headers, media_type="text/plain")
+
+
+@router.get("/jobs/{job_id}/follow", response_class=StreamingResponse)
+async def follow_job(
+    gateway: TheGateway,
+    caller: StreamingCaller,
+    job_id: str,
+    offset: Offset = 0,
+    tail: Tail = None,
+    log: bool = True,
+    last_event_id: Annotated[int | None, Header(ge=0)] = None,
+) -> Response:
+    """Server-sent events: `job` on each change, `log` with base64 bytes and the offset to resume from as its id,
+    and `end` with the ended job. A stream that stops without `end` was cut.
+    """
+    opened = await logs.open_log(gateway, caller, job_id)
+    start, _ = await opened.span(offset, tail) if last_event_id is None else await opened.span(last_event_id)
+
+    async def events() -> AsyncIterator[bytes]:
+        with contextlib.suppress(RaygateError):
+            async for item in logs.follow(gateway, caller, opened.job, start if log else None):
+                yield _event(item)
+
+    return EventSourceResponse(events(), headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})
+
+
+def _event(item: logs.Chunk | JobInfo | None) -> bytes:
+    if item is None:
+        return format_sse_event(comment="alive")
+    if isinstance(item, logs.Chunk):
+        return format_sse_event(event="log", id=str(item.end), data_str=base64.b64encode(item.data).decode())
+    data = _job_json(item).decode()
+    return format_sse_event(event="job", data_str=data) + (
+        format_sse_event(event="end", data_str=data) if item.state.ended else b""
+    )

@@ -1,0 +1,53 @@
+"""Carries out what the scheduler decides."""
+
+import time
+
+from raygate.domain.states import Cause
+from raygate.scheduler.admission import schedule
+from raygate.scheduler.snapshot import Plan
+from raygate.services import lifecycle
+from raygate.services.gateway import Gateway
+from raygate.services.snapshots import ADMISSIONS_PER_PASS, SnapshotReader
+from raygate.store import signals, waiting
+from raygate.store.database import Tx
+
+_ADMISSION_LOCK = 0x6164_6D69
+
+
+class Admitter:
+    """Nothing else adds to a queue's usage, so what fits in a snapshot still fits when it is stored."""
+
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._reader = SnapshotReader(gateway.config)
+        self._reasons: dict[str, str] | None = None
+        self._in_doubt = False
+
+    async def step(self) -> None:
+        db = self._gateway.db
+        if self._reader.config is not self._gateway.config:
+            self._reader = SnapshotReader(self._gateway.config)
+        if self._in_doubt:
+            # A write whose answer was lost may still commit, and the next snapshot must include it.
+            await db.write(Tx.take_turns, _ADMISSION_LOCK)
+        plan = await db.read(self._plan)
+        reasons = plan.reasons | self._reader.stranded()
+        if plan.admissions or reasons != self._reasons:
+            self._in_doubt, self._reasons = True, None
+            await db.write(self._store, plan, reasons)
+        self._in_doubt, self._reasons = False, reasons
+        for eviction in plan.evictions:
+            await db.write(lifecycle.end_early, eviction.job, Cause.PREEMPTED, eviction.reason)
+
+    def _plan(self, tx: Tx) -> Plan:
+        now = time.time()
+        return schedule(self._reader.read(tx, now), now, ADMISSIONS_PER_PASS)
+
+    def _store(self, tx: Tx, plan: Plan, reasons: dict[str, str]) -> None:
+        tx.take_turns(_ADMISSION_LOCK)
+        for admission in plan.admissions:
+            option = self._reader.placement(admission.lane).options[admission.flavor]
+            lifecycle.admit(tx, self._gateway, admission.job, option)
+        waiting.set_reasons(tx, reasons)
+        if len(plan.admissions) == ADMISSIONS_PER_PASS:
+            tx.notify(signals.ADMISSION)

@@ -1,0 +1,292 @@
+"""Sees one attempt through. It can be dropped at any line and started again from what is stored."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from typing import Any
+
+from raygate.blobs.base import MissingBlob
+from raygate.controllers import dispatch, outcomes
+from raygate.controllers.board import JobBoard
+from raygate.controllers.clusters import ClusterKeeper
+from raygate.controllers.log_copier import LogCopier
+from raygate.controllers.loops import RETRY_PAUSE
+from raygate.domain.config import Profile
+from raygate.domain.errors import Invalid
+from raygate.domain.jobs import Attempt, Job, Outcome
+from raygate.domain.masking import mask_text
+from raygate.domain.quantities import format_duration
+from raygate.domain.states import Cause, ClusterState, JobState
+from raygate.rayclient.cancel import cancel, gated
+from raygate.rayclient.client import RayClient, RayJob, RayRefused, RayUnreachable
+from raygate.services import lifecycle, secrets
+from raygate.services.gateway import Gateway
+from raygate.services.jobs import full_spec
+from raygate.store import attempts, jobs, signals
+from raygate.store.database import Tx
+
+log = logging.getLogger(__name__)
+
+_DRIVER_FIELDS = ("job_id", "driver_info", "driver_agent_http_address", "driver_node_id")
+_STOP_INTERVAL = 5.0
+_STOP_PATIENCE = 60.0
+_LOG_TRIES = 5
+_SHORTEST_MASKED_VALUE = 6
+
+
+class AttemptRunner:
+    job: Job
+    attempt: Attempt
+
+    def __init__(self, gateway: Gateway, keeper: ClusterKeeper, seq: int, attempt_id: int) -> None:
+        self._gateway = gateway
+        self._keeper = keeper
+        self._seq = seq
+        self._attempt_id = attempt_id
+        self._alarm = signals.Alarm()
+        self._noticed: Cause | None = None
+        self._copier: LogCopier | None = None
+        self._copying: asyncio.Task[None] | None = None
+        self._ended: RayJob | None = None
+        self._log_failures = 0
+        self._first_stop: float | None = None
+        self._last_stop = 0.0
+
+    def notice(self, ending: Cause | None) -> None:
+        """Take in what others have stored."""
+        if ending != self._noticed:
+            self._noticed = ending
+            self._alarm.ring()
+
+    async def run(self) -> None:
+        self._keeper.watchers.add(self._alarm)
+        try:
+            with contextlib.suppress(lifecycle.AttemptOver):
+                self.job, self.attempt = await self._gateway.db.read(self._read)
+                outcome = await self._see_through()
+                await self._stop_copying()
+                if self._copier:
+                    await self._copier.finish()
+                await self._gateway.db.write(lifecycle.finish, self.attempt, outcome)
+                log.info("attempt %d ended: %s", self.attempt.number, outcome.cause or "success", extra=self._ids)
+        finally:
+            self._keeper.watchers.discard(self._alarm)
+            await self._stop_copying()
+
+    @property
+    def _ids(self) -> dict[str, str]:
+        return {"project": self.job.project, "job": self.job.id}
+
+    @property
+    def _profile(self) -> Profile:
+        return self._gateway.config.profiles.get(self._keeper.cluster.spec.profile) or Profile()
+
+    def _read(self, tx: Tx) -> tuple[Job, Attempt]:
+        job, attempt = jobs.get(tx, self._seq), attempts.live_of_job(tx, self._seq)
+        if job is None or attempt is None or attempt.id != self._attempt_id:
+            raise lifecycle.AttemptOver
+        return job, attempt
+
+    async def _see_through(self) -> Outcome:
+        while True:
+            try:
+                if outcome := await self._step():
+                    return outcome
+                board = self._keeper.board
+                pause = board.pause(*self._pace()) if board and self.attempt.accepted_at else RETRY_PAUSE
+            except RayUnreachable as error:
+                await self._say(f"cluster {self.attempt.cluster} is not answering: {error}")
+                await self._keeper.verify()
+                pause = RETRY_PAUSE
+            if await self._alarm.wait(pause):
+                self.job, self.attempt = await self._gateway.db.read(self._read)
+
+    def _pace(self) -> tuple[float, int]:
+        """How long ago something last happened to it, and how many attempts share its cluster."""
+        return time.time() - self.job.changed_at, len(self._keeper.watchers)
+
+    async def _step(self) -> Outcome | None:
+        if self._copying and self._copying.done():
+            await self._stop_copying()
+        if not self.attempt.ending and (overdue := self._overdue()):
+            await self._gateway.db.write(lifecycle.end_early, self._seq, *overdue)
+            self.job, self.attempt = await self._gateway.db.read(self._read)
+        if self.attempt.ending and self.attempt.dispatched_at is None:
+            return self._as_told()
+        if self._keeper.gone:
+            return self._with_cluster()
+        cluster, board = self._keeper.cluster, self._keeper.board
+        if board is None:
+            if cluster.reason:
+                await self._say(f"cluster {cluster.name} is {cluster.state}: {cluster.reason}")
+            return None
+        if self.attempt.dispatched_at is None:
+            return await self._dispatch(board.ray)
+        seen = self._ended or await board.look(self.attempt.submission_id, *self._pace())
+        if seen is None:
+            return await self._unknown_to_ray(board.ray)
+        await self._record_progress(board, seen)
+        if seen.ended:
+            return await self._conclude(board.ray, seen)
+        if self.attempt.ending:
+            await self._stop(board.ray, seen)
+        elif seen.node and not self._copying:
+            self._start_copying(seen.node)
+        return None
+
+    def _overdue(self) -> tuple[Cause, str] | None:
+        spec, started_at = self.job.spec, self.attempt.started_at
+        if started_at is not None:
+            if spec.timeout and time.time() - started_at > spec.timeout:
+                return Cause.TIMEOUT, f"it ran past its time limit of {format_duration(spec.timeout)}"
+            return None
+        limit = spec.start_timeout or self._profile.start_timeout
+        if time.time() - max(self.attempt.admitted_at, self._keeper.queued_until) > limit:
+            return Cause.START_TIMEOUT, f"it did not start within {format_duration(limit)}; {self.job.reason}"
+        return None
+
+    async def _dispatch(self, ray: RayClient) -> Outcome | None:
+        """Also repeats a submit that may not have arrived, under the same id."""
+        gateway, job, spec = self._gateway, self.job, full_spec(self._gateway, self.job)
+        try:
+            env = await dispatch.send_packages(gateway, ray, spec.runtime_env, job.packages)
+            # A dead cluster found now costs the job nothing. Found after the next write, it costs an attempt.
+            if not await self._keeper.verify():
+                return None
+            if self.attempt.dispatched_at is None:
+                self.job, self.attempt = await gateway.db.write(self._mark_dispatched)
+            if self.attempt.ending:
+                self._alarm.ring()
+                return None
+            env = dispatch.cluster_env(gateway, self._keeper.observation, job.owner, env, self._secrets())
+            await ray.submit(dispatch.submission(job, self.attempt, spec, env, self._profile.stop_grace))
+        except (Invalid, RayRefused) as refusal:
+            return Outcome(Cause.SETUP, self._masked(str(refusal)))
+        except MissingBlob:
+            return Outcome(Cause.SETUP, "its package is missing from the gateway's blob store")
+        await self._advance({}, accepted_at=time.time())
+        return None
+
+    def _mark_dispatched(self, tx: Tx) -> tuple[Job, Attempt]:
+        vault = self._gateway.vault
+        stored = secrets.sealed_for(tx, self._gateway, self.job.owner, self.job.spec.secrets)
+        # The attempt keeps its own copy, so that a secret that is changed meanwhile is still masked.
+        sealed = vault.seal({name: vault.open(value) for name, value in stored.items()})
+        reason = mask_text(outcomes.pending_reason(self.job.spec), ())
+        return lifecycle.advance(tx, self.attempt, {"reason": reason}, dispatched_at=time.time(), sealed=sealed)
+
+    async def _unknown_to_ray(self, ray: RayClient) -> Outcome | None:
+        if not await self._keeper.verify():
+            return None
+        if self.attempt.accepted_at:
+            lost = Outcome(Cause.CLUSTER_LOST, f"cluster {self.attempt.cluster} no longer knows the job")
+            return self._as_told() if self.attempt.ending else lost
+        if self.attempt.ending:
+            await cancel(ray, self.attempt.submission_id)
+            # The submit may have arrived just before that, and then it is stopped like any other.
+            return None if await ray.job(self.attempt.submission_id) else self._as_told()
+        return await self._dispatch(ray)
+
+    async def _record_progress(self, board: JobBoard, seen: RayJob) -> None:
+        now, job, attempt = time.time(), self.job, self.attempt
+        changes = {} if attempt.accepted_at else {"accepted_at": now}
+        wanted: dict[str, Any] = {}
+        if seen.node:
+            driver = {field: seen.record.get(field) for field in _DRIVER_FIELDS}
+            wanted = {"driver": driver, "driver_id": driver["job_id"], "started_at": job.started_at or now}
+            changes |= {} if attempt.started_at else {"started_at": now}
+        if attempt.ending is None and seen.node:
+            unmet = await board.unmet_demand(job.driver_id) if job.driver_id and not seen.ended else None
+            reason = f"its tasks wait for a node with {unmet}, and the cluster has none so large" if unmet else None
+            wanted |= {"state": JobState.RUNNING, "reason": reason or f"on cluster {attempt.cluster}"}
+        elif attempt.ending is None:
+            wanted = {"reason": mask_text(outcomes.pending_reason(job.spec), ())}
+        await self._advance({name: value for name, value in wanted.items() if getattr(job, name) != value}, **changes)
+
+    async def _stop(self, ray: RayClient, seen: RayJob) -> None:
+        now = time.monotonic()
+        if now - self._last_stop < _STOP_INTERVAL:
+            return
+        self._first_stop = self._first_stop or now
+        if seen.node is None or now - self._first_stop > self._profile.stop_grace + _STOP_PATIENCE:
+            await cancel(ray, self.attempt.submission_id)
+        await ray.stop(self.attempt.submission_id)
+        self._last_stop = now
+
+    async def _conclude(self, ray: RayClient, ended: RayJob) -> Outcome | None:
+        self._ended = ended
+        await self._stop_copying()
+        if ended.node:
+            try:
+                await self._log().catch_up(ray, ended.node)
+            except RayUnreachable as error:
+                # A healthy cluster that keeps failing here has lost the node that held the file.
+                self._log_failures += await self._keeper.verify()
+                if self._log_failures < _LOG_TRIES:
+                    raise
+                await self._gateway.db.write(jobs.add_event, self.job, f"the end of the log may be missing: {error}")
+        if ended.status != "SUCCEEDED":
+            # If the platform is taking the cluster away, that is the true cause.
+            await self._keeper.verify()
+            if self._keeper.cluster.state is ClusterState.DELETING:
+                return None
+        return self._as_ray_says(ended)
+
+    def _as_ray_says(self, ended: RayJob) -> Outcome:
+        if self.attempt.ending and ended.status != "SUCCEEDED":
+            return self._as_told()
+        return outcomes.outcome_of(ended, self.job.spec, self._masked(ended.record.get("message") or ""))
+
+    def _as_told(self) -> Outcome:
+        return Outcome(self.attempt.ending, self.attempt.reason)
+
+    def _with_cluster(self) -> Outcome:
+        cluster, attempt, ended = self._keeper.cluster, self.attempt, self._ended
+        if ended and (ended.status == "SUCCEEDED" or 0 < (ended.record.get("driver_exit_code") or 0) < 128):
+            return self._as_ray_says(ended)
+        if attempt.ending:
+            return self._as_told()
+        cause = cluster.cause or Cause.CLUSTER_LOST
+        what = {Cause.CLUSTER_START: "could not start", Cause.PREEMPTED: "was evicted"}.get(cause, "was lost")
+        was_warm = cluster.ready_at is not None and cluster.ready_at < attempt.admitted_at
+        harmless = was_warm and attempt.dispatched_at is None
+        return Outcome(cause, f"cluster {cluster.name} {what}: {cluster.reason}", harmless=harmless)
+
+    async def _say(self, reason: str) -> None:
+        if reason != self.job.reason and not self.attempt.ending:
+            await self._advance({"reason": reason})
+
+    async def _advance(self, job_changes: dict[str, Any], **changes: Any) -> None:
+        if job_changes or changes:
+            self.job, self.attempt = await self._gateway.db.write(
+                lifecycle.advance, self.attempt, job_changes, **changes
+            )
+
+    def _secrets(self) -> dict[str, str]:
+        return self._gateway.vault.open(self.attempt.sealed) if self.attempt.sealed else {}
+
+    def _masked(self, message: str) -> str:
+        """Ray's errors may quote the whole environment."""
+        values = full_spec(self._gateway, self.job).env_vars.values()
+        return mask_text(message, [*self._secrets().values(), *(v for v in values if len(v) >= _SHORTEST_MASKED_VALUE)])
+
+    def _log(self) -> LogCopier:
+        if self._copier is None:
+            self._copier = LogCopier(self._gateway, self.attempt, gated(self.job.command), self._secrets().values())
+        return self._copier
+
+    def _start_copying(self, node: str) -> None:
+        def ray() -> RayClient | None:
+            return self._keeper.board.ray if self._keeper.board else None
+
+        self._copying = asyncio.create_task(self._log().follow(ray, node))
+
+    async def _stop_copying(self) -> None:
+        """Raises whatever broke the copying."""
+        if copying := self._copying:
+            self._copying = None
+            copying.cancel()
+            await asyncio.wait([copying])
+            if not copying.cancelled():
+                copying.result()

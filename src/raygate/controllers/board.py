@@ -1,0 +1,77 @@
+"""What one cluster says of its jobs, asked so that the cost per cluster stays flat however many it runs."""
+
+import asyncio
+import contextlib
+import random
+import time
+from typing import Any
+
+from raygate.domain.clusters import ClusterSpec
+from raygate.domain.model import canonical_resource
+from raygate.domain.quantities import Resources, format_resources, lacking
+from raygate.rayclient.client import RayClient, RayJob, RayUnreachable
+
+_QUICKEST = 0.05
+_SLOWEST = 1.5
+_CROWD = 3
+_LISTED_PER_LOOK = 20  # Ray's list holds every job that it ever ran, so it pays only while that is short.
+_DEMAND_INTERVAL = 10.0
+
+
+class JobBoard:
+    def __init__(self, ray: RayClient, spec: ClusterSpec) -> None:
+        self.ray = ray
+        self._spec = spec
+        self._phase = random.uniform(0, _SLOWEST)
+        self._listing: dict[str, RayJob] = {}
+        self._listed_at = 0.0
+        self._listing_lock = asyncio.Lock()
+        self._unmet: dict[str, Resources] = {}
+        self._unmet_at = time.monotonic()
+
+    def pause(self, age: float, jobs: int) -> float:
+        """Young jobs are looked at often. Old ones wake together, to share one listing."""
+        pause = max(age / 20, _QUICKEST * jobs)
+        return pause if pause < _SLOWEST else _SLOWEST - (time.monotonic() + self._phase) % _SLOWEST
+
+    async def look(self, submission_id: str, age: float, jobs: int) -> RayJob | None:
+        in_step = max(age / 20, _QUICKEST * jobs) >= _SLOWEST
+        if in_step and jobs > _CROWD and len(self._listing) <= _LISTED_PER_LOOK * jobs:
+            await self._refresh_listing()
+            if submission_id in self._listing:
+                return self._listing[submission_id]
+        return await self.ray.job(submission_id)
+
+    async def unmet_demand(self, driver_id: str) -> str | None:
+        """What that driver's tasks ask for that no node has, or could have after autoscaling."""
+        if time.monotonic() - self._unmet_at > _DEMAND_INTERVAL:
+            self._unmet_at = time.monotonic()
+            # This is only a hint, and the state API differs between Ray's versions.
+            with contextlib.suppress(RayUnreachable, KeyError, TypeError):
+                self._unmet = await self._find_unmet()
+        return format_resources(self._unmet[driver_id]) if driver_id in self._unmet else None
+
+    async def _refresh_listing(self) -> None:
+        async with self._listing_lock:
+            if time.monotonic() - self._listed_at > _SLOWEST / 2:
+                try:
+                    self._listing = await self.ray.jobs()
+                finally:
+                    self._listed_at = time.monotonic()
+
+    async def _find_unmet(self) -> dict[str, Resources]:
+        tasks = await self.ray.state("tasks", state="PENDING_NODE_ASSIGNMENT")
+        groups = await self.ray.state("placement_groups", state="PENDING")
+        demands = [(task["job_id"], _named(task["required_resources"])) for task in tasks]
+        demands += [(g["creator_job_id"], _named(bundle["unit_resources"])) for g in groups for bundle in g["bundles"]]
+        if not demands:
+            return {}
+        nodes = [_named(node["resources_total"]) for node in await self.ray.state("nodes", state="ALIVE")]
+        nodes += self._spec.node_sizes()
+        return {driver: demand for driver, demand in demands if all(lacking(demand, node) for node in nodes)}
+
+
+def _named(resources: dict[str, Any] | None) -> Resources:
+    # What a placement group has reserved goes by a name that no node has until the group is placed.
+    amounts = (resources or {}).items()
+    return {canonical_resource(name): amount for name, amount in amounts if amount and "_group_" not in name}

@@ -1,0 +1,41 @@
+"""The shape of a controller: wake-ups make it quick, and a periodic pass makes it right."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterator
+
+from raygate.domain.errors import RaygateError
+from raygate.services.gateway import Gateway
+from raygate.store.database import Deposed
+
+log = logging.getLogger(__name__)
+
+RETRY_PAUSE = 1.0
+_LONGEST_REST = 0.5
+
+
+@contextlib.contextmanager
+def surviving(what: str) -> Iterator[None]:
+    """Log a failure and go on, since the next pass starts from what is stored."""
+    try:
+        yield
+    except Deposed:
+        raise
+    except RaygateError as error:
+        log.warning("%s: %s", what, error)
+    except Exception:
+        log.exception("%s failed", what)
+
+
+async def repeat(gateway: Gateway, what: str, step: Callable[[], Awaitable[None]], topic: str, every: float) -> None:
+    with gateway.db.signals.listen(topic) as alarm:
+        while True:
+            began, rest = time.monotonic(), RETRY_PAUSE
+            with surviving(what):
+                await step()
+                # Under a flood of wake-ups, resting in proportion leaves time for requests.
+                rest = min(2 * (time.monotonic() - began), _LONGEST_REST)
+            await asyncio.sleep(rest)
+            await alarm.wait(every)

@@ -1,0 +1,71 @@
+"""Saying, in a sentence, what Ray is doing with a job and how it ended."""
+
+import re
+import signal
+
+from raygate.domain.jobs import Outcome
+from raygate.domain.specs import JobSpec
+from raygate.domain.states import Cause
+from raygate.rayclient.client import RayJob
+
+_SIGNALS = {member.value: member.name for member in signal.Signals}
+_SHELL_SIGNAL_BASE = 128
+_SETUP_ERRORS = {
+    "RUNTIME_ENV_SETUP_FAILURE",
+    "JOB_ENTRYPOINT_COMMAND_START_ERROR",
+    "JOB_SUPERVISOR_ACTOR_START_FAILURE",
+    "JOB_SUPERVISOR_ACTOR_UNSCHEDULABLE",
+}
+_ERROR_LINE = re.compile(r"\s*(ERROR: |error: |[\u00d7\u2570]|[\w.]+(Error|Exception): )")
+_OUT_OF_MEMORY = re.compile(r"running low on memory|OutOfMemoryError")
+
+
+def pending_reason(spec: JobSpec) -> str:
+    if requirements := _requirements(spec):
+        return f"installing {requirements}"
+    if spec.driver.amounts() or spec.driver.label_selector:
+        return "Ray is finding room for the command's entrypoint resources"
+    return "Ray is starting the command"
+
+
+def outcome_of(ended: RayJob, spec: JobSpec, message: str) -> Outcome:
+    """`message` is Ray's, with secrets masked."""
+    code, error_type = ended.record.get("driver_exit_code"), ended.record.get("error_type")
+    if ended.status == "SUCCEEDED":
+        return Outcome(None, "the command succeeded", 0)
+    if ended.status == "STOPPED":
+        return Outcome(Cause.STOPPED, "stopped on the cluster itself, not through the gateway")
+    if code is not None:
+        return Outcome(Cause.EXIT, _exit_reason(code), code)
+    if _OUT_OF_MEMORY.search(message):
+        return Outcome(Cause.OUT_OF_MEMORY, "Ray killed the job because its node ran out of memory")
+    if error_type == "JOB_SUPERVISOR_ACTOR_START_TIMEOUT":
+        return Outcome(Cause.START_TIMEOUT, f"Ray gave up on starting it: {_gist(message)}")
+    if error_type in _SETUP_ERRORS:
+        requirements = _requirements(spec)
+        what = f"installing {requirements}" if requirements else "setting up the job's environment"
+        return Outcome(Cause.SETUP, f"{what} failed: {_gist(message)}")
+    return Outcome(Cause.CLUSTER_LOST, f"Ray lost the job's process or its node: {_gist(message)}")
+
+
+def _exit_reason(code: int) -> str:
+    name = _SIGNALS.get(-code if code < 0 else code - _SHELL_SIGNAL_BASE)
+    hint = ", most often for running out of memory" if name == "SIGKILL" else ""
+    if code < 0:
+        return f"the command was killed by {name or f'signal {-code}'}{hint}"
+    return f"the command exited with code {code}" + (f" (killed by {name}{hint})" if name else "")
+
+
+def _requirements(spec: JobSpec) -> str:
+    env = spec.runtime_env
+    given = env.get("pip") or env.get("uv") or []
+    names = [line for line in (given["packages"] if isinstance(given, dict) else given) if not line.startswith("-")]
+    listed = ", ".join(name[:60] for name in names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+    return listed or ("the conda environment" if env.get("conda") else "")
+
+
+def _gist(message: str) -> str:
+    """The lines of a traceback or of an installer's output that say what went wrong."""
+    lines = [line.strip() for line in message.splitlines() if line.strip()]
+    errors = [line for line in lines if _ERROR_LINE.match(line) and "SubprocessCalledProcessError" not in line]
+    return "\n".join(line[:400] for line in (list(dict.fromkeys(errors)) or lines)[-4:]) or "Ray gave no reason"

@@ -1,0 +1,75 @@
+"""Running the gateway until it is told to stop."""
+
+import asyncio
+import json
+import logging
+import os
+import resource
+import signal
+import socket
+from pathlib import Path
+
+import psutil
+import uvloop
+
+from raygate.api.app import create_app
+from raygate.blobs.disk import write_durably
+from raygate.controllers.leader import lead
+from raygate.domain.config import Config
+from raygate.server import settings
+from raygate.server.http import HttpServer, listen, own_url
+from raygate.server.wiring import open_gateway
+from raygate.services.gateway import Gateway
+
+log = logging.getLogger(__name__)
+
+_OPEN_FILES = 65536
+
+
+def serve(
+    *, config_file: Path | None, data_dir: Path, host: str | None, port: int | None, database: str | None
+) -> None:
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("raygate").setLevel(logging.INFO)
+    # Every running job and every follower holds a connection.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
+    config = settings.read_config(config_file)
+
+    async def run() -> None:
+        async with open_gateway(config, data_dir, database) as gateway:
+            with listen(host or config.server.host, config.server.port if port is None else port) as listener:
+                await _run(gateway, listener, config_file)
+
+    uvloop.run(run())
+
+
+async def _run(gateway: Gateway, listener: socket.socket, config_file: Path | None) -> None:
+    config: Config = gateway.config
+    settings.warn_of_shared_users(config)
+    gateway.settings.url = own_url(listener, config.server.tls is not None, config.server.path_prefix)
+    server = HttpServer(create_app(gateway), config.server.tls, lambda: _announce(gateway))
+
+    def stop() -> None:
+        server.should_exit = True
+        gateway.access.cut_streams()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop)
+    async with asyncio.TaskGroup() as tasks:
+        background = [
+            tasks.create_task(lead(gateway)),
+            tasks.create_task(gateway.access.watch()),
+            tasks.create_task(gateway.db.relay_signals()),
+            tasks.create_task(settings.watch(gateway, config_file)),
+        ]
+        await server.serve([listener])
+        for task in background:
+            task.cancel()
+    log.info("stopped; clusters and their jobs go on")
+
+
+def _announce(gateway: Gateway) -> None:
+    process = {"pid": os.getpid(), "started": psutil.Process().create_time(), "url": gateway.settings.url}
+    write_durably(gateway.data_dir / "server.json", json.dumps(process).encode())
+    log.info("listening on %s", gateway.settings.url)

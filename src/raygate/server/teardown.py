@@ -1,0 +1,33 @@
+"""Ending a stopped gateway's local clusters, which would otherwise outlive it."""
+
+import asyncio
+from pathlib import Path
+
+from raygate.backends.local.backend import LocalBackend
+from raygate.domain.backend_config import LocalConfig
+from raygate.domain.errors import RaygateError
+from raygate.domain.states import Cause
+from raygate.server.settings import read_config
+from raygate.server.wiring import open_gateway
+from raygate.services import lifecycle
+
+
+def remove_local_clusters(*, config_file: Path | None, data_dir: Path) -> int:
+    """Returns how many there were. Their jobs end at the gateway's next start."""
+    return asyncio.run(_remove(config_file, data_dir))
+
+
+async def _remove(config_file: Path | None, data_dir: Path) -> int:
+    backend = LocalBackend(LocalConfig(type="local"), data_dir)
+    names = await backend.names()
+    if not names:
+        return 0
+    try:
+        async with open_gateway(read_config(config_file), data_dir) as gateway:
+            for name in names:
+                await gateway.db.write(lifecycle.release_cluster, name, "`raygate down` ended it", Cause.CLUSTER_LOST)
+    except RaygateError:
+        pass  # With a broken configuration the processes must still go; their jobs just get a vaguer reason.
+    while not all([await backend.delete(name) for name in names]):  # noqa: ASYNC110
+        await asyncio.sleep(0.1)
+    return len(names)

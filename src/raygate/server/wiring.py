@@ -1,0 +1,107 @@
+"""Putting a gateway together on a data folder."""
+
+import contextlib
+import fcntl
+import logging
+import time
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+
+from raygate.backends.registry import Backends
+from raygate.blobs.base import Blobs
+from raygate.blobs.disk import DiskBlobs, write_durably
+from raygate.domain.config import Config
+from raygate.domain.errors import Conflict, Invalid, Unavailable
+from raygate.domain.names import random_name
+from raygate.domain.states import Role
+from raygate.server.settings import key_file, open_vault
+from raygate.services.access import Access
+from raygate.services.gateway import Gateway, Settings
+from raygate.services.tokens import new_secret, new_token
+from raygate.services.vault import Vault
+from raygate.store import lease, schema, tokens
+from raygate.store.database import Database, Tx
+
+log = logging.getLogger(__name__)
+
+_FIRST_START_LOCK = 0x6669_7273
+_SHORTEST_TOKEN = 32
+
+
+@contextlib.asynccontextmanager
+async def open_gateway(config: Config, data_dir: Path, database: str | None = None) -> AsyncIterator[Gateway]:
+    data_dir = data_dir.absolute()  # noqa: ASYNC240
+    url = database or config.server.database
+    with _claimed(data_dir, exclusive=not url), contextlib.closing(Database(url or data_dir / "raygate.db")) as db:
+        try:
+            await db.write(schema.upgrade)
+        except Unavailable as error:
+            reason = str(getattr(error.__cause__, "orig", error)).partition("\n")[0]
+            raise Unavailable(f"cannot use the database: {reason}") from None
+        keys = key_file(config, data_dir)
+        gateway_id = await db.write(_identify, await open_vault(db, keys), data_dir / "admin-token")
+        # Opened again, since another replica may have been first with another key.
+        settings = Settings(config, await open_vault(db, keys))
+        backends = Backends(lambda: settings.config, gateway_id, data_dir)
+        try:
+            yield Gateway(
+                id=gateway_id,
+                data_dir=data_dir,
+                settings=settings,
+                db=db,
+                blobs=_blobs(config, data_dir),
+                backends=backends,
+                access=Access(db, lambda: settings.config),
+            )
+        finally:
+            await backends.close()
+
+
+@contextlib.contextmanager
+def _claimed(data_dir: Path, exclusive: bool) -> Iterator[None]:
+    """Replicas on PostgreSQL may share a data folder. A server on SQLite may not."""
+    try:
+        data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = (data_dir / "lock").open("w")
+    except OSError as error:
+        raise Invalid(f"cannot use the data folder {data_dir}: {error.strerror}") from None
+    with lock:
+        try:
+            fcntl.flock(lock, (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Conflict(
+                f"another server is using {data_dir}; stop it, choose another folder, or use PostgreSQL for replicas"
+            ) from None
+        for private in ("blobs", "clusters", "caches"):
+            (data_dir / private).mkdir(mode=0o700, exist_ok=True)
+        if exclusive:
+            (data_dir / "raygate.db").touch(mode=0o600)
+        yield
+
+
+def _blobs(config: Config, data_dir: Path) -> Blobs:
+    if config.server.blobs is None:
+        return DiskBlobs(data_dir / "blobs")
+    from raygate.blobs.s3 import S3Blobs
+
+    return S3Blobs(config.server.blobs)
+
+
+def _identify(tx: Tx, vault: Vault, token_file: Path) -> str:
+    """Give a new database its identity, and make sure that some operator can get in."""
+    tx.take_turns(_FIRST_START_LOCK)
+    identity = lease.identity(tx)
+    gateway_id = identity[0] if identity else random_name(8)
+    if identity is None:
+        lease.set_identity(tx, gateway_id, vault.seal(gateway_id))
+    has_operator = any(t.role is Role.OPERATOR and t.valid_at(time.time()) for t in tokens.unrevoked(tx, None))
+    if not has_operator and not token_file.exists():
+        write_durably(token_file, f"{new_secret()}\n".encode())
+        log.info("wrote an operator's token to %s", token_file)
+    # Whoever can write this file runs the gateway, so a token that they put there is taken too.
+    if token_file.exists():
+        secret = token_file.read_text("utf-8-sig", "replace").strip()
+        if len(secret) < _SHORTEST_TOKEN:
+            raise Invalid(f"{token_file} must hold a token of at least {_SHORTEST_TOKEN} characters, or be removed")
+        tokens.add(tx, new_token(secret, "admin", "default", Role.OPERATOR))
+    return gateway_id

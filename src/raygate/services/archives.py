@@ -1,0 +1,67 @@
+"""Checking an uploaded archive without unpacking it."""
+
+import lzma
+import stat
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import PurePosixPath, PureWindowsPath
+from typing import IO, BinaryIO
+
+from raygate.domain.errors import Invalid, TooLarge
+from raygate.domain.quantities import format_bytes
+
+_MOST_MEMBERS = 100_000
+_CHUNK = 2**20
+_CORRUPT = (
+    zipfile.BadZipFile,
+    tarfile.TarError,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    OSError,
+    RuntimeError,  # An encrypted member, or a compression that Python lacks.
+    ValueError,
+)
+
+
+def check_archive(file: BinaryIO, name: str, unpacked_limit: int) -> None:
+    """Refuse one that is corrupt, holds links or paths that leave its folder, or unpacks past the limit."""
+    members = _zip_members(file) if name.endswith((".zip", ".whl")) else _tar_members(file, name)
+    unpacked = 0
+    try:
+        for count, (path, size, content) in enumerate(members, start=1):
+            if PureWindowsPath(path).anchor or ".." in PurePosixPath(path.replace("\\", "/")).parts:
+                raise Invalid(f"the archive's path {path[:200]!r} leaves its folder")
+            unpacked += size
+            if unpacked > unpacked_limit:
+                raise TooLarge(f"the archive unpacks to more than the limit of {format_bytes(unpacked_limit)}")
+            if count > _MOST_MEMBERS:
+                raise TooLarge(f"the archive holds more than the limit of {_MOST_MEMBERS} files")
+            # Reading it through is what checks its checksum. Neither library reads past the stated size.
+            while content and content.read(_CHUNK):
+                pass
+    except _CORRUPT as error:
+        raise Invalid(f"the archive is corrupt, or not what its name says ({str(error)[:200]})") from None
+
+
+def _zip_members(file: BinaryIO) -> Iterator[tuple[str, int, IO[bytes] | None]]:
+    with zipfile.ZipFile(file) as archive:
+        for member in archive.infolist():
+            if stat.S_ISLNK(member.external_attr >> 16):
+                raise _not_a_file(member.filename)
+            with archive.open(member) as content:
+                yield member.filename, member.file_size, content
+
+
+def _tar_members(file: BinaryIO, name: str) -> Iterator[tuple[str, int, IO[bytes] | None]]:
+    with tarfile.open(fileobj=file, mode="r:xz" if name.endswith(".xz") else "r:gz") as archive:
+        for member in archive:
+            if not (member.isfile() or member.isdir()):
+                raise _not_a_file(member.name)
+            yield member.name, member.size, archive.extractfile(member)
+
+
+def _not_a_file(path: str) -> Invalid:
+    return Invalid(f"{path[:200]!r} in the archive is a link or a device; pack only files and folders")

@@ -1,0 +1,41 @@
+"""What every use case and controller works with."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from raygate.backends.registry import Backends
+from raygate.blobs.base import Blobs
+from raygate.domain.config import Config
+from raygate.services.access import Access
+from raygate.services.vault import Vault
+from raygate.store.database import Database
+
+
+@dataclass
+class Settings:
+    """What may change while the server runs."""
+
+    config: Config
+    vault: Vault
+    url: str = ""
+    """Where this replica listens, once it does."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gateway:
+    id: str
+    """Shared by all replicas. It marks the clusters and the Ray jobs that are this gateway's."""
+    data_dir: Path
+    settings: Settings
+    db: Database
+    blobs: Blobs
+    backends: Backends
+    access: Access
+
+    @property
+    def config(self) -> Config:
+        return self.settings.config
+
+    @property
+    def vault(self) -> Vault:
+        return self.settings.vault

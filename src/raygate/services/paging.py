@@ -1,0 +1,19 @@
+"""Cursors over rows that are listed newest first."""
+
+import re
+from collections.abc import Sequence
+
+from raygate.domain.errors import Invalid
+
+
+def position_of(cursor: str | None) -> int | None:
+    if not cursor:
+        return None
+    if not re.fullmatch(r"[0-9]{1,18}", cursor):
+        raise Invalid("that cursor is not one that the gateway gave; start again without it")
+    return int(cursor)
+
+
+def next_cursor(positions: Sequence[int], limit: int) -> str | None:
+    """`positions` are those of a query for one row more than `limit`."""
+    return str(positions[limit - 1]) if len(positions) > limit else None

@@ -1,0 +1,94 @@
+"""What the scheduler sees of the store."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+
+from raygate.domain.config import Config
+from raygate.domain.errors import Invalid
+from raygate.domain.placement import PLACEMENT_FIELDS, Placement, place
+from raygate.domain.specs import JobSpec
+from raygate.scheduler.snapshot import Lane, Running, Snapshot, Waiting
+from raygate.store import attempts, jobs, waiting
+from raygate.store.database import Tx
+
+ADMISSIONS_PER_PASS = 50
+
+
+def lane_key(project: str, owner: str, user: str, placement: Placement, spec: JobSpec) -> str:
+    needs = spec.model_dump(mode="json", include=PLACEMENT_FIELDS, exclude_defaults=True)
+    kind = [project, owner, user, placement.queue, placement.priority, needs]
+    return hashlib.sha256(json.dumps(kind, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def make_lane(key: str, user: str, placement: Placement, front: list[Waiting]) -> Lane:
+    charges = {flavor: option.charge for flavor, option in placement.options.items()}
+    return Lane(key=key, queue=placement.queue, user=user, priority=placement.priority, charges=charges, jobs=front)
+
+
+def running(tx: Tx) -> list[Running]:
+    rows = attempts.live(tx, "job", "queue", "user", "priority", "flavor", "charge", "admitted_at", "ending")
+    return [
+        Running(
+            job=job,
+            queue=queue,
+            user=user,
+            priority=priority,
+            flavor=flavor,
+            charge=charge,
+            admitted_at=admitted_at,
+            leaving=ending is not None,
+        )
+        for job, queue, user, priority, flavor, charge, admitted_at, ending in rows
+    ]
+
+
+@dataclass(frozen=True)
+class _Placed:
+    user: str
+    placement: Placement
+
+
+class SnapshotReader:
+    """Reads snapshots under one configuration, placing each lane once."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self._lanes: dict[str, _Placed | str] = {}
+
+    def read(self, tx: Tx, now: float) -> Snapshot:
+        holding = running(tx)
+        self._lanes = {key: self._lanes.get(key) or self._place(tx, first) for key, first in waiting.lanes(tx).items()}
+        lanes = []
+        for key, placed in self._lanes.items():
+            if isinstance(placed, _Placed) and (front := waiting.front(tx, key, now, ADMISSIONS_PER_PASS)):
+                lanes.append(make_lane(key, placed.user, placed.placement, [Waiting(*job) for job in front]))
+        turns = {turn: attempts.last_turn(tx, *turn) for turn in {(lane.queue, lane.user) for lane in lanes}}
+        return Snapshot(
+            queues=self.config.queues,
+            cohorts=self.config.cohorts,
+            modes=waiting.modes(tx),
+            lanes=lanes,
+            running=holding,
+            last_turns={turn: at for turn, at in turns.items() if at is not None},
+        )
+
+    def placement(self, lane: str) -> Placement:
+        placed = self._lanes[lane]
+        assert isinstance(placed, _Placed)
+        return placed.placement
+
+    def stranded(self) -> dict[str, str]:
+        """The lanes that a reload has left with nowhere to run, each with the reason. Their jobs go on waiting."""
+        return {key: placed for key, placed in self._lanes.items() if isinstance(placed, str) and placed}
+
+    def _place(self, tx: Tx, seq: int) -> _Placed | str:
+        job = jobs.get(tx, seq)
+        if job is None:
+            return ""
+        # It keeps the priority that it was accepted with, whatever has become of its class.
+        spec = job.spec.model_copy(update={"priority": job.priority})
+        try:
+            return _Placed(job.user, place(self.config, spec, job.project, job.owner))
+        except Invalid as refusal:
+            return f"it cannot start until the configuration changes back: {refusal}"

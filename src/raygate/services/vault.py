@@ -1,0 +1,44 @@
+"""Encryption at rest, with keys that are kept outside the database."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from cryptography.fernet import Fernet
+
+from raygate.domain.errors import Invalid, Unavailable
+
+_SHORTEST_KEY = 32
+
+
+class Vault:
+    """Seals with the first key, and opens with any. A sealed value starts with the id of its key."""
+
+    def __init__(self, keys: Sequence[str]) -> None:
+        if not keys or any(len(key) < _SHORTEST_KEY for key in keys):
+            raise Invalid(
+                f"the key file must hold one key a line, each of at least {_SHORTEST_KEY} random characters; "
+                "`openssl rand -base64 32` makes one"
+            )
+        self._keys: dict[str, Fernet] = {}
+        for key in keys:
+            digest = hashlib.sha512(key.encode()).digest()
+            self._keys[digest[32:36].hex()] = Fernet(base64.urlsafe_b64encode(digest[:32]))
+        self.key_id = next(iter(self._keys))
+
+    def seal(self, value: object) -> str:
+        return f"{self.key_id}:{self._keys[self.key_id].encrypt(json.dumps(value).encode()).decode()}"
+
+    def opens(self, sealed: str) -> bool:
+        return sealed.partition(":")[0] in self._keys
+
+    def open(self, sealed: str) -> Any:
+        key_id, _, token = sealed.partition(":")
+        if key_id not in self._keys:
+            raise Unavailable(f"the gateway's key file lacks key {key_id}; an operator must put it back")
+        return json.loads(self._keys[key_id].decrypt(token))
+
+    def reseal(self, sealed: str) -> str:
+        return self.seal(self.open(sealed))
