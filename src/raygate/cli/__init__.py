@@ -28,6 +28,7 @@ COMMANDS = {
     "up": "server:up",
     "down": "server:down",
     "server": "server:server",
+    "kube": "kube:kube",
     "completion": "completion:completion",
 }
 

@@ -2,7 +2,6 @@
 # Builds the pause, Ray and gateway images from this machine's files, with no image builder.
 
 LOCK=$CHECKOUT/requirements.lock
-[[ -f $LOCK ]] || LOCK=/dev/null # without the lock, only Ray is pinned
 
 uv() { "$TOOLS/bin/uv" --quiet "$@"; }
 
@@ -71,10 +70,10 @@ fill_busybox() {
   done
 }
 
-# The interpreter in /usr/local, a user, and the real bash and wget that KubeRay's pods call.
+# The interpreter in /usr/local, a user, and the real bash, wget and openssl that Ray's pods call.
 fill_python() {
   mkdir -p "$rootfs"/{usr/local/{bin,"lib/$pyver"},home/ray}
-  cp "$(command -v bash)" "$(command -v wget)" "$rootfs/usr/bin/"
+  cp "$(command -v bash)" "$(command -v wget)" /usr/bin/openssl "$rootfs/usr/bin/"
   cp "$python" "$rootfs/usr/local/bin/$pyver"
   tar -C "$stdlib" -c --exclude={./site-packages,./test,'./config-*',__pycache__} . |
     tar -C "$rootfs/usr/local/lib/$pyver" -x

@@ -1,0 +1,6 @@
+apiVersion: v2
+name: raygate
+description: A job gateway for Ray, which starts its clusters through KubeRay
+type: application
+version: 0.1.0
+appVersion: 0.1.0

@@ -1,0 +1,93 @@
+{{- $server := (include "raygate.config" . | fromYaml).server }}
+{{- $stateless := include "raygate.stateless" . }}
+{{- $scheme := ternary "HTTP" "HTTPS" (empty $server.tls) }}
+{{- if and (gt (int .Values.replicas) 1) (not $stateless) }}
+{{- fail "several replicas need databaseSecret, keySecret and config.server.blobs" }}
+{{- end }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "raygate.name" . }}
+  labels: {{- include "raygate.labels" . | nindent 4 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  strategy:
+    type: {{ ternary "Recreate" "RollingUpdate" (empty $stateless) }}
+  selector:
+    matchLabels: {{- include "raygate.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "raygate.labels" . | nindent 8 }}
+      annotations:
+        # The gateway reloads the other sections by itself.
+        checksum/server: {{ toYaml $server | sha256sum }}
+        {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+    spec:
+      serviceAccountName: {{ include "raygate.name" . }}
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 1000
+        fsGroup: 1000
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: gateway
+          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          # A folder of its own, as the volume's root is not the gateway's to make private.
+          args: [server, --config, /etc/raygate/config.yaml, --data-dir, /data/raygate]
+          ports:
+            - {name: http, containerPort: 8266}
+          env:
+            - {name: RAYGATE_HOME, value: /data/raygate}
+            {{- with .Values.databaseSecret }}
+            - name: RAYGATE_DATABASE
+              valueFrom:
+                secretKeyRef: {name: {{ quote . }}, key: url}
+            {{- end }}
+            {{- with .Values.env }}{{ toYaml . | nindent 12 }}{{ end }}
+          envFrom: {{- toYaml .Values.envFrom | nindent 12 }}
+          startupProbe:
+            httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
+            periodSeconds: 2
+            failureThreshold: 150
+          livenessProbe:
+            httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
+            timeoutSeconds: 10
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: http, scheme: {{ $scheme }}}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: config, mountPath: /etc/raygate, readOnly: true}
+            - {name: data, mountPath: /data}
+            - {name: tmp, mountPath: /tmp}
+            {{- if .Values.keySecret }}
+            - {name: key, mountPath: /etc/raygate-key, readOnly: true}
+            {{- end }}
+            {{- with .Values.volumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
+      volumes:
+        - {name: config, secret: {secretName: {{ include "raygate.name" . }}-config}}
+        - {name: tmp, emptyDir: {}}
+        {{- if $stateless }}
+        - {name: data, emptyDir: {}}
+        {{- else }}
+        - name: data
+          persistentVolumeClaim:
+            claimName: {{ .Values.persistence.existingClaim | default (include "raygate.name" .) | quote }}
+        {{- end }}
+        {{- with .Values.keySecret }}
+        - {name: key, secret: {secretName: {{ quote . }}}}
+        {{- end }}
+        {{- with .Values.volumes }}{{ toYaml . | nindent 8 }}{{ end }}
+      imagePullSecrets: {{- toYaml .Values.imagePullSecrets | nindent 8 }}
+      nodeSelector: {{- toYaml .Values.nodeSelector | nindent 8 }}
+      tolerations: {{- toYaml .Values.tolerations | nindent 8 }}
+      affinity: {{- toYaml .Values.affinity | nindent 8 }}

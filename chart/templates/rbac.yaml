@@ -1,0 +1,33 @@
+{{- $config := include "raygate.config" . | fromYaml }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "raygate.name" . }}
+  labels: {{- include "raygate.labels" . | nindent 4 }}
+  annotations: {{- toYaml .Values.serviceAccount.annotations | nindent 4 }}
+
+{{- $kuberay := false }}
+{{- range $name, $backend := $config.backends }}
+  {{- if $backend.kubeconfig }}{{ continue }}{{ end }}
+  {{- if eq $backend.type "kuberay" }}{{ $kuberay = true }}{{ end }}
+  {{- with $backend.ray_cluster }}
+    {{- $cluster := dict "apiGroups" (list "ray.io") "resources" (list "rayclusters") "resourceNames" (list .) "verbs" (list "get") }}
+    {{- $services := dict "apiGroups" (list "") "resources" (list "services") "verbs" (list "get") }}
+    {{- include "raygate.role" (dict "root" $ "namespace" ($backend.namespace | default "default") "purpose" (printf "attached-%s" $name) "rules" (list $cluster $services)) }}
+  {{- end }}
+{{- end }}
+
+{{- if $kuberay }}
+  {{- $projects := $config.projects | default dict }}
+  {{- $namespaces := list }}
+  {{- range $name := append (keys $projects) "default" | sortAlpha }}
+    {{- $namespaces = append $namespaces ((get $projects $name | default dict).namespace | default (printf "raygate-%s" $name)) }}
+  {{- end }}
+  {{- range uniq $namespaces }}
+    {{- include "raygate.role" (dict "root" $ "namespace" . "purpose" "clusters" "rules" (include "raygate.projectRules" $ | fromYamlArray)) }}
+  {{- end }}
+  {{- with $config.priority_classes }}
+    {{- $rule := dict "apiGroups" (list "kueue.x-k8s.io") "resources" (list "workloadpriorityclasses") "resourceNames" (keys . | sortAlpha) "verbs" (list "get") }}
+    {{- include "raygate.role" (dict "root" $ "purpose" "priorities" "rules" (list $rule)) }}
+  {{- end }}
+{{- end }}

@@ -1,0 +1,175 @@
+"""raygate kube. These commands talk to Kubernetes, not to a gateway."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from raygate.cli.output import json_option, print_facts, print_json, print_table, printable, remark
+from raygate.domain.errors import Invalid, Unavailable, missing_extra, unknown
+
+if TYPE_CHECKING:
+    from raygate.backends.kuberay.plan import Plan
+    from raygate.backends.kuberay.status import Report
+    from raygate.backends.kubernetes.api import Api
+
+_Result = TypeVar("_Result")
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_WITHOUT_KUEUE = "Kueue is not installed, so only the namespaces are needed"
+
+
+def _target_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option("--context", metavar="NAME", help="The kubeconfig's context, in place of the back end's."),
+        click.option("--kubeconfig", type=_FILE, help="In place of the back end's."),
+        click.option("--backend", metavar="NAME", help="Needed if the configuration has several kuberay back ends."),
+        click.option("--config", type=_FILE, required=True, help="The gateway's configuration."),
+    ):
+        command = option(command)
+    return command
+
+
+@click.group()
+def kube() -> None:
+    """Prepare Kubernetes for a kuberay back end."""
+
+
+@kube.command()
+@_target_options
+@click.option("--dry-run", is_flag=True, help="Print the objects as YAML, and change nothing.")
+def setup(dry_run: bool, **target: Any) -> None:
+    """Make the namespaces and Kueue's flavors, queues and priority classes. Safe to repeat."""
+
+    async def work(api: "Api", plan: "Plan") -> None:
+        import yaml
+
+        from raygate.backends.kuberay.kueue import VERSIONS, Discovery, Kueue
+        from raygate.backends.kuberay.setup import set_up
+
+        try:
+            kueue = await Discovery(api).kueue()
+        except Unavailable as error:
+            if not dry_run:
+                raise
+            kueue = Kueue(VERSIONS[0])
+            remark(f"writing for Kueue {kueue.version} ({error})")
+        for text in plan.remarks() if kueue else [_WITHOUT_KUEUE]:
+            remark(text)
+        if dry_run:
+            click.echo(yaml.safe_dump_all((item for _, item in plan.objects(kueue)), sort_keys=False), nl=False)
+            return
+        async for line in set_up(api, plan, kueue):
+            click.echo(line)
+
+    _run(work, **target)
+
+
+@kube.command()
+@_target_options
+@json_option
+def status(as_json: bool, **target: Any) -> None:
+    """Check the definitions and permissions, and show each flavor's nodes and each queue's use.
+
+    Exits with 1 if the back end could not work with these credentials.
+    """
+
+    async def work(api: "Api", plan: "Plan") -> "Report":
+        from raygate.backends.kuberay.kueue import Discovery
+        from raygate.backends.kuberay.status import survey
+
+        return await survey(api, plan, await Discovery(api).kueue())
+
+    report = _run(work, **target)
+    if as_json:
+        print_json(report)
+    else:
+        _print_report(report)
+    if report.problems:
+        raise click.exceptions.Exit(1)
+
+
+@kube.command()
+@_target_options
+def teardown(**target: Any) -> None:
+    """Remove what setup made for this configuration. A namespace that holds anything else stays."""
+
+    async def work(api: "Api", plan: "Plan") -> None:
+        from raygate.backends.kuberay.kueue import Discovery
+        from raygate.backends.kuberay.setup import tear_down
+
+        async for line in tear_down(api, plan, await Discovery(api).kueue()):
+            click.echo(line)
+
+    _run(work, **target)
+
+
+def _run(
+    work: Callable[["Api", "Plan"], Awaitable[_Result]],
+    *,
+    config: Path,
+    backend: str | None,
+    kubeconfig: Path | None,
+    context: str | None,
+) -> _Result:
+    import asyncio
+
+    from raygate.domain.backend_config import KubeRayConfig, KubernetesAccess
+
+    try:
+        from raygate.backends.kuberay.plan import Plan
+        from raygate.backends.kubernetes.api import Api
+        from raygate.server.settings import read_config
+    except ModuleNotFoundError as error:
+        raise missing_extra("kubernetes", "raygate kube") from error
+
+    settings = read_config(config)
+    candidates = {name: entry for name, entry in settings.backends.items() if isinstance(entry, KubeRayConfig)}
+    if backend and backend not in candidates:
+        raise Invalid(unknown("kuberay back end", backend, candidates))
+    if not candidates:
+        raise Invalid(f"{config} has no back end of type kuberay")
+    if not backend and len(candidates) > 1:
+        raise Invalid(f"{config} has several kuberay back ends; choose one of {', '.join(candidates)} with --backend")
+    backend = backend or next(iter(candidates))
+    own = candidates[backend]
+    context = context or (None if kubeconfig else own.context)
+    api = Api(KubernetesAccess(kubeconfig=kubeconfig or own.kubeconfig, context=context))
+
+    async def work_and_close() -> _Result:
+        try:
+            return await work(api, Plan(settings, backend))
+        finally:
+            await api.close()
+
+    return asyncio.run(work_and_close())
+
+
+def _print_report(report: "Report") -> None:
+    from raygate.domain.quantities import format_resources
+
+    print_facts(
+        {
+            "server": report.server,
+            "kuberay": "installed" if report.kuberay else "not installed",
+            "kueue": report.kueue or "not installed",
+            "not checked": ", ".join(report.unchecked),
+        }
+    )
+    flavors = [(name, ", ".join(nodes) or "none") for name, nodes in report.flavors.items()]
+    queues = []
+    for name, queue in report.queues.items():
+        for flavor, quota in queue.quota.items():
+            used = {resource: amount for resource, amount in queue.used.get(flavor, {}).items() if amount}
+            limit = format_resources(quota) if quota else "unlimited"
+            queues.append((name, flavor, queue.admitted, queue.pending, format_resources(used), limit))
+    for headings, rows in (
+        (("FLAVOR", "READY NODES"), flavors),
+        (("QUEUE", "FLAVOR", "ADMITTED", "PENDING", "USED", "QUOTA"), queues),
+    ):
+        if rows:
+            click.echo()
+            print_table(headings, rows)
+    click.echo()
+    for line in [f"problem: {problem}" for problem in report.problems] or ["no problems"]:
+        click.echo(printable(line))

@@ -1,0 +1,47 @@
+"""The cluster under test, as kubectl sees it, and configurations that fit on it."""
+
+import json
+import os
+import subprocess
+
+from raygate.domain.names import random_name
+
+KUBECONFIG = os.environ["RAYGATE_TEST_KUBECONFIG"]
+RAY_IMAGE = os.environ["RAYGATE_TEST_RAY_IMAGE"]
+BACKEND = {"type": "kuberay", "kubeconfig": KUBECONFIG}
+HEAD = {"cpu": "100m", "memory": "2Gi"}
+
+
+def profile(ray=None, **settings):
+    """A small one. `ray` is merged over Ray's container."""
+    pod = {"terminationGracePeriodSeconds": 1, "containers": [{"name": "ray", **(ray or {})}]}
+    kubernetes = {"pod_template": {"spec": pod}} | settings.pop("kubernetes", {})
+    return {"image": RAY_IMAGE, "head": HEAD, "kubernetes": kubernetes} | settings
+
+
+def unique(word):
+    return f"{word}-{random_name(5)}"
+
+
+def kubectl(*arguments, stdin=None):
+    command = ["kubectl", "--kubeconfig", KUBECONFIG, *arguments]
+    done = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=400)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def create(api_version, kind, name, namespace=None, labels=None, **fields):
+    metadata = {"name": name, "namespace": namespace, "labels": labels}
+    kubectl(
+        "create", "-f-", stdin=json.dumps({"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields})
+    )
+
+
+def items(kinds, namespace="default", *arguments):
+    return json.loads(kubectl("get", kinds, "-n", namespace, "-ojson", *arguments))["items"]
+
+
+def contents(namespace):
+    """All that a cluster could leave behind."""
+    kinds = "rayclusters,workloads,pods,services,secrets,networkpolicies,serviceaccounts,roles,rolebindings"
+    return set(kubectl("get", kinds, "-n", namespace, "-oname").split()) - {"serviceaccount/default"}
