@@ -27,6 +27,7 @@ strace -f --seccomp-bpf -qq -e trace=connect,sendto,sendmsg,sendmmsg -e signal=n
     ss -Hltun >../listeners'
 ps -eo stat=,args= >../processes
 """
+_PEER = re.compile(r'sin_addr=inet_addr\("([^"]+)"|"([^"]+)", &sin6_addr')
 _TASKS = "import ray; print('sum', sum(ray.get([ray.remote(lambda: 21).remote() for _ in range(2)])))"
 
 
@@ -52,7 +53,7 @@ def test_a_local_cluster_contacts_nothing_outside_listens_on_loopback_and_leaves
 
     assert done.returncode == 0, done.stderr
     assert "sum 42" in done.stdout
-    contacted = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', (tmp_path / "calls").read_text()))
+    contacted = {v4 or v6 for v4, v6 in _PEER.findall((tmp_path / "calls").read_text())}
     assert contacted
     assert [address for address in contacted if not is_loopback(address)] == []
     listeners = [line.split()[4] for line in (tmp_path / "listeners").read_text().splitlines()]
