@@ -36,7 +36,9 @@ def start_gateway(tmp_path_factory):
 
         def start(config=None, *, env=None, **options):
             server, variables = stack.enter_context(fresh_storage())
-            gateway = Gateway(folder / str(next(numbers)), config, server=server, env=variables | (env or {}), **options)
+            gateway = Gateway(
+                folder / str(next(numbers)), config, server=server, env=variables | (env or {}), **options
+            )
             stack.callback(gateway.close)
             started.append(gateway)
             return gateway.start()

@@ -4,13 +4,13 @@ from typing import Any
 
 from fastapi import FastAPI, Request
 
-from raygate.api import edge, probes, ray_jobs
+from raygate.api import app_proxy, dashboard, edge, probes, ray_jobs, ray_serve
 from raygate.api.context import TheCaller
-from raygate.api.v1 import access, capacity, jobs
+from raygate.api.v1 import access, apps, capacity, jobs, sign_in
 from raygate.services.gateway import Gateway
 
-_RAY_ROUTERS = [ray_jobs.router]
-_V1_ROUTERS = [jobs.router, capacity.router, access.router]
+_RAY_ROUTERS = [ray_jobs.router, ray_serve.router]
+_V1_ROUTERS = [jobs.router, capacity.router, access.router, apps.router, dashboard.router, sign_in.router]
 _PROBLEM = {
     "description": "An error, as problem details. `detail` says what to do.",
     "content": {
@@ -45,6 +45,7 @@ def create_app(gateway: Gateway) -> FastAPI:
         app.include_router(router, prefix="/v1", responses={"default": _PROBLEM})
     for router in _RAY_ROUTERS:
         app.include_router(router, prefix="/q/{queue}")
+    app.include_router(app_proxy.router)
     app.include_router(probes.router)
     app.add_api_route("/v1/openapi.json", _openapi, include_in_schema=False)
     return app

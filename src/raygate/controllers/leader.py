@@ -6,6 +6,7 @@ import logging
 import time
 from dataclasses import replace
 
+from raygate.controllers import apps, sampler
 from raygate.controllers.admission import Admitter
 from raygate.controllers.fleet import Fleet
 from raygate.controllers.janitor import Janitor
@@ -57,6 +58,8 @@ async def _control(gateway: Gateway) -> None:
         tasks.create_task(repeat(gateway, "dispatch", Fleet(gateway, tasks).step, signals.DISPATCH, every=2))
         tasks.create_task(repeat(gateway, "clean-up", janitor.clean_store, signals.CLEANUP, every=60))
         tasks.create_task(repeat(gateway, "sweep", janitor.sweep_backends, signals.CLEANUP, every=60))
+        tasks.create_task(apps.run(gateway))
+        tasks.create_task(sampler.run(gateway))
         while gateway.db.shared:
             await asyncio.sleep(LEASE_SECONDS / _CHECKS_PER_LEASE)
             with surviving("renewing the lease"):

@@ -25,6 +25,14 @@ class Identity:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Progress:
+    """What a job's own code last reported."""
+
+    fraction: float | None
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class JobInfo:
     id: str
     project: str
@@ -42,6 +50,9 @@ class JobInfo:
     """While queued: its place by priority, then arrival. The first is 1."""
     attempts: int
     cluster: str | None
+    program: str | None
+    """The program that it runs, as PROJECT/NAME@VERSION."""
+    progress: Progress | None
     created_at: datetime
     changed_at: datetime
     """When the state or the reason last changed."""
@@ -133,6 +144,30 @@ class ClusterInfo:
     jobs: int
     created_at: datetime
     idle_since: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProgramInfo:
+    """One version of a program."""
+
+    project: str
+    name: str
+    version: int
+    description: str
+    arguments_schema: dict[str, Any] | None
+    spec: dict[str, Any] | None
+    """Shown only within its own project, and without the values of `env_vars`."""
+    shared_with: list[str]
+    created_by: str
+    created_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileInfo:
+    name: str
+    size: int
+    updated_by: str
+    updated_at: datetime
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@ from typing import Generic, Self, TypeVar, Unpack
 
 from raygate.domain.states import JobState, QueueMode, Role
 from raygate.domain.views import AuditEntry, ClusterInfo, Forecast, Identity, JobInfo, QueueInfo, SecretInfo, TokenInfo
+from raygate.sdk.apps import AppCalls
 from raygate.sdk.blocking import Awaiting, Blocking, call, stream
 from raygate.sdk.gateway import find_gateway
 from raygate.sdk.job import AsyncJob, Job, JobCalls
@@ -16,7 +17,7 @@ from raygate.sdk.options import JobOptions, job_spec
 J = TypeVar("J", bound=JobCalls)
 
 
-class Calls(Generic[J]):
+class Calls(AppCalls, Generic[J]):
     _job_type: type[J]
 
     def __init__(

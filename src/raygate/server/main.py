@@ -20,6 +20,7 @@ from raygate.server import settings
 from raygate.server.http import HttpServer, listen, own_url
 from raygate.server.wiring import open_gateway
 from raygate.services.gateway import Gateway
+from raygate.web.app import add_pages
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +49,9 @@ async def _run(gateway: Gateway, listener: socket.socket, config_file: Path | No
     config: Config = gateway.config
     settings.warn_of_shared_users(config)
     gateway.settings.url = own_url(listener, config.server.tls is not None, config.server.path_prefix)
-    server = HttpServer(create_app(gateway), config.server.tls, lambda: _announce(gateway))
+    app = create_app(gateway)
+    add_pages(app, gateway)
+    server = HttpServer(app, config.server.tls, lambda: _announce(gateway))
 
     def stop() -> None:
         server.should_exit = True

@@ -142,6 +142,8 @@ def _info(gateway: Gateway, caller: Caller, job: Job, position: int | None, lane
         position=position,
         attempts=job.attempts,
         cluster=job.cluster,
+        program=None,
+        progress=None,
         created_at=moment(job.created_at),
         changed_at=moment(job.changed_at),
         started_at=moment(job.started_at),

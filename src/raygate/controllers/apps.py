@@ -1,0 +1,5 @@
+from raygate.services.gateway import Gateway
+
+
+async def run(gateway: Gateway) -> None:
+    pass

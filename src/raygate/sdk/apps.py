@@ -1,0 +1,5 @@
+from raygate.sdk.link import Link
+
+
+class AppCalls:
+    _link: Link
