@@ -49,6 +49,7 @@ class Tx:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.topics: set[str] = set()
+        self.callbacks: list[Callable[[], object]] = []
 
     def execute(
         self, statement: Executable, values: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None
@@ -58,6 +59,10 @@ class Tx:
     def notify(self, *topics: str) -> None:
         """Wake the topics' listeners once this transaction has committed."""
         self.topics.update(topics)
+
+    def after_commit(self, callback: Callable[[], object]) -> None:
+        """Call it on the event loop once this transaction has committed. Its failure is only logged."""
+        self.callbacks.append(callback)
 
     def inserting(self, table: Table) -> sqlite.Insert | postgresql.Insert:
         """An INSERT that can be told what to do on a conflict."""
@@ -115,8 +120,8 @@ class Database:
                     raise Deposed
                 tx = Tx(connection)
                 result = change(tx, *args, **kwargs)
-            if tx.topics:
-                loop.call_soon_threadsafe(self.notify, tx.topics)
+            if tx.topics or tx.callbacks:
+                loop.call_soon_threadsafe(self._announce, tx)
             return result
 
         return await self._on(self._writers, run)
@@ -135,6 +140,14 @@ class Database:
         self._writers.shutdown(cancel_futures=True)
         self._readers.shutdown(cancel_futures=True)
         self._engine.dispose()
+
+    def _announce(self, tx: Tx) -> None:
+        self.notify(tx.topics)
+        for callback in tx.callbacks:
+            try:
+                callback()
+            except Exception:
+                log.exception("a step after a commit failed")
 
     async def _on(self, threads: ThreadPoolExecutor, run: Callable[[], T]) -> T:
         try:

@@ -1,5 +1,7 @@
 """Bringing a database to the format of this version."""
 
+import importlib
+
 from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
@@ -9,6 +11,13 @@ from raygate.domain.errors import Invalid
 from raygate.store.database import Tx
 
 _UPGRADE_LOCK = 0x7261_7967
+
+# The modules that declare tables on `tables.metadata`.
+_MODULES = [
+    "raygate.store.tables",
+]
+for _module in _MODULES:
+    importlib.import_module(_module)
 
 
 def upgrade(tx: Tx) -> None:
