@@ -1,0 +1,46 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+export UV_CACHE_DIR := $(CURDIR)/.cache/uv
+
+# Tests keep their files in a folder that goes when they end.
+PYTEST := temp=$$(mktemp -d) && chmod 755 $$temp && trap 'rm -rf $$temp' EXIT && TMPDIR=$$temp
+OTHER_TIERS := browser production kubernetes
+
+.PHONY: demo test test-browser test-production test-kubernetes lint bench docs lock
+
+demo: $(READY)
+	trap '$(BIN)/raygate down' EXIT && export RAYGATE_HOME=$(CURDIR)/.cache/demo && \
+	unset RAYGATE_ADDRESS RAYGATE_TOKEN && $(BIN)/raygate run --working-dir examples/batch_job -- python main.py
+
+test: $(READY)
+	$(PYTEST) $(BIN)/pytest $(OTHER_TIERS:%=--ignore=tests/%) $(ARGS)
+
+test-browser test-production: test-%: $(READY)
+	$(PYTEST) $(BIN)/pytest tests/$* $(ARGS)
+
+test-kubernetes: $(READY)
+	$(if $(RAYGATE_TEST_KUBECONFIG),,tests/kubernetes/rig/run) $(BIN)/pytest tests/kubernetes $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks $(ARGS)
+
+docs: $(READY)
+	$(BIN)/python -m tests.docs.generate
+
+lock: $(READY)
+	$(BIN)/uv pip compile pyproject.toml --extra all --group dev --universal --python-version 3.11 \
+		--no-header --no-annotate --quiet --output-file requirements.lock
+
+# Ray starts three times slower without compiled bytecode.
+$(READY): pyproject.toml requirements.lock
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-cache-dir --constraint requirements.lock uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --requirement requirements.lock --editable .
+	touch $@
