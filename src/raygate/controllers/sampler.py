@@ -1,5 +1,16 @@
+"""Looks at the queues from time to time, for the charts of their last day."""
+
+import asyncio
+
+from raygate.controllers.loops import surviving
+from raygate.services import queue_history
 from raygate.services.gateway import Gateway
+
+_INTERVAL = 10.0
 
 
 async def run(gateway: Gateway) -> None:
-    pass
+    while True:
+        with surviving("sampling the queues"):
+            await queue_history.record(gateway)
+        await asyncio.sleep(_INTERVAL)

@@ -1,0 +1,41 @@
+"""The most that each queue used, ran and kept waiting, slot by slot."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+
+from sqlalchemy import JSON, BigInteger, Column, Integer, Table, Text, delete, select
+
+from raygate.store.database import Tx
+from raygate.store.tables import metadata
+
+samples = Table(
+    "queue_samples",
+    metadata,
+    Column("slot", BigInteger, primary_key=True, autoincrement=False),
+    Column("queue", Text, primary_key=True),
+    Column("waiting", Integer, nullable=False),
+    Column("running", Integer, nullable=False),
+    Column("used", JSON, nullable=False),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sample:
+    slot: int
+    """When it begins, in seconds since the epoch."""
+    queue: str
+    waiting: int
+    running: int
+    used: dict[str, float]
+    """By FLAVOR/RESOURCE."""
+
+
+def since(tx: Tx, slot: int, queues: Iterable[str]) -> list[Sample]:
+    query = select(samples).where(samples.c.slot >= slot, samples.c.queue.in_(queues)).order_by(samples.c.slot)
+    return [Sample(**row) for row in tx.execute(query).mappings()]
+
+
+def put(tx: Tx, changed: Iterable[Sample], keep_from: int) -> None:
+    for sample in changed:
+        tx.upsert(samples, **asdict(sample))
+    tx.execute(delete(samples).where(samples.c.slot < keep_from))

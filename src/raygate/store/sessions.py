@@ -1,0 +1,43 @@
+"""Browsers' sessions, and the one-time links that begin them. Both are stored as digests, and stand for a token."""
+
+import time
+
+from sqlalchemy import Boolean, Column, Double, ForeignKey, Table, Text, bindparam, delete, select
+
+from raygate.store.database import Tx
+from raygate.store.tables import metadata, tokens
+from raygate.store.tokens import Token
+
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("token", Text, ForeignKey("tokens.id"), nullable=False),
+    Column("is_link", Boolean, nullable=False),
+    Column("expires_at", Double, nullable=False, index=True),
+)
+
+_CURRENT = (sessions.c.digest == bindparam("wanted"), sessions.c.expires_at > bindparam("now"))
+_TOKEN_OF_SESSION = select(tokens).join(sessions).where(*_CURRENT, ~sessions.c.is_link)
+_SPEND_LINK = delete(sessions).where(*_CURRENT, sessions.c.is_link).returning(sessions.c.token)
+
+
+def add(tx: Tx, digest: str, token_id: str, lifetime: float, *, is_link: bool) -> None:
+    now = time.time()
+    tx.execute(delete(sessions).where(sessions.c.expires_at < now))
+    row = {"digest": digest, "token": token_id, "is_link": is_link, "expires_at": now + lifetime}
+    tx.execute(sessions.insert(), row)
+
+
+def token_of(tx: Tx, digest: str) -> Token | None:
+    row = tx.execute(_TOKEN_OF_SESSION, {"wanted": digest, "now": time.time()}).mappings().first()
+    return Token(**row) if row else None
+
+
+def spend_link(tx: Tx, digest: str) -> str | None:
+    """The id of the link's token, the first time only."""
+    return tx.execute(_SPEND_LINK, {"wanted": digest, "now": time.time()}).scalar()
+
+
+def remove(tx: Tx, digest: str) -> None:
+    tx.execute(delete(sessions).where(sessions.c.digest == digest))
