@@ -15,6 +15,8 @@ _UPGRADE_LOCK = 0x7261_7967
 # The modules that declare tables on `tables.metadata`.
 _MODULES = [
     "raygate.store.tables",
+    "raygate.store.samples",
+    "raygate.store.sessions",
 ]
 for _module in _MODULES:
     importlib.import_module(_module)

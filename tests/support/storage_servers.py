@@ -1,0 +1,152 @@
+"""Real PostgreSQL and S3 servers on loopback. `.ci/install-storage` installs them."""
+
+import contextlib
+import json
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import httpx2
+
+from tests.support.waiting import until
+
+_NOT_INSTALLED = "is not installed; run .ci/install-storage"
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+class _Server:
+    def __init__(self):
+        # Not one of pytest's folders, which are closed to other users and too long for a socket's name.
+        self.folder = Path(tempfile.mkdtemp(prefix="raygate-test-"))
+        self._process = None
+
+    def start(self):
+        """Also starts it again, at the same address and with the same data."""
+        with (self.folder / "log").open("ab") as log:
+            self._process = subprocess.Popen(
+                self._command(), stdout=log, stderr=log, cwd=self.folder, env={"PATH": os.defpath}
+            )
+
+        def ready():
+            assert self._process.poll() is None, (self.folder / "log").read_text()
+            return self._ready()
+
+        until(ready, lambda: (self.folder / "log").read_text())
+        return self
+
+    def crash(self):
+        self._process.send_signal(self._fatal)
+        self._process.wait()
+
+    def close(self):
+        if self._process:
+            self.crash()
+        shutil.rmtree(self.folder)
+
+    def _tied(self, *options):
+        """Starts a command that ends with this process, however that ends."""
+        return ["setpriv", *options, "--pdeathsig", self._fatal.name.removeprefix("SIG")]
+
+
+class Postgres(_Server):
+    _fatal = signal.SIGQUIT  # Ends all of its processes without a checkpoint.
+
+    def __init__(self):
+        found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+        assert found, f"PostgreSQL {_NOT_INSTALLED}"
+        super().__init__()
+        self.bin = found[-1].parent
+        (self.port,) = free_ports(1)
+        self.password = secrets.token_hex(8)
+        (self.folder / "password").write_text(self.password)
+        self._user = []
+        if os.geteuid() == 0:  # It refuses to run as root.
+            shutil.chown(self.folder, "postgres")
+            self._user = ["--reuid=postgres", "--regid=postgres", "--clear-groups"]
+        # A language's collation, as most installations have: it sorts text differently from SQLite.
+        options = "-D data -U raygate -A scram-sha-256 --pwfile password --no-sync -E UTF8 --locale C.UTF-8"
+        options += " --locale-provider icu --icu-locale en"
+        command = [*self._tied(*self._user), self.bin / "initdb", *options.split()]
+        subprocess.run(command, cwd=self.folder, check=True, stdout=subprocess.DEVNULL)
+
+    def url(self, name="postgres"):
+        return f"postgresql://raygate:{self.password}@127.0.0.1:{self.port}/{name}"
+
+    def new_database(self):
+        import psycopg
+
+        name = f"test_{secrets.token_hex(6)}"
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def _command(self):
+        options = f"-D data -h 127.0.0.1 -p {self.port} -k {self.folder} -N 300"
+        return [*self._tied(*self._user), self.bin / "postgres", *options.split()]
+
+    def _ready(self):
+        return subprocess.run([self.bin / "pg_isready", "-q", "-d", self.url()]).returncode == 0
+
+
+class S3(_Server):
+    """SeaweedFS, with one bucket."""
+
+    _fatal = signal.SIGKILL
+    _PARTS = ("master", "volume", "filer", "s3")
+    BUCKET = "raygate"
+
+    def __init__(self):
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        self._weed = cache / "raygate-tests/seaweedfs/bin/weed"
+        assert self._weed.exists(), f"SeaweedFS {_NOT_INSTALLED}"
+        super().__init__()
+        names = [f"{part}.port{kind}" for part in self._PARTS for kind in ("", ".grpc")]
+        self._ports = dict(zip(names, free_ports(len(names)), strict=True))
+        self.port = self._ports["s3.port"]
+        self._key = {"accessKey": secrets.token_hex(8), "secretKey": secrets.token_hex(16)}
+        identity = {"name": "raygate", "credentials": [self._key], "actions": ["Admin", "Read", "Write", "List"]}
+        (self.folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+
+    @property
+    def variables(self):
+        """With a key in them, a client asks no cloud's metadata service for one."""
+        return {
+            "AWS_ACCESS_KEY_ID": self._key["accessKey"],
+            "AWS_SECRET_ACCESS_KEY": self._key["secretKey"],
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.port}",
+            "AWS_ALLOW_HTTP": "true",
+            "AWS_REGION": "us-east-1",
+        }
+
+    def new_prefix(self):
+        return f"s3://{self.BUCKET}/{secrets.token_hex(6)}"
+
+    def close(self):
+        super().close()
+        for part in self._PARTS:  # No option moves these.
+            Path(f"/tmp/seaweedfs-{part}-grpc-{self._ports[f'{part}.port.grpc']}.sock").unlink(missing_ok=True)
+
+    def _command(self):
+        options = "-dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -master.peers=none"
+        options += " -master.volumeSizeLimitMB=1024 -volume.max=32 -volume.minFreeSpace=0"
+        options += " -s3 -s3.config=s3.json -s3.port.iceberg=0 -s3.localSocket=s3.sock -filer.localSocket=filer.sock"
+        ports = [f"-{name}={port}" for name, port in self._ports.items()]
+        return [*self._tied(), self._weed, "server", *options.split(), *ports]
+
+    def _ready(self):
+        """Writing through the filer makes the bucket, and shows that a volume is there."""
+        try:
+            httpx2.get(f"http://127.0.0.1:{self.port}/status", trust_env=False)
+            url = f"http://127.0.0.1:{self._ports['filer.port']}/buckets/{self.BUCKET}/ready"
+            return httpx2.put(url, content=b"ready", trust_env=False).is_success
+        except httpx2.TransportError:
+            return False
