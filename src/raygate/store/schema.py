@@ -16,7 +16,6 @@ _UPGRADE_LOCK = 0x7261_7967
 _MODULES = [
     "raygate.store.tables",
     "raygate.store.samples",
-    "raygate.store.sessions",
 ]
 for _module in _MODULES:
     importlib.import_module(_module)
