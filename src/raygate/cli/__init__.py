@@ -14,6 +14,7 @@ COMMANDS = {
     "status": "jobs:status",
     "logs": "jobs:logs",
     "wait": "jobs:wait",
+    "result": "jobs:result",
     "stop": "jobs:stop",
     "rm": "jobs:rm",
     "rerun": "jobs:rerun",

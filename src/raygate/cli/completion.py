@@ -1,14 +1,20 @@
 """raygate completion."""
 
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
 import click
 
 from raygate.domain.errors import RaygateError
+
+if TYPE_CHECKING:
+    from raygate.sdk.client import Client
 
 
 @click.command()
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 def completion(shell: str) -> None:
-    """Print a script that completes commands, options and job ids.
+    """Print a script that completes commands, options, jobs, programs and files.
 
     \b
       eval "$(raygate completion bash)"    # in ~/.bashrc
@@ -22,16 +28,38 @@ def completion(shell: str) -> None:
     click.echo(script(click.get_current_context().find_root().command, {}, "raygate", "_RAYGATE_COMPLETE").source())
 
 
-def job_ids(context: click.Context, argument: click.Parameter, start: str) -> list[str]:
+def _completing(
+    fetch: Callable[["Client", str], Iterable[str]],
+) -> Callable[[click.Context, click.Parameter, str], list[str]]:
     """Quick and silent: it starts no gateway, and reports no error."""
-    import shlex
 
-    from raygate.sdk.client import Client
+    def complete(context: click.Context, argument: click.Parameter, start: str) -> list[str]:
+        import shlex
 
-    try:
-        with Client(context.params.get("address"), project=context.params.get("project"), timeout=2) as client:
-            ids = [job.id for job in client.jobs(search=start or None, limit=100)]
-    except (RaygateError, OSError):
-        return []
-    # Others choose these ids, and a shell puts a completion on the command line as it is.
-    return [job_id for job_id in ids if job_id.startswith(start) and shlex.quote(job_id) == job_id]
+        from raygate.sdk.client import Client
+
+        try:
+            with Client(context.params.get("address"), project=context.params.get("project"), timeout=2) as client:
+                names = list(fetch(client, start))
+        except (RaygateError, OSError):
+            return []
+        # Others choose these names, and a shell puts a completion on the command line as it is.
+        return [name for name in names if name.startswith(start) and shlex.quote(name) == name]
+
+    return complete
+
+
+@_completing
+def job_ids(client: "Client", start: str) -> Iterable[str]:
+    return (job.id for job in client.jobs(search=start or None, limit=100))
+
+
+@_completing
+def file_names(client: "Client", start: str) -> Iterable[str]:
+    return (file.name for file in client.files(start, limit=100))
+
+
+@_completing
+def program_names(client: "Client", start: str) -> Iterable[str]:
+    own = client.project or client.me().project
+    return (p.name if p.project == own else f"{p.project}/{p.name}" for p in client.programs(limit=200))

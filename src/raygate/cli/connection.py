@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from raygate.sdk.client import Client
 
 Command = Callable[..., None]
+Connect = Callable[..., "Client"]
 
 address_option = click.option("--address", metavar="URL", help="The gateway, in place of the current one.")
 all_projects_option = click.option("-A", "--all-projects", is_flag=True, help="Of every project. For operators.")
@@ -22,7 +24,7 @@ def with_client(command: Command) -> Command:
 
     @with_connect
     @functools.wraps(command)
-    def connected(connect: Callable[..., "Client"], /, **arguments: Any) -> None:
+    def connected(connect: Connect, /, **arguments: Any) -> None:
         command(connect(), **arguments)
 
     return connected
@@ -65,6 +67,8 @@ def start_embedded_if_current(address: str | None, *, create: bool) -> None:
         from raygate.cli import embedded
 
         embedded.start()
+        if sys.stderr.isatty():  # The link is as good as the token, so it is kept out of captured output.
+            embedded.show_sign_in_link()
 
 
 def configured_address() -> str | None:

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 from raygate.cli.output import remark
 from raygate.domain.errors import RaygateError, missing_extra
-from raygate.sdk.gateway import ServerRecord, home
+from raygate.sdk.gateway import ServerRecord, embedded_gateway, home
 
 _DEFAULT_PORT = 8266
 _LONGEST_START = 180
@@ -39,6 +39,15 @@ def start() -> ServerRecord:
         record = _launch(_port_arguments(previous))
     remark(f"started the embedded gateway at {record.url}, with its state in {home()}; `raygate down` ends it")
     return record
+
+
+def show_sign_in_link() -> None:
+    from raygate.sdk.client import Client
+
+    if gateway := embedded_gateway():
+        # Its first token may have been revoked, and that is no reason to fail.
+        with suppress(RaygateError), Client(gateway.address, gateway.token) as client:
+            remark(f"its web UI, by a link that signs you in once: {client.sign_in_link()}")
 
 
 def stop() -> tuple[bool, int]:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 import click
@@ -37,3 +37,17 @@ def reported(exit_code: int | None = None) -> Iterator[None]:
             raise
         error.show()
         raise click.exceptions.Exit(exit_code) from None
+
+
+def act_on_each(names: Iterable[str], act: Callable[[str], None]) -> bool:
+    """Whether all went well. One that is refused does not spare the others."""
+    complete = True
+    for name in names:
+        try:
+            act(name)
+        except RaygateError as error:
+            if error.status not in (400, 403, 404, 409):
+                raise
+            click.echo(f"Error: {printable(error)}", err=True)
+            complete = False
+    return complete

@@ -1,18 +1,19 @@
-"""The commands that act on jobs which exist: ls, status, logs, wait, stop, rm and rerun."""
+"""The commands that act on jobs which exist: ls, status, logs, wait, result, stop, rm and rerun."""
 
+import json
 import sys
-from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from raygate.cli.clusters import print_nodes
 from raygate.cli.completion import job_ids
 from raygate.cli.connection import all_projects_option, with_client
-from raygate.cli.outcome import STILL_GOING, ExitsAsJob, detach_option, exit_as, follow, follow_new
-from raygate.cli.output import json_option, moment, print_facts, print_json, print_table, printable, remark, span
-from raygate.domain.errors import NotFound, RaygateError
+from raygate.cli.failures import act_on_each
+from raygate.cli.outcome import ExitsAsJob, detach_option, exit_as, exit_with_result, follow, follow_new
+from raygate.cli.output import json_option, moment, print_facts, print_json, print_table, remark, span
+from raygate.domain.errors import NotFound
 from raygate.domain.quantities import format_resources, parse_duration
 from raygate.domain.states import JobState
 
@@ -22,6 +23,10 @@ if TYPE_CHECKING:
 
 job_argument = click.argument("job_id", metavar="ID", shell_complete=job_ids)
 _jobs_argument = click.argument("ids", metavar="ID...", nargs=-1, required=True, shell_complete=job_ids)
+_timeout_option = click.option(
+    "--timeout", type=parse_duration, metavar="DURATION", help="Stop waiting after this long, such as 10m."
+)
+_LONGEST_ARGUMENTS = 500
 
 
 @click.command()
@@ -81,18 +86,23 @@ def status(client: "Client", job_id: str, with_events: bool, as_json: bool) -> N
     if info.cluster and not info.state.ended:
         with suppress(NotFound):
             cluster = client.cluster(info.cluster)
-    events = job.events() if with_events else []
+    arguments, events = job.arguments(), job.events() if with_events else []
     if as_json:
-        details = {"attempt_details": attempts, "cluster_details": cluster}
+        details = {"arguments": arguments, "attempt_details": attempts, "cluster_details": cluster}
         print_json(vars(info) | details | ({"events": events} if with_events else {}))
         return
-    _print_job(info, attempts, cluster)
+    _print_job(info, arguments, attempts, cluster)
     if events:
         click.echo()
         print_table(["TIME", "STATE", "MESSAGE"], ([moment(e.at), e.state, e.message] for e in events))
 
 
-def _print_job(info: "JobInfo", attempts: list["AttemptInfo"], cluster: "ClusterInfo | None") -> None:
+def _print_job(
+    info: "JobInfo", arguments: dict[str, Any], attempts: list["AttemptInfo"], cluster: "ClusterInfo | None"
+) -> None:
+    from raygate.sdk.job import describe_progress
+
+    given = json.dumps(arguments, ensure_ascii=False) if arguments else ""
     last = attempts[-1] if attempts and info.state is not JobState.QUEUED else None
     print_facts(
         {
@@ -101,7 +111,10 @@ def _print_job(info: "JobInfo", attempts: list["AttemptInfo"], cluster: "Cluster
             "Reason": info.reason,
             "Cause": info.cause,
             "Exit code": info.exit_code,
+            "Progress": describe_progress(info.progress),
+            "Program": info.program,
             "Command": info.command,
+            "Arguments": given if len(given) <= _LONGEST_ARGUMENTS else f"{given[:_LONGEST_ARGUMENTS]}... (see --json)",
             "User": f"{info.user}, in project {info.project}",
             "Queue": f"{info.queue}, priority {info.priority}",
             "Position": info.position,
@@ -147,21 +160,28 @@ def logs(client: "Client", job_id: str, following: bool, tail: int | None, attem
 
 @click.command(cls=ExitsAsJob)
 @job_argument
-@click.option("--timeout", type=parse_duration, metavar="DURATION", help="Stop waiting after this long, such as 10m.")
+@_timeout_option
 @json_option
 @with_client
 def wait(client: "Client", job_id: str, timeout: float | None, as_json: bool) -> None:
     """Wait for a job to end, and exit with its code."""
-    from raygate.sdk.errors import DeadlineExceeded
-
-    try:
-        info = follow(client.job(job_id), log=False, timeout=timeout)
-    except DeadlineExceeded as error:
-        remark(str(error))
-        raise click.exceptions.Exit(STILL_GOING) from None
+    info = follow(client.job(job_id), log=False, timeout=timeout)
     if as_json:
         print_json(info)
     exit_as(info)
+
+
+@click.command(cls=ExitsAsJob)
+@job_argument
+@_timeout_option
+@with_client
+def result(client: "Client", job_id: str, timeout: float | None) -> None:
+    """Wait for a job to end, and print its result as JSON.
+
+    That is null if it saved none. A job that did not succeed gives no result, only its exit code.
+    """
+    job = client.job(job_id)
+    exit_with_result(job, follow(job, log=False, timeout=timeout))
 
 
 @click.command()
@@ -174,7 +194,7 @@ def stop(client: "Client", ids: tuple[str, ...], no_wait: bool) -> None:
     A running command gets SIGTERM, and SIGKILL after its profile's grace period.
     """
     asked: list[JobInfo] = []
-    complete = _each(ids, lambda job_id: asked.append(client.job(job_id).stop()))
+    complete = act_on_each(ids, lambda job_id: asked.append(client.job(job_id).stop()))
     for info in asked:
         latest = info if no_wait or info.state.ended else client.job(info.id).wait()
         remark(f"job {info.id} {'is ' * (not latest.state.ended)}{latest.state}")
@@ -186,21 +206,7 @@ def stop(client: "Client", ids: tuple[str, ...], no_wait: bool) -> None:
 @with_client
 def rm(client: "Client", ids: tuple[str, ...]) -> None:
     """Remove ended jobs and their logs."""
-    sys.exit(0 if _each(ids, lambda job_id: client.job(job_id).delete()) else 1)
-
-
-def _each(ids: Sequence[str], act: Callable[[str], None]) -> bool:
-    """One job that is refused does not spare the others."""
-    complete = True
-    for job_id in ids:
-        try:
-            act(job_id)
-        except RaygateError as error:
-            if error.status not in (400, 403, 404, 409):
-                raise
-            click.echo(f"Error: {printable(error)}", err=True)
-            complete = False
-    return complete
+    sys.exit(0 if act_on_each(ids, lambda job_id: client.job(job_id).delete()) else 1)
 
 
 @click.command(cls=ExitsAsJob)

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 
 from raygate.cli.failures import INTERRUPTED, reported
-from raygate.cli.output import remark
+from raygate.cli.output import print_json, remark
 from raygate.domain.states import Cause, JobState
 
 if TYPE_CHECKING:
     from raygate.domain.views import JobInfo
     from raygate.sdk.job import Job
 
-STILL_GOING = 119
+_STILL_GOING = 119
 _OWN_ERROR = 125
 _BY_CAUSE = {
     Cause.STOPPED: 120,
@@ -29,7 +29,7 @@ _EXIT_CODES = """\b
 Exit codes:
   N      the command's own; 0 if the job succeeded
   128+N  signal N ended the command; 137 also if it ran out of memory
-  119    `wait --timeout` ran out, and the job goes on
+  119    the wait timed out, and the job goes on
   120    the job was stopped
   121    its environment could not be set up
   122    its cluster was lost, or could not be started
@@ -73,6 +73,12 @@ def exit_as(info: "JobInfo") -> NoReturn:
     raise click.exceptions.Exit(exit_code(info))
 
 
+def exit_with_result(job: "Job", info: "JobInfo") -> NoReturn:
+    if info.state is JobState.SUCCEEDED:
+        print_json(job.result())
+    exit_as(info)
+
+
 def follow_new(job: "Job", detach: bool) -> None:
     if detach:
         click.echo(job.id)
@@ -86,8 +92,10 @@ def follow(
 ) -> "JobInfo":
     """Show the job's phases, and its log if asked, until it has ended."""
     from raygate.cli.progress import StatusLine
+    from raygate.sdk.errors import DeadlineExceeded
+    from raygate.sdk.job import describe_progress
 
-    info = None
+    info, announced = None, ""
     try:
         with StatusLine() as line:
             for update in job.watch(log=log, tail=tail, timeout=timeout):
@@ -95,10 +103,17 @@ def follow(
                     line.write_log(update, err=log_to_stderr)
                     continue
                 info, phase = update, _phase(update)
-                if info.state is JobState.RUNNING and log:
-                    line.announce(phase)  # From here on the log shows what happens.
-                else:
+                if info.state is not JobState.RUNNING:
                     line.show("" if info.state.ended else phase)
+                    continue
+                if phase != announced:
+                    line.announce(phase) if log else line.show(phase)  # With a log, that shows what happens.
+                    announced = phase
+                if progress := describe_progress(info.progress):
+                    line.show_progress(progress)
+    except DeadlineExceeded as error:
+        remark(str(error))
+        raise click.exceptions.Exit(_STILL_GOING) from None
     except KeyboardInterrupt:
         _say_it_goes_on(job.id, info)
         raise click.exceptions.Exit(INTERRUPTED) from None

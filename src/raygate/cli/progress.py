@@ -14,6 +14,7 @@ from raygate.domain.quantities import format_bytes, format_duration
 
 _ERASE = "\r\x1b[K"
 _REMINDER = 30  # Seconds between repeats of a phase, where it cannot be redrawn.
+_BETWEEN_PROGRESS = 5
 
 
 class RemarkHandler(logging.Handler):
@@ -36,7 +37,7 @@ class StatusLine:
         self._lock = threading.RLock()
         self._closed = threading.Event()
         self._phase = self._detail = ""
-        self._began = self._said = time.monotonic()
+        self._began = self._said = self._next_progress = time.monotonic()
         self._drawn = self._mid_line = False
 
     def __enter__(self) -> Self:
@@ -72,6 +73,18 @@ class StatusLine:
 
     def show_upload(self, path: str, sent: int, size: int) -> None:
         self.show(f"uploading {format_bytes(size)} from {path}", f"{sent * 100 // size}% ")
+
+    def show_download(self, name: str, received: int, size: int) -> None:
+        self.show(f"fetching {format_bytes(size)} from {name}", f"{received * 100 // size}% ")
+
+    def show_progress(self, progress: str) -> None:
+        """A job may report many times a second, so where each report costs a line only some are shown."""
+        with self._lock:
+            if self._live or time.monotonic() > self._next_progress:
+                self._next_progress = time.monotonic() + _BETWEEN_PROGRESS
+                self.show(f"progress: {progress}")
+            else:
+                self.show_if_slow(f"progress: {progress}")
 
     def say(self, text: str) -> None:
         with self._lock:

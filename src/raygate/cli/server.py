@@ -64,6 +64,7 @@ def up() -> None:
     from raygate.cli.connection import configured_address
 
     url = embedded.start().url
+    embedded.show_sign_in_link()
     if (other := configured_address()) and other != url:
         remark(f"commands still go to {other}; to use this one, `raygate logout` and unset RAYGATE_ADDRESS")
     click.echo(url)

@@ -3,23 +3,21 @@
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
-from typing import Generic, Self, TypeVar, Unpack
+from typing import Self, Unpack
 
 from raygate.domain.states import JobState, QueueMode, Role
 from raygate.domain.views import AuditEntry, ClusterInfo, Forecast, Identity, JobInfo, QueueInfo, SecretInfo, TokenInfo
 from raygate.sdk.apps import AppCalls
 from raygate.sdk.blocking import Awaiting, Blocking, call, stream
+from raygate.sdk.files import FileCalls
 from raygate.sdk.gateway import find_gateway
-from raygate.sdk.job import AsyncJob, Job, JobCalls
+from raygate.sdk.job import AsyncJob, Job
 from raygate.sdk.link import Link, once, route
 from raygate.sdk.options import JobOptions, job_spec
+from raygate.sdk.programs import J, ProgramCalls
 
-J = TypeVar("J", bound=JobCalls)
 
-
-class Calls(AppCalls, Generic[J]):
-    _job_type: type[J]
-
+class Calls(ProgramCalls[J], FileCalls, AppCalls):
     def __init__(
         self,
         address: str | None = None,
@@ -50,6 +48,12 @@ class Calls(AppCalls, Generic[J]):
     async def me(self) -> Identity:
         """Whose token this is."""
         return await self._link.ask(Identity, "GET", route("me"))
+
+    @call
+    async def sign_in_link(self) -> str:
+        """An address that signs a browser in to the web UI with this token. It works once, for a few minutes."""
+        link = await self._link.ask(dict, "POST", route("sign-in-links"), harmless=True)
+        return f"{self.address}{link['path']}"
 
     @call
     async def submit(

@@ -1,4 +1,6 @@
-"""Everything that the SDK raises: the gateway's refusals, and two errors that only a client can have."""
+"""Everything that the SDK raises: the gateway's refusals, and the errors that only a client can have."""
+
+from typing import TYPE_CHECKING
 
 from raygate.domain.errors import (
     Conflict,
@@ -12,11 +14,15 @@ from raygate.domain.errors import (
     Unavailable,
 )
 
+if TYPE_CHECKING:
+    from raygate.domain.views import JobInfo
+
 __all__ = [
     "Conflict",
     "DeadlineExceeded",
     "Forbidden",
     "Invalid",
+    "JobFailed",
     "LimitReached",
     "NotFound",
     "RaygateError",
@@ -33,3 +39,14 @@ class Unreachable(Unavailable):
 
 class DeadlineExceeded(RaygateError, TimeoutError):
     """The caller's time ran out. The job goes on."""
+
+
+class JobFailed(RaygateError):
+    """A job's result was asked for, and the job failed or was stopped."""
+
+    def __init__(self, info: "JobInfo") -> None:
+        super().__init__(info)
+        self.info = info
+
+    def __str__(self) -> str:
+        return f"job {self.info.id} {self.info.state}: {self.info.reason}"

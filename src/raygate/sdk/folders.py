@@ -13,7 +13,7 @@ from raygate.sdk.errors import Invalid, TooLarge
 from raygate.sdk.gateway import home
 
 _RAY_EXCLUDES = ".git,.venv,venv,__pycache__"
-_MOST_FILES = 100_000
+MOST_FILES = 100_000
 _DEEPEST = 100
 _logger = logging.getLogger("raygate")
 
@@ -34,9 +34,9 @@ def list_folder(root: Path, excludes: Sequence[str]) -> list[Entry]:
     entries = []
     for entry in _Walk(root.resolve(), home().resolve(), {"excludes": (("", patterns),)}).entries(root.resolve(), ""):
         entries.append(entry)
-        if len(entries) > _MOST_FILES:
+        if len(entries) > MOST_FILES:
             raise TooLarge(
-                f"{root} holds more than {_MOST_FILES} files (reached in {entry.name.partition('/')[0]}); "
+                f"{root} holds more than {MOST_FILES} files (reached in {entry.name.partition('/')[0]}); "
                 "list what the job does not need in .rayignore"
             )
     return entries
@@ -73,8 +73,8 @@ class _Walk:
                 yield Entry(name, path, status.st_size, bool(status.st_mode & stat.S_IXUSR))
 
     def _problem(self, child: os.DirEntry[str], target: Path, folder: Path) -> str | None:
-        if "\\" in child.name or child.name != child.name.encode(errors="replace").decode():
-            return "Ray cannot unpack a name that holds a backslash or is not UTF-8"
+        if problem := problem_with_name(child.name):
+            return problem
         if target == self.private:
             return "it holds Raygate's own tokens"
         if not child.is_symlink():
@@ -102,6 +102,12 @@ class _Walk:
             if next((verdict for verdict in verdicts if verdict is not None), False):
                 return True
         return False
+
+
+def problem_with_name(name: str) -> str | None:
+    if "\\" in name or name != name.encode(errors="replace").decode():
+        return "Ray cannot unpack a name that holds a backslash or is not UTF-8"
+    return None
 
 
 def read_lines(path: Path) -> list[str]:

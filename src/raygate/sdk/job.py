@@ -2,11 +2,12 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
-from typing import Self
+from typing import Any, Self
 
-from raygate.domain.views import AttemptInfo, EventInfo, JobInfo
+from raygate.domain.states import JobState
+from raygate.domain.views import AttemptInfo, EventInfo, JobInfo, Progress
 from raygate.sdk.blocking import Awaiting, Blocking, call, stream
-from raygate.sdk.errors import Invalid
+from raygate.sdk.errors import Invalid, JobFailed, NotFound
 from raygate.sdk.following import follow as follow_job
 from raygate.sdk.link import Link, once, route
 
@@ -28,10 +29,22 @@ class JobCalls:
     @call
     async def wait(self, timeout: float | None = None) -> JobInfo:
         """The job once it has ended, well or badly. After `timeout` seconds, raises DeadlineExceeded."""
-        async for _ in self._follow(log=False, tail=None, timeout=timeout):
-            pass
-        assert self._seen
-        return self._seen
+        return await self._wait(timeout)
+
+    @call
+    async def result(self, timeout: float | None = None) -> Any:
+        """Wait as `wait` does, and give what the job saved, or None. Raises JobFailed unless it succeeded."""
+        info = await self._wait(timeout)
+        if info.state is not JobState.SUCCEEDED:
+            raise JobFailed(info)
+        try:
+            return await self._link.ask(object, "GET", route("jobs", self.id, "result"))
+        except NotFound:
+            return None
+
+    @call
+    async def arguments(self) -> dict[str, Any]:
+        return await self._link.ask(dict, "GET", route("jobs", self.id, "arguments"))
 
     @stream
     async def logs(
@@ -89,6 +102,12 @@ class JobCalls:
         """The job's history, oldest first."""
         return await self._link.ask(list[EventInfo], "GET", route("jobs", self.id, "events"))
 
+    async def _wait(self, timeout: float | None) -> JobInfo:
+        async for _ in self._follow(log=False, tail=None, timeout=timeout):
+            pass
+        assert self._seen
+        return self._seen
+
     async def _follow(
         self, *, log: bool, tail: int | None, timeout: float | None
     ) -> AsyncGenerator[JobInfo | bytes, None]:
@@ -110,6 +129,8 @@ class JobCalls:
             facts |= {
                 "State": seen.state,
                 "Reason": seen.reason or None,
+                "Progress": describe_progress(seen.progress),
+                "Program": seen.program,
                 "Command": seen.command,
                 "Queue": seen.queue,
                 "Exit code": seen.exit_code,
@@ -118,6 +139,13 @@ class JobCalls:
         row = '<tr><th style="text-align:left">{}</th><td style="text-align:left">{}</td></tr>'
         rows = (row.format(name, escape(str(value))) for name, value in facts.items() if value is not None)
         return f"<table>{''.join(rows)}</table>"
+
+
+def describe_progress(progress: Progress | None) -> str | None:
+    if not progress:
+        return None
+    share = "" if progress.fraction is None else f"{progress.fraction:.0%}"
+    return f"{share} {progress.message}".strip() or None
 
 
 class Job(JobCalls, Blocking):

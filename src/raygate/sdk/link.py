@@ -21,7 +21,8 @@ T = TypeVar("T")
 
 _LONGEST_CONNECT = 10
 _PAGE_SIZE = 200
-_BY_STATUS = {error.status: error for error in RaygateError.__subclasses__()} | {422: Invalid}
+_BY_STATUS = {error.status: error for error in RaygateError.__subclasses__() if error.status != RaygateError.status}
+_BY_STATUS[422] = Invalid
 _PASSING = (502, 503, 504)
 
 

@@ -8,7 +8,19 @@ from typing import Any, Literal, TypedDict
 from raygate.sdk.errors import Invalid
 
 
-class JobOptions(TypedDict, total=False):
+class RunOptions(TypedDict, total=False):
+    """What the caller of a program may choose."""
+
+    id: str | None
+    metadata: Mapping[str, str] | None
+    queue: str | None
+    profile: str | None
+    priority: int | str | None
+    retries: int | None
+    timeout: float | str | None
+
+
+class JobOptions(RunOptions, total=False):
     """The keys of a job file, and three short ways into `runtime_env`. Quantities and durations may be text."""
 
     working_dir: str | Path | None
@@ -17,15 +29,9 @@ class JobOptions(TypedDict, total=False):
     """Requirements, or the path of a requirements file."""
     env: Mapping[str, str] | None
     runtime_env: Mapping[str, Any] | None
-    id: str | None
-    metadata: Mapping[str, str] | None
+    arguments: Mapping[str, Any] | None
     secrets: Sequence[str] | None
-    queue: str | None
-    profile: str | None
-    priority: int | str | None
-    retries: int | None
     retry_on: Sequence[Literal["exit", "cluster_lost"]] | None
-    timeout: float | str | None
     start_timeout: float | str | None
     cpus: float | str | None
     memory: int | str | None
@@ -40,7 +46,7 @@ class JobOptions(TypedDict, total=False):
 
 def job_spec(command: str | Sequence[str], options: Mapping[str, Any]) -> dict[str, Any]:
     """Its `runtime_env` may still name local files. The gateway checks the rest."""
-    spec = {key: _plain(value) for key, value in options.items() if value is not None}
+    spec = {key: plain(value) for key, value in options.items() if value is not None}
     env = spec.pop("runtime_env", {})
     if not all(isinstance(part, dict) for part in (env, spec.get("env", {}))):
         raise Invalid("runtime_env and env take keys with values")
@@ -53,10 +59,10 @@ def job_spec(command: str | Sequence[str], options: Mapping[str, Any]) -> dict[s
     return spec | {"command": line, "runtime_env": env}
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """A copy that JSON can hold."""
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     return str(value) if isinstance(value, Path) else value

@@ -1,40 +1,92 @@
 """Local files as a package: a name that follows from the content, and the bytes to upload."""
 
+import gzip
 import hashlib
+import lzma
+import stat
+import tarfile
 import tempfile
 import zipfile
+import zlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO
 
 from raygate.domain.quantities import format_bytes
 from raygate.sdk.errors import Invalid, TooLarge
-from raygate.sdk.folders import Entry, list_folder
+from raygate.sdk.folders import MOST_FILES, Entry, list_folder, problem_with_name
 
 CHUNK = 2**18
-_ARCHIVES = {".zip": ".zip", ".tar.gz": ".tar.gz", ".tgz": ".tar.gz", ".tar.xz": ".tar.xz"}
+_TARS = (".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2")
+_LARGEST_TAR_CONTENT = 2**30
 
 
 @dataclass(frozen=True)
 class Archive:
-    """A file that is uploaded as it is."""
+    """A zip or a wheel, which is uploaded as it is."""
 
     path: Path
-    ending: str
 
     def name(self, limit: int) -> str:
         size = self.path.stat().st_size
         if size > limit:
             raise TooLarge(f"{self.path} is {format_bytes(size)}, and the gateway's limit is {format_bytes(limit)}")
-        if self.ending == ".whl":
-            return self.path.name  # pip reads the version and the platform from it.
-        with self.path.open("rb") as file:
-            return _package_name(hashlib.file_digest(file, "sha256").hexdigest(), self.ending)
+        # pip reads the version and the platform from a wheel's name.
+        return self.path.name if self.path.suffix == ".whl" else _name_of_file(self.path)
 
     def build(self, limit: int) -> tuple[str, IO[bytes]]:
         return self.name(limit), self.path.open("rb")
+
+
+@dataclass(frozen=True)
+class Tar:
+    """Sent as a zip, which is the one form that older versions of Ray unpack too."""
+
+    path: Path
+
+    def name(self, limit: int) -> str:
+        return _name_of_file(self.path)
+
+    def build(self, limit: int) -> tuple[str, IO[bytes]]:
+        try:
+            with _kept_if_whole() as file, zipfile.ZipFile(file, "w") as archive:
+                for entry, content in self._members():
+                    with archive.open(_zip_member(entry), "w") as compressed:
+                        while content and file.tell() <= limit and (chunk := content.read(CHUNK)):
+                            compressed.write(chunk)
+                    if file.tell() > limit:
+                        raise TooLarge(f"as a zip, {self.path} is over the gateway's limit of {format_bytes(limit)}")
+        except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile):
+            raise Invalid(f"{self.path} is cut short, corrupt, or not a tar archive; pack it again") from None
+        return self.name(limit), file
+
+    def _members(self) -> Iterator[tuple[Entry, IO[bytes] | None]]:
+        with self.path.open("rb") as file, tarfile.open(fileobj=file) as tar:
+            members: dict[str, tarfile.TarInfo] = {}  # As when tar unpacks, the last of one name counts.
+            unpacked = 0
+            for count, member in enumerate(tar, start=1):
+                self._check(member)
+                members[str(PurePosixPath(member.name))] = member
+                unpacked += member.size
+                if unpacked > _LARGEST_TAR_CONTENT or count > MOST_FILES:
+                    most = f"{format_bytes(_LARGEST_TAR_CONTENT)} or {MOST_FILES} files"
+                    raise TooLarge(f"{self.path} unpacks to more than {most}; store data with `raygate file put`")
+            members.pop(".", None)
+            for name, member in sorted(members.items(), key=lambda item: item[1].offset):
+                entry = Entry(name + "/" * member.isdir(), self.path, member.size, bool(member.mode & stat.S_IXUSR))
+                yield entry, tar.extractfile(member)
+
+    def _check(self, member: tarfile.TarInfo) -> None:
+        name = member.name[:200]
+        if member.name.startswith("/") or ".." in PurePosixPath(member.name).parts:
+            raise Invalid(f"{self.path}: the path {name!r} leaves the archive's folder; pack it with relative paths")
+        if not (member.isfile() or member.isdir()):
+            raise Invalid(f"{self.path}: {name!r} is a link or a device; pack only files and folders")
+        if problem := problem_with_name(member.name):
+            raise Invalid(f"{self.path}: {name!r}: {problem}")
 
 
 @dataclass(frozen=True)
@@ -54,21 +106,14 @@ class Files:
 
     def build(self, limit: int) -> tuple[str, IO[bytes]]:
         """The name is taken again from what is zipped, since a file may have changed meanwhile."""
-        file = tempfile.TemporaryFile()  # noqa: SIM115 - the caller closes it
-        try:
+        with _kept_if_whole() as file:
             with zipfile.ZipFile(file, "w") as archive:
                 digests = [self._add(archive, entry, file, limit) for entry in self.entries]
             self._check_size(file, limit)
-        except BaseException:
-            file.close()
-            raise
         return self._name_from(digests), file
 
     def _add(self, archive: zipfile.ZipFile, entry: Entry, file: IO[bytes], limit: int) -> str:
-        member = zipfile.ZipInfo(entry.name)
-        member.create_system, member.compress_type, member.file_size = 3, zipfile.ZIP_DEFLATED, entry.size
-        member.external_attr = (0o40755 if member.is_dir() else 0o100755 if entry.executable else 0o100644) << 16
-        with archive.open(member, "w") as compressed:
+        with archive.open(_zip_member(entry), "w") as compressed:
 
             def write(chunk: bytes) -> None:
                 compressed.write(chunk)
@@ -78,7 +123,7 @@ class Files:
 
     def _name_from(self, digests: list[str]) -> str:
         lines = (f"{e.name}\0{e.executable}\0{digest}\0" for e, digest in zip(self.entries, digests, strict=True))
-        return _package_name(hashlib.sha256("".join(lines).encode()).hexdigest(), ".zip")
+        return _package_name(hashlib.sha256("".join(lines).encode()).hexdigest())
 
     def _check_size(self, file: IO[bytes], limit: int) -> None:
         if file.tell() <= limit:
@@ -93,27 +138,45 @@ class Files:
         )
 
 
-def working_dir_package(path: Path, excludes: Sequence[str]) -> Archive | Files:
+Package = Archive | Tar | Files
+
+
+def working_dir_package(path: Path, excludes: Sequence[str]) -> Package:
     if path.is_dir():
         return Files(path, list_folder(path, excludes))
-    return _archive(path, _ARCHIVES, "working_dir takes a folder")
+    return _archive(path, (".zip",), "working_dir takes a folder")
 
 
-def module_package(path: Path, excludes: Sequence[str]) -> Archive | Files:
+def module_package(path: Path, excludes: Sequence[str]) -> Package:
     """Ray puts the unpacked package on the import path, so a folder keeps its own name in it."""
     if path.is_dir():
         return Files(path, [replace(entry, name=f"{path.name}/{entry.name}") for entry in list_folder(path, excludes)])
     if path.suffix == ".py":
         return Files(path, [Entry(path.name, path, path.stat().st_size)])
-    return _archive(path, _ARCHIVES | {".whl": ".whl"}, "py_modules takes a folder, a .py file")
+    return _archive(path, (".zip", ".whl"), "py_modules takes a folder, a .py file")
 
 
-def _archive(path: Path, endings: dict[str, str], otherwise: str) -> Archive:
+def _archive(path: Path, as_they_are: tuple[str, ...], otherwise: str) -> Package:
     path.stat()  # A missing file is reported as missing, not as one of the wrong kind.
-    for given, ending in endings.items():
-        if path.name.lower().endswith(given) and path.is_file():
-            return Archive(path, ending)
-    raise Invalid(f"cannot send {path}: {otherwise} or an archive ({', '.join(endings)})")
+    endings = (*as_they_are, *_TARS)
+    if not (path.name.lower().endswith(endings) and path.is_file()):
+        raise Invalid(f"cannot send {path}: {otherwise} or an archive ({', '.join(endings)})")
+    return Tar(path) if path.name.lower().endswith(_TARS) else Archive(path)
+
+
+@contextmanager
+def _kept_if_whole() -> Iterator[IO[bytes]]:
+    """A temporary file, which stays open for the caller unless writing it fails."""
+    with ExitStack() as stack:
+        yield stack.enter_context(tempfile.TemporaryFile())
+        stack.pop_all()
+
+
+def _zip_member(entry: Entry) -> zipfile.ZipInfo:
+    member = zipfile.ZipInfo(entry.name)
+    member.create_system, member.compress_type, member.file_size = 3, zipfile.ZIP_DEFLATED, entry.size
+    member.external_attr = (0o40755 if member.is_dir() else 0o100755 if entry.executable else 0o100644) << 16
+    return member
 
 
 def _read(entry: Entry, take: Callable[[bytes], None]) -> str:
@@ -126,5 +189,10 @@ def _read(entry: Entry, take: Callable[[bytes], None]) -> str:
     return digest.hexdigest()
 
 
-def _package_name(digest: str, ending: str) -> str:
-    return f"_ray_pkg_{digest[:40]}{ending}"
+def _name_of_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return _package_name(hashlib.file_digest(file, "sha256").hexdigest())
+
+
+def _package_name(digest: str) -> str:
+    return f"_ray_pkg_{digest[:40]}.zip"

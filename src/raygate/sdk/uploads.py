@@ -5,10 +5,12 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import IO, Any
 
+import httpx2
+
 from raygate.domain.views import Identity
 from raygate.sdk.errors import Invalid, NotFound
 from raygate.sdk.link import Link, route
-from raygate.sdk.packages import CHUNK, Archive, Files, module_package, working_dir_package
+from raygate.sdk.packages import CHUNK, Package, module_package, working_dir_package
 from raygate.sdk.requirements import read_requirements
 
 Progress = Callable[[str, int, int], None]
@@ -20,7 +22,7 @@ async def upload_runtime_env(
     """What has the wrong type is passed on, for the gateway to refuse."""
 
     async def sent(value: object) -> object:
-        if not isinstance(value, Archive | Files):
+        if not isinstance(value, Package):
             return value
         return "gcs://" + await _upload(link, value, progress, dry_run)
 
@@ -31,7 +33,7 @@ async def upload_runtime_env(
         if isinstance(env.get("py_modules"), list):
             env["py_modules"] = [await sent(module) for module in env["py_modules"]]
     except OSError as error:
-        raise Invalid(f"cannot read {error.filename or 'the files of the job'}: {error.strerror}") from None
+        raise Invalid(f"cannot read {error.filename or 'the files of the job'}: {error.strerror or error}") from None
     return env
 
 
@@ -64,7 +66,7 @@ def _local(value: object) -> Path | None:
     return Path(os.path.abspath(os.path.expanduser(value)))  # noqa: PTH100, PTH111
 
 
-async def _upload(link: Link, package: Archive | Files, progress: Progress | None, dry_run: bool) -> str:
+async def _upload(link: Link, package: Package, progress: Progress | None, dry_run: bool) -> str:
     limit = (await link.ask(Identity, "GET", route("me"))).max_package_size
     name = await link.work(package.name, limit)
     if await _exists(link, name):
@@ -72,7 +74,7 @@ async def _upload(link: Link, package: Archive | Files, progress: Progress | Non
     name, file = await link.work(package.build, limit)
     with file:
         if not dry_run:
-            await put_file(link, route("packages", name), file, str(package.path), progress)
+            await send_file(link, route("packages", name), file, str(package.path), progress)
     return name
 
 
@@ -84,7 +86,7 @@ async def _exists(link: Link, name: str) -> bool:
     return True
 
 
-async def put_file(link: Link, path: str, file: IO[bytes], label: str, progress: Progress | None) -> None:
+async def send_file(link: Link, path: str, file: IO[bytes], label: str, progress: Progress | None) -> httpx2.Response:
     """Stream `file` to the gateway, from its start again on each try."""
     size = file.seek(0, os.SEEK_END)
 
@@ -95,4 +97,4 @@ async def put_file(link: Link, path: str, file: IO[bytes], label: str, progress:
             if progress:
                 progress(label, file.tell(), size)
 
-    await link.send("PUT", path, content=chunks, headers={"Content-Length": str(size)})
+    return await link.send("PUT", path, content=chunks, headers={"Content-Length": str(size)})
