@@ -15,6 +15,7 @@ _UPGRADE_LOCK = 0x7261_7967
 # The modules that declare tables on `tables.metadata`.
 _MODULES = [
     "raygate.store.tables",
+    "raygate.store.apps",
     "raygate.store.samples",
 ]
 for _module in _MODULES:

@@ -1,0 +1,46 @@
+"""The job that holds the cluster of a project's apps. It only sleeps, and is admitted and charged like any other."""
+
+from typing import Any
+
+from raygate.domain.apps import AppHost
+from raygate.domain.backend_config import AttachedConfig
+from raygate.domain.callers import Caller
+from raygate.domain.config import Config
+from raygate.domain.names import random_name
+from raygate.domain.placement import place
+from raygate.domain.specs import ClusterRequest, JobSpec
+from raygate.domain.states import Cause, Role
+from raygate.services import lifecycle, submission
+from raygate.services.gateway import Gateway
+from raygate.store import apps
+from raygate.store.database import Tx
+
+_COMMAND = "echo This job holds the cluster for Serve apps. It ends when the last app is removed.; sleep 2000000000"
+
+
+def caller_of(host: AppHost) -> Caller:
+    return Caller(token_id="", user=host.user, project=host.project, role=Role.MEMBER)
+
+
+def spec_for(config: Config, project: str, hosting: dict[str, Any]) -> JobSpec:
+    spec = JobSpec.parse(hosting | {"command": _COMMAND, "id": f"apps-{random_name(8)}"})
+    placement = place(config, spec, project, project)
+    backends = (config.backends[option.cluster.backend] for option in placement.options.values())
+    if all(isinstance(backend, AttachedConfig) for backend in backends):
+        return spec
+    # Naming the profile's own workers makes the cluster a dedicated one, even if the profile shares its clusters.
+    shape = ClusterRequest(workers=config.profiles[placement.profile].workers)
+    return spec.model_copy(update={"cluster": shape, "profile": placement.profile})
+
+
+def start(tx: Tx, gateway: Gateway, host: AppHost, hosting: dict[str, Any]) -> AppHost:
+    """Queue a holder, in place of any that there is. Raises Invalid if it could never run."""
+    stop(tx, host, "the apps move to another cluster")
+    draft = submission.Draft(spec=spec_for(gateway.config, host.project, hosting), owner=host.project)
+    job = submission.enqueue(tx, gateway, caller_of(host), draft, submission.Origin())
+    return apps.change_host(tx, host, holder=job.seq, hosting=hosting, trouble="")
+
+
+def stop(tx: Tx, host: AppHost, reason: str) -> None:
+    if host.holder is not None:
+        lifecycle.end_early(tx, host.holder, Cause.STOPPED, reason)

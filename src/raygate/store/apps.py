@@ -1,0 +1,116 @@
+"""Projects' Serve apps, and where they live."""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, Table, Text, delete, select, update
+
+from raygate.domain.apps import AppHost, AppVersion
+from raygate.domain.clusters import ClusterSpec
+from raygate.store import packages
+from raygate.store.database import Rows, Tx
+from raygate.store.tables import metadata
+
+WISHES = "apps"  # The topic for a change in what some project wants to run.
+
+# A row goes once the project has no apps, and they are off their cluster.
+app_hosts = Table(
+    "app_hosts",
+    metadata,
+    Column("project", Text, primary_key=True),
+    Column("user", Text, nullable=False),
+    Column("hosting", JSON, nullable=False),
+    Column("options", JSON, nullable=False),
+    Column("holder", BigInteger),
+    Column("cluster", Text),
+    Column("cluster_spec", JSON(none_as_null=True)),
+    Column("observed", JSON, nullable=False),
+    Column("trouble", Text, nullable=False),
+)
+
+app_versions = Table(
+    "app_versions",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("project", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("route", Text),
+    Column("public", Boolean, nullable=False),
+    Column("secrets", JSON, nullable=False),
+    Column("sealed", Text, nullable=False),
+    Column("packages", JSON, nullable=False),
+    Column("user", Text, nullable=False),
+    Column("deployed_at", Double, nullable=False),
+    Column("accepted", Boolean, nullable=False),
+    Column("proven", Boolean, nullable=False),
+    Column("failure", Text),
+    Index("app_versions_by_project", "project", "id"),
+    sqlite_autoincrement=True,
+)
+
+
+def _host(result: Rows) -> AppHost | None:
+    if (row := result.mappings().first()) is None:
+        return None
+    spec = row["cluster_spec"] and ClusterSpec.model_validate(row["cluster_spec"])
+    return AppHost(**{**row, "cluster_spec": spec})
+
+
+def projects(tx: Tx) -> list[str]:
+    return list(tx.execute(select(app_hosts.c.project).order_by(app_hosts.c.project)).scalars())
+
+
+def host(tx: Tx, project: str) -> AppHost | None:
+    return _host(tx.execute(select(app_hosts).where(app_hosts.c.project == project)))
+
+
+def lock_host(tx: Tx, project: str) -> AppHost | None:
+    """Lock it before the project's versions or its holder."""
+    return _host(tx.execute(select(app_hosts).where(app_hosts.c.project == project).with_for_update()))
+
+
+def claim_host(tx: Tx, project: str, user: str) -> AppHost:
+    """Locked, and made if there is none."""
+    new = tx.inserting(app_hosts).values(project=project, user=user, hosting={}, options={}, observed={}, trouble="")
+    claimed = _host(
+        tx.execute(new.on_conflict_do_update(index_elements=["project"], set_={"user": user}).returning(app_hosts))
+    )
+    assert claimed
+    return claimed
+
+
+def change_host(tx: Tx, found: AppHost, **changes: Any) -> AppHost:
+    spec = changes.get("cluster_spec")
+    plain = {"cluster_spec": spec.model_dump(mode="json", exclude_defaults=True)} if spec else {}
+    tx.execute(update(app_hosts).where(app_hosts.c.project == found.project), changes | plain)
+    return replace(found, **changes)
+
+
+def remove_host(tx: Tx, project: str) -> None:
+    tx.execute(delete(app_hosts).where(app_hosts.c.project == project))
+
+
+def versions(tx: Tx, project: str) -> list[AppVersion]:
+    """Oldest first."""
+    query = select(app_versions).where(app_versions.c.project == project).order_by(app_versions.c.id)
+    return [AppVersion(**row) for row in tx.execute(query).mappings()]
+
+
+def add_version(tx: Tx, **fields: Any) -> None:
+    new = {"deployed_at": time.time(), "accepted": False, "proven": False}
+    version_id = tx.execute(app_versions.insert().returning(app_versions.c.id), fields | new).scalar_one()
+    packages.hold(tx, _package_holder(version_id), fields["packages"].values())
+
+
+def change_version(tx: Tx, version: AppVersion, **changes: Any) -> None:
+    tx.execute(update(app_versions).where(app_versions.c.id == version.id), changes)
+
+
+def remove_version(tx: Tx, version: AppVersion) -> None:
+    tx.execute(delete(app_versions).where(app_versions.c.id == version.id))
+    packages.release(tx, _package_holder(version.id))
+
+
+def _package_holder(version_id: int) -> str:
+    return f"app:{version_id}"
