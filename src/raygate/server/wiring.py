@@ -11,7 +11,7 @@ from raygate.backends.registry import Backends
 from raygate.blobs.base import Blobs
 from raygate.blobs.disk import DiskBlobs, write_durably
 from raygate.domain.config import Config
-from raygate.domain.errors import Conflict, Invalid, Unavailable
+from raygate.domain.errors import Conflict, Invalid
 from raygate.domain.names import random_name
 from raygate.domain.states import Role
 from raygate.server.settings import key_file, open_vault
@@ -33,11 +33,8 @@ async def open_gateway(config: Config, data_dir: Path, database: str | None = No
     data_dir = data_dir.absolute()  # noqa: ASYNC240
     url = database or config.server.database
     with _claimed(data_dir, exclusive=not url), contextlib.closing(Database(url or data_dir / "raygate.db")) as db:
-        try:
-            await db.write(schema.upgrade)
-        except Unavailable as error:
-            reason = str(getattr(error.__cause__, "orig", error)).partition("\n")[0]
-            raise Unavailable(f"cannot use the database: {reason}") from None
+        with db.maintenance() as tx:
+            schema.upgrade(tx)
         keys = key_file(config, data_dir)
         gateway_id = await db.write(_identify, await open_vault(db, keys), data_dir / "admin-token")
         # Opened again, since another replica may have been first with another key.

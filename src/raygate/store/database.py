@@ -1,33 +1,23 @@
 """Runs each whole transaction on a worker thread, so that none can span a network call."""
 
 import asyncio
+import contextlib
 import copy
 import logging
 import sqlite3
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from sqlalchemy import (
-    URL,
-    Connection,
-    CursorResult,
-    Engine,
-    Executable,
-    Table,
-    create_engine,
-    event,
-    exc,
-    func,
-    make_url,
-    select,
-)
+from sqlalchemy import Connection, CursorResult, Executable, Table, exc, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 
-from raygate.domain.errors import Invalid, Unavailable, missing_extra
+from raygate.domain.errors import Unavailable
 from raygate.store import tables
+from raygate.store.engines import postgres_engine, sqlite_engine
 from raygate.store.signals import Signals
+from raygate.store.writers import PostgresWriter, SqliteWriter
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +26,10 @@ T = TypeVar("T")
 
 Rows = CursorResult[*tuple[Any, ...]]
 
+PATIENCE = 20.0
+"""How long a PostgreSQL server may be silent before it counts as unavailable."""
 _READERS = 4
-_POSTGRES_WRITERS = 8
+_OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.InternalError, sqlite3.OperationalError, TimeoutError)
 _CURRENT_TERM = select(tables.gateway.c.term).with_for_update(read=True, key_share=True)
 
 
@@ -84,16 +76,20 @@ class Database:
         self.signals = Signals()
         self.shared = isinstance(location, str)
         """Whether other replicas may be using it."""
-        self._engine = _postgres(location) if isinstance(location, str) else _sqlite(location)
         self._readers = ThreadPoolExecutor(_READERS, "database-read")
-        self._writers = ThreadPoolExecutor(_POSTGRES_WRITERS if self.shared else 1, "database-write")
         self._term: int | None = None
         self._broadcast = None
-        if self.shared:
+        self._writer: SqliteWriter | PostgresWriter
+        if isinstance(location, str):
+            self._engine = postgres_engine(location, _READERS + PostgresWriter.THREADS)
+            self._writer = PostgresWriter(self._engine, PATIENCE)
             from raygate.store.broadcast import Broadcast
 
             url = self._engine.url.set(drivername="postgresql").render_as_string(hide_password=False)
             self._broadcast = Broadcast(url, self.signals)
+        else:
+            self._engine = sqlite_engine(location, _READERS + SqliteWriter.THREADS)
+            self._writer = SqliteWriter(self._engine)
 
     def fenced(self, term: int) -> Self:
         """The same database, where every write raises Deposed once `term` is over."""
@@ -102,29 +98,47 @@ class Database:
         return fenced
 
     async def read(self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        def run() -> T:
+        """Each statement sees what was committed when it began."""
+
+        def once() -> T:
             with self._engine.connect() as connection:
                 return query(Tx(connection), *args, **kwargs)
 
-        return await self._on(self._readers, run)
+        def run() -> T:
+            try:
+                return once()
+            except exc.DBAPIError as error:
+                if not error.connection_invalidated:
+                    raise
+                return once()  # The connection may have been closed long ago, by a restart or a proxy.
+
+        with _reported():
+            async with asyncio.timeout(PATIENCE) if self.shared else contextlib.nullcontext():
+                return await asyncio.get_running_loop().run_in_executor(self._readers, run)
 
     async def write(self, change: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Returns once the change is on disk. An exception undoes all of it."""
-        loop = asyncio.get_running_loop()
+        """Returns once the change is on disk. An exception undoes all of it. It may be run more than once."""
 
-        def run() -> T:
+        def run(connection: Connection) -> tuple[Tx, T]:
+            if self._term is not None and connection.scalar(_CURRENT_TERM) != self._term:
+                raise Deposed
+            tx = Tx(connection)
+            return tx, change(tx, *args, **kwargs)
+
+        with _reported():
+            done: tuple[Tx, T] = await self._writer.write(run, self._announce)
+        return done[1]
+
+    @contextlib.contextmanager
+    def maintenance(self) -> Iterator[Tx]:
+        """A transaction on the calling thread, with no time limit, for work that is done while nothing is served."""
+        try:
             with self._engine.begin() as connection:
-                if not self.shared:
-                    connection.exec_driver_sql("BEGIN IMMEDIATE")
-                if self._term is not None and connection.scalar(_CURRENT_TERM) != self._term:
-                    raise Deposed
-                tx = Tx(connection)
-                result = change(tx, *args, **kwargs)
-            if tx.topics or tx.callbacks:
-                loop.call_soon_threadsafe(self._announce, tx)
-            return result
-
-        return await self._on(self._writers, run)
+                begin = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = 0" if self.shared else "BEGIN IMMEDIATE"
+                connection.exec_driver_sql(begin)
+                yield Tx(connection)
+        except exc.DatabaseError as error:
+            raise Unavailable(f"cannot use the database: {_cause(error)}") from None
 
     def notify(self, topics: Iterable[str]) -> None:
         """Wake the topics' listeners on every replica."""
@@ -137,62 +151,29 @@ class Database:
             await self._broadcast.run()
 
     def close(self) -> None:
-        self._writers.shutdown(cancel_futures=True)
+        self._writer.threads.shutdown(cancel_futures=True)
         self._readers.shutdown(cancel_futures=True)
         self._engine.dispose()
 
-    def _announce(self, tx: Tx) -> None:
-        self.notify(tx.topics)
+    def _announce(self, done: tuple[Tx, object]) -> None:
+        tx, _ = done
+        if tx.topics:
+            self.notify(tx.topics)
         for callback in tx.callbacks:
             try:
                 callback()
             except Exception:
                 log.exception("a step after a commit failed")
 
-    async def _on(self, threads: ThreadPoolExecutor, run: Callable[[], T]) -> T:
-        try:
-            return await asyncio.get_running_loop().run_in_executor(threads, run)
-        except (exc.OperationalError, exc.InterfaceError, exc.InternalError) as error:
-            log.warning("the database is unavailable: %s", str(error.orig).partition("\n")[0])
-            raise Unavailable("the gateway's database is unavailable or full; try again shortly") from error
 
-
-def _sqlite(path: Path) -> Engine:
-    engine = create_engine(
-        URL.create("sqlite", database=str(path)),
-        connect_args={"isolation_level": None, "timeout": 10},
-        pool_size=_READERS + 1,
-        hide_parameters=True,
-    )
-
-    @event.listens_for(engine, "connect")
-    def configure(connection: sqlite3.Connection, _record: object) -> None:
-        connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA foreign_keys=ON")
-
-    return engine
-
-
-def _postgres(location: str) -> Engine:
+@contextlib.contextmanager
+def _reported() -> Iterator[None]:
     try:
-        url = make_url(location)
-    except (exc.ArgumentError, ValueError):
-        url = None
-    if url is None or url.get_backend_name() not in ("postgres", "postgresql"):
-        raise Invalid("the database must be a URL like postgresql://USER:PASSWORD@HOST/NAME; leave it out for SQLite")
-    try:
-        engine = create_engine(
-            url.set(drivername="postgresql+psycopg"),
-            connect_args={"connect_timeout": 5, "tcp_user_timeout": 10_000},
-            pool_size=_READERS + _POSTGRES_WRITERS,
-            hide_parameters=True,
-        )
-    except ImportError:
-        raise missing_extra("postgres", "PostgreSQL") from None
+        yield
+    except _OUTAGES as error:
+        log.warning("the database is unavailable: %s", _cause(error))
+        raise Unavailable("the gateway's database is unavailable or full; try again shortly") from error
 
-    @event.listens_for(engine, "connect")
-    def configure(connection: Any, _record: object) -> None:
-        # A replica that freezes inside a transaction must not keep its locks from the next leader.
-        connection.execute("SET idle_in_transaction_session_timeout = '5s'")
-        connection.commit()
 
-    return engine
+def _cause(error: Exception) -> str:
+    return str(getattr(error, "orig", error)).partition("\n")[0] or "it does not answer"

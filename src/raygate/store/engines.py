@@ -1,0 +1,52 @@
+"""Connecting to SQLite and to PostgreSQL. Both are left in autocommit, and a write begins its own transaction."""
+
+import sqlite3
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Engine, create_engine, event, exc, make_url
+
+from raygate.domain.errors import Invalid, missing_extra
+
+_SQLITE_SETTINGS = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA foreign_keys=ON; PRAGMA temp_store=MEMORY"
+
+
+def sqlite_engine(path: Path, connections: int) -> Engine:
+    engine = create_engine(
+        URL.create("sqlite", database=str(path)),
+        connect_args={"isolation_level": None, "timeout": 10},
+        pool_size=connections,
+        hide_parameters=True,
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _record: object) -> None:
+        connection.executescript(_SQLITE_SETTINGS)
+
+    return engine
+
+
+def postgres_engine(location: str, connections: int) -> Engine:
+    try:
+        url = make_url(location)
+    except (exc.ArgumentError, ValueError):
+        url = None
+    if url is None or url.get_backend_name() not in ("postgres", "postgresql"):
+        raise Invalid("the database must be a URL like postgresql://USER:PASSWORD@HOST/NAME; leave it out for SQLite")
+    try:
+        engine = create_engine(
+            url.set(drivername="postgresql+psycopg"),
+            connect_args={"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 10},
+            isolation_level="AUTOCOMMIT",
+            pool_size=connections,
+            hide_parameters=True,
+        )
+    except ImportError:
+        raise missing_extra("postgres", "PostgreSQL") from None
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _record: object) -> None:
+        # A replica that freezes inside a transaction must not keep its locks from the next leader.
+        connection.execute("SET idle_in_transaction_session_timeout = '5s'")
+
+    return engine
