@@ -25,7 +25,7 @@ class AttachedBackend:
         pass
 
     async def observe(self, name: str, spec: ClusterSpec, token: str) -> Observation:
-        ports = await self._ray_cluster.endpoints() if self._ray_cluster else {"dashboard": self._by_url}
+        ports = await self._ray_cluster.endpoints() if self._ray_cluster else self._by_url
         dashboard = replace(ports["dashboard"], headers=self._headers())
         return Observation(phase=Phase.UP, endpoint=dashboard, serve_endpoint=ports.get("serve"))
 
@@ -40,13 +40,14 @@ class AttachedBackend:
             await self._ray_cluster.api.close()
 
     @cached_property
-    def _by_url(self) -> Endpoint:
+    def _by_url(self) -> dict[str, Endpoint]:
         ca_file = self._config.ca_file
         try:
             context = ssl.create_default_context(cafile=ca_file.expanduser()) if ca_file else None
         except OSError as error:
             raise Unavailable(f"cannot read certificates from the ca_file {ca_file}: {error.strerror}") from None
-        return Endpoint(url=str(self._config.url).rstrip("/"), ssl_context=context)
+        urls = {"dashboard": self._config.url, "serve": self._config.serve_url}
+        return {port: Endpoint(url=url.rstrip("/"), ssl_context=context) for port, url in urls.items() if url}
 
     def _headers(self) -> dict[str, str]:
         headers = dict(self._config.headers)

@@ -71,6 +71,8 @@ class AttachedConfig(KubernetesAccess):
     type: Literal["attached"]
     url: str | None = Field(None, pattern=r"^https?://")
     """Its dashboard."""
+    serve_url: str | None = Field(None, pattern=r"^https?://")
+    """Its Serve proxy, if apps are to run on it. The token, headers and cookies are not sent there."""
     ray_cluster: ShortText | None = None
     """Or the name of its RayCluster, in `namespace`."""
     namespace: ShortText = "default"
@@ -85,6 +87,8 @@ class AttachedConfig(KubernetesAccess):
     def _one_address(self) -> Self:
         if bool(self.url) == bool(self.ray_cluster):
             raise ValueError("give either url or ray_cluster")
+        if self.serve_url and not self.url:
+            raise ValueError("serve_url goes with url; a ray_cluster's Serve proxy is found through its Service")
         return self
 
 
