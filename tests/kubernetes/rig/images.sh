@@ -107,7 +107,7 @@ build_images() {
   pyver=${stdlib##*/} # such as python3.11
   lock=$(<"$LOCK")
   project=$(<"$CHECKOUT/pyproject.toml")
-  source=$(find "$CHECKOUT/src/raygate" -type f -not -name '*.pyc' -exec sha256sum {} + | sort)
+  source=$(find "$CHECKOUT/src" -type f -not -name '*.pyc' -exec sha256sum {} + | sort)
 
   layer busybox "" fill_busybox
   layer python "$python" fill_python

@@ -14,6 +14,33 @@ node_is_schedulable() {
 
 import_image() { in_node ctr --namespace k8s.io images import "$1" >/dev/null; }
 
+# Stands in for a provisioner: a default storage class, with a volume for each of a few claims.
+add_storage() {
+  local name
+  node_kubectl create -f - >/dev/null <<END
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata: {name: local, annotations: {storageclass.kubernetes.io/is-default-class: "true"}}
+provisioner: kubernetes.io/no-provisioner
+END
+  for name in volume-{1..8}; do
+    mkdir "$NODE/lib/$name"
+    cat <<END
+---
+apiVersion: v1
+kind: PersistentVolume
+metadata: {name: $name}
+spec:
+  storageClassName: local
+  capacity: {storage: 20Gi}
+  accessModes: [ReadWriteOnce]
+  local: {path: /var/lib/$name}
+  nodeAffinity:
+    required: {nodeSelectorTerms: [matchExpressions: [{key: kubernetes.io/hostname, operator: Exists}]]}
+END
+  done | node_kubectl create -f - >/dev/null
+}
+
 start_node() {
   [[ $(hierarchies) == *memory* ]] ||
     die "the node needs cgroup v1; set RAYGATE_TEST_KUBECONFIG to a disposable cluster instead"
@@ -36,6 +63,7 @@ start_node() {
   await 120 "the default service account" node_kubectl get serviceaccount default
   await 120 "cluster DNS" in_node busybox nslookup kubernetes.default.svc.cluster.local "$NODE_IP"
   await 120 "service routing" node_kubectl --server "https://$API_SERVICE_IP" get --raw /readyz
+  add_storage
 }
 
 remove_cgroup() { [[ ! -d $1 ]] || find "$1" -depth -type d -exec rmdir {} +; }
