@@ -1,12 +1,12 @@
-import itertools
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
 from tests.support.gateway import Gateway
 from tests.support.ray_head import RayHead
-from tests.support.storage import fresh_storage
+from tests.support.stand_in import StandIn
+from tests.support.storage import fresh_storage, replica_of
 
 
 def pytest_configure():
@@ -28,17 +28,13 @@ def ray_head(tmp_path_factory):
         yield head
 
 
-@pytest.fixture
-def start_gateway(tmp_path_factory):
-    """Starts a gateway from a configuration. Without `backends` in it, its jobs get local clusters."""
-    folder, numbers, started = tmp_path_factory.mktemp("gateways"), itertools.count(), []
+@contextmanager
+def _gateways():
+    """Starts the gateways that it is handed. At the end it closes them, and fails if any logged a traceback."""
+    started = []
     with ExitStack() as stack:
 
-        def start(config=None, *, env=None, **options):
-            server, variables = stack.enter_context(fresh_storage())
-            gateway = Gateway(
-                folder / str(next(numbers)), config, server=server, env=variables | (env or {}), **options
-            )
+        def start(gateway):
             stack.callback(gateway.close)
             started.append(gateway)
             return gateway.start()
@@ -47,6 +43,36 @@ def start_gateway(tmp_path_factory):
         for gateway in started:
             print(gateway.log)
         assert not any("Traceback" in gateway.log for gateway in started)
+
+
+def _starter(tmp_path_factory):
+    with ExitStack() as storages, _gateways() as start:
+
+        def start_new(config=None, *, env=None, storage=None, **options):
+            server, variables = storages.enter_context(fresh_storage(storage))
+            folder = tmp_path_factory.mktemp("gateway")
+            return start(Gateway(folder, config, server=server, env=variables | (env or {}), **options))
+
+        yield start_new
+
+
+@pytest.fixture
+def start_gateway(tmp_path_factory):
+    """Starts a gateway from a configuration. Without `backends` in it, its jobs get local clusters."""
+    yield from _starter(tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def start_for_module(tmp_path_factory):
+    """As `start_gateway`, for a gateway that a module's tests share."""
+    yield from _starter(tmp_path_factory)
+
+
+@pytest.fixture
+def start_replica(start_gateway):
+    """Starts another gateway on the PostgreSQL and S3 of a started one."""
+    with _gateways() as start:
+        yield lambda first, **options: start(replica_of(first, **options))
 
 
 @pytest.fixture
@@ -65,12 +91,11 @@ def gateway(start_attached):
 @pytest.fixture
 def start_held(start_gateway):
     """Starts a gateway whose queues admit nothing, for tests in which no job needs to run."""
+    return lambda config=None, **options: start_gateway(config, **options).hold_queues()
 
-    def start(config=None, **options):
-        gateway = start_gateway(config, **options)
-        operator = gateway.client()
-        for queue in operator.queues():
-            operator.set_queue_mode(queue.name, "held")
-        return gateway
 
-    return start
+@pytest.fixture
+def stand_in():
+    """A stand-in for Ray. A gateway uses it when started with `prepare=stand_in.prepare`."""
+    with StandIn() as stand_in:
+        yield stand_in

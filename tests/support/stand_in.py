@@ -1,0 +1,98 @@
+"""A stand-in for Ray, for the faults and the scale that a real one cannot give. `stand_in_jobs` lists its commands."""
+
+import json
+import socket
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+from tests.support import stand_in_backend
+from tests.support.waiting import PATIENCE
+
+RAY_ROUTES = ("version", "package", "upload", "submit", "list", "info", "stop", "log", "tail", "state")
+PLATFORM_ROUTES = ("ensure", "observe", "delete", "names")
+FAULTS = ("503", "drop_request", "drop_reply", "delay_request", "delay_reply", "hang")
+
+
+class StandIn:
+    def __init__(self):
+        self.process = subprocess.Popen(
+            [sys.executable, "-m", "tests.support.stand_in_server"],
+            cwd=Path(__file__).parents[2],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        port, self.control_port = map(int, self.process.stdout.readline().split())
+        self.url = f"http://127.0.0.1:{port}"
+        self.prepare = partial(stand_in_backend.install, self.url, self.control_port)
+        """For `Gateway(prepare=...)`: its `local` back ends then make their clusters here."""
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.communicate()
+
+    def attached(self, name="theirs", **settings):
+        """A new cluster that no gateway owns, as an entry under `backends`."""
+        self._call("ensure", name, None)
+        return {"type": "attached", "url": f"{self.url}/{name}"} | settings
+
+    def ledger(self, event=None, job=None):
+        """What has happened, in order: dicts with `event`, `at` and `cluster`.
+
+        `submit`, `start` and `end` also have `job`, `attempt` and `submission_id`, and `end` has `status`, `code` and
+        the bytes `printed`. The others are `create`, `delete`, `lose`, `replace` and `fault`.
+        """
+        return self._call("ledger", event, job)
+
+    def running(self):
+        """The jobs whose commands run now, each with its cluster."""
+        return self._call("running")
+
+    def clusters(self):
+        """Those that gateways have made and that still exist."""
+        return self._call("clusters_made")
+
+    def release(self, *jobs):
+        """Let these jobs, or all, pass `hold` from now on."""
+        self._call("release", jobs)
+
+    def fault(self, route, kind, *, cluster=None, times=1, chance=1, seconds=0):
+        """Spoil the next calls of a route, or with None of all Ray's routes. `times=None` lasts until `heal`."""
+        assert route in (None, *RAY_ROUTES, *PLATFORM_ROUTES)
+        assert kind in FAULTS
+        self._call("fault", route, kind, cluster, times, chance, seconds)
+
+    def heal(self):
+        self._call("heal")
+
+    def tune(self, *, start_seconds=0, delete_seconds=0, seed=0):
+        """How long clusters take to start and to go, and the seed of the faults' chances."""
+        self._call("tune", start_seconds, delete_seconds, seed)
+
+    def cut_logs(self):
+        """Cut every log that is being read. Returns how many there were."""
+        return self._call("cut_logs")
+
+    def replace_head(self, cluster, seconds=0):
+        """Its jobs die, and `seconds` later a head that knows nothing of them answers at the same address."""
+        self._call("replace_head", cluster, seconds)
+
+    def lose(self, cluster):
+        """It vanishes with its jobs."""
+        self._call("lose", cluster)
+
+    def _call(self, *call):
+        with socket.create_connection(("127.0.0.1", self.control_port), PATIENCE) as link, link.makefile("rb") as reply:
+            link.sendall(json.dumps(call).encode() + b"\n")
+            return json.load(reply)
+
+
+def roomy(config=None, cpu=10_000, **backend):
+    """A configuration whose local back end, and so its default quota, does not depend on this machine's size."""
+    return {"backends": {"local": {"type": "local", "cpu": cpu, "memory": "1000Ti", "gpus": []} | backend}} | (
+        config or {}
+    )

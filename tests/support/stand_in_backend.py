@@ -1,0 +1,61 @@
+"""A back end whose clusters are the stand-in's."""
+
+import asyncio
+import json
+
+from raygate.backends.base import Observation, Phase
+from raygate.backends.registry import Backends
+from raygate.domain.backend_config import LocalConfig
+from raygate.domain.errors import Unavailable
+from raygate.domain.views import NodeInfo
+from raygate.rayclient.endpoint import Endpoint, token_header
+
+
+class StandInBackend:
+    owns_clusters = True
+
+    def __init__(self, url, control_port):
+        self._url = url
+        self._control_port = control_port
+
+    async def ensure(self, name, spec, token):
+        await self._call("ensure", name, token)
+
+    async def observe(self, name, spec, token):
+        phase = Phase[await self._call("observe", name)]
+        if phase is not Phase.UP:
+            return Observation(phase=phase, reason="Ray is starting" if phase is Phase.STARTING else "")
+        return Observation(
+            phase=phase,
+            nodes=[NodeInfo(name="stand-in", group="head", status="Running", host=None)],
+            endpoint=Endpoint(url=f"{self._url}/{name}", headers=token_header(token)),
+        )
+
+    async def delete(self, name):
+        return await self._call("delete", name)
+
+    async def names(self):
+        return set(await self._call("names"))
+
+    async def close(self):
+        pass
+
+    async def _call(self, *call):
+        try:
+            async with asyncio.timeout(10):
+                reader, writer = await asyncio.open_connection("127.0.0.1", self._control_port)
+                try:
+                    writer.write(json.dumps(call).encode() + b"\n")
+                    return json.loads(await reader.read())
+                finally:
+                    writer.close()
+        except (OSError, ValueError):
+            raise Unavailable(f"the stand-in platform failed to {call[0]}") from None
+
+
+def install(url, control_port):
+    """In a gateway's process: every `local` back end becomes the stand-in's."""
+    build = Backends._build
+    Backends._build = lambda self, settings: (
+        StandInBackend(url, control_port) if isinstance(settings, LocalConfig) else build(self, settings)
+    )

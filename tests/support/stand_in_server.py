@@ -1,0 +1,292 @@
+"""One process that plays any number of Ray clusters, and the platform that they run on.
+
+Cluster NAME answers the routes that `raygate.rayclient` uses under /NAME on one port. On a second port, a line of JSON
+calls a method of `World`.
+"""
+
+import asyncio
+import json
+import random
+import resource
+import sys
+import time
+from dataclasses import dataclass, field
+
+import uvloop
+from aiohttp import web
+
+from tests.support.stand_in import PLATFORM_ROUTES
+from tests.support.stand_in_jobs import Cluster, Job
+
+
+class Dropped(Exception):
+    """The connection is cut with no answer."""
+
+
+class Refused(Exception):
+    """The answer is 503."""
+
+
+@dataclass
+class Fault:
+    route: str | None
+    kind: str
+    cluster: str | None
+    times: float
+    chance: float
+    seconds: float
+    healed: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class World:
+    def __init__(self):
+        self.clusters = {}
+        self.entries = []
+        self.released = set()
+        self.faults = []
+        self.random = random.Random(0)
+        self.start_seconds = self.delete_seconds = 0
+
+    def note(self, event, **details):
+        self.entries.append({"event": event, "at": time.time(), **details})
+
+    async def suffering(self, route, cluster, act):
+        """`act()`, with whichever fault is due. A request that is held up takes effect even if its sender has gone."""
+        fault = next((fault for fault in self.faults if self._strikes(fault, route, cluster)), None)
+        if fault is None:
+            return act()
+        fault.times -= 1
+        self.note("fault", route=route, kind=fault.kind, cluster=cluster)
+        return await asyncio.shield(_suffer(fault, act))
+
+    def _strikes(self, fault, route, cluster):
+        on_route = route == fault.route or (fault.route is None and route not in PLATFORM_ROUTES)
+        return fault.times > 0 and on_route and fault.cluster in (None, cluster) and self.random.random() < fault.chance
+
+    # The platform, as the back end calls it.
+
+    def ensure(self, name, token):
+        if name not in self.clusters:
+            self.clusters[name] = Cluster(self, name, token, time.monotonic() + self.start_seconds)
+            self.note("create", cluster=name)
+
+    def observe(self, name):
+        if name not in self.clusters:
+            return "ABSENT"
+        return "UP" if time.monotonic() >= self.clusters[name].ready_at else "STARTING"
+
+    def delete(self, name):
+        cluster = self.clusters.get(name)
+        if cluster and not self.delete_seconds:
+            self.lose(name, "delete")
+        elif cluster and not cluster.deleting:
+            cluster.deleting = True
+            asyncio.get_running_loop().call_later(self.delete_seconds, self.lose, name, "delete")
+        return name not in self.clusters
+
+    def names(self):
+        """A cluster without a token is one that the test made, to be attached."""
+        return [name for name, cluster in self.clusters.items() if cluster.token]
+
+    # What a test calls; `StandIn` describes each.
+
+    clusters_made = names  # Under a name that no fault strikes.
+
+    def ledger(self, event, job):
+        return [e for e in self.entries if event in (None, e["event"]) and job in (None, e.get("job"))]
+
+    def running(self):
+        return {job.name: job.cluster.name for job in self._jobs() if job.record["status"] == "RUNNING"}
+
+    def release(self, jobs):
+        self.released.update(jobs or [None])
+        for job in self._jobs():
+            if self.released & {job.name, None}:
+                job.released.set()
+
+    def fault(self, route, kind, cluster, times, chance, seconds):
+        self.faults.append(Fault(route, kind, cluster, float("inf") if times is None else times, chance, seconds))
+
+    def heal(self):
+        for fault in self.faults:
+            fault.healed.set()
+        self.faults = []
+
+    def tune(self, start_seconds, delete_seconds, seed):
+        self.start_seconds, self.delete_seconds = start_seconds, delete_seconds
+        self.random.seed(seed)
+
+    def cut_logs(self):
+        streams = sum(len(cluster.streams) for cluster in self.clusters.values())
+        for cluster in self.clusters.values():
+            cluster.cut_streams()
+        return streams
+
+    def replace_head(self, name, seconds):
+        if cluster := self.clusters.get(name):
+            self.note("replace", cluster=name)
+            cluster.new_head()
+            cluster.ready_at = time.monotonic() + seconds
+
+    def lose(self, name, event="lose"):
+        if cluster := self.clusters.pop(name, None):
+            self.note(event, cluster=name)
+            cluster.new_head()
+
+    def _jobs(self):
+        return [job for cluster in self.clusters.values() for job in cluster.jobs.values()]
+
+
+async def _suffer(fault, act):
+    """Returns what goes wrong, since nobody may be left to catch it."""
+    match fault.kind:
+        case "503":
+            return Refused()
+        case "drop_request":
+            return Dropped()
+        case "hang":
+            await fault.healed.wait()
+            return Dropped()
+        case "delay_request":
+            await asyncio.sleep(fault.seconds)
+    result = act()
+    if fault.kind == "delay_reply":
+        await asyncio.sleep(fault.seconds)
+    return Dropped() if fault.kind == "drop_reply" else result
+
+
+class Dashboard:
+    def __init__(self, world):
+        self._world = world
+
+    async def __call__(self, request):
+        _, name, *path = request.path.split("/")
+        body = await request.content.read()
+        route, act = _route(request.method, path, request.query, body)
+        cluster = self._world.clusters.get(name)
+        head = cluster.session if cluster and time.monotonic() >= cluster.ready_at else None
+
+        def answer():
+            # A request that is held up dies with the head that it was sent to.
+            if head is None or cluster.session != head:
+                return Dropped()
+            given = request.headers.get("X-Ray-Authorization") or request.headers.get("Authorization")
+            if given != (cluster.token and f"Bearer {cluster.token}"):
+                return web.Response(status=403 if given and cluster.token else 401, text="Unauthorized")
+            return act(cluster)
+
+        match await self._world.suffering(route, name, answer):
+            case Refused():
+                return web.Response(status=503, text="Service Unavailable")
+            case Dropped():
+                if request.transport:
+                    request.transport.abort()
+                return web.Response()
+            case Job() as job:
+                return await _send_log(request, job, follow=route == "tail")
+            case response:
+                return response
+
+
+def _route(method, path, query, body):
+    """The name by which a fault picks the request, and what it does to a cluster."""
+    match method, *path:
+        case "GET", "api", "version":
+            return "version", lambda cluster: web.json_response(
+                {"version": "4", "ray_version": "2.61.0", "ray_commit": "stand-in", "session_name": cluster.session}
+            )
+        case "GET", "api", "packages", "gcs", name:
+            return "package", lambda cluster: web.Response(status=200 if name in cluster.packages else 404)
+        case "PUT", "api", "packages", "gcs", name:
+            return "upload", lambda cluster: cluster.packages.update({name: body}) or web.Response()
+        case "POST", "api", "jobs", "":
+            return "submit", lambda cluster: _submit(cluster, json.loads(body))
+        case "GET", "api", "jobs", "":
+            return "list", lambda cluster: web.json_response([job.record for job in cluster.jobs.values()])
+        case "GET", "api", "jobs", job_id:
+            return "info", _with_job(job_id, 404, lambda job: web.json_response(job.record))
+        case "POST", "api", "jobs", job_id, "stop":
+            return "stop", _with_job(
+                job_id, 404, lambda job: job.stop() or web.json_response({"stopped": not job.ended})
+            )
+        case "GET", "api", "v0", "logs", ("file" | "stream") as kind:
+            job_id = query["filename"].removeprefix("job-driver-").removesuffix(".log")
+            return "log" if kind == "file" else "tail", _with_job(job_id, 500, lambda job: job)
+        case "GET", "api", "v0", _:
+            return "state", lambda _: web.json_response({"data": {"result": {"result": []}}})
+    return "other", lambda _: web.Response(status=404, text="404: Not Found")
+
+
+def _with_job(job_id, missing_status, act):
+    def find(cluster):
+        job = cluster.jobs.get(job_id)
+        return act(job) if job else web.Response(status=missing_status, text=f"Job {job_id} does not exist")
+
+    return find
+
+
+def _submit(cluster, body):
+    job_id = body["submission_id"]
+    if not isinstance(body.get("entrypoint"), str):
+        return web.Response(status=400, text="TypeError: entrypoint must be a string")
+    if job_id in cluster.jobs:
+        text = f"Traceback (most recent call last):\nValueError: Job with submission_id {job_id} already exists."
+        return web.Response(status=500, text=text)
+    cluster.jobs[job_id] = Job(cluster, body)
+    return web.json_response({"job_id": job_id, "submission_id": job_id})
+
+
+async def _send_log(request, job, follow):
+    response, sent, transport = web.StreamResponse(), 0, request.transport
+    if transport is None:
+        return response
+    job.cluster.streams.add(transport)
+    try:
+        await response.prepare(request)
+        while follow or sent < len(job.log):
+            if sent == len(job.log):
+                await job.grown.wait()
+            chunks = job.log[sent : sent + 16]
+            sent += len(chunks)
+            await response.write(b"".join(chunks))
+    except ConnectionError:
+        pass
+    finally:
+        job.cluster.streams.discard(transport)
+    return response
+
+
+async def _serve():
+    world, loop = World(), asyncio.get_running_loop()
+
+    async def control(reader, writer):
+        try:
+            if line := await reader.readline():
+                method, *arguments = json.loads(line)
+
+                def act():
+                    return getattr(world, method)(*arguments)
+
+                cluster = arguments[0] if arguments else None
+                result = await world.suffering(method, cluster, act) if method in PLATFORM_ROUTES else act()
+                if not isinstance(result, Exception) and not writer.is_closing():
+                    writer.write(json.dumps(result).encode())
+        except ConnectionError:
+            pass
+        finally:
+            writer.close()
+
+    dashboards = web.Server(Dashboard(world), handler_cancellation=True, access_log=None)
+    servers = [
+        await loop.create_server(dashboards, "127.0.0.1", 0, backlog=4096),
+        await asyncio.start_server(control, "127.0.0.1", 0, backlog=4096, limit=2**24),
+    ]
+    print(*(server.sockets[0].getsockname()[1] for server in servers), flush=True)
+    # It ends with the process that started it, however that ends.
+    await asyncio.to_thread(sys.stdin.read)
+
+
+if __name__ == "__main__":
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
+    uvloop.run(_serve())
