@@ -11,7 +11,9 @@ import shlex
 
 from raygate.rayclient.client import RayClient
 
-_GATE = 'if [ -e "$(readlink /proc/$$/fd/1 2>/dev/null).stop.log" ]; then exit 1; fi; '
+GATE_EXIT_CODE = 113
+"""Rare, so that it can be told from the command's own."""
+_GATE = f'if [ -e "$(readlink /proc/$$/fd/1 2>/dev/null).stop.log" ]; then exit {GATE_EXIT_CODE}; fi; '
 _KILL_SUPERVISOR = (
     "import ray, sys; ray.init(log_to_driver=False); "
     "ray.kill(ray.get_actor('_ray_internal_job_actor_' + sys.argv[1], 'SUPERVISOR_ACTOR_RAY_NAMESPACE'))"
