@@ -15,8 +15,12 @@ _UPGRADE_LOCK = 0x7261_7967
 # The modules that declare tables on `tables.metadata`.
 _MODULES = [
     "raygate.store.tables",
+    "raygate.store.files",
+    "raygate.store.job_values",
+    "raygate.store.programs",
     "raygate.store.apps",
     "raygate.store.samples",
+    "raygate.store.sessions",
 ]
 for _module in _MODULES:
     importlib.import_module(_module)
@@ -24,13 +28,23 @@ for _module in _MODULES:
 
 def upgrade(tx: Tx) -> None:
     tx.take_turns(_UPGRADE_LOCK)
-    config = Config(attributes={"connection": tx.connection})
-    config.set_main_option("script_location", "raygate.store:migrations")
-    known = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
+    if not is_current(tx):
+        command.upgrade(_config(tx), "head")
+
+
+def is_current(tx: Tx) -> bool:
+    """False for an empty database or an older one. A newer one is refused."""
+    known = [script.revision for script in ScriptDirectory.from_config(_config(tx)).walk_revisions()]
     found = MigrationContext.configure(tx.connection).get_current_revision()
     if found is not None and found not in known:
         raise Invalid(
             f"the database has format {found}, from a newer Raygate; this one knows formats up to {known[0]}. "
             "Upgrade Raygate, or restore a backup"
         )
-    command.upgrade(config, "head")
+    return found == known[0]
+
+
+def _config(tx: Tx) -> Config:
+    config = Config(attributes={"connection": tx.connection})
+    config.set_main_option("script_location", "raygate.store:migrations")
+    return config

@@ -2,7 +2,7 @@
 
 import time
 
-from sqlalchemy import Boolean, Column, Double, ForeignKey, Table, Text, bindparam, delete, select
+from sqlalchemy import Boolean, Column, Double, ForeignKey, Index, Table, Text, bindparam, delete, select
 
 from raygate.store.database import Tx
 from raygate.store.tables import metadata, tokens
@@ -14,7 +14,8 @@ sessions = Table(
     Column("digest", Text, primary_key=True),
     Column("token", Text, ForeignKey("tokens.id"), nullable=False),
     Column("is_link", Boolean, nullable=False),
-    Column("expires_at", Double, nullable=False, index=True),
+    Column("expires_at", Double, nullable=False),
+    Index("sessions_by_expiry", "expires_at"),
 )
 
 _CURRENT = (sessions.c.digest == bindparam("wanted"), sessions.c.expires_at > bindparam("now"))
