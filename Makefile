@@ -11,7 +11,7 @@ OTHER_TIERS := browser production kubernetes
 
 demo: $(READY)
 	trap '$(BIN)/raygate down' EXIT && export RAYGATE_HOME=$(CURDIR)/.cache/demo && \
-	unset RAYGATE_ADDRESS RAYGATE_TOKEN && $(BIN)/raygate run --working-dir examples/batch_job -- python main.py
+	unset RAYGATE_ADDRESS RAYGATE_TOKEN && $(BIN)/raygate run --working-dir examples/batch_job -- python summarise.py
 
 test: $(READY)
 	$(PYTEST) $(BIN)/pytest $(OTHER_TIERS:%=--ignore=tests/%) $(ARGS)

@@ -4,13 +4,13 @@ from typing import Any
 
 from fastapi import FastAPI, Request
 
-from raygate.api import app_proxy, dashboard, edge, probes, ray_jobs, ray_serve
+from raygate.api import app_proxy, dashboard, edge, metrics, probes, ray_jobs, ray_serve
 from raygate.api.context import TheCaller
-from raygate.api.v1 import access, apps, capacity, jobs, sign_in
+from raygate.api.v1 import access, apps, capacity, files, in_job, jobs, programs, sign_in
 from raygate.services.gateway import Gateway
 
 _RAY_ROUTERS = [ray_jobs.router, ray_serve.router]
-_V1_ROUTERS = [jobs.router, capacity.router, access.router, apps.router, dashboard.router, sign_in.router]
+_V1_ROUTERS = [module.router for module in (jobs, programs, files, in_job, capacity, access, apps, dashboard, sign_in)]
 _PROBLEM = {
     "description": "An error, as problem details. `detail` says what to do.",
     "content": {
@@ -47,6 +47,7 @@ def create_app(gateway: Gateway) -> FastAPI:
         app.include_router(router, prefix="/q/{queue}")
     app.include_router(app_proxy.router)
     app.include_router(probes.router)
+    app.include_router(metrics.router)
     app.add_api_route("/v1/openapi.json", _openapi, include_in_schema=False)
     return app
 

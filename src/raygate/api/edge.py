@@ -81,6 +81,9 @@ def _explain(error: Exception) -> tuple[int, str]:
     match error:
         case RaygateError():
             return error.status, str(error)
+        case HTTPException() if isinstance(error.__cause__, UnicodeDecodeError | RecursionError):
+            why = "it is nested too deeply" if isinstance(error.__cause__, RecursionError) else "it is not UTF-8"
+            return 400, f"the body is not valid JSON: {why}"
         case HTTPException():
             return error.status_code, error.detail
         case RequestValidationError() if error.errors()[0]["type"] == "json_invalid":

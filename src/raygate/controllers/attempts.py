@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import time
 from typing import Any
 
@@ -18,21 +17,18 @@ from raygate.domain.jobs import Attempt, Job, Outcome
 from raygate.domain.masking import mask_text
 from raygate.domain.quantities import format_duration
 from raygate.domain.states import Cause, ClusterState, JobState
-from raygate.rayclient.cancel import cancel, gated
+from raygate.rayclient.cancel import cancel
 from raygate.rayclient.client import RayClient, RayJob, RayRefused, RayUnreachable
-from raygate.services import lifecycle, secrets
+from raygate.services import in_job, lifecycle, secrets
 from raygate.services.gateway import Gateway
-from raygate.services.jobs import full_spec
+from raygate.services.jobs import env_values, full_spec, hidden_values
 from raygate.store import attempts, jobs, signals
 from raygate.store.database import Tx
-
-log = logging.getLogger(__name__)
 
 _DRIVER_FIELDS = ("job_id", "driver_info", "driver_agent_http_address", "driver_node_id")
 _STOP_INTERVAL = 5.0
 _STOP_PATIENCE = 60.0
 _LOG_TRIES = 5
-_SHORTEST_MASKED_VALUE = 6
 
 
 class AttemptRunner:
@@ -69,14 +65,9 @@ class AttemptRunner:
                 if self._copier:
                     await self._copier.finish()
                 await self._gateway.db.write(lifecycle.finish, self.attempt, outcome)
-                log.info("attempt %d ended: %s", self.attempt.number, outcome.cause or "success", extra=self._ids)
         finally:
             self._keeper.watchers.discard(self._alarm)
             await self._stop_copying()
-
-    @property
-    def _ids(self) -> dict[str, str]:
-        return {"project": self.job.project, "job": self.job.id}
 
     @property
     def _profile(self) -> Profile:
@@ -151,6 +142,7 @@ class AttemptRunner:
         gateway, job, spec = self._gateway, self.job, full_spec(self._gateway, self.job)
         try:
             env = await dispatch.send_packages(gateway, ray, spec.runtime_env, job.packages)
+            env = await dispatch.send_job_module(ray, env)
             # A dead cluster found now costs the job nothing. Found after the next write, it costs an attempt.
             if not await self._keeper.verify():
                 return None
@@ -160,7 +152,7 @@ class AttemptRunner:
                 self._alarm.ring()
                 return None
             env = dispatch.cluster_env(gateway, self._keeper.observation, job.owner, env, self._secrets())
-            await ray.submit(dispatch.submission(job, self.attempt, spec, env, self._profile.stop_grace))
+            await ray.submit(dispatch.submission(gateway, job, self.attempt, env, self._profile.stop_grace))
         except (Invalid, RayRefused) as refusal:
             return Outcome(Cause.SETUP, self._masked(str(refusal)))
         except MissingBlob:
@@ -172,8 +164,9 @@ class AttemptRunner:
         vault = self._gateway.vault
         stored = secrets.sealed_for(tx, self._gateway, self.job.owner, self.job.spec.secrets)
         # The attempt keeps its own copy, so that a secret that is changed meanwhile is still masked.
-        sealed = vault.seal({name: vault.open(value) for name, value in stored.items()})
-        reason = mask_text(outcomes.pending_reason(self.job.spec), ())
+        given = {name: vault.open(value) for name, value in stored.items()}
+        sealed = vault.seal(given | {in_job.TOKEN_VARIABLE: in_job.new_token(self.job)})
+        reason = mask_text(outcomes.pending_reason(self.job.shown_spec), ())
         return lifecycle.advance(tx, self.attempt, {"reason": reason}, dispatched_at=time.time(), sealed=sealed)
 
     async def _unknown_to_ray(self, ray: RayClient) -> Outcome | None:
@@ -201,7 +194,7 @@ class AttemptRunner:
             reason = f"its tasks wait for a node with {unmet}, and the cluster has none so large" if unmet else None
             wanted |= {"state": JobState.RUNNING, "reason": reason or f"on cluster {attempt.cluster}"}
         elif attempt.ending is None:
-            wanted = {"reason": mask_text(outcomes.pending_reason(job.spec), ())}
+            wanted = {"reason": mask_text(outcomes.pending_reason(job.shown_spec), ())}
         await self._advance({name: value for name, value in wanted.items() if getattr(job, name) != value}, **changes)
 
     async def _stop(self, ray: RayClient, seen: RayJob) -> None:
@@ -226,6 +219,8 @@ class AttemptRunner:
                 if self._log_failures < _LOG_TRIES:
                     raise
                 await self._gateway.db.write(jobs.add_event, self.job, f"the end of the log may be missing: {error}")
+        elif not self.attempt.ending and (message := ended.record.get("message")):
+            self._log().take_instead(f"{self._masked(message).rstrip()}\n")
         if ended.status != "SUCCEEDED":
             # If the platform is taking the cluster away, that is the true cause.
             await self._keeper.verify()
@@ -236,7 +231,7 @@ class AttemptRunner:
     def _as_ray_says(self, ended: RayJob) -> Outcome:
         if self.attempt.ending and ended.status != "SUCCEEDED":
             return self._as_told()
-        return outcomes.outcome_of(ended, self.job.spec, self._masked(ended.record.get("message") or ""))
+        return outcomes.outcome_of(ended, self.job.shown_spec, self._masked(ended.record.get("message") or ""))
 
     def _as_told(self) -> Outcome:
         return Outcome(self.attempt.ending, self.attempt.reason)
@@ -268,12 +263,14 @@ class AttemptRunner:
 
     def _masked(self, message: str) -> str:
         """Ray's errors may quote the whole environment."""
-        values = full_spec(self._gateway, self.job).env_vars.values()
-        return mask_text(message, [*self._secrets().values(), *(v for v in values if len(v) >= _SHORTEST_MASKED_VALUE)])
+        if self.job.is_guest:
+            return f"the details are for project {self.job.owner} alone, which can run the program to see them"
+        return mask_text(message, [*self._secrets().values(), *env_values(self._gateway, self.job)])
 
     def _log(self) -> LogCopier:
         if self._copier is None:
-            self._copier = LogCopier(self._gateway, self.attempt, gated(self.job.command), self._secrets().values())
+            hidden = hidden_values(self._gateway, self.job, self.attempt)
+            self._copier = LogCopier(self._gateway, self.attempt, dispatch.entrypoint(self.job), hidden)
         return self._copier
 
     def _start_copying(self, node: str) -> None:

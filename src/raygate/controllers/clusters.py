@@ -15,7 +15,7 @@ from raygate.domain.errors import Invalid, RaygateError
 from raygate.domain.quantities import format_duration
 from raygate.domain.states import Cause, ClusterState
 from raygate.rayclient.client import RayClient, RayUnreachable
-from raygate.services import lifecycle
+from raygate.services import lifecycle, metrics
 from raygate.services.gateway import Gateway
 from raygate.store import attempts, clusters, jobs
 from raygate.store.database import Tx
@@ -156,6 +156,7 @@ class ClusterKeeper:
             if not self._backend.owns_clusters:
                 await self._stop_strays(self._ray)
             await self._record(state=ClusterState.READY, session=session, ready_at=time.time(), reason=seen.reason)
+            metrics.cluster_ready(self.cluster)
         elif session != self.cluster.session:
             await self._release("its head was replaced", Cause.CLUSTER_LOST)
             return

@@ -1,18 +1,26 @@
 """Turning an attempt into what Ray is sent."""
 
+import functools
+import hashlib
+import inspect
+import io
 import math
 import re
+import zipfile
+from collections.abc import AsyncIterator
 from typing import Any
 
+import raygate_job
 from raygate.backends.base import Observation
 from raygate.domain.jobs import Attempt, Job
-from raygate.domain.runtime_env import ARCHIVE_ENDINGS, RuntimeEnv, rename_packages
-from raygate.domain.specs import JobSpec
+from raygate.domain.runtime_env import ARCHIVE_ENDINGS, PACKAGE_SCHEME, RuntimeEnv, rename_packages
 from raygate.rayclient.cancel import gated
 from raygate.rayclient.client import RayClient
+from raygate.services import tracing
 from raygate.services.gateway import Gateway
 from raygate.store import packages
 
+_CALLABLE = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
 # Ray's own defaults, without the option that turns the cache off.
 _CACHING_OPTIONS: dict[str, dict[str, list[str]]] = {
     "pip": {"pip_install_options": ["--disable-pip-version-check"]},
@@ -44,9 +52,39 @@ def cluster_env(
     return env
 
 
-def submission(job: Job, attempt: Attempt, spec: JobSpec, env: RuntimeEnv, stop_grace: float) -> dict[str, Any]:
-    ours = {"RAYGATE_JOB_ID": _unexpandable(job.id), "RAYGATE_ATTEMPT": str(attempt.number)}
-    variables = {"RAY_JOB_STOP_WAIT_TIME_S": str(math.ceil(stop_grace))} | env["env_vars"] | ours
+async def send_job_module(ray: RayClient, env: RuntimeEnv) -> RuntimeEnv:
+    """`env` with raygate_job among its modules. Ray allows none beside a container of the job's own."""
+    if env.get("image_uri") or env.get("container"):
+        return env
+    name, archive = _job_module()
+
+    async def content() -> AsyncIterator[bytes]:
+        yield archive
+
+    await ray.ensure_package(name, len(archive), content)
+    return env | {"py_modules": [*env.get("py_modules", []), PACKAGE_SCHEME + name]}
+
+
+def entrypoint(job: Job) -> str:
+    command = job.spec.command
+    return gated(f"python -m raygate_job {command.strip()}" if _CALLABLE.fullmatch(command.strip()) else command)
+
+
+def submission(gateway: Gateway, job: Job, attempt: Attempt, env: RuntimeEnv, stop_grace: float) -> dict[str, Any]:
+    defaults = {
+        "RAY_JOB_STOP_WAIT_TIME_S": str(math.ceil(stop_grace)),
+        # Otherwise our py_modules would make Ray refuse a driver that passes its own to ray.init.
+        "RAY_OVERRIDE_JOB_RUNTIME_ENV": "1",
+    }
+    ours = {
+        "RAYGATE_JOB_ID": job.id,
+        "RAYGATE_ATTEMPT": str(attempt.number),
+        "RAYGATE_JOB_URL": gateway.config.server.public_url or gateway.settings.url,
+        "RAYGATE_JOB_CERTIFICATE": gateway.settings.certificate,
+        "TRACEPARENT": tracing.traceparent_for(job, attempt),
+    }
+    variables = defaults | env["env_vars"] | {name: _unexpandable(value) for name, value in ours.items() if value}
+    spec = job.spec
     driver = spec.driver
     reserved = {
         "entrypoint_num_cpus": driver.cpus,
@@ -57,10 +95,19 @@ def submission(job: Job, attempt: Attempt, spec: JobSpec, env: RuntimeEnv, stop_
     }
     return {
         "submission_id": attempt.submission_id,
-        "entrypoint": gated(job.command),
+        "entrypoint": entrypoint(job),
         "runtime_env": env | {"env_vars": variables},
         "metadata": {"job_name": job.id} | spec.metadata,
     } | {field: value for field, value in reserved.items() if value}
+
+
+@functools.cache
+def _job_module() -> tuple[str, bytes]:
+    """Its name on a cluster, and its archive."""
+    source, archive = inspect.getsource(raygate_job), io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as package:
+        package.writestr(zipfile.ZipInfo("raygate_job.py"), source)
+    return f"_ray_pkg_{hashlib.sha256(source.encode()).hexdigest()[:40]}.zip", archive.getvalue()
 
 
 def _name_on_cluster(package: packages.Package) -> str:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from raygate.domain.backend_config import BackendConfig, KubernetesProfile, LocalConfig
+from raygate.domain.dependencies import check_requirement
 from raygate.domain.errors import Invalid, unknown
 from raygate.domain.model import (
     Bytes,
@@ -158,6 +159,8 @@ class Project(Model):
     """Its Kubernetes namespace; raygate-PROJECT by default."""
     registries: list[ShortText] = []
     """Where its jobs' own images may come from, such as registry.example.com/team."""
+    dependencies: list[Annotated[ShortText, AfterValidator(check_requirement)]] | None = None
+    """The only pip or uv requirements that its jobs may name, such as numpy>=2,<3; any by default."""
 
 
 class Limits(Model):
@@ -167,6 +170,10 @@ class Limits(Model):
     """Of an upload. A Ray cluster takes no more than 100Mi."""
     unpacked_size: Bytes = 2**30
     """Of a package's content."""
+    file_size: Bytes = Field(10 * 2**30, gt=0)
+    """Of one of a project's files."""
+    result_size: Bytes = Field(2**20, gt=0, le=64 * 2**20)
+    """Of a job's result, as JSON."""
     log_size: Bytes = Field(256 * 2**20, ge=2**20)
     """Kept per attempt. Past it the middle is dropped, and the start and the end stay."""
     requests_per_second: Count = Field(5000, gt=0)

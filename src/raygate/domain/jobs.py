@@ -11,6 +11,7 @@ from raygate.domain.states import Cause, JobState
 
 _FIRST_BACKOFF = 2.0
 _LONGEST_BACKOFF = 300.0
+_GUESTS_SEE = ("queue", "profile", "priority", "retries", "timeout", "metadata", "cpus", "memory", "gpus", "resources")
 _RETRIED_AS = {Cause.EXIT: "exit", Cause.OUT_OF_MEMORY: "exit", Cause.CLUSTER_LOST: "cluster_lost"}
 
 
@@ -23,7 +24,10 @@ class Job:
     user: str
     owner: str
     """The project whose code and secrets it runs: its own, unless it runs a shared program."""
+    program: str | None
+    """As PROJECT/NAME@VERSION."""
     command: str
+    """As shown and searched. For another project's program, that is its name."""
     submitted: dict[str, Any]
     """The spec as JSON, with the values of env_vars hidden."""
     sealed: str | None
@@ -49,6 +53,8 @@ class Job:
     """The id that Ray gave the latest attempt's driver."""
     driver: dict[str, Any] | None
     """What Ray's own record says of that driver."""
+    progress: dict[str, Any] | None
+    """What the latest attempt's code last reported."""
     created_at: float
     changed_at: float
     started_at: float | None
@@ -57,6 +63,22 @@ class Job:
     @cached_property
     def spec(self) -> JobSpec:
         return JobSpec.model_validate(self.submitted)
+
+    @property
+    def is_guest(self) -> bool:
+        """It runs another project's program, of whose code and environment nothing may be shown."""
+        return self.owner != self.project
+
+    @property
+    def shown(self) -> dict[str, Any]:
+        """`submitted`, as far as the job's own project may see it."""
+        if not self.is_guest:
+            return self.submitted
+        return {"command": self.command} | {key: self.submitted[key] for key in _GUESTS_SEE if key in self.submitted}
+
+    @cached_property
+    def shown_spec(self) -> JobSpec:
+        return JobSpec.model_validate(self.shown) if self.is_guest else self.spec
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,7 +143,7 @@ def after_attempt(job: Job, attempt: Attempt, outcome: Outcome, now: float) -> d
     if Cause.STOPPED in (attempt.ending, outcome.cause):
         return ended | {"state": JobState.STOPPED, "cause": Cause.STOPPED}
 
-    requeued = {"state": JobState.QUEUED, "cluster": None, "driver_id": None, "driver": None}
+    requeued = {"state": JobState.QUEUED, "cluster": None, "driver_id": None, "driver": None, "progress": None}
     previous = f"attempt {attempt.number} ended: {outcome.reason}"
     if outcome.cause is Cause.PREEMPTED or outcome.harmless:
         return requeued | {"reason": previous}

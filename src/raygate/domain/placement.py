@@ -98,6 +98,11 @@ def _flavors(config: Config, queue: str, profile: str) -> list[str]:
     return [flavor for flavor in config.queues[queue].quota if not allowed or flavor in allowed]
 
 
+def _backends_of(config: Config, project: str) -> set[str]:
+    queues = find_project(config, project).queues
+    return {config.flavors[flavor].backend for queue in queues for flavor in config.queues[queue].quota}
+
+
 def _pythons(profile: Profile, backend: BackendConfig) -> list[str]:
     if isinstance(backend, LocalConfig):
         return [str(backend.python)]
@@ -168,6 +173,8 @@ class _Request:
             raise Invalid(f"there is no attached cluster named {wanted!r}")
         if self.shaped and isinstance(backend, AttachedConfig):
             raise Invalid("the cluster is attached, so a job cannot choose its nodes")
+        if isinstance(backend, AttachedConfig) and self.backend_name not in _backends_of(self.config, self.owner):
+            raise Invalid(f"the cluster is attached and project {self.owner} does not use it, so its code stays off it")
         if self.spec.image and not isinstance(backend, KubeRayConfig):
             raise Invalid(f"clusters are {backend.type} and cannot run an image")
         if self.spec.python and self.spec.python not in _pythons(self.profile, backend):

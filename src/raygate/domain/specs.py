@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from raygate.domain.model import (
     Bytes,
@@ -20,9 +20,22 @@ from raygate.domain.model import (
 )
 from raygate.domain.names import check_job_id
 from raygate.domain.quantities import Resources
-from raygate.domain.runtime_env import check_runtime_env
+from raygate.domain.runtime_env import check_json, check_runtime_env
+
+
+def _storable(value: dict[str, Any]) -> dict[str, Any]:
+    check_json(value)
+    return value
+
+
+def _number_in_text(priority: object) -> object:
+    is_number = isinstance(priority, str) and priority.strip().removeprefix("-").isdecimal()
+    return int(str(priority)[:20]) if is_number else priority
+
 
 JobId = Annotated[str, AfterValidator(check_job_id)]
+JsonObject = Annotated[dict[str, Any], AfterValidator(_storable)]
+PriorityOrClass = Annotated[Priority | ShortText, BeforeValidator(_number_in_text)]
 _LONGEST_COMMAND = 100_000  # It is one argument to a shell, and Linux stops those at 128Ki.
 
 
@@ -101,7 +114,9 @@ class JobSpec(Needs):
     """A job. `cpus`, `memory`, `gpus` and `resources` are what it books from its queue's quota."""
 
     command: Text
-    """Run by a shell."""
+    """Run by a shell. `module:callable` is called with the arguments, and what it returns is the job's result."""
+    arguments: JsonObject = {}
+    """For `raygate_job.arguments()`."""
     id: JobId | None = None
     runtime_env: Annotated[dict[str, Any], AfterValidator(check_runtime_env)] = {}
     """As in Ray: working_dir, py_modules, pip, uv, env_vars and the rest."""
@@ -110,7 +125,7 @@ class JobSpec(Needs):
     """The project's secrets to set as environment variables."""
     queue: ShortText | None = None
     profile: ShortText | None = None
-    priority: Priority | ShortText = 0
+    priority: PriorityOrClass = 0
     """A number or a priority class. Higher goes first."""
     retries: Count = 0
     retry_on: list[Literal["exit", "cluster_lost"]] = ["exit", "cluster_lost"]
@@ -135,12 +150,6 @@ class JobSpec(Needs):
         if len(command.encode()) > _LONGEST_COMMAND:
             raise ValueError(f"it is longer than {_LONGEST_COMMAND} bytes; put it in a script")
         return command
-
-    @field_validator("priority", mode="before")
-    @classmethod
-    def _number_in_text(cls, priority: object) -> object:
-        is_number = isinstance(priority, str) and priority.strip().removeprefix("-").isdecimal()
-        return int(str(priority)[:20]) if is_number else priority
 
     def request(self) -> Resources:
         """What the job books on a shared cluster: never less than its driver holds, and 1 CPU if it names none."""

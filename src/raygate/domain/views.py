@@ -22,6 +22,8 @@ class Identity:
     role: Role
     version: str
     max_package_size: int
+    max_unpacked_size: int
+    max_file_size: int
 
 
 @dataclass(frozen=True, kw_only=True)

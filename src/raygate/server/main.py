@@ -11,6 +11,8 @@ from pathlib import Path
 
 import psutil
 import uvloop
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
 
 from raygate.api.app import create_app
 from raygate.blobs.disk import write_durably
@@ -18,6 +20,8 @@ from raygate.controllers.leader import lead
 from raygate.domain.config import Config
 from raygate.server import settings
 from raygate.server.http import HttpServer, listen, own_url
+from raygate.server.log_format import start_logging
+from raygate.server.otlp import exporting_spans
 from raygate.server.wiring import open_gateway
 from raygate.services.gateway import Gateway
 from raygate.web.app import add_pages
@@ -30,8 +34,7 @@ _OPEN_FILES = 65536
 def serve(
     *, config_file: Path | None, data_dir: Path, host: str | None, port: int | None, database: str | None
 ) -> None:
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("raygate").setLevel(logging.INFO)
+    start_logging()
     # Every running job and every follower holds a connection.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
@@ -42,7 +45,8 @@ def serve(
             with listen(host or config.server.host, config.server.port if port is None else port) as listener:
                 await _run(gateway, listener, config_file)
 
-    uvloop.run(run())
+    with exporting_spans():
+        uvloop.run(run())
 
 
 async def _run(gateway: Gateway, listener: socket.socket, config_file: Path | None) -> None:
@@ -52,6 +56,7 @@ async def _run(gateway: Gateway, listener: socket.socket, config_file: Path | No
     app = create_app(gateway)
     add_pages(app, gateway)
     server = HttpServer(app, config.server.tls, lambda: _announce(gateway))
+    gateway.settings.certificate = _certificates(config.server.tls.certificate) if config.server.tls else ""
 
     def stop() -> None:
         server.should_exit = True
@@ -70,6 +75,12 @@ async def _run(gateway: Gateway, listener: socket.socket, config_file: Path | No
         for task in background:
             task.cancel()
     log.info("stopped; clusters and their jobs go on")
+
+
+def _certificates(file: Path) -> str:
+    """Only those, since the file may hold the key too."""
+    chain = x509.load_pem_x509_certificates(file.read_bytes())
+    return "".join(certificate.public_bytes(Encoding.PEM).decode() for certificate in chain)
 
 
 def _announce(gateway: Gateway) -> None:

@@ -44,7 +44,7 @@ class Access:
         if not token.valid_at(time.time()):
             ended = "was revoked" if token.revoked_at else "has expired"
             raise Unauthenticated(f"this token {ended}; ask an admin for a new one")
-        self._charge(token.id)
+        self.charge(token.id)
         if project and project != token.project:
             if token.role is not Role.OPERATOR:
                 raise Forbidden(f"this token is for project {token.project}; only an operator can choose another")
@@ -88,7 +88,7 @@ class Access:
             recent[digest] = token
         return recent.get(digest)
 
-    def _charge(self, token_id: str) -> None:
+    def charge(self, token_id: str) -> None:
         rate, now = self._config().limits.requests_per_second, time.monotonic()
         paid_until = max(self._paid_until.get(token_id, 0), now) + 1 / rate
         if paid_until > now + _BURST_SECONDS:

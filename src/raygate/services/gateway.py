@@ -19,6 +19,8 @@ class Settings:
     vault: Vault
     url: str = ""
     """Where this replica listens, once it does."""
+    certificate: str = ""
+    """The chain that it serves there, as PEM, so that jobs can trust it."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,21 +2,22 @@
 
 import time
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from raygate.domain.callers import Caller
 from raygate.domain.errors import Conflict, NotFound
-from raygate.domain.jobs import Job, JobFilter
+from raygate.domain.jobs import Attempt, Job, JobFilter
 from raygate.domain.specs import JobSpec
 from raygate.domain.states import Cause, JobState, Role
-from raygate.domain.views import AttemptInfo, EventInfo, JobInfo, Page
+from raygate.domain.views import AttemptInfo, EventInfo, JobInfo, Page, Progress
 from raygate.services import lifecycle, paging
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
-from raygate.store import attempts, audit, jobs, waiting
+from raygate.store import attempts, audit, job_values, jobs, waiting
 from raygate.store.database import Tx
 
 HIDDEN = "<redacted>"
+_SHORTEST_HIDDEN_VALUE = 6
 
 
 class Seen(NamedTuple):
@@ -37,6 +38,19 @@ def find(tx: Tx, caller: Caller, job_id: str) -> Job:
 
 def full_spec(gateway: Gateway, job: Job) -> JobSpec:
     return job.spec.with_env_vars(gateway.vault.open(job.sealed)) if job.sealed else job.spec
+
+
+def env_values(gateway: Gateway, job: Job) -> list[str]:
+    """Those that are long enough to be worth hiding: its own, and those that its owner gives to every job."""
+    owner = gateway.config.projects.get(job.owner)
+    values = [*(owner.env.values() if owner else ()), *full_spec(gateway, job).env_vars.values()]
+    return [value for value in values if len(value.strip()) >= _SHORTEST_HIDDEN_VALUE]
+
+
+def hidden_values(gateway: Gateway, job: Job, attempt: Attempt) -> list[str]:
+    """What is masked in all that the attempt's code prints or saves."""
+    given = gateway.vault.open(attempt.sealed).values() if attempt.sealed else ()
+    return [*given, *(env_values(gateway, job) if job.is_guest else ())]
 
 
 def describe(tx: Tx, gateway: Gateway, caller: Caller, found: Sequence[Job]) -> list[Seen]:
@@ -91,6 +105,20 @@ async def events_of(gateway: Gateway, caller: Caller, job_id: str) -> list[Event
     return [EventInfo(at=moment(row.at), state=row.state, attempt=row.attempt, message=row.message) for row in rows]
 
 
+async def arguments_of(gateway: Gateway, caller: Caller, job_id: str) -> dict[str, Any]:
+    return await gateway.db.read(lambda tx: job_values.arguments(tx, find(tx, caller, job_id).seq))
+
+
+async def result_of(gateway: Gateway, caller: Caller, job_id: str) -> str | None:
+    """What its latest attempt has saved, as JSON."""
+
+    def read(tx: Tx) -> str | None:
+        job = find(tx, caller, job_id)
+        return job_values.result(tx, job.seq, job.attempts)
+
+    return await gateway.db.read(read)
+
+
 async def stop(gateway: Gateway, caller: Caller, job_id: str) -> bool:
     """False if it had ended already."""
 
@@ -125,8 +153,8 @@ def _find_own(tx: Tx, caller: Caller, job_id: str, verb: str) -> Job:
 
 
 def _info(gateway: Gateway, caller: Caller, job: Job, position: int | None, lane_reason: str | None) -> JobInfo:
-    spec = job.submitted
-    if job.sealed and (job.user, job.owner) == (caller.user, caller.project):
+    spec = job.shown
+    if job.sealed and not job.program and (job.user, job.owner) == (caller.user, caller.project):
         spec = spec | {"runtime_env": spec["runtime_env"] | {"env_vars": gateway.vault.open(job.sealed)}}
     return JobInfo(
         id=job.id,
@@ -142,8 +170,8 @@ def _info(gateway: Gateway, caller: Caller, job: Job, position: int | None, lane
         position=position,
         attempts=job.attempts,
         cluster=job.cluster,
-        program=None,
-        progress=None,
+        program=job.program,
+        progress=Progress(**job.progress) if job.progress else None,
         created_at=moment(job.created_at),
         changed_at=moment(job.changed_at),
         started_at=moment(job.started_at),

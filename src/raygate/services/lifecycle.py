@@ -9,6 +9,7 @@ from raygate.domain.jobs import Attempt, Job, Outcome, after_attempt
 from raygate.domain.names import random_name
 from raygate.domain.placement import Option
 from raygate.domain.states import Cause, ClusterState, JobState
+from raygate.services import metrics, tracing
 from raygate.services.gateway import Gateway
 from raygate.store import attempts, clusters, jobs, packages, signals, trash
 from raygate.store.database import Tx
@@ -54,6 +55,7 @@ def admit(tx: Tx, gateway: Gateway, seq: int, option: Option) -> None:
         charge=option.charge,
         admitted_at=time.time(),
     )
+    tx.after_commit(lambda: metrics.admitted(job))
     reason = f"admitted on flavor {spec.flavor}, to cluster {name}"
     jobs.change(tx, job, state=JobState.STARTING, attempts=number, cluster=name, reason=reason)
 
@@ -80,7 +82,9 @@ def end_early(tx: Tx, seq: int, cause: Cause, reason: str) -> Job | None:
         if cause is not Cause.STOPPED:
             return job
         tx.notify(signals.ADMISSION)
-        return jobs.change(tx, job, state=JobState.STOPPED, cause=cause, reason=reason, ended_at=time.time())
+        stopped = jobs.change(tx, job, state=JobState.STOPPED, cause=cause, reason=reason, ended_at=time.time())
+        _report(tx, stopped, None)
+        return stopped
     if attempt.ending is cause or (attempt.ending and cause is not Cause.STOPPED):
         return job
     attempts.change(tx, attempt, ending=cause, reason=reason)
@@ -93,8 +97,8 @@ def finish(tx: Tx, attempt: Attempt, outcome: Outcome) -> None:
     job, attempt = _lock(tx, attempt)
     now = time.time()
     ended = {"cause": outcome.cause, "reason": outcome.reason, "exit_code": outcome.exit_code}
-    attempts.change(tx, attempt, ended_at=now, sealed=None, **ended)
-    jobs.change(tx, job, **after_attempt(job, attempt, outcome, now))
+    attempt = attempts.change(tx, attempt, ended_at=now, sealed=None, **ended)
+    _report(tx, jobs.change(tx, job, **after_attempt(job, attempt, outcome, now)), attempt)
     cluster = clusters.lock(tx, attempt.cluster)
     if cluster and not attempts.any_on_cluster(tx, cluster.name):
         clusters.change(tx, cluster, idle_since=now)
@@ -118,6 +122,14 @@ def forget(tx: Tx, seq: int) -> None:
 
 class AttemptOver(Exception):
     """Its end was recorded already, by a write whose answer was lost."""
+
+
+def _report(tx: Tx, job: Job, attempt: Attempt | None) -> None:
+    """An attempt has ended, or a job that had none under way."""
+    tx.after_commit(lambda: metrics.ended(job, attempt))
+    if tracing.is_on(job):
+        history = attempts.of_job(tx, job.seq)
+        tx.after_commit(lambda: tracing.export(job, history, attempt))
 
 
 def _lock(tx: Tx, attempt: Attempt) -> tuple[Job, Attempt]:

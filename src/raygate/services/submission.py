@@ -3,12 +3,15 @@
 import sys
 import time
 from dataclasses import dataclass, replace
+from typing import Any
 
 from raygate.domain.callers import Caller
-from raygate.domain.errors import Conflict, Forbidden, Invalid, LimitReached
+from raygate.domain.dependencies import check_dependencies
+from raygate.domain.errors import Conflict, Forbidden, Invalid, LimitReached, NotFound
 from raygate.domain.jobs import Job
 from raygate.domain.names import random_name
-from raygate.domain.placement import Placement, place
+from raygate.domain.placement import Placement, check_image, find_project, place
+from raygate.domain.programs import ProgramName
 from raygate.domain.specs import JobSpec
 from raygate.domain.states import Role
 from raygate.domain.views import Forecast
@@ -19,7 +22,7 @@ from raygate.services import lifecycle, secrets, snapshots
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import HIDDEN, find, full_spec
 from raygate.services.packages import pin
-from raygate.store import audit, jobs, packages, waiting
+from raygate.store import audit, job_values, jobs, packages, programs, waiting
 from raygate.store.database import Tx
 
 
@@ -38,6 +41,7 @@ class Draft:
     owner: str
     packages: dict[str, str] | None = None
     """Keys by name, if they are settled already."""
+    program: str | None = None
 
 
 async def submit(gateway: Gateway, caller: Caller, spec: JobSpec, origin: Origin) -> Job:
@@ -51,10 +55,11 @@ async def rerun(gateway: Gateway, caller: Caller, job_id: str, new_id: str | Non
 
     def store(tx: Tx) -> Job:
         job = find(tx, caller, job_id)
-        if job.sealed and job.user != caller.user:
+        if job.sealed and not job.program and job.user != caller.user:
             raise Forbidden(f"job {job.id} has environment variables that only {job.user} may use again")
-        spec = full_spec(gateway, job).model_copy(update={"id": new_id})
-        return enqueue(tx, gateway, caller, Draft(spec=spec, owner=job.owner, packages=job.packages), origin)
+        spec = full_spec(gateway, job).model_copy(update={"id": new_id, "arguments": job_values.arguments(tx, job.seq)})
+        draft = Draft(spec=spec, owner=job.owner, packages=job.packages, program=job.program)
+        return enqueue(tx, gateway, caller, draft, origin)
 
     return await gateway.db.write(store)
 
@@ -63,18 +68,19 @@ def enqueue(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft, origin: Orig
     if first := _repeated(tx, caller, origin):
         return first
     placement = _check(tx, gateway, caller, draft)
-    spec, variables = draft.spec, draft.spec.env_vars
+    spec = draft.spec
     pinned = pin(tx, draft.owner, spec.runtime_env) if draft.packages is None else draft.packages
-    stored = spec.with_env_vars(dict.fromkeys(variables, HIDDEN)).model_copy(update={"queue": placement.queue})
+    submitted, sealed = stored_form(gateway, spec)
     job = jobs.add(
         tx,
         project=caller.project,
         id=spec.id or f"job-{random_name(10)}",
         user=caller.user,
         owner=draft.owner,
-        command=spec.command,
-        submitted=stored.model_dump(mode="json", exclude_unset=True, exclude={"id"}),
-        sealed=gateway.vault.seal(variables) if variables else None,
+        program=draft.program,
+        command=spec.command if draft.owner == caller.project else draft.program,
+        submitted=submitted | {"queue": placement.queue},
+        sealed=sealed,
         packages=pinned,
         traceparent=origin.traceparent,
         request_key=origin.request_key,
@@ -87,8 +93,24 @@ def enqueue(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft, origin: Orig
             return first
         raise Conflict(f"a job with the id {spec.id} exists already; choose another id, or remove that job")
     packages.hold(tx, lifecycle.package_holder(job.seq), pinned.values())
+    if spec.arguments:
+        job_values.set_arguments(tx, job.seq, spec.arguments)
     audit.record(tx, caller, "job.submit", job.id)
     return job
+
+
+def stored_form(gateway: Gateway, spec: JobSpec) -> tuple[dict[str, Any], str | None]:
+    """The spec as JSON with the values of env_vars hidden, and those values encrypted."""
+    variables = spec.env_vars
+    hidden = spec.with_env_vars(dict.fromkeys(variables, HIDDEN))
+    as_json = hidden.model_dump(mode="json", exclude_unset=True, exclude={"id", "arguments"})
+    return as_json, gateway.vault.seal(variables) if variables else None
+
+
+def check_needs(tx: Tx, gateway: Gateway, owner: str, spec: JobSpec) -> None:
+    """Refuse a spec whose secrets or dependencies its owner does not have."""
+    secrets.sealed_for(tx, gateway, owner, spec.secrets)
+    check_dependencies(spec.runtime_env, find_project(gateway.config, owner).dependencies)
 
 
 async def forecast(gateway: Gateway, caller: Caller, spec: JobSpec) -> Forecast:
@@ -121,13 +143,31 @@ def _repeated(tx: Tx, caller: Caller, origin: Origin) -> Job | None:
     return jobs.by_request(tx, caller.project, origin.request_key) if origin.request_key else None
 
 
+def _check_shared(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft) -> None:
+    if not draft.program or not programs.get(tx, ProgramName.parse(draft.program), caller.project):
+        raise NotFound(f"program {draft.program} is no longer shared with project {caller.project}")
+    try:
+        check_needs(tx, gateway, draft.owner, draft.spec)
+        if draft.spec.image:
+            check_image(draft.spec.image, find_project(gateway.config, draft.owner))
+    except Invalid:
+        # The cause would name the owner's secrets or dependencies.
+        raise Invalid(
+            f"program {draft.program} needs something that project {draft.owner} no longer has; "
+            "its owner will see what, by running it"
+        ) from None
+
+
 def _check(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft) -> Placement:
     config = gateway.config
+    if draft.owner == caller.project:
+        check_needs(tx, gateway, draft.owner, draft.spec)
+    else:
+        _check_shared(tx, gateway, caller, draft)
     placement = place(config, draft.spec, caller.project, draft.owner)
     charges = {flavor: option.charge for flavor, option in placement.options.items()}
     if why := never_fits(config.queues, placement.queue, charges):
         raise Invalid(f"the job could never run: {why}")
-    secrets.sealed_for(tx, gateway, draft.owner, draft.spec.secrets)
     most = config.queues[placement.queue].max_waiting_per_user
     if most is not None and waiting.count_of_user(tx, placement.queue, caller.user) >= most:
         raise LimitReached(

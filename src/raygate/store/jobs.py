@@ -1,5 +1,6 @@
 """Jobs and their events."""
 
+import logging
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,11 +15,14 @@ from raygate.store import signals
 from raygate.store.database import Rows, Tx
 from raygate.store.tables import events, jobs
 
+log = logging.getLogger(__name__)
+
 _BY_SEQ = select(jobs).where(jobs.c.seq == bindparam("seq"))
 _LOCKED = _BY_SEQ.with_for_update(key_share=True)
 _BY_ID = select(jobs).where(jobs.c.project == bindparam("project"), jobs.c.id == bindparam("id"))
 _CHANGE = update(jobs).where(jobs.c.seq == bindparam("which"), jobs.c.version == bindparam("seen"))
 _ADD_EVENT = events.insert()
+_SET_LATER = ("cause", "exit_code", "cluster", "driver_id", "driver", "progress", "started_at", "ended_at")
 _FIELDS = [column.name for column in jobs.columns]
 
 
@@ -33,7 +37,7 @@ def _first(result: Rows) -> Job | None:
 def add(tx: Tx, **fields: Any) -> Job | None:
     """A new queued job, or None if its id or its request key is taken."""
     now = time.time()
-    unset = dict.fromkeys(("cause", "exit_code", "cluster", "driver_id", "driver", "started_at", "ended_at"))
+    unset = dict.fromkeys(_SET_LATER)
     counters = {"version": 1, "attempts": 0, "retries_used": 0, "not_before": 0.0}
     values: dict[str, Any] = {"state": JobState.QUEUED, "reason": "", "created_at": now, "changed_at": now}
     values |= fields | unset | counters
@@ -64,6 +68,8 @@ def change(tx: Tx, job: Job, **changes: Any) -> Job:
 def add_event(tx: Tx, job: Job, message: str) -> None:
     event = {"job": job.seq, "at": time.time(), "state": job.state, "attempt": job.attempts, "message": message}
     tx.execute(_ADD_EVENT, event)
+    fields = {"project": job.project, "job": job.id, "state": job.state, "attempt": job.attempts}
+    tx.after_commit(lambda: log.info("%s", message, extra=fields))
 
 
 def events_of(tx: Tx, seq: int) -> Sequence[Row[*tuple[Any, ...]]]:

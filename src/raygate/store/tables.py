@@ -25,6 +25,7 @@ from raygate.domain.states import Cause, ClusterState, JobState, QueueMode, Role
 metadata = MetaData(
     naming_convention={
         "pk": "%(table_name)s_pk",
+        "ix": "%(table_name)s_by_%(column_0_N_name)s",
         "fk": "%(table_name)s_%(column_0_name)s_fk",
         "uq": "%(table_name)s_%(column_0_N_name)s_unique",
     }
@@ -68,6 +69,7 @@ jobs = Table(
     _required("id", Text),
     _required("user", Text),
     _required("owner", Text),
+    Column("program", Text),
     _required("command", Text),
     _required("submitted", JSON),
     Column("sealed", Text),
@@ -88,6 +90,7 @@ jobs = Table(
     Column("cluster", Text),
     Column("driver_id", Text),
     Column("driver", JSON(none_as_null=True)),
+    Column("progress", JSON(none_as_null=True)),
     _required("created_at", Double),
     _required("changed_at", Double),
     Column("started_at", Double),

@@ -20,8 +20,16 @@ class SecretValue(Model):
 
 @router.get("/me")
 async def get_identity(gateway: TheGateway, caller: TheCaller) -> Identity:
-    limit = gateway.config.limits.package_size
-    return Identity(user=caller.user, project=caller.project, role=caller.role, version=VERSION, max_package_size=limit)
+    limits = gateway.config.limits
+    return Identity(
+        user=caller.user,
+        project=caller.project,
+        role=caller.role,
+        version=VERSION,
+        max_package_size=limits.package_size,
+        max_unpacked_size=limits.unpacked_size,
+        max_file_size=limits.file_size,
+    )
 
 
 @router.post("/tokens", status_code=201)

@@ -3,7 +3,7 @@
 import base64
 import contextlib
 from collections.abc import AsyncIterator
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
@@ -107,6 +107,20 @@ async def list_attempts(gateway: TheGateway, caller: TheCaller, job_id: str) -> 
 @router.get("/jobs/{job_id}/events")
 async def list_events(gateway: TheGateway, caller: TheCaller, job_id: str) -> list[EventInfo]:
     return await jobs.events_of(gateway, caller, job_id)
+
+
+@router.get("/jobs/{job_id}/arguments")
+async def get_arguments(gateway: TheGateway, caller: TheCaller, job_id: str) -> dict[str, Any]:
+    return await jobs.arguments_of(gateway, caller, job_id)
+
+
+@router.get("/jobs/{job_id}/result")
+async def get_result(gateway: TheGateway, caller: TheCaller, job_id: str) -> Response:
+    """The JSON value that its latest attempt saved."""
+    result = await jobs.result_of(gateway, caller, job_id)
+    if result is None:
+        raise NotFound(f"job {job_id} has saved no result")
+    return Response(result, media_type="application/json")
 
 
 @router.get("/jobs/{job_id}/log", response_class=StreamingResponse)

@@ -1,0 +1,14 @@
+"""The page that Prometheus scrapes."""
+
+from fastapi import APIRouter, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from raygate.api.context import TheCaller, TheGateway
+from raygate.services import metrics, queues
+
+router = APIRouter(include_in_schema=False)
+
+
+@router.get("/metrics")
+async def scrape(gateway: TheGateway, caller: TheCaller) -> Response:
+    return Response(metrics.render(await queues.every(gateway, caller)), media_type=CONTENT_TYPE_PLAIN_0_0_4)

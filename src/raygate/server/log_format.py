@@ -1,0 +1,25 @@
+"""The server's own log, as logfmt: one line of key=value pairs for each record."""
+
+import json
+import logging
+import re
+from datetime import UTC, datetime
+
+_FIELDS = ("project", "job", "attempt", "state", "cluster")
+_BARE = re.compile(r"[\w.:/@+-]+", re.ASCII)
+
+
+class _Logfmt(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        at = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        pairs = {"time": at, "level": record.levelname.lower(), "msg": record.getMessage()}
+        pairs |= {field: str(getattr(record, field)) for field in _FIELDS if hasattr(record, field)}
+        line = " ".join(f"{key}={text if _BARE.fullmatch(text) else json.dumps(text)}" for key, text in pairs.items())
+        return f"{line}\n{self.formatException(record.exc_info)}" if record.exc_info else line
+
+
+def start_logging() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Logfmt())
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    logging.getLogger("raygate").setLevel(logging.INFO)

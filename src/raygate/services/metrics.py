@@ -1,0 +1,73 @@
+"""Prometheus metrics. Gauges come from the store; each replica counts what it has done itself."""
+
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+
+from raygate.domain.clusters import Cluster
+from raygate.domain.jobs import Attempt, Job
+from raygate.domain.views import QueueInfo
+
+_SECONDS = (0.1, 0.5, 1, 2.5, 5, 10, 20, 30, 60, 120, 300, 600, 1800, 3600, 4 * 3600, 24 * 3600)
+_counted = CollectorRegistry()
+_wait = Histogram(
+    "raygate_queue_wait_seconds", "From queueing to admission.", ["queue"], buckets=_SECONDS, registry=_counted
+)
+_cluster_start = Histogram(
+    "raygate_cluster_start_seconds", "Until a new cluster is ready.", ["flavor"], buckets=_SECONDS, registry=_counted
+)
+_jobs = Counter("raygate_jobs_ended", "Jobs that have ended.", ["queue", "state", "cause"], registry=_counted)
+_attempts = Counter("raygate_attempts_ended", "Attempts that have ended.", ["queue", "cause"], registry=_counted)
+
+
+def admitted(job: Job) -> None:
+    """`job` is as it was while it waited."""
+    _wait.labels(job.queue).observe(time.time() - job.changed_at)
+
+
+def cluster_ready(cluster: Cluster) -> None:
+    _cluster_start.labels(cluster.spec.flavor).observe(time.time() - cluster.created_at)
+
+
+def ended(job: Job, attempt: Attempt | None) -> None:
+    if attempt:
+        _attempts.labels(job.queue, attempt.cause or "none").inc()
+    if job.state.ended:
+        _jobs.labels(job.queue, job.state, job.cause or "none").inc()
+
+
+def render(queues: list[QueueInfo]) -> bytes:
+    """Of those queues alone."""
+    return generate_latest(_Scrape(queues))
+
+
+@dataclass
+class _Scrape:
+    queues: list[QueueInfo]
+
+    def collect(self) -> Iterable[Metric]:
+        yield from self._gauges()
+        shown = {None} | {queue.name for queue in self.queues}
+        for family in _counted.collect():
+            family.samples = [
+                sample
+                for sample in family.samples
+                if sample.labels.get("queue") in shown and not sample.name.endswith("_created")
+            ]
+            yield family
+
+    def _gauges(self) -> Iterator[Metric]:
+        for field, meaning in (("waiting", "Jobs that wait."), ("running", "Attempts that hold quota.")):
+            family = GaugeMetricFamily(f"raygate_queue_{field}", meaning, labels=["queue"])
+            for queue in self.queues:
+                family.add_metric([queue.name], getattr(queue, field))
+            yield family
+        for field, meaning in (("nominal", "The quota."), ("used", "In use."), ("borrowed", "In use above the quota.")):
+            family = GaugeMetricFamily(f"raygate_quota_{field}", meaning, labels=["queue", "flavor", "resource"])
+            for queue in self.queues:
+                for use in queue.quota:
+                    family.add_metric([queue.name, use.flavor, use.resource], getattr(use, field))
+            yield family

@@ -1,0 +1,121 @@
+"""Programs, their versions and whom they are shared with."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any
+
+from sqlalchemy import JSON, Column, Double, Index, Integer, Select, Table, Text, delete, exists, select, tuple_
+
+from raygate.domain.programs import Program, ProgramName
+from raygate.store.database import Tx
+from raygate.store.tables import metadata
+
+# A row outlives its program, so that NAME@3 never comes to mean other code.
+programs = Table(
+    "programs",
+    metadata,
+    Column("project", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("last_version", Integer, nullable=False),
+)
+
+versions = Table(
+    "program_versions",
+    metadata,
+    Column("project", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("version", Integer, primary_key=True),
+    Column("description", Text, nullable=False),
+    Column("arguments_schema", JSON(none_as_null=True)),
+    Column("submitted", JSON, nullable=False),
+    Column("sealed", Text),
+    Column("packages", JSON, nullable=False),
+    Column("request_key", Text),
+    Column("created_by", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+)
+
+shares = Table(
+    "program_shares",
+    metadata,
+    Column("project", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("guest", Text, primary_key=True),
+    Index("program_shares_by_guest", "guest"),
+)
+
+
+def lock(tx: Tx, project: str, name: str) -> int:
+    """Keep others from changing the program until this transaction ends. Returns its last version, or 0."""
+    first = tx.inserting(programs).values(project=project, name=name, last_version=0)
+    unchanged = first.on_conflict_do_update(["project", "name"], set_={"last_version": programs.c.last_version})
+    return int(tx.execute(unchanged.returning(programs.c.last_version)).scalar_one())
+
+
+def add(tx: Tx, program: Program) -> None:
+    tx.upsert(programs, project=program.project, name=program.name, last_version=program.version)
+    tx.execute(versions.insert(), asdict(program))
+
+
+def get(tx: Tx, wanted: ProgramName, viewer: str) -> Program | None:
+    query = _newest_first(wanted).where(_visible_to(viewer))
+    if wanted.version is not None:
+        query = query.where(versions.c.version == wanted.version)
+    return next(iter(_read(tx, query.limit(1))), None)
+
+
+def by_request(tx: Tx, wanted: ProgramName, request_key: str) -> Program | None:
+    return next(iter(_read(tx, _newest_first(wanted).where(versions.c.request_key == request_key))), None)
+
+
+def history(tx: Tx, wanted: ProgramName, before: int | None, limit: int) -> list[Program]:
+    query = _newest_first(wanted).limit(limit)
+    return _read(tx, query if before is None else query.where(versions.c.version < before))
+
+
+def latest(tx: Tx, viewer: str, after: tuple[str, str], limit: int) -> list[Program]:
+    """Of the viewer's own programs and those shared with it, by project and name."""
+    name = (versions.c.project, versions.c.name)
+    is_latest = (programs.c.project == name[0]) & (programs.c.name == name[1])
+    query = select(versions).join(programs, is_latest & (programs.c.last_version == versions.c.version))
+    return _read(tx, query.where(_visible_to(viewer), tuple_(*name) > after).order_by(*name).limit(limit))
+
+
+def remove(tx: Tx, wanted: ProgramName) -> list[int]:
+    """Returns the versions that it had."""
+    tx.execute(delete(shares).where(*_named(shares, wanted)))
+    return list(tx.execute(delete(versions).where(*_named(versions, wanted)).returning(versions.c.version)).scalars())
+
+
+def share(tx: Tx, wanted: ProgramName, guest: str) -> None:
+    tx.upsert(shares, project=wanted.project, name=wanted.name, guest=guest)
+
+
+def unshare(tx: Tx, wanted: ProgramName, guest: str) -> bool:
+    return bool(tx.execute(delete(shares).where(*_named(shares, wanted), shares.c.guest == guest)).rowcount)
+
+
+def guests(tx: Tx, project: str, names: Iterable[str]) -> defaultdict[str, list[str]]:
+    query = select(shares).where(shares.c.project == project, shares.c.name.in_(set(names)))
+    found = defaultdict(list)
+    for row in tx.execute(query.order_by(shares.c.guest)):
+        found[row.name].append(row.guest)
+    return found
+
+
+def _named(table: Table, wanted: ProgramName) -> tuple[Any, Any]:
+    return table.c.project == wanted.project, table.c.name == wanted.name
+
+
+def _newest_first(wanted: ProgramName) -> Select[*tuple[Any, ...]]:
+    return select(versions).where(*_named(versions, wanted)).order_by(versions.c.version.desc())
+
+
+def _visible_to(viewer: str) -> Any:
+    shared = (shares.c.project == versions.c.project, shares.c.name == versions.c.name, shares.c.guest == viewer)
+    return (versions.c.project == viewer) | exists().where(*shared)
+
+
+def _read(tx: Tx, query: Select[*tuple[Any, ...]]) -> list[Program]:
+    return [Program(**row) for row in tx.execute(query).mappings()]
