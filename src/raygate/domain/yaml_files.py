@@ -1,5 +1,6 @@
 """YAML as users write it, for configuration, job files and manifests."""
 
+import re
 from typing import Any
 
 import yaml
@@ -22,7 +23,10 @@ _TEXT_KEYS = {
     "id",
     "command",
 }
+_DATA_KEY = "arguments"  # A job's free JSON, whose keys mean nothing to us.
+_EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")  # YAML 1.1 reads 1e-3 as text.
 _STRING = "tag:yaml.org,2002:str"
+_FLOAT = "tag:yaml.org,2002:float"
 
 
 def load_documents(content: bytes | str, source: str) -> list[Any]:
@@ -59,24 +63,28 @@ def load_mapping(content: bytes | str, source: str) -> dict[str, Any]:
 
 def _prepare(root: yaml.Node, source: str) -> None:
     """Refuse repeated keys and runaway aliases, and keep text as it was typed."""
-    pending = [(root, 0)]
+    pending = [(root, 0, False)]
     for _ in range(_MOST_NODES):
         if not pending:
             return
-        node, depth = pending.pop()
+        node, depth, is_data = pending.pop()
         if depth > _DEEPEST:
             raise Invalid(f"{source} is nested more than {_DEEPEST} levels deep")
         if isinstance(node, yaml.SequenceNode):
-            pending += [(item, depth + 1) for item in node.value]
+            pending += [(item, depth + 1, is_data) for item in node.value]
         elif isinstance(node, yaml.MappingNode):
-            _prepare_mapping(node, source)
-            pending += [(value, depth + 1) for _, value in node.value]
+            _prepare_mapping(node, source, is_data)
+            pending += [
+                (value, depth + 1, key.value == _DATA_KEY if node is root else is_data) for key, value in node.value
+            ]
         elif node.tag.endswith(":timestamp"):
             node.tag = _STRING
+        elif is_data and isinstance(node, yaml.ScalarNode) and not node.style and _EXPONENT.fullmatch(node.value):
+            node.tag = _FLOAT
     raise Invalid(f"{source} expands to more than {_MOST_NODES} values")
 
 
-def _prepare_mapping(node: yaml.MappingNode, source: str) -> None:
+def _prepare_mapping(node: yaml.MappingNode, source: str, is_data: bool) -> None:
     seen = set()
     for key, value in node.value:
         if not isinstance(key, yaml.ScalarNode) or key.tag.endswith(":merge"):
@@ -85,7 +93,7 @@ def _prepare_mapping(node: yaml.MappingNode, source: str) -> None:
             raise Invalid(f"{source}, line {key.start_mark.line + 1}: the key {key.value!r} appears twice")
         seen.add(key.value)
         key.tag = _STRING
-        if key.value in _TEXT_KEYS:
+        if key.value in _TEXT_KEYS and not is_data:
             for item in [item for _, item in value.value] if isinstance(value, yaml.MappingNode) else [value]:
                 if isinstance(item, yaml.ScalarNode) and not item.tag.endswith(":null"):
                     item.tag = _STRING
