@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from raygate.backends.local.processes import MARKER
+from raygate.backends.local.python_env import make_python_env
 from raygate.domain.errors import Invalid
 from raygate.domain.quantities import Resources
 
@@ -54,21 +55,22 @@ def start_head(launch: Launch, output: Path) -> tuple[subprocess.Popen[bytes], i
     home.mkdir()
     # With this file in HOME, Ray does not ask cloud metadata addresses where it runs.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    python = make_python_env(launch.folder / "python")
     user = launch.user
     other_user = user.pw_uid != os.geteuid()
     if other_user:
-        for path in (launch.folder, home):
-            os.chown(path, user.pw_uid, user.pw_gid)
+        for path in (*launch.folder.rglob("*"), launch.folder):
+            os.lchown(path, user.pw_uid, user.pw_gid)
 
     gcs, dashboard, client, dashboard_metrics, autoscaler_metrics, serve = free_ports(6)
     ports = [f"--port={gcs}", f"--dashboard-port={dashboard}", f"--ray-client-server-port={client}"]
     any_ports = ["--dashboard-agent-listen-port=0", "--min-worker-port=0", "--max-worker-port=0"]
-    command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block", "--dashboard-host=127.0.0.1"]
+    command = [str(python), "-m", "ray.scripts.scripts", "start", "--head", "--block", "--dashboard-host=127.0.0.1"]
     metric_ports = {"DASHBOARD_METRIC_PORT": str(dashboard_metrics), "AUTOSCALER_METRIC_PORT": str(autoscaler_metrics)}
     with output.open("wb") as file:
         process = subprocess.Popen(
             [*command, f"--temp-dir={launch.folder}", *ports, *any_ports, *_resource_flags(launch)],
-            env=_environment(launch, home) | metric_ports,
+            env=_environment(launch, home, python) | metric_ports,
             cwd=home,
             stdin=subprocess.DEVNULL,
             stdout=file,
@@ -101,10 +103,11 @@ def _resource_flags(launch: Launch) -> list[str]:
     ]
 
 
-def _environment(launch: Launch, home: Path) -> dict[str, str]:
+def _environment(launch: Launch, home: Path, python: Path) -> dict[str, str]:
     """Built from nothing but PATH, since every job inherits it."""
+    programs = [str(python.parent), str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]
     adjustable = {
-        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),
+        "PATH": os.pathsep.join(programs),
         "LANG": "C.UTF-8",
         "USER": launch.user.pw_name,
         "PIP_CACHE_DIR": str(launch.cache / "pip"),
