@@ -1,5 +1,7 @@
 """Checking an uploaded archive without unpacking it."""
 
+import gzip
+import io
 import lzma
 import stat
 import tarfile
@@ -7,7 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import PurePosixPath, PureWindowsPath
-from typing import IO, BinaryIO
+from typing import IO, Any, BinaryIO
 
 from raygate.domain.errors import Invalid, TooLarge
 from raygate.domain.quantities import format_bytes
@@ -56,11 +58,25 @@ def _zip_members(file: BinaryIO) -> Iterator[tuple[str, int, IO[bytes] | None]]:
 
 
 def _tar_members(file: BinaryIO, name: str) -> Iterator[tuple[str, int, IO[bytes] | None]]:
-    with tarfile.open(fileobj=file, mode="r:xz" if name.endswith(".xz") else "r:gz") as archive:
-        for member in archive:
-            if not (member.isfile() or member.isdir()):
-                raise _not_a_file(member.name)
-            yield member.name, member.size, archive.extractfile(member)
+    stream: Any = lzma.LZMAFile(file) if name.endswith(".xz") else gzip.GzipFile(fileobj=file, mode="rb")
+    with _SmallReads(stream) as content:
+        with tarfile.open(fileobj=content, mode="r:") as archive:
+            for member in archive:
+                if not (member.isfile() or member.isdir()):
+                    raise _not_a_file(member.name)
+                yield member.name, member.size, archive.extractfile(member)
+        # The one checksum is at the very end, after the padding.
+        if len(content.read(_CHUNK)) == _CHUNK:
+            raise ValueError("there is more after its end")
+
+
+class _SmallReads(io.BufferedReader):
+    """tarfile reads a header into memory whole, however large it says it is."""
+
+    def read(self, size: int | None = -1) -> bytes:
+        if size and size > _CHUNK:
+            raise ValueError("a header is too large")
+        return super().read(size)
 
 
 def _not_a_file(path: str) -> Invalid:
