@@ -120,6 +120,12 @@ class Gateway:
         self._closers.append(client.close)
         return client
 
+    def hold_queues(self):
+        operator = self.client()
+        for queue in operator.queues():
+            operator.set_queue_mode(queue.name, "held")
+        return self
+
     def token_for(self, user, project="default", role="member", **options):
         return self.client().create_token(user, project=project, role=role, **options).token
 

@@ -1,5 +1,7 @@
 import time
 
+import psutil
+
 PATIENCE = 180
 
 
@@ -11,3 +13,11 @@ def until(check, what=None, patience=PATIENCE):
         time.sleep(pause)
         pause = min(pause * 1.5, 0.2)
     return result
+
+
+def is_running(pid):
+    """A container's first process may never reap the dead."""
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

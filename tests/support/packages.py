@@ -1,0 +1,104 @@
+"""Archives and wheels made on the spot, and a package index on loopback that serves them."""
+
+import hashlib
+import io
+import tarfile
+import threading
+import zipfile
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+def zip_of(files, compression=zipfile.ZIP_DEFLATED):
+    """`files` maps a path, or a ZipInfo, to its content."""
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", compression) as archive:
+        for path, content in files.items():
+            archive.writestr(path, content)
+    return buffer.getvalue()
+
+
+def tar_of(files, compression="gz", **attributes):
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode=f"w:{compression}") as archive:
+        for path, content in files.items():
+            member = tarfile.TarInfo(path)
+            member.size = len(content)
+            for name, value in attributes.items():
+                setattr(member, name, value)
+            archive.addfile(member, io.BytesIO(content))
+    return buffer.getvalue()
+
+
+def wheel_of(name, source):
+    """The file name and content of a wheel that holds one module."""
+    info = f"{name}-1.0.dist-info"
+    files = {
+        f"{name}.py": source,
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    }
+    record = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
+    return f"{name}-1.0-py3-none-any.whl", zip_of(files | {f"{info}/RECORD": record})
+
+
+class Index(ThreadingHTTPServer):
+    """Also serves any file by name. It answers a request for a project in `stalled` once that event is set."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.files, self.stalled, self.requests = {}, {}, []
+        self.variables = {
+            "PIP_INDEX_URL": f"{self.url}/simple",
+            "PIP_TRUSTED_HOST": "127.0.0.1",  # Or pip keeps nothing that came without TLS.
+            "PIP_CONFIG_FILE": "/dev/null",
+            "PIP_DEFAULT_TIMEOUT": "600",
+            "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+            "UV_DEFAULT_INDEX": f"{self.url}/simple",
+            "UV_NO_CONFIG": "1",
+        }
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        for release in self.stalled.values():
+            release.set()
+        self.shutdown()
+        self.server_close()
+
+    def publish(self, name, source=""):
+        file_name, self.files[file_name] = wheel_of(name, source)
+        return file_name
+
+    def stall(self, name):
+        return self.stalled.setdefault(name, threading.Event())
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests.append(self.path)
+        name = self.path.rstrip("/").rpartition("/")[2]
+        if release := self.server.stalled.get(name):
+            release.wait()
+        if self.path.startswith("/simple/"):
+            links = [
+                f'<a href="/{file}#sha256={hashlib.sha256(content).hexdigest()}">{file}</a>'
+                for file, content in self.server.files.items()
+                if file.startswith(f"{name}-")
+            ]
+            self._answer("".join(links).encode(), {"Content-Type": "text/html"})
+        else:
+            self._answer(self.server.files.get(name, b""), {"Cache-Control": "max-age=31536000, immutable"})
+
+    def do_HEAD(self):
+        self.send_error(405)
+
+    def _answer(self, content, headers):
+        self.send_response(200 if content else 404)
+        for name, value in (headers | {"Content-Length": len(content)}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(content)
+
+    def log_message(self, *_):
+        pass
