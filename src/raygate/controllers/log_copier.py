@@ -62,6 +62,10 @@ class LogCopier:
         """After the job has ended. A followed log does not say where it ends, so this reads the file itself."""
         await self._copy(ray, node, follow=False)
 
+    def take_instead(self, text: str) -> None:
+        """For an attempt whose command never started, and which so has no log on Ray that we could find."""
+        self._take(text.encode()[self._received :])
+
     async def finish(self) -> None:
         self._unstored += self._filter.feed(self._first_line or b"") + self._filter.finish()
         self._first_line = None

@@ -16,8 +16,10 @@ _SETUP_ERRORS = {
     "JOB_SUPERVISOR_ACTOR_START_FAILURE",
     "JOB_SUPERVISOR_ACTOR_UNSCHEDULABLE",
 }
-_ERROR_LINE = re.compile(r"\s*(ERROR: |error: |[\u00d7\u2570]|[\w.]+(Error|Exception): )")
+_ERROR_LINE = re.compile(r"\s*(ERROR: |error: |cause: |[\u00d7\u2570]|[\w.]+(Error|Exception): )")
 _OUT_OF_MEMORY = re.compile(r"running low on memory|OutOfMemoryError")
+# Of Python, NumPy or PyTorch, and the end of Ray's long error for a task that its memory monitor killed.
+_LAST_WORDS_OF_NO_MEMORY = re.compile(r"^[\w.]*MemoryError\b|how to address the out of memory issue", re.MULTILINE)
 
 
 def pending_reason(spec: JobSpec) -> str:
@@ -36,7 +38,8 @@ def outcome_of(ended: RayJob, spec: JobSpec, message: str) -> Outcome:
     if ended.status == "STOPPED":
         return Outcome(Cause.STOPPED, "stopped on the cluster itself, not through the gateway")
     if code is not None:
-        return Outcome(Cause.EXIT, _exit_reason(code), code)
+        hint = "; it ran out of memory, by its last lines" if _LAST_WORDS_OF_NO_MEMORY.search(message) else ""
+        return Outcome(Cause.EXIT, _exit_reason(code) + hint, code)
     if _OUT_OF_MEMORY.search(message):
         return Outcome(Cause.OUT_OF_MEMORY, "Ray killed the job because its node ran out of memory")
     if error_type == "JOB_SUPERVISOR_ACTOR_START_TIMEOUT":
