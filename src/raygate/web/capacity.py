@@ -1,0 +1,44 @@
+"""Queues and clusters."""
+
+from fastapi import Response
+
+from raygate.domain.model import Name, Text
+from raygate.domain.states import QueueMode
+from raygate.services import clusters, overview, queue_history, queues
+from raygate.web.charts import charts_of
+from raygate.web.edge import page_router
+from raygate.web.visit import TheVisit
+
+router = page_router()
+
+_WAITING_SHOWN = 5
+
+
+@router.get("/queues")
+async def list_queues(visit: TheVisit) -> Response:
+    found = await queues.every(visit.gateway, visit.caller)
+    history = await queue_history.last_day(visit.gateway, found)
+    return visit.page(
+        "queues.html",
+        queues=found,
+        charts={queue.name: charts_of(queue, history[queue.name]) for queue in found},
+        waiting=await overview.first_waiting(visit.gateway, visit.caller, found, _WAITING_SHOWN),
+    )
+
+
+@router.post("/queues/{name}/{mode}")
+async def set_queue_mode(visit: TheVisit, name: Name, mode: QueueMode) -> Response:
+    await queues.set_mode(visit.gateway, visit.caller, name, mode)
+    return visit.go_to("/queues")
+
+
+@router.get("/clusters")
+async def list_clusters(visit: TheVisit) -> Response:
+    found = await clusters.every(visit.gateway, visit.caller, all_projects=visit.may("operator"))
+    return visit.page("clusters.html", clusters=found)
+
+
+@router.post("/clusters/{name}/remove")
+async def remove_cluster(visit: TheVisit, name: Text) -> Response:
+    await clusters.release(visit.gateway, visit.caller, name, force=False)
+    return visit.go_to("/clusters")

@@ -1,0 +1,83 @@
+"""What applies to every page: the guard on changes, the security headers, and the form of errors."""
+
+from collections.abc import Callable, Coroutine
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+
+from raygate.domain.errors import Forbidden, Invalid, RaygateError, Unauthenticated
+from raygate.domain.model import describe_errors
+from raygate.web.visit import Browser
+
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def page_router() -> APIRouter:
+    return APIRouter(route_class=PageRoute, include_in_schema=False)
+
+
+class PageRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def guarded(request: Request) -> Response:
+            browser = Browser(request)
+            try:
+                if request.method != "GET" and not _is_from_our_page(browser):
+                    raise Forbidden(
+                        "this request did not come from one of the gateway's own pages, so nothing was done"
+                    )
+                response = await handle(request)
+            except RequestValidationError as error:
+                mistakes = describe_errors([found | {"loc": found["loc"][1:]} for found in error.errors()])
+                response = _error_page(browser, Invalid(mistakes))
+            except RaygateError as error:
+                response = _error_page(browser, error)
+            response.headers.update(_HEADERS)
+            return response
+
+        return guarded
+
+
+def _is_from_our_page(browser: Browser) -> bool:
+    headers = browser.request.headers
+    if site := headers.get("sec-fetch-site"):
+        return site == "same-origin"
+    # Browsers send that header only over HTTPS and to loopback. No page can forge the ones below.
+    if origin := headers.get("origin"):
+        return origin.partition("://")[2] in (headers.get("host"), headers.get("x-forwarded-host"))
+    return browser.session is None
+
+
+def _error_page(browser: Browser, error: RaygateError) -> Response:
+    if isinstance(error, Unauthenticated):
+        return sign_in_page(browser, str(error), _page_asked_for(browser))
+    asker: Browser = getattr(browser.request.state, "visit", browser)
+    return asker.page("error.html", error.status, title=HTTPStatus(error.status).phrase, message=str(error))
+
+
+def sign_in_page(browser: Browser, problem: str, then: str) -> Response:
+    """`then` is the page to show afterwards, without the path prefix."""
+    response = browser.page("sign_in.html", 401, problem=problem, then=then)
+    response.headers["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+def _page_asked_for(browser: Browser) -> str:
+    scope = browser.request.scope
+    path: str = scope["raw_path"].decode("latin-1").removeprefix(browser.prefix)
+    if scope["method"] != "GET" or path.startswith("/sign-in"):
+        return "/"
+    return f"{path}?{scope['query_string'].decode('latin-1')}".removesuffix("?")

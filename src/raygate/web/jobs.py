@@ -1,0 +1,124 @@
+"""The list of jobs, and one job."""
+
+import json
+from typing import Annotated, Any, Literal
+
+from fastapi import Query, Response
+
+from raygate.domain.errors import NotFound
+from raygate.domain.jobs import JobFilter
+from raygate.domain.model import Text
+from raygate.domain.placement import find_project
+from raygate.domain.programs import ProgramName
+from raygate.domain.states import JobState
+from raygate.services import jobs, logs, overview, submission
+from raygate.web.edge import page_router
+from raygate.web.log_parts import LogReader
+from raygate.web.rendering import indented_json, segment
+from raygate.web.timeline import timeline
+from raygate.web.visit import TheVisit
+
+router = page_router()
+
+PAGE_SIZE = 50
+_LAST_LINES = 10
+_LONGEST_RESULT_SHOWN = 20_000
+_TABS = {
+    "": [],
+    "queued": [JobState.QUEUED],
+    "running": [JobState.STARTING, JobState.RUNNING, JobState.STOPPING],
+    "succeeded": [JobState.SUCCEEDED],
+    "failed": [JobState.FAILED],
+    "stopped": [JobState.STOPPED],
+}
+
+
+@router.get("/")
+async def list_jobs(
+    visit: TheVisit,
+    state: Literal["", "queued", "running", "succeeded", "failed", "stopped"] = "",
+    queue: Text = "",
+    user: Text = "",
+    search: Text = "",
+    everywhere: Annotated[bool, Query(alias="all")] = False,
+    cursor: str | None = None,
+) -> Response:
+    gateway, caller = visit.gateway, visit.caller
+    wanted = JobFilter(
+        project=caller.scope(everywhere),
+        states=_TABS[state],
+        queue=queue or None,
+        user=user.strip() or None,
+        search=search.strip() or None,
+    )
+    page = await jobs.page(gateway, caller, wanted, cursor, PAGE_SIZE)
+    unended = await overview.count_unended(gateway, caller, everywhere)
+    return visit.page(
+        "jobs.html",
+        jobs=[seen.info for seen in page.items],
+        cursor=cursor,
+        next_cursor=page.next_cursor,
+        tabs={name: sum(unended.get(state, 0) for state in states) for name, states in _TABS.items()},
+        queues=list(gateway.config.queues) if everywhere else find_project(gateway.config, caller.project).queues,
+        filters={"state": state, "queue": queue, "user": user, "search": search, "all": everywhere and 1},
+    )
+
+
+@router.get("/jobs/{job_id}")
+async def show_job(visit: TheVisit, job_id: str, attempt: int | None = None) -> Response:
+    gateway, caller = visit.gateway, visit.caller
+    job = (await jobs.get(gateway, caller, job_id)).info
+    attempts = (await jobs.attempts_of(gateway, caller, job.id))[: job.attempts]
+    last_lines = []
+    if job.state is JobState.FAILED and attempts:
+        log = await logs.open_log(gateway, caller, job.id)
+        last_lines = await LogReader(gateway, log.attempts[-1]).last_lines(_LAST_LINES)
+    # While a retry starts, the log of the attempt before it is the one worth reading.
+    latest = max(attempts, key=lambda found: (found.log_size > 0, found.number), default=None)
+    return visit.page(
+        "job.html",
+        job=job,
+        attempts=attempts,
+        shown=next((found for found in attempts if found.number == attempt), latest),
+        timeline=timeline(job, attempts),
+        events=await jobs.events_of(gateway, caller, job.id),
+        last_lines=last_lines,
+        program=ProgramName.parse(job.program) if job.program else None,
+        arguments=await jobs.arguments_of(gateway, caller, job.id),
+        result=_readable(await jobs.result_of(gateway, caller, job.id)),
+        spec=_without_values(job.spec),
+    )
+
+
+@router.get("/jobs/{job_id}/result")
+async def download_result(visit: TheVisit, job_id: str) -> Response:
+    if (result := await jobs.result_of(visit.gateway, visit.caller, job_id)) is None:
+        raise NotFound("the job has saved no result")
+    return Response(result, media_type="application/json")
+
+
+@router.post("/jobs/{job_id}/stop")
+async def stop_job(visit: TheVisit, job_id: str) -> Response:
+    await jobs.stop(visit.gateway, visit.caller, job_id)
+    return visit.go_to(f"/jobs/{segment(job_id)}")
+
+
+@router.post("/jobs/{job_id}/rerun")
+async def rerun_job(visit: TheVisit, job_id: str) -> Response:
+    job = await submission.rerun(visit.gateway, visit.caller, job_id, None, submission.Origin())
+    return visit.go_to(f"/jobs/{segment(job.id)}")
+
+
+def _readable(result: str | None) -> str | None:
+    if result is None:
+        return None
+    if len(result) > _LONGEST_RESULT_SHOWN:
+        return f"{result[:_LONGEST_RESULT_SHOWN]}…"
+    return indented_json(json.loads(result))
+
+
+def _without_values(spec: dict[str, Any]) -> dict[str, Any]:
+    """The API shows a submitter the values of `env_vars`, but a page may be on a shared screen."""
+    env = spec.get("runtime_env", {})
+    hidden = dict.fromkeys(env.get("env_vars", ()), jobs.HIDDEN)
+    return spec | {"runtime_env": env | {"env_vars": hidden}} if hidden else spec

@@ -1,0 +1,52 @@
+"""What the log viewer fetches."""
+
+from typing import Annotated
+from urllib.parse import quote
+
+from fastapi import Query, Response
+from fastapi.responses import StreamingResponse
+
+from raygate.domain.errors import NotFound
+from raygate.services import logs
+from raygate.web.edge import page_router
+from raygate.web.log_parts import LogReader
+from raygate.web.visit import TheVisit
+
+router = page_router()
+
+Offset = Annotated[int | None, Query(ge=0)]
+
+
+@router.get("/jobs/{job_id}/log")
+async def download(visit: TheVisit, job_id: str) -> Response:
+    log = await logs.open_log(visit.gateway, visit.caller, job_id)
+    visit.gateway.access.hold(visit.caller)
+    headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(log.job.id, safe='')}.log"}
+    return StreamingResponse((chunk.data async for chunk in log.read(0, log.size)), 200, headers, "text/plain")
+
+
+@router.get("/jobs/{job_id}/log/{number}")
+async def show_part(
+    visit: TheVisit,
+    job_id: str,
+    number: int,
+    after: Offset = None,
+    before: Offset = None,
+    near: Offset = None,
+    search: Annotated[str, Query(max_length=200)] = "",
+) -> Response:
+    """Without an offset, the end of the attempt's log."""
+    log = await logs.open_log(visit.gateway, visit.caller, job_id)
+    if not 1 <= number <= len(log.attempts):
+        raise NotFound(f"job {log.job.id} has no attempt {number}")
+    attempt = log.attempts[number - 1]
+    reader = LogReader(visit.gateway, attempt)
+    if search:
+        part = await reader.search(search, after or 0)
+    elif after is not None:
+        part = await reader.after(after)
+    elif near is not None:
+        part = await reader.after(near, mid_line=near > 0)
+    else:
+        part = await reader.before(attempt.log_size if before is None else before)
+    return visit.page("log_part.html", part=part, attempt=attempt)

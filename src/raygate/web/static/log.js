@@ -1,0 +1,204 @@
+// Shows a log of any size. The page holds a run of consecutive parts around what is being read, fetches more as the
+// reader nears either end, and drops those that are far away.
+
+import { fetchHtml } from "./live.js";
+
+const POLL = 700;
+const TYPING_PAUSE = 250;
+const SCREENS_AHEAD = 3;
+const SCREENS_KEPT = 20;
+const FAR_BEHIND = 200_000; // Bytes. A follower skips to the end of a log that outruns it.
+const LONG_LOG = 100_000;
+
+class JobLog extends HTMLElement {
+  /** What is on show: where its parts start and end, and what the last answer said of the log. */
+  #view;
+  #following = true;
+  #scrolledTo = 0;
+  #wake = () => {};
+
+  connectedCallback() {
+    this.box = this.querySelector(".terminal");
+    this.search = this.querySelector("[type=search]");
+    this.slider = this.querySelector("[type=range]");
+    this.follow = this.querySelector("[name=follow]");
+
+    let typing;
+    this.search.oninput = () => {
+      clearTimeout(typing);
+      const search = this.search.value;
+      typing = setTimeout(() => (search ? this.#show({ after: 0 }, search) : this.#showEnd()), TYPING_PAUSE);
+    };
+    this.querySelector("[name=start]").onclick = () => this.#show({ after: 0 });
+    this.follow.onclick = () => (this.#following && this.#view.growing ? this.#setFollowing(false) : this.#showEnd());
+    this.slider.onchange = () => {
+      const share = this.slider.value / this.slider.max;
+      if (share === 1) this.#showEnd();
+      else this.#show({ near: Math.floor(share * this.#view.size) });
+    };
+    this.box.onclick = ({ target }) => {
+      const match = target.closest("button");
+      if (!match) return;
+      this.#show({ after: match.value }, "", true);
+      this.box.focus();
+    };
+    this.box.onscroll = () => this.#onScroll();
+    this.#showEnd();
+  }
+
+  disconnectedCallback() {
+    this.#view = null;
+  }
+
+  #showEnd() {
+    this.#show({});
+    this.#setFollowing(true);
+  }
+
+  /** Begins a new view at a place, and tends it until another replaces it. */
+  async #show(place, search = "", pointAtFirst = false) {
+    const view = (this.#view = { search, size: this.#view?.size ?? 0, matches: 0, polledAt: 0 });
+    this.#setFollowing(false);
+    if (!search) this.search.value = "";
+    let first;
+    while (this.#view === view && !(first = await this.#fetch(view, place))) await this.#pause();
+    if (this.#view !== view) return;
+    this.box.replaceChildren();
+    view.start = Number(first.dataset.start);
+    this.#append(view, first);
+    if (pointAtFirst) first.firstElementChild?.classList.add("found");
+
+    while (this.#view === view) {
+      const busy = !document.hidden && (await this.#extend(view));
+      if (pointAtFirst && !busy) {
+        this.box.scrollTop -= this.box.clientHeight / 3;
+        pointAtFirst = false;
+      }
+      if (!busy) await this.#pause();
+    }
+  }
+
+  /** Fetches one more part if the reader is near an end. Returns whether it did. */
+  async #extend(view) {
+    const near = SCREENS_AHEAD * this.box.clientHeight;
+    const mayHaveGrown = view.growing && performance.now() - view.polledAt >= POLL;
+    if (this.#following && view.size - view.end > FAR_BEHIND) {
+      await this.#pause();
+      if (this.#view === view && this.#following) this.#showEnd();
+      return true;
+    }
+    if (this.#below() < near && (!view.complete || mayHaveGrown)) {
+      const part = await this.#fetch(view, { after: view.end });
+      if (part) this.#append(view, part);
+      return Boolean(part);
+    }
+    if (this.box.scrollTop < near && view.start > 0 && !view.search) {
+      const part = await this.#fetch(view, { before: view.start });
+      if (part) this.#prepend(view, part);
+      return Boolean(part);
+    }
+    return false;
+  }
+
+  async #fetch(view, place) {
+    const address = new URL(this.dataset.source, location.href);
+    for (const [name, value] of Object.entries({ ...place, search: view.search })) address.searchParams.set(name, value);
+    const page = await fetchHtml(address);
+    return this.#view === view ? page?.body.firstElementChild : null;
+  }
+
+  #append(view, part) {
+    const { end, size, sizeText, last, growing } = part.dataset;
+    Object.assign(view, { end: Number(end), size: Number(size), sizeText, polledAt: performance.now() });
+    Object.assign(view, { complete: last !== undefined, growing: growing !== undefined });
+    view.matches += part.querySelectorAll("button").length;
+
+    this.box.querySelector(".unfinished")?.remove();
+    const previous = this.box.lastElementChild;
+    if (previous && !previous.childElementCount) {
+      part.dataset.start = previous.dataset.start;
+      previous.remove();
+    }
+    this.box.append(part);
+    if (this.#following) this.#scrollTo(this.box.scrollHeight);
+
+    // Matches are fetched forwards only, so none of them is dropped.
+    while (!view.search && this.box.scrollTop - this.box.firstElementChild.offsetHeight > this.#kept()) {
+      this.#keepingPlace(() => this.box.firstElementChild.remove());
+      view.start = Number(this.box.firstElementChild.dataset.start);
+    }
+    this.#describe(view);
+  }
+
+  #prepend(view, part) {
+    view.start = Number(part.dataset.start);
+    this.#keepingPlace(() => this.box.prepend(part));
+    while (this.#below() - this.box.lastElementChild.offsetHeight > this.#kept()) {
+      Object.assign(view, { end: Number(this.box.lastElementChild.dataset.start), complete: false });
+      this.box.lastElementChild.remove();
+    }
+  }
+
+  /** Changes what lies above the visible lines without moving them. */
+  #keepingPlace(change) {
+    const fromEnd = this.box.scrollHeight - this.box.scrollTop;
+    change();
+    this.#scrollTo(this.box.scrollHeight - fromEnd);
+  }
+
+  #scrollTo(top) {
+    this.box.scrollTop = top;
+    this.#scrolledTo = this.box.scrollTop;
+  }
+
+  #onScroll() {
+    const view = this.#view;
+    if (view?.end === undefined) return;
+    const atEnd = this.#below() < 4;
+    if (this.box.scrollTop < this.#scrolledTo && !atEnd) this.#setFollowing(false);
+    if (this.box.scrollTop > this.#scrolledTo && atEnd && view.complete && !view.search) this.#setFollowing(true);
+    this.#scrolledTo = this.box.scrollTop;
+    this.#describe(view);
+    this.#wake();
+  }
+
+  #setFollowing(following) {
+    this.#following = following;
+    this.follow.ariaPressed = following;
+  }
+
+  #describe(view) {
+    let status = view.sizeText;
+    if (view.search) {
+      const searched = view.complete ? "" : ` in the first ${Math.floor((100 * view.end) / view.size)}%`;
+      status = `${view.matches.toLocaleString()} matching line${view.matches === 1 ? "" : "s"}${searched}`;
+    } else if (!view.size) {
+      status = view.growing ? "No output yet" : "No output";
+    }
+    this.querySelector("output").value = status;
+    this.follow.textContent = view.growing ? "Follow" : "End";
+    this.slider.hidden = Boolean(view.search) || view.size < LONG_LOG;
+    if (!this.slider.matches(":active, :focus-visible")) {
+      const share = this.box.scrollTop / (this.box.scrollHeight - this.box.clientHeight || 1);
+      this.slider.value = (this.slider.max * (view.start + share * (view.end - view.start))) / view.size;
+    }
+  }
+
+  #below() {
+    return this.box.scrollHeight - this.box.scrollTop - this.box.clientHeight;
+  }
+
+  #kept() {
+    return SCREENS_KEPT * this.box.clientHeight;
+  }
+
+  /** Until the next poll, or until the reader scrolls. */
+  #pause() {
+    return new Promise((resolve) => {
+      this.#wake = resolve;
+      setTimeout(resolve, POLL);
+    });
+  }
+}
+
+customElements.define("job-log", JobLog);
