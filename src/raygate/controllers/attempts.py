@@ -17,7 +17,7 @@ from raygate.domain.jobs import Attempt, Job, Outcome
 from raygate.domain.masking import mask_text
 from raygate.domain.quantities import format_duration
 from raygate.domain.states import Cause, ClusterState, JobState
-from raygate.rayclient.cancel import cancel
+from raygate.rayclient.cancel import GATE_EXIT_CODE, cancel
 from raygate.rayclient.client import RayClient, RayJob, RayRefused, RayUnreachable
 from raygate.services import in_job, lifecycle, secrets
 from raygate.services.gateway import Gateway
@@ -41,6 +41,8 @@ class AttemptRunner:
         self._seq = seq
         self._attempt_id = attempt_id
         self._alarm = signals.Alarm()
+        # An outage of the gateway or its storage ends a runner, and does not count against the job's start timeout.
+        self._began = time.time()
         self._noticed: Cause | None = None
         self._copier: LogCopier | None = None
         self._copying: asyncio.Task[None] | None = None
@@ -133,7 +135,7 @@ class AttemptRunner:
                 return Cause.TIMEOUT, f"it ran past its time limit of {format_duration(spec.timeout)}"
             return None
         limit = spec.start_timeout or self._profile.start_timeout
-        if time.time() - max(self.attempt.admitted_at, self._keeper.queued_until) > limit:
+        if time.time() - max(self._began, self._keeper.queued_until) > limit:
             return Cause.START_TIMEOUT, f"it did not start within {format_duration(limit)}; {self.job.reason}"
         return None
 
@@ -229,7 +231,9 @@ class AttemptRunner:
         return self._as_ray_says(ended)
 
     def _as_ray_says(self, ended: RayJob) -> Outcome:
-        if self.attempt.ending and ended.status != "SUCCEEDED":
+        # A command that had come to its own end was neither preempted nor timed out, and must not run again for that.
+        ending = self.attempt.ending
+        if ending and ended.status != "SUCCEEDED" and (ending is Cause.STOPPED or not _exited_by_itself(ended)):
             return self._as_told()
         return outcomes.outcome_of(ended, self.job.shown_spec, self._masked(ended.record.get("message") or ""))
 
@@ -238,12 +242,12 @@ class AttemptRunner:
 
     def _with_cluster(self) -> Outcome:
         cluster, attempt, ended = self._keeper.cluster, self.attempt, self._ended
-        if ended and (ended.status == "SUCCEEDED" or 0 < (ended.record.get("driver_exit_code") or 0) < 128):
+        if ended and (ended.status == "SUCCEEDED" or _exited_by_itself(ended)):
             return self._as_ray_says(ended)
         if attempt.ending:
             return self._as_told()
         cause = cluster.cause or Cause.CLUSTER_LOST
-        what = {Cause.CLUSTER_START: "could not start", Cause.PREEMPTED: "was evicted"}.get(cause, "was lost")
+        what = "was evicted" if cause is Cause.PREEMPTED else "was lost" if cluster.ready_at else "could not start"
         was_warm = cluster.ready_at is not None and cluster.ready_at < attempt.admitted_at
         harmless = was_warm and attempt.dispatched_at is None
         return Outcome(cause, f"cluster {cluster.name} {what}: {cluster.reason}", harmless=harmless)
@@ -287,3 +291,8 @@ class AttemptRunner:
             await asyncio.wait([copying])
             if not copying.cancelled():
                 copying.result()
+
+
+def _exited_by_itself(ended: RayJob) -> bool:
+    code = ended.record.get("driver_exit_code") or 0
+    return 0 < code < 128 and code != GATE_EXIT_CODE

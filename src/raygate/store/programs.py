@@ -49,7 +49,7 @@ shares = Table(
 def lock(tx: Tx, project: str, name: str) -> int:
     """Keep others from changing the program until this transaction ends. Returns its last version, or 0."""
     first = tx.inserting(programs).values(project=project, name=name, last_version=0)
-    unchanged = first.on_conflict_do_update(["project", "name"], set_={"last_version": programs.c.last_version})
+    unchanged = first.on_conflict_do_update(index_elements=["project", "name"], set_={"name": name})
     return int(tx.execute(unchanged.returning(programs.c.last_version)).scalar_one())
 
 
