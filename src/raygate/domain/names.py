@@ -7,6 +7,7 @@ _NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?")
 _ENV_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _LONGEST_JOB_ID = 200
+_READABLE = "abcdefghjkmnpqrstuvwxyz23456789"
 
 
 def check_text(text: str) -> str:
@@ -41,4 +42,6 @@ def check_job_id(job_id: str) -> str:
 
 def random_name(length: int) -> str:
     """Lower-case letters and digits that are hard to misread."""
-    return "".join(secrets.choice("abcdefghjkmnpqrstuvwxyz23456789") for _ in range(length))
+    base = len(_READABLE)
+    number = secrets.randbelow(base**length)
+    return "".join(_READABLE[number // base**place % base] for place in range(length))
