@@ -175,7 +175,3 @@ def table(result: Result) -> str:
         ("Scheduler CPU", f"{result.scheduling:.1f} s in {result.passes:,} passes", ""),
     ]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
-
-
-if __name__ == "__main__":
-    print(table(replay()))

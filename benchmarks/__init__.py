@@ -1,0 +1,1 @@
+"""Raygate measured beside stock Ray, and at scale. docs/performance.md gives the method of each row."""

@@ -1,0 +1,54 @@
+import os
+import tempfile
+import time
+from pathlib import Path
+
+import click
+
+from benchmarks import beside_ray, kueue_baseline, report
+from benchmarks.at_scale import admission, fleet, page, rest
+from benchmarks.beside_ray import cold, log, overhead, reads, run, status, submits, tail
+
+_ON_ONE_CLUSTER = (run, status, tail, overhead, reads, log, submits)
+_ALONE = (cold, page, admission, rest, fleet)
+_NAMES = [*(row.__name__ for row in (*_ON_ONE_CLUSTER, *_ALONE)), "kueue"]
+
+
+def _measure(names, quick):
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        if sharing := [row for row in _ON_ONE_CLUSTER if row.__name__ in names]:
+            with beside_ray.warm_pair(folder) as pair:
+                for row in sharing:
+                    yield from row(pair, quick)
+        for row in _ALONE:
+            if row.__name__ in names:
+                (folder / row.__name__).mkdir()
+                yield from row(folder / row.__name__, quick)
+
+
+@click.command(epilog=f"Rows: {', '.join(_NAMES)}.")
+@click.argument("rows", nargs=-1, type=click.Choice(_NAMES), metavar="[ROW]...")
+@click.option("--quick", is_flag=True, help="Run at a small scale, only to see that the benchmarks work.")
+@click.option("--write", is_flag=True, help="Put the figures and the plot in docs/performance.md.")
+def main(rows, quick, write):
+    """Measure Raygate beside stock Ray and at scale. Use a machine that is doing nothing else."""
+    if write and (rows or quick):
+        raise click.UsageError("--write publishes one whole run, so it takes neither rows nor --quick")
+    # Ray's client obeys these over its own arguments.
+    for name in [name for name in os.environ if name.startswith("RAY")]:
+        del os.environ[name]
+    names, began, conditions, figures = rows or _NAMES, time.monotonic(), report.conditions(), []
+    click.echo(f"{conditions}\n\n{report.header()}")
+    for figure in _measure(names, quick):
+        figures.append(figure)
+        click.echo(report.line(figure))
+    if "kueue" in names:
+        kueue_table = kueue_baseline.table(kueue_baseline.replay(1, 2) if quick else kueue_baseline.replay())
+        click.echo(f"\n{kueue_table}")
+    if write:
+        report.publish(report.PAGE, conditions, figures, kueue_table)
+    click.echo(f"\nThe run took {time.monotonic() - began:.0f} s.", err=True)
+
+
+main(prog_name="python -m benchmarks")

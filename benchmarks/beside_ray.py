@@ -1,0 +1,202 @@
+"""The rows that put the same work to a stock Ray head, directly and through a gateway attached to it."""
+
+import asyncio
+import contextlib
+import os
+import shlex
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import httpx2
+import psutil
+
+from benchmarks.figures import Figure
+from benchmarks.meters import CLIENTS, Watch, medians, rate, timed
+from raygate.backends.local.processes import MARKER
+from tests.support.gateway import Gateway, clean_environment
+from tests.support.ray_head import RayHead
+from tests.support.waiting import PATIENCE, until
+
+_CPUS = 2
+_POLL = 0.025
+_STAMPS = """
+import time
+time.sleep(3)
+for _ in range({lines}):
+    print("stamp", time.time(), flush=True)
+    time.sleep(0.13)
+"""
+
+
+@dataclass(frozen=True)
+class Server:
+    """Either of the two, since they speak one protocol."""
+
+    url: str
+    token: str
+    http: httpx2.Client
+
+    def submit(self, command, **fields):
+        answer = self.http.post("/api/jobs/", json={"entrypoint": command} | fields)
+        return answer.raise_for_status().json()["submission_id"]
+
+    def status(self, job):
+        record = self.http.get(f"/api/jobs/{job}").raise_for_status().json()
+        assert record["status"] not in ("FAILED", "STOPPED"), record
+        return record["status"]
+
+    def finish(self, command="echo hi"):
+        job, deadline = self.submit(command), time.monotonic() + PATIENCE
+        while self.status(job) != "SUCCEEDED":
+            assert time.monotonic() < deadline, f"{command} did not end"
+            time.sleep(_POLL)
+        return job
+
+    def tool(self, *command):
+        """Seconds that a command line tool takes, in an empty folder."""
+        with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as folder:
+            env = clean_environment(
+                RAYGATE_HOME=home,
+                RAYGATE_ADDRESS=self.url,
+                RAYGATE_TOKEN=self.token,
+                RAY_API_SERVER_ADDRESS=self.url,
+                RAY_AUTH_MODE="token",
+                RAY_AUTH_TOKEN=self.token,
+            )
+            options = {"env": env, "cwd": folder, "check": True, "capture_output": True, "timeout": PATIENCE}
+            return timed(lambda: subprocess.run(command, **options))
+
+
+@dataclass(frozen=True)
+class Pair:
+    ours: Server
+    stock: Server
+    gateway: Gateway
+    head: RayHead
+
+    def both(self, rounds, measure):
+        return medians(rounds, partial(measure, self.ours), partial(measure, self.stock))
+
+
+@contextlib.contextmanager
+def warm_pair(folder):
+    with RayHead(folder, _CPUS) as head:
+        config = {"backends": {"ray": head.backend()}, "queues": {"default": {"quota": {"default": {"cpu": _CPUS}}}}}
+        with contextlib.closing(Gateway(folder / "gateway", config)) as gateway:
+            pair = Pair(_ours(gateway.start()), _stock(head), gateway, head)
+            pair.ours.finish()
+            yield pair
+
+
+def run(pair, quick):
+    ours, stock = medians(
+        1 if quick else 5,
+        lambda: pair.ours.tool("raygate", "run", "--", "echo", "hi"),
+        lambda: pair.stock.tool("ray", "job", "submit", "--", "echo", "hi"),
+    )
+    yield Figure("`raygate run -- echo hi`, against `ray job submit`", ours, "s", stock, times_better=4)
+
+
+def status(pair, quick):
+    ours, stock = medians(
+        1 if quick else 5,
+        partial(pair.ours.tool, "raygate", "status", pair.ours.finish()),
+        partial(pair.stock.tool, "ray", "job", "status", pair.stock.finish()),
+    )
+    yield Figure("`raygate status`, against `ray job status`", ours, "s", stock, times_better=5)
+
+
+def tail(pair, quick):
+    from ray.job_submission import JobSubmissionClient
+
+    lines = 10 if quick else 50
+
+    async def delay(server):
+        client = JobSubmissionClient(server.url, headers={"Authorization": f"Bearer {server.token}"})
+        job = server.submit(f"python -c {shlex.quote(_STAMPS.format(lines=lines))}")
+        delays = []
+        async for text in client.tail_job_logs(job):
+            now = time.time()
+            delays += [now - float(line.split()[1]) for line in text.splitlines() if line.startswith("stamp ")]
+        assert len(delays) == lines, delays
+        return 1000 * median(delays)
+
+    ours, stock = pair.both(1, lambda server: asyncio.run(delay(server)))
+    yield Figure("From a job's print to the stock client's tail", ours, "ms", stock, times_better=10)
+
+
+def overhead(pair, quick):
+    def submit_to_done(server):
+        time.sleep(0.3)  # Ray is still ending the last job's supervisor.
+        return timed(server.finish)
+
+    ours, stock = pair.both(2 if quick else 11, submit_to_done)
+    yield Figure("Submit to done, on a warm cluster", ours, "s", stock, times_at_most=1.1)
+
+
+def reads(pair, quick):
+    paths = {server: f"/api/jobs/{server.finish()}" for server in (pair.ours, pair.stock)}
+    ours, stock = pair.both(3, lambda server: rate(server, paths[server], count=200 if quick else 2000))
+    yield Figure(f"Status reads with {CLIENTS} clients", ours, "/s", stock, times_better=2)
+
+
+def log(pair, quick):
+    megabytes = 20 if quick else 200
+
+    def fetch(server, job):
+        with server.http.stream("GET", f"/api/jobs/{job}/logs") as answer:
+            assert sum(map(len, answer.raise_for_status().iter_raw())) >= megabytes * 10**6
+
+    with Watch(pair.gateway.process.pid) as ours:
+        job = pair.ours.finish(f"""python -c 'for _ in range({megabytes * 1000}): print("x" * 999)'""")
+        our_time = timed(lambda: fetch(pair.ours, job))
+    on_ray = next(r for r in pair.stock.http.get("/api/jobs/").json() if r["metadata"].get("job_name") == job)
+    with Watch(*_processes_of(pair.head)) as stock:
+        stock_time = timed(lambda: fetch(pair.stock, on_ray["submission_id"]))
+    measure = f"Fetching a {megabytes} MB log"
+    yield Figure(f"{measure}: added memory", max(ours.growth_mib, 0.01), "MiB", stock.growth_mib, under=50)
+    yield Figure(f"{measure}: time", our_time, "s", stock_time)
+
+
+def submits(pair, quick):
+    """Last on its cluster, because Ray cannot cancel the jobs that this leaves waiting."""
+    holder = pair.ours.submit("sleep 3600", entrypoint_num_cpus=_CPUS)
+    until(lambda: pair.ours.status(holder) == "RUNNING")
+    # Ray slows down as its waiting jobs grow, so it is given fewer.
+    counts = {pair.ours: 200 if quick else 2000, pair.stock: 16 if quick else 64}
+    body = {"entrypoint": "echo hi", "entrypoint_num_cpus": 1}
+    # Not in turns: Ray goes on working for its waiting jobs, on cores that the gateway shares.
+    ours, stock = (median(rate(server, "/api/jobs/", body, count=n) for _ in range(3)) for server, n in counts.items())
+    yield Figure(f"Submits accepted with {CLIENTS} clients", ours, "/s", stock, times_better=10)
+
+
+def cold(folder, quick):
+    def ours():
+        with contextlib.closing(Gateway(Path(tempfile.mkdtemp(dir=folder)))) as gateway:
+            return timed(_ours(gateway.start()).finish)
+
+    def stock():
+        began = time.perf_counter()
+        with RayHead(Path(tempfile.mkdtemp(dir=folder)), os.cpu_count()) as head:
+            _stock(head).finish()
+            return time.perf_counter() - began
+
+    our_time, stock_time = medians(1 if quick else 3, ours, stock)
+    yield Figure("Cold start of a local cluster, to its first job's end", our_time, "s", stock_time)
+
+
+def _ours(gateway):
+    return Server(gateway.url, gateway.token, gateway.http())
+
+
+def _stock(head):
+    return Server(head.url, head.token, head.http)
+
+
+def _processes_of(head):
+    return [p.pid for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get(MARKER) == head.name]
