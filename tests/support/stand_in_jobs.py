@@ -22,7 +22,7 @@ import shlex
 import time
 import zipfile
 
-from raygate.rayclient.cancel import gated
+from raygate.rayclient.cancel import GATE_EXIT_CODE, gated
 
 _BLOCK = (b"x" * 63 + b"\n") * 1024
 _CANCEL_SUFFIX = ".log.stop"
@@ -139,7 +139,7 @@ class Job:
         self.log.append(f"Running entrypoint for job {self.id}: {entrypoint}\n".encode())
         try:
             if entrypoint.startswith(gated("")) and self.id + _CANCEL_SUFFIX in self.cluster.jobs:
-                raise Exit(1)
+                raise Exit(GATE_EXIT_CODE)
             self._started = True
             self._note("start")
             if self._stop_asked:
