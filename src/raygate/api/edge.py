@@ -39,7 +39,7 @@ class _Edge:
         self._gateway = gateway
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and scope["method"] != "GET":
+        if scope["type"] == "http":
             receive = self._limited(scope, receive)
         # A stream that is cut off just ends, without a proper close, so that no client takes it for complete.
         with contextlib.suppress(asyncio.CancelledError):
@@ -48,13 +48,13 @@ class _Edge:
     def _limited(self, scope: Scope, receive: Receive) -> Receive:
         # Starlette's own limiter answers without the size or the limit.
         allowed = scope[_LIMIT] = {"what": "the request", "limit": self._gateway.config.limits.body_size}
-        announced, received = int(Headers(scope=scope).get("content-length", 0)), 0
+        received = 0
 
         async def limited() -> Message:
             nonlocal received
             message = await receive()
             received += len(message.get("body", b""))
-            limit = allowed["limit"]
+            announced, limit = int(Headers(scope=scope).get("content-length", 0)), allowed["limit"]
             if message["type"] == "http.request" and max(announced, received) > limit:
                 size = f"is {format_bytes(announced)}, " if announced else "is "
                 raise HTTPException(413, f"{allowed['what']} {size}over the limit of {format_bytes(limit)}")
@@ -69,11 +69,12 @@ async def _answer(connection: HTTPConnection, error: Exception) -> Response:
     headers |= {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}.get(
         status, {}
     )
-    if connection.scope["path"].removeprefix(connection.scope["root_path"]).startswith("/v1/"):
+    path = connection.scope["path"].removeprefix(connection.scope["root_path"])
+    if path.startswith("/v1/"):
         problem = {"title": HTTPStatus(status).phrase, "status": status, "detail": detail}
         return JSONResponse(problem, status, headers, media_type="application/problem+json")
     # KubeRay's client would read a JSON error as success, and Ray's blames the token for any 403.
-    on_rays_routes = "/api/" in connection.scope["path"]
+    on_rays_routes = path.startswith(("/api/", "/q/"))
     return PlainTextResponse(detail, 400 if on_rays_routes and status in (403, 409) else status, headers)
 
 
