@@ -1,3 +1,55 @@
-from fastapi import APIRouter
+"""/apps/PROJECT/...: requests to a project's Serve apps."""
 
-router = APIRouter()
+import functools
+
+import httpx2
+from fastapi import APIRouter, FastAPI, Request, Response, WebSocket
+from starlette.requests import HTTPConnection
+
+from raygate.api.context import bearer_token, gateway_of
+from raygate.api.edge import large_body
+from raygate.api.forwarding import Forwarded, forward_socket, request_headers, target_of, upstreams_of
+from raygate.domain.errors import NotFound, RaygateError
+from raygate.domain.states import Role
+from raygate.services.app_routes import Router
+
+router = APIRouter(prefix="/apps/{project}", include_in_schema=False)
+
+_METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
+_LARGEST_BODY = 2**30
+
+
+@router.api_route("", methods=_METHODS)
+@router.api_route("/{path:path}", methods=_METHODS)
+async def call_app(request: Request) -> Response:
+    target, client = await _admit(request)
+    body = request.stream() if request.method == "GET" else large_body(request, "the request", _LARGEST_BODY)
+    return Forwarded(client, request, target, request_headers(request), body)
+
+
+@router.websocket("")
+@router.websocket("/{path:path}")
+async def connect_to_app(socket: WebSocket) -> None:
+    target, client = await _admit(socket)
+    await forward_socket(client, socket, target)
+
+
+@functools.cache
+def _router(app: FastAPI) -> Router:
+    return Router(app.state.gateway)
+
+
+async def _admit(connection: HTTPConnection) -> tuple[str, httpx2.AsyncClient]:
+    """Without a token, a private app, a missing one and a missing project all look the same."""
+    gateway, token = gateway_of(connection), bearer_token(connection)
+    project, path = connection.path_params["project"], "/" + connection.path_params.get("path", "")
+    target = target_of(connection, after=0)
+    destination = await _router(connection.app).find(project, path, anonymous=not token)
+    if not destination.public:
+        caller = await gateway.access.authenticate(token)
+        if caller.project != project and caller.role is not Role.OPERATOR:
+            raise NotFound(f"this token is for project {caller.project}, which has no app at this address")
+        gateway.access.hold(caller)
+    if isinstance(destination.proxy, RaygateError):
+        raise destination.proxy
+    return gateway.config.server.path_prefix + target, upstreams_of(connection).client(destination.proxy)

@@ -1,3 +1,22 @@
-from fastapi import APIRouter
+"""Reading the Ray dashboard of a job's cluster."""
 
-router = APIRouter()
+from fastapi import APIRouter, Request, Response
+
+from raygate.api.context import StreamingCaller, TheGateway
+from raygate.api.forwarding import Forwarded, target_of, upstreams_of
+from raygate.services.cluster_access import dashboard_of
+
+router = APIRouter(include_in_schema=False)
+
+_PASSED_ON = (b"accept", b"accept-encoding", b"if-modified-since", b"if-none-match", b"range")
+# Ray hides the values of env_vars, and so a job's secrets, only from what it takes for a browser.
+_AS_A_BROWSER = (b"user-agent", b"Mozilla/5.0 (Raygate)")
+
+
+@router.get("/jobs/{job_id}/dashboard/{path:path}")
+async def read_dashboard(request: Request, gateway: TheGateway, caller: StreamingCaller, job_id: str) -> Response:
+    """Only GET, as Ray allows a browser: a job that was submitted this way would pass by the queues."""
+    target = target_of(request, after=len(["v1", "jobs", job_id, "dashboard"]))
+    client = upstreams_of(request).client(await dashboard_of(gateway, caller, job_id))
+    headers = [(name, value) for name, value in request.headers.raw if name in _PASSED_ON]
+    return Forwarded(client, request, target, [*headers, _AS_A_BROWSER], request.stream())

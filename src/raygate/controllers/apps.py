@@ -1,5 +1,233 @@
+"""Keeps each project's Serve apps on a cluster, which an ordinary job holds for them."""
+
+import asyncio
+import logging
+import math
+import time
+from collections import defaultdict
+from typing import Any
+
+from raygate.controllers.loops import RETRY_PAUSE, repeat, surviving
+from raygate.controllers.serve_instance import Report, ServeInstance, Turns
+from raygate.domain.apps import AppHost, AppVersion, to_run
+from raygate.domain.clusters import Cluster, ClusterSpec
+from raygate.domain.errors import Invalid, RaygateError, Unavailable
+from raygate.domain.masking import mask_text
+from raygate.domain.quantities import Resources, format_resources
+from raygate.domain.states import ClusterState
+from raygate.rayclient.client import RayUnreachable
+from raygate.services import app_holder, lifecycle, submission
+from raygate.services.apps import ProjectApps, read
 from raygate.services.gateway import Gateway
+from raygate.store import apps, attempts, clusters
+from raygate.store.database import Tx
+
+log = logging.getLogger(__name__)
+
+_CHANGING_INTERVAL = 0.5
+_STEADY_INTERVAL = 2.0
+_AFTER_FAILED_START = 30.0
 
 
 async def run(gateway: Gateway) -> None:
-    pass
+    """Gives each project a task of its own, so that a slow cluster delays no other."""
+    keepers: dict[str, asyncio.Task[None]] = {}
+    turns: Turns = defaultdict(asyncio.Lock)
+
+    async def step() -> None:
+        for project in await gateway.db.read(apps.projects):
+            if project not in keepers or keepers[project].done():
+                keepers[project] = tasks.create_task(AppKeeper(gateway, turns, project).run())
+
+    async with asyncio.TaskGroup() as tasks:
+        await repeat(gateway, "apps", step, apps.WISHES, every=_STEADY_INTERVAL)
+
+
+class AppKeeper:
+    def __init__(self, gateway: Gateway, turns: Turns, project: str) -> None:
+        self._gateway = gateway
+        self._turns = turns
+        self._project = project
+        self._serve: ServeInstance | None = None
+
+    async def run(self) -> None:
+        db = self._gateway.db
+        try:
+            with db.signals.listen(apps.WISHES) as alarm:
+                while True:
+                    pause = RETRY_PAUSE
+                    with surviving(f"the apps of project {self._project}"):
+                        if (found := await db.read(read, self._project)) is None:
+                            return
+                        await self._step(found)
+                        pause = _STEADY_INTERVAL if _steady(found) else _CHANGING_INTERVAL
+                    await alarm.wait(pause)
+        finally:
+            if self._serve:
+                await self._serve.close()
+
+    async def _step(self, found: ProjectApps) -> None:
+        host, cluster, trouble = found.host, found.cluster, ""
+        try:
+            if _holder_is_due(found) or _is_over(found):
+                await self._gateway.db.write(self._tend_holder)
+            if host.cluster and host.cluster_spec and not (cluster and cluster.name == host.cluster):
+                await self._leave(host.cluster, host.cluster_spec)
+            elif cluster and not _is_over(found):
+                await self._hold(found, cluster)
+        except RayUnreachable as error:
+            trouble = mask_text(f"Serve on cluster {host.cluster} is not answering: {error}", ())
+        except RaygateError as error:
+            trouble = str(error)
+        if trouble != host.trouble:
+            await self._change_host(trouble=trouble)
+
+    def _tend_holder(self, tx: Tx) -> None:
+        """Decides again under the lock, since a deploy may have come meanwhile."""
+        if not (apps.lock_host(tx, self._project) and (found := read(tx, self._project))):
+            return
+        host = found.host
+        if _holder_is_due(found):
+            app_holder.start(tx, self._gateway, host, host.hosting, host.grown)
+        elif _is_over(found):
+            app_holder.stop(tx, host, "the project has no app to run")
+            if not found.versions and not host.cluster:
+                apps.remove_host(tx, self._project)
+            elif host.holder is not None:
+                apps.change_host(tx, host, holder=None)
+
+    async def _hold(self, found: ProjectApps, cluster: Cluster) -> None:
+        if found.host.cluster is None:
+            await self._change_host(cluster=cluster.name, cluster_spec=cluster.spec)
+        versions = to_run(found.versions)
+        serve = await self._serve_on(cluster.name, cluster.spec)
+        report = await serve.hold(self._gateway.vault.open(cluster.sealed), versions, found.host.options)
+        new = [version for version in versions if not version.proven]
+        if report.refused or report.observed != found.host.observed or any(not version.accepted for version in new):
+            await self._gateway.db.write(self._record, versions, report)
+        if deploying := [version for version in versions if _status(report, version) == "DEPLOYING"]:
+            await self._make_room(found, deploying, report.demand)
+
+    def _record(self, tx: Tx, versions: list[AppVersion], report: Report) -> None:
+        if (host := apps.lock_host(tx, self._project)) is None:
+            return
+        if report.refused:
+            _give_up(tx, versions, report.refused)
+            return
+        apps.change_host(tx, host, observed=report.observed)
+        stored = apps.versions(tx, self._project)
+        for version in (version for version in versions if version in stored and not version.proven):
+            status = _status(report, version)
+            apps.change_version(tx, version, accepted=True, proven=status == "RUNNING")
+            if status == "DEPLOY_FAILED":
+                _give_up(
+                    tx, [version], {version.id: report.observed[version.name]["message"] or "Serve gave no reason"}
+                )
+            for earlier in stored if status == "RUNNING" else ():
+                if earlier.name == version.name and earlier.id < version.id:
+                    apps.remove_version(tx, earlier)
+
+    async def _make_room(self, found: ProjectApps, deploying: list[AppVersion], demand: Resources) -> None:
+        """Only Serve knows what an app needs, once it has imported it. If the cluster is too small, get a larger one."""
+        gateway, host = self._gateway, found.host
+        attempt = await gateway.db.read(attempts.live_of_job, host.holder) if host.holder else None
+        has = attempt.charge if attempt else demand
+        needs = {name: float(math.ceil(round(n, 4))) for name, n in demand.items() if round(n, 4) > has.get(name, 0)}
+        if not needs:
+            return
+        why = f"together the project's apps need {format_resources(needs)}"
+        grown = host.grown | {f"{name}s": amount for name, amount in needs.items()}
+        extra = host.hosting | {"memory": None, "gpus": None, "cpus": None}
+        extra |= {f"{name}s": amount - has.get(name, 0) for name, amount in needs.items()}
+        caller = app_holder.caller_of(host)
+        try:
+            await submission.forecast(
+                gateway, caller, app_holder.spec_for(gateway.config, host.project, host.hosting | grown)
+            )
+        except Invalid as refusal:
+            reason = f"{why}, and cannot have a cluster so large: {refusal}"
+            if not (new := [version for version in deploying if not version.proven]):
+                raise Invalid(reason) from None
+            await gateway.db.write(_give_up, new, {version.id: reason for version in new})
+            return
+        # Apps that run must not give up their cluster only to wait in the queue.
+        if any(app["serving"] for app in found.observed.values()):
+            room = await submission.forecast(gateway, caller, app_holder.spec_for(gateway.config, host.project, extra))
+            if not room.starts_now:
+                raise Unavailable(f"{why}, and wait for room in queue {room.queue}: {room.reason}")
+        await gateway.db.write(self._move, host, grown)
+
+    def _move(self, tx: Tx, seen: AppHost, grown: dict[str, float]) -> None:
+        if (host := apps.lock_host(tx, self._project)) and host.holder == seen.holder:
+            app_holder.start(tx, self._gateway, host, host.hosting, grown)
+
+    async def _leave(self, name: str, spec: ClusterSpec) -> None:
+        """Apps that nobody is charged for must not go on running."""
+        gateway = self._gateway
+        owned = gateway.backends.get(spec.backend).owns_clusters
+        cluster = await gateway.db.read(clusters.get, name)
+        if owned and cluster:
+            live = await gateway.db.read(attempts.live, "cluster", "ending")
+            if cluster.state is not ClusterState.DELETING and any(row.cluster == name and row.ending for row in live):
+                return
+            cluster = await gateway.db.write(lifecycle.release_cluster, name, "its apps have left")
+        lives_on = cluster if cluster and cluster.state is not ClusterState.DELETING else None
+        if lives_on or not owned:
+            try:
+                serve = await self._serve_on(name, spec)
+                await serve.hold(gateway.vault.open(lives_on.sealed) if lives_on else "", [], {})
+            except (RayUnreachable, Unavailable) as error:
+                if lives_on:
+                    raise
+                log.warning("the apps of project %s may be left on back end %s: %s", spec.project, spec.backend, error)
+        await self._change_host(cluster=None, cluster_spec=None, observed={})
+
+    async def _serve_on(self, name: str, spec: ClusterSpec) -> ServeInstance:
+        if self._serve is None or self._serve.cluster != name:
+            if self._serve:
+                await self._serve.close()
+            self._serve = ServeInstance(self._gateway, self._turns, name, spec)
+        return self._serve
+
+    async def _change_host(self, **changes: Any) -> None:
+        def change(tx: Tx) -> None:
+            if host := apps.lock_host(tx, self._project):
+                apps.change_host(tx, host, **changes)
+
+        await self._gateway.db.write(change)
+
+
+def _holder_is_due(found: ProjectApps) -> bool:
+    holder = found.holder
+    if not to_run(found.versions) or (holder and not holder.state.ended):
+        return False
+    return not holder or holder.started_at is not None or time.time() - holder.changed_at > _AFTER_FAILED_START
+
+
+def _is_over(found: ProjectApps) -> bool:
+    """The holder or the host has nothing left to do. If every app has failed, the cluster stays warm for the fix."""
+    if not found.versions:
+        return True
+    if to_run(found.versions) or found.host.holder is None:
+        return False
+    return not found.cluster or time.time() - found.versions[-1].deployed_at > found.cluster.spec.idle_timeout
+
+
+def _steady(found: ProjectApps) -> bool:
+    return bool(found.versions) and all(
+        version.proven and found.observed.get(version.name, {}).get("status") == "RUNNING"
+        for version in to_run(found.versions)
+    )
+
+
+def _status(report: Report, version: AppVersion) -> str | None:
+    status: str | None = report.observed.get(version.name, {}).get("status")
+    return status
+
+
+def _give_up(tx: Tx, versions: list[AppVersion], reasons: dict[int, str]) -> None:
+    """The next pass goes back to each app's last version that ran, if there is one."""
+    for version in versions:
+        if version.id in reasons:
+            apps.change_version(tx, version, failure=reasons[version.id])
+    tx.notify(apps.WISHES)

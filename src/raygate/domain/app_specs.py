@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from raygate.domain.model import Bytes, Count, EnvName, Model, Priority, Quantity, ShortText
 from raygate.domain.runtime_env import RuntimeEnv, check_json, check_runtime_env
+from raygate.domain.specs import ClusterRequest
 
 MOST_APPS = 100
 OWN_KEY = "raygate"
@@ -105,6 +106,7 @@ class Hosting(Model):
     workers: Count | None = None
     python: ShortText | None = None
     image: ShortText | None = None
+    cluster: ClusterRequest | None = None
 
 
 class ServeConfig(Model):

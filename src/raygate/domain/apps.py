@@ -38,6 +38,8 @@ class AppHost:
     user: str
     """Who deployed last, and so in whose name the holder is submitted."""
     hosting: dict[str, Any]
+    grown: dict[str, float]
+    """The `cpus` and `gpus` that the apps have turned out to need, above what `hosting` asks for."""
     options: dict[str, Any]
     holder: int | None
     """The job that holds the cluster, and through which the queue is charged."""

@@ -1,5 +1,77 @@
-from raygate.sdk.link import Link
+"""Serve apps: services that the gateway keeps running, and forwards requests to."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from raygate.domain.app_views import AppInfo, AppState
+from raygate.sdk.blocking import call
+from raygate.sdk.errors import Invalid, NotFound
+from raygate.sdk.link import Link, route
+from raygate.sdk.options import plain
+
+_POLL_SECONDS = 0.3
 
 
 class AppCalls:
     _link: Link
+
+    @call
+    async def deploy_apps(
+        self,
+        config: Mapping[str, Any],
+        *,
+        hosting: Mapping[str, Any] | None = None,
+        progress: Callable[[str, int, int], None] | None = None,
+    ) -> list[AppInfo]:
+        """Upload the local files of a Serve config, and add or replace its apps. The project's other apps stay.
+
+        An app may also have the keys `public` and `secrets`. `hosting` has a job's keys for the apps' cluster: queue,
+        profile, priority, cpus, memory, gpus, workers, python, image and cluster. This does not wait for the apps.
+        """
+        from raygate.sdk.uploads import upload_runtime_env
+
+        wish = plain(config)
+        if not (isinstance(wish, dict) and (applications := _mappings(wish.get("applications")))):
+            raise Invalid("a Serve config lists its apps under `applications`, each with an import_path")
+        deployments = [deployment for app in applications for deployment in _mappings(app.get("deployments"))]
+        for place in applications + _mappings([deployment.get("ray_actor_options") for deployment in deployments]):
+            if isinstance(env := place.get("runtime_env"), dict):
+                place["runtime_env"] = await upload_runtime_env(self._link, env, progress)
+        wish["hosting"] = plain(hosting)
+        return await self._link.ask(list[AppInfo], "POST", route("apps"), json=wish, harmless=True)
+
+    @call
+    async def wait_for_apps(
+        self, names: Sequence[str], *, timeout: float | None = None, watch: Callable[[AppInfo], None] | None = None
+    ) -> list[AppInfo]:
+        """Those apps, once none is deploying or `timeout` seconds have passed. `watch` sees one that still is."""
+        began = time.monotonic()
+        while True:
+            found = {info.name: info for info in await self._link.ask(list[AppInfo], "GET", route("apps"))}
+            if missing := [name for name in names if name not in found]:
+                raise NotFound(f"there is no app {missing[0]}; it may have been removed meanwhile")
+            deploying = [found[name] for name in names if found[name].state is AppState.DEPLOYING]
+            if not deploying or (timeout is not None and time.monotonic() - began >= timeout):
+                return [found[name] for name in names]
+            if watch:
+                watch(deploying[0])
+            await self._link.sleep(_POLL_SECONDS)
+
+    @call
+    async def apps(self, *, all_projects: bool = False) -> list[AppInfo]:
+        return await self._link.ask(list[AppInfo], "GET", route("apps"), params={"all_projects": all_projects})
+
+    @call
+    async def app(self, name: str) -> AppInfo:
+        return await self._link.ask(AppInfo, "GET", route("apps", name))
+
+    @call
+    async def delete_app(self, name: str) -> None:
+        """With the project's last app, its cluster goes too."""
+        await self._link.send("DELETE", route("apps", name))
+
+
+def _mappings(items: object) -> list[dict[str, Any]]:
+    """What has another shape is passed on, for the gateway to refuse."""
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []

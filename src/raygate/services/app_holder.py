@@ -1,14 +1,16 @@
 """The job that holds the cluster of a project's apps. It only sleeps, and is admitted and charged like any other."""
 
+import contextlib
 from typing import Any
 
 from raygate.domain.apps import AppHost
 from raygate.domain.backend_config import AttachedConfig
 from raygate.domain.callers import Caller
 from raygate.domain.config import Config
+from raygate.domain.errors import Invalid
 from raygate.domain.names import random_name
-from raygate.domain.placement import place
-from raygate.domain.specs import ClusterRequest, JobSpec
+from raygate.domain.placement import Placement, place
+from raygate.domain.specs import JobSpec
 from raygate.domain.states import Cause, Role
 from raygate.services import lifecycle, submission
 from raygate.services.gateway import Gateway
@@ -29,16 +31,28 @@ def spec_for(config: Config, project: str, hosting: dict[str, Any]) -> JobSpec:
     if all(isinstance(backend, AttachedConfig) for backend in backends):
         return spec
     # Naming the profile's own workers makes the cluster a dedicated one, even if the profile shares its clusters.
-    shape = ClusterRequest(workers=config.profiles[placement.profile].workers)
+    workers = config.profiles[placement.profile].workers if spec.cluster.workers is None else spec.cluster.workers
+    shape = spec.cluster.model_copy(update={"workers": workers})
     return spec.model_copy(update={"cluster": shape, "profile": placement.profile})
 
 
-def start(tx: Tx, gateway: Gateway, host: AppHost, hosting: dict[str, Any]) -> AppHost:
+def differ(config: Config, project: str, old: dict[str, Any], new: dict[str, Any]) -> bool:
+    """To name what is the default anyway is no reason to restart the apps."""
+
+    def placed(hosting: dict[str, Any]) -> Placement:
+        return place(config, spec_for(config, project, hosting), project, project)
+
+    with contextlib.suppress(Invalid):
+        return old != new and placed(old) != placed(new)
+    return True
+
+
+def start(tx: Tx, gateway: Gateway, host: AppHost, hosting: dict[str, Any], grown: dict[str, float]) -> None:
     """Queue a holder, in place of any that there is. Raises Invalid if it could never run."""
     stop(tx, host, "the apps move to another cluster")
-    draft = submission.Draft(spec=spec_for(gateway.config, host.project, hosting), owner=host.project)
+    draft = submission.Draft(spec=spec_for(gateway.config, host.project, hosting | grown), owner=host.project)
     job = submission.enqueue(tx, gateway, caller_of(host), draft, submission.Origin())
-    return apps.change_host(tx, host, holder=job.seq, hosting=hosting, trouble="")
+    apps.change_host(tx, host, holder=job.seq, hosting=hosting, grown=grown, trouble="")
 
 
 def stop(tx: Tx, host: AppHost, reason: str) -> None:

@@ -99,12 +99,8 @@ async def deploy(
         for spec in config.apps():
             _add(tx, gateway, caller, spec, [version for version in versions if version.name == spec.name])
         host = apps.change_host(tx, host, options=({} if only_these else host.options) | config.options())
-        # A host without apps is on its way out, and what was chosen for it has lapsed.
-        kept = host.hosting if versions else {}
-        wanted = kept | hosting.model_dump(exclude_none=True)
-        holder = None if host.holder is None else jobs.get(tx, host.holder)
-        if names and (wanted != host.hosting or holder is None or holder.state.ended):
-            app_holder.start(tx, gateway, host, wanted)
+        if names:
+            _provide_holder(tx, gateway, host, hosting, first=not versions)
         tx.notify(apps.WISHES)
         return [app.info for app in _see(tx, gateway, caller, read(tx, caller.project)) if app.info.name in names]
 
@@ -130,6 +126,19 @@ def open_version(gateway: Gateway, version: AppVersion) -> tuple[AppConfig, dict
     """Its Serve config, and the values of its secrets."""
     content = gateway.vault.open(version.sealed)
     return content["config"], content["secrets"]
+
+
+def _provide_holder(tx: Tx, gateway: Gateway, host: AppHost, hosting: Hosting, first: bool) -> None:
+    """Here and not in the controller, so that a cluster that could never run is refused at once."""
+    # What was chosen for apps that have all been removed has lapsed.
+    wanted = ({} if first else host.hosting) | hosting.model_dump(mode="json", exclude_none=True, exclude_unset=True)
+    holder = None if host.holder is None else jobs.get(tx, host.holder)
+    if first or app_holder.differ(gateway.config, host.project, host.hosting, wanted):
+        app_holder.start(tx, gateway, host, wanted, {})
+    elif holder is None or holder.state.ended:
+        app_holder.start(tx, gateway, host, wanted, host.grown)
+    else:
+        apps.change_host(tx, host, hosting=wanted)
 
 
 def _check_room(specs: list[AppSpec], others: list[AppVersion]) -> None:

@@ -21,6 +21,7 @@ app_hosts = Table(
     Column("project", Text, primary_key=True),
     Column("user", Text, nullable=False),
     Column("hosting", JSON, nullable=False),
+    Column("grown", JSON, nullable=False),
     Column("options", JSON, nullable=False),
     Column("holder", BigInteger),
     Column("cluster", Text),
@@ -72,7 +73,8 @@ def lock_host(tx: Tx, project: str) -> AppHost | None:
 
 def claim_host(tx: Tx, project: str, user: str) -> AppHost:
     """Locked, and made if there is none."""
-    new = tx.inserting(app_hosts).values(project=project, user=user, hosting={}, options={}, observed={}, trouble="")
+    empty: dict[str, Any] = {"hosting": {}, "grown": {}, "options": {}, "observed": {}, "trouble": ""}
+    new = tx.inserting(app_hosts).values(project=project, user=user, **empty)
     claimed = _host(
         tx.execute(new.on_conflict_do_update(index_elements=["project"], set_={"user": user}).returning(app_hosts))
     )

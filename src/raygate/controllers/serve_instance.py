@@ -1,0 +1,214 @@
+"""One project's share of the Serve instance on one cluster: what Serve is sent, and what is kept of its answers."""
+
+import asyncio
+import re
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import httpx2
+
+from raygate.backends.base import Observation
+from raygate.controllers import dispatch
+from raygate.domain.app_specs import AppConfig, runtime_envs
+from raygate.domain.apps import AppVersion, base_path
+from raygate.domain.clusters import ClusterSpec
+from raygate.domain.errors import Unavailable
+from raygate.domain.masking import mask_text
+from raygate.domain.quantities import Resources, total
+from raygate.domain.runtime_env import package_names
+from raygate.rayclient import serve
+from raygate.rayclient.client import RayClient
+from raygate.rayclient.endpoint import Endpoint
+from raygate.services.apps import open_version
+from raygate.services.gateway import Gateway
+
+# A variable that tells whose an app is, on an attached cluster whose one Serve instance has other users.
+_OWNER = "RAYGATE_APP_OF"
+_RETRY_FAILED_AFTER = 60.0
+_DEFAULT_PORT = 8000
+_LONGEST_MESSAGE = 10_000
+_SHORTEST_MASKED_VALUE = 6
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+
+Turns = defaultdict[str, asyncio.Lock]
+"""By dashboard URL. Serve takes all apps at once, so two projects must not read and write it at the same time."""
+
+
+@dataclass
+class Report:
+    refused: dict[int, str] = field(default_factory=dict)
+    """By version: why it cannot be deployed. If there is any, nothing was changed or observed."""
+    observed: dict[str, Any] = field(default_factory=dict)
+    demand: Resources = field(default_factory=dict)
+    """What the running replicas hold, and what those that are being deployed ask for."""
+
+
+class ServeInstance:
+    def __init__(self, gateway: Gateway, turns: Turns, cluster: str, spec: ClusterSpec) -> None:
+        self.cluster = cluster
+        self._gateway = gateway
+        self._turns = turns
+        self._spec = spec
+        self._owner = f"{gateway.id}/{spec.project}"
+        self._base = gateway.config.server.path_prefix + base_path(spec.project)
+        self._ray: RayClient | None = None
+        self._applied: tuple[dict[str, int], dict[str, Any]] | None = None
+        self._applied_at = 0.0
+        self._superseded: dict[str, object] = {}
+
+    async def close(self) -> None:
+        if self._ray:
+            await self._ray.close()
+
+    async def hold(self, token: str, versions: Sequence[AppVersion], options: dict[str, Any]) -> Report:
+        """Make these versions the project's apps. `token` is the cluster's."""
+        backend = self._gateway.backends.get(self._spec.backend)
+        seen = await backend.observe(self.cluster, self._spec, token)
+        ray = await self._client(seen)
+        wish = {version.name: version.id for version in versions}, options
+        async with self._turns[ray.endpoint.url]:
+            details = await serve.details(ray)
+            others = {} if backend.owns_clusters else self._others(details)
+            if taken := [version for version in versions if version.name in others]:
+                why = f"the cluster of back end {self._spec.backend} has someone else's app of this name; rename yours"
+                return Report(refused={version.id: why for version in taken})
+            if self._applied != wish or self._needs_repair(details, versions):
+                settings = await self._settings(ray, seen, details, options, backend.owns_clusters)
+                ours = [await self._render(ray, seen, version) for version in versions]
+                theirs = [config for app in others.values() if (config := app.get("deployed_app_config"))]
+                self._note_superseded(details, wish[0])
+                try:
+                    await serve.apply(ray, settings | {"applications": ours + theirs})
+                except serve.ConfigRefused as refusal:
+                    return Report(refused=self._blame(refusal, versions))
+                self._applied, self._applied_at = wish, time.monotonic()
+                details = await serve.details(ray)
+        found = [(version, app) for version in versions if (app := details["applications"].get(version.name))]
+        return Report(
+            observed={version.name: self._keep(version, app) for version, app in found},
+            demand=total(demand for version, app in found for demand in self._demands(version, app)),
+        )
+
+    async def _client(self, seen: Observation) -> RayClient:
+        if seen.endpoint is None:
+            raise Unavailable(f"cluster {self.cluster} is not up: {seen.reason or 'it has gone'}")
+        if self._ray is None or self._ray.endpoint != seen.endpoint:
+            await self.close()
+            self._ray = RayClient(seen.endpoint)
+        return self._ray
+
+    def _others(self, details: dict[str, Any]) -> dict[str, Any]:
+        def owner(app: dict[str, Any]) -> object:
+            env = (app.get("deployed_app_config") or {}).get("runtime_env") or {}
+            return (env.get("env_vars") or {}).get(_OWNER)
+
+        apps = details["applications"].items()
+        return {name: app for name, app in apps if app["status"] != "DELETING" and owner(app) != self._owner}
+
+    def _needs_repair(self, details: dict[str, Any], versions: Sequence[AppVersion]) -> bool:
+        """Someone has removed an app, or one that has run before failed to come back."""
+        statuses = {details["applications"].get(version.name, {}).get("status", "DELETING") for version in versions}
+        overdue = time.monotonic() - self._applied_at > _RETRY_FAILED_AFTER
+        return "DELETING" in statuses or ("DEPLOY_FAILED" in statuses and overdue)
+
+    async def _settings(
+        self, ray: RayClient, seen: Observation, details: dict[str, Any], options: dict[str, Any], owned: bool
+    ) -> dict[str, Any]:
+        running = details.get("http_options")
+        if running and not owned:
+            return {
+                key: details[key] for key in ("http_options", "proxy_location", "target_capacity") if key in details
+            }
+        if seen.serve_endpoint is None:
+            raise Unavailable(f"back end {self._spec.backend} has no way to Serve's proxy; set its serve_url")
+        address = _listening_address(seen.serve_endpoint)
+        if running and any(running.get(key, value) != value for key, value in address.items()):
+            # An earlier job on this cluster has started Serve, and Serve's proxy cannot be moved.
+            await serve.shut_down(ray)
+        chosen = options if owned else {}
+        return chosen | {"proxy_location": "HeadOnly", "http_options": chosen.get("http_options", {}) | address}
+
+    async def _render(self, ray: RayClient, seen: Observation, version: AppVersion) -> AppConfig:
+        gateway = self._gateway
+        config, secrets = open_version(gateway, version)
+        for env in runtime_envs(config):
+            keys = {name: version.packages[name] for name in package_names(env)}
+            env |= await dispatch.send_packages(gateway, ray, env, keys)
+        env = dispatch.cluster_env(gateway, seen, version.project, config.get("runtime_env", {}), secrets)
+        env["env_vars"][_OWNER] = self._owner
+        # With the gateway's own path as its route, an app's links and redirects are right as they are.
+        return config | {"runtime_env": env, "route_prefix": version.route and (self._base + version.route).rstrip("/")}
+
+    def _blame(self, refusal: serve.ConfigRefused, versions: Sequence[AppVersion]) -> dict[int, str]:
+        errors = refusal.by_position
+        named = [(version, "; ".join(errors[at])) for at, version in enumerate(versions) if at in errors]
+        blamed = named or [(version, str(refusal)) for version in versions if not version.accepted]
+        if not blamed:
+            raise Unavailable(f"Serve on cluster {self.cluster} refuses the project's apps: {refusal}")
+        return {version.id: self._masked(version, f"Serve refuses its config: {why}") for version, why in blamed}
+
+    def _keep(self, version: AppVersion, app: dict[str, Any]) -> dict[str, Any]:
+        """Without environments, which hold secrets, and without what changes at every look."""
+        deployments = app["deployments"]
+        for deployment in deployments.values():
+            (deployment["deployment_config"].get("ray_actor_options") or {}).pop("runtime_env", None)
+            deployment.pop("autoscaling_detail", None)
+            if deployment["message"]:
+                deployment["message"] = self._masked(version, deployment["message"])
+        messages = [f"{name}: {each['message']}" for name, each in deployments.items() if each["message"]]
+        if app["message"]:
+            messages.insert(0, self._masked(version, app["message"]))
+        route = app.get("route_prefix")
+        return {
+            "version": version.id,
+            "status": app["status"],
+            "message": "\n".join(messages),
+            "serving": app["status"] == "RUNNING" or any(map(_running_replicas, deployments.values())),
+            "route": route and (route.removeprefix(self._base) or "/"),
+            "docs_path": app.get("docs_path"),
+            "deployments": deployments,
+        }
+
+    def _note_superseded(self, details: dict[str, Any], wished: dict[str, int]) -> None:
+        """Until it has built a new version, Serve goes on showing the deployments of the one before."""
+        for name, app in details["applications"].items():
+            if self._applied and self._applied[0].get(name) != wished.get(name):
+                self._superseded[name] = _outline(app)
+
+    def _demands(self, version: AppVersion, app: dict[str, Any]) -> list[Resources]:
+        is_new = app["status"] == "DEPLOYING" and self._superseded.get(version.name) != _outline(app)
+        demands = []
+        for deployment in app["deployments"].values():
+            count = deployment["target_num_replicas"] if is_new else _running_replicas(deployment)
+            each = deployment.get("required_resources", {})
+            demands.append({name.lower(): count * each[name] for name in ("CPU", "GPU") if each.get(name)})
+        return demands
+
+    def _masked(self, version: AppVersion, message: str) -> str:
+        config, secrets = open_version(self._gateway, version)
+        values = [value for env in runtime_envs(config) for value in env.get("env_vars", {}).values()]
+        hidden = [*secrets.values(), *(value for value in values if len(value) >= _SHORTEST_MASKED_VALUE)]
+        return mask_text(_COLOUR.sub("", message), hidden).strip()[-_LONGEST_MESSAGE:]
+
+
+def _listening_address(proxy: Endpoint) -> dict[str, Any]:
+    """Where Serve's proxy must listen for the gateway to reach it, and no wider."""
+    url = httpx2.URL(proxy.url)
+    if url.path.strip("/"):  # The way leads through another proxy, such as Kubernetes' API server.
+        return {"host": "0.0.0.0", "port": _DEFAULT_PORT}
+    return {
+        "host": "127.0.0.1" if url.host in ("127.0.0.1", "localhost") else "0.0.0.0",
+        "port": url.port or _DEFAULT_PORT,
+    }
+
+
+def _running_replicas(deployment: dict[str, Any]) -> int:
+    return sum(replica["state"] == "RUNNING" for replica in deployment["replicas"])
+
+
+def _outline(app: dict[str, Any]) -> object:
+    fields = ("target_version", "target_num_replicas", "required_resources")
+    return {name: [deployment.get(key) for key in fields] for name, deployment in app["deployments"].items()}
