@@ -23,7 +23,7 @@ _LARGEST_BODY = 2**30
 @router.api_route("/{path:path}", methods=_METHODS)
 async def call_app(request: Request) -> Response:
     target, client = await _admit(request)
-    body = request.stream() if request.method == "GET" else large_body(request, "the request", _LARGEST_BODY)
+    body = large_body(request, "the request", _LARGEST_BODY)
     return Forwarded(client, request, target, request_headers(request), body)
 
 

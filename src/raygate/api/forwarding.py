@@ -1,4 +1,4 @@
-"""Passing a request on to a cluster and its answer back, with no credential and no power crossing in either direction."""
+"""Passing a request on to a cluster and its answer back, with no credential crossing in either direction."""
 
 import asyncio
 import contextlib

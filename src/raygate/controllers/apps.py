@@ -128,7 +128,7 @@ class AppKeeper:
                     apps.remove_version(tx, earlier)
 
     async def _make_room(self, found: ProjectApps, deploying: list[AppVersion], demand: Resources) -> None:
-        """Only Serve knows what an app needs, once it has imported it. If the cluster is too small, get a larger one."""
+        """Only Serve knows what an app needs, once it has imported it. A cluster too small for that is replaced."""
         gateway, host = self._gateway, found.host
         attempt = await gateway.db.read(attempts.live_of_job, host.holder) if host.holder else None
         has = attempt.charge if attempt else demand
