@@ -21,7 +21,7 @@ async def list_queues(visit: TheVisit) -> Response:
     return visit.page(
         "queues.html",
         queues=found,
-        charts={queue.name: charts_of(queue, history[queue.name]) for queue in found},
+        charts=charts_of(found, history),
         waiting=await overview.first_waiting(visit.gateway, visit.caller, found, _WAITING_SHOWN),
     )
 

@@ -1,5 +1,6 @@
 """A queue's meters and charts, as numbers for a template to draw."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from raygate.domain.views import QueueInfo, QuotaUse
@@ -28,32 +29,34 @@ class QueueCharts:
     waiting: Chart
 
 
-def charts_of(queue: QueueInfo, samples: list[Sample]) -> QueueCharts:
-    """`samples` end with the present. A history that is shorter than a day gets a shorter axis."""
-    use = [
-        (quota, _chart({sample.slot: sample.used.get(key_of(quota), 0) for sample in samples}, quota.nominal))
-        for quota in queue.quota
-    ]
-    return QueueCharts(
-        use=use,
-        running=_chart({sample.slot: sample.running for sample in samples}),
-        waiting=_chart({sample.slot: sample.waiting for sample in samples}),
-    )
+def charts_of(queues: list[QueueInfo], history: dict[str, list[Sample]]) -> dict[str, QueueCharts]:
+    """All on one axis, which ends with the present and is shorter than a day while the history is."""
+    slots = [sample.slot for samples in history.values() for sample in samples]
+    end = max(slots) + SLOT
+    axis = range(end - next((span for span in _SPANS if end - min(slots) <= span), KEPT), end, SLOT)
+
+    def of_queue(queue: QueueInfo, samples: list[Sample]) -> QueueCharts:
+        use = [
+            (quota, _chart(axis, {s.slot: s.used.get(key_of(quota), 0) for s in samples}, quota.nominal))
+            for quota in queue.quota
+        ]
+        running, waiting = {s.slot: s.running for s in samples}, {s.slot: s.waiting for s in samples}
+        return QueueCharts(use=use, running=_chart(axis, running), waiting=_chart(axis, waiting))
+
+    return {queue.name: of_queue(queue, history[queue.name]) for queue in queues}
 
 
-def _chart(values: dict[int, float], quota: float | None = None) -> Chart:
-    end = max(values) + SLOT
-    seconds = next((span for span in _SPANS if end - min(values) <= span), KEPT)
+def _chart(axis: range, values: Mapping[int, float], quota: float | None = None) -> Chart:
     peak = max(values.values())
     top = max(peak, quota or 0) or 1
 
     def height(amount: float) -> float:
         return round(100 - 92 * amount / top, 1)
 
-    heights = [height(values.get(slot, 0)) for slot in range(end - seconds, end, SLOT)]
+    heights = [height(values.get(slot, 0)) for slot in axis]
     steps = "".join(f"H{at}V{y:g}" for at, y in enumerate(heights) if at == 0 or y != heights[at - 1])
     return Chart(
-        seconds=seconds,
+        seconds=len(axis) * SLOT,
         slots=len(heights),
         outline=f"M0 100{steps}H{len(heights)}V100",
         peak=peak,

@@ -57,7 +57,8 @@ class JobLog extends HTMLElement {
 
   /** Begins a new view at a place, and tends it until another replaces it. */
   async #show(place, search = "", pointAtFirst = false) {
-    const view = (this.#view = { search, size: this.#view?.size ?? 0, matches: 0, polledAt: 0 });
+    const { size = 0, growing = true } = this.#view ?? {};
+    const view = (this.#view = { search, size, growing, matches: 0 });
     this.#setFollowing(false);
     if (!search) this.search.value = "";
     let first;
@@ -81,7 +82,7 @@ class JobLog extends HTMLElement {
   /** Fetches one more part if the reader is near an end. Returns whether it did. */
   async #extend(view) {
     const near = SCREENS_AHEAD * this.box.clientHeight;
-    const mayHaveGrown = view.growing && performance.now() - view.polledAt >= POLL;
+    const mayHaveGrown = view.growing && performance.now() - view.polledAt > POLL / 2;
     if (this.#following && view.size - view.end > FAR_BEHIND) {
       await this.#pause();
       if (this.#view === view && this.#following) this.#showEnd();
@@ -164,7 +165,10 @@ class JobLog extends HTMLElement {
 
   #setFollowing(following) {
     this.#following = following;
-    this.follow.ariaPressed = following;
+    // Once the log is complete there is nothing to follow, and the button only goes to its end.
+    const { growing } = this.#view;
+    this.follow.textContent = growing ? "Follow" : "End";
+    this.follow.ariaPressed = growing ? following : null;
   }
 
   #describe(view) {
@@ -176,7 +180,7 @@ class JobLog extends HTMLElement {
       status = view.growing ? "No output yet" : "No output";
     }
     this.querySelector("output").value = status;
-    this.follow.textContent = view.growing ? "Follow" : "End";
+    this.#setFollowing(this.#following);
     this.slider.hidden = Boolean(view.search) || view.size < LONG_LOG;
     if (!this.slider.matches(":active, :focus-visible")) {
       const share = this.box.scrollTop / (this.box.scrollHeight - this.box.clientHeight || 1);

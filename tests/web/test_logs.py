@@ -1,0 +1,128 @@
+"""A log, part by part."""
+
+import html
+import re
+from dataclasses import dataclass
+
+import pytest
+
+from raygate.web.log_parts import MOST_LINES, WINDOW
+from raygate.web.terminal import Terminal
+from tests.support.waiting import until
+
+
+@dataclass
+class Part:
+    start: int
+    end: int
+    is_last: bool
+    lines: list
+    matches: dict
+
+
+def part_of(browser, job, **place):
+    text = browser.get(f"/jobs/{job.id}/log/1", params=place).raise_for_status().text
+
+    def shown(markup):
+        return html.unescape(re.sub(r"<[^>]*>", "", markup))
+
+    return Part(
+        start=int(re.search(r'data-start="(\d+)', text)[1]),
+        end=int(re.search(r'data-end="(\d+)', text)[1]),
+        is_last=" data-last" in text,
+        lines=[shown(line) for line in re.findall(r"<div(?: class=\"\w+\")?>(.*?)</div>", text)],
+        matches={int(at): shown(line) for at, line in re.findall(r'<button value="(\d+)"[^>]*>(.*?)</button>', text)},
+    )
+
+
+def forwards(browser, job, **query):
+    parts = [part_of(browser, job, after=0, **query)]
+    while not parts[-1].is_last:
+        parts.append(part_of(browser, job, after=parts[-1].end, **query))
+    return parts
+
+
+def backwards(browser, job):
+    parts = [part_of(browser, job)]
+    while parts[0].start:
+        parts.insert(0, part_of(browser, job, before=parts[0].start))
+    return parts
+
+
+def printing(site, data):
+    pieces = [data[at : at + 30_000].hex() for at in range(0, len(data), 30_000)]
+    job = site.client().submit("; ".join(f"hex {piece}" for piece in pieces))
+    job.wait()
+    return job
+
+
+@pytest.mark.parametrize(
+    ("line", "shown"),
+    [
+        ("<b>&", "&lt;b&gt;&amp;"),
+        ("\x1b[1;31mbad\x1b[0m fine", '<span class="fg1 bold">bad</span> fine'),
+        ("\x1b[92;44ma\x1b[39mb\x1b[mc", '<span class="fg2 bg4">a</span><span class="bg4">b</span>c'),
+        ("\x1b[38;5;196ma\x1b[38;2;0;200;210;4mb", '<span class="fg1">a</span><span class="fg6 underline">b</span>'),
+        ("10%\r50%\r100%\r", "100%"),
+        ("10%\r50%\r\x1b[K", "50%"),
+        ("\x1b]8;;https://elsewhere.test\x07link\x1b]8;;\x07\x1b[2A\x00", "link"),
+        ("\x1b[" + "9" * 5000 + "ma\x1b", "a"),
+    ],
+)
+def test_a_line_looks_as_it_would_in_a_terminal(line, shown):
+    assert Terminal().html(line) == shown
+
+
+@pytest.mark.parametrize("read", [forwards, backwards])
+def test_parts_hold_every_line_once(site, read):
+    job = site.client().submit("lines 7000; hex ff0a0a656e64")
+    job.wait()
+    parts = read(site.http(), job)
+    assert [line for part in parts for line in part.lines] == [
+        *(f"line {n}" for n in range(1, 7001)),
+        "\ufffd",
+        "",
+        "end",
+    ]
+    assert max(len(part.lines) for part in parts) <= MOST_LINES + 1
+
+
+@pytest.mark.parametrize("read", [forwards, backwards])
+def test_a_line_longer_than_a_part_is_cut_between_characters(site, read):
+    text = "a" + "€" * (WINDOW // 3 + 100) + "b"
+    parts = read(site.http(), printing(site, text.encode()))
+    assert len(parts) == 2
+    assert "".join(line for part in parts for line in part.lines) == text
+
+
+def test_an_unfinished_progress_bar_is_taken_up_at_its_last_frame(site):
+    written, browser = b"begin\n10%\r20%\r", site.http()
+    job = site.client().submit(f"hex {written.hex()}; hold")
+    until(lambda: job.attempts() and part_of(browser, job).lines == ["begin", "20%"])
+    assert part_of(browser, job).end == written.index(b"20%")
+
+
+def test_a_log_past_its_limit_says_what_is_missing_and_is_searched_on_both_sides(site):
+    job, browser = site.client().submit("echo Needle one; bytes 3000000; echo last needle"), site.http()
+    job.wait()
+    for read in (forwards, backwards):
+        lines = [line for part in read(browser, job) for line in part.lines]
+        assert (lines[0], lines[-1]) == ("Needle one", "last needle")
+        assert sum("are not kept here" in line for line in lines) == 1
+    matches = {at: line for part in forwards(browser, job, search="NEEDLE") for at, line in part.matches.items()}
+    assert matches == {0: "Needle one", 3_000_011: "last needle"}
+
+
+def test_search_finds_what_is_shown_and_goes_on_where_it_stopped(site):
+    browser = site.http()
+    job = printing(site, "\x1b[31mÉ\x1b[0mchec\néchec\rgone\n".encode() + "échec\n".encode() * 450)
+    parts = forwards(browser, job, search="échec")
+    assert [len(part.matches) for part in parts] == [200, 200, 51]
+    assert parts[0].matches[0] == "Échec"
+
+
+def test_the_download_is_the_bytes_as_they_were_printed(site):
+    data = b"\x1b[31m<b>\xff\r\n"
+    answer = site.http().get(f"/jobs/{printing(site, data).id}/log")
+    assert answer.content == data
+    assert answer.headers["content-disposition"].startswith("attachment")
