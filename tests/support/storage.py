@@ -7,6 +7,9 @@ import os
 import shutil
 from contextlib import contextmanager
 
+from obstore.store import LocalStore, S3Store
+
+from raygate.store.database import Database
 from tests.support.gateway import Gateway
 from tests.support.storage_servers import S3, Postgres
 
@@ -51,3 +54,17 @@ def replica_of(first, **options):
     replica.data_dir.mkdir()
     shutil.copy(first.data_dir / "secret-key", replica.data_dir)
     return replica
+
+
+def database_of(gateway):
+    """For what the API does not show. The caller closes it."""
+    return Database(gateway.server.get("database") or gateway.data_dir / "raygate.db")
+
+
+def blob_keys(gateway):
+    if url := gateway.server.get("blobs"):
+        settings = {name.lower(): value for name, value in s3().variables.items() if name != "AWS_ALLOW_HTTP"}
+        store = S3Store.from_url(url, config=settings, client_options={"allow_http": True})
+    else:
+        store = LocalStore(gateway.data_dir / "blobs")
+    return {blob["path"] for blob in store.list().collect()}

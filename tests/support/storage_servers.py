@@ -90,7 +90,8 @@ class Postgres(_Server):
         return self.url(name)
 
     def _command(self):
-        options = f"-D data -h 127.0.0.1 -p {self.port} -k {self.folder} -N 300"
+        # Without fsync it survives its own crash, though not the machine's, and recovers much sooner.
+        options = f"-D data -h 127.0.0.1 -p {self.port} -k {self.folder} -N 300 -c fsync=off"
         return [*self._tied(*self._user), self.bin / "postgres", *options.split()]
 
     def _ready(self):

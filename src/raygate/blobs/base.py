@@ -19,6 +19,9 @@ class Blobs(Protocol):
 
     def stream(self, key: str) -> AsyncIterator[bytes]: ...
 
+    def keys(self) -> AsyncIterator[str]:
+        """Those that are added or deleted meanwhile may be listed or not."""
+
     async def delete(self, keys: list[str]) -> None:
         """Whether they exist or not."""
 

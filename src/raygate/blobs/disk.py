@@ -39,6 +39,18 @@ class DiskBlobs:
             while chunk := await _in_thread(lambda: file.read(_CHUNK)):
                 yield chunk
 
+    async def keys(self) -> AsyncIterator[str]:
+        def fail(error: OSError) -> None:
+            if not isinstance(error, FileNotFoundError):
+                raise error
+
+        folders = os.walk(self._root, onerror=fail)
+        while found := await _in_thread(lambda: next(folders, None)):
+            folder, _, names = found
+            for name in names:
+                if not name.startswith("."):  # Still being written.
+                    yield Path(folder, name).relative_to(self._root).as_posix()
+
     async def delete(self, keys: list[str]) -> None:
         def unlink() -> None:
             for key in keys:

@@ -54,7 +54,7 @@ async def _next_term(gateway: Gateway) -> int:
 async def _control(gateway: Gateway) -> None:
     async with asyncio.TaskGroup() as tasks:
         janitor = Janitor(gateway)
-        tasks.create_task(repeat(gateway, "admission", Admitter(gateway).step, signals.ADMISSION, every=1))
+        tasks.create_task(Admitter(gateway).run())
         tasks.create_task(repeat(gateway, "dispatch", Fleet(gateway, tasks).step, signals.DISPATCH, every=2))
         tasks.create_task(repeat(gateway, "clean-up", janitor.clean_store, signals.CLEANUP, every=60))
         tasks.create_task(repeat(gateway, "sweep", janitor.sweep_backends, signals.CLEANUP, every=60))

@@ -31,11 +31,15 @@ def surviving(what: str) -> Iterator[None]:
 
 async def repeat(gateway: Gateway, what: str, step: Callable[[], Awaitable[None]], topic: str, every: float) -> None:
     with gateway.db.signals.listen(topic) as alarm:
+        pause = 0.0
         while True:
             began, rest = time.monotonic(), RETRY_PAUSE
+            # After a failure the next pass comes soon, and then ever more slowly.
+            pause = min(2 * pause or RETRY_PAUSE, every)
             with surviving(what):
                 await step()
                 # Under a flood of wake-ups, resting in proportion leaves time for requests.
                 rest = min(2 * (time.monotonic() - began), _LONGEST_REST)
+                pause = 0
             await asyncio.sleep(rest)
-            await alarm.wait(every)
+            await alarm.wait(pause or every)

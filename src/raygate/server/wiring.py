@@ -1,5 +1,6 @@
 """Putting a gateway together on a data folder."""
 
+import asyncio
 import contextlib
 import fcntl
 import logging
@@ -8,10 +9,10 @@ from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 from raygate.backends.registry import Backends
-from raygate.blobs.base import Blobs
+from raygate.blobs.base import Blobs, MissingBlob
 from raygate.blobs.disk import DiskBlobs, write_durably
 from raygate.domain.config import Config
-from raygate.domain.errors import Conflict, Invalid
+from raygate.domain.errors import Conflict, Invalid, Unavailable
 from raygate.domain.names import random_name
 from raygate.domain.states import Role
 from raygate.server.settings import key_file, open_vault
@@ -24,6 +25,10 @@ from raygate.store.database import Database, Tx
 
 log = logging.getLogger(__name__)
 
+DATABASE_FILE = "raygate.db"
+TOKEN_FILE = "admin-token"
+_BLOB_MARK = "raygate"
+_BLOB_PATIENCE = 5.0
 _FIRST_START_LOCK = 0x6669_7273
 _SHORTEST_TOKEN = 32
 
@@ -32,30 +37,39 @@ _SHORTEST_TOKEN = 32
 async def open_gateway(config: Config, data_dir: Path, database: str | None = None) -> AsyncIterator[Gateway]:
     data_dir = data_dir.absolute()  # noqa: ASYNC240
     url = database or config.server.database
-    with _claimed(data_dir, exclusive=not url), contextlib.closing(Database(url or data_dir / "raygate.db")) as db:
+    with claimed(data_dir, exclusive=not url), contextlib.closing(Database(url or sqlite_file(data_dir))) as db:
         with db.maintenance() as tx:
             schema.upgrade(tx)
-        keys = key_file(config, data_dir)
-        gateway_id = await db.write(_identify, await open_vault(db, keys), data_dir / "admin-token")
-        # Opened again, since another replica may have been first with another key.
-        settings = Settings(config, await open_vault(db, keys))
-        backends = Backends(lambda: settings.config, gateway_id, data_dir)
-        try:
-            yield Gateway(
-                id=gateway_id,
-                data_dir=data_dir,
-                settings=settings,
-                db=db,
-                blobs=_blobs(config, data_dir),
-                backends=backends,
-                access=Access(db, lambda: settings.config),
-            )
-        finally:
-            await backends.close()
+        await _pair(db, open_blobs(config, data_dir), config.server.blobs or str(data_dir / "blobs"))
+        await db.write(_identify, await open_vault(db, key_file(config, data_dir)), data_dir / TOKEN_FILE)
+        async with gateway_on(db, config, data_dir) as gateway:
+            yield gateway
+
+
+@contextlib.asynccontextmanager
+async def gateway_on(db: Database, config: Config, data_dir: Path) -> AsyncIterator[Gateway]:
+    """For a database that a server has started on. Changes nothing."""
+    identity = await db.read(lease.identity)
+    if identity is None:
+        raise Invalid("no gateway has used this database yet")
+    settings = Settings(config, await open_vault(db, key_file(config, data_dir)))
+    backends = Backends(lambda: settings.config, identity[0], data_dir)
+    try:
+        yield Gateway(
+            id=identity[0],
+            data_dir=data_dir,
+            settings=settings,
+            db=db,
+            blobs=open_blobs(config, data_dir),
+            backends=backends,
+            access=Access(db, lambda: settings.config),
+        )
+    finally:
+        await backends.close()
 
 
 @contextlib.contextmanager
-def _claimed(data_dir: Path, exclusive: bool) -> Iterator[None]:
+def claimed(data_dir: Path, exclusive: bool) -> Iterator[None]:
     """Replicas on PostgreSQL may share a data folder. A server on SQLite may not."""
     try:
         data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -71,12 +85,18 @@ def _claimed(data_dir: Path, exclusive: bool) -> Iterator[None]:
             ) from None
         for private in ("blobs", "clusters", "caches"):
             (data_dir / private).mkdir(mode=0o700, exist_ok=True)
-        if exclusive:
-            (data_dir / "raygate.db").touch(mode=0o600)
         yield
 
 
-def _blobs(config: Config, data_dir: Path) -> Blobs:
+def sqlite_file(data_dir: Path) -> Path:
+    """Made if it is missing, since SQLite would make it readable by all."""
+    path = data_dir / DATABASE_FILE
+    if not path.exists():
+        path.touch(mode=0o600)
+    return path
+
+
+def open_blobs(config: Config, data_dir: Path) -> Blobs:
     if config.server.blobs is None:
         return DiskBlobs(data_dir / "blobs")
     from raygate.blobs.s3 import S3Blobs
@@ -84,12 +104,27 @@ def _blobs(config: Config, data_dir: Path) -> Blobs:
     return S3Blobs(config.server.blobs)
 
 
-def _identify(tx: Tx, vault: Vault, token_file: Path) -> str:
+async def _pair(db: Database, blobs: Blobs, place: str) -> None:
+    """Mark a new database's blob store, and refuse any other. In the wrong one, logs and packages would seem lost."""
+    if await db.read(lease.identity) is None:
+        await blobs.put(_BLOB_MARK, b"A Raygate gateway keeps its logs, packages and files here.\n")
+        return
+    try:
+        await asyncio.wait_for(blobs.get(_BLOB_MARK), _BLOB_PATIENCE)
+    except (Unavailable, TimeoutError):
+        log.warning("starting without the blob store, which does not answer")
+    except MissingBlob:
+        raise Invalid(
+            f"{place} is not this database's blob store. Replicas must share one, and `raygate restore` moves it. "
+            f"If its content is lost, put an empty file named {_BLOB_MARK} there to go on without"
+        ) from None
+
+
+def _identify(tx: Tx, vault: Vault, token_file: Path) -> None:
     """Give a new database its identity, and make sure that some operator can get in."""
     tx.take_turns(_FIRST_START_LOCK)
-    identity = lease.identity(tx)
-    gateway_id = identity[0] if identity else random_name(8)
-    if identity is None:
+    if lease.identity(tx) is None:
+        gateway_id = random_name(8)
         lease.set_identity(tx, gateway_id, vault.seal(gateway_id))
     has_operator = any(t.role is Role.OPERATOR and t.valid_at(time.time()) for t in tokens.unrevoked(tx, None))
     if not has_operator and not token_file.exists():
@@ -101,4 +136,3 @@ def _identify(tx: Tx, vault: Vault, token_file: Path) -> str:
         if len(secret) < _SHORTEST_TOKEN:
             raise Invalid(f"{token_file} must hold a token of at least {_SHORTEST_TOKEN} characters, or be removed")
         tokens.add(tx, new_token(secret, "admin", "default", Role.OPERATOR))
-    return gateway_id

@@ -6,10 +6,11 @@ from collections.abc import Iterable
 import psycopg
 
 from raygate.domain.names import random_name
+from raygate.store.engines import POSTGRES_TIMEOUTS
 from raygate.store.signals import Alarm, Signals
 
 _CHANNEL = "raygate"
-_TOPICS_PER_MESSAGE = 150  # A payload must stay under 8000 bytes.
+_TOPICS_PER_MESSAGE = 50  # A payload must stay under 8000 bytes.
 _RECONNECT_PAUSE = 1.0
 
 
@@ -38,7 +39,7 @@ class Broadcast:
             await asyncio.sleep(_RECONNECT_PAUSE)
 
     async def _connect(self) -> psycopg.AsyncConnection[tuple[object, ...]]:
-        return await psycopg.AsyncConnection.connect(self._url, autocommit=True, connect_timeout=5, keepalives_idle=10)
+        return await psycopg.AsyncConnection.connect(self._url, autocommit=True, **POSTGRES_TIMEOUTS)
 
     async def _receive(self) -> None:
         async with await self._connect() as connection:

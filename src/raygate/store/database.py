@@ -130,12 +130,18 @@ class Database:
         return done[1]
 
     @contextlib.contextmanager
-    def maintenance(self) -> Iterator[Tx]:
-        """A transaction on the calling thread, with no time limit, for work that is done while nothing is served."""
+    def maintenance(self, *, snapshot: bool = False) -> Iterator[Tx]:
+        """A transaction on the calling thread and with no time limit, for a process that serves nothing meanwhile.
+
+        A `snapshot` only reads, sees one moment throughout, and holds up no writer.
+        """
         try:
             with self._engine.begin() as connection:
-                begin = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = 0" if self.shared else "BEGIN IMMEDIATE"
-                connection.exec_driver_sql(begin)
+                if self.shared:
+                    connection.exec_driver_sql("BEGIN ISOLATION LEVEL REPEATABLE READ" if snapshot else "BEGIN")
+                    connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+                else:
+                    connection.exec_driver_sql("BEGIN" if snapshot else "BEGIN IMMEDIATE")
                 yield Tx(connection)
         except exc.DatabaseError as error:
             raise Unavailable(f"cannot use the database: {_cause(error)}") from None

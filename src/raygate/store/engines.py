@@ -8,6 +8,7 @@ from sqlalchemy import URL, Engine, create_engine, event, exc, make_url
 
 from raygate.domain.errors import Invalid, missing_extra
 
+POSTGRES_TIMEOUTS: dict[str, Any] = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
 _SQLITE_SETTINGS = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA foreign_keys=ON; PRAGMA temp_store=MEMORY"
 
 
@@ -36,7 +37,7 @@ def postgres_engine(location: str, connections: int) -> Engine:
     try:
         engine = create_engine(
             url.set(drivername="postgresql+psycopg"),
-            connect_args={"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 10},
+            connect_args=POSTGRES_TIMEOUTS,
             isolation_level="AUTOCOMMIT",
             pool_size=connections,
             hide_parameters=True,

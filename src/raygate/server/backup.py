@@ -1,0 +1,156 @@
+"""Backing up and restoring. A backup is a data folder with SQLite and blobs, whatever storage it was made from."""
+
+import asyncio
+import contextlib
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from raygate.blobs.base import Blobs, MissingBlob
+from raygate.blobs.disk import DiskBlobs, write_durably
+from raygate.domain.config import Config
+from raygate.domain.errors import Conflict, Invalid, Unavailable
+from raygate.domain.states import QueueMode
+from raygate.server import wiring
+from raygate.server.settings import key_file, open_vault
+from raygate.server.wiring import DATABASE_FILE, TOKEN_FILE
+from raygate.services.gateway import Gateway
+from raygate.services.log_segments import SEGMENT, SegmentWriter, read_segments
+from raygate.store import attempts, lease, schema, transfer, waiting
+from raygate.store.database import Database
+
+_AT_ONCE = 8
+_IN_MEMORY = 2**20
+
+
+async def back_up(config: Config, data_dir: Path, database: str | None, backup: Path) -> int:
+    """Returns the number of jobs. The gateway may be running."""
+    location = database or config.server.database or data_dir / DATABASE_FILE
+    if isinstance(location, Path) and not location.exists():
+        raise Invalid(f"there is no database in {data_dir}; give the --data-dir, --config and --database of the server")
+    with _file_errors(), contextlib.closing(Database(location)) as db:
+        with db.maintenance(snapshot=True) as tx:
+            if not schema.is_current(tx):
+                raise Invalid("the database is empty or has an older format; back it up with its server's version")
+        with _new_folder(backup) as folder:
+            async with wiring.gateway_on(db, config, data_dir) as gateway:
+                jobs = await _save(gateway, folder)
+            if config.server.key_file is None:
+                _copy_file(key_file(config, data_dir), key_file(config, folder))
+            _copy_file(data_dir / TOKEN_FILE, folder / TOKEN_FILE)
+            return jobs
+
+
+async def restore(config: Config, data_dir: Path, database: str | None, backup: Path) -> int:
+    """Returns the number of jobs. Until its last step the database stays empty, so it can be run again."""
+    url = database or config.server.database
+    with _file_errors(), contextlib.ExitStack() as stack:
+        if not (backup / DATABASE_FILE).exists():
+            raise Invalid(f"{backup} is neither a backup nor a data folder: it has no {DATABASE_FILE}")
+        stack.enter_context(wiring.claimed(data_dir, exclusive=True))
+        if (backup / "lock").exists() and not data_dir.samefile(backup):  # noqa: ASYNC240
+            stack.enter_context(wiring.claimed(backup, exclusive=True))
+        target = stack.enter_context(contextlib.closing(Database(url or wiring.sqlite_file(data_dir))))
+        with target.maintenance() as tx:
+            schema.upgrade(tx)
+            if lease.identity(tx):
+                raise Conflict("a gateway has used this database; restore into an empty one, or a new data folder")
+        source = stack.enter_context(_upgraded_copy(backup, data_dir))
+        _copy_file(key_file(Config(), backup), key_file(config, data_dir))
+        await open_vault(source, key_file(config, data_dir))
+        _copy_file(backup / TOKEN_FILE, data_dir / TOKEN_FILE)
+        await _copy_blobs(DiskBlobs(backup / "blobs"), wiring.open_blobs(config, data_dir), set(), data_dir)
+        with source.maintenance(snapshot=True) as reading, target.maintenance() as tx:
+            jobs = transfer.copy_rows(reading, tx)["jobs"]
+            lease.release(tx)
+            # A job that waits in the backup may have run since.
+            for queue in config.queues:
+                waiting.set_mode(tx, queue, QueueMode.HELD)
+        return jobs
+
+
+async def _save(gateway: Gateway, folder: Path) -> int:
+    with contextlib.closing(Database(wiring.sqlite_file(folder))) as db:
+        copy = replace(gateway, db=db, blobs=DiskBlobs(folder / "blobs"))
+        # Before and after the rows, which leaves little time for a blob that they name to be deleted.
+        copied: set[str] = set()
+        await _copy_blobs(gateway.blobs, copy.blobs, copied, folder)
+        with gateway.db.maintenance(snapshot=True) as reading, db.maintenance() as tx:
+            schema.upgrade(tx)
+            jobs = transfer.copy_rows(reading, tx)["jobs"]
+        await _copy_blobs(gateway.blobs, copy.blobs, copied, folder)
+        await _copy_log_ends(gateway, copy)
+        return jobs
+
+
+async def _copy_log_ends(gateway: Gateway, copy: Gateway) -> None:
+    """The last piece of a running job's log has been replaced by a longer one since its row was copied."""
+    for (seq,) in await copy.db.read(attempts.live, "job"):
+        attempt = await copy.db.read(attempts.live_of_job, seq)
+        assert attempt
+        start = attempt.log_size - attempt.log_size % SEGMENT
+        end = b"".join([piece async for _, piece in read_segments(gateway, attempt, start, attempt.log_size)])
+        if end:
+            await SegmentWriter(copy, replace(attempt, log_size=start)).append(end, attempt.log_read)
+
+
+async def _copy_blobs(source: Blobs, target: Blobs, copied: set[str], scratch: Path) -> None:
+    keys = iter([key async for key in source.keys() if key not in copied])  # noqa: SIM118
+
+    async def work() -> None:
+        for key in keys:
+            with tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=scratch) as file, contextlib.suppress(MissingBlob):
+                async for chunk in source.stream(key):
+                    file.write(chunk)
+                file.seek(0)
+                await target.put(key, file)  # type: ignore[arg-type]
+                copied.add(key)
+
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            for _ in range(_AT_ONCE):
+                tasks.create_task(work())
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+
+
+@contextlib.contextmanager
+def _upgraded_copy(backup: Path, scratch: Path) -> Iterator[Database]:
+    """The backup itself stays as it is, and may be on a read-only volume."""
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        for file in backup.glob(f"{DATABASE_FILE}*"):  # A server that was killed has left its write-ahead log.
+            shutil.copyfile(file, Path(folder, file.name))
+        with contextlib.closing(Database(Path(folder, DATABASE_FILE))) as db:
+            with db.maintenance() as tx:
+                schema.upgrade(tx)
+                if lease.identity(tx) is None:
+                    raise Invalid(f"the database in {backup} is empty")
+            yield db
+
+
+@contextlib.contextmanager
+def _new_folder(path: Path) -> Iterator[Path]:
+    """It gets its name only once it is complete."""
+    if path.exists():
+        raise Conflict(f"{path} exists already; name a new folder for the backup")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as scratch:
+        folder = Path(scratch, "incomplete")
+        folder.mkdir(mode=0o700)
+        yield folder
+        folder.rename(path)
+
+
+def _copy_file(source: Path, target: Path) -> None:
+    if source.exists() and not target.exists():
+        write_durably(target, source.read_bytes())
+
+
+@contextlib.contextmanager
+def _file_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Unavailable(f"cannot use {error.filename or 'the disk'}: {error.strerror}") from None

@@ -1,0 +1,38 @@
+"""Copying every row from one database to another, of either kind."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Row, Table, func, select, tuple_
+
+from raygate.store.database import Tx
+from raygate.store.tables import metadata
+
+_BATCH = 500
+
+
+def copy_rows(source: Tx, target: Tx) -> dict[str, int]:
+    """Both have the current format, and the target is empty. Returns the number of rows by table."""
+    counts = dict.fromkeys(metadata.tables, 0)
+    for table in metadata.sorted_tables:
+        rows = _following(source, table, None)
+        while rows:
+            target.execute(table.insert(), [row._asdict() for row in rows])
+            counts[table.name] += len(rows)
+            rows = _following(source, table, rows[-1])
+        _continue_numbering(target, table)
+    return counts
+
+
+def _following(tx: Tx, table: Table, last: Row[*tuple[Any, ...]] | None) -> Sequence[Row[*tuple[Any, ...]]]:
+    query = select(table).order_by(*table.primary_key).limit(_BATCH)
+    if last is not None:
+        query = query.where(tuple_(*table.primary_key) > tuple(last._mapping[column] for column in table.primary_key))
+    return tx.execute(query).all()
+
+
+def _continue_numbering(tx: Tx, table: Table) -> None:
+    """SQLite does so by itself."""
+    serial = table.autoincrement_column
+    if serial is not None and tx.connection.dialect.name == "postgresql":
+        tx.execute(select(func.setval(func.pg_get_serial_sequence(table.name, serial.name), func.max(serial))))

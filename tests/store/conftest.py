@@ -1,0 +1,37 @@
+import contextlib
+import os
+
+import pytest
+
+from raygate.blobs.disk import DiskBlobs
+from raygate.blobs.s3 import S3Blobs
+from raygate.store import lease, schema
+from raygate.store.database import Database
+from tests.support.storage import fresh_storage
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
+def db(tmp_path):
+    with (
+        fresh_storage() as (server, _),
+        contextlib.closing(Database(server.get("database", tmp_path / "raygate.db"))) as db,
+    ):
+        with db.maintenance() as tx:
+            schema.upgrade(tx)
+            lease.set_identity(tx, "gateway", "sealed")
+        yield db
+
+
+@pytest.fixture
+def blobs(tmp_path, monkeypatch):
+    with fresh_storage() as (server, variables):
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            monkeypatch.delenv(name)
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        yield S3Blobs(server["blobs"]) if variables else DiskBlobs(tmp_path / "blobs")

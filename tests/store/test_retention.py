@@ -1,0 +1,34 @@
+from tests.support.gateway import log_of
+from tests.support.outages import upload
+from tests.support.stand_in import roomy
+from tests.support.storage import blob_keys
+from tests.support.waiting import until
+
+
+def count(gateway, kind):
+    return sum(key.startswith(f"{kind}/") for key in blob_keys(gateway))
+
+
+def test_logs_then_jobs_and_unused_packages_go_and_what_is_in_use_stays(start_gateway, stand_in, tmp_path):
+    gateway = start_gateway(roomy(), prepare=stand_in.prepare)
+    client = gateway.client()
+    jobs = []
+    for name, command in (("ended", "cat text"), ("running", "cat text; hold")):
+        (tmp_path / "text").write_text(f"{name}\n")
+        jobs.append(client.submit(command, id=name, working_dir=tmp_path))
+    ended, running = jobs
+    assert upload(gateway).is_success
+    ended.wait()
+    until(lambda: log_of(running))
+    assert (count(gateway, "logs"), count(gateway, "packages")) == (2, 3)
+
+    gateway.reconfigure(roomy({"retention": {"jobs": "1h", "logs": "1ms", "packages": "1ms"}}))
+    until(lambda: (count(gateway, "logs"), count(gateway, "packages")) == (1, 2))
+    assert ended.info().state == "succeeded"
+    assert "are not kept here" in log_of(ended)
+    assert gateway.http().head("/v1/packages/code.zip").status_code == 404
+
+    gateway.reconfigure(roomy({"retention": {"jobs": "1ms", "packages": "1ms"}}))
+    until(lambda: count(gateway, "packages") == 1)
+    assert [job.id for job in client.jobs()] == ["running"]
+    assert log_of(running) == "running\n"

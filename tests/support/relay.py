@@ -1,0 +1,65 @@
+"""A TCP relay on loopback, to cut or silence a server that other tests share."""
+
+import asyncio
+import contextlib
+import threading
+
+
+class Relay:
+    def __init__(self, port):
+        self._target = port
+        self._loop = asyncio.new_event_loop()
+        self._flowing = asyncio.Event()
+        self._flowing.set()
+        self._refusing = False
+        self._links = set()
+        self._server = self._loop.run_until_complete(asyncio.start_server(self._link, "127.0.0.1", 0))
+        self.port = self._server.sockets[0].getsockname()[1]
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+
+    def in_place_of_server(self, url):
+        return url.replace(f"127.0.0.1:{self._target}", f"127.0.0.1:{self.port}")
+
+    @contextlib.contextmanager
+    def cut(self):
+        """Open connections and new ones are closed."""
+        self._refusing = True
+        asyncio.run_coroutine_threadsafe(self._close_links(), self._loop).result()
+        yield
+        self._refusing = False
+
+    @contextlib.contextmanager
+    def silent(self):
+        """Connections stay open, and what is sent arrives only afterwards."""
+        self._loop.call_soon_threadsafe(self._flowing.clear)
+        yield
+        self._loop.call_soon_threadsafe(self._flowing.set)
+
+    def close(self):
+        self._loop.call_soon_threadsafe(self._server.close)
+        with self.cut():
+            self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    async def _close_links(self):
+        for link in self._links:
+            link.cancel()
+        await asyncio.gather(*self._links)
+
+    async def _link(self, from_client, to_client):
+        self._links.add(asyncio.current_task())
+        with contextlib.suppress(OSError, asyncio.CancelledError), contextlib.closing(to_client):
+            if not self._refusing:
+                from_server, to_server = await asyncio.open_connection("127.0.0.1", self._target)
+                with contextlib.closing(to_server):
+                    await asyncio.gather(self._pass(from_client, to_server), self._pass(from_server, to_client))
+        self._links.discard(asyncio.current_task())
+
+    async def _pass(self, reader, writer):
+        with contextlib.suppress(OSError), contextlib.closing(writer):
+            while data := await reader.read(2**16):
+                await self._flowing.wait()
+                writer.write(data)
+                await writer.drain()
