@@ -146,7 +146,14 @@ def _ok(response: httpx2.Response) -> None:
     if response.status_code in (401, 403):
         raise RayUnreachable(f"it refuses the gateway's credentials (HTTP {response.status_code})")
     if not response.is_success:
-        raise RayUnreachable(f"it answers HTTP {response.status_code}: {_last_line(response.text)}")
+        raise RayUnreachable(f"it answers HTTP {response.status_code}: {_last_line(_words(response))}")
+
+
+def _words(response: httpx2.Response) -> str:
+    """Kubernetes' proxy answers with a JSON Status."""
+    with contextlib.suppress(ValueError, KeyError, TypeError):
+        return str(response.json()["message"])
+    return response.text
 
 
 def _json(response: httpx2.Response, kind: type) -> Any:
