@@ -169,7 +169,7 @@ async def forward_socket(client: httpx2.AsyncClient, socket: WebSocket, target: 
         connecting = client.websocket(
             target,
             headers=request_headers(socket),
-            subprotocols=socket.scope["subprotocols"],
+            subprotocols=socket.scope["subprotocols"] or None,
             max_message_size_bytes=_LARGEST_MESSAGE,
             queue_size=1,
             keepalive_ping_interval_seconds=None,
