@@ -19,6 +19,12 @@ _RECHECK_SECONDS = 1.0
 _BURST_SECONDS = 5
 
 
+class _TooFast(LimitReached):
+    """The one limit that a client should wait out by itself."""
+
+    headers = {"Retry-After": "1"}
+
+
 def digest_of(token: str) -> str:
     # Tokens are long and random, so a quick hash is enough.
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
@@ -92,5 +98,5 @@ class Access:
         rate, now = self._config().limits.requests_per_second, time.monotonic()
         paid_until = max(self._paid_until.get(token_id, 0), now) + 1 / rate
         if paid_until > now + _BURST_SECONDS:
-            raise LimitReached(f"this token has passed its limit of {rate} requests a second; slow down")
+            raise _TooFast(f"this token has passed its limit of {rate} requests a second; slow down")
         self._paid_until[token_id] = paid_until
