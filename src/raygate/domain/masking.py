@@ -1,5 +1,6 @@
 """Replacing known pieces of text, such as secrets, in a stream that arrives in arbitrary chunks."""
 
+import json
 import re
 from collections.abc import Iterable, Mapping
 
@@ -8,11 +9,15 @@ _SHORTEST_LINE = 8
 
 
 def masks(secrets: Iterable[str]) -> dict[bytes, bytes]:
-    """Each secret, and each of its lines, since Ray puts a prefix before every line that a worker prints."""
+    """Each secret, as it is and as Python or JSON quote it. Also each of its lines, since Ray puts a prefix before
+    every line that a worker prints.
+    """
     found: dict[bytes, bytes] = {}
     for secret in secrets:
         lines = [line.strip() for line in secret.splitlines() if len(line.strip()) >= _SHORTEST_LINE]
-        found |= {piece.encode(): MASK for piece in (secret.strip(), *lines) if piece}
+        whole = secret.strip()
+        quoted = (repr(whole)[1:-1], json.dumps(whole)[1:-1], json.dumps(whole, ensure_ascii=False)[1:-1])
+        found |= {piece.encode(): MASK for piece in (whole, *quoted, *lines) if piece}
     return found
 
 
