@@ -77,7 +77,8 @@ def _prepare(root: yaml.Node, source: str) -> None:
             pending += [
                 (value, depth + 1, key.value == _DATA_KEY if node is root else is_data) for key, value in node.value
             ]
-        elif node.tag.endswith(":timestamp"):
+        elif node.tag.endswith(":timestamp") or (node.tag.endswith((":int", ":float")) and ":" in node.value):
+            # YAML 1.1 reads 1:30 as 90.
             node.tag = _STRING
         elif is_data and isinstance(node, yaml.ScalarNode) and not node.style and _EXPONENT.fullmatch(node.value):
             node.tag = _FLOAT

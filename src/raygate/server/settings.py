@@ -92,6 +92,9 @@ def _contents(*paths: Path | None) -> list[bytes]:
 
 async def _reload(gateway: Gateway, config_file: Path | None, keys: Path) -> None:
     config, vault = read_config(config_file), await open_vault(gateway.db, keys)
+    # Far likelier a failed save than a wish to drop every queue and project.
+    if config_file and not _content(config_file).strip() and config != gateway.config:
+        raise Invalid(f"{config_file} is empty; to go back to the defaults, write {{}} in it")
     if config.server != gateway.config.server:
         log.warning("changes to the server section take effect at the next start")
     config = config.model_copy(update={"server": gateway.config.server})
