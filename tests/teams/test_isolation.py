@@ -1,0 +1,58 @@
+"""What keeps projects apart."""
+
+import pytest
+
+from tests.support.gateway import log_of
+from tests.support.packages import zip_of
+from tests.support.stand_in import roomy
+
+PROJECTS = {"vision": {}, "speech": {}}
+
+
+def test_two_projects_use_the_same_ids_and_names_without_meeting(start_gateway, stand_in):
+    gateway = start_gateway(roomy({"projects": PROJECTS}), prepare=stand_in.prepare)
+    tokens = {project: gateway.token_for("analyst", project) for project in PROJECTS}
+    package = "_ray_pkg_0123456789abcdef.zip"
+    for project, token in tokens.items():
+        http = gateway.http(token)
+        assert http.get(f"/api/packages/gcs/{package}").status_code == 404
+        http.put(f"/api/packages/gcs/{package}", content=zip_of({"whose": f"{project}\n"})).raise_for_status()
+    for token in tokens.values():
+        body = {
+            "entrypoint": "cat whose; hold",
+            "submission_id": "train",
+            "runtime_env": {"working_dir": f"gcs://{package}"},
+        }
+        gateway.http(token).post("/api/jobs/", json=body, headers={"Idempotency-Key": "same"}).raise_for_status()
+    vision, speech = (gateway.client(token).job("train") for token in tokens.values())
+    assert [next(job.logs(follow=True)) for job in (vision, speech)] == [b"vision\n", b"speech\n"]
+    assert vision.info().cluster != speech.info().cluster
+
+    vision.stop()
+    vision.wait()
+    vision.delete()
+
+    assert speech.info().state == "running"
+    stand_in.release()
+    assert (speech.wait().state, log_of(speech)) == ("succeeded", "speech\n")
+
+
+@pytest.mark.parametrize(
+    ("projects", "warning"),
+    [
+        ({}, None),
+        ({"vision": {}}, "local jobs of default, vision run as the gateway's OS user"),
+        ({"default": {"run_as": "a"}, "vision": {"run_as": "a"}}, "of default, vision run as the one OS user a"),
+        ({"vision": {"run_as": "a"}}, "local jobs of default run as the gateway's OS user"),
+        ({"default": {"run_as": "a"}, "vision": {"run_as": "b"}}, None),
+    ],
+)
+def test_a_server_says_which_projects_are_not_isolated(start_gateway, projects, warning):
+    log = start_gateway({"projects": projects}).log
+    assert warning in log if warning else "not isolated" not in log
+
+
+def test_a_run_as_user_that_does_not_exist_fails_the_job_and_says_so(start_gateway):
+    ended = start_gateway({"projects": {"default": {"run_as": "no-such-user"}}}).client().submit("true").wait()
+    assert ended.cause == "cluster_start"
+    assert "run_as user 'no-such-user' does not exist" in ended.reason
