@@ -19,7 +19,7 @@ from raygate.services.jobs import Seen
 VERSION = {"version": "4", "ray_version": "2.61.0", "ray_commit": "", "session_name": "raygate"}
 
 _PREFIX = "raygate."
-_OPTIONS = [
+OPTIONS = [
     *("queue", "profile", "priority", "retries", "retry_on", "timeout", "start_timeout"),
     *("cpus", "memory", "gpus", "workers", "python", "secrets"),
 ]
@@ -32,7 +32,7 @@ _RAYS_NAMES: dict[tuple[str, ...], str] = {
     ("driver", "memory"): "entrypoint_memory",
     ("driver", "resources"): "entrypoint_resources",
     ("driver", "label_selector"): "entrypoint_label_selector",
-} | {(option,): f"metadata {_PREFIX}{option}" for option in _OPTIONS}
+} | {(option,): f"metadata {_PREFIX}{option}" for option in OPTIONS}
 _ERROR_TYPES = {
     Cause.EXIT: "JOB_ENTRYPOINT_COMMAND_ERROR",
     Cause.SETUP: "RUNTIME_ENV_SETUP_FAILURE",
@@ -86,8 +86,8 @@ def _options(metadata: dict[str, str]) -> dict[str, Any]:
     for key, value in metadata.items():
         if key.lower().startswith(_PREFIX):
             option = key.removeprefix(_PREFIX)
-            if option not in _OPTIONS:
-                raise Invalid(unknown("metadata key", key, (_PREFIX + known for known in _OPTIONS)))
+            if option not in OPTIONS:
+                raise Invalid(unknown("metadata key", key, (_PREFIX + known for known in OPTIONS)))
             options[option] = value.replace(",", " ").split() if option in _LISTS else value.strip()
     return options
 
