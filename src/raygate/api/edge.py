@@ -66,9 +66,7 @@ class _Edge:
 async def _answer(connection: HTTPConnection, error: Exception) -> Response:
     status, detail = _explain(error)
     headers = dict(getattr(error, "headers", None) or {})
-    headers |= {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}.get(
-        status, {}
-    )
+    headers |= {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(status, {})
     path = connection.scope["path"].removeprefix(connection.scope["root_path"])
     if path.startswith("/v1/"):
         problem = {"title": HTTPStatus(status).phrase, "status": status, "detail": detail}
