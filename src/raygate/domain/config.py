@@ -56,6 +56,7 @@ class Profile(Model):
     shared: bool = True
     """Whether a project's jobs share one cluster, or each has a dedicated one."""
     idle_timeout: Duration = 600
+    """How long a cluster without jobs stays warm."""
     start_timeout: Duration = Field(900, gt=0)
     """How long an admitted job may take to start running."""
     stop_grace: Duration = 10
@@ -63,6 +64,7 @@ class Profile(Model):
     flavors: list[Name] = []
     """The flavors that it may be built on; all by default."""
     image: ShortText | None = None
+    """For Kubernetes. It must hold Ray."""
     images: dict[ShortText, ShortText] = {}
     """Images by Python version. Without `image`, the first is the default."""
     python: ShortText | None = None
@@ -70,6 +72,7 @@ class Profile(Model):
     head: Node = Node()
     workers: list[WorkerGroup] = []
     autoscaling: bool = False
+    """Let Ray size each worker group between its min_replicas and max_replicas."""
     max_workers: Count = 32
     """The most workers that a job may ask for."""
     max_node: Node = Node()
@@ -79,6 +82,7 @@ class Profile(Model):
 
 class Quota(Model):
     nominal: Quantity
+    """What the queue can always get. A bare amount in place of these keys means this."""
     borrowing_limit: Quantity | None = None
     """The most that the queue may use above `nominal`; no limit by default."""
     lending_limit: Quantity | None = None
@@ -118,6 +122,7 @@ class Preemption(Model):
 
 class Queue(Model):
     cohort: Name | None = None
+    """Queues in one cohort lend each other what they do not use."""
     quota: dict[Name, FlavorQuota] = Field(min_length=1)
     """By flavor, tried in this order, then by resource. A resource that is left out is not limited."""
     order: Annotated[Literal["best_effort", "strict"], _LowerCase] = "best_effort"
@@ -129,6 +134,7 @@ class Queue(Model):
     """Its share of what the cohort lends, under fair sharing."""
     max_running_per_user: Count | None = None
     max_waiting_per_user: Count | None = None
+    """Past it, a submit is refused."""
 
     @model_validator(mode="after")
     def _limits_need_a_cohort(self) -> Self:
@@ -149,6 +155,7 @@ class Project(Model):
     profiles: list[Name] = []
     """The first is its default. Without any: all, with the one named default first."""
     max_priority: Priority | None = None
+    """The highest priority that its jobs may ask for."""
     env: dict[EnvName, Text] = {}
     """Set for every job, unless the job sets them itself."""
     secrets: list[EnvName] = []
@@ -215,12 +222,18 @@ class Server(Model):
 class Config(Model):
     server: Server = Server()
     backends: dict[Name, BackendConfig] = {}
+    """Where clusters come from; one local back end by default."""
     flavors: dict[Name, Flavor] = {}
+    """By default one, named default, on the local back end or else the first."""
     profiles: dict[Name, Profile] = {}
+    """By default one, named default."""
     queues: dict[Name, Queue] = {}
+    """By default one, named default, with the whole machine as its quota."""
     cohorts: dict[Name, Cohort] = {}
     priority_classes: dict[Name, Priority] = {}
+    """Names for priorities."""
     projects: dict[Name, Project] = {}
+    """The project named default always exists."""
     limits: Limits = Limits()
     retention: Retention = Retention()
 

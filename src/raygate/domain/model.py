@@ -18,7 +18,9 @@ from raygate.domain.errors import Invalid, unknown
 from raygate.domain.names import check_env_name, check_name, check_text
 from raygate.domain.quantities import Resources, parse_bytes, parse_duration, parse_quantity
 
-_NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"], "minimum": 0})
+
+def _number_or_text(kind: str) -> WithJsonSchema:
+    return WithJsonSchema({"type": ["number", "string"], "minimum": 0, "$comment": kind})
 
 
 def _not_boolean(value: object) -> object:
@@ -39,9 +41,9 @@ def canonical_resource(name: str) -> str:
     return known.get(name.lower(), name)
 
 
-Quantity = Annotated[float, BeforeValidator(parse_quantity), _NUMBER_OR_TEXT]
-Bytes = Annotated[int, BeforeValidator(parse_bytes), _NUMBER_OR_TEXT]
-Duration = Annotated[float, BeforeValidator(parse_duration), _NUMBER_OR_TEXT]
+Quantity = Annotated[float, BeforeValidator(parse_quantity), _number_or_text("quantity")]
+Bytes = Annotated[int, BeforeValidator(parse_bytes), _number_or_text("size")]
+Duration = Annotated[float, BeforeValidator(parse_duration), _number_or_text("duration")]
 Count = Annotated[int, Field(ge=0, le=1_000_000), BeforeValidator(_not_boolean)]
 Priority = Annotated[int, Field(ge=-(10**9), le=10**9), BeforeValidator(_not_boolean)]
 Text = Annotated[str, AfterValidator(check_text)]

@@ -118,16 +118,19 @@ class JobSpec(Needs):
     arguments: JsonObject = {}
     """For `raygate_job.arguments()`."""
     id: JobId | None = None
+    """Unique in the project; made up by default."""
     runtime_env: Annotated[dict[str, Any], AfterValidator(check_runtime_env)] = {}
     """As in Ray: working_dir, py_modules, pip, uv, env_vars and the rest."""
     metadata: dict[Text, Text] = {}
     secrets: list[EnvName] = Field([], max_length=100)
     """The project's secrets to set as environment variables."""
     queue: ShortText | None = None
+    """The project's first by default, as is `profile`."""
     profile: ShortText | None = None
     priority: PriorityOrClass = 0
     """A number or a priority class. Higher goes first."""
     retries: Count = 0
+    """How many more attempts it gets after a failure of a kind in `retry_on`. A preemption spends none."""
     retry_on: list[Literal["exit", "cluster_lost"]] = ["exit", "cluster_lost"]
     timeout: Duration | None = Field(None, gt=0)
     """How long each attempt may run."""

@@ -1,0 +1,145 @@
+"""Writes the references and the schemas from the code, and adds what is new to the list of public names."""
+
+import dataclasses
+import inspect
+import json
+import re
+from pathlib import Path
+
+import click
+from pydantic.json_schema import models_json_schema
+
+import raygate_job
+from raygate import Client, Job
+from raygate.domain import views
+from raygate.domain.config import Config
+from raygate.domain.quantities import format_bytes, format_duration
+from raygate.domain.specs import JobSpec
+from tests.docs import surface
+
+DOCS = Path(__file__).parents[2] / "docs"
+_FORMATS = {"size": format_bytes, "duration": format_duration}
+_GENERATED = "<!-- `make docs` writes this page from the code. -->"
+
+
+def generated():
+    """The content of each file, by its path."""
+    return {
+        DOCS / "reference/cli.md": _page("Command line", _commands()),
+        DOCS / "reference/configuration.md": _page("Configuration and job files", _models()),
+        DOCS / "reference/sdk.md": _page("SDK reference", _calls()),
+        DOCS / "schemas/config.json": _schema(Config),
+        DOCS / "schemas/job.json": _schema(JobSpec),
+    }
+
+
+def _page(title, blocks):
+    return "\n\n".join([f"# {title}", _GENERATED, *filter(None, blocks)]) + "\n"
+
+
+def _schema(model):
+    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema"} | model.model_json_schema()
+    return json.dumps(schema, indent=1) + "\n"
+
+
+def _table(headings, rows):
+    lines = [headings, ["---"] * len(headings), *rows]
+    return "\n".join(
+        "| " + " | ".join(" ".join(cell.split()).replace("|", "\\|") for cell in row) + " |" for row in lines
+    )
+
+
+def _commands():
+    commands = list(surface.commands())
+    options = {
+        path: [param.get_help_record(click.Context(command)) for param in command.params if _is_shown(param)]
+        for path, command in commands
+    }
+    common = options["raygate rm"]
+    for path, command in commands:
+        usage = " ".join([path, *command.collect_usage_pieces(click.Context(command))])
+        yield f"## {path}" if path.count(" ") < 2 else f"### {path}"
+        yield "" if isinstance(command, click.Group) else f"`{usage}`"
+        for paragraph in inspect.cleandoc(command.help or "").split("\n\n"):
+            is_example = paragraph.startswith("\b")
+            yield f"```text\n{inspect.cleandoc(paragraph[1:])}\n```" if is_example else paragraph
+        if path == "raygate":
+            yield "Commands that talk to a gateway take these:"
+        own = common if path == "raygate" else [record for record in options[path] if record not in common]
+        yield own and _table(["Option", "Meaning"], [[f"`{flag}`", meaning] for flag, meaning in own])
+
+
+def _is_shown(param):
+    return isinstance(param, click.Option) and not param.hidden
+
+
+def _models():
+    yield (
+        "The server reads [Config](#config) from the file that `--config` names, or from `config.yaml` in its data "
+        "folder. `raygate run -f` reads a [JobSpec](#jobspec). An editor can check both against "
+        "[config.json](../schemas/config.json) and [job.json](../schemas/job.json).\n\n"
+        "Quantities and durations read as in Kubernetes: `500m`, `8Gi`, `8GB`, `90s`, `1h30m`. "
+        "A bare number is a count, bytes or seconds."
+    )
+    definitions = models_json_schema([(Config, "validation"), (JobSpec, "validation")])[1]["$defs"]
+    for name in sorted(definitions, key=lambda name: name not in ("Config", "JobSpec")):
+        model = definitions[name]
+        yield f"## {name}"
+        yield model.get("description")
+        rows = [
+            [f"`{key}`", _kind(field), _default(field, key in model.get("required", ())), field.get("description", "")]
+            for key, field in model["properties"].items()
+        ]
+        yield _table(["Key", "Type", "Default", "Meaning"], rows)
+
+
+def _kind(field):
+    if "$ref" in field:
+        name = field["$ref"].rpartition("/")[2]
+        return f"[{name}](#{name.lower()})"
+    if choices := field.get("anyOf") or field.get("oneOf"):
+        return " or ".join(_kind(choice) for choice in choices if choice.get("type") != "null")
+    if words := field.get("enum") or ("const" in field and [field["const"]]):
+        return " or ".join(f"`{word}`" for word in words)
+    if field.get("type") == "array":
+        return f"list of {_kind(field['items'])}"
+    values = field.get("additionalProperties") or next(iter(field.get("patternProperties", {}).values()), None)
+    if isinstance(values, dict):
+        return f"map to {_kind(values)}"
+    return field.get("$comment") or field.get("type", "any")
+
+
+def _default(field, required):
+    default = field.get("default")
+    if default in (None, "", []) or isinstance(default, dict):
+        return "required" if required else ""
+    return f"`{_FORMATS.get(field.get('$comment'), json.dumps)(default)}`"
+
+
+def _calls():
+    yield "[The SDK's own page](../sdk.md) has examples. `AsyncClient` and `AsyncJob` have the same calls, awaited."
+    for owner in (Client, Job, raygate_job):
+        yield f"## {owner.__name__}"
+        for name, function in surface.functions(owner):
+            yield f"**`{owner.__name__ if name == '__init__' else name}`**`{_signature(function)}`"
+            yield inspect.cleandoc(function.__doc__ or "")
+    yield "## What calls return"
+    yield "Frozen dataclasses, with the same fields as the JSON of `/v1` and of `--json`."
+    rows = [
+        [f"`{view.__name__}`", ", ".join(f"`{field.name}`" for field in dataclasses.fields(view))]
+        for view in surface.views_in(views)
+    ]
+    yield _table(["Class", "Fields"], rows)
+
+
+def _signature(function):
+    text = re.sub(r"<[\w.]+: ('\w+')>", r"\1", str(inspect.signature(function)))
+    text = re.sub(r"\b(?:[a-z_]+\.)+(?=[A-Z])|(?<=\()self(, )?", "", text)
+    return text.replace("AsyncIterator", "Iterator").replace("~J", "Job").removesuffix(" -> None")
+
+
+if __name__ == "__main__":
+    for path, content in generated().items():
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(content)
+    surface.LIST.write_text("".join(f"{name}\n" for name in sorted(surface.listed() | surface.current())))
