@@ -1,7 +1,6 @@
 """What applies to every request: the limit on its body, and the form of its errors."""
 
 import asyncio
-import contextlib
 from collections.abc import AsyncIterator
 from http import HTTPStatus
 
@@ -42,8 +41,14 @@ class _Edge:
         if scope["type"] == "http":
             receive = self._limited(scope, receive)
         # A stream that is cut off just ends, without a proper close, so that no client takes it for complete.
-        with contextlib.suppress(asyncio.CancelledError):
+        try:
             await self._app(scope, receive, send)
+        except asyncio.CancelledError:
+            pass
+        except RuntimeError as error:
+            # Starlette raises this for an error that comes once the response has begun.
+            if not isinstance(error.__cause__, RaygateError):
+                raise
 
     def _limited(self, scope: Scope, receive: Receive) -> Receive:
         # Starlette's own limiter answers without the size or the limit.
