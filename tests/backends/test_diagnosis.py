@@ -62,6 +62,15 @@ def test_a_worker_that_ran_out_of_memory_is_named_and_the_cluster_goes_on():
     assert "pod worker was OOMKilled" in seen.reason
 
 
+def test_the_end_of_a_dead_containers_output_is_quoted_as_plain_text():
+    output = "noise " * 1000 + "\n  start()\n  ^^^^^^^\n\x1b[31mGCS is down\x1b[39m\n"
+    head = pod(state={"terminated": {"exitCode": 1, "finishedAt": AFTER, "message": output}})
+    reason = diagnose(Facts(cluster=cluster(up=True), pods=[head])).reason
+    assert reason.startswith("container ray of pod head exited with 1: ... noise noise")
+    assert reason.endswith("noise start() GCS is down")
+    assert len(reason) < 600
+
+
 def test_a_restart_from_before_the_cluster_was_ready_is_no_loss():
     head = pod(state={"running": {}}, lastState={"terminated": {"exitCode": 1, "finishedAt": BEFORE}})
     assert diagnose(Facts(cluster=cluster(up=True), pods=[head])).phase is Phase.UP

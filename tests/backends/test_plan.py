@@ -49,8 +49,8 @@ def test_every_resource_that_a_pod_requests_is_covered_and_an_unlimited_one_is_n
     gpu = quotas("main")["gpu"]
     assert gpu.keys() == {"cpu", "memory", "ephemeral-storage", "nvidia.com/gpu", "hugepages-2Mi"}
     assert gpu["nvidia.com/gpu"] == {"nominalQuota": "2", "borrowingLimit": "1"}
-    assert gpu["cpu"] == {"nominalQuota": str(2**50), "lendingLimit": "0"}
-    assert quotas("spare")["gpu"]["cpu"] == {"nominalQuota": str(2**50)}  # Kueue takes limits only in a cohort.
+    assert gpu["cpu"] == {"nominalQuota": "1Pi", "lendingLimit": "0"}
+    assert quotas("spare")["gpu"]["cpu"] == {"nominalQuota": "1Pi"}  # Kueue takes limits only in a cohort.
 
 
 def test_a_quota_grows_to_hold_one_shared_cluster():

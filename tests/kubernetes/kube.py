@@ -45,3 +45,8 @@ def contents(namespace):
     """All that a cluster could leave behind."""
     kinds = "rayclusters,workloads,pods,services,secrets,networkpolicies,serviceaccounts,roles,rolebindings"
     return set(kubectl("get", kinds, "-n", namespace, "-oname").split()) - {"serviceaccount/default"}
+
+
+def head_pod(namespace, cluster):
+    (pod,) = items("pods", namespace, f"-lray.io/cluster={cluster},ray.io/node-type=head")
+    return pod["metadata"]["name"]

@@ -62,6 +62,9 @@ volumePluginDir: /var/lib/kubelet/volume-plugins
 # A full disk must neither evict pods nor collect images that can't be pulled again.
 evictionHard: {memory.available: 100Mi}
 imageGCHighThresholdPercent: 100
+# So that a crash loop shows in seconds.
+featureGates: {KubeletCrashLoopBackOffMax: true}
+crashLoopBackOff: {maxContainerRestartPeriod: 1s}
 END
   cat >"$NODE/kube-proxy.yaml" <<END
 apiVersion: kubeproxy.config.k8s.io/v1alpha1

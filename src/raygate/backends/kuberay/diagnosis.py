@@ -1,5 +1,6 @@
 """From what Kubernetes holds about a cluster to one observation. No I/O."""
 
+import re
 from dataclasses import dataclass, field, replace
 
 from raygate.backends.base import Observation, Phase
@@ -14,6 +15,7 @@ _HOPELESS = ("InvalidImageName", "ErrImageNeverPull")
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff")
 _NO_SUCH_IMAGE = ("code = NotFound", ": not found", "manifest unknown")
 _UNREMARKABLE = ("ContainerCreating", "PodInitializing")
+_DECORATION = re.compile(r"\x1b\[[\d;]*m|\^{3,}")  # Colours, and the underlining in a traceback.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,7 +147,9 @@ def _ended(pod: Object, container: Object, end: Object) -> Observation:
             s.get("resources", {}).get("limits", {}).get("memory") for s in specs if s["name"] == container["name"]
         )
         return _failed(f"{who} was OOMKilled" + (f" at its limit of {limit}" if limit else ""), Cause.OUT_OF_MEMORY)
-    output = " ".join(end.get("message", "").split())[-_LONGEST_QUOTE:]
+    output = " ".join(_DECORATION.sub("", end.get("message", "")).split())
+    if len(output) > _LONGEST_QUOTE:
+        output = "... " + output[-_LONGEST_QUOTE:].partition(" ")[2]
     return _failed(f"{who} exited with {end['exitCode']}" + (f": {output}" if output else ""))
 
 

@@ -34,6 +34,10 @@ _AUTOSCALER_VOLUME = {
 
 
 def quantity(amount: float) -> str:
+    """Exact, and as a person would write it, since Kubernetes' messages quote it."""
+    for suffix, unit in (("Pi", 2**50), ("Gi", 2**30), ("Mi", 2**20)):
+        if amount and amount % unit == 0:
+            return f"{int(amount // unit)}{suffix}"
     return str(int(amount)) if amount == int(amount) else f"{round(amount * 1000)}m"
 
 

@@ -1,0 +1,98 @@
+"""The Helm chart, with the gateway in its pod."""
+
+import json
+import os
+import re
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+
+from raygate import Client
+from raygate.backends.kuberay.kueue import PRIORITY_LABEL, QUEUE_LABEL
+from tests.kubernetes.kube import KUBECONFIG, RAY_IMAGE, items, kubectl, profile, unique
+from tests.kubernetes.prepared import becomes_empty, configuration, prepared
+from tests.support.gateway import log_of
+from tests.support.waiting import PATIENCE
+
+NAME = unique("chart")
+HOME = f"{NAME}-gateway"
+CONFIG = configuration(NAME, profiles={"default": profile(shared=False)}, priority_classes={NAME: 5})
+
+
+def helm(*arguments):
+    command = ["helm", "--kubeconfig", KUBECONFIG, "--namespace", HOME, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr + kubectl("describe", "pods", "-n", HOME) + gateway_log()
+
+
+def gateway_log():
+    return kubectl("logs", "-n", HOME, "-lapp.kubernetes.io/name=raygate", "--tail=1000")
+
+
+def in_pod(*command):
+    return kubectl("exec", "-n", HOME, "deployment/raygate", "--", *command)
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory, pytestconfig):
+    folder = tmp_path_factory.mktemp("chart")
+    (folder / "in-cluster.yaml").write_text(json.dumps(CONFIG | {"backends": {"kube": {"type": "kuberay"}}}))
+    repository, _, tag = os.environ["RAYGATE_TEST_GATEWAY_IMAGE"].rpartition(":")
+    with prepared(folder, CONFIG), pytest.MonkeyPatch.context() as patch:
+        for kind in ("CACHE", "CONFIG", "DATA"):
+            patch.setenv(f"HELM_{kind}_HOME", str(folder / "helm"))
+        kubectl("create", "namespace", HOME)
+        kubectl("label", "namespace", HOME, "pod-security.kubernetes.io/enforce=restricted")
+        try:
+            helm(
+                *("install", "raygate", pytestconfig.rootpath / "chart", "--wait"),
+                *("--set-file", f"config={folder / 'in-cluster.yaml'}"),
+                *("--set", f"image.repository={repository},image.tag={tag}"),
+            )
+            yield
+            assert not re.search("Traceback|forbidden", gateway_log()), gateway_log()
+        finally:
+            helm("uninstall", "raygate", "--ignore-not-found")
+            kubectl("delete", "namespace", HOME, "--wait=false")
+
+
+@contextmanager
+def forwarded():
+    command = ["kubectl", "--kubeconfig", KUBECONFIG, "port-forward", "-n", HOME, "service/raygate", ":8266"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield "http://" + re.search(r"127\.0\.0\.1:\d+", process.stdout.readline())[0]
+        finally:
+            process.kill()
+
+
+@pytest.fixture(scope="module")
+def client(release):
+    with forwarded() as address, Client(address, in_pod("cat", "/data/raygate/admin-token").strip()) as client:
+        yield client
+
+
+def test_the_gateway_runs_a_job_and_cleans_up_with_only_the_charts_permissions(client, tmp_path):
+    (tmp_path / "greeting").write_text("hello from the package\n")
+    job = client.submit("cat greeting", working_dir=tmp_path, cpus="100m", priority=NAME)
+    info = job.wait(PATIENCE)
+    assert (info.state, log_of(job)) == ("succeeded", "hello from the package\n"), info.reason
+    (cluster,) = items("rayclusters", NAME)
+    assert cluster["metadata"]["labels"].items() >= {QUEUE_LABEL: NAME, PRIORITY_LABEL: NAME}.items()
+    client.delete_cluster(info.cluster)
+    becomes_empty(NAME)
+
+
+def test_the_chart_grants_what_kube_status_asks_for_and_no_way_to_secrets_or_other_namespaces(release):
+    report = json.loads(in_pod("raygate", "kube", "status", "--config", "/etc/raygate/config.yaml", "--json"))
+    assert report["problems"] == []
+
+    def may(verb, resource, namespace):
+        asker = f"--as=system:serviceaccount:{HOME}:raygate"
+        command = ["kubectl", "--kubeconfig", KUBECONFIG, "auth", "can-i", asker, verb, resource, "-n", namespace]
+        return subprocess.run(command, capture_output=True, text=True).stdout.strip()
+
+    assert may("create", "rayclusters", NAME) == "yes"
+    for wish in (("get", "secrets", NAME), ("create", "pods", NAME), ("create", "rayclusters", "default")):
+        assert may(*wish) == "no", wish

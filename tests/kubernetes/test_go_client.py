@@ -1,0 +1,72 @@
+"""KubeRay's own dashboard client, which gives each call the two seconds that the operator gives it."""
+
+import json
+import os
+
+import pytest
+
+from tests.kubernetes.kube import unique
+from tests.kubernetes.prepared import configuration, serving
+from tests.support.waiting import until
+
+
+class GoClientError(Exception):
+    pass
+
+
+@pytest.fixture(scope="module")
+def gateway(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("gateway"), configuration(unique("go"))) as gateway:
+        yield gateway
+
+
+@pytest.fixture(scope="module")
+def go(gateway):
+    def call(*arguments, token=None, **body):
+        command = (os.environ["RAYGATE_TEST_GO_CLIENT"], gateway.url, *arguments)
+        done = gateway.run(*command, token=token, input=json.dumps(body))
+        if done.returncode:
+            raise GoClientError(done.stderr)
+        return json.loads(done.stdout)
+
+    return call
+
+
+def reaches(go, job_id, status):
+    until(lambda: go("info", job_id)["status"] == status, lambda: f"{status}: {go('info', job_id)}")
+    return go("info", job_id)
+
+
+def test_it_submits_reads_lists_stops_and_deletes_without_waiting_for_the_cluster(go):
+    environment = "env_vars: {WORD: hello}"
+    assert go("submit", "quick", entrypoint="echo $WORD", runtimeEnvYAML=environment, metadata={"a": "b"}) == "quick"
+    go("submit", "endless", entrypoint="sleep 1000", entrypointNumCpus=0.1)
+    go("submit", "unwanted", entrypoint="true")
+    assert go("info", "quick")["status"] == "PENDING"
+    go("stop", "unwanted")
+
+    quick = reaches(go, "quick", "SUCCEEDED")
+    assert (quick["entrypoint"], quick["metadata"]) == ("echo $WORD", {"a": "b"})
+    assert 0 < quick["start_time"] <= quick["end_time"]
+    assert go("logs", "quick") == "hello\n"
+    reaches(go, "endless", "RUNNING")
+    go("stop", "endless")
+    reaches(go, "endless", "STOPPED")
+    go("stop", "quick")
+
+    listed = {job["submission_id"]: job["status"] for job in go("list")}
+    assert listed.items() >= {"quick": "SUCCEEDED", "endless": "STOPPED", "unwanted": "STOPPED"}.items()
+    go("delete", "endless")
+    assert "endless" not in [job["submission_id"] for job in go("list")]
+
+
+def test_it_recognises_a_duplicate_a_missing_job_and_a_refusal(go):
+    go("submit", "twice", entrypoint="true")
+    with pytest.raises(GoClientError, match="submission ID 'twice' already used"):
+        go("submit", "twice", entrypoint="true")
+    with pytest.raises(GoClientError, match="does not exist on the cluster"):
+        go("info", "missing")
+    assert go("logs", "missing") is None
+    for call in ("info", "logs"):  # It would take an error in JSON for an empty job or log.
+        with pytest.raises(GoClientError):
+            go(call, "twice", token="wrong")
