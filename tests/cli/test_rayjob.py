@@ -138,4 +138,4 @@ def test_no_field_is_dropped_in_silence(place):
         outcome = convert(changed(place, novelty="1"), "job.yaml")
     except Invalid as refusal:
         outcome = refusal
-    assert "novelty" in str(outcome)
+    assert ("nodeSelector" if place[-1:] == ("nodeSelector",) else "novelty") in str(outcome)  # That goes whole.

@@ -1,12 +1,13 @@
 import io
 import os
 import random
+import tarfile
 import zipfile
 
 import pytest
 
 from raygate.sdk.errors import Invalid, TooLarge
-from raygate.sdk.packages import module_package, working_dir_package
+from raygate.sdk.packages import Tar, module_package, working_dir_package
 from raygate.sdk.requirements import read_requirements
 
 LIMIT = 2**20
@@ -118,3 +119,63 @@ def test_a_requirements_file_in_utf16_is_named_as_the_cause(tmp_path):
     write(tmp_path, {"r.txt": "numpy\n".encode("utf-16")})
     with pytest.raises(Invalid, match="save it as UTF-8"):
         read_requirements(tmp_path / "r.txt")
+
+
+@pytest.mark.parametrize("ending", ["tar", "tar.gz", "tar.xz", "tar.bz2"])
+def test_a_tar_is_repacked_as_a_zip(tmp_path, ending):
+    code = write(tmp_path / "code", {"run.sh": "old", "lib/é.py": "code"})
+    (code / "run.sh").chmod(0o755)
+    path = tmp_path / f"CODE.{ending.upper()}"
+    with tarfile.open(path, "w:" + ending.partition(".")[2]) as tar:
+        tar.add(code, ".")
+        tar.add(write(code, {"run.sh": "new"}) / "run.sh", "run.sh")
+    name, content = built(working_dir_package(path, []))
+    archive = zipfile.ZipFile(io.BytesIO(content))
+    assert name == working_dir_package(path, []).name(LIMIT) and name.endswith(".zip")
+    assert {each: archive.read(each) for each in archive.namelist()} == {
+        "lib/": b"",
+        "lib/é.py": b"code",
+        "run.sh": b"new",
+    }
+    assert archive.getinfo("run.sh").external_attr >> 16 == 0o100755
+
+
+def tar_of(folder, name, content=b"", kind=tarfile.REGTYPE):
+    member = tarfile.TarInfo(name)
+    member.type, member.size, member.linkname = kind, len(content), "target"
+    with tarfile.open(folder / "code.tgz", "w:gz") as tar:
+        tar.addfile(member, io.BytesIO(content))
+    return folder / "code.tgz"
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "words"),
+    [
+        ("a/../../up", tarfile.REGTYPE, "leaves"),
+        ("/top", tarfile.REGTYPE, "leaves"),
+        ("a\\b", tarfile.REGTYPE, "backslash"),
+        ("soft", tarfile.SYMTYPE, "is a link"),
+        ("hard", tarfile.LNKTYPE, "is a link"),
+        ("pipe", tarfile.FIFOTYPE, "device"),
+    ],
+)
+def test_a_tar_holds_only_files_and_folders_of_its_own(tmp_path, name, kind, words):
+    with pytest.raises(Invalid, match=words):
+        built(Tar(tar_of(tmp_path, name, kind=kind)))
+
+
+def test_a_tar_past_a_limit_is_refused(tmp_path):
+    with pytest.raises(TooLarge, match="unpacks to more than 2Mi"):
+        built(Tar(tar_of(tmp_path, "zeros", bytes(3 * LIMIT)), unpacked_limit=2 * LIMIT))
+    with pytest.raises(TooLarge, match="limit of 1Mi"):
+        built(Tar(tar_of(tmp_path, "noise", random.Random(0).randbytes(2 * LIMIT))))
+
+
+@pytest.mark.parametrize(
+    "spoil", [lambda whole: b"", lambda whole: whole[:5000], lambda whole: whole[:5000] + b"????" + whole[5004:]]
+)
+def test_a_spoilt_tar_is_refused(tmp_path, spoil):
+    path = tar_of(tmp_path, "noise", random.Random(0).randbytes(100_000))
+    path.write_bytes(spoil(path.read_bytes()))
+    with pytest.raises(Invalid, match="cut short, corrupt"):
+        built(Tar(path))

@@ -33,6 +33,8 @@ COMMANDS = {
     "up": "server:up",
     "down": "server:down",
     "server": "server:server",
+    "backup": "backup:backup",
+    "restore": "backup:restore",
     "kube": "kube:kube",
     "completion": "completion:completion",
 }

@@ -45,11 +45,11 @@ def with_connect(command: Command) -> Command:
 def _connect(address: str | None, project: str | None, *, create: bool = False) -> "Client":
     import logging
 
-    from raygate.cli.progress import RemarkHandler
+    from raygate.cli.progress import REMARKS
     from raygate.sdk.client import Client
 
     start_embedded_if_current(address, create=create)
-    logging.getLogger("raygate").addHandler(RemarkHandler())
+    logging.getLogger("raygate").addHandler(REMARKS)
     return click.get_current_context().with_resource(Client(address, project=project))
 
 

@@ -14,7 +14,7 @@ _MOST_BYTES = 2**20
 
 def read_job_file(path: Path) -> tuple[dict[str, Any], Path | None]:
     """The job's spec, and the folder to send if it names none. A RayJob has none: its code is in its image."""
-    content = _read(path)
+    content = read_bounded(path)
     documents = load_documents(content, str(path))
     manifests = [document for document in documents if isinstance(document, dict) and "kind" in document]
     spec = _from_manifests(manifests, path) if manifests else load_mapping(content, str(path))
@@ -26,17 +26,17 @@ def read_job_file(path: Path) -> tuple[dict[str, Any], Path | None]:
             raise Invalid(f"{path}: {key} belongs under runtime_env")
     # A flag may still give the command, and the gateway checks runtime_env once its files are uploaded.
     JobSpec.parse(spec | {"command": spec.get("command") or "true", "runtime_env": {}}, str(path))
-    return spec | {"runtime_env": _anchored(env, path.parent)}, None if manifests else path.parent
+    return spec | {"runtime_env": anchored(env, path.parent)}, None if manifests else path.parent
 
 
 def read_runtime_env(value: str) -> dict[str, Any]:
     """`value` is a file's path, or the mapping itself."""
     if value.lstrip().startswith("{"):
         return load_mapping(value, "--runtime-env")
-    return _anchored(load_mapping(_read(Path(value)), value), Path(value).parent)
+    return anchored(load_mapping(read_bounded(Path(value)), value), Path(value).parent)
 
 
-def _read(path: Path) -> bytes:
+def read_bounded(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(_MOST_BYTES + 1)
 
@@ -52,7 +52,7 @@ def _from_manifests(manifests: list[dict[str, Any]], path: Path) -> dict[str, An
     return spec
 
 
-def _anchored(env: dict[str, Any], folder: Path) -> dict[str, Any]:
+def anchored(env: dict[str, Any], folder: Path) -> dict[str, Any]:
     """With its local paths taken from `folder`."""
 
     def anchor(value: object) -> object:

@@ -10,7 +10,7 @@ import click
 from raygate.cli.connection import Command
 
 
-def _pairs(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+def parse_pairs(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
     pairs = {}
     for name, equals, value in (value.partition("=") for value in values):
         if not equals and option.name != "env":
@@ -55,7 +55,9 @@ run_options = _together(
     ),
     click.option("--queue", metavar="NAME", help="By default the project's first."),
     click.option("--priority", metavar="N|CLASS", help="Higher goes first. By default 0."),
-    click.option("--metadata", metavar="KEY=VALUE", multiple=True, callback=_pairs, help="A note to keep. Repeatable."),
+    click.option(
+        "--metadata", metavar="KEY=VALUE", multiple=True, callback=parse_pairs, help="A note to keep. Repeatable."
+    ),
 )
 
 # What a program sets, and its caller may override.
@@ -65,23 +67,7 @@ default_options = _together(
     click.option("--timeout", metavar="DURATION", help="How long each attempt may run, such as 90s or 1h30m."),
 )
 
-# The work itself: its code, its environment and its needs.
-work_options = _together(
-    click.option(
-        "--retry-on",
-        type=click.Choice(["exit", "cluster_lost"], case_sensitive=False),
-        multiple=True,
-        help="The cause that --retries covers. By default both.",
-    ),
-    click.option("--start-timeout", metavar="DURATION", help="How long an admitted attempt may take to start running."),
-    click.option("--cpus", metavar="N", help="CPUs to book from the queue's quota, such as 4 or 500m. By default 1."),
-    click.option("--memory", metavar="SIZE", help="Memory to book, such as 8Gi."),
-    click.option("--gpus", metavar="N", help="GPUs to book."),
-    click.option("--workers", type=click.IntRange(0), metavar="N", help="Run on a dedicated cluster with N workers."),
-    click.option("--python", metavar="VERSION", help="The version of Python, such as 3.12."),
-    click.option(
-        "--image", metavar="IMAGE", help="A container image from the project's registries; '' for the profile's."
-    ),
+code_options = _together(
     click.option(
         "--working-dir",
         "--archive",
@@ -101,7 +87,7 @@ work_options = _together(
         "--env",
         metavar="NAME[=VALUE]",
         multiple=True,
-        callback=_pairs,
+        callback=parse_pairs,
         help="An environment variable; without a value, the one that it has here. Repeatable.",
     ),
     click.option(
@@ -110,6 +96,26 @@ work_options = _together(
     click.option(
         "--runtime-env", metavar="FILE|JSON", help="Ray's runtime_env, as a YAML or JSON file, or inline JSON."
     ),
+)
+
+# The work itself: its needs, its code and its environment.
+work_options = _together(
+    click.option(
+        "--retry-on",
+        type=click.Choice(["exit", "cluster_lost"], case_sensitive=False),
+        multiple=True,
+        help="The cause that --retries covers. By default both.",
+    ),
+    click.option("--start-timeout", metavar="DURATION", help="How long an admitted attempt may take to start running."),
+    click.option("--cpus", metavar="N", help="CPUs to book from the queue's quota, such as 4 or 500m. By default 1."),
+    click.option("--memory", metavar="SIZE", help="Memory to book, such as 8Gi."),
+    click.option("--gpus", metavar="N", help="GPUs to book."),
+    click.option("--workers", type=click.IntRange(0), metavar="N", help="Run on a dedicated cluster with N workers."),
+    click.option("--python", metavar="VERSION", help="The version of Python, such as 3.12."),
+    click.option(
+        "--image", metavar="IMAGE", help="A container image from the project's registries; '' for the profile's."
+    ),
+    code_options,
 )
 
 
@@ -125,23 +131,14 @@ def describe_job(
 ) -> tuple[str | tuple[str, ...], dict[str, Any]]:
     """The command and the SDK's options: the file's, overridden by the flags. `folder` is sent if none is named."""
     spec: dict[str, Any] = {}
-    env: dict[str, Any] = {}
-    if file or runtime_env:
-        from raygate.cli.job_files import read_job_file, read_runtime_env
+    if file:
+        from raygate.cli.job_files import read_job_file
 
-        spec, folder = read_job_file(file) if file else (spec, folder)
-        env = spec.get("runtime_env", {}) | (read_runtime_env(runtime_env) if runtime_env else {})
+        spec, folder = read_job_file(file)
     in_file = spec.pop("command", None)
     if not command and not in_file:
         raise click.UsageError("give a command after --, as in `-- python train.py`, or a job file that has one")
-    if working_dir and no_working_dir:
-        raise click.UsageError("give --working-dir or --no-working-dir, not both")
-    working_dir = working_dir or env.get("working_dir") or (str(folder) if folder else None)
-    env["working_dir"] = None if no_working_dir else working_dir
-    if pip:
-        installer = "uv" if env.get("uv") else "pip"
-        settings = env[installer] if isinstance(env.get(installer), dict) else None
-        env[installer] = settings | {"packages": _requirements(pip)} if settings else _requirements(pip)
+    env = with_code(spec.get("runtime_env", {}), folder, runtime_env, working_dir, no_working_dir, pip)
     flags["metadata"] = (spec.get("metadata") or {}) | flags.get("metadata", {})
     flags["secrets"] = list(dict.fromkeys([*(spec.get("secrets") or []), *flags["secrets"]]))
     options = spec | {name: value for name, value in flags.items() if value not in (None, ())}
@@ -149,7 +146,32 @@ def describe_job(
     return (command[0] if len(command) == 1 else command or in_file), options
 
 
-def _requirements(given: tuple[str, ...]) -> list[str]:
+def with_code(
+    env: dict[str, Any],
+    folder: Path | None,
+    runtime_env: str | None,
+    working_dir: str | None,
+    no_working_dir: bool,
+    pip: tuple[str, ...],
+) -> dict[str, Any]:
+    """A copy of `env`, overridden by the flags. `folder` is sent if none is named."""
+    env = dict(env)
+    if runtime_env:
+        from raygate.cli.job_files import read_runtime_env
+
+        env |= read_runtime_env(runtime_env)
+    if working_dir and no_working_dir:
+        raise click.UsageError("give --working-dir or --no-working-dir, not both")
+    working_dir = working_dir or env.get("working_dir") or (str(folder) if folder else None)
+    env["working_dir"] = None if no_working_dir else working_dir
+    if pip:
+        installer = "uv" if env.get("uv") else "pip"
+        settings = env[installer] if isinstance(env.get(installer), dict) else None
+        env[installer] = settings | {"packages": expand_requirements(pip)} if settings else expand_requirements(pip)
+    return env
+
+
+def expand_requirements(given: tuple[str, ...]) -> list[str]:
     from raygate.sdk.requirements import read_requirements
 
     requirements = []

@@ -18,7 +18,9 @@ _COLOURS = {
     "starting": "yellow",
     "held": "yellow",
     "drained": "yellow",
+    "deploying": "yellow",
     "failed": "red",
+    "unhealthy": "red",
 }
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

@@ -69,7 +69,7 @@ def push(
 
 
 @program.command()
-@click.argument("name", required=False, shell_complete=program_names)
+@click.argument("name", metavar="[[PROJECT/]NAME]", required=False, shell_complete=program_names)
 @json_option
 @with_client
 def ls(client: "Client", name: str | None, as_json: bool) -> None:
@@ -124,6 +124,7 @@ def run(client: "Client", reference: str, detach: bool, arguments: dict[str, Any
       raygate program run train --args '{"epochs": 3}'
       raygate program run research/train@2 --args arguments.json
     """
+    options["metadata"] = options["metadata"] or None  # An empty one would replace the program's own.
     job = client.run_program(reference, arguments, **options)
     if detach:
         click.echo(job.id)

@@ -17,7 +17,7 @@ _REMINDER = 30  # Seconds between repeats of a phase, where it cannot be redrawn
 _BETWEEN_PROGRESS = 5
 
 
-class RemarkHandler(logging.Handler):
+class _RemarkHandler(logging.Handler):
     """Shows the SDK's warnings."""
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -25,6 +25,9 @@ class RemarkHandler(logging.Handler):
             StatusLine.current.say(record.getMessage())
         else:
             remark(record.getMessage())
+
+
+REMARKS = _RemarkHandler()
 
 
 class StatusLine:

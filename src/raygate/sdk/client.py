@@ -12,7 +12,7 @@ from raygate.sdk.blocking import Awaiting, Blocking, call, stream
 from raygate.sdk.files import FileCalls
 from raygate.sdk.gateway import find_gateway
 from raygate.sdk.job import AsyncJob, Job
-from raygate.sdk.link import Link, once, route
+from raygate.sdk.link import Link, new_job, route
 from raygate.sdk.options import JobOptions, job_spec
 from raygate.sdk.programs import J, ProgramCalls
 
@@ -71,7 +71,7 @@ class Calls(ProgramCalls[J], FileCalls, AppCalls):
 
         spec = job_spec(command, options)
         spec["runtime_env"] = await upload_runtime_env(self._link, spec["runtime_env"], progress)
-        info = await self._link.ask(JobInfo, "POST", route("jobs"), json=spec, headers=once())
+        info = await self._link.ask(JobInfo, "POST", route("jobs"), json=spec, headers=new_job())
         return self._job_type(self._link, info)
 
     @call

@@ -6,10 +6,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
-from raygate.domain.views import FileInfo
+from raygate.domain.quantities import format_bytes
+from raygate.domain.views import FileInfo, Identity
 from raygate.sdk.blocking import call, stream
 from raygate.sdk.decoding import decode
-from raygate.sdk.errors import Invalid
+from raygate.sdk.errors import Invalid, TooLarge
 from raygate.sdk.link import Link, route
 
 
@@ -33,6 +34,9 @@ class FileCalls:
         label = str(source) if isinstance(source, str | Path) else f"the content of {name}"
         with _local_errors("read", label), ExitStack() as stack:
             file = await self._link.work(_rewindable, source, stack)
+            limit = (await self._link.ask(Identity, "GET", route("me"))).max_file_size
+            if (size := file.seek(0, os.SEEK_END)) > limit:
+                raise TooLarge(f"{label} is {format_bytes(size)}, and the gateway's limit is {format_bytes(limit)}")
             return decode(FileInfo, (await send_file(self._link, path, file, label, progress)).json())
 
     @call

@@ -112,23 +112,27 @@ class ServerRecord:
     """What the last server in `home()` wrote once it served. It may have ended since."""
 
     pid: int
-    started: float
     url: str
 
     @classmethod
     def read(cls) -> "ServerRecord | None":
         try:
             record = json.loads((home() / "server.json").read_bytes())
-            return cls(record["pid"], record["started"], record["url"])
+            return cls(record["pid"], record["url"])
         except (OSError, ValueError, KeyError, TypeError):
             return None
 
     def is_alive(self) -> bool:
+        """After a reboot the process id may be anyone's, so the server must also hold the lock on its folder."""
+        import fcntl
+
         try:
             os.kill(self.pid, 0)
-        except OSError:
-            return False
-        return True
+            with (home() / "lock").open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
 
 
 def embedded_gateway() -> Gateway | None:

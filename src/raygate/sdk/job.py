@@ -9,7 +9,7 @@ from raygate.domain.views import AttemptInfo, EventInfo, JobInfo, Progress
 from raygate.sdk.blocking import Awaiting, Blocking, call, stream
 from raygate.sdk.errors import Invalid, JobFailed, NotFound
 from raygate.sdk.following import follow as follow_job
-from raygate.sdk.link import Link, once, route
+from raygate.sdk.link import Link, new_job, route
 
 
 class JobCalls:
@@ -90,7 +90,9 @@ class JobCalls:
     @call
     async def rerun(self, id: str | None = None) -> Self:  # noqa: A002
         """Submit the same job again, as a new one."""
-        info = await self._link.ask(JobInfo, "POST", route("jobs", self.id, "rerun"), json={"id": id}, headers=once())
+        info = await self._link.ask(
+            JobInfo, "POST", route("jobs", self.id, "rerun"), json={"id": id}, headers=new_job()
+        )
         return type(self)(self._link, info)
 
     @call

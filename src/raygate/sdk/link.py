@@ -16,6 +16,7 @@ from raygate.sdk.blocking import BlockingTransport
 from raygate.sdk.decoding import decode
 from raygate.sdk.errors import Invalid, RaygateError, TooLarge, Unauthenticated, Unavailable, Unreachable
 from raygate.sdk.gateway import Gateway
+from raygate.sdk.tracing import trace_header
 
 T = TypeVar("T")
 
@@ -39,6 +40,11 @@ def once() -> dict[str, str]:
     return {"Idempotency-Key": os.urandom(16).hex()}
 
 
+def new_job() -> dict[str, str]:
+    """The headers of a POST that makes a job."""
+    return once() | trace_header()
+
+
 def backoff(failures: int) -> float:
     return min(2.0, 0.05 * 2.0 ** min(failures, 6)) * random.uniform(0.5, 1)
 
@@ -49,6 +55,7 @@ class Link:
         self.timeout = timeout
         self._blocking = blocking
         self._answered = False
+        self._token_in_variable = os.environ.get("RAYGATE_TOKEN", "").strip() == gateway.token
         headers = {"Authorization": f"Bearer {gateway.token}"}
         if project:
             headers["X-Raygate-Project"] = quote(project)
@@ -114,6 +121,15 @@ class Link:
             raise Unreachable(f"the link to {self.address} broke part-way; try again") from error
         finally:
             await response.aclose()
+
+    async def relay(self, target: str, headers: dict[str, str]) -> httpx2.Response:
+        """One GET of a path with its query, whatever the answer. The caller reads and closes it."""
+        patient = httpx2.Timeout(None, connect=_LONGEST_CONNECT)
+        request = self._http.build_request("GET", target, headers=headers, timeout=patient)
+        try:
+            return await self._http.send(request, stream=True)
+        except httpx2.RequestError as cause:
+            raise self._unreachable(cause) from None
 
     async def _exchange(
         self,
@@ -209,8 +225,11 @@ class Link:
             detail = str(response.json()["detail"])
         except (ValueError, KeyError, TypeError):
             return self._stranger(response)
+        if (status, detail) == (404, "Not Found"):  # No route matched.
+            return RaygateError(f"{self.address} does not know this request; check the port and path, and its version")
         if status == 401:
-            return Unauthenticated(f"{detail}\nWith a valid token, use `raygate login {self.address}`.")
+            use = "set RAYGATE_TOKEN to it" if self._token_in_variable else f"use `raygate login {self.address}`"
+            return Unauthenticated(f"{detail}\nAn admin makes a token with `raygate token create`; then {use}.")
         return _BY_STATUS.get(status, RaygateError)(detail)
 
     def _stranger(self, response: httpx2.Response) -> RaygateError:

@@ -21,7 +21,6 @@ from raygate.sdk.folders import MOST_FILES, Entry, list_folder, problem_with_nam
 
 CHUNK = 2**18
 _TARS = (".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2")
-_LARGEST_TAR_CONTENT = 2**30
 
 
 @dataclass(frozen=True)
@@ -46,6 +45,7 @@ class Tar:
     """Sent as a zip, which is the one form that older versions of Ray unpack too."""
 
     path: Path
+    unpacked_limit: int = 2**30
 
     def name(self, limit: int) -> str:
         return _name_of_file(self.path)
@@ -71,9 +71,11 @@ class Tar:
                 self._check(member)
                 members[str(PurePosixPath(member.name))] = member
                 unpacked += member.size
-                if unpacked > _LARGEST_TAR_CONTENT or count > MOST_FILES:
-                    most = f"{format_bytes(_LARGEST_TAR_CONTENT)} or {MOST_FILES} files"
+                if unpacked > self.unpacked_limit or count > MOST_FILES:
+                    most = f"{format_bytes(self.unpacked_limit)} or {MOST_FILES} files"
                     raise TooLarge(f"{self.path} unpacks to more than {most}; store data with `raygate file put`")
+            while tar.fileobj.read(CHUNK) and tar.fileobj.tell() < 2 * self.unpacked_limit:
+                pass  # The checksum of a compressed tar is checked only at its very end.
             members.pop(".", None)
             for name, member in sorted(members.items(), key=lambda item: item[1].offset):
                 entry = Entry(name + "/" * member.isdir(), self.path, member.size, bool(member.mode & stat.S_IXUSR))

@@ -8,7 +8,7 @@ from raygate.domain.views import JobInfo, ProgramInfo
 from raygate.sdk.blocking import call, stream
 from raygate.sdk.errors import Invalid
 from raygate.sdk.job import JobCalls
-from raygate.sdk.link import Link, once, route
+from raygate.sdk.link import Link, new_job, once, route
 from raygate.sdk.options import JobOptions, RunOptions, job_spec, plain
 
 J = TypeVar("J", bound=JobCalls)
@@ -57,9 +57,12 @@ class ProgramCalls(Generic[J]):
         return await self._link.ask(ProgramInfo, "GET", route("programs", name), params=which)
 
     @stream
-    async def program_versions(self, name: str, *, limit: int | None = None) -> AsyncIterator[ProgramInfo]:
-        """Every version of one of the project's own programs, newest first."""
-        async for info in self._link.pages(ProgramInfo, route("programs", _own(name), "versions"), limit):
+    async def program_versions(self, program: str, *, limit: int | None = None) -> AsyncIterator[ProgramInfo]:
+        """Every version of [PROJECT/]NAME, newest first."""
+        name, which = _parse(program)
+        async for info in self._link.pages(
+            ProgramInfo, route("programs", name, "versions"), limit, owner=which["owner"]
+        ):
             yield info
 
     @call
@@ -69,7 +72,7 @@ class ProgramCalls(Generic[J]):
         """Queue a job that runs [PROJECT/]NAME[@VERSION], once the arguments have passed its schema."""
         name, which = _parse(program)
         wish, path = plain({"arguments": arguments, **options}), route("programs", name, "runs")
-        info = await self._link.ask(JobInfo, "POST", path, params=which, json=wish, headers=once())
+        info = await self._link.ask(JobInfo, "POST", path, params=which, json=wish, headers=new_job())
         return self._job_type(self._link, info)
 
     @call

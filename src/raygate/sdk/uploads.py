@@ -1,5 +1,7 @@
 """Turning a runtime_env that names local files into one that a cluster can use."""
 
+import difflib
+import logging
 import os
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
@@ -10,10 +12,13 @@ import httpx2
 from raygate.domain.views import Identity
 from raygate.sdk.errors import Invalid, NotFound
 from raygate.sdk.link import Link, route
-from raygate.sdk.packages import CHUNK, Package, module_package, working_dir_package
+from raygate.sdk.packages import CHUNK, Package, Tar, module_package, working_dir_package
 from raygate.sdk.requirements import read_requirements
 
 Progress = Callable[[str, int, int], None]
+
+_COMMON_KEYS = {"working_dir", "py_modules", "pip", "uv", "conda", "env_vars", "excludes", "config"}
+_logger = logging.getLogger("raygate")
 
 
 async def upload_runtime_env(
@@ -39,6 +44,7 @@ async def upload_runtime_env(
 
 def _read_local_files(given: dict[str, Any]) -> dict[str, Any]:
     env = dict(given)
+    _warn_of_typos(env)
     excludes = env.pop("excludes", None) or []
     if not isinstance(excludes, list) or not all(isinstance(pattern, str) for pattern in excludes):
         raise Invalid("runtime_env.excludes takes a list of patterns, as in .gitignore")
@@ -59,6 +65,13 @@ def _read_local_files(given: dict[str, Any]) -> dict[str, Any]:
     return env
 
 
+def _warn_of_typos(env: dict[str, Any]) -> None:
+    """Ray takes any key, since a cluster may have a plug-in for it, so a misspelt one would be ignored in silence."""
+    for key in env.keys() - _COMMON_KEYS:
+        if near := difflib.get_close_matches(str(key).lower(), _COMMON_KEYS, n=1, cutoff=0.75):
+            _logger.warning("Ray ignores runtime_env.%s unless a plug-in reads it; did you mean %r?", key, near[0])
+
+
 def _local(value: object) -> Path | None:
     if not isinstance(value, str) or not value or "://" in value or "\0" in value:
         return None
@@ -67,7 +80,10 @@ def _local(value: object) -> Path | None:
 
 
 async def _upload(link: Link, package: Package, progress: Progress | None, dry_run: bool) -> str:
-    limit = (await link.ask(Identity, "GET", route("me"))).max_package_size
+    me = await link.ask(Identity, "GET", route("me"))
+    limit = me.max_package_size
+    if isinstance(package, Tar):
+        package = Tar(package.path, me.max_unpacked_size)
     name = await link.work(package.name, limit)
     if await _exists(link, name):
         return name
