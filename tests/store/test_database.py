@@ -86,6 +86,21 @@ async def test_a_change_is_announced_although_its_caller_has_left(db):
     assert await stored(db) == {"paused", "next"}
 
 
+@pytest.mark.parametrize("steps", range(4))
+async def test_a_cancellation_that_comes_with_the_commit_is_not_lost(db, steps):
+    cancelled = []
+
+    def cancel_after(steps):
+        if steps:
+            asyncio.get_running_loop().call_soon(cancel_after, steps - 1)
+        else:
+            cancelled.append(write.cancel())
+
+    write = asyncio.create_task(db.write(lambda tx: tx.after_commit(lambda: cancel_after(steps))))
+    await asyncio.wait([write])
+    assert write.cancelled() == any(cancelled)
+
+
 async def test_a_failing_callback_fails_neither_the_write_nor_the_next_callback(db, caplog):
     called = []
 

@@ -110,7 +110,8 @@ async def _pair(db: Database, blobs: Blobs, place: str) -> None:
         await blobs.put(_BLOB_MARK, b"A Raygate gateway keeps its logs, packages and files here.\n")
         return
     try:
-        await asyncio.wait_for(blobs.get(_BLOB_MARK), _BLOB_PATIENCE)
+        async with asyncio.timeout(_BLOB_PATIENCE):
+            await blobs.get(_BLOB_MARK)
     except (Unavailable, TimeoutError):
         log.warning("starting without the blob store, which does not answer")
     except MissingBlob:

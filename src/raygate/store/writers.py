@@ -102,7 +102,9 @@ class PostgresWriter:
             loop.call_soon_threadsafe(committed, result)
             return result
 
-        return await asyncio.wait_for(loop.run_in_executor(self.threads, run), self._patience)
+        # Not wait_for, which in Python 3.11 drops a cancellation that comes together with the result.
+        async with asyncio.timeout(self._patience):
+            return await loop.run_in_executor(self.threads, run)
 
     def _commit(self, change: Change, deadline: float) -> Any:
         for tries in itertools.count(1):
