@@ -6,6 +6,7 @@ export UV_CACHE_DIR := $(CURDIR)/.cache/uv
 # Tests keep their files in a folder that goes when they end.
 PYTEST := temp=$$(mktemp -d) && chmod 755 $$temp && trap 'rm -rf $$temp' EXIT && TMPDIR=$$temp
 OTHER_TIERS := browser production kubernetes
+ON_BOTH_STORAGES := tests/store
 
 .PHONY: demo test test-browser test-production test-kubernetes lint bench docs lock
 
@@ -16,8 +17,13 @@ demo: $(READY)
 test: $(READY)
 	$(PYTEST) $(BIN)/pytest $(OTHER_TIERS:%=--ignore=tests/%) $(ARGS)
 
-test-browser test-production: test-%: $(READY)
-	$(PYTEST) $(BIN)/pytest tests/$* $(ARGS)
+test-browser: $(READY)
+	$(PYTEST) $(BIN)/pytest tests/browser $(ARGS)
+
+# Also what depends on the storage, once more on PostgreSQL and S3. It needs .ci/install-storage.
+test-production: $(READY)
+	$(PYTEST) $(BIN)/pytest tests/production $(ARGS)
+	$(PYTEST) RAYGATE_TEST_STORAGE=production $(BIN)/pytest $(ON_BOTH_STORAGES) -m "not ray" $(ARGS)
 
 test-kubernetes: $(READY)
 	$(if $(RAYGATE_TEST_KUBECONFIG),,tests/kubernetes/rig/run) $(BIN)/pytest tests/kubernetes $(ARGS)
