@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import Row, bindparam, delete, or_, select, update
+from sqlalchemy import ColumnElement, Row, bindparam, delete, or_, select, union_all, update
+from sqlalchemy.dialects import postgresql, sqlite
 
 from raygate.domain.errors import Conflict
 from raygate.domain.jobs import Job, JobFilter
@@ -21,6 +22,11 @@ _BY_SEQ = select(jobs).where(jobs.c.seq == bindparam("seq"))
 _LOCKED = _BY_SEQ.with_for_update(key_share=True)
 _BY_ID = select(jobs).where(jobs.c.project == bindparam("project"), jobs.c.id == bindparam("id"))
 _CHANGE = update(jobs).where(jobs.c.seq == bindparam("which"), jobs.c.version == bindparam("seen"))
+# Built once, since building it takes longer than all the rest of a submit's transaction.
+_ADD = {
+    name: dialect.insert(jobs).on_conflict_do_nothing().returning(jobs.c.seq)
+    for name, dialect in (("sqlite", sqlite), ("postgresql", postgresql))
+}
 _ADD_EVENT = events.insert()
 _SET_LATER = ("cause", "exit_code", "cluster", "driver_id", "driver", "progress", "started_at", "ended_at")
 _FIELDS = [column.name for column in jobs.columns]
@@ -41,7 +47,7 @@ def add(tx: Tx, **fields: Any) -> Job | None:
     counters = {"version": 1, "attempts": 0, "retries_used": 0, "not_before": 0.0}
     values: dict[str, Any] = {"state": JobState.QUEUED, "reason": "", "created_at": now, "changed_at": now}
     values |= fields | unset | counters
-    seq = tx.execute(tx.inserting(jobs).on_conflict_do_nothing().returning(jobs.c.seq), values).scalar()
+    seq = tx.execute(_ADD[tx.connection.dialect.name], values).scalar()
     if seq is None:
         return None
     job = Job(seq=seq, **values)
@@ -101,7 +107,8 @@ def by_driver(tx: Tx, project: str, driver_id: str) -> Job | None:
 
 def page(tx: Tx, wanted: JobFilter, before: int | None, limit: int) -> list[Job]:
     """Newest first."""
-    query = select(jobs).order_by(jobs.c.seq.desc()).limit(limit)
+    newest_first = jobs.c.seq.desc()
+    query = select(jobs.c.seq).order_by(newest_first).limit(limit)
     for column, value in ((jobs.c.project, wanted.project), (jobs.c.queue, wanted.queue), (jobs.c.user, wanted.user)):
         if value is not None:
             query = query.where(column == value)
@@ -109,10 +116,18 @@ def page(tx: Tx, wanted: JobFilter, before: int | None, limit: int) -> list[Job]
         query = query.where(or_(*(c.icontains(wanted.search, autoescape=True) for c in (jobs.c.id, jobs.c.command))))
     if before is not None:
         query = query.where(jobs.c.seq < before)
-    # One query per state, because an index gives the order only within one.
-    queries = [query.where(jobs.c.state == state) for state in set(wanted.states)] or [query]
-    found = [job for query in queries for job in read_all(tx.execute(query))]
-    return sorted(found, key=lambda job: -job.seq)[:limit]
+    # A part for each state, because the filters' indexes give the order only within one.
+    implied = JobState if wanted.project and (wanted.user or wanted.queue) else ()
+    if states := sorted(set(wanted.states or implied)):
+        parts = (query.where(_in_state(state, wanted.project)).subquery().select() for state in states)
+        query = union_all(*parts).subquery().select()
+    return read_all(tx.execute(select(jobs).where(jobs.c.seq.in_(query)).order_by(newest_first).limit(limit)))
+
+
+def _in_state(state: JobState, project: str | None) -> ColumnElement[bool]:
+    if project is None and not state.ended:
+        return (jobs.c.state == state) & jobs.c.ended_at.is_(None)  # For the index of unended jobs.
+    return jobs.c.state == state
 
 
 def ended_before(tx: Tx, moment: float, limit: int) -> list[int]:

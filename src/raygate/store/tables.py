@@ -99,13 +99,15 @@ jobs = Table(
     CheckConstraint("(state IN ('succeeded', 'failed', 'stopped')) = (ended_at IS NOT NULL)", name="jobs_end_once"),
     Index("jobs_by_project", "project", "seq"),
     Index("jobs_by_state", "project", "state", "seq"),
-    Index("jobs_by_user", "project", "user", "seq"),
-    Index("jobs_by_queue", "project", "queue", "seq"),
+    Index("jobs_by_user", "project", "user", "state", "seq"),
+    Index("jobs_by_queue", "project", "queue", "state", "seq"),
+    # Were it not partial, SQLite would prefer it to the two indexes of waiting jobs, and admission would scan.
+    _partial_index("jobs_unended", "state", "seq", where="ended_at IS NULL"),
     _partial_index("jobs_by_request", "project", "request_key", where="request_key IS NOT NULL", unique=True),
     _partial_index("jobs_by_driver", "project", "driver_id", "seq", where="driver_id IS NOT NULL"),
     _partial_index("jobs_by_end", "ended_at", where="ended_at IS NOT NULL"),
     _partial_index("jobs_in_lanes", "lane", "seq", where="state = 'queued'"),
-    _partial_index("jobs_in_order", "queue", "priority", "seq", "user", where="state = 'queued'"),
+    _partial_index("jobs_in_order", "queue", text("priority DESC"), "seq", "user", where="state = 'queued'"),
     sqlite_autoincrement=True,
 )
 
