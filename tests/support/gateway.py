@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx2
@@ -98,9 +99,8 @@ class Gateway:
             close()
         if self.process:
             self.kill()
-        backend = LocalBackend(LocalConfig(type="local"), self.data_dir)
-        for name in asyncio.run(backend.names()):
-            until(lambda: asyncio.run(backend.delete(name)), f"cluster {name} to go")  # noqa: B023
+        with ThreadPoolExecutor() as threads:  # Playwright keeps an event loop running on this thread.
+            threads.submit(self._remove_clusters).result()
 
     @property
     def log(self):
@@ -147,6 +147,11 @@ class Gateway:
             (cwd := self.folder / "empty").mkdir(exist_ok=True)
         options = {"capture_output": True, "text": True, "timeout": 2 * PATIENCE} | options
         return subprocess.run([str(word) for word in command], env=self.user_environment(token), cwd=cwd, **options)
+
+    def _remove_clusters(self):
+        backend = LocalBackend(LocalConfig(type="local"), self.data_dir)
+        for name in asyncio.run(backend.names()):
+            until(lambda: asyncio.run(backend.delete(name)), f"cluster {name} to go")  # noqa: B023
 
     def _announced(self):
         assert self.process.is_alive(), f"the gateway ended:\n{self.log}"
