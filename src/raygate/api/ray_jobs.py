@@ -104,6 +104,7 @@ async def delete(gateway: TheGateway, caller: TheCaller, job_id: str) -> Respons
 @router.get("/jobs/{job_id}/logs")
 async def get_log(gateway: TheGateway, caller: StreamingCaller, job_id: str) -> Response:
     log = await logs.open_log(gateway, caller, job_id)
+    await log.check()
 
     async def document() -> AsyncIterator[str]:
         decoder = _Decoder("replace")

@@ -63,6 +63,11 @@ class Log:
             if at < stop:
                 yield Chunk(notice + _gap_notice(stop - at), base + stop)
 
+    async def check(self, start: int = 0) -> None:
+        """Raises Unavailable now, while an error can still be answered, if the blob store is out of reach."""
+        async for _ in self.read(start, start + 1):
+            pass
+
     def _placed(self) -> Iterator[tuple[int, Attempt]]:
         base = 0
         for attempt in self.attempts:
