@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import shlex
 import subprocess
@@ -114,6 +115,7 @@ def status(pair, quick):
 def tail(pair, quick):
     from ray.job_submission import JobSubmissionClient
 
+    logging.getLogger("ray.dashboard.modules.job.sdk").setLevel(logging.WARNING)
     lines = 10 if quick else 50
 
     async def delay(server):
@@ -155,7 +157,7 @@ def log(pair, quick):
     with Watch(pair.gateway.process.pid) as ours:
         job = pair.ours.finish(f"""python -c 'for _ in range({megabytes * 1000}): print("x" * 999)'""")
         our_time = timed(lambda: fetch(pair.ours, job))
-    on_ray = next(r for r in pair.stock.http.get("/api/jobs/").json() if r["metadata"].get("job_name") == job)
+    on_ray = max(pair.stock.http.get("/api/jobs/").json(), key=lambda record: record["start_time"])
     with Watch(*_processes_of(pair.head)) as stock:
         stock_time = timed(lambda: fetch(pair.stock, on_ray["submission_id"]))
     measure = f"Fetching a {megabytes} MB log"
