@@ -2,6 +2,7 @@
 
 import time
 
+from raygate.controllers.loops import repeat
 from raygate.domain.states import Cause
 from raygate.scheduler.admission import schedule
 from raygate.scheduler.snapshot import Plan
@@ -12,6 +13,8 @@ from raygate.store import signals, waiting
 from raygate.store.database import Tx
 
 _ADMISSION_LOCK = 0x6164_6D69
+_IDLE_SHARE = 0.02
+_LONGEST_IDLE = 30.0
 
 
 class Admitter:
@@ -22,6 +25,22 @@ class Admitter:
         self._reader = SnapshotReader(gateway.config)
         self._reasons: dict[str, str] | None = None
         self._in_doubt = False
+        self._cost = 0.0
+        """The processor time that the last plan took."""
+
+    async def run(self) -> None:
+        """A wake-up brings a pass at once. Without one, passes are spaced so that they cost next to nothing."""
+        due = 0.0
+
+        async def step_if_due() -> None:
+            nonlocal due
+            if await woken.wait(0) or time.monotonic() >= due:
+                due = 0
+                await self.step()
+                due = time.monotonic() + min(self._cost / _IDLE_SHARE, _LONGEST_IDLE)
+
+        with self._gateway.db.signals.listen(signals.ADMISSION) as woken:
+            await repeat(self._gateway, "admission", step_if_due, signals.ADMISSION, every=1)
 
     async def step(self) -> None:
         db = self._gateway.db
@@ -40,8 +59,10 @@ class Admitter:
             await db.write(lifecycle.end_early, eviction.job, Cause.PREEMPTED, eviction.reason)
 
     def _plan(self, tx: Tx) -> Plan:
-        now = time.time()
-        return schedule(self._reader.read(tx, now), now, ADMISSIONS_PER_PASS)
+        now, began = time.time(), time.thread_time()
+        plan = schedule(self._reader.read(tx, now), now, ADMISSIONS_PER_PASS)
+        self._cost = time.thread_time() - began
+        return plan
 
     def _store(self, tx: Tx, plan: Plan, reasons: dict[str, str]) -> None:
         tx.take_turns(_ADMISSION_LOCK)

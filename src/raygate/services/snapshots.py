@@ -2,7 +2,10 @@
 
 import hashlib
 import json
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
 
 from raygate.domain.config import Config
 from raygate.domain.errors import Invalid
@@ -21,7 +24,7 @@ def lane_key(project: str, owner: str, user: str, placement: Placement, spec: Jo
     return hashlib.sha256(json.dumps(kind, sort_keys=True).encode()).hexdigest()[:24]
 
 
-def make_lane(key: str, user: str, placement: Placement, front: list[Waiting]) -> Lane:
+def make_lane(key: str, user: str, placement: Placement, front: Sequence[Waiting]) -> Lane:
     charges = {flavor: option.charge for flavor, option in placement.options.items()}
     return Lane(key=key, queue=placement.queue, user=user, priority=placement.priority, charges=charges, jobs=front)
 
@@ -43,6 +46,27 @@ def running(tx: Tx) -> list[Running]:
     ]
 
 
+class _Front(Sequence[Waiting]):
+    """A lane's first jobs. In most lanes a pass gets no further than one, so the others are read only on demand."""
+
+    def __init__(self, first: Waiting, read_others: Callable[[], list[tuple[int, float]]]) -> None:
+        self._first = first
+        self._read_others = read_others
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __len__(self) -> int:
+        return len(self._all)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._first if index == 0 else self._all[index]
+
+    @cached_property
+    def _all(self) -> list[Waiting]:
+        return [self._first, *(Waiting(*job) for job in self._read_others())]
+
+
 @dataclass(frozen=True)
 class _Placed:
     user: str
@@ -57,12 +81,15 @@ class SnapshotReader:
         self._lanes: dict[str, _Placed | str] = {}
 
     def read(self, tx: Tx, now: float) -> Snapshot:
-        holding = running(tx)
-        self._lanes = {key: self._lanes.get(key) or self._place(tx, first) for key, first in waiting.lanes(tx).items()}
+        """The snapshot can be used for as long as `tx` is open."""
+        holding, firsts = running(tx), waiting.firsts(tx, now)
+        self._lanes = {key: self._lanes.get(key) or self._place(tx, seq) for key, (seq, _) in firsts.items()}
         lanes = []
         for key, placed in self._lanes.items():
-            if isinstance(placed, _Placed) and (front := waiting.front(tx, key, now, ADMISSIONS_PER_PASS)):
-                lanes.append(make_lane(key, placed.user, placed.placement, [Waiting(*job) for job in front]))
+            if isinstance(placed, _Placed):
+                first = Waiting(*firsts[key])
+                front = _Front(first, partial(waiting.behind, tx, key, first.job, now, ADMISSIONS_PER_PASS - 1))
+                lanes.append(make_lane(key, placed.user, placed.placement, front))
         turns = {turn: attempts.last_turn(tx, *turn) for turn in {(lane.queue, lane.user) for lane in lanes}}
         return Snapshot(
             queues=self.config.queues,

@@ -14,15 +14,18 @@ from raygate.store.tables import jobs, lane_reasons, queue_modes
 
 # Spelt out, because a partial index is not used for a bound value.
 _IS_QUEUED = jobs.c.state == literal_column("'queued'")
-_NEXT_LANE = (
-    select(jobs.c.lane, jobs.c.seq)
-    .where(_IS_QUEUED, jobs.c.lane > bindparam("after"))
-    .order_by(jobs.c.lane, jobs.c.seq)
-    .limit(1)
+_CAN_START = (_IS_QUEUED, jobs.c.not_before <= bindparam("now"))
+_FIRST = select(jobs.c.seq).where(*_CAN_START).order_by(jobs.c.lane, jobs.c.seq).limit(literal_column("1"))
+_seen = jobs.alias("seen")
+# Hops through the index from each lane's first job to the next lane's.
+_hops = select(_FIRST.scalar_subquery().label("seq")).cte("hops", recursive=True)
+_hops = _hops.union_all(
+    select(_FIRST.where(jobs.c.lane > _seen.c.lane).scalar_subquery()).where(_seen.c.seq == _hops.c.seq)
 )
-_FRONT = (
+_FIRSTS = select(_seen.c.lane, _seen.c.seq, _seen.c.created_at, _seen.c.not_before).where(_seen.c.seq == _hops.c.seq)
+_BEHIND = (
     select(jobs.c.seq, jobs.c.created_at, jobs.c.not_before)
-    .where(_IS_QUEUED, jobs.c.lane == bindparam("lane"), jobs.c.not_before <= bindparam("now"))
+    .where(*_CAN_START, jobs.c.lane == bindparam("lane"), jobs.c.seq > bindparam("first"))
     .order_by(jobs.c.seq)
     .limit(bindparam("limit"))
 )
@@ -37,21 +40,20 @@ _BETWEEN = (
     .where(*_SAME_PRIORITY, jobs.c.seq >= bindparam("first"), jobs.c.seq < bindparam("last"))
     .order_by(jobs.c.seq)
 )
+_REASONS = select(lane_reasons)
+_SOME_REASONS = _REASONS.where(lane_reasons.c.lane.in_(bindparam("lanes", expanding=True)))
+_MODES = select(queue_modes)
 
 
-def lanes(tx: Tx) -> dict[str, int]:
-    """Each lane that has a waiting job, with its first."""
-    found: dict[str, int] = {}
-    after = ""
-    while row := tx.execute(_NEXT_LANE, {"after": after}).first():
-        after = row.lane
-        found[after] = row.seq
-    return found
+def firsts(tx: Tx, now: float) -> dict[str, tuple[int, float]]:
+    """By lane: its first job that is not backing off, and the time since which that waits."""
+    rows = tx.execute(_FIRSTS, {"now": now})
+    return {lane: (seq, max(created_at, not_before)) for lane, seq, created_at, not_before in rows}
 
 
-def front(tx: Tx, lane: str, now: float, limit: int) -> list[tuple[int, float]]:
-    """The lane's first jobs that are not backing off, each with the time since which it waits."""
-    rows = tx.execute(_FRONT, {"lane": lane, "now": now, "limit": limit})
+def behind(tx: Tx, lane: str, first: int, now: float, limit: int) -> list[tuple[int, float]]:
+    """The next such jobs in the lane."""
+    rows = tx.execute(_BEHIND, {"lane": lane, "first": first, "now": now, "limit": limit})
     return [(seq, max(created_at, not_before)) for seq, created_at, not_before in rows]
 
 
@@ -80,10 +82,8 @@ def count_of_user(tx: Tx, queue: str, user: str) -> int:
 
 
 def reasons(tx: Tx, wanted: Iterable[str] | None = None) -> dict[str, str]:
-    query = select(lane_reasons)
-    if wanted is not None:
-        query = query.where(lane_reasons.c.lane.in_(set(wanted)))
-    return {row.lane: row.reason for row in tx.execute(query)}
+    rows = tx.execute(_REASONS) if wanted is None else tx.execute(_SOME_REASONS, {"lanes": list(set(wanted))})
+    return {row.lane: row.reason for row in rows}
 
 
 def set_reasons(tx: Tx, wanted: Mapping[str, str]) -> None:
@@ -96,7 +96,7 @@ def set_reasons(tx: Tx, wanted: Mapping[str, str]) -> None:
 
 
 def modes(tx: Tx) -> dict[str, QueueMode]:
-    return {row.queue: row.mode for row in tx.execute(select(queue_modes))}
+    return {row.queue: row.mode for row in tx.execute(_MODES)}
 
 
 def set_mode(tx: Tx, queue: str, mode: QueueMode) -> None:
