@@ -1,7 +1,6 @@
 """Sees one cluster through: started, watched, and deleted when it is idle or lost."""
 
 import asyncio
-import contextlib
 import logging
 import time
 from dataclasses import replace
@@ -14,6 +13,7 @@ from raygate.domain.clusters import Cluster
 from raygate.domain.errors import Invalid, RaygateError
 from raygate.domain.quantities import format_duration
 from raygate.domain.states import Cause, ClusterState
+from raygate.rayclient.cancel import cancel
 from raygate.rayclient.client import RayClient, RayUnreachable
 from raygate.services import lifecycle, metrics
 from raygate.services.gateway import Gateway
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 _CHANGING_INTERVAL = 0.1
 _STEADY_INTERVAL = 2.0
-_GREETING_INTERVAL = 5.0
+_GREETING_INTERVAL = 15.0  # An attempt that gets no answer has its cluster greeted at once.
 _ROOM_INTERVAL = 2.0
 
 
@@ -45,7 +45,7 @@ class ClusterKeeper:
         self._alarm = Alarm()
         self._looking = asyncio.Lock()
         self._ray: RayClient | None = None
-        self._greeted_at = self._asked_room_at = 0.0
+        self._greeted_at = self._tried_at = self._asked_room_at = 0.0
         self._silent_since: float | None = None
         self._reported_trouble = False
 
@@ -74,7 +74,8 @@ class ClusterKeeper:
         """Look at the cluster now. True if it is still the same Ray that took our jobs."""
         asked_at = time.monotonic()
         async with self._looking:
-            if self._greeted_at < asked_at and not self._deleting:
+            # One greeting serves all who waited for it, so that a hung cluster costs them one timeout together.
+            if self._tried_at < asked_at and not self._deleting:
                 await self._look(greet=True)
             return self._greeted_at >= asked_at and not self._deleting
 
@@ -136,7 +137,7 @@ class ClusterKeeper:
         await self._record(nodes=seen.nodes)
         if seen.phase is not Phase.UP:
             await self._bear_silence(seen.reason)
-        elif greet or self._silent_since or not self._ray or self._ray.endpoint != seen.endpoint:
+        elif greet or starting or self._silent_since or not self._ray or self._ray.endpoint != seen.endpoint:
             await self._greet(seen)
 
     async def _greet(self, seen: Observation) -> None:
@@ -146,15 +147,18 @@ class ClusterKeeper:
             self.board = None
             if previous:
                 await previous.close()
-        asked_at = time.monotonic()
+        starting = self.cluster.state is ClusterState.STARTING
+        asked_at = self._tried_at = time.monotonic()
         try:
             session = await self._ray.session()
+            strays = starting and not self._backend.owns_clusters and await self._stop_strays(self._ray)
         except RayUnreachable as error:
             await self._bear_silence(f"Ray is not answering: {error}")
             return
-        if self.cluster.state is ClusterState.STARTING:
-            if not self._backend.owns_clusters:
-                await self._stop_strays(self._ray)
+        if strays:
+            await self._record(reason="jobs that were given up for lost still run on it, and are being stopped")
+            return
+        if starting:
             await self._record(state=ClusterState.READY, session=session, ready_at=time.time(), reason=seen.reason)
             metrics.cluster_ready(self.cluster)
         elif session != self.cluster.session:
@@ -174,15 +178,17 @@ class ClusterKeeper:
         if self.cluster.state is ClusterState.READY and time.monotonic() - self._silent_since > patience:
             await self._release(f"it was silent for {format_duration(patience)}: {reason}", Cause.CLUSTER_LOST)
 
-    async def _stop_strays(self, ray: RayClient) -> None:
-        """An attached cluster that was given up for lost may come back with our old jobs still running."""
-        with contextlib.suppress(RayUnreachable):
-            listed = await ray.jobs()
-            live = {row.submission_id for row in await self._gateway.db.read(attempts.live, "submission_id")}
-            for submission_id, job in listed.items():
-                ours = submission_id.startswith(lifecycle.submission_prefix(self._gateway))
-                if ours and not job.ended and submission_id not in live:
-                    await ray.stop(submission_id)
+    async def _stop_strays(self, ray: RayClient) -> bool:
+        """An attached cluster that was given up for lost may come back with our old jobs. True while any is left."""
+        listed, prefix = await ray.jobs(), lifecycle.submission_prefix(self._gateway)
+        live = {row.submission_id for row in await self._gateway.db.read(attempts.live, "submission_id")}
+        ours = {name for name, job in listed.items() if name.startswith(prefix) and not job.ended}
+        strays = {name for name in ours - live if "." not in name}  # With a dot, it is the job that cancels one.
+        for name in strays:
+            if listed[name].node is None:
+                await cancel(ray, name)
+            await ray.stop(name)
+        return bool(strays)
 
     async def _release(self, reason: str, cause: Cause | None = None) -> None:
         if stored := await self._gateway.db.write(lifecycle.release_cluster, self.cluster.name, reason, cause):
