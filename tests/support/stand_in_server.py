@@ -146,7 +146,6 @@ async def _suffer(fault, act):
             return Dropped()
         case "hang":
             await fault.healed.wait()
-            return Dropped()
         case "delay_request":
             await asyncio.sleep(fault.seconds)
     result = act()

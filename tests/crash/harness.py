@@ -1,0 +1,184 @@
+"""Runs jobs while it kills and pauses gateways, then checks the promise.
+
+The seed fixes the jobs and the odds of each fault. Timing is the machine's, so two runs of one seed still differ.
+"""
+
+import contextlib
+import os
+import random
+import re
+import signal
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+
+from tests.crash import checker, crash_points, workload
+from tests.support.gateway import Gateway
+from tests.support.storage import fresh_storage, replica_of
+from tests.support.waiting import PATIENCE, until
+
+LONG = int(os.environ.get("RAYGATE_TEST_CRASH_JOBS") or 0)
+"""For a long run, the number of jobs."""
+SEED = int(os.environ.get("RAYGATE_TEST_CRASH_SEED") or 1)
+_LONGEST_WAIT_FOR_A_POINT = 1.5
+_USERS = 48
+_LIVE = ["queued", "starting", "running", "stopping"]
+
+
+@dataclass
+class Report:
+    objections: list[str]
+    figures: Counter
+    points: Counter
+    """How often a gateway was struck at each point."""
+
+    def __str__(self):
+        counts = [
+            ", ".join(f"{name}: {count}" for name, count in sorted(c.items())) for c in (self.figures, self.points)
+        ]
+        return "\n".join([*counts, f"{len(self.objections)} objections", *self.objections[:20]])
+
+
+def crash_run(site, folder, *, seed, jobs, strikes, replicas=0, only="", sabotage=(), leak_patience=PATIENCE):
+    """With `replicas`, on PostgreSQL and S3. `only` limits the points; `sabotage` is called in each gateway."""
+    with contextlib.ExitStack() as stack:
+        server, env = stack.enter_context(fresh_storage("production" if replicas else "local"))
+        users = ThreadPoolExecutor(_USERS), ThreadPoolExecutor(_USERS)
+        gateways = [Gateway(folder / "gateway", site.config, server=server, env=env)]
+        for number in range(max(replicas, 1)):
+            gateways += [replica_of(gateways[0])] if number else []
+            gateway = gateways[-1]
+            gateway.prepare = partial(crash_points.install, _orders(gateway), seed, *site.prepare, *sabotage)
+            stack.callback(gateway.close)
+            gateway.start()
+        for pool in users:
+            stack.callback(pool.shutdown, wait=False, cancel_futures=True)
+        run = _Run(site, gateways, *users, seed, only)
+        run.storm(jobs, strikes, folder)
+        return run.settle(leak_patience)
+
+
+def _orders(gateway):
+    return crash_points.Orders(gateway.folder)
+
+
+def _last_term(gateway):
+    return max(map(int, re.findall(r"leading, in term (\d+)", gateway.log)), default=0)
+
+
+class _Run:
+    def __init__(self, site, gateways, submitters, followers, seed, only):
+        self._site = site
+        self._gateways = gateways
+        self._submitters, self._followers = submitters, followers
+        self._seed = seed
+        self._only = only
+        self._chance = random.Random(seed)
+        self._clients = [gateway.client(timeout=PATIENCE) for gateway in gateways]
+        for client in self._clients:
+            client.me()  # Only an address that has answered is tried again.
+        self._wishes, self._acts, self._reads = [], [], []
+        self._figures, self._points = Counter(), Counter()
+        self._spent = {signal.SIGKILL: set(), signal.SIGSTOP: set()}
+        self._began = time.monotonic()
+
+    def storm(self, jobs, strikes, folder):
+        (package := folder / "package").mkdir()
+        (package / "file").write_text("content")
+        chance = random.Random(self._seed)
+        self._wishes = [workload.wish(chance, number, self._site.places, package) for number in range(jobs)]
+        self._site.begin(self._seed)
+        for strike in range(strikes):
+            # No backlog builds up, to be worked off in peace after the last strike.
+            until(lambda: self._unfinished() <= 4 * jobs / strikes, self._stuck)
+            self._acts += [self._submitters.submit(self._act, wish) for wish in self._wishes[strike::strikes]]
+            self._site.disturb(self._chance)
+            self._strike()
+        self._site.heal()
+
+    def settle(self, leak_patience):
+        client = self._clients[0]
+        for gateway in self._gateways:
+            _orders(gateway).lose_answers(False)
+        for act in self._acts:
+            act.result()
+        # A list of several states can miss a job that moves between them, so the whole list has the last word.
+        until(lambda: not self._unfinished() and all(info.state.ended for info in client.jobs()), self._stuck)
+        for read in self._reads:
+            read.result()
+        listed = {info.id: info for info in client.jobs()}
+        objections = list(checker.missing_or_doubled(self._wishes, listed.values()))
+        stories = [checker.story_of(client, wish, listed[wish.id]) for wish in self._wishes if wish.id in listed]
+        deadline = time.monotonic() + leak_patience
+        until(lambda: not self._leaked() or time.monotonic() > deadline, patience=2 * PATIENCE)
+        objections += [f"cluster {name} has leaked" for name in self._leaked()]
+        ledger = self._site.ledger()
+        objections += checker.objections(stories, ledger, self._site.quotas)
+        objections += [
+            f"{gateway.folder} logged a traceback" for gateway in self._gateways if "Traceback" in gateway.log
+        ]
+
+        self._figures.update(f"jobs {story.info.state}" for story in stories)
+        self._figures.update(f"attempts {a.cause or 'succeeded'}" for story in stories for a in story.attempts)
+        self._figures.update(f"ledger {entry['event']}" for entry in ledger)
+        self._figures["lost answers"] = sum(gateway.log.count("answer was lost") for gateway in self._gateways)
+        self._figures["seconds"] = round(time.monotonic() - self._began)
+        return Report(objections, self._figures, self._points)
+
+    def _act(self, wish):
+        client = self._clients[int(wish.options["metadata"]["number"]) % len(self._clients)]
+        job = wish.act(client, self._site.command(wish.script))
+        if wish.follow:
+            self._reads.append(self._followers.submit(wish.read_along, job))
+
+    def _strike(self):
+        """Kill a gateway or pause the leader, at a point that has not had its turn, or else at any moment."""
+        number = signal.SIGSTOP if len(self._gateways) > 1 and self._chance.random() < 0.4 else signal.SIGKILL
+        anyone = number is signal.SIGKILL and self._chance.random() < 0.15
+        gateway = self._chance.choice(self._gateways) if anyone else self._leader()
+        orders = _orders(gateway)
+        orders.lose_answers(True)
+        time.sleep(self._chance.uniform(0, 0.4))
+        point = None if anyone else self._at_a_point(orders, number)
+        if point is None:
+            os.kill(gateway.process.pid, number)
+        self._points[point or "any moment"] += 1
+        self._figures["kills" if number is signal.SIGKILL else "pauses"] += 1
+        if number is signal.SIGSTOP:
+            until(lambda: self._leader() is not gateway, "another replica to take over")
+            time.sleep(self._chance.uniform(0, 2))
+            os.kill(gateway.process.pid, signal.SIGCONT)
+            return
+        gateway.process.join()
+        orders.lose_answers(False)  # A gateway that cannot write does not start.
+        term = _last_term(gateway) if gateway is self._leader() else 0
+        gateway.start()
+        until(lambda: _last_term(self._leader()) > term, "a new leader")
+
+    def _at_a_point(self, orders, number):
+        spent = self._spent[number]
+        orders.give(number, skip=spent, only=self._only)
+        deadline = time.monotonic() + _LONGEST_WAIT_FOR_A_POINT
+        until(lambda: orders.struck() or time.monotonic() > deadline)
+        if orders.withdraw():
+            # Every point that comes up has had its turn. Give the common ones another, in case the rare ones follow.
+            spent -= set(self._chance.sample(sorted(spent), len(spent) // 2))
+            return None
+        spent.add(point := until(orders.struck))
+        return point
+
+    def _leader(self):
+        return max(self._gateways, key=_last_term)
+
+    def _unfinished(self):
+        unsent = sum(not act.done() for act in self._acts)
+        return unsent + len(list(self._clients[0].jobs(state=_LIVE)))
+
+    def _stuck(self):
+        found = self._clients[0].jobs(state=_LIVE, limit=10)
+        return f"jobs to end: {[(info.id, info.command, info.state, info.reason) for info in found]}"
+
+    def _leaked(self):
+        return self._site.clusters(self._gateways[0]) or [cluster.name for cluster in self._clients[0].clusters()]

@@ -1,0 +1,46 @@
+"""RAYGATE_TEST_CRASH_JOBS=3000 makes the run a long one, and RAYGATE_TEST_CRASH_SEED picks other jobs and faults."""
+
+import pytest
+
+from raygate.controllers.log_copier import LogCopier
+from raygate.rayclient.client import RayClient
+from raygate.services import snapshots
+from tests.crash.harness import LONG, SEED, crash_run
+from tests.crash.sites import OnStandIn
+from tests.support.stand_in_backend import StandInBackend
+
+
+@pytest.mark.timeout(600 + 2 * LONG)
+def test_kills_lose_nothing_and_repeat_nothing(stand_in, tmp_path):
+    # For any one job, dying before a step is dying after the last, so the short run spends its kills on "after".
+    size = {"jobs": LONG, "strikes": LONG // 20} if LONG else {"jobs": 120, "strikes": 15, "only": "after"}
+    report = crash_run(OnStandIn(stand_in), tmp_path, seed=SEED, **size)
+    print(report)
+    assert not report.objections
+
+
+def break_the_guards():
+    submit, copy = RayClient.submit, LogCopier._copy
+
+    async def repeat_under_a_new_id(ray, body):
+        await submit(ray, body)
+        await submit(ray, body | {"submission_id": f"again-{body['submission_id']}"})
+
+    async def copy_from_the_start(copier, *args, **kwargs):
+        copier._received = 0
+        await copy(copier, *args, **kwargs)
+
+    async def claim_to_delete(backend, name):
+        return True
+
+    RayClient.submit = repeat_under_a_new_id
+    LogCopier._copy = copy_from_the_start
+    StandInBackend.delete = claim_to_delete
+    snapshots.running = lambda tx: []
+
+
+def test_the_checker_objects_when_guards_are_broken(stand_in, tmp_path):
+    site = OnStandIn(stand_in, cpus=4)
+    report = crash_run(site, tmp_path, seed=1, jobs=24, strikes=1, sabotage=[break_the_guards], leak_patience=1)
+    for objection in ("started 2 times", "a gap or a repeat in its log", "quota was exceeded", "has leaked"):
+        assert any(objection in found for found in report.objections), report
