@@ -247,3 +247,10 @@ def test_a_job_without_a_cluster_has_no_dashboard(gateway, terminal):
     assert "has no cluster yet" in terminal.error(f"dashboard {job.id}")
     outsider = gateway.http(gateway.token_for("outsider", "other", "admin"))
     assert outsider.get(f"/v1/jobs/{job.id}/dashboard/").status_code == 404
+
+
+def test_a_deploy_whose_cluster_cannot_start_fails_with_the_reason(start_gateway, tmp_path):
+    gateway = start_gateway({"projects": {"default": {"run_as": "no-such-user"}}})
+    said = Terminal(tmp_path, gateway).error("app deploy model:app")
+    assert "app model failed: job apps-" in said
+    assert "'no-such-user' does not exist" in said

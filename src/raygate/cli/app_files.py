@@ -57,5 +57,5 @@ def _from_manifests(
         )
     for text in remarks + ([f"ignoring the file's {others}: only the RayService is read"] if others else []):
         remark(text)
-    hosting = {key: spec[key] for key in ("queue", "priority", "cluster", "image") if key in spec}
+    hosting: dict[str, Any] = {key: spec[key] for key in ("queue", "priority", "cluster", "image") if key in spec}
     return config, hosting, spec.get("runtime_env", {}).get("env_vars", {})

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from raygate.cli.connection import Connect, all_projects_option, with_client, with_connect
-from raygate.cli.failures import INTERRUPTED
+from raygate.cli.failures import INTERRUPTED, act_on_each
 from raygate.cli.job_options import code_options, with_code
 from raygate.cli.output import json_option, moment, print_facts, print_json, print_table, printable, remark, span
 from raygate.domain.app_views import AppInfo, AppState
@@ -125,7 +125,7 @@ def _describe(
             each["public"] = True
         if secrets and isinstance(listed := each.get("secrets") or own.get("secrets") or [], list):
             each["secrets"] = [*listed, *(secret for secret in secrets if secret not in listed)]
-    return config, {key: value for key, value in (hosting | chosen).items() if value != ""}
+    return config, hosting | chosen
 
 
 def _imported(path: str, arguments: tuple[str, ...], name: str | None, route_prefix: str | None) -> dict[str, Any]:
@@ -200,6 +200,10 @@ def status(client: "Client", name: str, as_json: bool) -> None:
 @with_client
 def rm(client: "Client", names: tuple[str, ...]) -> None:
     """Remove apps. With the project's last, its cluster goes too."""
-    for name in names:
+
+    def remove(name: str) -> None:
         client.delete_app(name)
         remark(f"removing app {name}")
+
+    if not act_on_each(names, remove):
+        raise click.exceptions.Exit(1)

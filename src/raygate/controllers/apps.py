@@ -14,7 +14,7 @@ from raygate.domain.clusters import Cluster, ClusterSpec
 from raygate.domain.errors import Invalid, RaygateError, Unavailable
 from raygate.domain.masking import mask_text
 from raygate.domain.quantities import Resources, format_resources
-from raygate.domain.states import ClusterState
+from raygate.domain.states import ClusterState, JobState
 from raygate.rayclient.client import RayUnreachable
 from raygate.services import app_holder, lifecycle, submission
 from raygate.services.apps import ProjectApps, read
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 _CHANGING_INTERVAL = 0.5
 _STEADY_INTERVAL = 2.0
-_AFTER_FAILED_START = 30.0
+_BETWEEN_HOLDERS = 30.0
 
 
 async def run(gateway: Gateway) -> None:
@@ -69,7 +69,9 @@ class AppKeeper:
     async def _step(self, found: ProjectApps) -> None:
         host, cluster, trouble = found.host, found.cluster, ""
         try:
-            if _holder_is_due(found) or _is_over(found):
+            if stranded := _stranded(found):
+                await self._gateway.db.write(_give_up, stranded)
+            elif _holder_is_due(found) or _is_over(found):
                 await self._gateway.db.write(self._tend_holder)
             if host.cluster and host.cluster_spec and not (cluster and cluster.name == host.cluster):
                 await self._leave(host.cluster, host.cluster_spec)
@@ -112,17 +114,15 @@ class AppKeeper:
         if (host := apps.lock_host(tx, self._project)) is None:
             return
         if report.refused:
-            _give_up(tx, versions, report.refused)
+            _give_up(tx, report.refused)
             return
         apps.change_host(tx, host, observed=report.observed)
         stored = apps.versions(tx, self._project)
         for version in (version for version in versions if version in stored and not version.proven):
             status = _status(report, version)
-            apps.change_version(tx, version, accepted=True, proven=status == "RUNNING")
+            apps.change_version(tx, version.id, accepted=True, proven=status == "RUNNING")
             if status == "DEPLOY_FAILED":
-                _give_up(
-                    tx, [version], {version.id: report.observed[version.name]["message"] or "Serve gave no reason"}
-                )
+                _give_up(tx, {version.id: report.observed[version.name]["message"] or "Serve gave no reason"})
             for earlier in stored if status == "RUNNING" else ():
                 if earlier.name == version.name and earlier.id < version.id:
                     apps.remove_version(tx, earlier)
@@ -148,7 +148,7 @@ class AppKeeper:
             reason = f"{why}, and cannot have a cluster so large: {refusal}"
             if not (new := [version for version in deploying if not version.proven]):
                 raise Invalid(reason) from None
-            await gateway.db.write(_give_up, new, {version.id: reason for version in new})
+            await gateway.db.write(_give_up, {version.id: reason for version in new})
             return
         # Apps that run must not give up their cluster only to wait in the queue.
         if any(app["serving"] for app in found.observed.values()):
@@ -197,11 +197,22 @@ class AppKeeper:
         await self._gateway.db.write(change)
 
 
+def _stranded(found: ProjectApps) -> dict[int, str]:
+    """New versions whose cluster could not start. Only for apps that have run is it tried again and again."""
+    holder = found.holder
+    if holder is None or holder.state is not JobState.FAILED or holder.started_at is not None:
+        return {}
+    why = f"job {holder.id}, which was to hold the apps' cluster, failed: {holder.reason}"
+    return {version.id: why for version in to_run(found.versions) if not version.proven}
+
+
 def _holder_is_due(found: ProjectApps) -> bool:
     holder = found.holder
     if not to_run(found.versions) or (holder and not holder.state.ended):
         return False
-    return not holder or holder.started_at is not None or time.time() - holder.changed_at > _AFTER_FAILED_START
+    if holder is None:
+        return True
+    return time.time() - (holder.created_at if holder.started_at else holder.changed_at) > _BETWEEN_HOLDERS
 
 
 def _is_over(found: ProjectApps) -> bool:
@@ -225,9 +236,8 @@ def _status(report: Report, version: AppVersion) -> str | None:
     return status
 
 
-def _give_up(tx: Tx, versions: list[AppVersion], reasons: dict[int, str]) -> None:
+def _give_up(tx: Tx, reasons: dict[int, str]) -> None:
     """The next pass goes back to each app's last version that ran, if there is one."""
-    for version in versions:
-        if version.id in reasons:
-            apps.change_version(tx, version, failure=reasons[version.id])
+    for version_id, reason in reasons.items():
+        apps.change_version(tx, version_id, failure=reason)
     tx.notify(apps.WISHES)

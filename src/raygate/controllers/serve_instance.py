@@ -151,10 +151,11 @@ class ServeInstance:
         return {version.id: self._masked(version, f"Serve refuses its config: {why}") for version, why in blamed}
 
     def _keep(self, version: AppVersion, app: dict[str, Any]) -> dict[str, Any]:
-        """Without environments, which hold secrets, and without what changes at every look."""
+        """Without what may hold secrets, or changes at every look."""
         deployments = app["deployments"]
         for deployment in deployments.values():
             (deployment["deployment_config"].get("ray_actor_options") or {}).pop("runtime_env", None)
+            deployment["deployment_config"].pop("user_config", None)
             deployment.pop("autoscaling_detail", None)
             if deployment["message"]:
                 deployment["message"] = self._masked(version, deployment["message"])

@@ -3,7 +3,7 @@
 import copy
 import re
 from collections import Counter
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
@@ -105,7 +105,8 @@ class Hosting(Model):
     gpus: Quantity | None = None
     workers: Count | None = None
     python: ShortText | None = None
-    image: ShortText | None = None
+    image: ShortText | Literal[""] | None = None
+    """With "", the profile's again."""
     cluster: ClusterRequest | None = None
 
 

@@ -131,7 +131,8 @@ def open_version(gateway: Gateway, version: AppVersion) -> tuple[AppConfig, dict
 def _provide_holder(tx: Tx, gateway: Gateway, host: AppHost, hosting: Hosting, first: bool) -> None:
     """Here and not in the controller, so that a cluster that could never run is refused at once."""
     # What was chosen for apps that have all been removed has lapsed.
-    wanted = ({} if first else host.hosting) | hosting.model_dump(mode="json", exclude_none=True, exclude_unset=True)
+    merged = ({} if first else host.hosting) | hosting.model_dump(mode="json", exclude_none=True, exclude_unset=True)
+    wanted = {key: value for key, value in merged.items() if value != ""}
     holder = None if host.holder is None else jobs.get(tx, host.holder)
     if first or app_holder.differ(gateway.config, host.project, host.hosting, wanted):
         app_holder.start(tx, gateway, host, wanted, {})

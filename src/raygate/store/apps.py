@@ -105,8 +105,8 @@ def add_version(tx: Tx, **fields: Any) -> None:
     packages.hold(tx, _package_holder(version_id), fields["packages"].values())
 
 
-def change_version(tx: Tx, version: AppVersion, **changes: Any) -> None:
-    tx.execute(update(app_versions).where(app_versions.c.id == version.id), changes)
+def change_version(tx: Tx, version_id: int, **changes: Any) -> None:
+    tx.execute(update(app_versions).where(app_versions.c.id == version_id), changes)
 
 
 def remove_version(tx: Tx, version: AppVersion) -> None:
