@@ -8,6 +8,7 @@ import tarfile
 import zipfile
 
 import pytest
+from ray.job_submission import JobSubmissionClient
 
 from tests.support.packages import tar_of, zip_of
 
@@ -234,6 +235,15 @@ def test_a_sound_archive_of_each_kind_is_taken(http, name):
     files = {"top/a..b": bytes(3 * 2**20), "top/données/" + "x" * 200: b"text"}
     content = zip_of(files) if name.endswith("zip") else tar_of(files, name[-2:])
     assert http.put(f"/v1/packages/{name}", content=content).status_code == 204
+
+
+def test_rays_client_is_told_the_size_of_a_folder_that_is_too_large_and_the_limit(gateway, http, tmp_path):
+    (tmp_path / "weights.bin").write_bytes(bytes(30 * 2**20))
+    before = stored(gateway, http)
+    client = JobSubmissionClient(gateway.url, headers={"Authorization": f"Bearer {gateway.token}"})
+    with pytest.raises(RuntimeError, match="413: the package is 30Mi, over the limit of 1Mi"):
+        client.submit_job(entrypoint="true", runtime_env={"working_dir": str(tmp_path)})
+    assert stored(gateway, http) == before
 
 
 def test_an_upload_of_no_stated_size_stops_at_the_limit(refusal):

@@ -104,13 +104,14 @@ class LocalBackend:
         if not announced:
             crowded = sum(other.dedicated_cpu for other in self._all()) > (self._config.cpu or 0)
             return Observation(phase=Phase.STARTING, reason="Ray is starting", nodes=nodes, wants_room=crowded)
+        home = os_user(spec.run_as).pw_dir  # A run_as user's caches are in it, but a system user may have none.
         return Observation(
             phase=Phase.UP,
             nodes=nodes,
             endpoint=Endpoint(url=f"http://127.0.0.1:{record.port}", headers=token_header(token)),
             serve_endpoint=Endpoint(url=f"http://127.0.0.1:{record.serve_port}"),
-            job_env={"HOME": os_user(spec.run_as).pw_dir},
-            caches_downloads=True,
+            job_env={"HOME": home},
+            caches_downloads=not spec.run_as or Path(home).is_dir(),  # noqa: ASYNC240
         )
 
     async def delete(self, name: str) -> bool:

@@ -1,14 +1,18 @@
 """Starting one Ray head that listens on loopback and contacts nothing outside."""
 
 import contextlib
+import functools
+import itertools
 import json
 import math
 import os
 import pwd
+import secrets
 import shutil
 import socket
 import subprocess
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +24,7 @@ from raygate.domain.quantities import Resources
 _SMALLEST_OBJECT_STORE = 80 * 2**20
 _OBJECT_STORE_SHARE = 0.3  # As in Ray.
 _SHARED_MEMORY = Path("/dev/shm")
+_PORTS = range(20_000, 30_000)  # Between those of stock Ray's workers and Kubernetes' node ports.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,8 +89,20 @@ def start_head(launch: Launch, output: Path) -> tuple[subprocess.Popen[bytes], i
 
 
 def free_ports(count: int) -> list[int]:
-    with contextlib.ExitStack() as sockets:
-        return [sockets.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+    """Ray binds them seconds later, so they lie below those that the kernel hands out meanwhile, and do not repeat."""
+    return list(itertools.islice(filter(_is_free, itertools.islice(_port_sequence(), len(_PORTS))), count))
+
+
+@functools.cache
+def _port_sequence() -> Iterator[int]:
+    return itertools.islice(itertools.cycle(_PORTS), secrets.randbelow(len(_PORTS)), None)
+
+
+def _is_free(port: int) -> bool:
+    with contextlib.suppress(OSError), socket.socket() as probe:
+        probe.bind(("127.0.0.1", port))
+        return True
+    return False
 
 
 def _resource_flags(launch: Launch) -> list[str]:

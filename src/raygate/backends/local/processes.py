@@ -25,17 +25,19 @@ def find(pid: int, started: float) -> psutil.Process | None:
 
 def kill_marked(cluster: str) -> int:
     """Kill the cluster's processes and their descendants. Returns how many were still there."""
-    found = {
-        process.pid: process
-        for process in psutil.process_iter(["environ"])
-        if (process.info["environ"] or {}).get(MARKER) == cluster
-    }
+    found, parents = {}, {}
+    # Not process_iter, whose results are shared between threads.
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process = psutil.Process(pid)
+            facts = process.as_dict(["environ", "ppid", "status"])
+            if (facts["environ"] or {}).get(MARKER) == cluster:
+                found[pid] = process
+            elif facts["status"] != psutil.STATUS_ZOMBIE:
+                parents[process] = facts["ppid"]
     # A child that cleared its environment is still known by its parent.
-    parents = {process: process.info["ppid"] for process in psutil.process_iter(["ppid", "status"])}
     while children := {
-        process.pid: process
-        for process, parent in parents.items()
-        if parent in found and process.pid not in found and process.info["status"] != psutil.STATUS_ZOMBIE
+        child.pid: child for child, parent in parents.items() if parent in found and child.pid not in found
     }:
         found |= children
     found.pop(os.getpid(), None)
