@@ -7,7 +7,7 @@ from typing import Any
 
 from raygate.blobs.base import MissingBlob
 from raygate.controllers import dispatch, outcomes
-from raygate.controllers.board import JobBoard
+from raygate.controllers.board import JobBoard, Pause
 from raygate.controllers.clusters import ClusterKeeper
 from raygate.controllers.log_copier import LogCopier
 from raygate.controllers.loops import RETRY_PAUSE
@@ -47,6 +47,7 @@ class AttemptRunner:
         self._copier: LogCopier | None = None
         self._copying: asyncio.Task[None] | None = None
         self._ended: RayJob | None = None
+        self._pause = Pause(0)
         self._log_failures = 0
         self._first_stop: float | None = None
         self._last_stop = 0.0
@@ -86,18 +87,18 @@ class AttemptRunner:
             try:
                 if outcome := await self._step():
                     return outcome
-                board = self._keeper.board
-                pause = board.pause(*self._pace()) if board and self.attempt.accepted_at else RETRY_PAUSE
+                self._pause = self._next_pause()
             except RayUnreachable as error:
                 await self._say(f"cluster {self.attempt.cluster} is not answering: {error}")
                 await self._keeper.verify()
-                pause = RETRY_PAUSE
-            if await self._alarm.wait(pause):
+                self._pause = Pause(RETRY_PAUSE)
+            if await self._alarm.wait(self._pause.seconds):
                 self.job, self.attempt = await self._gateway.db.read(self._read)
 
-    def _pace(self) -> tuple[float, int]:
-        """How long ago something last happened to it, and how many attempts share its cluster."""
-        return time.time() - self.job.changed_at, len(self._keeper.watchers)
+    def _next_pause(self) -> Pause:
+        if self._keeper.board and self.attempt.accepted_at:
+            return self._keeper.board.pause(time.time() - self.job.changed_at, len(self._keeper.watchers))
+        return Pause(RETRY_PAUSE)
 
     async def _step(self) -> Outcome | None:
         if self._copying and self._copying.done():
@@ -116,7 +117,8 @@ class AttemptRunner:
             return None
         if self.attempt.dispatched_at is None:
             return await self._dispatch(board.ray)
-        seen = self._ended or await board.look(self.attempt.submission_id, *self._pace())
+        sharing = len(self._keeper.watchers)
+        seen = self._ended or await board.look(self.attempt.submission_id, sharing, self._pause.in_step)
         if seen is None:
             return await self._unknown_to_ray(board.ray)
         await self._record_progress(board, seen)
@@ -195,7 +197,7 @@ class AttemptRunner:
             unmet = await board.unmet_demand(job.driver_id) if job.driver_id and not seen.ended else None
             reason = f"its tasks wait for a node with {unmet}, and the cluster has none so large" if unmet else None
             wanted |= {"state": JobState.RUNNING, "reason": reason or f"on cluster {attempt.cluster}"}
-        elif attempt.ending is None:
+        elif attempt.ending is None and attempt.started_at is None:
             wanted = {"reason": mask_text(outcomes.pending_reason(job.shown_spec), ())}
         await self._advance({name: value for name, value in wanted.items() if getattr(job, name) != value}, **changes)
 

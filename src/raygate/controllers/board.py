@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import random
 import time
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 from raygate.domain.clusters import ClusterSpec
 from raygate.domain.model import canonical_resource
@@ -13,12 +13,21 @@ from raygate.rayclient.client import RayClient, RayJob, RayUnreachable
 
 _QUICKEST = 0.05
 _SLOWEST = 1.5
+_QUICK_LOOKS_PER_SECOND = 100  # On all clusters together.
 _CROWD = 3
 _LISTED_PER_LOOK = 20  # Ray's list holds every job that it ever ran, so it pays only while that is short.
 _DEMAND_INTERVAL = 10.0
 
 
+class Pause(NamedTuple):
+    seconds: float
+    in_step: bool = False
+    """It ends together with those of the cluster's other jobs."""
+
+
 class JobBoard:
+    _booked_until: ClassVar[float] = 0.0
+
     def __init__(self, ray: RayClient, spec: ClusterSpec) -> None:
         self.ray = ray
         self._spec = spec
@@ -29,13 +38,16 @@ class JobBoard:
         self._unmet: dict[str, Resources] = {}
         self._unmet_at = time.monotonic()
 
-    def pause(self, age: float, jobs: int) -> float:
-        """Young jobs are looked at often. Old ones wake together, to share one listing."""
-        pause = max(age / 20, _QUICKEST * jobs)
-        return pause if pause < _SLOWEST else _SLOWEST - (time.monotonic() + self._phase) % _SLOWEST
+    def pause(self, age: float, jobs: int) -> Pause:
+        """Young jobs are looked at often, unless there are too many. The others wake together, to share one listing."""
+        now = time.monotonic()
+        seconds = max(age / 20, _QUICKEST * jobs, JobBoard._booked_until - now)
+        if seconds >= _SLOWEST:
+            return Pause(_SLOWEST - (now + self._phase) % _SLOWEST, in_step=True)
+        JobBoard._booked_until = max(JobBoard._booked_until, now) + 1 / _QUICK_LOOKS_PER_SECOND
+        return Pause(seconds)
 
-    async def look(self, submission_id: str, age: float, jobs: int) -> RayJob | None:
-        in_step = max(age / 20, _QUICKEST * jobs) >= _SLOWEST
+    async def look(self, submission_id: str, jobs: int, in_step: bool) -> RayJob | None:
         if in_step and jobs > _CROWD and len(self._listing) <= _LISTED_PER_LOOK * jobs:
             await self._refresh_listing()
             if submission_id in self._listing:
