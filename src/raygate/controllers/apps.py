@@ -13,7 +13,7 @@ from raygate.domain.apps import AppHost, AppVersion, to_run
 from raygate.domain.clusters import Cluster, ClusterSpec
 from raygate.domain.errors import Invalid, RaygateError, Unavailable
 from raygate.domain.masking import mask_text
-from raygate.domain.quantities import Resources, format_resources
+from raygate.domain.quantities import Resources, format_resources, lacking, total
 from raygate.domain.states import ClusterState, JobState
 from raygate.rayclient.client import RayUnreachable
 from raygate.services import app_holder, lifecycle, submission
@@ -108,7 +108,7 @@ class AppKeeper:
         if report.refused or report.observed != found.host.observed or any(not version.accepted for version in new):
             await self._gateway.db.write(self._record, versions, report)
         if deploying := [version for version in versions if _status(report, version) == "DEPLOYING"]:
-            await self._make_room(found, deploying, report.demand)
+            await self._make_room(found, deploying, report.demands)
 
     def _record(self, tx: Tx, versions: list[AppVersion], report: Report) -> None:
         if (host := apps.lock_host(tx, self._project)) is None:
@@ -127,12 +127,12 @@ class AppKeeper:
                 if earlier.name == version.name and earlier.id < version.id:
                     apps.remove_version(tx, earlier)
 
-    async def _make_room(self, found: ProjectApps, deploying: list[AppVersion], demand: Resources) -> None:
+    async def _make_room(self, found: ProjectApps, deploying: list[AppVersion], demands: dict[int, Resources]) -> None:
         """Only Serve knows what an app needs, once it has imported it. A cluster too small for that is replaced."""
-        gateway, host = self._gateway, found.host
+        gateway, host, demand = self._gateway, found.host, total(demands.values())
         attempt = await gateway.db.read(attempts.live_of_job, host.holder) if host.holder else None
         has = attempt.charge if attempt else demand
-        needs = {name: float(math.ceil(round(n, 4))) for name, n in demand.items() if round(n, 4) > has.get(name, 0)}
+        needs = {name: float(math.ceil(demand[name])) for name in lacking(demand, has)}
         if not needs:
             return
         why = f"together the project's apps need {format_resources(needs)}"
@@ -148,7 +148,9 @@ class AppKeeper:
             reason = f"{why}, and cannot have a cluster so large: {refusal}"
             if not (new := [version for version in deploying if not version.proven]):
                 raise Invalid(reason) from None
-            await gateway.db.write(_give_up, {version.id: reason for version in new})
+            # Only the hungriest, since the others may fit without it.
+            hungriest = max(new, key=lambda version: [demands[version.id].get(name, 0) for name in sorted(needs)[::-1]])
+            await gateway.db.write(_give_up, {hungriest.id: reason})
             return
         # Apps that run must not give up their cluster only to wait in the queue.
         if any(app["serving"] for app in found.observed.values()):

@@ -42,8 +42,8 @@ class Report:
     refused: dict[int, str] = field(default_factory=dict)
     """By version: why it cannot be deployed. If there is any, nothing was changed or observed."""
     observed: dict[str, Any] = field(default_factory=dict)
-    demand: Resources = field(default_factory=dict)
-    """What the running replicas hold, and what those that are being deployed ask for."""
+    demands: dict[int, Resources] = field(default_factory=dict)
+    """By version: what its running replicas hold or, while it is being deployed, what all of them ask for."""
 
 
 class ServeInstance:
@@ -89,7 +89,7 @@ class ServeInstance:
         found = [(version, app) for version in versions if (app := details["applications"].get(version.name))]
         return Report(
             observed={version.name: self._keep(version, app) for version, app in found},
-            demand=total(demand for version, app in found for demand in self._demands(version, app)),
+            demands={version.id: self._demand(version, app) for version, app in found},
         )
 
     async def _client(self, seen: Observation) -> RayClient:
@@ -179,14 +179,14 @@ class ServeInstance:
             if self._applied and self._applied[0].get(name) != wished.get(name):
                 self._superseded[name] = _outline(app)
 
-    def _demands(self, version: AppVersion, app: dict[str, Any]) -> list[Resources]:
+    def _demand(self, version: AppVersion, app: dict[str, Any]) -> Resources:
         is_new = app["status"] == "DEPLOYING" and self._superseded.get(version.name) != _outline(app)
         demands = []
         for deployment in app["deployments"].values():
             count = deployment["target_num_replicas"] if is_new else _running_replicas(deployment)
             each = deployment.get("required_resources", {})
             demands.append({name.lower(): count * each[name] for name in ("CPU", "GPU") if each.get(name)})
-        return demands
+        return total(demands)
 
     def _masked(self, version: AppVersion, message: str) -> str:
         config, secrets = open_version(self._gateway, version)
