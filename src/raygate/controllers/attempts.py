@@ -291,8 +291,9 @@ class AttemptRunner:
             self._copying = None
             copying.cancel()
             await asyncio.wait([copying])
-            if not copying.cancelled():
-                copying.result()
+            if not copying.cancelled() and (error := copying.exception()):
+                # Out of its group, so that a leader that was deposed knows it.
+                raise error.exceptions[0] if isinstance(error, ExceptionGroup) else error
 
 
 def _exited_by_itself(ended: RayJob) -> bool:

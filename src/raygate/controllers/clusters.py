@@ -137,7 +137,9 @@ class ClusterKeeper:
         await self._record(nodes=seen.nodes)
         if seen.phase is not Phase.UP:
             await self._bear_silence(seen.reason)
-        elif greet or starting or self._silent_since or not self._ray or self._ray.endpoint != seen.endpoint:
+            return
+        in_doubt = starting or self._silent_since or cluster.reason != seen.reason
+        if greet or in_doubt or not self._ray or self._ray.endpoint != seen.endpoint:
             await self._greet(seen)
 
     async def _greet(self, seen: Observation) -> None:
