@@ -24,7 +24,6 @@ LONG = int(os.environ.get("RAYGATE_TEST_CRASH_JOBS") or 0)
 SEED = int(os.environ.get("RAYGATE_TEST_CRASH_SEED") or 1)
 _LONGEST_WAIT_FOR_A_POINT = 1.5
 _USERS = 48
-_LIVE = ["queued", "starting", "running", "stopping"]
 
 
 @dataclass
@@ -64,7 +63,7 @@ def _orders(gateway):
     return crash_points.Orders(gateway.folder)
 
 
-def _last_term(gateway):
+def last_term(gateway):
     return max(map(int, re.findall(r"leading, in term (\d+)", gateway.log)), default=0)
 
 
@@ -95,7 +94,7 @@ class _Run:
             until(lambda: self._unfinished() <= 4 * jobs / strikes, self._stuck)
             self._acts += [self._submitters.submit(self._act, wish) for wish in self._wishes[strike::strikes]]
             self._site.disturb(self._chance)
-            self._strike()
+            self._strike(pause=len(self._gateways) > 1 and strike % 2)
         self._site.heal()
 
     def settle(self, leak_patience):
@@ -104,7 +103,6 @@ class _Run:
             _orders(gateway).lose_answers(False)
         for act in self._acts:
             act.result()
-        # A list of several states can miss a job that moves between them, so the whole list has the last word.
         until(lambda: not self._unfinished() and all(info.state.ended for info in client.jobs()), self._stuck)
         for read in self._reads:
             read.result()
@@ -133,10 +131,10 @@ class _Run:
         if wish.follow:
             self._reads.append(self._followers.submit(wish.read_along, job))
 
-    def _strike(self):
+    def _strike(self, pause):
         """Kill a gateway or pause the leader, at a point that has not had its turn, or else at any moment."""
-        number = signal.SIGSTOP if len(self._gateways) > 1 and self._chance.random() < 0.4 else signal.SIGKILL
-        anyone = number is signal.SIGKILL and self._chance.random() < 0.15
+        number = signal.SIGSTOP if pause else signal.SIGKILL
+        anyone = not pause and self._chance.random() < 0.15
         gateway = self._chance.choice(self._gateways) if anyone else self._leader()
         orders = _orders(gateway)
         orders.lose_answers(True)
@@ -145,17 +143,17 @@ class _Run:
         if point is None:
             os.kill(gateway.process.pid, number)
         self._points[point or "any moment"] += 1
-        self._figures["kills" if number is signal.SIGKILL else "pauses"] += 1
-        if number is signal.SIGSTOP:
+        self._figures["pauses" if pause else "kills"] += 1
+        if pause:
             until(lambda: self._leader() is not gateway, "another replica to take over")
             time.sleep(self._chance.uniform(0, 2))
             os.kill(gateway.process.pid, signal.SIGCONT)
             return
         gateway.process.join()
         orders.lose_answers(False)  # A gateway that cannot write does not start.
-        term = _last_term(gateway) if gateway is self._leader() else 0
+        term = last_term(gateway) if gateway is self._leader() else 0
         gateway.start()
-        until(lambda: _last_term(self._leader()) > term, "a new leader")
+        until(lambda: last_term(self._leader()) > term, "a new leader")
 
     def _at_a_point(self, orders, number):
         spent = self._spent[number]
@@ -170,14 +168,14 @@ class _Run:
         return point
 
     def _leader(self):
-        return max(self._gateways, key=_last_term)
+        return max(self._gateways, key=last_term)
 
     def _unfinished(self):
         unsent = sum(not act.done() for act in self._acts)
-        return unsent + len(list(self._clients[0].jobs(state=_LIVE)))
+        return unsent + sum(queue.waiting + queue.running for queue in self._clients[0].queues())
 
     def _stuck(self):
-        found = self._clients[0].jobs(state=_LIVE, limit=10)
+        found = self._clients[0].jobs(state=["queued", "starting", "running", "stopping"], limit=10)
         return f"jobs to end: {[(info.id, info.command, info.state, info.reason) for info in found]}"
 
     def _leaked(self):

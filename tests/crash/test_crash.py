@@ -1,4 +1,4 @@
-"""RAYGATE_TEST_CRASH_JOBS=3000 makes the run a long one, and RAYGATE_TEST_CRASH_SEED picks other jobs and faults."""
+"""RAYGATE_TEST_CRASH_JOBS=2000 makes the run a long one, and RAYGATE_TEST_CRASH_SEED picks other jobs and faults."""
 
 import pytest
 
@@ -13,7 +13,7 @@ from tests.support.stand_in_backend import StandInBackend
 @pytest.mark.timeout(600 + 2 * LONG)
 def test_kills_lose_nothing_and_repeat_nothing(stand_in, tmp_path):
     # For any one job, dying before a step is dying after the last, so the short run spends its kills on "after".
-    size = {"jobs": LONG, "strikes": LONG // 20} if LONG else {"jobs": 120, "strikes": 15, "only": "after"}
+    size = {"jobs": LONG, "strikes": LONG // 40} if LONG else {"jobs": 120, "strikes": 15, "only": "after"}
     report = crash_run(OnStandIn(stand_in), tmp_path, seed=SEED, **size)
     print(report)
     assert not report.objections

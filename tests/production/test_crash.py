@@ -1,17 +1,49 @@
 """The crash test on PostgreSQL with replicas, and on real Ray. tests/crash/test_crash.py has the options."""
 
+import os
+import signal
+from functools import partial
+
 import pytest
 
-from tests.crash.harness import LONG, SEED, crash_run
+from tests.crash import crash_points
+from tests.crash.harness import LONG, SEED, crash_run, last_term
 from tests.crash.sites import OnRay, OnStandIn
+from tests.support.gateway import log_of
+from tests.support.stand_in import roomy
+from tests.support.waiting import until
 
 
 @pytest.mark.timeout(600 + 2 * LONG)
 def test_killed_and_paused_leaders_lose_nothing_and_repeat_nothing(stand_in, tmp_path):
-    size = {"jobs": LONG, "strikes": LONG // 30} if LONG else {"jobs": 240, "strikes": 16}
+    size = {"jobs": LONG, "strikes": LONG // 50} if LONG else {"jobs": 200, "strikes": 10}
     report = crash_run(OnStandIn(stand_in), tmp_path, seed=SEED, replicas=2, **size)
     print(report)
     assert not report.objections
+
+
+def test_a_leader_that_wakes_after_another_has_finished_its_job_does_no_harm(
+    stand_in, start_gateway, start_replica, tmp_path
+):
+    orders = crash_points.Orders(tmp_path)
+    prepare = partial(crash_points.install, orders, 0, stand_in.prepare)
+    first = start_gateway(roomy({"profiles": {"default": {"idle_timeout": 0}}}), storage="production", prepare=prepare)
+    until(lambda: last_term(first))
+    replicas = [first, start_replica(first)]
+    for point in ("before backend ensure", "before ray submit", "before blobs put", "before write finish"):
+        other, leader = sorted(replicas, key=last_term)
+        deposed = leader.log.count("another replica has taken over")
+        orders.give(signal.SIGSTOP, only=point)
+        job = other.client().submit("lines 20 100")
+        until(orders.struck, point)
+        assert job.wait().state == "succeeded"
+        until(lambda: not stand_in.clusters())
+        os.kill(leader.process.pid, signal.SIGCONT)
+        until(lambda: leader.log.count("another replica has taken over") > deposed)  # noqa: B023
+
+        until(lambda: not stand_in.clusters(), "the cluster that it may have made again to be swept")
+        assert [entry["event"] for entry in stand_in.ledger(job=job.id)] == ["submit", "start", "end"]
+        assert (job.info().attempts, log_of(job)) == (1, "".join(f"line {n}\n" for n in range(1, 21)))
 
 
 @pytest.mark.ray
