@@ -38,7 +38,7 @@ def jobs(target):
         bytes=target.submit(r"printf 'before \377 after\n'"),
         inside=target.submit('echo "$RAY_JOB_CONFIG_JSON_ENV_VAR" >&2; echo "grace $RAY_JOB_STOP_WAIT_TIME_S"'),
         first_use=target.submit("echo first use"),
-        timed=target.submit("sleep 3", metadata={"raygate.timeout": "0.5s"}),
+        timed=target.submit('test -z "$RAYGATE_JOB_ID" || sleep 600; sleep 1', metadata={"raygate.timeout": "0.5s"}),
         overriding=target.submit(OVERRIDING_DRIVER, runtime_env={"env_vars": {"WHO": "job"}}),
         driver=target.submit(UNSUBMITTED_DRIVER),
     )

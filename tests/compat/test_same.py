@@ -162,14 +162,14 @@ def test_where_a_token_may_be(target, header, status):
 def test_the_cli_submits_follows_and_reads_back(target, jobs, threads):
     submitted = jobs.cli.result()
     assert submitted.returncode == 0, submitted.stderr
-    assert "data and more" in submitted.stdout.splitlines()
+    assert "data and more\n" in submitted.stdout
     assert f"Job '{jobs.cli_id}' succeeded" in submitted.stdout
 
     status, logs, listed = threads.map(
         lambda words: target.cli(*words), [("status", jobs.cli_id), ("logs", jobs.cli_id), ("list",)]
     )
     assert f"Job '{jobs.cli_id}' succeeded" in status.stdout
-    assert "data and more" in logs.stdout.splitlines()
+    assert "data and more\n" in logs.stdout
     assert jobs.cli_id in listed.stdout
     assert "deleted successfully" in target.cli("delete", jobs.cli_id).stdout
 

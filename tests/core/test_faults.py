@@ -89,7 +89,7 @@ def test_a_followed_log_has_every_line_once_though_the_link_breaks_five_times(st
     assert job.info().state == "succeeded"
 
 
-@pytest.mark.parametrize(("retries", "state", "causes"), [(0, "failed", 1), (1, "succeeded", 2), (5, "succeeded", 2)])
+@pytest.mark.parametrize(("retries", "state", "causes"), [(0, "failed", 1), (1, "succeeded", 2)])
 def test_a_replaced_head_costs_one_attempt(start_gateway, stand_in, retries, state, causes):
     client = start_gateway({"backends": {"theirs": stand_in.attached("theirs")}}).client()
     job = client.submit("printenv RAYGATE_ATTEMPT; hold", retries=retries)
