@@ -8,7 +8,7 @@ const TYPING_PAUSE = 250;
 const SCREENS_AHEAD = 3;
 const SCREENS_KEPT = 20;
 const FAR_BEHIND = 200_000; // Bytes. A follower skips to the end of a log that outruns it.
-const LONG_LOG = 100_000;
+const LONG_LOG = 50_000;
 
 class JobLog extends HTMLElement {
   /** What is on show: where its parts start and end, and what the last answer said of the log. */
@@ -65,6 +65,7 @@ class JobLog extends HTMLElement {
     while (this.#view === view && !(first = await this.#fetch(view, place))) await this.#pause();
     if (this.#view !== view) return;
     this.box.replaceChildren();
+    this.#scrollTo(0);
     view.start = Number(first.dataset.start);
     this.#append(view, first);
     if (pointAtFirst) first.firstElementChild?.classList.add("found");
