@@ -69,7 +69,7 @@ async def test_nobody_sees_or_hears_of_a_change_before_its_commit(db):
     pause = Pause()
     with db.signals.listen("cleanup") as alarm:
         await pause.begin(db)
-        assert (await stored(db), await alarm.wait(0)) == (set(), False)
+        assert (await stored(db), await db.glance(trash.some, 1), await alarm.wait(0)) == (set(), [], False)
         pause.let_go()
         await pause.write
         assert (await stored(db), await alarm.wait(0)) == ({"paused"}, True)

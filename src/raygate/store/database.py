@@ -88,7 +88,7 @@ class Database:
             url = self._engine.url.set(drivername="postgresql").render_as_string(hide_password=False)
             self._broadcast = Broadcast(url, self.signals)
         else:
-            self._engine = sqlite_engine(location, _READERS + SqliteWriter.THREADS)
+            self._engine = sqlite_engine(location, _READERS + SqliteWriter.THREADS + 1)
             self._writer = SqliteWriter(self._engine)
 
     def fenced(self, term: int) -> Self:
@@ -115,6 +115,13 @@ class Database:
         with _reported():
             async with asyncio.timeout(PATIENCE) if self.shared else contextlib.nullcontext():
                 return await asyncio.get_running_loop().run_in_executor(self._readers, run)
+
+    async def glance(self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """As `read`, for a few rows by their keys. On SQLite the hop to a thread would cost more than they do."""
+        if self.shared:
+            return await self.read(query, *args, **kwargs)
+        with _reported(), self._engine.connect() as connection:
+            return query(Tx(connection), *args, **kwargs)
 
     async def write(self, change: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Returns once the change is on disk. An exception undoes all of it. It may be run more than once."""

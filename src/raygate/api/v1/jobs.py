@@ -137,6 +137,7 @@ async def read_log(
     log = await logs.open_log(gateway, caller, job_id)
     start, end = await log.span(offset, tail, attempt)
     end = end if limit is None else min(end, start + limit)
+    await log.check(start)
     headers = {"X-Log-Start": str(start), "X-Log-End": str(end), "X-Content-Type-Options": "nosniff"}
     content = (chunk.data async for chunk in log.read(start, end, banners=attempt is None))
     return StreamingResponse(content, headers=headers, media_type="text/plain")
