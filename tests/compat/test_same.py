@@ -14,7 +14,8 @@ from tests.support.packages import zip_of
 MAIN = """
 import json, os, ray, helpers
 ray.init()
-in_task = ray.get(ray.remote(num_cpus=0)(lambda: [os.environ["GREETING"], helpers.WORD, open("data.txt").read()]).remote())
+task = ray.remote(num_cpus=0)(lambda: [os.environ["GREETING"], helpers.WORD, open("data.txt").read()])
+in_task = ray.get(task.remote())
 metadata = ray.get_runtime_context().worker.core_worker.get_job_config().metadata
 print("saw", json.dumps([in_task, sorted(os.listdir()), metadata["team"], metadata["job_name"]]))
 """
@@ -111,7 +112,8 @@ def test_tailing_stopping_and_deleting(target, jobs):
                 assert target.client.get_job_status(jobs.endless) == JobStatus.RUNNING
                 with pytest.raises(RuntimeError, match="non-terminal state"):
                     target.client.delete_job(jobs.endless)
-                assert (stopped := target.client.stop_job(jobs.endless)) is True
+                stopped = target.client.stop_job(jobs.endless)
+                assert stopped is True
         return text
 
     assert asyncio.run(tail_and_stop()).splitlines().count("began") == 1

@@ -174,8 +174,10 @@ def test_no_two_clusters_get_the_same_gpu(start_gateway):
         [head, *_] = until(lambda: processes_of(job.info().cluster or ""), job.info)
         return head.info["environ"]["CUDA_VISIBLE_DEVICES"]
 
-    assert gpus_of(one := client.submit("sleep 600", gpus=1)) == "4"
-    assert gpus_of(two := client.submit("sleep 600", gpus=2)) == "5,6"
+    one = client.submit("sleep 600", gpus=1)
+    assert gpus_of(one) == "4"
+    two = client.submit("sleep 600", gpus=2)
+    assert gpus_of(two) == "5,6"
     late = client.submit("sleep 600", gpus=2)
     until(lambda: "it needs 2 gpu and other clusters leave 0" in late.info().reason, late.info)
     two.stop()

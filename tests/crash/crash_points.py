@@ -12,12 +12,15 @@ import signal
 from dataclasses import dataclass
 from pathlib import Path
 
+import httpx2
+
 from raygate.backends.local.backend import LocalBackend
 from raygate.blobs.disk import DiskBlobs
 from raygate.blobs.s3 import S3Blobs
 from raygate.controllers import janitor, leader
 from raygate.domain import jobs
 from raygate.domain.errors import Unavailable
+from raygate.rayclient import client
 from raygate.rayclient.client import RayClient
 from raygate.store.database import Database
 from tests.support.stand_in_backend import StandInBackend
@@ -75,7 +78,7 @@ def _take(path):
 def install(orders, seed, *others):
     for prepare in others:
         prepare()
-    hurry()
+    _hurry()
     chance, write = random.Random(seed), Database.write
 
     async def lossy_write(db, change, *args, **kwargs):
@@ -108,7 +111,15 @@ def _between_points(orders, effect, name_of):
     return wrapped
 
 
-def hurry():
+def impatient(*others):
+    """For `prepare`: no crash points, but short waits, and a second's patience with Ray."""
+    for prepare in others:
+        prepare()
+    _hurry()
+    client._QUICK = httpx2.Timeout(1)
+
+
+def _hurry():
     """Only waits are shortened: the lease, the back-off before a retry, and the time between sweeps."""
     leader.LEASE_SECONDS = LEASE_SECONDS
     jobs._FIRST_BACKOFF = 0.1

@@ -8,8 +8,8 @@ from functools import partial
 import httpx2
 import pytest
 
-from raygate.rayclient import client as ray_client
 from tests.crash import crash_points
+from tests.crash.crash_points import impatient
 from tests.crash.harness import LONG
 from tests.support.gateway import log_of, reaches
 from tests.support.stand_in import roomy
@@ -146,11 +146,3 @@ def test_a_retry_on_an_attached_cluster_that_came_back_waits_for_the_old_attempt
     first = stand_in.ledger("submit")[0]["submission_id"]
     assert httpx2.get(f"{stand_in.url}/theirs/api/jobs/{first}", trust_env=False).json()["end_time"]
     assert stand_in.ledger("end") == [] or events(stand_in, job)[:4] == ["submit", "start", "end", "submit"]
-
-
-def impatient(*others):
-    """Gives up on an answer after a second."""
-    for prepare in others:
-        prepare()
-    crash_points.hurry()
-    ray_client._QUICK = httpx2.Timeout(1)

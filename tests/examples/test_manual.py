@@ -34,7 +34,7 @@ def processes_of(reader):
     clusters = {path.stem for path in reader.home.glob("clusters/*")}
     return [
         process
-        for process in psutil.process_iter(["cmdline", "environ"])
+        for process in psutil.process_iter(["name", "cmdline", "environ"])
         if str(reader.home) in (process.info["cmdline"] or ())
         or (process.info["environ"] or {}).get(MARKER) in clusters
     ]
@@ -48,29 +48,28 @@ def reader(tmp_path):
     reader.shell("raygate down")
 
 
-def test_getting_started(reader, start_held):
-    team = start_held()
-    reader.write("admin-token", team.token)
-    alone, down, in_a_team = commands("docs/getting-started.md").partition("raygate down\n")
-
-    done = follow(reader, alone)
+def test_the_readme_and_getting_started(reader, start_held):
+    """Both pages reach `raygate down` before it is run, so that one cluster serves them."""
+    (readme, readme_rest), (page, page_rest) = (
+        commands(name).split("raygate down", 1) for name in ("README.md", "docs/getting-started.md")
+    )
+    done = follow(reader, readme)
     assert done.stderr.count("started the embedded gateway") == 1
+    assert "summarised 300000 requests" in done.stdout
+
+    done = follow(reader, page)
     assert done.stdout.count("summarised 300000 requests") == 2
     assert '"loss": 0.01' in done.stdout and "\nhello from Ray\n" in done.stdout
-    states = {job["id"]: job["state"] for job in reader.json("ls")}
-    assert states == dict.fromkeys(["first", "fit", "from-ray"], "succeeded")
+    jobs = reader.json("ls")
+    assert [job["id"] for job in jobs[:3]] == ["from-ray", "fit", "first"]
+    assert {job["state"] for job in jobs} == {"succeeded"}
 
     running = processes_of(reader)
-    assert {"raylet", "gcs_server"} <= {process.name() for process in running if process.is_running()}
-    assert "removed 1 local cluster" in follow(reader, down).stderr
+    assert {"raylet", "gcs_server"} <= {process.info["name"] for process in running}
+    assert "removed 1 local cluster" in follow(reader, f"raygate down{readme_rest}").stderr
     assert not [process for process in running if process.is_running() and process.status() != psutil.STATUS_ZOMBIE]
 
-    assert (
-        "as researcher (member of project default)" in follow(reader, in_a_team.replace(TEAM_ADDRESS, team.url)).stderr
-    )
-
-
-def test_the_readme(reader):
-    script = commands("README.md")
-    assert "raygate run" in script
-    follow(reader, script)
+    team = start_held()
+    reader.write("admin-token", team.token)
+    done = follow(reader, page_rest.replace(TEAM_ADDRESS, team.url))
+    assert "as researcher (member of project default)" in done.stderr

@@ -12,12 +12,14 @@ from raygate import Client
 from raygate.backends.kuberay.kueue import PRIORITY_LABEL, QUEUE_LABEL
 from tests.kubernetes.kube import KUBECONFIG, RAY_IMAGE, items, kubectl, profile, unique
 from tests.kubernetes.prepared import becomes_empty, configuration, prepared
-from tests.support.gateway import log_of
+from tests.support.gateway import clean_environment, log_of
 from tests.support.waiting import PATIENCE
 
 NAME = unique("chart")
 HOME = f"{NAME}-gateway"
-CONFIG = configuration(NAME, profiles={"default": profile(shared=False)}, priority_classes={NAME: 5})
+PROFILES = {"default": profile(shared=False), "imageless": profile(image=None)}
+CONFIG = configuration(NAME, projects=["owner", "guest"], profiles=PROFILES, priority_classes={NAME: 5})
+CONFIG["projects"]["owner"]["registries"] = [RAY_IMAGE.rpartition(":")[0]]
 
 
 def helm(*arguments):
@@ -82,6 +84,20 @@ def test_the_gateway_runs_a_job_and_cleans_up_with_only_the_charts_permissions(c
     assert cluster["metadata"]["labels"].items() >= {QUEUE_LABEL: NAME, PRIORITY_LABEL: NAME}.items()
     client.delete_cluster(info.cluster)
     becomes_empty(NAME)
+
+
+def test_an_image_program_returns_its_result_to_another_project(client, tmp_path):
+    def raygate(project, *arguments):
+        token = client.create_token("member", project=project).token
+        env = clean_environment(RAYGATE_ADDRESS=client.address, RAYGATE_TOKEN=token, RAYGATE_HOME=str(tmp_path))
+        done = subprocess.run(["raygate", "program", *arguments], env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    raygate("owner", "push", "median", "--image", RAY_IMAGE, "--profile", "imageless", "--", "statistics:median")
+    raygate("owner", "share", "median", "guest")
+    assert json.loads(raygate("guest", "run", "owner/median", "--args", '{"data": [9, 1, 4]}')) == 4
+    assert (len(items("rayclusters", f"{NAME}-owner")), items("rayclusters", f"{NAME}-guest")) == (1, [])
 
 
 def test_the_chart_grants_what_kube_status_asks_for_and_no_way_to_secrets_or_other_namespaces(release):

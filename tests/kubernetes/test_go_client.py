@@ -1,17 +1,13 @@
-"""KubeRay's own dashboard client, which gives each call the two seconds that the operator gives it."""
+"""Jobs through KubeRay's own dashboard client."""
 
-import json
-import os
+from functools import partial
 
 import pytest
 
+from tests.kubernetes.go_client import GoClientError, call_go_client
 from tests.kubernetes.kube import unique
 from tests.kubernetes.prepared import configuration, serving
 from tests.support.waiting import until
-
-
-class GoClientError(Exception):
-    pass
 
 
 @pytest.fixture(scope="module")
@@ -22,14 +18,7 @@ def gateway(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def go(gateway):
-    def call(*arguments, token=None, **body):
-        command = (os.environ["RAYGATE_TEST_GO_CLIENT"], gateway.url, *arguments)
-        done = gateway.run(*command, token=token, input=json.dumps(body))
-        if done.returncode:
-            raise GoClientError(done.stderr)
-        return json.loads(done.stdout)
-
-    return call
+    return partial(call_go_client, gateway)
 
 
 def reaches(go, job_id, status):

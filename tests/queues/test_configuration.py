@@ -72,6 +72,7 @@ def test_a_file_saved_another_way_means_the_same(read, way):
     [
         (CLEAN.encode("latin-1"), "save it as UTF-8"),
         (CLEAN.replace("    order", "\torder"), "line 5: not valid YAML"),
+        (CLEAN.replace("order: ", "order:\xa0"), "line 5 has a no-break space"),
         (CLEAN + "queues: {}\n", "line 16: the key 'queues' appears twice"),
         (CLEAN + "---\nlimits: {}\n", "2 YAML documents"),
         ("- a list", "must hold keys with values"),

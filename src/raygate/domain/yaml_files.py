@@ -43,7 +43,7 @@ def load_documents(content: bytes | str, source: str) -> list[Any]:
             documents.append(loader.construct_document(node))
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise Invalid(f"{source}{line}: not valid YAML: {error.problem}") from None
+        raise Invalid(f"{source}{line}: not valid YAML: {error.problem}{_pasted_space(content)}") from None
     except yaml.YAMLError:
         raise Invalid(f"{source} is not text; save it as UTF-8") from None
     except (RecursionError, ValueError) as error:
@@ -59,6 +59,12 @@ def load_mapping(content: bytes | str, source: str) -> dict[str, Any]:
     if documents and not isinstance(documents[0], dict):
         raise Invalid(f"{source} must hold keys with values, such as `queue: default`")
     return documents[0] if documents else {}
+
+
+def _pasted_space(content: bytes | str) -> str:
+    """Text copied from a web page has no-break spaces, which look like spaces and are not."""
+    before, found, _ = (content.encode() if isinstance(content, str) else content).partition("\N{NBSP}".encode())
+    return f" (line {len((before + found).splitlines())} has a no-break space; type a plain one)" if found else ""
 
 
 def _prepare(root: yaml.Node, source: str) -> None:

@@ -58,8 +58,8 @@ def _zip_members(file: BinaryIO) -> Iterator[tuple[str, int, IO[bytes] | None]]:
 
 
 def _tar_members(file: BinaryIO, name: str) -> Iterator[tuple[str, int, IO[bytes] | None]]:
-    stream: Any = lzma.LZMAFile(file) if name.endswith(".xz") else gzip.GzipFile(fileobj=file, mode="rb")
-    with _SmallReads(stream) as content:
+    decompress: Any = lzma.open if name.endswith(".xz") else gzip.open
+    with _SmallReads(decompress(file)) as content:
         with tarfile.open(fileobj=content, mode="r:") as archive:
             for member in archive:
                 if not (member.isfile() or member.isdir()):

@@ -61,7 +61,10 @@ def describe(tx: Tx, gateway: Gateway, caller: Caller, found: Sequence[Job]) -> 
 
 
 async def get(gateway: Gateway, caller: Caller, job_id: str) -> Seen:
-    return await gateway.db.read(lambda tx: describe(tx, gateway, caller, [find(tx, caller, job_id)])[0])
+    job = await gateway.db.glance(find, caller, job_id)
+    if job.state is JobState.QUEUED:  # Its position is counted, which is too long for a glance.
+        return (await gateway.db.read(describe, gateway, caller, [job]))[0]
+    return Seen(job, _info(gateway, caller, job, None, None))
 
 
 def just_accepted(gateway: Gateway, caller: Caller, job: Job) -> JobInfo:
