@@ -12,7 +12,7 @@ CONFIG = roomy(
         "projects": {"default": {"queues": ["default", "later"]}, "guest": {"queues": ["default"]}},
     }
 )
-_LISTS = ("jobs", "tokens", "secrets", "programs", "programs/greet/versions", "files")
+_LISTS = ("jobs", "tokens", "secrets", "programs", "programs/greet/versions", "files", "apps")
 _USE_STORED = "cat greeting.txt; printenv PASSWORD; printenv COLOUR"
 
 
@@ -31,6 +31,9 @@ def make_history(gateway):
     operator.share_program("greet", "guest")
 
     client = gateway.client(member)
+    app = {"name": "shop", "import_path": "shop:app", "runtime_env": {"working_dir": str(code)}}
+    client.deploy_apps({"applications": [app | {"secrets": ["PASSWORD"]}]}, hosting={"queue": "later"})
+    until(lambda: client.app("shop").job)
     client.submit(_USE_STORED, id="waiting", queue="later", **needs)
     client.submit("true", id="stopped", queue="later").stop()
     jobs = [
@@ -53,6 +56,8 @@ def history_of(gateway):
         return http.get(f"/v1/{path}").raise_for_status()
 
     seen = {path: get(path).json() for path in (*_LISTS, "audit")}
+    for app in seen["apps"]:
+        del app["reason"]
     for job in seen["jobs"]["items"]:
         if job["state"] == "queued":
             del job["reason"]  # It tells of the present.
@@ -66,6 +71,7 @@ def history_of(gateway):
 def assert_goes_on(gateway, member, revoked):
     """Old tokens, packages and encrypted values still work, and new rows fit in with the old."""
     assert gateway.http(revoked).get("/v1/jobs").status_code == 401
+    gateway.client().delete_app("shop")  # The stand-in has no Serve.
     for queue in ("default", "later"):
         gateway.client().set_queue_mode(queue, "open")
     client = gateway.client(member)

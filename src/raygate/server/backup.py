@@ -22,7 +22,6 @@ from raygate.store import attempts, lease, schema, transfer, waiting
 from raygate.store.database import Database
 
 _AT_ONCE = 8
-_IN_MEMORY = 2**20
 
 
 async def back_up(config: Config, data_dir: Path, database: str | None, backup: Path) -> int:
@@ -101,11 +100,11 @@ async def _copy_blobs(source: Blobs, target: Blobs, copied: set[str], scratch: P
 
     async def work() -> None:
         for key in keys:
-            with tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=scratch) as file, contextlib.suppress(MissingBlob):
+            with tempfile.TemporaryFile(dir=scratch) as file, contextlib.suppress(MissingBlob):
                 async for chunk in source.stream(key):
                     file.write(chunk)
                 file.seek(0)
-                await target.put(key, file)  # type: ignore[arg-type]
+                await target.put(key, file)
                 copied.add(key)
 
     try:

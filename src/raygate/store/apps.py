@@ -4,51 +4,15 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, Table, Text, delete, select, update
+from sqlalchemy import delete, select, update
 
 from raygate.domain.apps import AppHost, AppVersion
 from raygate.domain.clusters import ClusterSpec
 from raygate.store import packages
 from raygate.store.database import Rows, Tx
-from raygate.store.tables import metadata
+from raygate.store.tables import app_hosts, app_versions
 
 WISHES = "apps"  # The topic for a change in what some project wants to run.
-
-# A row goes once the project has no apps, and they are off their cluster.
-app_hosts = Table(
-    "app_hosts",
-    metadata,
-    Column("project", Text, primary_key=True),
-    Column("user", Text, nullable=False),
-    Column("hosting", JSON, nullable=False),
-    Column("grown", JSON, nullable=False),
-    Column("options", JSON, nullable=False),
-    Column("holder", BigInteger),
-    Column("cluster", Text),
-    Column("cluster_spec", JSON(none_as_null=True)),
-    Column("observed", JSON, nullable=False),
-    Column("trouble", Text, nullable=False),
-)
-
-app_versions = Table(
-    "app_versions",
-    metadata,
-    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
-    Column("project", Text, nullable=False),
-    Column("name", Text, nullable=False),
-    Column("route", Text),
-    Column("public", Boolean, nullable=False),
-    Column("secrets", JSON, nullable=False),
-    Column("sealed", Text, nullable=False),
-    Column("packages", JSON, nullable=False),
-    Column("user", Text, nullable=False),
-    Column("deployed_at", Double, nullable=False),
-    Column("accepted", Boolean, nullable=False),
-    Column("proven", Boolean, nullable=False),
-    Column("failure", Text),
-    Index("app_versions_by_project", "project", "id"),
-    sqlite_autoincrement=True,
-)
 
 
 def _host(result: Rows) -> AppHost | None:

@@ -4,23 +4,11 @@ import sys
 import zlib
 from dataclasses import asdict, dataclass
 
-from sqlalchemy import BigInteger, Column, Double, Table, Text, delete, select
+from sqlalchemy import delete, select
 
 from raygate.store import trash
 from raygate.store.database import Tx
-from raygate.store.tables import metadata
-
-files = Table(
-    "files",
-    metadata,
-    Column("project", Text, primary_key=True),
-    # In byte order on both databases, so that the names with one prefix lie together.
-    Column("name", Text().with_variant(Text(collation="C"), "postgresql"), primary_key=True),
-    Column("key", Text, nullable=False),
-    Column("size", BigInteger, nullable=False),
-    Column("updated_by", Text, nullable=False),
-    Column("updated_at", Double, nullable=False),
-)
+from raygate.store.tables import files
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,19 +2,10 @@
 
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, Column, ForeignKey, Integer, Table, Text, select
+from sqlalchemy import select
 
 from raygate.store.database import Tx
-from raygate.store.tables import metadata
-
-job_values = Table(
-    "job_values",
-    metadata,
-    Column("job", BigInteger, ForeignKey("jobs.seq", ondelete="CASCADE"), primary_key=True),
-    Column("arguments", JSON(none_as_null=True)),
-    Column("result", Text),
-    Column("result_attempt", Integer),
-)
+from raygate.store.tables import job_values
 
 
 def set_arguments(tx: Tx, seq: int, arguments: dict[str, Any]) -> None:

@@ -5,45 +5,13 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
-from sqlalchemy import JSON, Column, Double, Index, Integer, Select, Table, Text, delete, exists, select, tuple_
+from sqlalchemy import Select, Table, delete, exists, select, tuple_
 
 from raygate.domain.programs import Program, ProgramName
 from raygate.store.database import Tx
-from raygate.store.tables import metadata
-
-# A row outlives its program, so that NAME@3 never comes to mean other code.
-programs = Table(
-    "programs",
-    metadata,
-    Column("project", Text, primary_key=True),
-    Column("name", Text, primary_key=True),
-    Column("last_version", Integer, nullable=False),
-)
-
-versions = Table(
-    "program_versions",
-    metadata,
-    Column("project", Text, primary_key=True),
-    Column("name", Text, primary_key=True),
-    Column("version", Integer, primary_key=True),
-    Column("description", Text, nullable=False),
-    Column("arguments_schema", JSON(none_as_null=True)),
-    Column("submitted", JSON, nullable=False),
-    Column("sealed", Text),
-    Column("packages", JSON, nullable=False),
-    Column("request_key", Text),
-    Column("created_by", Text, nullable=False),
-    Column("created_at", Double, nullable=False),
-)
-
-shares = Table(
-    "program_shares",
-    metadata,
-    Column("project", Text, primary_key=True),
-    Column("name", Text, primary_key=True),
-    Column("guest", Text, primary_key=True),
-    Index("program_shares_by_guest", "guest"),
-)
+from raygate.store.tables import program_shares as shares
+from raygate.store.tables import program_versions as versions
+from raygate.store.tables import programs
 
 
 def lock(tx: Tx, project: str, name: str) -> int:

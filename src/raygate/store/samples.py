@@ -3,20 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
-from sqlalchemy import JSON, BigInteger, Column, Integer, Table, Text, delete, select
+from sqlalchemy import delete, select
 
 from raygate.store.database import Tx
-from raygate.store.tables import metadata
-
-samples = Table(
-    "queue_samples",
-    metadata,
-    Column("slot", BigInteger, primary_key=True, autoincrement=False),
-    Column("queue", Text, primary_key=True),
-    Column("waiting", Integer, nullable=False),
-    Column("running", Integer, nullable=False),
-    Column("used", JSON, nullable=False),
-)
+from raygate.store.tables import queue_samples as samples
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,5 @@
 """Bringing a database to the format of this version."""
 
-import importlib
-
 from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
@@ -11,19 +9,6 @@ from raygate.domain.errors import Invalid
 from raygate.store.database import Tx
 
 _UPGRADE_LOCK = 0x7261_7967
-
-# The modules that declare tables on `tables.metadata`.
-_MODULES = [
-    "raygate.store.tables",
-    "raygate.store.files",
-    "raygate.store.job_values",
-    "raygate.store.programs",
-    "raygate.store.apps",
-    "raygate.store.samples",
-    "raygate.store.sessions",
-]
-for _module in _MODULES:
-    importlib.import_module(_module)
 
 
 def upgrade(tx: Tx) -> None:

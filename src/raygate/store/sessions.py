@@ -2,21 +2,11 @@
 
 import time
 
-from sqlalchemy import Boolean, Column, Double, ForeignKey, Index, Table, Text, bindparam, delete, select
+from sqlalchemy import bindparam, delete, select
 
 from raygate.store.database import Tx
-from raygate.store.tables import metadata, tokens
+from raygate.store.tables import sessions, tokens
 from raygate.store.tokens import Token
-
-sessions = Table(
-    "sessions",
-    metadata,
-    Column("digest", Text, primary_key=True),
-    Column("token", Text, ForeignKey("tokens.id"), nullable=False),
-    Column("is_link", Boolean, nullable=False),
-    Column("expires_at", Double, nullable=False),
-    Index("sessions_by_expiry", "expires_at"),
-)
 
 _CURRENT = (sessions.c.digest == bindparam("wanted"), sessions.c.expires_at > bindparam("now"))
 _TOKEN_OF_SESSION = select(tokens).join(sessions).where(*_CURRENT, ~sessions.c.is_link)

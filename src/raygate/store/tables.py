@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import (
     JSON,
     BigInteger,
+    Boolean,
     CheckConstraint,
     Column,
     Double,
@@ -242,4 +243,115 @@ audit = Table(
     _required("action", Text),
     _required("target", Text),
     Index("audit_by_project", "project", "id"),
+)
+
+files = Table(
+    "files",
+    metadata,
+    Column("project", Text, primary_key=True),
+    # In byte order on both databases, so that the names with one prefix lie together.
+    Column("name", Text().with_variant(Text(collation="C"), "postgresql"), primary_key=True),
+    _required("key", Text),
+    _required("size", BigInteger),
+    _required("updated_by", Text),
+    _required("updated_at", Double),
+)
+
+job_values = Table(
+    "job_values",
+    metadata,
+    Column("job", BigInteger, ForeignKey("jobs.seq", ondelete="CASCADE"), primary_key=True),
+    Column("arguments", JSON(none_as_null=True)),
+    Column("result", Text),
+    Column("result_attempt", Integer),
+)
+
+# A row outlives its program, so that NAME@3 never comes to mean other code.
+programs = Table(
+    "programs",
+    metadata,
+    Column("project", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    _required("last_version", Integer),
+)
+
+program_versions = Table(
+    "program_versions",
+    metadata,
+    Column("project", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("version", Integer, primary_key=True),
+    _required("description", Text),
+    Column("arguments_schema", JSON(none_as_null=True)),
+    _required("submitted", JSON),
+    Column("sealed", Text),
+    _required("packages", JSON),
+    Column("request_key", Text),
+    _required("created_by", Text),
+    _required("created_at", Double),
+)
+
+program_shares = Table(
+    "program_shares",
+    metadata,
+    Column("project", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("guest", Text, primary_key=True),
+    Index("program_shares_by_guest", "guest"),
+)
+
+# A row goes once the project has no apps, and they are off their cluster.
+app_hosts = Table(
+    "app_hosts",
+    metadata,
+    Column("project", Text, primary_key=True),
+    _required("user", Text),
+    _required("hosting", JSON),
+    _required("grown", JSON),
+    _required("options", JSON),
+    Column("holder", BigInteger),
+    Column("cluster", Text),
+    Column("cluster_spec", JSON(none_as_null=True)),
+    _required("observed", JSON),
+    _required("trouble", Text),
+)
+
+app_versions = Table(
+    "app_versions",
+    metadata,
+    Column("id", _Serial, primary_key=True),
+    _required("project", Text),
+    _required("name", Text),
+    Column("route", Text),
+    _required("public", Boolean),
+    _required("secrets", JSON),
+    _required("sealed", Text),
+    _required("packages", JSON),
+    _required("user", Text),
+    _required("deployed_at", Double),
+    _required("accepted", Boolean),
+    _required("proven", Boolean),
+    Column("failure", Text),
+    Index("app_versions_by_project", "project", "id"),
+    sqlite_autoincrement=True,
+)
+
+queue_samples = Table(
+    "queue_samples",
+    metadata,
+    Column("slot", BigInteger, primary_key=True, autoincrement=False),
+    Column("queue", Text, primary_key=True),
+    _required("waiting", Integer),
+    _required("running", Integer),
+    _required("used", JSON),
+)
+
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    _required("token", Text, ForeignKey("tokens.id")),
+    _required("is_link", Boolean),
+    _required("expires_at", Double),
+    Index("sessions_by_expiry", "expires_at"),
 )

@@ -1,0 +1,34 @@
+"""Saves a data set of the present format beside this file: a backup, and what the API said of it.
+
+Its key and tokens are made for it, and open nothing else.
+"""
+
+import contextlib
+import json
+import tarfile
+import tempfile
+from pathlib import Path
+
+from sqlalchemy import text
+
+from tests.support.backups import back_up, unstarted
+from tests.support.history import CONFIG, history_of, make_history
+from tests.support.stand_in import StandIn
+from tests.support.storage import database_of
+
+
+def save(folder, stand_in):
+    with unstarted(folder / "gateway", CONFIG, "local", prepare=stand_in.prepare) as gateway:
+        tokens = make_history(gateway.start())
+        (folder / "seen.json").write_text(json.dumps({"tokens": tokens, "history": history_of(gateway)}))
+        back_up(gateway, folder / "backup")
+        with contextlib.closing(database_of(gateway)) as db, db.maintenance() as tx:
+            number = tx.execute(text("SELECT version_num FROM alembic_version")).scalar_one()
+    with tarfile.open(Path(__file__).with_name(f"{number}.tar.xz"), "x:xz") as archive:
+        for name in ("backup", "seen.json"):
+            archive.add(folder / name, name)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch, StandIn() as stand_in:
+        save(Path(scratch), stand_in)
