@@ -104,6 +104,10 @@ class AppKeeper:
         versions = to_run(found.versions)
         serve = await self._serve_on(cluster.name, cluster.spec)
         report = await serve.hold(self._gateway.vault.open(cluster.sealed), versions, found.host.options)
+        for name, app in report.observed.items():
+            # While Serve builds a new version, and if that fails, it lists no deployments. The old replicas go on.
+            if not app["deployments"] and name in found.observed:
+                app["serving"] = found.observed[name]["serving"]
         new = [version for version in versions if not version.proven]
         if report.refused or report.observed != found.host.observed or any(not version.accepted for version in new):
             await self._gateway.db.write(self._record, versions, report)

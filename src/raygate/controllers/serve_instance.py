@@ -174,7 +174,7 @@ class ServeInstance:
         }
 
     def _note_superseded(self, details: dict[str, Any], wished: dict[str, int]) -> None:
-        """Until it has built a new version, Serve goes on showing the deployments of the one before."""
+        """Until its next pass, Serve may go on showing the deployments of the version before."""
         for name, app in details["applications"].items():
             if self._applied and self._applied[0].get(name) != wished.get(name):
                 self._superseded[name] = _outline(app)
