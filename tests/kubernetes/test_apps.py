@@ -46,7 +46,7 @@ def test_the_go_client_sees_the_app_go_from_deploying_to_running(gateway):
     assert shop()["status"] == "DEPLOYING"
     until(lambda: shop()["status"] != "DEPLOYING", shop)
     assert shop()["status"] == "RUNNING", shop()
-    assert shop()["serveDeploymentStatuses"]["Shop"]["status"] == "HEALTHY"
+    assert shop()["deployments"]["Shop"]["status"] == "HEALTHY"
     assert call_go_client(gateway, "serve-details")["applications"]["shop"]["route_prefix"] == "/shop"
 
 
