@@ -33,7 +33,9 @@ def test_a_group_gets_its_resources_both_from_kubernetes_and_in_ray():
     }
     parameters = workers["rayStartParams"]
     assert (parameters["num-cpus"], parameters["num-gpus"]) == ("2", "2")
-    assert [json.loads(word) for word in shlex.split(parameters["resources"])] == [group["resources"]]
+    (custom,) = map(json.loads, shlex.split(parameters["resources"]))
+    assert custom == group["resources"]
+    assert all(isinstance(amount, int) for amount in custom.values()), "Ray's autoscaler takes nothing else"
     assert (workers["minReplicas"], workers["replicas"], workers["maxReplicas"]) == (3, 3, 3)
 
 

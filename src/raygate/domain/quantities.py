@@ -91,3 +91,8 @@ def total(parts: Iterable[Mapping[str, float]]) -> Resources:
 def lacking(wanted: Mapping[str, float], offered: Mapping[str, float]) -> list[str]:
     """The resources of which `offered` has too little."""
     return [name for name, amount in wanted.items() if amount > offered.get(name, 0)]
+
+
+def custom_resources(node: Resources) -> dict[str, int]:
+    """As integers, the only form that both `ray start` and the autoscaler take."""
+    return {name: math.ceil(amount) for name, amount in node.items() if name not in ("cpu", "memory", "gpu")}

@@ -71,10 +71,10 @@ def _head_loss(facts: Facts, since: str) -> Observation | None:
 
 
 def _worker_trouble(facts: Facts) -> str:
-    """Ray outlives its workers, so this only explains."""
+    """Ray outlives its workers and its autoscaler, so this only explains."""
     for pod in facts.pods + facts.departed:
         for container, end in _ends(pod):
-            if _oom(end):
+            if _oom(end) or (container["name"] == "autoscaler" and "terminated" in container.get("state", {})):
                 return _ended(pod, container, end).reason
     waiting = [pod for pod in facts.pods if pod["status"].get("phase") == "Pending"]
     return _refused_pods(facts.cluster) or next((_trouble(pod, facts) for pod in waiting), "")

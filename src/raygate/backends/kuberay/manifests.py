@@ -10,7 +10,7 @@ from raygate.backends.kuberay import tls
 from raygate.backends.kuberay.kueue import ELASTIC_ANNOTATION
 from raygate.backends.kubernetes.api import NETWORK_POLICY, RAY_CLUSTER, SECRET, Kind, Object
 from raygate.domain.clusters import ClusterSpec
-from raygate.domain.quantities import Resources
+from raygate.domain.quantities import Resources, custom_resources
 
 GATEWAY_LABEL = "raygate/gateway"
 CLUSTER_LABEL = "ray.io/cluster"
@@ -113,7 +113,7 @@ class Manifests:
         }
 
     def _group(self, resources: Resources, *, head: bool) -> Object:
-        custom = {name: amount for name, amount in resources.items() if name not in ("cpu", "memory", "gpu")}
+        custom = custom_resources(resources)
         # Said outright, since Ray would otherwise count the whole node's.
         parameters = {f"num-{name}s": str(math.ceil(resources.get(name, 0))) for name in ("cpu", "gpu")}
         if custom:

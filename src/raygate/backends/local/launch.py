@@ -19,7 +19,7 @@ from pathlib import Path
 from raygate.backends.local.processes import MARKER
 from raygate.backends.local.python_env import make_python_env
 from raygate.domain.errors import Invalid
-from raygate.domain.quantities import Resources
+from raygate.domain.quantities import Resources, custom_resources
 
 _SMALLEST_OBJECT_STORE = 80 * 2**20
 _OBJECT_STORE_SHARE = 0.3  # As in Ray.
@@ -110,13 +110,12 @@ def _resource_flags(launch: Launch) -> list[str]:
     object_store = resources["memory"] * _OBJECT_STORE_SHARE
     if _SHARED_MEMORY.is_dir():
         object_store = min(object_store, shutil.disk_usage(_SHARED_MEMORY).free * 0.9)
-    custom = {name: amount for name, amount in resources.items() if name not in ("cpu", "memory", "gpu")}
     return [
         f"--num-cpus={math.ceil(resources.get('cpu', 1))}",
         f"--num-gpus={len(launch.gpus)}",
         f"--memory={int(resources['memory'])}",
         f"--object-store-memory={int(max(object_store, _SMALLEST_OBJECT_STORE))}",
-        f"--resources={json.dumps(custom)}",
+        f"--resources={json.dumps(custom_resources(resources))}",
     ]
 
 
