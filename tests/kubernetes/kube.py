@@ -42,9 +42,10 @@ def items(kinds, namespace="default", *arguments):
 
 
 def contents(namespace):
-    """All that a cluster could leave behind."""
+    """All that a cluster could leave behind. The chart's own roles are no part of that."""
     kinds = "rayclusters,workloads,pods,services,secrets,networkpolicies,serviceaccounts,roles,rolebindings"
-    return set(kubectl("get", kinds, "-n", namespace, "-oname").split()) - {"serviceaccount/default"}
+    names = kubectl("get", kinds, "-n", namespace, "-oname", "-lapp.kubernetes.io/managed-by!=Helm")
+    return set(names.split()) - {"serviceaccount/default"}
 
 
 def head_pod(namespace, cluster):
