@@ -8,7 +8,7 @@ import zipfile
 import pytest
 
 from raygate.domain.names import random_name
-from raygate.rayclient.cancel import cancel, gated
+from raygate.rayclient.cancel import CANCEL_SUFFIX, cancel, gated
 from raygate.rayclient.client import RayClient, RayRefused, RayUnreachable
 from raygate.rayclient.endpoint import Endpoint, token_header
 from tests.backends.configs import cluster_spec, configure
@@ -97,7 +97,15 @@ async def a_job_that_was_cancelled_ahead_of_its_submit_never_runs(ray):
     record, log = await ended(ray, job_id)
     assert record["status"] == "FAILED"
     assert b"1\n2\n" not in log
-    await once(ray, f"{job_id}.log.stop", lambda job: job.ended)
+    await once(ray, job_id + CANCEL_SUFFIX, lambda job: job.ended)
+
+
+async def cancelling_adds_nothing_to_a_log(ray):
+    job_id = await submit(ray, gated("seq 3"))
+    _, before = await ended(ray, job_id)
+    await cancel(ray, job_id)
+    await once(ray, job_id + CANCEL_SUFFIX, lambda job: job.ended)
+    assert (await ended(ray, job_id))[1] == before
 
 
 async def a_job_needs_its_package(ray):
@@ -140,6 +148,7 @@ async def keeps_the_contract(endpoint):
                 a_job_runs_once_however_often_it_is_submitted,
                 a_followed_log_begins_at_the_start_each_time_and_a_stop_ends_the_job,
                 a_job_that_was_cancelled_ahead_of_its_submit_never_runs,
+                cancelling_adds_nothing_to_a_log,
                 a_job_needs_its_package,
                 what_is_unknown_or_wrong_is_refused,
             ):

@@ -22,10 +22,9 @@ import shlex
 import time
 import zipfile
 
-from raygate.rayclient.cancel import GATE_EXIT_CODE, gated
+from raygate.rayclient.cancel import CANCEL_SUFFIX, GATE_EXIT_CODE, gated
 
 _BLOCK = (b"x" * 63 + b"\n") * 1024
-_CANCEL_SUFFIX = ".log.stop"
 
 
 class Exit(Exception):
@@ -86,7 +85,7 @@ class Job:
         self.released = asyncio.Event()
         self._started = self._stop_asked = False
         self._linger = self._printed = 0
-        self._task = asyncio.create_task(self._cancel_other() if self.id.endswith(_CANCEL_SUFFIX) else self._run())
+        self._task = asyncio.create_task(self._cancel_other() if self.id.endswith(CANCEL_SUFFIX) else self._run())
 
     @property
     def ended(self):
@@ -119,7 +118,7 @@ class Job:
 
     async def _cancel_other(self):
         await asyncio.sleep(0.05)
-        if other := self.cluster.jobs.get(self.id.removesuffix(_CANCEL_SUFFIX)):
+        if other := self.cluster.jobs.get(self.id.removesuffix(CANCEL_SUFFIX)):
             other.end("FAILED", error_type="JOB_SUPERVISOR_ACTOR_DIED", message="Job supervisor actor died")
         self.end("SUCCEEDED", 0)
 
@@ -138,7 +137,7 @@ class Job:
         self.record["driver_node_id"] = self.cluster.node
         self.log.append(f"Running entrypoint for job {self.id}: {entrypoint}\n".encode())
         try:
-            if entrypoint.startswith(gated("")) and self.id + _CANCEL_SUFFIX in self.cluster.jobs:
+            if entrypoint.startswith(gated("")) and self.id + CANCEL_SUFFIX in self.cluster.jobs:
                 raise Exit(GATE_EXIT_CODE)
             self._started = True
             self._note("start")

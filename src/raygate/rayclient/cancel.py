@@ -13,7 +13,12 @@ from raygate.rayclient.client import RayClient
 
 GATE_EXIT_CODE = 113
 """Rare, so that it can be told from the command's own."""
-_GATE = f'if [ -e "$(readlink /proc/$$/fd/1 2>/dev/null).stop.log" ]; then exit {GATE_EXIT_CODE}; fi; '
+# Ray names a job's logger after its id. With a dot here, the tiny job's lines would also reach the first job's log.
+CANCEL_SUFFIX = "-stop"
+_GATE = (
+    f'if (log=$(readlink /proc/$$/fd/1 2>/dev/null); [ -e "${{log%.log}}{CANCEL_SUFFIX}.log" ]); '
+    f"then exit {GATE_EXIT_CODE}; fi; "
+)
 _KILL_SUPERVISOR = (
     "import ray, sys; ray.init(log_to_driver=False); "
     "ray.kill(ray.get_actor('_ray_internal_job_actor_' + sys.argv[1], 'SUPERVISOR_ACTOR_RAY_NAMESPACE'))"
@@ -27,4 +32,4 @@ def gated(command: str) -> str:
 async def cancel(ray: RayClient, submission_id: str) -> None:
     """Also works ahead of time, on a submit that is still on its way."""
     entrypoint = shlex.join(["python", "-c", _KILL_SUPERVISOR, submission_id])
-    await ray.submit({"submission_id": f"{submission_id}.log.stop", "entrypoint": entrypoint})
+    await ray.submit({"submission_id": submission_id + CANCEL_SUFFIX, "entrypoint": entrypoint})
