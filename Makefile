@@ -2,20 +2,24 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 export UV_CACHE_DIR := $(CURDIR)/.cache/uv
+unexport PYTHONDONTWRITEBYTECODE
 
 # Tests keep their files in a folder that goes when they end.
 PYTEST := temp=$$(mktemp -d) && chmod 755 $$temp && trap 'rm -rf $$temp' EXIT && TMPDIR=$$temp
 OTHER_TIERS := browser production kubernetes
 ON_BOTH_STORAGES := tests/store
 
-.PHONY: demo test test-browser test-production test-kubernetes lint bench docs lock
+.PHONY: demo test test-slow test-browser test-production test-kubernetes lint bench docs lock
 
 demo: $(READY)
 	trap '$(BIN)/raygate down' EXIT && export RAYGATE_HOME=$(CURDIR)/.cache/demo && \
 	unset RAYGATE_ADDRESS RAYGATE_TOKEN && $(BIN)/raygate run --working-dir examples/batch_job -- python summarise.py
 
 test: $(READY)
-	$(PYTEST) $(BIN)/pytest $(OTHER_TIERS:%=--ignore=tests/%) $(ARGS)
+	$(PYTEST) $(BIN)/pytest $(OTHER_TIERS:%=--ignore=tests/%) -m "not slow" $(ARGS)
+
+test-slow: $(READY)
+	$(PYTEST) $(BIN)/pytest $(OTHER_TIERS:%=--ignore=tests/%) -m slow $(ARGS)
 
 test-browser: $(READY)
 	$(PYTEST) $(BIN)/pytest tests/browser $(ARGS)

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.gateway import clean_environment
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.slow]
 
 _NAMESPACES = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
 # The interface leads nowhere, but gives Ray an outward address and a route to try.

@@ -16,7 +16,7 @@ from tests.support.gateway import log_of
 from tests.support.terminal import Terminal
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.slow]
 
 SITE = Path(__file__).parent / "site"
 SECRET = "s3cret-$HOME-key"

@@ -43,6 +43,7 @@ def test_an_unknown_python_version_is_refused_with_those_that_exist(start_gatewa
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_a_warm_cluster_serves_only_the_same_project_and_shape(start_gateway):
     gateway = start_gateway(
         {

@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[2]
 TEAM_ADDRESS = "https://raygate.example.com"
 _SETTING_UP = ("pip install", "make ", "git clone", "cd raygate", "python -m venv", "python3 -m venv", ". .venv")
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.slow]
 
 
 def commands(page):
