@@ -13,7 +13,7 @@ from raygate.domain.clusters import Cluster
 from raygate.domain.errors import Invalid, RaygateError
 from raygate.domain.quantities import format_duration
 from raygate.domain.states import Cause, ClusterState
-from raygate.rayclient.cancel import cancel
+from raygate.rayclient.cancel import CANCEL_SUFFIX, cancel
 from raygate.rayclient.client import RayClient, RayUnreachable
 from raygate.services import lifecycle, metrics
 from raygate.services.gateway import Gateway
@@ -185,7 +185,7 @@ class ClusterKeeper:
         listed, prefix = await ray.jobs(), lifecycle.submission_prefix(self._gateway)
         live = {row.submission_id for row in await self._gateway.db.read(attempts.live, "submission_id")}
         ours = {name for name, job in listed.items() if name.startswith(prefix) and not job.ended}
-        strays = {name for name in ours - live if "." not in name}  # With a dot, it is the job that cancels one.
+        strays = {name for name in ours - live if not name.endswith(CANCEL_SUFFIX)}
         for name in strays:
             if listed[name].node is None:
                 await cancel(ray, name)

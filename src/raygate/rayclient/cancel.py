@@ -14,7 +14,7 @@ from raygate.rayclient.client import RayClient
 GATE_EXIT_CODE = 113
 """Rare, so that it can be told from the command's own."""
 # Ray names a job's logger after its id. With a dot here, the tiny job's lines would also reach the first job's log.
-CANCEL_SUFFIX = "-stop"
+CANCEL_SUFFIX = "-cancel"
 _GATE = (
     f'if (log=$(readlink /proc/$$/fd/1 2>/dev/null); [ -e "${{log%.log}}{CANCEL_SUFFIX}.log" ]); '
     f"then exit {GATE_EXIT_CODE}; fi; "
