@@ -2,35 +2,22 @@
 
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import httpx2
 import pytest
 
-from tests.support.gateway import clean_environment
+from tests.support.isolation import needs_isolation, watch
 from tests.support.ray_head import RayHead
 from tests.support.waiting import until
-from tests.test_local_isolation import _NAMESPACES, _PEER, can_isolate, is_loopback
 
 pytestmark = pytest.mark.ray
 
 SERVE = "/api/serve/applications/"
 SITE = Path(__file__).parents[1] / "apps" / "site"
-# The interface leads nowhere, but gives Ray an outward address and a route to try.
-_SESSION = """
-set -e
-ip link set lo up
-ip link add outward type veth peer name nowhere
-ip address add 192.0.2.2/24 dev outward
-ip link set outward up
-ip link set nowhere up
-ip route add default via 192.0.2.1
-strace -f --seccomp-bpf -qq -e trace=connect,sendto,sendmsg,sendmmsg -e signal=none -o ../calls sh -ec '
-    trap "raygate down" EXIT
-    python ask.py $(raygate app deploy serve.yaml)
-    ss -Hltunp >../listeners
-    python knock.py $(ss -Hltn | grep -o "\\*:[0-9][0-9]*")'
+_DEPLOY_AND_KNOCK = """
+python ask.py $(raygate app deploy serve.yaml)
+python knock.py $(ss -Hltn | grep -o "\\*:[0-9][0-9]*")
 """
 _OPEN_TO_ALL = """
 proxy_location: EveryNode
@@ -60,27 +47,19 @@ def outcome(client, name):
     return info
 
 
-@pytest.mark.skipif(not can_isolate(), reason="needs strace, iproute2 and the right to make namespaces")
+@needs_isolation
 def test_serve_on_a_local_cluster_contacts_nothing_outside_and_its_proxy_is_on_loopback(tmp_path):
     work = shutil.copytree(SITE, tmp_path / "work")
     for name, content in {"serve.yaml": _OPEN_TO_ALL, "ask.py": _ASK, "knock.py": _KNOCK}.items():
         (work / name).write_text(content)
-    environment = clean_environment(RAYGATE_HOME=str(tmp_path / "state"), HOME=str(tmp_path), no_proxy="*")
 
-    done = subprocess.run(
-        [*_NAMESPACES, "bash", "-c", _SESSION], cwd=work, env=environment, capture_output=True, text=True
-    )
+    seen = watch(_DEPLOY_AND_KNOCK, work)
 
-    assert done.returncode == 0, done.stderr
-    contacted = {v4 or v6 for v4, v6 in _PEER.findall((tmp_path / "calls").read_text())}
-    assert contacted
-    assert [address for address in contacted if not is_loopback(address)] == []
-    listeners = [(line.split()[4], line) for line in (tmp_path / "listeners").read_text().splitlines()]
-    assert any("ray::ProxyActor" in line for _, line in listeners)
+    assert seen.contacted_outside == []
+    assert any("ray::ProxyActor" in line for line in seen.listeners)
     # Ray gives each replica a gRPC port on every interface, with no setting for it. It takes the cluster's token.
-    wide = [line for at, line in listeners if at.startswith("*") or not is_loopback(at.rpartition(":")[0])]
-    assert [re.search(r'"(ray::ServeRepl|.*?")', line)[1] for line in wide] == ["ray::ServeRepl"]
-    assert done.stdout.split()[:2] == ["answered", "UNAUTHENTICATED"]
+    assert [re.search(r'"(ray::ServeRepl|.*?")', line)[1] for line in seen.wide_listeners] == ["ray::ServeRepl"]
+    assert seen.stdout.split()[:2] == ["answered", "UNAUTHENTICATED"]
 
 
 def test_projects_share_an_attached_clusters_serve_with_its_other_users(start_gateway, tmp_path):
