@@ -128,6 +128,8 @@ def _environment(launch: Launch, home: Path, python: Path) -> dict[str, str]:
         "USER": launch.user.pw_name,
         "PIP_CACHE_DIR": str(launch.cache / "pip"),
         "UV_CACHE_DIR": str(launch.cache / "uv"),
+        # Workers that are started ahead have no runtime env, and so could serve none of our jobs.
+        "RAY_prestart_worker_first_driver": "0",
         "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",
         "RAY_JOB_START_TIMEOUT_SECONDS": str(10**8),  # Raygate keeps the time.
         "RAY_STATE_SERVER_MAX_HTTP_REQUEST": "1000",  # Each running job holds one log stream.
