@@ -11,7 +11,6 @@ from pydantic.json_schema import models_json_schema
 
 import raygate_job
 from raygate import Client, Job
-from raygate.domain import views
 from raygate.domain.config import Config
 from raygate.domain.quantities import format_bytes, format_duration
 from raygate.domain.specs import JobSpec
@@ -127,7 +126,7 @@ def _calls():
     yield "Frozen dataclasses, with the same fields as the JSON of `/v1` and of `--json`."
     rows = [
         [f"`{view.__name__}`", ", ".join(f"`{field.name}`" for field in dataclasses.fields(view))]
-        for view in surface.views_in(views)
+        for view in surface.VIEWS
     ]
     yield _table(["Class", "Fields"], rows)
 

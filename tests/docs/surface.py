@@ -11,14 +11,17 @@ from pydantic.json_schema import models_json_schema
 import raygate
 import raygate_job
 from raygate.api.app import create_app
+from raygate.api.ray_wire import OPTIONS
 from raygate.cli import raygate as command_line
-from raygate.domain import states, views
+from raygate.domain import app_views, states, views
+from raygate.domain.app_specs import Deploy
 from raygate.domain.config import Config
 from raygate.domain.specs import JobSpec
 from raygate.sdk import errors
 from raygate.sdk.options import JobOptions
 
 LIST = Path(__file__).with_name("surface.txt")
+VIEWS = [view for module in (views, app_views) for view in vars(module).values() if dataclasses.is_dataclass(view)]
 
 
 def listed():
@@ -43,10 +46,6 @@ def functions(owner):
             yield name, function
 
 
-def views_in(module):
-    return [view for view in vars(module).values() if dataclasses.is_dataclass(view)]
-
-
 def _command_line():
     for path, command in commands():
         yield f"command {path}"
@@ -65,15 +64,24 @@ def _python():
             for position, parameter in enumerate(parameters, start=1):
                 place = f" at {position}" if parameter.kind is parameter.POSITIONAL_OR_KEYWORD else ""
                 yield f"python {owner.__name__}.{name} {parameter.name}{place}"
-    for view in views_in(views):
+    for view in VIEWS:
         yield from (f"field {view.__name__}.{field.name}" for field in dataclasses.fields(view))
-    for words in (states.JobState, states.Cause, states.ClusterState, states.QueueMode, states.Role):
+    for words in (
+        states.JobState,
+        states.Cause,
+        states.ClusterState,
+        states.QueueMode,
+        states.Role,
+        app_views.AppState,
+    ):
         yield from (f"word {words.__name__} {word}" for word in words)
 
 
 def _keys():
-    for name, model in models_json_schema([(Config, "validation"), (JobSpec, "validation")])[1]["$defs"].items():
+    _, schemas = models_json_schema([(model, "validation") for model in (Config, JobSpec, Deploy)])
+    for name, model in schemas["$defs"].items():
         yield from (f"key {name}.{key}" for key in model["properties"])
+    yield from (f"metadata raygate.{option}" for option in OPTIONS)
 
 
 def _routes():
