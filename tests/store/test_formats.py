@@ -25,7 +25,7 @@ def narrowed(now, then):
 
 @pytest.fixture(params=sorted(FORMATS.glob("*.tar.xz")), ids=lambda path: path.name)
 def check(request, tmp_path):
-    shutil.unpack_archive(request.param, tmp_path, filter="data")
+    shutil.unpack_archive(request.param, tmp_path)
     seen = json.loads((tmp_path / "seen.json").read_text())
 
     def check(gateway):
