@@ -9,24 +9,27 @@ PYTEST := temp=$$(mktemp -d) && chmod 755 $$temp && trap 'rm -rf $$temp' EXIT &&
 OTHER_TIERS := browser production kubernetes
 ON_BOTH_STORAGES := tests/store tests/core/test_faults.py tests/crash/test_scenarios.py
 
-.PHONY: demo test test-slow test-browser test-production test-kubernetes lint bench docs lock
+.PHONY: demo test test-slow test-slowest test-browser test-production test-kubernetes lint bench docs lock
 
 demo: $(READY)
 	trap '$(BIN)/raygate down' EXIT && export RAYGATE_HOME=$(CURDIR)/.cache/demo && \
 	unset RAYGATE_ADDRESS RAYGATE_TOKEN && $(BIN)/raygate run --working-dir examples/batch_job -- python summarise.py
 
 test: $(READY)
-	$(PYTEST) $(BIN)/pytest $(OTHER_TIERS:%=--ignore=tests/%) -m "not slow" $(ARGS)
+	$(PYTEST) $(BIN)/pytest $(OTHER_TIERS:%=--ignore=tests/%) -m "not slow and not slowest" $(ARGS)
 
 test-slow: $(READY)
 	$(PYTEST) $(BIN)/pytest $(OTHER_TIERS:%=--ignore=tests/%) -m slow $(ARGS)
+
+test-slowest: $(READY)
+	$(PYTEST) $(BIN)/pytest --ignore=tests/kubernetes -m slowest $(ARGS)
 
 test-browser: $(READY)
 	$(PYTEST) $(BIN)/pytest tests/browser $(ARGS)
 
 # Also what depends on the storage, once more on PostgreSQL and S3. It needs .ci/install-storage.
 test-production: $(READY)
-	$(PYTEST) $(BIN)/pytest tests/production $(ARGS)
+	$(PYTEST) $(BIN)/pytest tests/production -m "not slowest" $(ARGS)
 	$(PYTEST) RAYGATE_TEST_STORAGE=production $(BIN)/pytest $(ON_BOTH_STORAGES) -m "not ray" $(ARGS)
 
 test-kubernetes: $(READY)

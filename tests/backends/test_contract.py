@@ -8,6 +8,7 @@ from tests.backends.contract import Contract, Site
 pytestmark = pytest.mark.ray
 
 
+@pytest.mark.slow
 class TestLocal(Contract):
     @pytest.fixture(scope="class")
     @staticmethod

@@ -7,6 +7,7 @@ from tests.support.gateway import reaches
 from tests.support.waiting import PATIENCE, until
 
 
+@pytest.mark.slow
 def test_two_teams_on_one_attached_cluster_each_have_their_quota_and_priorities(start_attached, tmp_path):
     teams = ("red", "blue")
     gateway = start_attached(
@@ -43,7 +44,7 @@ def test_an_unknown_python_version_is_refused_with_those_that_exist(start_gatewa
 
 
 @pytest.mark.ray
-@pytest.mark.slow
+@pytest.mark.slowest
 def test_a_warm_cluster_serves_only_the_same_project_and_shape(start_gateway):
     gateway = start_gateway(
         {

@@ -107,7 +107,7 @@ def test_a_job_outlives_its_gateway_and_nothing_outlives_its_cluster(start_gatew
     assert not Path(environment["PATH"].partition(os.pathsep)[0]).exists()
 
 
-@pytest.mark.slow
+@pytest.mark.slowest
 def test_when_a_cluster_dies_while_the_gateway_is_down(start_gateway, tmp_path):
     gateway = start_gateway({"backends": {"local": {"type": "local", "cpu": 3}}})
     client = gateway.client()

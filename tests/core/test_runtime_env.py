@@ -9,6 +9,8 @@ from tests.support.gateway import log_of, reaches
 from tests.support.packages import Index, tar_of, wheel_of, zip_of
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def index():

@@ -9,6 +9,8 @@ from tests.crash.harness import LONG, SEED, crash_run
 from tests.crash.sites import OnStandIn
 from tests.support.stand_in_backend import StandInBackend
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.timeout(600 + 2 * LONG)
 def test_kills_lose_nothing_and_repeat_nothing(stand_in, tmp_path):

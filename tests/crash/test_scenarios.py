@@ -15,6 +15,8 @@ from tests.support.gateway import log_of, reaches
 from tests.support.stand_in import roomy
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 
 def events(stand_in, job):
     return [entry["event"] for entry in stand_in.ledger(job=job.id)]

@@ -155,6 +155,7 @@ async def keeps_the_contract(endpoint):
                 tasks.create_task(clause(ray))
 
 
+@pytest.mark.slow
 def test_ray_keeps_the_jobs_contract(ray_head):
     asyncio.run(keeps_the_contract(Endpoint(url=ray_head.url, headers=token_header(ray_head.token))))
 

@@ -37,6 +37,7 @@ def test_a_program_is_pushed_and_run_by_another_project_on_a_local_cluster(start
     assert [cluster.backend for cluster in gateway.client().clusters(all_projects=True)] == ["local"]
 
 
+@pytest.mark.slow
 def test_the_sweep_finds_the_best_setting(start_attached, monkeypatch, capsys):
     gateway = start_attached({"queues": {"default": {"quota": {"default": {"cpu": 4}}}}})
     monkeypatch.setenv("RAYGATE_ADDRESS", gateway.url)

@@ -11,7 +11,7 @@ from tests.support.isolation import needs_isolation, watch
 from tests.support.ray_head import RayHead
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.slowest]
 
 SERVE = "/api/serve/applications/"
 SITE = Path(__file__).parents[1] / "apps" / "site"

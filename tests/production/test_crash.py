@@ -47,6 +47,7 @@ def test_a_leader_that_wakes_after_another_has_finished_its_job_does_no_harm(
 
 
 @pytest.mark.ray
+@pytest.mark.slowest
 def test_kills_lose_nothing_and_repeat_nothing_on_real_ray(tmp_path):
     report = crash_run(OnRay(tmp_path), tmp_path, seed=SEED, jobs=16, strikes=8, only="after")
     print(report)

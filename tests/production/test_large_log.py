@@ -1,6 +1,8 @@
 import re
 from pathlib import Path
 
+import pytest
+
 from tests.support.stand_in import roomy
 
 
@@ -8,6 +10,7 @@ def peak_memory(gateway):
     return 1024 * int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{gateway.process.pid}/status").read_text())[1])
 
 
+@pytest.mark.slowest
 def test_a_gigabyte_of_log_takes_no_memory_and_its_last_lines_arrive(start_gateway, stand_in):
     gateway = start_gateway(roomy(), prepare=stand_in.prepare, storage="local")
     client = gateway.client()

@@ -19,6 +19,7 @@ pytestmark = pytest.mark.ray
 SYSTEM_PYTHON = shutil.which("python{}.{}".format(*sys.version_info), path=f"/usr/local/bin:{os.defpath}")
 
 
+@pytest.mark.slowest
 def test_a_projects_second_cluster_downloads_nothing_and_another_project_has_its_own_cache(start_gateway):
     with Index() as index:
         wheels = {installer: f"/{index.publish(f'by{installer}', 'print(1)')}" for installer in ("pip", "uv")}
@@ -68,6 +69,7 @@ def test_a_project_runs_as_its_own_user_with_its_own_gpu_and_cannot_read_the_gat
     until(lambda: not client.clusters(), "the cluster to go")
 
 
+@pytest.mark.slowest
 def test_a_job_that_rays_memory_monitor_kills_is_out_of_memory(start_gateway):
     always_short = {"RAY_memory_usage_threshold": "0.0001", "RAY_min_memory_free_bytes": "-1"}
     gateway = start_gateway({"backends": {"local": {"type": "local", "env": always_short}}})

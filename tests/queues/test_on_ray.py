@@ -5,6 +5,8 @@ import pytest
 from tests.support.gateway import log_of, reaches
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 ONE_CPU = {"quota": {"default": {"cpu": 1}}}
 QUEUES = {
     "ordered": ONE_CPU,
