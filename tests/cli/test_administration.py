@@ -42,7 +42,8 @@ def test_queues_are_held_drained_and_resumed_by_operators(cli, new_user):
     for verb, mode in (("resume", "open"), ("drain", "drained"), ("hold", "held")):
         assert f"queue batch is {mode}" in operator(f"queue {verb} batch").stderr
     assert "operator" in cli.error("queue resume batch")
-    assert "did you mean 'batch'?" in operator.error("queue hold bach")
+    mixed = operator.error("queue hold bach batch")
+    assert "did you mean 'batch'?" in mixed and "queue batch is held" in mixed
     cli("run -d --queue batch true")
     [row] = [line.split() for line in cli("queue ls").stdout.splitlines() if line.startswith("batch")]
     assert row == ["batch", "held", "-", "1", "0", "default", "cpu", "0", "1", "0"]

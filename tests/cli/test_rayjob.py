@@ -114,7 +114,7 @@ def test_a_selector_names_an_existing_cluster():
         (GROUP, {"replicas": "many"}, "replicas must be a whole number"),
         (GROUP, {"template": "text"}, "template must hold keys"),
         (["spec"], {"entrypointResources": "licence=1"}, "JSON object"),
-        (["spec"], {"entryPoint": "a typo"}, "spec.entryPoint"),
+        (["spec"], {"entryPoint": "a typo"}, "spec.entryPoint: did you mean 'entrypoint'?"),
         (["metadata"], {"labels": {}}, "spec.suspend"),
     ],
 )

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from raygate.cli.connection import with_client
+from raygate.cli.failures import act_on_each
 from raygate.cli.output import json_option, print_json, print_table, remark
 from raygate.domain.quantities import format_amount
 from raygate.domain.states import QueueMode
@@ -45,11 +46,15 @@ def _rows(info: "QueueInfo") -> Iterator[list[object]]:
 
 def _add_mode_command(verb: str, mode: QueueMode, summary: str) -> None:
     @queue.command(verb, help=f"{summary}\n\nFor operators.")
-    @click.argument("name")
+    @click.argument("names", nargs=-1, required=True, metavar="NAME...")
     @with_client
-    def set_mode(client: "Client", name: str) -> None:
-        info = client.set_queue_mode(name, mode)
-        remark(f"queue {info.name} is {info.mode}, with {info.running} running and {info.waiting} waiting")
+    def set_modes(client: "Client", names: tuple[str, ...]) -> None:
+        def set_mode(name: str) -> None:
+            info = client.set_queue_mode(name, mode)
+            remark(f"queue {info.name} is {info.mode}, with {info.running} running and {info.waiting} waiting")
+
+        if not act_on_each(names, set_mode):
+            raise click.exceptions.Exit(1)
 
 
 _add_mode_command("hold", QueueMode.HELD, "Admit no more jobs, and let the running ones finish.")

@@ -1,5 +1,6 @@
 """A KubeRay RayJob as a job's spec. No field is dropped in silence: it is used, remarked on, or refused."""
 
+import difflib
 import json
 from dataclasses import dataclass, field
 from typing import Any
@@ -62,8 +63,10 @@ class _Fields:
             raise Invalid(f"{report.source}: {place} must hold keys with values")
         self.rest: dict[str, Any] = {key: value for key, value in (data or {}).items() if value is not None}
         self.place, self.report = place, report
+        self._known: list[str] = []
 
     def take(self, key: str, default: Any = None) -> Any:
+        self._known.append(key)
         return self.rest.pop(key, default)
 
     def text(self, key: str) -> str:
@@ -110,7 +113,9 @@ class _Fields:
             if key in _IGNORED and value not in ({}, []):
                 self.ignore(key, _IGNORED[key])
             elif value is not False and value not in ({}, [], ""):
-                self.refuse(key, _REFUSED.get(key, "Raygate has nothing like it"))
+                near = difflib.get_close_matches(str(key), self._known, n=1, cutoff=0.85)
+                otherwise = f"did you mean {near[0]!r}?" if near else "Raygate has nothing like it"
+                self.refuse(key, _REFUSED.get(key, otherwise))
 
 
 def convert(manifest: dict[str, Any], source: str) -> tuple[dict[str, Any], list[str]]:
@@ -153,7 +158,7 @@ def convert(manifest: dict[str, Any], source: str) -> tuple[dict[str, Any], list
     root.close()
     if report.refused:
         lines = (f"\n  {', '.join(places)}: {why}" for why, places in report.refused.items())
-        raise Invalid(f"{source} has fields that Raygate cannot honour; remove them:{''.join(lines)}")
+        raise Invalid(f"{source} has fields that Raygate cannot honour; remove or correct them:{''.join(lines)}")
     return _present(**spec), [f"ignoring {', '.join(places)}: {why}" for why, places in report.ignored.items()]
 
 
