@@ -86,11 +86,12 @@ def fleet(folder, quick):
     projects = [f"team-{number}" for number in range(clusters)]
     running = clusters * _JOBS_PER_CLUSTER
     with StandIn() as stand_in, _gateway(folder, stand_in, {"projects": dict.fromkeys(projects)}) as gateway:
-        http = gateway.http()
+        http = gateway.hold_queues().http()
         # These are on top of the others, so that the load stays whole while they end.
         ending = [_submit(http, f"lines {settling} 1; hold", project) for project in projects[::2]]
         for project in projects * _JOBS_PER_CLUSTER:
             _submit(http, "lines 100000 1", project)
+        gateway.client().set_queue_mode("default", "open")
         until(lambda: _count(gateway, "running") == running + len(ending), patience=600)
         time.sleep(settling)
         with Watch(gateway.process.pid) as watch:

@@ -1,7 +1,6 @@
 """Ray's wire format for jobs, to and from Raygate's."""
 
 import secrets
-import string
 import time
 from typing import Any
 
@@ -65,10 +64,9 @@ def parse_submit(body: bytes, queue: str | None) -> JobSpec:
     if queue and options.setdefault("queue", queue) != queue:
         raise Invalid(f"the address names queue {queue} and the metadata names {options['queue']}; keep one")
     driver = {place[1]: getattr(submit, name) for place, name in _RAYS_NAMES.items() if place[0] == "driver"}
-    generated = "raysubmit_" + "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(16))
     fields = {
         "command": submit.entrypoint,
-        "id": submit.submission_id or submit.job_id or generated,
+        "id": submit.submission_id or submit.job_id or f"raysubmit_{secrets.token_hex(8)}",
         "runtime_env": submit.runtime_env,
         "metadata": submit.metadata,
         "driver": driver if any(value is not None for value in driver.values()) else None,

@@ -14,9 +14,10 @@ from raygate.rayclient.client import RayClient, RayJob, RayUnreachable
 _QUICKEST = 0.05
 _SLOWEST = 1.5
 _QUICK_LOOKS_PER_SECOND = 100  # On all clusters together.
-_CROWD = 3
 _LISTED_PER_LOOK = 20  # Ray's list holds every job that it ever ran, so it pays only while that is short.
 _DEMAND_INTERVAL = 10.0
+_REST_PER_LISTING = 5  # So that a busy gateway, or a busy cluster, is asked for less.
+_LONGEST_REST = 10.0
 
 
 class Pause(NamedTuple):
@@ -33,7 +34,7 @@ class JobBoard:
         self._spec = spec
         self._phase = random.uniform(0, _SLOWEST)
         self._listing: dict[str, RayJob] = {}
-        self._listed_at = 0.0
+        self._listing_good_until = 0.0
         self._listing_lock = asyncio.Lock()
         self._unmet: dict[str, Resources] = {}
         self._unmet_at = time.monotonic()
@@ -48,7 +49,7 @@ class JobBoard:
         return Pause(seconds)
 
     async def look(self, submission_id: str, jobs: int, in_step: bool) -> RayJob | None:
-        if in_step and jobs > _CROWD and len(self._listing) <= _LISTED_PER_LOOK * jobs:
+        if in_step and jobs > 1 and len(self._listing) <= _LISTED_PER_LOOK * jobs:
             await self._refresh_listing()
             if submission_id in self._listing:
                 return self._listing[submission_id]
@@ -65,11 +66,13 @@ class JobBoard:
 
     async def _refresh_listing(self) -> None:
         async with self._listing_lock:
-            if time.monotonic() - self._listed_at > _SLOWEST / 2:
+            if (began := time.monotonic()) > self._listing_good_until:
                 try:
                     self._listing = await self.ray.jobs()
                 finally:
-                    self._listed_at = time.monotonic()
+                    now = time.monotonic()
+                    rest = min(_REST_PER_LISTING * (now - began), _LONGEST_REST)
+                    self._listing_good_until = now + max(_SLOWEST / 2, rest)
 
     async def _find_unmet(self) -> dict[str, Resources]:
         tasks = await self.ray.state("tasks", state="PENDING_NODE_ASSIGNMENT")
