@@ -9,6 +9,8 @@ from tests.support.flaky_link import FlakyLink
 from tests.support.stand_in import roomy
 from tests.support.terminal import Terminal, read_until
 
+pytestmark = pytest.mark.slow
+
 # Started together, so that the tests wait for Ray once.
 JOBS = {
     "exits": "'echo one; echo two; printf \"\\377\\rend\"; exit 42'",

@@ -18,6 +18,8 @@ from raygate.rayclient.endpoint import Endpoint, token_header
 from tests.support.packages import wheel_of
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 PAGE = Path(__file__).parents[2] / "docs" / "coming-from-ray.md"
 OVERRIDING_DRIVER = """python -c 'import ray; ray.init(runtime_env={"env_vars": {"WHO": "driver"}})'"""
 UNSUBMITTED_DRIVER = "env -u RAY_JOB_CONFIG_JSON_ENV_VAR python -c 'import ray; ray.init()'"

@@ -7,6 +7,8 @@ import pytest
 from tests.support.gateway import log_of, reaches
 from tests.support.waiting import is_running, until
 
+pytestmark = pytest.mark.slow
+
 # It takes longer than the 3 s that Ray alone would give it.
 HANDLER = "trap 'sleep 3.5; echo saved; exit' TERM; echo ready; while :; do sleep 0.1; done"
 EXHAUSTS = "ulimit -v 500000; python -c 'bytearray(2**30)'"

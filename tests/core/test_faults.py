@@ -10,6 +10,8 @@ from tests.support.stand_in import roomy
 from tests.support.stand_in_jobs import numbered_lines
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def start(start_gateway, stand_in):

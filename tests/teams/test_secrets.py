@@ -22,6 +22,8 @@ VARIABLE = "variable-90bd"
 TELLTALES = ["plain-7f3a9c", "pa$HOME", "first-line-5d1e", "second-line-b2c8", "for-every-job-41aa"]
 READER = """
 import hashlib, json, os, sys, time, ray
+
+pytestmark = pytest.mark.slow
 names = ["PLAIN", "AWKWARD", "PEM", "FOR_ALL", "NOT_ASKED_FOR", "INDEX", "REGION"]
 def digests():
     print(os.environ["PEM"], os.environ["PLAIN"])
