@@ -12,6 +12,8 @@ from tests.support.gateway import log_of, reaches
 from tests.support.stand_in import roomy
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 SECRETS = {
     "PLAIN": "plain-7f3a9c",
     "AWKWARD": "pa$HOME${PATH}${UNSET}$$ 'q' \"é\" \\n %s",
@@ -22,8 +24,6 @@ VARIABLE = "variable-90bd"
 TELLTALES = ["plain-7f3a9c", "pa$HOME", "first-line-5d1e", "second-line-b2c8", "for-every-job-41aa"]
 READER = """
 import hashlib, json, os, sys, time, ray
-
-pytestmark = pytest.mark.slow
 names = ["PLAIN", "AWKWARD", "PEM", "FOR_ALL", "NOT_ASKED_FOR", "INDEX", "REGION"]
 def digests():
     print(os.environ["PEM"], os.environ["PLAIN"])
