@@ -30,7 +30,7 @@ for number in itertools.count(1):
     time.sleep(0.05)
 """
 LITTER = """
-import json, os, subprocess, ray
+import json, os, subprocess, tempfile, ray
 child = subprocess.Popen(["nohup", "sleep", "600"], start_new_session=True, stdout=subprocess.DEVNULL)
 @ray.remote
 class Stays:
@@ -38,6 +38,7 @@ class Stays:
         return os.getpid()
 actor = Stays.options(name="stays", lifetime="detached").remote()
 print("left", json.dumps([child.pid, ray.get(actor.pid.remote())]))
+print("folder", json.dumps(tempfile.mkdtemp()))
 print("environment", json.dumps(dict(os.environ)))
 """
 
@@ -105,6 +106,7 @@ def test_a_job_outlives_its_gateway_and_nothing_outlives_its_cluster(start_gatew
     assert not any(map(is_running, [head, *left]))
     assert processes_of(cluster) == []
     assert not Path(environment["PATH"].partition(os.pathsep)[0]).exists()
+    assert not Path(reported(litter, "folder")).exists()
 
 
 @pytest.mark.slowest

@@ -141,7 +141,7 @@ class S3(_Server):
         options += " -master.volumeSizeLimitMB=1024 -volume.max=32 -volume.minFreeSpace=0"
         options += " -s3 -s3.config=s3.json -s3.port.iceberg=0 -s3.localSocket=s3.sock -filer.localSocket=filer.sock"
         ports = [f"-{name}={port}" for name, port in self._ports.items()]
-        return [*self._tied(), self._weed, "server", *options.split(), *ports]
+        return [*self._tied(), self._weed, "-logtostderr", "server", *options.split(), *ports]
 
     def _ready(self):
         """Writing through the filer makes the bucket, and shows that a volume is there."""

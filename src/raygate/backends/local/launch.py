@@ -58,6 +58,7 @@ def start_head(launch: Launch, output: Path) -> tuple[subprocess.Popen[bytes], i
     """The process, in a session of its own so that it outlives the gateway; its dashboard's port; one for Serve."""
     home = launch.folder / "home"
     home.mkdir()
+    (launch.folder / "tmp").mkdir()
     # With this file in HOME, Ray does not ask cloud metadata addresses where it runs.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     python = make_python_env(launch.folder / "python")
@@ -126,6 +127,7 @@ def _environment(launch: Launch, home: Path, python: Path) -> dict[str, str]:
         "PATH": os.pathsep.join(programs),
         "LANG": "C.UTF-8",
         "USER": launch.user.pw_name,
+        "TMPDIR": str(launch.folder / "tmp"),  # Killed processes leave files, which so go with the cluster.
         "PIP_CACHE_DIR": str(launch.cache / "pip"),
         "UV_CACHE_DIR": str(launch.cache / "uv"),
         # Workers that are started ahead have no runtime env, and so could serve none of our jobs.
