@@ -14,7 +14,8 @@ import pytest
 from raygate.backends.base import Backend, Phase
 from raygate.domain.clusters import ClusterSpec
 from raygate.domain.names import random_name
-from raygate.rayclient.client import RayClient, RayUnreachable
+from raygate.rayclient.client import RayClient
+from raygate.rayclient.errors import RayUnreachable
 
 PATIENCE = 300
 
@@ -141,7 +142,7 @@ class Contract:
 
     def test_ray_refuses_a_caller_without_the_token(self, cluster):
         with cluster.ray(replace(cluster.observe().endpoint, headers={})) as ray:
-            assert cluster.run(ray.request("GET", "/api/jobs/")).status_code == 401
+            assert cluster.run(ray.http.request("GET", "/api/jobs/")).status == 401
 
     def test_a_restarted_gateway_finds_the_same_cluster_and_starts_no_other(self, cluster):
         with cluster.after_restart() as again:

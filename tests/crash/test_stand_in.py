@@ -9,8 +9,9 @@ import pytest
 
 from raygate.domain.names import random_name
 from raygate.rayclient.cancel import CANCEL_SUFFIX, cancel, gated
-from raygate.rayclient.client import RayClient, RayRefused, RayUnreachable
+from raygate.rayclient.client import RayClient
 from raygate.rayclient.endpoint import Endpoint, token_header
+from raygate.rayclient.errors import RayRefused, RayUnreachable
 from tests.backends.configs import cluster_spec, configure
 from tests.backends.contract import Contract, Site
 from tests.support.stand_in import StandIn
@@ -56,8 +57,8 @@ async def a_job_runs_once_however_often_it_is_submitted(ray):
     command, env = "printenv WORD; seq 3; exit 42", {"env_vars": {"WORD": "first"}}
     job_id = await submit(ray, command, runtime_env=env)
     repeat = {"submission_id": job_id, "entrypoint": "echo second"}
-    refusal = await ray.request("POST", "/api/jobs/", json=repeat)
-    assert (refusal.status_code, f"Job with submission_id {job_id} already exists" in refusal.text) == (500, True)
+    refusal = await ray.http.request("POST", "/api/jobs/", json=repeat)
+    assert (refusal.status, f"Job with submission_id {job_id} already exists" in refusal.text) == (500, True)
     record, log = await ended(ray, job_id)
     await ray.submit(repeat)
 
@@ -120,9 +121,9 @@ async def a_job_needs_its_package(ray):
     assert (record["status"], record["error_type"]) == ("FAILED", "RUNTIME_ENV_SETUP_FAILURE")
     assert record["driver_node_id"] is None
 
-    assert (await ray.request("GET", f"/api/packages/gcs/{name}")).status_code == 404
+    assert (await ray.http.request("GET", f"/api/packages/gcs/{name}")).status == 404
     await ray.ensure_package(name, len(package.getvalue()), content)
-    assert (await ray.request("GET", f"/api/packages/gcs/{name}")).status_code == 200
+    assert (await ray.http.request("GET", f"/api/packages/gcs/{name}")).status == 200
     record, log = await ended(ray, await submit(ray, "cat greeting", runtime_env={"working_dir": f"gcs://{name}"}))
     assert (record["status"], record["driver_exit_code"]) == ("SUCCEEDED", 0)
     assert b"hello\n" in log
@@ -135,7 +136,7 @@ async def what_is_unknown_or_wrong_is_refused(ray):
         await ray.stop("never-submitted")
     with pytest.raises(RayRefused):
         await submit(ray, 7)
-    assert (await ray.request("GET", "/api/jobs/", headers=token_header("wrong"))).status_code == 403
+    assert (await ray.http.request("GET", "/api/jobs/", headers=token_header("wrong"))).status == 403
 
 
 async def keeps_the_contract(endpoint):

@@ -16,8 +16,7 @@ from starlette.requests import HTTPConnection
 from starlette.types import Receive, Scope, Send
 
 from raygate.domain.errors import Invalid, RaygateError, Unavailable
-from raygate.rayclient.client import http_client
-from raygate.rayclient.endpoint import Endpoint
+from raygate.rayclient.endpoint import Endpoint, streaming_client
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -88,7 +87,7 @@ class Upstreams:
     def client(self, endpoint: Endpoint) -> httpx2.AsyncClient:
         known, client = self._clients.pop(endpoint.url, (None, None))
         if client is None or known != endpoint:
-            client = http_client(endpoint)
+            client = streaming_client(endpoint)
             client.cookies.jar.set_policy(DefaultCookiePolicy(allowed_domains=[]))
             for default in ("accept", "accept-encoding", "user-agent"):
                 del client.headers[default]

@@ -15,7 +15,7 @@ from raygate.domain.errors import Invalid, RaygateError, Unavailable
 from raygate.domain.masking import mask_text
 from raygate.domain.quantities import Resources, format_resources, lacking, total
 from raygate.domain.states import ClusterState, JobState
-from raygate.rayclient.client import RayUnreachable
+from raygate.rayclient.errors import RayUnreachable
 from raygate.services import app_holder, lifecycle, submission
 from raygate.services.apps import ProjectApps, read
 from raygate.services.gateway import Gateway

@@ -18,7 +18,8 @@ from raygate.domain.masking import mask_text
 from raygate.domain.quantities import format_duration
 from raygate.domain.states import Cause, ClusterState, JobState
 from raygate.rayclient.cancel import GATE_EXIT_CODE, cancel
-from raygate.rayclient.client import RayClient, RayJob, RayRefused, RayUnreachable
+from raygate.rayclient.client import RayClient, RayJob
+from raygate.rayclient.errors import RayRefused, RayUnreachable
 from raygate.services import in_job, lifecycle, secrets
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import env_values, full_spec, hidden_values

@@ -9,7 +9,8 @@ from typing import Any, ClassVar, NamedTuple
 from raygate.domain.clusters import ClusterSpec
 from raygate.domain.model import canonical_resource
 from raygate.domain.quantities import Resources, format_resources, lacking
-from raygate.rayclient.client import RayClient, RayJob, RayUnreachable
+from raygate.rayclient.client import RayClient, RayJob
+from raygate.rayclient.errors import RayUnreachable
 
 _QUICKEST = 0.05
 _SLOWEST = 1.5

@@ -14,7 +14,8 @@ from raygate.domain.errors import Invalid, RaygateError
 from raygate.domain.quantities import format_duration
 from raygate.domain.states import Cause, ClusterState
 from raygate.rayclient.cancel import CANCEL_SUFFIX, cancel
-from raygate.rayclient.client import RayClient, RayUnreachable
+from raygate.rayclient.client import RayClient
+from raygate.rayclient.errors import RayUnreachable
 from raygate.services import lifecycle, metrics
 from raygate.services.gateway import Gateway
 from raygate.store import attempts, clusters, jobs

@@ -12,7 +12,8 @@ from raygate.controllers.loops import RETRY_PAUSE
 from raygate.domain.errors import Unavailable
 from raygate.domain.jobs import Attempt
 from raygate.domain.masking import Replacer, masks
-from raygate.rayclient.client import RayClient, RayUnreachable
+from raygate.rayclient.client import RayClient
+from raygate.rayclient.errors import RayUnreachable
 from raygate.services.gateway import Gateway
 from raygate.services.log_segments import SegmentWriter
 from raygate.services.logs import READER_INTERVAL

@@ -1,15 +1,13 @@
 """A cluster's Serve routes."""
 
-import contextlib
 import re
 from typing import Any
 
-import httpx2
-
-from raygate.rayclient.client import RayClient, RayRefused, RayUnreachable
+from raygate.rayclient.client import RayClient
+from raygate.rayclient.errors import RayRefused, RayUnreachable
 
 _PATH = "/api/serve/applications/"
-_TIMEOUT = httpx2.Timeout(120, connect=5)  # The first call imports Serve, and the first PUT starts it.
+_SECONDS = 120  # The first call imports Serve, and the first PUT starts it.
 # What pydantic adds to each error: the value, which may be secret, and a link.
 _PYDANTIC_DETAIL = re.compile(r" \[type=.*|\n\s*For further information.*")
 
@@ -25,27 +23,19 @@ class ConfigRefused(RayRefused):
 
 
 async def details(ray: RayClient) -> dict[str, Any]:
-    response = _ok(await ray.request("GET", _PATH, timeout=_TIMEOUT))
-    with contextlib.suppress(ValueError, TypeError, KeyError):
-        if isinstance((body := response.json())["applications"], dict):
-            return dict(body)
-    raise RayUnreachable("it does not answer as Serve does")
+    body: dict[str, Any] = (await ray.http.request("GET", _PATH, seconds=_SECONDS)).json(dict)
+    if not isinstance(body.get("applications"), dict):
+        raise RayUnreachable("it does not answer as Serve does")
+    return body
 
 
 async def apply(ray: RayClient, config: dict[str, Any]) -> None:
     """Serve deletes every app that `config` leaves out. If it refuses any part, it changes nothing."""
-    response = await ray.request("PUT", _PATH, json=config, timeout=_TIMEOUT)
-    if response.status_code == 400:
-        raise ConfigRefused(response.text)
-    _ok(response)
+    answer = await ray.http.request("PUT", _PATH, json=config, seconds=_SECONDS)
+    if answer.status == 400:
+        raise ConfigRefused(answer.text)
+    answer.check()
 
 
 async def shut_down(ray: RayClient) -> None:
-    _ok(await ray.request("DELETE", _PATH, timeout=_TIMEOUT))
-
-
-def _ok(response: httpx2.Response) -> httpx2.Response:
-    if not response.is_success:
-        last_line = response.text.strip().rpartition("\n")[2][:300]
-        raise RayUnreachable(f"it answers HTTP {response.status_code}: {last_line}")
-    return response
+    (await ray.http.request("DELETE", _PATH, seconds=_SECONDS)).check()
