@@ -35,7 +35,7 @@ def test_a_group_gets_its_resources_both_from_kubernetes_and_in_ray():
     assert (parameters["num-cpus"], parameters["num-gpus"]) == ("2", "2")
     (custom,) = map(json.loads, shlex.split(parameters["resources"]))
     assert custom == {"vendor.example/fpga": 1, "licence": 1}, "Ray's autoscaler takes only whole numbers"
-    assert all(isinstance(amount, int) for amount in custom.values()), "Ray's autoscaler takes nothing else"
+    assert all(isinstance(amount, int) for amount in custom.values())
     assert (workers["minReplicas"], workers["replicas"], workers["maxReplicas"]) == (3, 3, 3)
 
 
