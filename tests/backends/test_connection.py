@@ -10,14 +10,14 @@ from raygate.rayclient.connection import Connection
 from raygate.rayclient.endpoint import Endpoint
 from raygate.rayclient.errors import RayUnreachable
 
-SILENCE = object()
+FIRST_CHUNK = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n"
 
 
 def answer(status, body="", headers=""):
     return f"HTTP/1.1 {status} X\r\nConnection: close\r\n{headers}Content-Length: {len(body)}\r\n\r\n{body}".encode()
 
 
-def talk(call, *answers, userinfo="", **endpoint):
+def talk(call, *answers, hang=False, userinfo="", **endpoint):
     """What `call(connection)` returns or raises, and the requests' heads. An answer may be a function."""
     requests = []
 
@@ -25,10 +25,9 @@ def talk(call, *answers, userinfo="", **endpoint):
         with contextlib.closing(writer), contextlib.suppress(ConnectionError):
             requests.append((await reader.readuntil(b"\r\n\r\n")).decode())
             reply = answers[len(requests) - 1]
-            if reply is SILENCE:
+            writer.write(reply() if callable(reply) else reply)
+            if hang:
                 await reader.read()
-            else:
-                writer.write(reply() if callable(reply) else reply)
 
     async def run():
         async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
@@ -78,7 +77,7 @@ def test_a_password_in_the_url_is_sent_as_basic_authentication():
         (answer(503, '{"kind": "Status", "message": "no endpoints available"}'), "503: no endpoints available"),
         (answer(302, headers="Location: /sign-in\r\n"), "HTTP 302"),
         (answer(200, "more than is sent")[:-4], "broke off"),
-        (b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n", "broke off"),
+        (FIRST_CHUNK, "broke off"),
         (b"SSH-2.0-OpenSSH\r\n", "was not HTTP"),
     ],
 )
@@ -96,5 +95,29 @@ def test_settings_that_make_no_request_are_named_and_not_quoted(headers):
 
 @pytest.mark.parametrize("call", [lambda it: it.request("GET", "/", seconds=0.1), lambda it: download(it, 0.1)])
 def test_silence_ends_a_call(call):
-    error, _ = talk(call, SILENCE)
+    error, _ = talk(call, b"", hang=True)
     assert str(error) == "it does not answer in time"
+
+
+def test_a_call_that_outlives_its_connection_finds_the_cluster_unreachable():
+    async def late(connection):
+        await connection.close()
+        return await get(connection)
+
+    error, requests = talk(late)
+    assert (type(error), requests) == (RayUnreachable, [])
+
+
+@pytest.mark.parametrize("waiting", [True, False])
+def test_closing_ends_a_followed_log_so_that_it_can_go_on_elsewhere(waiting):
+    async def follow(connection):
+        chunks = connection.download("/log", {}, silence=None)
+        await anext(chunks)
+        more = asyncio.ensure_future(anext(chunks))
+        if waiting:
+            await asyncio.sleep(0)
+        await connection.close()
+        return await more
+
+    error, _ = talk(follow, FIRST_CHUNK, hang=True)
+    assert isinstance(error, RayUnreachable)

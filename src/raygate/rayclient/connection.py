@@ -51,20 +51,19 @@ class Answer:
 class Connection:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
+        self._responses: set[aiohttp.ClientResponse] = set()
 
     async def request(self, method: str, path: str, *, seconds: float = 10, **options: Any) -> Answer:
-        with _reaching():
-            async with self._send(method, path, total=seconds, **options) as response:
-                return await _answer(response)
+        async with self._send(method, path, total=seconds, **options) as response:
+            return await _answer(response)
 
     async def download(self, path: str, query: dict[str, Any], *, silence: float | None) -> AsyncGenerator[bytes]:
         """It may take any time, but not fall silent for longer than `silence`."""
-        with _reaching():
-            async with self._send("GET", path, silence=silence, params=query) as response:
-                if response.status != 200:
-                    (await _answer(response)).check()
-                while chunk := await response.content.readany():
-                    yield chunk
+        async with self._send("GET", path, silence=silence, params=query) as response:
+            if response.status != 200:
+                (await _answer(response)).check()
+            while chunk := await response.content.readany():
+                yield chunk
 
     async def upload(self, path: str, size: int, content: AsyncIterator[bytes], *, silence: float) -> Answer:
         """aiohttp cannot time a stalled write, and would hide what `content` raises."""
@@ -75,14 +74,26 @@ class Connection:
         return Answer(response.status_code, response.text)
 
     async def close(self) -> None:
+        """Calls under way and later ones raise RayUnreachable. The session alone would leave readers waiting."""
+        for response in self._responses:
+            response.close()
         await self._session.close()
 
-    def _send(
+    @contextlib.asynccontextmanager
+    async def _send(
         self, method: str, path: str, total: float | None = None, silence: float | None = None, **options: Any
-    ) -> contextlib.AbstractAsyncContextManager[aiohttp.ClientResponse]:
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        if self._session.closed:
+            raise RayUnreachable("the gateway has closed its connection to it")
         timeout = aiohttp.ClientTimeout(total=total, connect=_CONNECT_SECONDS, sock_read=silence)
-        url, context = self._endpoint.url + path, self._endpoint.trust
-        return self._session.request(method, url, timeout=timeout, ssl=context, allow_redirects=False, **options)
+        options |= {"timeout": timeout, "ssl": self._endpoint.trust, "allow_redirects": False}
+        with _reaching():
+            async with self._session.request(method, self._endpoint.url + path, **options) as response:
+                self._responses.add(response)
+                try:
+                    yield response
+                finally:
+                    self._responses.remove(response)
 
     @cached_property
     def _session(self) -> aiohttp.ClientSession:
