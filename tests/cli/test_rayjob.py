@@ -39,7 +39,7 @@ spec:
           - name: head
             image: registry.example.com/team/ray:1
             env: [{name: MODE, value: pod}, {name: REGION, value: north}]
-            resources: {limits: {cpu: 2}, requests: {cpu: 2, memory: 4Gi}}
+            resources: {limits: {memory: 4Gi}, requests: {cpu: 2, memory: 4Gi}}
     workerGroupSpecs:
     - groupName: GPUs
       minReplicas: 1
@@ -84,6 +84,25 @@ def test_a_manifest_becomes_the_same_job():
     )
     for ignored in ("shutdownAfterJobFinishes", "nodeSelector", "activeDeadlineSeconds"):
         assert any(ignored in remark for remark in remarks)
+
+
+@pytest.mark.parametrize(
+    ("place", "fields", "words"),
+    [
+        (CONTAINER, {"resources": {"requests": {"memory": "1Gi"}}}, "memory request is also its limit"),
+        (GROUP, {"rayStartParams": {"num-cpus": "0"}, "template": {}}, "num-cpus: Ray may use the CPUs"),
+    ],
+)
+def test_a_node_that_differs_from_kuberays_is_remarked_on(place, fields, words):
+    assert words in "\n".join(convert(changed(place, **fields), "job.yaml")[1])
+
+
+@pytest.mark.parametrize("name", ["amd.com/gpu", "nvidia.com/mig-2g.32gb"])
+def test_what_kuberay_counts_as_a_gpu_is_one(name):
+    spec, remarks = convert(changed(CONTAINER, resources={"limits": {name: 2}}), "job.yaml")
+    (workers,) = spec["cluster"]["workers"]
+    assert (workers["gpu"], "resources" in workers) == (2, False)
+    assert any(name in remark for remark in remarks)
 
 
 def test_a_selector_names_an_existing_cluster():

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,7 +46,8 @@ _REFUSED = {
     for key in keys.split()
 }
 _RESTRICTIONS = {"runAsNonRoot": True, "allowPrivilegeEscalation": False, "privileged": False}
-_GPUS = ("nvidia.com/gpu", "amd.com/gpu")
+_USUAL_GPU = "nvidia.com/gpu"
+_GPU = re.compile(r".*gpu|nvidia\.com/mig-\d+g\.\d+gb")  # What KubeRay counts as one.
 
 
 @dataclass
@@ -242,14 +244,19 @@ class _Pods:
 
 
 def _size(resources: _Fields) -> dict[str, Any]:
-    """As in KubeRay, a limit is what Ray gets, and a request counts where there is none."""
+    """A limit is what Ray gets, and a request counts where there is none."""
     requests, limits = resources.child("requests").rest, resources.child("limits").rest
     if any(str(limits.get(name, amount)) != str(amount) for name, amount in requests.items()):
         resources.ignore("requests", "a pod requests its limits")
+    if "memory" in requests.keys() - limits.keys():
+        resources.report.ignored["a pod's memory request is also its limit"] = ["the lack of a memory limit"]
     resources.close()
     amounts = _Fields(requests | limits, resources.place, resources.report)
     node = {"cpu": amounts.take("cpu"), "memory": amounts.take("memory")}
-    node["gpu"] = next((amounts.take(name) for name in _GPUS if name in amounts.rest), None)
+    gpu = next((name for name in amounts.rest if _GPU.fullmatch(str(name))), _USUAL_GPU)
+    if gpu != _USUAL_GPU:
+        amounts.report.ignored["it counts as a GPU, of the kind that the back end has"] = [f"the name {gpu}"]
+    node["gpu"] = amounts.take(gpu)
     node["resources"] = {name: amounts.take(name) for name in list(amounts.rest) if "/" in name}
     amounts.close()
     return node
@@ -259,9 +266,13 @@ def _add_ray_resources(group: _Fields, node: dict[str, Any]) -> None:
     params, declared = group.child("rayStartParams"), group.child("resources")
     for key, param in (("cpu", "num-cpus"), ("gpu", "num-gpus"), ("memory", "memory")):
         for fields, name in ((params, param), (declared, key), (declared, key.upper())):
-            if (amount := fields.take(name)) is None or _same(amount, node[key] or 0):
+            if (amount := fields.take(name)) is None:
                 continue
-            if node[key] is None and key != "gpu":
+            if key == "cpu" and _same(amount, 0):
+                fields.ignore(name, "Ray may use the CPUs of every node")
+            elif _same(amount, node[key] or 0):
+                continue
+            elif node[key] is None and key != "gpu":
                 node[key] = amount
             else:
                 report = fields.refuse if key == "gpu" else fields.ignore
