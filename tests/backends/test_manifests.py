@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from raygate.backends.kuberay.manifests import Manifests
+from raygate.backends.kuberay.manifests import Manifests, flavor_taint
 from raygate.domain.errors import Invalid
 from tests.backends.configs import cluster_spec, configure
 
@@ -66,7 +66,7 @@ def test_the_pod_template_adds_changes_and_removes_without_losing_the_rest():
     assert (env["RAY_USAGE_STATS_ENABLED"], env["OWN"], env["RAY_AUTH_MODE"]) == ("1", "x", "token")
     assert "livenessProbe" not in first
     assert [mount["mountPath"] for mount in first["volumeMounts"]] == ["/a", "/b"]
-    assert pod["tolerations"] == [TOLERATION, {"key": "spot"}]
+    assert pod["tolerations"] == [TOLERATION, flavor_taint("big"), {"key": "spot"}]
     assert (pod["nodeSelector"], pod["imagePullSecrets"]) == ({"size": "big"}, [{"name": "registry"}])
 
 

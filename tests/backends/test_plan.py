@@ -59,6 +59,26 @@ def test_a_quota_grows_to_hold_one_shared_cluster():
     assert "main gets 8 cpu on flavor small" in remark
 
 
+def test_a_quota_grows_to_hold_the_autoscaler_too():
+    config = configure(
+        backends={"kube": {"type": "kuberay"}},
+        profiles={"default": {"image": "ray", "autoscaling": True}},
+        queues={"default": {"quota": {"default": {"cpu": 1}}}},
+    )
+    (remark,) = Plan(config, "kube").remarks()
+    assert "gets 1.5 cpu" in remark
+
+
+def test_kueue_never_ranks_a_job_above_one_of_higher_priority():
+    config = configure(
+        backends={"kube": {"type": "kuberay"}},
+        profiles={"default": {"image": "ray", "shared": False}},
+        priority_classes={"batch": -10, "urgent": 100},
+    )
+    classes = [cluster_spec(config, priority=number).priority_class for number in (-20, -10, -1, 0, 99, 100, 101)]
+    assert classes == ["batch", "batch", "batch", None, None, "urgent", "urgent"]
+
+
 def test_only_what_is_on_this_back_end_is_made_and_the_first_queue_is_the_default():
     assert list(planned("ResourceFlavor")) == ["small", "gpu"]
     marked = {name: "annotations" in queue["metadata"] for name, queue in planned("LocalQueue").items()}

@@ -93,6 +93,12 @@ def _priority(config: Config, project: Project, spec: JobSpec) -> int:
     raise Invalid(f"priority {priority} is above the project's cap of {project.max_priority}")
 
 
+def _priority_class(config: Config, priority: int) -> str | None:
+    """The nearest at or below `priority`, or else the lowest. To Kueue, having none is a priority of 0."""
+    classes = {0: None} | {value: name for name, value in config.priority_classes.items()}
+    return classes[max((value for value in classes if value <= priority), default=min(classes))]
+
+
 def _flavors(config: Config, queue: str, profile: str) -> list[str]:
     allowed = config.profiles[profile].flavors
     return [flavor for flavor in config.queues[queue].quota if not allowed or flavor in allowed]
@@ -261,12 +267,11 @@ class _Request:
         image = self.spec.image or profile.images.get(self.spec.python or "") or default_image
         if not image:
             raise Invalid(f"profile {self.profile_name} names no image")
-        classes = [(value, name) for name, value in self.config.priority_classes.items() if value <= self.priority]
         return {
             "image": image,
             "namespace": owner.namespace,
             "queue": self.queue,
-            "priority_class": max(classes)[1] if classes and not self.shared else None,
+            "priority_class": None if self.shared else _priority_class(self.config, self.priority),
             "node_labels": flavor.node_labels,
             "tolerations": flavor.tolerations,
             "kubernetes": profile.kubernetes,

@@ -1,5 +1,6 @@
 """Kueue, as far as one cluster is concerned: the queue that it joins, and what its Workload says."""
 
+import re
 import time
 from dataclasses import dataclass
 
@@ -18,6 +19,8 @@ ELASTIC_ANNOTATION = f"{GROUP}/elastic-job"
 VERSIONS = ("v1beta2", "v1beta1")
 
 _DISCOVER_EVERY = 60
+# Kueue lists why each flavor is no good, and the taints that keep a cluster to its own are no news.
+_OTHER_FLAVOR = r"untolerated taint \{raygate/flavor [^}]*\} in flavor [\w.-]+"
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,7 @@ def admission(workloads: list[Object], queue: str) -> Observation | None:
         return None
     refusal = condition(current[0], "QuotaReserved", "False")
     words = refusal["message"] if refusal else "; ".join(_pending_checks(current[0]))
+    words = re.sub(f", {_OTHER_FLAVOR}|{_OTHER_FLAVOR}, ", "", words)
     wants_room = "insufficient unused quota" in words
     if not wants_room and ("maximum capacity" in words or "unavailable in ClusterQueue" in words):
         return Observation(phase=Phase.FAILED, reason=f"Kueue's queue {queue} can never admit the cluster: {words}")

@@ -14,6 +14,7 @@ from raygate.domain.quantities import Resources, custom_resources
 
 GATEWAY_LABEL = "raygate/gateway"
 CLUSTER_LABEL = "ray.io/cluster"
+FLAVOR_LABEL = "raygate/flavor"
 
 _TOKEN_KEY = "auth_token"
 _PORTS = {"gcs-server": 6379, "dashboard": 8265, "serve": 8000}
@@ -46,6 +47,11 @@ def kubernetes_resource(name: str, gpu_resource: str) -> str | None:
     if name == "gpu":
         return gpu_resource
     return name if name in ("cpu", "memory") or "/" in name else None
+
+
+def flavor_taint(flavor: str) -> Object:
+    """Both the taint and its toleration. Without it, Kueue may put a cluster on any flavor that suits its pods."""
+    return {"key": FLAVOR_LABEL, "value": flavor, "effect": "NoSchedule"}
 
 
 def merge(base: Any, override: Any) -> Any:
@@ -109,7 +115,7 @@ class Manifests:
             GATEWAY_LABEL: self.gateway_id,
             "raygate/project": self.spec.project,
             "raygate/profile": self.spec.profile,
-            "raygate/flavor": self.spec.flavor,
+            FLAVOR_LABEL: self.spec.flavor,
         }
 
     def _group(self, resources: Resources, *, head: bool) -> Object:
@@ -126,7 +132,7 @@ class Manifests:
             "containers": [self._container(resources, head=head)],
             "volumes": profile.volumes + ([_AUTOSCALER_VOLUME] if head and self.spec.autoscaling else []),
             "nodeSelector": self.spec.node_labels,
-            "tolerations": self.spec.tolerations,
+            "tolerations": [*self.spec.tolerations, flavor_taint(self.spec.flavor)],
             "imagePullSecrets": [{"name": name} for name in profile.image_pull_secrets],
             "automountServiceAccountToken": bool(profile.service_account),
             "enableServiceLinks": False,

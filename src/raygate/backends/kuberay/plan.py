@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from raygate.backends.kuberay.kueue import DEFAULT_QUEUE_ANNOTATION, Kueue
-from raygate.backends.kuberay.manifests import Manifests, kubernetes_resource, quantity
+from raygate.backends.kuberay.manifests import Manifests, flavor_taint, kubernetes_resource, quantity
 from raygate.backends.kubernetes.api import NAMESPACE, Kind, Object
 from raygate.domain.backend_config import KubeRayConfig
 from raygate.domain.clusters import ClusterSpec
@@ -20,6 +20,8 @@ MADE_BY_SETUP = {"app.kubernetes.io/managed-by": "raygate-kube-setup"}
 # Kueue refuses a resource that has no quota. None of this is lent, or it would lift the limits of other queues.
 UNLIMITED = Quota(nominal=2**50, lending_limit=0)
 
+# KubeRay adds this container to the head. Kueue 0.19 charges for it, and 0.17 does not.
+_AUTOSCALER = {"cpu": 0.5, "memory": 512.0 * 2**20}
 _POLICIES = {"never": "Never", "lower_priority": "LowerPriority", "any": "Any"}
 
 
@@ -67,7 +69,11 @@ class Plan:
     def _kueue_objects(self, kueue: Kueue) -> Iterator[tuple[Kind, Object, Object]]:
         for name in self.flavors:
             flavor = self.config.flavors[name]
-            spec = _present(nodeLabels=flavor.node_labels or None, tolerations=flavor.tolerations or None)
+            spec = _present(
+                nodeLabels=flavor.node_labels or None,
+                nodeTaints=[flavor_taint(name)] if len(self.flavors) > 1 else None,
+                tolerations=flavor.tolerations or None,
+            )
             yield kueue.kind("ResourceFlavor"), {"name": name}, {"spec": spec}
         for name, value in self.config.priority_classes.items():
             yield kueue.kind("WorkloadPriorityClass"), {"name": name}, {"value": value}
@@ -143,7 +149,7 @@ class Plan:
     def _charge(self, spec: ClusterSpec) -> Resources:
         """What its pods request at first, with whatever the profile's pod template adds."""
         cluster = Manifests("any", spec, "any", self._gpu).ray_cluster({})["spec"]
-        parts = []
+        parts = [_AUTOSCALER] if spec.autoscaling else []
         for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
             for container in group["template"]["spec"]["containers"]:
                 asked = container.get("resources", {})
