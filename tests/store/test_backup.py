@@ -72,6 +72,28 @@ def test_nothing_is_overwritten(start_held, tmp_path):
     assert job.info().state == "queued"
 
 
+def test_the_configuration_in_the_data_folder_is_restored_too(start_held, tmp_path):
+    gateway = start_held()
+    (gateway.data_dir / "config.yaml").write_text(text := "retention: {logs: 30d}")
+    backup = back_up(gateway, tmp_path / "backup")
+
+    with unstarted(tmp_path / "new") as new:
+        assert run_on(new, "restore", backup).exit_code == 0
+        assert (new.data_dir / "config.yaml").read_text() == text
+
+
+def test_a_queue_with_jobs_is_held_though_the_restore_was_not_told_of_it(start_held, tmp_path):
+    config = {"queues": {"lab": {"quota": {"default": {}}}}}
+    gateway = start_held(config)
+    gateway.client().submit("true")
+    backup = back_up(gateway, tmp_path / "backup")
+
+    with unstarted(tmp_path / "new") as new:
+        assert run_on(new, "restore", backup).exit_code == 0
+        new.write_config(config)
+        assert [(queue.name, queue.mode) for queue in new.start().client().queues()] == [("lab", "held")]
+
+
 def test_a_key_that_is_kept_elsewhere_stays_out_of_the_backup_and_is_needed_to_restore(start_held, tmp_path):
     config = {"server": {"key_file": str(tmp_path / "key")}}
     gateway = start_held(config)

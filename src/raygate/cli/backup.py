@@ -38,7 +38,10 @@ def restore(folder: Path, config: Path | None, data_dir: Path | None, database: 
     moves to PostgreSQL and S3. The old gateway must not run again.
     """
     remark(f"restored from {folder}, with {_copy(folder, config, data_dir, database, restoring=True)}")
-    remark("every queue is held, since a waiting job may have run after the backup; see `raygate queue resume`")
+    remark(
+        "every queue is held, since a waiting job may have run after the backup; "
+        "see `raygate ls -A` and `raygate queue resume`"
+    )
 
 
 def _copy(folder: Path, config: Path | None, data_dir: Path | None, database: str | None, restoring: bool) -> str:
@@ -48,5 +51,6 @@ def _copy(folder: Path, config: Path | None, data_dir: Path | None, database: st
         raise missing_extra("server", "this command") from error
     data_dir = (data_dir or home()).absolute()
     copy = backup.restore if restoring else backup.back_up
-    jobs = asyncio.run(copy(settings.read_config(config or config_file(data_dir)), data_dir, database, folder))
+    config = config or config_file(data_dir) or (config_file(folder) if restoring else None)
+    jobs = asyncio.run(copy(settings.read_config(config), data_dir, database, folder))
     return f"{jobs} job{'s' * (jobs != 1)}"

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 from raygate.cli.output import remark
 from raygate.domain.errors import RaygateError, missing_extra
-from raygate.sdk.gateway import ServerRecord, embedded_gateway, home
+from raygate.sdk.gateway import CONFIG_FILE, ServerRecord, embedded_gateway, home
 
 _DEFAULT_PORT = 8266
 _LONGEST_START = 180
@@ -23,7 +23,7 @@ _LARGEST_LOG = 10 * 2**20
 
 
 def config_file(data_dir: Path) -> Path | None:
-    path = data_dir / "config.yaml"
+    path = data_dir / CONFIG_FILE
     return path if path.exists() else None
 
 

@@ -10,6 +10,8 @@ from urllib.parse import urlsplit
 
 from raygate.sdk.errors import Invalid, Unauthenticated, Unreachable
 
+CONFIG_FILE = "config.yaml"
+
 
 @dataclass(frozen=True)
 class Gateway:

@@ -13,6 +13,7 @@ from raygate.blobs.disk import DiskBlobs, write_durably
 from raygate.domain.config import Config
 from raygate.domain.errors import Conflict, Invalid, Unavailable
 from raygate.domain.states import QueueMode
+from raygate.sdk.gateway import CONFIG_FILE
 from raygate.server import wiring
 from raygate.server.settings import key_file, open_vault
 from raygate.server.wiring import DATABASE_FILE, TOKEN_FILE
@@ -38,7 +39,8 @@ async def back_up(config: Config, data_dir: Path, database: str | None, backup: 
                 jobs = await _save(gateway, folder)
             if config.server.key_file is None:
                 _copy_file(key_file(config, data_dir), key_file(config, folder))
-            _copy_file(data_dir / TOKEN_FILE, folder / TOKEN_FILE)
+            for name in (TOKEN_FILE, CONFIG_FILE):
+                _copy_file(data_dir / name, folder / name)
             return jobs
 
 
@@ -59,13 +61,14 @@ async def restore(config: Config, data_dir: Path, database: str | None, backup: 
         source = stack.enter_context(_upgraded_copy(backup, data_dir))
         _copy_file(key_file(Config(), backup), key_file(config, data_dir))
         await open_vault(source, key_file(config, data_dir))
-        _copy_file(backup / TOKEN_FILE, data_dir / TOKEN_FILE)
+        for name in (TOKEN_FILE, CONFIG_FILE):
+            _copy_file(backup / name, data_dir / name)
         await _copy_blobs(DiskBlobs(backup / "blobs"), wiring.open_blobs(config, data_dir), set(), data_dir)
         with source.maintenance(snapshot=True) as reading, target.maintenance() as tx:
             jobs = transfer.copy_rows(reading, tx)["jobs"]
             lease.release(tx)
             # A job that waits in the backup may have run since.
-            for queue in config.queues:
+            for queue in config.queues.keys() | waiting.queues_in_use(tx):
                 waiting.set_mode(tx, queue, QueueMode.HELD)
         return jobs
 

@@ -76,6 +76,11 @@ def count_by_queue(tx: Tx) -> dict[str, int]:
     return {row[0]: row[1] for row in rows}
 
 
+def queues_in_use(tx: Tx) -> set[str]:
+    """Those in which a job waits, or may wait again."""
+    return set(tx.execute(select(jobs.c.queue).where(jobs.c.ended_at.is_(None)).distinct()).scalars())
+
+
 def count_of_user(tx: Tx, queue: str, user: str) -> int:
     count: int = tx.execute(select(func.count()).where(*_IN_QUEUE, jobs.c.user == user), {"queue": queue}).scalar_one()
     return count
