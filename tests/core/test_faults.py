@@ -74,6 +74,20 @@ def test_a_package_reaches_the_cluster_at_dispatch_however_long_its_job_waited(s
     assert log_of(job.rerun(), follow=True) == "packed\n"
 
 
+def test_a_gateway_stops_without_an_error_while_a_log_is_followed(start, stand_in):
+    gateway = start()
+    job = gateway.client().submit("echo first; hold; echo last")
+    pieces = job.logs(follow=True)
+    assert next(pieces) == b"first\n"
+    with ThreadPoolExecutor() as threads:
+        rest = threads.submit(b"".join, pieces)
+        gateway.stop()
+        gateway.start()
+        stand_in.release()
+        assert rest.result() == b"last\n"
+    assert "level=error" not in gateway.log
+
+
 def test_a_followed_log_has_every_line_once_though_the_link_breaks_five_times(start, stand_in):
     client = start().client()
     job = client.submit("lines 400 100; hold; echo last")

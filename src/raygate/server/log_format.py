@@ -23,3 +23,5 @@ def start_logging() -> None:
     handler.setFormatter(_Logfmt())
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("raygate").setLevel(logging.INFO)
+    # The gateway cuts streams on purpose.
+    logging.getLogger("uvicorn.error").addFilter(lambda record: "without completing response" not in str(record.msg))

@@ -37,6 +37,7 @@ class Access:
         self._recent: dict[str, tokens.Token] = {}
         self._paid_until: dict[str, float] = {}
         self._streams: dict[asyncio.Task[Any], str] = {}
+        self._stopping = False
 
     async def authenticate(self, secret: str | None, project: str | None = None) -> Caller:
         """`project` is where an operator wants to act."""
@@ -59,12 +60,16 @@ class Access:
 
     def hold(self, caller: Caller) -> None:
         """Cancel the current task if the caller's token ends, or the server stops, before it is done."""
+        if self._stopping:
+            raise Unavailable("the gateway is stopping; try again")
         task = asyncio.current_task()
         assert task
         self._streams[task] = caller.token_id
         task.add_done_callback(lambda done: self._streams.pop(done, None))
 
     def cut_streams(self) -> None:
+        """For good, since their clients come back at once and would hold up the server's stop."""
+        self._stopping = True
         for task in self._streams:
             task.cancel()
 
