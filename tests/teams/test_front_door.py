@@ -97,3 +97,4 @@ def test_a_path_prefix_behind_a_reverse_proxy(start_gateway, stand_in, tmp_path,
         links = re.findall(r'(?:href|src|action)="(/[^"]*)"', http.get(f"{url}/").raise_for_status().text)
         assert links
         assert [link for link in links if not link.startswith("/ml/api/gate/")] == []
+    assert "Warning" not in gateway.log

@@ -32,7 +32,6 @@ def create_app(gateway: Gateway) -> FastAPI:
     app = FastAPI(
         title="Raygate",
         version=access.VERSION,
-        root_path=gateway.config.server.path_prefix,
         redirect_slashes=False,
         openapi_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},

@@ -1,4 +1,4 @@
-"""What applies to every request: the limit on its body, and the form of its errors."""
+"""What applies to every request: the path prefix, the limit on its body, and the form of its errors."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -38,6 +38,8 @@ class _Edge:
         self._gateway = gateway
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # Uvicorn's own root_path is always put before the path, and so suits only a proxy that strips it.
+        scope["root_path"] = self._gateway.config.server.path_prefix
         if scope["type"] == "http":
             receive = self._limited(scope, receive)
         # A stream that is cut off just ends, without a proper close, so that no client takes it for complete.
