@@ -54,7 +54,10 @@ def ls(
     all_projects: bool,
     as_json: bool,
 ) -> None:
-    """List jobs, newest first."""
+    """List jobs, newest first.
+
+    ELAPSED counts from a job's first start, with any waits between its attempts.
+    """
     one_more = limit + 1 if limit else None
     found = list(
         client.jobs(state=states, queue=queue, user=user, search=search, all_projects=all_projects, limit=one_more)
@@ -64,7 +67,7 @@ def ls(
         print_json(jobs)
     else:
         first = 0 if all_projects else 1
-        headings = ["PROJECT", "ID", "STATE", "QUEUE", "USER", "AGE", "RAN", "COMMAND"]
+        headings = ["PROJECT", "ID", "STATE", "QUEUE", "USER", "AGE", "ELAPSED", "COMMAND"]
         rows = (
             [j.project, j.id, j.state, j.queue, j.user, span(j.created_at), span(j.started_at, j.ended_at), j.command]
             for j in jobs
@@ -119,7 +122,7 @@ def _print_job(
             "Queue": f"{info.queue}, priority {info.priority}",
             "Position": info.position,
             "Submitted": moment(info.created_at),
-            "Ran": span(info.started_at, info.ended_at),
+            "Elapsed": span(info.started_at, info.ended_at),
             "Ended": moment(info.ended_at),
             "Cluster": f"{cluster.name} ({cluster.state}, on {cluster.backend})" if cluster else info.cluster,
             "Flavor": last and last.flavor,
