@@ -38,7 +38,7 @@ def ls(client: "Client", all_projects: bool, as_json: bool) -> None:
         for c in clusters
     )
     headings = ["NAME", "PROJECT", "STATE", "FLAVOR", "PROFILE", "JOBS", "AGE", "IDLE", "RESOURCES", "REASON"]
-    print_table(headings, rows, empty="no clusters")
+    print_table(headings, rows, empty="no clusters" if all_projects else "no clusters in this project")
     if any(each.nodes for each in clusters):
         click.echo()
         print_nodes(clusters)

@@ -78,7 +78,9 @@ def env(address: str | None, as_json: bool) -> None:
     }
     if gateway.ca_file:
         variables["RAYGATE_CA_FILE"] = gateway.ca_file
-        remark(f"the gateway has a private CA, so give `ray job` the option --verify {shlex.quote(gateway.ca_file)}")
+        ca_file = shlex.quote(gateway.ca_file)
+        remark(f"the gateway has a private CA, so give `ray job` the option --verify {ca_file}")
+        remark(f"and give `serve` the variable REQUESTS_CA_BUNDLE={ca_file}")
     if gateway.is_loopback and any(os.environ.get(name) for name in ("http_proxy", "HTTP_PROXY", "ALL_PROXY")):
         from urllib.parse import urlsplit
 

@@ -55,8 +55,6 @@ def place(config: Config, spec: JobSpec, project: str, owner: str) -> Placement:
         raise Invalid(unknown("queue", queue, settings.queues))
     priority = _priority(config, settings, spec)
     profile = _profile(config, settings, spec, queue)
-    if spec.image:
-        check_image(spec.image, find_project(config, owner))
 
     options, refusals = {}, []
     for flavor in _flavors(config, queue, profile):
@@ -68,6 +66,8 @@ def place(config: Config, spec: JobSpec, project: str, owner: str) -> Placement:
     if not options:
         why = "; ".join(refusals) or f"profile {profile} is for none of the flavors of queue {queue}"
         raise Invalid(f"the job could never run: {why}")
+    if spec.image:
+        check_image(spec.image, find_project(config, owner))
     return Placement(queue, profile, priority, options)
 
 
@@ -182,7 +182,7 @@ class _Request:
         if isinstance(backend, AttachedConfig) and self.backend_name not in _backends_of(self.config, self.owner):
             raise Invalid(f"the cluster is attached and project {self.owner} does not use it, so its code stays off it")
         if self.spec.image and not isinstance(backend, KubeRayConfig):
-            raise Invalid(f"clusters are {backend.type} and cannot run an image")
+            raise Invalid(f"clusters are {backend.type} and cannot run an image; leave it out, or give --image ''")
         if self.spec.python and self.spec.python not in _pythons(self.profile, backend):
             raise Invalid(f"there is no Python {self.spec.python}")
 
