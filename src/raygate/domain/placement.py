@@ -182,7 +182,8 @@ class _Request:
         if isinstance(backend, AttachedConfig) and self.backend_name not in _backends_of(self.config, self.owner):
             raise Invalid(f"the cluster is attached and project {self.owner} does not use it, so its code stays off it")
         if self.spec.image and not isinstance(backend, KubeRayConfig):
-            raise Invalid(f"clusters are {backend.type} and cannot run an image; leave it out, or give --image ''")
+            remedy = "leave it out, or give --image ''"
+            raise Invalid(f"clusters are {backend.type} and cannot run the image {self.spec.image!r}; {remedy}")
         if self.spec.python and self.spec.python not in _pythons(self.profile, backend):
             raise Invalid(f"there is no Python {self.spec.python}")
 
