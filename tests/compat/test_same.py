@@ -49,7 +49,8 @@ def jobs(target, code, threads):
         failing=target.submit("echo out; echo trouble >&2; exit 42", submission_id=f"with space {target.new_id()}"),
         endless=target.submit("echo began; sleep 600"),
         cli_id=by_cli,
-        cli=threads.submit(target.cli, "submit", *options, "--", "sh", "-c", "cat data.txt; echo ' and more'"),
+        # In one write, since Ray may put a line of its own between any two.
+        cli=threads.submit(target.cli, "submit", *options, "--", "sh", "-c", "echo $(cat data.txt) and more"),
         cli_failing=threads.submit(target.cli, "submit", "--", "sh", "-c", "exit 42"),
         cli_detached=threads.submit(target.cli, "submit", "--no-wait", "--", "sleep", "600"),
     )
@@ -92,8 +93,8 @@ def test_a_failed_job(target, jobs):
     assert info.error_type == "JOB_ENTRYPOINT_COMMAND_ERROR"
     assert (info.job_id, info.driver_info) == (None, None)
     assert "code 42" in info.message
-    assert "out\ntrouble\n" in info.message
-    assert "out\ntrouble\n" in target.client.get_job_logs(jobs.failing)
+    for text in (info.message, target.client.get_job_logs(jobs.failing)):
+        assert [line for line in text.splitlines() if line in ("out", "trouble")] == ["out", "trouble"]
     assert target.client.stop_job(jobs.failing) is False
 
 
