@@ -1,5 +1,6 @@
 import os
 from contextlib import ExitStack, contextmanager
+from multiprocessing import forkserver, resource_tracker
 
 import pytest
 
@@ -19,6 +20,14 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "ray_head" in item.fixturenames:
             item.add_marker("ray")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_helper_outlives_the_run():
+    """Left alone, multiprocessing's two helpers end only after pytest has. It has no public way to stop them."""
+    yield
+    forkserver._forkserver._stop()
+    resource_tracker._resource_tracker._stop()
 
 
 @pytest.fixture(scope="session")
