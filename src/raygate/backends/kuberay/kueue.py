@@ -16,11 +16,12 @@ PRIORITY_LABEL = f"{GROUP}/priority-class"
 OWNER_LABEL = f"{GROUP}/job-uid"
 DEFAULT_QUEUE_ANNOTATION = f"{GROUP}/default-queue"
 ELASTIC_ANNOTATION = f"{GROUP}/elastic-job"
+FLAVOR_LABEL = "raygate/flavor"
 VERSIONS = ("v1beta2", "v1beta1")
 
 _DISCOVER_EVERY = 60
 # Kueue lists why each flavor is no good, and the taints that keep a cluster to its own are no news.
-_OTHER_FLAVOR = r"untolerated taint \{raygate/flavor [^}]*\} in flavor [\w.-]+"
+_OTHER_FLAVOR = rf"untolerated taint \{{{FLAVOR_LABEL} [^}}]*\}} in flavor [\w.-]+"
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from raygate.backends.kuberay import tls
-from raygate.backends.kuberay.kueue import ELASTIC_ANNOTATION
+from raygate.backends.kuberay.kueue import ELASTIC_ANNOTATION, FLAVOR_LABEL
 from raygate.backends.kubernetes.api import NETWORK_POLICY, RAY_CLUSTER, SECRET, Kind, Object
 from raygate.domain.clusters import ClusterSpec
 from raygate.domain.quantities import Resources, custom_resources
 
 GATEWAY_LABEL = "raygate/gateway"
 CLUSTER_LABEL = "ray.io/cluster"
-FLAVOR_LABEL = "raygate/flavor"
 
 _TOKEN_KEY = "auth_token"
 _PORTS = {"gcs-server": 6379, "dashboard": 8265, "serve": 8000}
