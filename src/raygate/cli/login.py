@@ -61,9 +61,11 @@ def env(address: str | None, as_json: bool) -> None:
       eval "$(raygate env)"
       ray job submit --working-dir . -- python train.py
 
-    They hold your token. RAY_ADDRESS is left alone, so a plain ray.init() works as before. If no gateway is set up,
-    the embedded one is started.
+    They hold your token. RAY_ADDRESS is left alone, so a plain ray.init() works as before. If the `ray` on your PATH
+    is older than 2.52, a shell function of that name sets it for `ray job` only. If no gateway is set up, the embedded
+    one is started.
     """
+    from raygate.cli import old_ray
     from raygate.sdk.gateway import find_gateway
 
     start_embedded_if_current(address, create=True)
@@ -76,6 +78,13 @@ def env(address: str | None, as_json: bool) -> None:
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": gateway.token,
     }
+    old_version = old_ray.version_on_path()
+    if old_version or old_ray.headers_hold_a_token():
+        variables["RAY_JOB_HEADERS"] = old_ray.job_headers(gateway.token)
+    if old_version:
+        where = "give `ray job`" if as_json else "`ray job` finds the gateway in this shell only; in a script, give it"
+        remark(f'with Ray {old_version}, {where} --address "$RAYGATE_ADDRESS"')
+        remark('and give JobSubmissionClient that address and headers=json.loads(os.environ["RAY_JOB_HEADERS"])')
     if gateway.ca_file:
         variables["RAYGATE_CA_FILE"] = gateway.ca_file
         ca_file = shlex.quote(gateway.ca_file)
@@ -91,3 +100,5 @@ def env(address: str | None, as_json: bool) -> None:
         print_json(variables)
     else:
         click.echo("\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items()))
+        if old_version:
+            click.echo(old_ray.SHELL_FUNCTION)
