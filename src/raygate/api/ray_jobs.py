@@ -4,12 +4,13 @@ import asyncio
 import codecs
 import contextlib
 import json
+import logging
 from collections.abc import AsyncIterator
 
 from fastapi import APIRouter, Request, Response, WebSocket, WebSocketDisconnect
 from fastapi.responses import JSONResponse, PlainTextResponse, StreamingResponse
 
-from raygate.api import ray_wire
+from raygate.api import ray_tail, ray_wire
 from raygate.api.context import StreamingCaller, TheCaller, TheGateway, TheOrigin
 from raygate.api.edge import large_body
 from raygate.domain.errors import Conflict, Invalid, NotFound, RaygateError, Unavailable
@@ -18,6 +19,8 @@ from raygate.domain.states import Cause
 from raygate.services import jobs, logs, packages, submission
 
 router = APIRouter(prefix="/api", include_in_schema=False)
+
+_logger = logging.getLogger(__name__)
 
 _LIST_BATCH = 500
 _MESSAGE_LINES = 10
@@ -121,14 +124,22 @@ async def tail_log(socket: WebSocket, gateway: TheGateway, caller: StreamingCall
     """Ray's client takes any proper close for the job's end, so every other way out drops the connection."""
     job = (await jobs.get(gateway, caller, job_id)).job
     await socket.accept()
+    offset = 0
+
+    async def chunks() -> AsyncIterator[bytes]:
+        nonlocal offset
+        async for item in logs.follow(gateway, caller, job, 0):
+            if isinstance(item, logs.Chunk):
+                offset = item.end
+                yield item.data
+
+    async def more_is_stored() -> bool:
+        return (await logs.open_log(gateway, caller, job_id)).size > offset
 
     async def send() -> None:
-        decoder = _Decoder("replace")
-        async for item in logs.follow(gateway, caller, job, 0):
-            if isinstance(item, logs.Chunk) and (text := decoder.decode(item.data)):
-                await socket.send_text(text)
-        if text := decoder.decode(b"", final=True):
-            await socket.send_text(text)
+        async with contextlib.aclosing(ray_tail.messages(chunks(), more_is_stored)) as messages:
+            async for message in messages:
+                await socket.send_text(message)
         await socket.close()
 
     sending = asyncio.create_task(send())
@@ -136,8 +147,10 @@ async def tail_log(socket: WebSocket, gateway: TheGateway, caller: StreamingCall
     try:
         await asyncio.wait([sending, leaving], return_when=asyncio.FIRST_COMPLETED)
         if sending.done():
-            with contextlib.suppress(RaygateError, WebSocketDisconnect):
+            with contextlib.suppress(WebSocketDisconnect):
                 sending.result()
+    except RaygateError as error:
+        _logger.warning("the tail of job %s broke off: %s", job.id, error)
     finally:
         sending.cancel()
         leaving.cancel()
