@@ -1,7 +1,9 @@
 """For code inside a Raygate job: its arguments, its result, its progress and its project's files.
 
-The gateway delivers this module with every job, so it uses the standard library alone, and runs on Python 3.10.
+The gateway delivers this module with every job, so it uses the standard library alone, and runs on Python 3.9.
 """
+
+from __future__ import annotations
 
 import contextlib
 import functools
@@ -24,6 +26,7 @@ _T = TypeVar("_T")
 _PATIENCE = 300  # Seconds, enough for a gateway to restart.
 _PASSING = (429, 502, 503, 504)
 _CHUNK = 2**20
+_PARTIAL_CHAIN = 0x80000  # OpenSSL's flag, which `ssl` names only from Python 3.10 on.
 
 
 class JobError(Exception):
@@ -156,7 +159,8 @@ def _connection(url: str, timeout: float) -> http.client.HTTPConnection:
     context = ssl.create_default_context()
     if certificate := os.environ.get("RAYGATE_JOB_CERTIFICATE"):
         context.load_verify_locations(cadata=certificate)
-        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        # The certificate is trusted as it is, even if Python 3.13's strict checks would find fault with it.
+        context.verify_flags = ssl.VerifyFlags(context.verify_flags & ~ssl.VERIFY_X509_STRICT | _PARTIAL_CHAIN)
     return http.client.HTTPSConnection(parts.netloc, timeout=timeout, blocksize=_CHUNK, context=context)
 
 

@@ -11,8 +11,8 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 _SIGNS_CERTIFICATES = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
 
 
-def make_certificates(folder):
-    """The files of the CA's certificate, the server's, and the server's key."""
+def make_certificates(folder, *, key_usage=True):
+    """The files of the CA's certificate, the server's, and the server's key. Many real CAs lack `key_usage`."""
     ca_key, key = ec.generate_private_key(ec.SECP256R1()), ec.generate_private_key(ec.SECP256R1())
 
     def issued(subject, its_key, *extensions):
@@ -28,8 +28,9 @@ def make_certificates(folder):
         return draft.sign(ca_key, hashes.SHA256()).public_bytes(Encoding.PEM)
 
     loopback = x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))])
+    usage = [_SIGNS_CERTIFICATES] if key_usage else []
     files = {
-        folder / "ca.pem": issued("Test CA", ca_key, x509.BasicConstraints(True, 0), _SIGNS_CERTIFICATES),
+        folder / "ca.pem": issued("Test CA", ca_key, x509.BasicConstraints(True, 0), *usage),
         folder / "server.pem": issued("gateway", key, loopback),
         folder / "key.pem": key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()),
     }

@@ -46,6 +46,8 @@ class AttachedBackend:
             context = ssl.create_default_context(cafile=ca_file.expanduser()) if ca_file else None
         except OSError as error:
             raise Unavailable(f"cannot read certificates from the ca_file {ca_file}: {error.strerror}") from None
+        if context:
+            context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13's default, which many private CAs fail.
         urls = {"dashboard": self._config.url, "serve": self._config.serve_url}
         return {port: Endpoint(url=url.rstrip("/"), ssl_context=context) for port, url in urls.items() if url}
 

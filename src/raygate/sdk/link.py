@@ -248,10 +248,14 @@ class Link:
 def _trust(gateway: Gateway) -> ssl.SSLContext | bool:
     if gateway.address.startswith("http:"):
         return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Never used, so spare the time that loading roots takes.
+    if not gateway.ca_file:
+        return True
     try:
-        return ssl.create_default_context(cafile=gateway.ca_file) if gateway.ca_file else True
+        context = ssl.create_default_context(cafile=gateway.ca_file)
     except OSError as error:
         raise Invalid(f"cannot read certificates in PEM form from {gateway.ca_file}: {error.strerror}") from None
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13's default, which many private CAs fail.
+    return context
 
 
 def _proxy(gateway: Gateway) -> str | None:
