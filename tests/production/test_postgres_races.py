@@ -1,10 +1,16 @@
 import asyncio
 import contextlib
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
-from raygate.store import schema, trash
+import psycopg
+import pytest
+
+from raygate.store import lease, schema, trash
 from raygate.store.database import Database
-from tests.support.storage import postgres
+from raygate.store.writers import PostgresWriter
+from tests.support.storage import database_of, postgres
+from tests.support.waiting import until
 
 
 def test_the_loser_of_a_deadlock_is_run_again_and_announced_once():
@@ -26,3 +32,57 @@ def test_the_loser_of_a_deadlock_is_run_again_and_announced_once():
             schema.upgrade(tx)
         asyncio.run(race(db))
     assert (len(runs), sorted(announced)) == (3, ["a", "b"])
+
+
+@contextlib.contextmanager
+def inserts_held_up(gateway, table):
+    """Gives a function that waits until so many of the gateway's transactions are waiting for a lock."""
+    with (
+        psycopg.connect(gateway.server["database"]) as blocker,
+        psycopg.connect(gateway.server["database"], autocommit=True) as observer,
+    ):
+        blocker.execute(f"LOCK TABLE {table} IN SHARE MODE")
+        waiting = (
+            "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+        )
+        yield lambda count: until(lambda: observer.execute(waiting).fetchone()[0] >= count, f"{count} to wait")
+
+
+def submit(gateway, headers=None):
+    return gateway.http().post("/v1/jobs", json={"command": "true"}, headers=headers)
+
+
+def test_the_lease_is_renewed_while_every_writer_is_busy(start_held):
+    gateway = start_held(storage="production")
+    until(lambda: "leading" in gateway.log)
+    with ThreadPoolExecutor(PostgresWriter.THREADS) as threads, contextlib.closing(database_of(gateway)) as db:
+
+        def heartbeat():
+            return asyncio.run(db.read(lease.current)).heartbeat
+
+        with inserts_held_up(gateway, "jobs") as until_waiting:
+            submits = [threads.submit(submit, gateway) for _ in range(PostgresWriter.THREADS)]
+            until_waiting(PostgresWriter.THREADS)
+            before = heartbeat()
+            until(lambda: heartbeat() > before)
+        assert all(done.result().is_success for done in submits)
+
+
+@pytest.mark.parametrize(("headers", "accepted"), [(None, 1), ({"Idempotency-Key": "same"}, 4)])
+def test_submits_at_once_do_not_pass_the_limit_on_waiting_jobs(start_held, headers, accepted):
+    queues = {"default": {"quota": {"default": {"cpu": 1}}, "max_waiting_per_user": 1}}
+    gateway = start_held({"queues": queues}, storage="production")
+    with ThreadPoolExecutor(4) as threads, inserts_held_up(gateway, "audit") as until_waiting:
+        submits = [threads.submit(submit, gateway, headers) for _ in range(4)]
+        until_waiting(4)
+    assert sorted(done.result().status_code for done in submits) == [201] * accepted + [429] * (4 - accepted)
+    assert len(list(gateway.client().jobs())) == 1
+
+
+def test_a_break_in_the_wake_ups_between_replicas_is_logged(start_gateway):
+    gateway = start_gateway(storage="production")
+    listeners = "FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'LISTEN%'"
+    with psycopg.connect(gateway.server["database"], autocommit=True) as connection:
+        until(lambda: connection.execute(f"SELECT pg_terminate_backend(pid) {listeners}").fetchall())
+    until(lambda: "replicas can wake each other again" in gateway.log, lambda: gateway.log)
+    assert gateway.log.count("replicas cannot wake each other") == 1

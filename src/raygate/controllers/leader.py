@@ -34,7 +34,7 @@ async def lead(gateway: Gateway) -> None:
         finally:
             if gateway.db.shared:
                 with contextlib.suppress(Deposed, Unavailable):
-                    await leader.db.write(lease.release)
+                    await leader.db.for_lease().write(lease.release)
 
 
 async def _next_term(gateway: Gateway) -> int:
@@ -46,7 +46,7 @@ async def _next_term(gateway: Gateway) -> int:
                 seen, since = current, time.monotonic()
             # A SQLite file has one server, which its lock ensures.
             vacant = not gateway.db.shared or current.heartbeat is None or time.monotonic() - since > LEASE_SECONDS
-            if vacant and (term := await gateway.db.write(lease.take_over, current)):
+            if vacant and (term := await gateway.db.for_lease().write(lease.take_over, current)):
                 return term
         await asyncio.sleep(LEASE_SECONDS / _CHECKS_PER_LEASE)
 
@@ -63,4 +63,4 @@ async def _control(gateway: Gateway) -> None:
         while gateway.db.shared:
             await asyncio.sleep(LEASE_SECONDS / _CHECKS_PER_LEASE)
             with surviving("renewing the lease"):
-                await gateway.db.write(lease.renew)
+                await gateway.db.for_lease().write(lease.renew)

@@ -67,7 +67,12 @@ async def rerun(gateway: Gateway, caller: Caller, job_id: str, new_id: str | Non
 def enqueue(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft, origin: Origin) -> Job:
     if first := _repeated(tx, caller, origin):
         return first
-    placement = _check(tx, gateway, caller, draft)
+    placement, most = _check(tx, gateway, caller, draft)
+    if most is not None:
+        waiting.lock_user(tx, placement.queue, caller.user)
+        if first := _repeated(tx, caller, origin):  # The submit that held the lock may have been this same request.
+            return first
+        _check_room(tx, caller, placement.queue, most)
     spec = draft.spec
     pinned = pin(tx, draft.owner, spec.runtime_env) if draft.packages is None else draft.packages
     submitted, sealed = stored_form(gateway, spec)
@@ -117,7 +122,9 @@ async def forecast(gateway: Gateway, caller: Caller, spec: JobSpec) -> Forecast:
     caller.require(Role.MEMBER, "submit jobs")
 
     def look(tx: Tx) -> Forecast:
-        placement = _check(tx, gateway, caller, Draft(spec=spec, owner=caller.project))
+        placement, most = _check(tx, gateway, caller, Draft(spec=spec, owner=caller.project))
+        if most is not None:
+            _check_room(tx, caller, placement.queue, most)
         if spec.id and jobs.by_id(tx, caller.project, spec.id):
             raise Conflict(f"a job with the id {spec.id} exists already; choose another id, or remove that job")
         now = time.time()
@@ -158,7 +165,8 @@ def _check_shared(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft) -> Non
         ) from None
 
 
-def _check(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft) -> Placement:
+def _check(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft) -> tuple[Placement, int | None]:
+    """Where the job would go, and how many jobs a user may have waiting there."""
     config = gateway.config
     if draft.owner == caller.project:
         check_needs(tx, gateway, draft.owner, draft.spec)
@@ -168,9 +176,9 @@ def _check(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft) -> Placement:
     charges = {flavor: option.charge for flavor, option in placement.options.items()}
     if why := never_fits(config.queues, placement.queue, charges):
         raise Invalid(f"the job could never run: {why}")
-    most = config.queues[placement.queue].max_waiting_per_user
-    if most is not None and waiting.count_of_user(tx, placement.queue, caller.user) >= most:
-        raise LimitReached(
-            f"queue {placement.queue} lets each user have {most} waiting jobs; wait for one to start, or stop one"
-        )
-    return placement
+    return placement, config.queues[placement.queue].max_waiting_per_user
+
+
+def _check_room(tx: Tx, caller: Caller, queue: str, most: int) -> None:
+    if waiting.count_of_user(tx, queue, caller.user) >= most:
+        raise LimitReached(f"queue {queue} lets each user have {most} waiting jobs; wait for one to start, or stop one")

@@ -1,6 +1,7 @@
 """Carries wake-ups between replicas, through PostgreSQL's LISTEN and NOTIFY."""
 
 import asyncio
+import logging
 from collections.abc import Iterable
 
 import psycopg
@@ -8,6 +9,8 @@ import psycopg
 from raygate.domain.names import random_name
 from raygate.store.engines import POSTGRES_TIMEOUTS
 from raygate.store.signals import Alarm, Signals
+
+log = logging.getLogger(__name__)
 
 _CHANNEL = "raygate"
 _TOPICS_PER_MESSAGE = 50  # A payload must stay under 8000 bytes.
@@ -23,6 +26,7 @@ class Broadcast:
         self._sender = random_name(12)
         self._unsent: set[str] = set()
         self._alarm = Alarm()
+        self._broken = False
 
     def send(self, topics: Iterable[str]) -> None:
         self._unsent.update(topics)
@@ -34,8 +38,12 @@ class Broadcast:
                 async with asyncio.TaskGroup() as tasks:
                     tasks.create_task(self._receive())
                     tasks.create_task(self._send())
-            except* psycopg.Error:
+            except* psycopg.Error as errors:
                 self._unsent.clear()
+                if not self._broken:
+                    cause = str(errors.exceptions[0]).partition("\n")[0]
+                    log.warning("replicas cannot wake each other, so they react more slowly: %s", cause)
+                self._broken = True
             await asyncio.sleep(_RECONNECT_PAUSE)
 
     async def _connect(self) -> psycopg.AsyncConnection[tuple[object, ...]]:
@@ -44,6 +52,9 @@ class Broadcast:
     async def _receive(self) -> None:
         async with await self._connect() as connection:
             await connection.execute(f"LISTEN {_CHANNEL}")
+            if self._broken:
+                log.info("replicas can wake each other again")
+                self._broken = False
             async for message in connection.notifies():
                 sender, *topics = message.payload.split(" ")
                 if sender != self._sender:

@@ -80,22 +80,30 @@ class Database:
         self._term: int | None = None
         self._broadcast = None
         self._writer: SqliteWriter | PostgresWriter
+        self._lease_writer: SqliteWriter | PostgresWriter
         if isinstance(location, str):
-            self._engine = postgres_engine(location, _READERS + PostgresWriter.THREADS)
+            self._engine = postgres_engine(location, _READERS + PostgresWriter.THREADS + 1)
             self._writer = PostgresWriter(self._engine, PATIENCE)
+            self._lease_writer = PostgresWriter(self._engine, PATIENCE, threads=1)
             from raygate.store.broadcast import Broadcast
 
             url = self._engine.url.set(drivername="postgresql").render_as_string(hide_password=False)
             self._broadcast = Broadcast(url, self.signals)
         else:
             self._engine = sqlite_engine(location, _READERS + SqliteWriter.THREADS + 1)
-            self._writer = SqliteWriter(self._engine)
+            self._writer = self._lease_writer = SqliteWriter(self._engine)
 
     def fenced(self, term: int) -> Self:
         """The same database, where every write raises Deposed once `term` is over."""
         fenced = copy.copy(self)
         fenced._term = term
         return fenced
+
+    def for_lease(self) -> Self:
+        """The same database, where on PostgreSQL writes have a thread of their own and queue behind no others."""
+        reserved = copy.copy(self)
+        reserved._writer = self._lease_writer
+        return reserved
 
     async def read(self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Each statement sees what was committed when it began."""
@@ -165,6 +173,7 @@ class Database:
 
     def close(self) -> None:
         self._writer.threads.shutdown(cancel_futures=True)
+        self._lease_writer.threads.shutdown(cancel_futures=True)
         self._readers.shutdown(cancel_futures=True)
         self._engine.dispose()
 

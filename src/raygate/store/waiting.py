@@ -1,6 +1,7 @@
 """The waiting jobs, read so that the cost follows the kinds of job and not their number."""
 
 import bisect
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
@@ -79,6 +80,11 @@ def count_by_queue(tx: Tx) -> dict[str, int]:
 def queues_in_use(tx: Tx) -> set[str]:
     """Those in which a job waits, or may wait again."""
     return set(tx.execute(select(jobs.c.queue).where(jobs.c.ended_at.is_(None)).distinct()).scalars())
+
+
+def lock_user(tx: Tx, queue: str, user: str) -> None:
+    """Hold back the user's other submits to the queue until this transaction ends."""
+    tx.take_turns(zlib.crc32(f"waiting {queue} {user}".encode()))
 
 
 def count_of_user(tx: Tx, queue: str, user: str) -> int:

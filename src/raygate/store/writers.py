@@ -89,10 +89,10 @@ class PostgresWriter:
 
     THREADS = 8
 
-    def __init__(self, engine: Engine, patience: float) -> None:
+    def __init__(self, engine: Engine, patience: float, threads: int = THREADS) -> None:
         self._engine = engine
         self._patience = patience
-        self.threads = ThreadPoolExecutor(self.THREADS, "database-write")
+        self.threads = ThreadPoolExecutor(threads, "database-write")
 
     async def write(self, change: Change, committed: Committed) -> Any:
         loop, deadline = asyncio.get_running_loop(), time.monotonic() + self._patience
