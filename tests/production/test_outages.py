@@ -100,6 +100,10 @@ def test_a_download_that_s3_breaks_off_is_not_taken_for_whole(behind_relay, to_s
     assert http.put("/v1/files/large", content=bytes(48 * 2**20)).is_success
     with http.stream("GET", "/v1/files/large") as download, to_s3.cut(), pytest.raises(httpx2.RemoteProtocolError):
         download.read()
+    until(
+        lambda: "/files/{name:path} broke off: the gateway's blob store is unavailable" in behind_relay.log,
+        lambda: behind_relay.log,
+    )
 
 
 def test_the_logs_of_a_job_removed_during_an_outage_go_afterwards(behind_relay, to_s3):

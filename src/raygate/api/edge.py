@@ -1,6 +1,7 @@
 """What applies to every request: the path prefix, the limit on its body, and the form of its errors."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from http import HTTPStatus
 
@@ -16,6 +17,8 @@ from raygate.domain.errors import RaygateError
 from raygate.domain.model import describe_errors
 from raygate.domain.quantities import format_bytes
 from raygate.services.gateway import Gateway
+
+log = logging.getLogger(__name__)
 
 _LIMIT = "raygate.body_limit"
 
@@ -46,11 +49,12 @@ class _Edge:
         try:
             await self._app(scope, receive, send)
         except asyncio.CancelledError:
-            pass
+            log.info("%s was cut off, as its token has ended or the gateway is stopping", _request_name(scope))
         except RuntimeError as error:
             # Starlette raises this for an error that comes once the response has begun.
             if not isinstance(error.__cause__, RaygateError):
                 raise
+            log.warning("the answer to %s broke off: %s", _request_name(scope), error.__cause__)
 
     def _limited(self, scope: Scope, receive: Receive) -> Receive:
         # Starlette's own limiter answers without the size or the limit.
@@ -68,6 +72,11 @@ class _Edge:
             return message
 
         return limited
+
+
+def _request_name(scope: Scope) -> str:
+    """By its route's pattern, since a path may hold a sign-in code."""
+    return f"a request for {getattr(scope.get('route'), 'path', 'an unknown route')}"
 
 
 async def _answer(connection: HTTPConnection, error: Exception) -> Response:
