@@ -1,5 +1,6 @@
 """What a job's own code may do, with a token that lasts as long as its attempt."""
 
+import asyncio
 import hmac
 import json
 import re
@@ -50,11 +51,7 @@ async def arguments(gateway: Gateway, inside: Inside) -> dict[str, Any]:
 
 
 async def save_result(gateway: Gateway, inside: Inside, body: bytes) -> None:
-    try:
-        check_json(result := json.loads(body))
-    except (ValueError, RecursionError) as error:
-        raise Invalid(f"the result is not valid JSON: {error}") from None
-    as_json = json.dumps(_masked(result, hidden_values(gateway, inside.job, inside.attempt)), ensure_ascii=False)
+    as_json = await asyncio.to_thread(_masked_result, body, hidden_values(gateway, inside.job, inside.attempt))
     await gateway.db.write(
         lambda tx: job_values.set_result(tx, _lock_live(tx, inside).seq, inside.attempt.number, as_json)
     )
@@ -87,6 +84,14 @@ def _lock_live(tx: Tx, inside: Inside) -> Job:
 
 def _over() -> Unauthenticated:
     return Unauthenticated("this needs the token of a running attempt, which a job finds in its environment")
+
+
+def _masked_result(body: bytes, hidden: list[str]) -> str:
+    try:
+        check_json(result := json.loads(body))
+    except (ValueError, RecursionError) as error:
+        raise Invalid(f"the result is not valid JSON: {error}") from None
+    return json.dumps(_masked(result, hidden), ensure_ascii=False)
 
 
 def _masked(value: Any, hidden: list[str]) -> Any:

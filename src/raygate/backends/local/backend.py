@@ -8,8 +8,11 @@ import math
 import shutil
 import subprocess
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import TypeVar, TypeVarTuple
 
 import psutil
 
@@ -23,8 +26,13 @@ from raygate.domain.names import random_name
 from raygate.domain.views import NodeInfo
 from raygate.rayclient.endpoint import Endpoint, token_header
 
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
 _SHUTDOWN_GRACE = 5.0
 _SHORT_TEMP = Path("/tmp")  # TMPDIR can be too long for Ray's sockets.
+# One for all local back ends, so that two clusters cannot pick the same GPU, and a delete cannot overtake a start.
+_RECORDS_THREAD = ThreadPoolExecutor(1, "local-clusters")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,13 +61,30 @@ class LocalBackend:
         self._terminated_at: dict[str, float] = {}
 
     async def ensure(self, name: str, spec: ClusterSpec, token: str) -> None:
-        if record := self._read(name):
+        if record := await _in_order(self._read, name):
             if record.pid:
                 return
             await self._remove(name, record)
+        await _in_order(self._start, name, spec, token)
+
+    async def observe(self, name: str, spec: ClusterSpec, token: str) -> Observation:
+        return await _in_order(self._observe, name, spec, token)
+
+    async def delete(self, name: str) -> bool:
+        record = await _in_order(self._read, name)
+        if record is None:
+            return True
+        return await _in_order(self._shut_down, name, record) and await self._remove(name, record)
+
+    async def names(self) -> set[str]:
+        return await _in_order(lambda: {path.stem for path in self._records.glob("*.json")})
+
+    async def close(self) -> None:
+        pass
+
+    def _start(self, name: str, spec: ClusterSpec, token: str) -> None:
         if importlib.util.find_spec("ray") is None:
             raise Invalid(str(missing_extra("local", "a local cluster")))
-        # Nothing is awaited from here on, so two clusters cannot pick the same GPU.
         resources = {"memory": float(self._config.memory or 0)} | spec.largest()
         gpus = self._free_gpus()[: _gpu_count(spec)]
         if len(gpus) < _gpu_count(spec):
@@ -88,7 +113,7 @@ class LocalBackend:
         started = processes.started_at(psutil.Process(process.pid))
         self._write(name, replace(record, pid=process.pid, started=started, port=port, serve_port=serve_port))
 
-    async def observe(self, name: str, spec: ClusterSpec, token: str) -> Observation:
+    def _observe(self, name: str, spec: ClusterSpec, token: str) -> Observation:
         record = self._read(name)
         if record is None and (free := len(self._free_gpus())) < _gpu_count(spec):
             reason = f"it needs {_gpu_count(spec)} gpu and other clusters leave {free}"
@@ -96,7 +121,7 @@ class LocalBackend:
         if record is None or record.pid is None:
             return Observation(phase=Phase.ABSENT)
         # Until this file exists, a job could take another cluster on this machine for its own.
-        announced = Path(record.folder, "ray_current_cluster").exists()  # noqa: ASYNC240
+        announced = Path(record.folder, "ray_current_cluster").exists()
         if record.head() is None:
             why = "" if announced else f": {self._last_words(name)}"
             return Observation(phase=Phase.FAILED, reason=f"its Ray process has ended{why}")
@@ -111,38 +136,32 @@ class LocalBackend:
             endpoint=Endpoint(url=f"http://127.0.0.1:{record.port}", headers=token_header(token)),
             serve_endpoint=Endpoint(url=f"http://127.0.0.1:{record.serve_port}"),
             job_env={"HOME": home},
-            caches_downloads=not spec.run_as or Path(home).is_dir(),  # noqa: ASYNC240
+            caches_downloads=not spec.run_as or Path(home).is_dir(),
         )
 
-    async def delete(self, name: str) -> bool:
-        record = self._read(name)
-        if record is None:
+    def _shut_down(self, name: str, record: _Record) -> bool:
+        """Ask the head to end. True once it has, or its grace is over."""
+        if not (head := record.head()):
             return True
-        if head := record.head():
-            if name not in self._terminated_at:
-                self._terminated_at[name] = time.monotonic()
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    head.terminate()
-            if time.monotonic() - self._terminated_at[name] < _SHUTDOWN_GRACE:
-                return False
-        return await self._remove(name, record)
-
-    async def names(self) -> set[str]:
-        return {path.stem for path in self._records.glob("*.json")}
-
-    async def close(self) -> None:
-        pass
+        if name not in self._terminated_at:
+            self._terminated_at[name] = time.monotonic()
+            with contextlib.suppress(psutil.NoSuchProcess):
+                head.terminate()
+        return time.monotonic() - self._terminated_at[name] >= _SHUTDOWN_GRACE
 
     async def _remove(self, name: str, record: _Record) -> bool:
         if await asyncio.to_thread(processes.kill_marked, name):
             return False
+        await asyncio.to_thread(shutil.rmtree, record.folder, ignore_errors=True)
+        await _in_order(self._forget, name)
+        return True
+
+    def _forget(self, name: str) -> None:
         if child := self._children.pop(name, None):
             child.poll()
-        await asyncio.to_thread(shutil.rmtree, record.folder, ignore_errors=True)
         self._output(name).unlink(missing_ok=True)
         self._path(name).unlink(missing_ok=True)
         self._terminated_at.pop(name, None)
-        return True
 
     def _free_gpus(self) -> list[str]:
         taken = {gpu for record in self._all() for gpu in record.gpus}
@@ -172,6 +191,11 @@ class LocalBackend:
         draft = self._path(name).with_suffix(".new")
         draft.write_text(json.dumps(asdict(record)))
         draft.replace(self._path(name))
+
+
+async def _in_order(action: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    """Run it off the event loop, after all that was asked for earlier."""
+    return await asyncio.get_running_loop().run_in_executor(_RECORDS_THREAD, action, *arguments)
 
 
 def _gpu_count(spec: ClusterSpec) -> int:

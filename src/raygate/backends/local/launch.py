@@ -23,6 +23,7 @@ from raygate.domain.quantities import Resources, custom_resources
 
 _SMALLEST_OBJECT_STORE = 80 * 2**20
 _OBJECT_STORE_SHARE = 0.3  # As in Ray.
+_LARGEST_OBJECT_STORE_ON_MACOS = 2 * 2**30  # Ray refuses to start with more.
 _SHARED_MEMORY = Path("/dev/shm")
 _PORTS = range(20_000, 30_000)  # Between those of stock Ray's workers and Kubernetes' node ports.
 
@@ -109,6 +110,8 @@ def _is_free(port: int) -> bool:
 def _resource_flags(launch: Launch) -> list[str]:
     resources = launch.resources
     object_store = resources["memory"] * _OBJECT_STORE_SHARE
+    if sys.platform == "darwin":
+        object_store = min(object_store, _LARGEST_OBJECT_STORE_ON_MACOS)
     if _SHARED_MEMORY.is_dir():
         object_store = min(object_store, shutil.disk_usage(_SHARED_MEMORY).free * 0.9)
     return [

@@ -1,19 +1,43 @@
-"""What this machine has."""
+"""What this machine has, as far as this process may use it."""
 
+import functools
 import os
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import psutil
 
+from raygate.backends.local import cgroups
 from raygate.domain.config import Machine
+
+_PROCESS = Path("/proc/self")
+_DEVICES = Path("/dev")
+_WSL_PROGRAMS = "/usr/lib/wsl/lib"
 
 
 def this_machine() -> Machine:
-    cpus = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return Machine(
+        # Ray counts whole CPUs, and a job books one unless it says otherwise.
+        cpu=max(1, int(min(cores, cgroups.cpu_limit(_PROCESS)))),
+        memory=int(min(psutil.virtual_memory().total, cgroups.memory_limit(_PROCESS))),
+        gpus=_gpus(),
+        python=f"{sys.version_info.major}.{sys.version_info.minor}",
+    )
+
+
+def _gpus() -> tuple[str, ...]:
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        gpus = [index for index in visible.split(",") if index and index != "-1"]
-    else:
-        gpus = [str(index) for index, _ in enumerate(Path("/dev").glob("nvidia[0-9]*"))]
-    python = f"{sys.version_info.major}.{sys.version_info.minor}"
-    return Machine(cpu=cpus, memory=psutil.virtual_memory().total, gpus=tuple(gpus), python=python)
+        return tuple(index for index in visible.split(",") if index and index != "-1")
+    count = _count_wsl_gpus() if (_DEVICES / "dxg").exists() else len(list(_DEVICES.glob("nvidia[0-9]*")))
+    return tuple(map(str, range(count)))
+
+
+@functools.cache
+def _count_wsl_gpus() -> int:
+    """WSL2 has one device for all GPUs of every make, so NVIDIA's driver is asked."""
+    program = shutil.which("nvidia-smi", path=os.pathsep.join([*os.get_exec_path(), _WSL_PROGRAMS]))
+    listing = subprocess.run([program, "--list-gpus"], capture_output=True, text=True).stdout if program else ""
+    return sum(line.startswith("GPU ") for line in listing.splitlines())
