@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import sqlite3
 
 import pytest
 from sqlalchemy import text
@@ -65,3 +66,15 @@ def test_a_bad_database_url_is_explained_without_its_password(tmp_path, url, wor
     with pytest.raises(RaygateError, match=words) as refused:
         asyncio.run(start())
     assert "hidden" not in str(refused.value)
+
+
+def test_a_sqlite_without_returning_is_refused_with_a_way_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    monkeypatch.setattr(sqlite3, "sqlite_version", "3.34.1")
+
+    async def start():
+        async with open_gateway(read_config(None), tmp_path):
+            pass
+
+    with pytest.raises(RaygateError, match=r"has SQLite 3\.34\.1, and Raygate needs 3\.35 or later; install"):
+        asyncio.run(start())

@@ -9,10 +9,16 @@ from sqlalchemy import URL, Engine, create_engine, event, exc, make_url
 from raygate.domain.errors import Invalid, missing_extra
 
 POSTGRES_TIMEOUTS: dict[str, Any] = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
+_OLDEST_SQLITE = (3, 35)  # The first with RETURNING.
 _SQLITE_SETTINGS = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA foreign_keys=ON; PRAGMA temp_store=MEMORY"
 
 
 def sqlite_engine(path: Path, connections: int) -> Engine:
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise Invalid(
+            f"this Python has SQLite {sqlite3.sqlite_version}, and Raygate needs 3.35 or later; "
+            "install Raygate in a Python from uv or conda-forge, or use PostgreSQL with --database"
+        )
     engine = create_engine(
         URL.create("sqlite", database=str(path)),
         connect_args={"isolation_level": None, "timeout": 10},
