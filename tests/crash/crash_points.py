@@ -11,17 +11,16 @@ import random
 import signal
 from dataclasses import dataclass
 from pathlib import Path
-
-import httpx2
+from unittest import mock
 
 from raygate.backends.local.backend import LocalBackend
+from raygate.blobs.bucket import BucketBlobs
 from raygate.blobs.disk import DiskBlobs
-from raygate.blobs.s3 import S3Blobs
 from raygate.controllers import janitor, leader
 from raygate.domain import jobs
 from raygate.domain.errors import Unavailable
-from raygate.rayclient import client
 from raygate.rayclient.client import RayClient
+from raygate.rayclient.connection import Connection
 from raygate.store.database import Database
 from tests.support.stand_in_backend import StandInBackend
 
@@ -29,7 +28,7 @@ LEASE_SECONDS = 2.0
 _EFFECTS = {
     "ray": ([RayClient], ("session", "ensure_package", "submit", "job", "stop")),
     "backend": ([StandInBackend, LocalBackend], ("ensure", "delete")),
-    "blobs": ([DiskBlobs, S3Blobs], ("put", "delete")),
+    "blobs": ([DiskBlobs, BucketBlobs], ("put", "delete")),
 }
 _LOST_ANSWERS = 0.01
 
@@ -116,13 +115,19 @@ def impatient(*others):
     for prepare in others:
         prepare()
     _hurry()
-    client._QUICK = httpx2.Timeout(1)
+    request = Connection.request
+    _replace(Connection, "request", lambda *args, **options: request(*args, **options | {"seconds": 1}))
 
 
 def _hurry():
     """Only waits are shortened: the lease, the back-off before a retry, and the time between sweeps."""
-    leader.LEASE_SECONDS = LEASE_SECONDS
-    jobs._FIRST_BACKOFF = 0.1
-    janitor._SWEEP_INTERVAL = 0
+    _replace(leader, "LEASE_SECONDS", LEASE_SECONDS)
+    _replace(jobs, "_FIRST_BACKOFF", 0.1)
+    _replace(janitor, "_SWEEP_INTERVAL", 0)
     repeat = leader.repeat
-    leader.repeat = lambda *args, every: repeat(*args, every=min(every, 5))
+    _replace(leader, "repeat", lambda *args, every: repeat(*args, every=min(every, 5)))
+
+
+def _replace(owner, name, value):
+    """Unlike an assignment, it fails once the product no longer has that name."""
+    mock.patch.object(owner, name, value).start()

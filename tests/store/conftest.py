@@ -3,8 +3,8 @@ import os
 
 import pytest
 
+from raygate.blobs.bucket import BucketBlobs
 from raygate.blobs.disk import DiskBlobs
-from raygate.blobs.s3 import S3Blobs
 from raygate.store import lease, schema
 from raygate.store.database import Database
 from tests.support.storage import fresh_storage
@@ -34,4 +34,4 @@ def blobs(tmp_path, monkeypatch):
             monkeypatch.delenv(name)
         for name, value in variables.items():
             monkeypatch.setenv(name, value)
-        yield S3Blobs(server["blobs"]) if variables else DiskBlobs(tmp_path / "blobs")
+        yield BucketBlobs(server["blobs"]) if variables else DiskBlobs(tmp_path / "blobs")

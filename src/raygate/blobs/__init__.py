@@ -1,1 +1,1 @@
-"""Packages, logs and files, on disk or in S3."""
+"""Packages, logs and files, on disk or in a bucket."""

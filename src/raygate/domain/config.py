@@ -209,7 +209,7 @@ class Server(Model):
     database: str | None = Field(None, repr=False)
     """A PostgreSQL URL; SQLite in the data folder by default."""
     blobs: str | None = None
-    """s3://BUCKET/PREFIX; the data folder by default."""
+    """s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or az://CONTAINER/PREFIX; the data folder by default."""
     key_file: Path | None = None
     """The encryption keys; secret-key in the data folder by default."""
     tls: Tls | None = None

@@ -99,9 +99,9 @@ def sqlite_file(data_dir: Path) -> Path:
 def open_blobs(config: Config, data_dir: Path) -> Blobs:
     if config.server.blobs is None:
         return DiskBlobs(data_dir / "blobs")
-    from raygate.blobs.s3 import S3Blobs
+    from raygate.blobs.bucket import BucketBlobs
 
-    return S3Blobs(config.server.blobs)
+    return BucketBlobs(config.server.blobs)
 
 
 async def _pair(db: Database, blobs: Blobs, place: str) -> None:

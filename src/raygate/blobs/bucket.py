@@ -1,13 +1,16 @@
-"""Blobs in an S3 bucket. The endpoint and the credentials come from the usual AWS_ variables."""
+"""Blobs in S3, Google Cloud Storage or Azure. obstore takes the endpoint and the credentials from the environment."""
 
 import contextlib
 import logging
+import math
+import os
+import re
 from collections.abc import AsyncIterator, Iterator
 from datetime import timedelta
 from typing import TYPE_CHECKING, BinaryIO
 
 from obstore.exceptions import BaseError
-from obstore.store import S3Store
+from obstore.store import from_url
 
 from raygate.blobs.base import MissingBlob
 from raygate.domain.errors import Invalid, Unavailable
@@ -17,23 +20,31 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_SCHEMES = ("s3://", "gs://", "az://")
+_NO_BUCKET = re.compile("NoSuchBucket|ContainerNotFound")
 _RANGE = 4 * 2**20
+_SMALLEST_PART = 5 * 2**20
+_MOST_PARTS = 10_000  # In one upload to S3 or to Google Cloud Storage.
 
 
-class S3Blobs:
+class BucketBlobs:
     def __init__(self, url: str) -> None:
-        if not url.startswith("s3://"):
-            raise Invalid("server.blobs must look like s3://BUCKET/PREFIX; leave it out for the data folder")
+        if not url.startswith(_SCHEMES):
+            raise Invalid(
+                "server.blobs must look like s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or az://CONTAINER/PREFIX; "
+                "leave it out for the data folder"
+            )
         # Few retries: a client is better served by a quick 503.
         retries: RetryConfig = {"max_retries": 2, "retry_timeout": timedelta(seconds=10)}
         try:
-            self._store = S3Store.from_url(url, retry_config=retries)
+            self._store = from_url(url, retry_config=retries)
         except (BaseError, ValueError) as error:
             raise Invalid(f"cannot use server.blobs: {_cause(error)}") from None
 
     async def put(self, key: str, content: bytes | BinaryIO) -> None:
+        part = max(_SMALLEST_PART, math.ceil(_size(content) / _MOST_PARTS))
         with _translated():
-            await self._store.put_async(key, content, max_concurrency=2)
+            await self._store.put_async(key, content, chunk_size=part, max_concurrency=2)
 
     async def get(self, key: str, start: int = 0) -> bytes:
         with _translated(key):
@@ -55,12 +66,26 @@ class S3Blobs:
 
     async def delete(self, keys: list[str]) -> None:
         with _translated():
-            await self._store.delete_async(keys)
+            try:
+                await self._store.delete_async(keys)
+            except FileNotFoundError:
+                # Unlike S3, the others report a key that is not there, and obstore then gives up on the rest.
+                for key in keys:
+                    with contextlib.suppress(MissingBlob), _translated(key):
+                        await self._store.delete_async(key)
 
     async def delete_under(self, prefix: str) -> None:
         with _translated():
             async for batch in self._store.list(prefix, chunk_size=1000):
-                await self._store.delete_async([blob["path"] for blob in batch])
+                await self.delete([blob["path"] for blob in batch])
+
+
+def _size(content: bytes | BinaryIO) -> int:
+    if isinstance(content, bytes):
+        return len(content)
+    position, size = content.tell(), content.seek(0, os.SEEK_END)
+    content.seek(position)
+    return size
 
 
 @contextlib.contextmanager
@@ -68,11 +93,14 @@ def _translated(wanted: str | None = None) -> Iterator[None]:
     try:
         yield
     except (BaseError, OSError) as error:
-        if wanted and isinstance(error, FileNotFoundError) and "NoSuchBucket" not in str(error):
+        if wanted and isinstance(error, FileNotFoundError) and not _NO_BUCKET.search(str(error)):
             raise MissingBlob(wanted) from None
         log.warning("the blob store is unavailable: %s", _cause(error))
         raise Unavailable("the gateway's blob store is unavailable; try again shortly") from error
 
 
 def _cause(error: Exception) -> str:
-    return str(error).partition("\n\nDebug source")[0].replace("\n", " ")
+    cause = str(error).partition("\n\nDebug source")[0].replace("\n", " ")
+    if cause.endswith("builder error"):  # All that obstore says when it refuses plain HTTP.
+        return f"{cause}; if the endpoint has no TLS, set AWS_ALLOW_HTTP=true or AZURE_ALLOW_HTTP=true"
+    return cause
