@@ -12,7 +12,8 @@ metadata:
 spec:
   replicas: {{ .Values.replicas }}
   strategy:
-    type: {{ ternary "Recreate" "RollingUpdate" (empty $stateless) }}
+    {{- /* A new version migrates the database, so no replica of the old one may still be running. */}}
+    type: Recreate
   selector:
     matchLabels: {{- include "raygate.selector" . | nindent 6 }}
   template:

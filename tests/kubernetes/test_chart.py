@@ -7,6 +7,7 @@ import subprocess
 from contextlib import contextmanager
 
 import pytest
+import yaml
 
 from raygate import Client
 from raygate.backends.kuberay.kueue import PRIORITY_LABEL, QUEUE_LABEL
@@ -112,3 +113,18 @@ def test_the_chart_grants_what_kube_status_asks_for_and_no_way_to_secrets_or_oth
     assert may("create", "rayclusters", NAME) == "yes"
     for wish in (("get", "secrets", NAME), ("create", "pods", NAME), ("create", "rayclusters", "default")):
         assert may(*wish) == "no", wish
+
+
+def test_an_upgrade_stops_every_replica_before_it_starts_a_new_one(pytestconfig):
+    settings = "replicas=2,databaseSecret=db,keySecret=key,config.server.blobs=s3://b,config.backends.kube.type=kuberay"
+    command = [
+        "helm",
+        "template",
+        pytestconfig.rootpath / "chart",
+        "--set",
+        settings,
+        "-s",
+        "templates/deployment.yaml",
+    ]
+    spec = yaml.safe_load(subprocess.check_output(command))["spec"]
+    assert (spec["replicas"], spec["strategy"]["type"]) == (2, "Recreate")
