@@ -11,8 +11,22 @@ from raygate.sdk.errors import RaygateError
 T = TypeVar("T")
 
 
+class UnknownValue(str):
+    """A state, cause, role or mode from a newer gateway. It reads like a member of the enum, and equals none."""
+
+    ended = False
+
+    @property
+    def value(self) -> str:
+        return str(self)
+
+    @property
+    def name(self) -> str:
+        return self.upper()
+
+
 def decode(kind: type[T], data: object) -> T:
-    """Keys that a newer gateway has added are ignored."""
+    """What a newer gateway has added passes through: a field as an attribute, and an enum's value as text."""
     try:
         decoded: T = _convert(kind, data)
     except (TypeError, ValueError, AttributeError) as error:
@@ -30,8 +44,11 @@ def _convert(kind: Any, data: Any) -> Any:
     if kind is datetime:
         return datetime.fromisoformat(data)
     if isinstance(kind, type) and issubclass(kind, Enum):
-        return kind(data)
+        is_new = isinstance(data, str) and all(member.value != data for member in kind)
+        return UnknownValue(data) if is_new else kind(data)
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         fields = [field for field in dataclasses.fields(kind) if field.name in data]
-        return kind(**{field.name: _convert(field.type, data[field.name]) for field in fields})
+        view = kind(**{field.name: _convert(field.type, data[field.name]) for field in fields})
+        vars(view).update({name: value for name, value in data.items() if not hasattr(view, name)})
+        return view
     return data
