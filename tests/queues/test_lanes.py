@@ -1,0 +1,31 @@
+"""Jobs in one lane are placed as its first is, so all that can change a placement must be in the lane's key."""
+
+from raygate.domain.placement import PLACEMENT_FIELDS, place
+from raygate.domain.specs import JobSpec
+from tests.backends.configs import configure
+
+IN_THE_KEY_ONCE_RESOLVED = {"queue", "priority"}
+NO_EFFECT_ON_PLACEMENT = {
+    "command": "false",
+    "arguments": {"rate": 1},
+    "id": "named",
+    "runtime_env": {"pip": ["numpy"], "env_vars": {"A": "1"}},
+    "metadata": {"a": "b"},
+    "secrets": ["KEY"],
+    "retries": 3,
+    "retry_on": ["exit"],
+    "timeout": 5,
+    "start_timeout": 7,
+}
+
+
+def test_every_field_of_a_job_is_classed_once():
+    classed = [*PLACEMENT_FIELDS, *IN_THE_KEY_ONCE_RESOLVED, *NO_EFFECT_ON_PLACEMENT]
+    assert sorted(classed) == sorted(JobSpec.model_fields)
+
+
+def test_the_fields_that_are_left_out_of_the_key_do_not_change_a_placement():
+    for shared in (True, False):
+        config = configure(profiles={"default": {"shared": shared}})
+        plain, full = JobSpec.parse({"command": "true"}), JobSpec.parse(NO_EFFECT_ON_PLACEMENT)
+        assert place(config, full, "default", "default") == place(config, plain, "default", "default")
