@@ -132,7 +132,7 @@ def _calls():
 
 
 def _signature(function):
-    text = re.sub(r"<[\w.]+: ('\w+')>", r"\1", str(inspect.signature(function)))
+    text = re.sub(r"<[\w.]+: ('\w+')>", r"\1", str(inspect.signature(function, eval_str=True)))
     text = re.sub(r"\b(?:[a-z_]+\.)+(?=[A-Z])|(?<=\()self(, )?", "", text)
     return text.replace("AsyncIterator", "Iterator").replace("~J", "Job").removesuffix(" -> None")
 
