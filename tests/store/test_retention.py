@@ -6,7 +6,7 @@ from tests.support.waiting import until
 
 
 def count(gateway, kind):
-    return sum(key.startswith(f"{kind}/") for key in blob_keys(gateway))
+    return sum(key.startswith(f"{kind}/") and not key.endswith("/index") for key in blob_keys(gateway))
 
 
 def test_logs_then_jobs_and_unused_packages_go_and_what_is_in_use_stays(start_gateway, stand_in, tmp_path):

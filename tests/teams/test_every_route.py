@@ -13,6 +13,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from raygate.api.app import create_app
+from raygate.domain.packages import name_of_files
 from raygate.server.settings import read_config
 from raygate.web.app import add_pages
 from tests.support.packages import zip_of
@@ -43,6 +44,7 @@ BODIES = {
     r"POST /programs/.*": b"",
     r"PUT /v1/secrets/.*": {"value": "new"},
     r"PUT /v1/queues/.*": {"mode": "held"},
+    r"PUT .*/packages/.*/patch": zip_of({"manifest": ""}),
     r"PUT .*/packages/.*": zip_of({"new": ""}),
     r"PUT .*/serve/applications/|POST /v1/apps": APPS,
 }
@@ -92,6 +94,7 @@ class World:
         self._samples = {
             r"(?<=/clusters/)\{name\}": job.cluster,
             r"(?<=/queues/)\{name\}|\{queue\}|(?<=/shares/)\{project\}": "default",
+            r"\{name\}(?=/patch)": name_of_files([]),
             r"(?<=/packages/)(\{protocol\}/)?\{name\}": lambda found: "gcs/thing.zip" if found[1] else "thing.zip",
             r"\{token_id\}": next(token.id for token in self.owner.tokens() if token.role == "viewer"),
             r"\{(project|owner)\}": "ours",

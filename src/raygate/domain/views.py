@@ -1,6 +1,6 @@
 """What the native API answers and the SDK returns. Plain dataclasses, so that the CLI starts quickly."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
@@ -24,6 +24,8 @@ class Identity:
     max_package_size: int
     max_unpacked_size: int
     max_file_size: int
+    max_manifest_size: int = 0
+    """Of the list of files in a patch. 0 from a gateway that takes only whole packages."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +92,18 @@ class EventInfo:
 
 
 @dataclass(frozen=True, kw_only=True)
+class PackedFile:
+    """A local file that a job would get."""
+
+    source: str
+    """The folder, archive or module that it comes from."""
+    name: str
+    size: int
+    upload: bool
+    """False if the gateway has it already."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Forecast:
     """What would happen to a job if it were submitted now."""
 
@@ -100,6 +114,8 @@ class Forecast:
     charge: dict[str, float]
     starts_now: bool
     reason: str
+    files: list[PackedFile] = field(default_factory=list)
+    """Filled in by the SDK, since the gateway sees no local files."""
 
 
 @dataclass(frozen=True, kw_only=True)

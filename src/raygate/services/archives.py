@@ -1,6 +1,7 @@
 """Checking an uploaded archive without unpacking it."""
 
 import gzip
+import hashlib
 import io
 import lzma
 import stat
@@ -9,12 +10,12 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import PurePosixPath, PureWindowsPath
-from typing import IO, Any, BinaryIO
+from typing import IO, Any, BinaryIO, NamedTuple
 
 from raygate.domain.errors import Invalid, TooLarge
+from raygate.domain.packages import MOST_FILES
 from raygate.domain.quantities import format_bytes
 
-_MOST_MEMBERS = 100_000
 _CHUNK = 2**20
 _CORRUPT = (
     zipfile.BadZipFile,
@@ -28,10 +29,19 @@ _CORRUPT = (
 )
 
 
-def check_archive(file: BinaryIO, name: str, unpacked_limit: int) -> None:
-    """Refuse one that is corrupt, holds links or paths that leave its folder, or unpacks past the limit."""
+class Member(NamedTuple):
+    digest: str
+    """The SHA-256 of its content."""
+    size: int
+
+
+def check_archive(file: BinaryIO, name: str, unpacked_limit: int) -> list[Member]:
+    """Refuse one that is corrupt, holds links or paths that leave its folder, or unpacks past the limit.
+
+    Returns its members, in their order.
+    """
     members = _zip_members(file) if name.endswith((".zip", ".whl")) else _tar_members(file, name)
-    unpacked = 0
+    unpacked, checked = 0, []
     try:
         for count, (path, size, content) in enumerate(members, start=1):
             if PureWindowsPath(path).anchor or ".." in PurePosixPath(path.replace("\\", "/")).parts:
@@ -39,13 +49,16 @@ def check_archive(file: BinaryIO, name: str, unpacked_limit: int) -> None:
             unpacked += size
             if unpacked > unpacked_limit:
                 raise TooLarge(f"the archive unpacks to more than the limit of {format_bytes(unpacked_limit)}")
-            if count > _MOST_MEMBERS:
-                raise TooLarge(f"the archive holds more than the limit of {_MOST_MEMBERS} files")
+            if count > MOST_FILES:
+                raise TooLarge(f"the archive holds more than the limit of {MOST_FILES} files")
             # Reading it through is what checks its checksum. Neither library reads past the stated size.
-            while content and content.read(_CHUNK):
-                pass
+            digest = hashlib.sha256()
+            while content and (chunk := content.read(_CHUNK)):
+                digest.update(chunk)
+            checked.append(Member(digest.hexdigest(), size))
     except _CORRUPT as error:
         raise Invalid(f"the archive is corrupt, or not what its name says ({str(error)[:200]})") from None
+    return checked
 
 
 def _zip_members(file: BinaryIO) -> Iterator[tuple[str, int, IO[bytes] | None]]:

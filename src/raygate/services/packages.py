@@ -6,16 +6,19 @@ import hashlib
 import re
 import tempfile
 import time
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator, Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
 
+from raygate.blobs.base import MissingBlob
 from raygate.domain.callers import Caller
 from raygate.domain.errors import Invalid, Unavailable
 from raygate.domain.names import random_name
+from raygate.domain.packages import SMALLEST_BASE
 from raygate.domain.runtime_env import ARCHIVE_ENDINGS, RuntimeEnv, package_names
 from raygate.domain.states import Role
-from raygate.services.archives import check_archive
+from raygate.services import package_index
+from raygate.services.archives import Member, check_archive
 from raygate.services.gateway import Gateway
 from raygate.store import packages
 from raygate.store.database import Tx
@@ -35,14 +38,24 @@ class Upload:
 async def received(gateway: Gateway, content: AsyncIterable[bytes]) -> AsyncIterator[Upload]:
     """The content in a file without a name, so that an upload that breaks off leaves nothing."""
     digest = hashlib.sha256()
+    with scratch_file(gateway) as file:
+
+        def take(chunk: bytes) -> None:
+            digest.update(chunk)
+            file.write(chunk)
+
+        async for chunk in content:
+            await asyncio.to_thread(take, chunk)
+        size = file.tell()
+        file.seek(0)
+        yield Upload(file, size, digest.hexdigest())
+
+
+@contextlib.contextmanager
+def scratch_file(gateway: Gateway) -> Iterator[BinaryIO]:
     try:
         with tempfile.TemporaryFile(dir=gateway.data_dir) as file:
-            async for chunk in content:
-                digest.update(chunk)
-                await asyncio.to_thread(file.write, chunk)
-            size = file.tell()
-            file.seek(0)
-            yield Upload(file, size, digest.hexdigest())
+            yield file
     except OSError as error:
         raise Unavailable(f"the gateway cannot use its disk ({error.strerror}); try again shortly") from error
 
@@ -51,32 +64,54 @@ async def exists(gateway: Gateway, caller: Caller, name: str) -> bool:
     """Whether an upload can be skipped. Never for a wheel, which keeps its name when it is rebuilt."""
     _check_name(name)
     package = await gateway.db.read(packages.latest, caller.project, name)
-    if package is None or name.endswith(".whl"):
+    if package is None or name.endswith(".whl") or not await has_blob(gateway, package):
         return False
     return time.time() - package.used_at < _TOUCH_AFTER or await gateway.db.write(packages.touch, package.key)
+
+
+async def has_blob(gateway: Gateway, package: packages.Package) -> bool:
+    try:
+        return bool(await gateway.blobs.get(package.blob, package.size - 1))
+    except MissingBlob:
+        return False
 
 
 async def put(gateway: Gateway, caller: Caller, name: str, content: AsyncIterable[bytes]) -> None:
     caller.require(Role.MEMBER, "upload packages")
     _check_name(name)
     async with received(gateway, content) as upload:
-        known = await gateway.db.read(packages.latest, caller.project, name)
-        if known and known.digest == upload.digest and await gateway.db.write(packages.touch, known.key):
+        known = await _kept_again(gateway, caller.project, name, upload)
+        if known and await has_blob(gateway, known):
             return
-        await asyncio.to_thread(check_archive, upload.file, name, gateway.config.limits.unpacked_size)
-        now = time.time()
-        package = packages.Package(
-            key=random_name(24),
-            project=caller.project,
-            name=name,
-            digest=upload.digest,
-            size=upload.size,
-            uploaded_at=now,
-            used_at=now,
-        )
-        upload.file.seek(0)
-        await gateway.blobs.put(package.blob, upload.file)
-    await gateway.db.write(packages.add, package)
+        members = await asyncio.to_thread(check_archive, upload.file, name, gateway.config.limits.unpacked_size)
+        await store(gateway, caller.project, name, upload, members)
+
+
+async def store(gateway: Gateway, project: str, name: str, upload: Upload, members: list[Member]) -> None:
+    """Keep an archive that has been checked. One that was lost gets its old key, which jobs and programs hold."""
+    known, now = await _kept_again(gateway, project, name, upload), time.time()
+    package = known or packages.Package(
+        key=random_name(24),
+        project=project,
+        name=name,
+        digest=upload.digest,
+        size=upload.size,
+        uploaded_at=now,
+        used_at=now,
+    )
+    upload.file.seek(0)
+    await gateway.blobs.put(package.blob, upload.file)
+    if name.endswith(".zip") and upload.size >= SMALLEST_BASE:
+        await gateway.blobs.put(package.index_blob, await asyncio.to_thread(package_index.encode, members))
+    if not known:
+        await gateway.db.write(packages.add, package)
+
+
+async def _kept_again(gateway: Gateway, project: str, name: str, upload: Upload) -> packages.Package | None:
+    """The package of that name if it has these very bytes, kept for another retention period."""
+    known = await gateway.db.read(packages.latest, project, name)
+    is_same = known and known.digest == upload.digest and await gateway.db.write(packages.touch, known.key)
+    return known if is_same else None
 
 
 def pin(tx: Tx, project: str, env: RuntimeEnv) -> dict[str, str]:

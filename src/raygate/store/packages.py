@@ -25,6 +25,11 @@ class Package:
     def blob(self) -> str:
         return f"{blob_prefix(self.key)}/content"
 
+    @property
+    def index_blob(self) -> str:
+        """Which files it holds. Not every package has one."""
+        return f"{blob_prefix(self.key)}/index"
+
 
 def blob_prefix(key: str) -> str:
     return f"packages/{key}"
@@ -42,6 +47,13 @@ def latest(tx: Tx, project: str, name: str) -> Package | None:
     query = select(packages).where(packages.c.project == project, packages.c.name == name)
     row = tx.execute(query.order_by(packages.c.uploaded_at.desc()).limit(1)).mappings().first()
     return Package(**row) if row else None
+
+
+def recent_zips(tx: Tx, project: str, smallest: int, limit: int) -> list[Package]:
+    """The one that was used last comes first."""
+    wanted = (packages.c.project == project, packages.c.name.endswith(".zip"), packages.c.size >= smallest)
+    query = select(packages).where(*wanted).order_by(packages.c.used_at.desc()).limit(limit)
+    return [Package(**row) for row in tx.execute(query).mappings()]
 
 
 def touch(tx: Tx, key: str) -> bool:

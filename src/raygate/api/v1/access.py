@@ -7,7 +7,7 @@ from fastapi import APIRouter
 from raygate.api.context import PageSize, TheCaller, TheGateway
 from raygate.domain.model import EnvName, Model, Text
 from raygate.domain.views import AuditEntry, Identity, Page, SecretInfo, TokenInfo
-from raygate.services import audit, secrets, tokens
+from raygate.services import audit, patches, secrets, tokens
 
 router = APIRouter(tags=["access"])
 
@@ -29,6 +29,7 @@ async def get_identity(gateway: TheGateway, caller: TheCaller) -> Identity:
         max_package_size=limits.package_size,
         max_unpacked_size=limits.unpacked_size,
         max_file_size=limits.file_size,
+        max_manifest_size=patches.MANIFEST_LIMIT,
     )
 
 

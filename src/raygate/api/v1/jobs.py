@@ -1,24 +1,23 @@
-"""Jobs, their logs and their packages."""
+"""Jobs and their logs."""
 
 import base64
 import contextlib
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import StreamingResponse
 from fastapi.sse import EventSourceResponse, format_sse_event
 from pydantic import TypeAdapter
 
 from raygate.api.context import PageSize, StreamingCaller, TheCaller, TheGateway, TheOrigin
-from raygate.api.edge import large_body
 from raygate.domain.errors import NotFound, RaygateError
 from raygate.domain.jobs import JobFilter
 from raygate.domain.model import Model, Text
 from raygate.domain.specs import JobId, JobSpec
 from raygate.domain.states import JobState
 from raygate.domain.views import AttemptInfo, EventInfo, Forecast, JobInfo, Page
-from raygate.services import jobs, logs, packages, submission
+from raygate.services import jobs, logs, submission
 
 router = APIRouter(tags=["jobs"])
 
@@ -29,19 +28,6 @@ _job_json = TypeAdapter(JobInfo).dump_json
 
 class Rerun(Model):
     id: JobId | None = None
-
-
-@router.head("/packages/{name}", response_class=Response)
-async def check_package(gateway: TheGateway, caller: TheCaller, name: str) -> None:
-    """200 if the upload can be skipped."""
-    if not await packages.exists(gateway, caller, name):
-        raise NotFound(f"there is no package {name}")
-
-
-@router.put("/packages/{name}", status_code=204)
-async def put_package(request: Request, gateway: TheGateway, caller: StreamingCaller, name: str) -> None:
-    """The body is the archive. A job refers to it as gcs://NAME."""
-    await packages.put(gateway, caller, name, large_body(request, "the package", gateway.config.limits.package_size))
 
 
 @router.post("/jobs", status_code=201)
