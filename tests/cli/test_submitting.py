@@ -5,6 +5,8 @@ import random
 
 import pytest
 
+from tests.support.packages import zip_of
+
 JOB_FILE = """\
 command: python train.py --note café
 queue: batch
@@ -77,6 +79,51 @@ def test_a_dry_run_says_why_it_would_wait_and_stores_nothing(cli):
     assert json.loads(cli("run --dry-run --json true").stdout)["starts_now"] is False
     assert cli.json("ls") == []
     assert "uploading" in cli("run -d true").stderr
+
+
+def test_a_dry_run_lists_the_files_and_marks_those_to_upload(cli):
+    cli.write(".gitignore", "*.bin\n")
+    cli.write("weights.bin", random.Random(0).randbytes(2**17))
+    cli.write("other.bin", "")
+    cli("run -d --include weights.bin true")
+    cli.write("new\x1b.py", "new")
+    assert cli("run --dry-run --include weights.bin true").stdout.splitlines()[-5:] == [
+        f"From {cli.folder}: 128.01Ki, of which 3B to upload",
+        "SIZE   UPLOAD  FILE",
+        "6B     no      .gitignore",
+        "3B     yes     new\\x1b.py",
+        "128Ki  no      weights.bin",
+    ]
+    archive = cli.write("code.zip", zip_of({"main.py": ""}))
+    assert json.loads(cli("run --dry-run --json --archive code.zip true").stdout)["files"] == [
+        {"source": str(archive), "name": "code.zip", "size": archive.stat().st_size, "upload": True}
+    ]
+
+
+def test_include_holds_wherever_a_folder_is_sent(cli):
+    for name in ("a.bin", "b.bin", "c.bin"):
+        cli.write(name, name)
+    cli.write(".gitignore", "*.bin\n")
+    cli.write("job.yaml", "command: 'true'\nruntime_env: {include: [a.bin]}\n")
+    files = cli.client.forecast("true", working_dir=cli.folder, include=["a.bin", "b.bin"]).files
+    assert [file.name for file in files] == [".gitignore", "a.bin", "b.bin", "job.yaml"]
+    env = cli.client.submit("true", working_dir=cli.folder, include=["a.bin", "b.bin"]).info().spec["runtime_env"]
+    assert env.keys() == {"working_dir"}
+
+    assert submitted(cli, "-f job.yaml --include b.bin")["runtime_env"] == env
+    assert cli.json("program push -f job.yaml --include b.bin name")["spec"]["runtime_env"] == env
+    assert "uploading" not in cli("app deploy main:app --detach --include a.bin --include b.bin").stderr
+    assert "uploading" in cli("app deploy main:app --detach --include c.bin").stderr
+
+
+def test_an_include_that_is_of_no_use_is_named(cli):
+    cli.write("tools/a.bin", "")
+    said = cli("""run -d --runtime-env '{py_modules: [tools]}' --include /a.bin --include absent.bin true""").stderr
+    assert "include 'absent.bin' matches no file" in said and "a.bin'" not in said
+    cli.write("job.yaml", "command: 'true'\nruntime_env: {include: a.bin}\n")
+    assert "include takes a list of patterns" in cli.error("run -f job.yaml --include b.bin", 125)
+    cli.write("job.yaml", "command: 'true'\ninclude: [a.bin]\n")
+    assert "include belongs under runtime_env" in cli.error("run -f job.yaml", 125)
 
 
 @pytest.mark.parametrize(

@@ -59,4 +59,5 @@ def test_the_options_of_submit_are_the_keys_of_a_job():
     from raygate.domain.specs import JobSpec
     from raygate.sdk.options import JobOptions
 
-    assert set(JobOptions.__annotations__) ^ set(JobSpec.model_fields) == {"command", "working_dir", "pip", "env"}
+    shortcuts = {"working_dir", "include", "pip", "env"}
+    assert set(JobOptions.__annotations__) ^ set(JobSpec.model_fields) == {"command", *shortcuts}

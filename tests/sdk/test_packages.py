@@ -32,8 +32,8 @@ def names(package):
 
 
 def test_ignore_files_apply_at_every_level(tmp_path):
-    kept = ["main.py", "sub/keep.log", "sub/top.txt", "sub/deep/code.py", "other/local.cfg", "build"]
-    dropped = ["a.log", "top.txt", "sub/b.log", "sub/local.cfg", "sub/build/x", "data/x", "data/keep.log", "x.bin"]
+    kept = ["main.py", "a.log", "sub/keep.log", "sub/top.txt", "sub/deep/code.py", "other/local.cfg", "build"]
+    dropped = ["b.log", "top.txt", "sub/b.log", "sub/local.cfg", "sub/build/x", "data/x", "data/keep.log", "x.bin"]
     defaults = [".git/HEAD", ".venv/x", "sub/venv/x", "sub/__pycache__/x.pyc"]
     rules = {
         ".gitignore": "\ufeff*.log\r\n/top.txt\r\n\r\n# a comment\r\nbuild/\r\n",
@@ -42,6 +42,79 @@ def test_ignore_files_apply_at_every_level(tmp_path):
     }
     write(tmp_path, dict.fromkeys(kept + dropped + defaults, "") | rules)
     assert sorted(names(working_dir_package(tmp_path, ["*.bin"]))) == sorted([*kept, *rules])
+
+
+TREE = "main.py .env src/a.py src/.env src/a.log data/a.csv data/a.log data/.env data/raw/b.csv data/raw/__pycache__/c"
+PLAIN = {"main.py", "src/a.py"}
+
+
+def sent(folder, include=(), excludes=(), **ignore_files):
+    rules = {".gitignore": ".env\n*.log\ndata/\n"} | {f".{name}": text for name, text in ignore_files.items()}
+    write(folder, dict.fromkeys(TREE.split(), "") | rules)
+    (folder / "data/empty").mkdir()
+    return {name for name in names(working_dir_package(folder, excludes, include)) if not name.endswith("ignore")}
+
+
+@pytest.mark.parametrize(
+    ("lines", "added"),
+    [
+        ("", ""),
+        ("!.env", ".env src/.env"),
+        ("\ufeff\r\n# why\r\n\r\n!/.env  \r\n", ".env"),
+        ("!.env\nsrc/.env", ".env"),
+        ("!data/", "data/a.csv data/raw/b.csv data/empty/"),
+        ("!data/**", "data/a.csv data/a.log data/.env data/raw/b.csv data/empty/"),
+        ("!data/a.log", "data/a.log"),
+        ("!data/raw/", "data/raw/b.csv"),
+        ("!data/*/*.csv", "data/raw/b.csv"),
+        ("!*.csv\n!data/a.log", "data/a.log"),
+        ("!**/*.csv", "data/a.csv data/raw/b.csv"),
+        ("!data/empty/absent", ""),
+        ("/*\n!src/\n!main.py", ""),
+    ],
+)
+def test_a_rayignore_brings_back_what_it_names(tmp_path, lines, added):
+    assert sent(tmp_path, rayignore=lines) == PLAIN | set(added.split())
+
+
+@pytest.mark.parametrize(
+    ("include", "added"),
+    [
+        (".env", ".env src/.env"),
+        ("./.env", ".env"),
+        ("src", "src/.env src/a.log"),
+        ("data/ !*.log", "data/a.csv data/.env data/raw/b.csv data/empty/"),
+        ("data/raw/b.csv", "data/raw/b.csv"),
+        ("*.log data/a.csv", "src/a.log data/a.csv"),
+        ("**/*.log", "src/a.log data/a.log"),
+    ],
+)
+def test_include_sends_all_that_it_matches(tmp_path, include, added):
+    assert sent(tmp_path, include.split()) == PLAIN | set(added.split())
+
+
+def test_include_overrules_a_rayignore_and_excludes_overrule_both(tmp_path):
+    found = sent(tmp_path, ["main.py", "data/*.csv"], ["data/", ".env"], rayignore="*.py\n!.env")
+    assert found == {"main.py"}
+
+
+def test_a_nested_rayignore_names_paths_from_its_own_folder(tmp_path):
+    write(
+        tmp_path, {".gitignore": "out\n", "sub/.rayignore": "!out/a\n", "sub/out/a": "", "sub/out/b": "", "out/a": ""}
+    )
+    assert names(working_dir_package(tmp_path, [])) == [".gitignore", "sub/.rayignore", "sub/out/a"]
+
+
+def test_include_sends_neither_tokens_nor_what_lies_outside(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAYGATE_HOME", str(tmp_path / "job/state"))
+    write(tmp_path, {"job/state/admin-token": "secret", "job/.gitignore": "*\n", "outside/key": ""})
+    (tmp_path / "job/link").symlink_to("../outside")
+    assert names(working_dir_package(tmp_path / "job", [], ["state/admin-token", "link/key", "../outside"])) == []
+
+
+def test_the_name_of_a_folder_is_the_one_that_earlier_clients_give_it(tmp_path):
+    write(tmp_path, {"a.py": "a", "b/é.py": "c"})
+    assert working_dir_package(tmp_path, []).name(LIMIT) == "_ray_pkg_4c9c6f684d9240c75a3502f408085065663cd496.zip"
 
 
 def test_the_name_and_the_bytes_follow_from_the_content_alone(tmp_path):

@@ -21,7 +21,7 @@ def read_job_file(path: Path) -> tuple[dict[str, Any], Path | None]:
     env = spec.get("runtime_env") or {}
     if not isinstance(env, dict):
         raise Invalid(f"{path}: runtime_env must hold keys with values")
-    for key in ("working_dir", "pip", "env_vars"):
+    for key in ("working_dir", "include", "pip", "env_vars"):
         if key in spec:
             raise Invalid(f"{path}: {key} belongs under runtime_env")
     # A flag may still give the command, and the gateway checks runtime_env once its files are uploaded.

@@ -77,6 +77,12 @@ code_options = _together(
     ),
     click.option("--no-working-dir", is_flag=True, help="Send no folder."),
     click.option(
+        "--include",
+        metavar="PATTERN",
+        multiple=True,
+        help="Also send these files of the folder, although .gitignore or .rayignore matches them. Repeatable.",
+    ),
+    click.option(
         "--pip",
         metavar="REQUIREMENT|FILE",
         multiple=True,
@@ -126,6 +132,7 @@ def describe_job(
     runtime_env: str | None,
     working_dir: str | None,
     no_working_dir: bool,
+    include: tuple[str, ...],
     pip: tuple[str, ...],
     **flags: Any,
 ) -> tuple[str | tuple[str, ...], dict[str, Any]]:
@@ -138,7 +145,7 @@ def describe_job(
     in_file = spec.pop("command", None)
     if not command and not in_file:
         raise click.UsageError("give a command after --, as in `-- python train.py`, or a job file that has one")
-    env = with_code(spec.get("runtime_env", {}), folder, runtime_env, working_dir, no_working_dir, pip)
+    env = with_code(spec.get("runtime_env", {}), folder, runtime_env, working_dir, no_working_dir, include, pip)
     flags["metadata"] = (spec.get("metadata") or {}) | flags.get("metadata", {})
     flags["secrets"] = list(dict.fromkeys([*(spec.get("secrets") or []), *flags["secrets"]]))
     options = spec | {name: value for name, value in flags.items() if value not in (None, ())}
@@ -152,6 +159,7 @@ def with_code(
     runtime_env: str | None,
     working_dir: str | None,
     no_working_dir: bool,
+    include: tuple[str, ...],
     pip: tuple[str, ...],
 ) -> dict[str, Any]:
     """A copy of `env`, overridden by the flags. `folder` is sent if none is named."""
@@ -164,6 +172,8 @@ def with_code(
         raise click.UsageError("give --working-dir or --no-working-dir, not both")
     working_dir = working_dir or env.get("working_dir") or (str(folder) if folder else None)
     env["working_dir"] = None if no_working_dir else working_dir
+    if include and isinstance(listed := env.get("include") or [], list):
+        env["include"] = [*listed, *include]
     if pip:
         installer = "uv" if env.get("uv") else "pip"
         settings = env[installer] if isinstance(env.get(installer), dict) else None

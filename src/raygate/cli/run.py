@@ -1,5 +1,6 @@
 """raygate run."""
 
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,10 +10,10 @@ from raygate.cli.connection import Connect, with_connect
 from raygate.cli.failures import INTERRUPTED
 from raygate.cli.job_options import default_options, describe_job, file_option, run_options, work_options
 from raygate.cli.outcome import ExitsAsJob, detach_option, follow_new
-from raygate.cli.output import print_facts, print_json, remark
+from raygate.cli.output import print_facts, print_json, print_table, printable, remark
 
 if TYPE_CHECKING:
-    from raygate.domain.views import Forecast
+    from raygate.domain.views import Forecast, PackedFile
     from raygate.sdk.client import Client
     from raygate.sdk.job import Job
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 @click.argument("command", nargs=-1, metavar="-- COMMAND...")
 @file_option
 @detach_option
-@click.option("--dry-run", is_flag=True, help="Say what would happen, and submit nothing.")
+@click.option("--dry-run", is_flag=True, help="Say what would happen, list the files to send, and submit nothing.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with --dry-run or --detach.")
 @run_options
 @default_options
@@ -82,3 +83,14 @@ def _print_forecast(forecast: "Forecast") -> None:
             "Charge": format_resources(forecast.charge),
         }
     )
+    for source, files in groupby(forecast.files, lambda file: file.source):
+        _print_files(source, list(files))
+
+
+def _print_files(source: str, files: list["PackedFile"]) -> None:
+    from raygate.domain.quantities import format_bytes
+
+    size, new = sum(file.size for file in files), sum(file.size for file in files if file.upload)
+    click.echo(f"\nFrom {printable(source)}: {format_bytes(size)}, of which {format_bytes(new)} to upload")
+    rows = ([format_bytes(file.size), "yes" if file.upload else "no", file.name] for file in files)
+    print_table(["SIZE", "UPLOAD", "FILE"], rows)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Self, Unpack
 
@@ -76,12 +77,13 @@ class Calls(ProgramCalls[J], FileCalls, AppCalls):
 
     @call
     async def forecast(self, command: str | Sequence[str], **options: Unpack[JobOptions]) -> Forecast:
-        """What would happen if this job were submitted now. Nothing is uploaded or stored."""
-        from raygate.sdk.uploads import upload_runtime_env
+        """What would happen if this job were submitted now, and which files it would get. Nothing is stored."""
+        from raygate.sdk.uploads import preview_runtime_env
 
         spec = job_spec(command, options)
-        spec["runtime_env"] = await upload_runtime_env(self._link, spec["runtime_env"], dry_run=True)
-        return await self._link.ask(Forecast, "POST", route("forecasts"), json=spec, harmless=True)
+        spec["runtime_env"], files = await preview_runtime_env(self._link, spec["runtime_env"])
+        forecast = await self._link.ask(Forecast, "POST", route("forecasts"), json=spec, harmless=True)
+        return replace(forecast, files=files)
 
     def job(self, id: str) -> J:  # noqa: A002
         """A handle on an existing job. This asks nothing of the gateway."""

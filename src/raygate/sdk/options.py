@@ -21,10 +21,12 @@ class RunOptions(TypedDict, total=False):
 
 
 class JobOptions(RunOptions, total=False):
-    """The keys of a job file, and three short ways into `runtime_env`. Quantities and durations may be text."""
+    """The keys of a job file, and four short ways into `runtime_env`. Quantities and durations may be text."""
 
     working_dir: str | Path | None
     """A folder or an archive to upload, or a URI."""
+    include: Sequence[str] | None
+    """Patterns of files to send although .gitignore or .rayignore matches them."""
     pip: Sequence[str] | str | Path | None
     """Requirements, or the path of a requirements file."""
     env: Mapping[str, str] | None
@@ -50,7 +52,7 @@ def job_spec(command: str | Sequence[str], options: Mapping[str, Any]) -> dict[s
     env = spec.pop("runtime_env", {})
     if not all(isinstance(part, dict) for part in (env, spec.get("env", {}))):
         raise Invalid("runtime_env and env take keys with values")
-    env |= {key: spec.pop(key) for key in ("working_dir", "pip") if key in spec}
+    env |= {key: spec.pop(key) for key in ("working_dir", "include", "pip") if key in spec}
     if variables := spec.pop("env", None):
         if not isinstance(env.get("env_vars") or {}, dict):
             raise Invalid("runtime_env.env_vars takes keys with values")

@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import json
 import lzma
 import stat
 import tarfile
@@ -9,15 +10,17 @@ import tempfile
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+from raygate.domain.packages import MANIFEST, MOST_FILES, file_id, name_of_files, package_name, zip_member
 from raygate.domain.quantities import format_bytes
 from raygate.sdk.errors import Invalid, TooLarge
-from raygate.sdk.folders import MOST_FILES, Entry, list_folder, problem_with_name
+from raygate.sdk.folders import Entry, list_folder, problem_with_name
 
 CHUNK = 2**18
 _TARS = (".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2")
@@ -98,13 +101,21 @@ class Files:
     path: Path
     entries: list[Entry]
 
+    @cached_property
+    def digests(self) -> list[str]:
+        """Every file is read each time, since its size and its time may stay the same through an edit."""
+        return [_read(entry, lambda chunk: None) for entry in self.entries]
+
+    def ids(self) -> list[str]:
+        return [file_id(digest) for digest in self.digests]
+
     def name(self, limit: int) -> str:
         """Found without compressing, which is most of the work."""
         if sum(entry.size for entry in self.entries) > 10 * limit:
             name, file = self.build(limit)  # It is unlikely to fit, and this stops at the limit.
             file.close()
             return name
-        return self._name_from([_read(entry, lambda chunk: None) for entry in self.entries])
+        return self._name_from(self.digests)
 
     def build(self, limit: int) -> tuple[str, IO[bytes]]:
         """The name is taken again from what is zipped, since a file may have changed meanwhile."""
@@ -113,6 +124,18 @@ class Files:
                 digests = [self._add(archive, entry, file, limit) for entry in self.entries]
             self._check_size(file, limit)
         return self._name_from(digests), file
+
+    def patch(self, missing: Collection[str], limit: int) -> IO[bytes]:
+        """A zip of the manifest, and of each content whose id is among the `missing`."""
+        by_id = dict(zip(self.ids(), self.entries, strict=True))
+        lines = ([entry.name, entry.executable, id_] for entry, id_ in zip(self.entries, self.ids(), strict=True))
+        manifest = "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines).encode()
+        with _kept_if_whole() as file, zipfile.ZipFile(file, "w") as archive:
+            archive.writestr(zip_member(MANIFEST, False, len(manifest)), manifest)
+            for id_, entry in by_id.items():
+                if id_ in missing:
+                    self._add(archive, replace(entry, name=id_ + "/" * entry.name.endswith("/")), file, limit)
+        return file
 
     def _add(self, archive: zipfile.ZipFile, entry: Entry, file: IO[bytes], limit: int) -> str:
         with archive.open(_zip_member(entry), "w") as compressed:
@@ -124,8 +147,7 @@ class Files:
             return _read(entry, write)
 
     def _name_from(self, digests: list[str]) -> str:
-        lines = (f"{e.name}\0{e.executable}\0{digest}\0" for e, digest in zip(self.entries, digests, strict=True))
-        return _package_name(hashlib.sha256("".join(lines).encode()).hexdigest())
+        return name_of_files((e.name, e.executable, digest) for e, digest in zip(self.entries, digests, strict=True))
 
     def _check_size(self, file: IO[bytes], limit: int) -> None:
         if file.tell() <= limit:
@@ -143,16 +165,17 @@ class Files:
 Package = Archive | Tar | Files
 
 
-def working_dir_package(path: Path, excludes: Sequence[str]) -> Package:
+def working_dir_package(path: Path, excludes: Sequence[str], include: Sequence[str] = ()) -> Package:
     if path.is_dir():
-        return Files(path, list_folder(path, excludes))
+        return Files(path, list_folder(path, excludes, include))
     return _archive(path, (".zip",), "working_dir takes a folder")
 
 
-def module_package(path: Path, excludes: Sequence[str]) -> Package:
+def module_package(path: Path, excludes: Sequence[str], include: Sequence[str] = ()) -> Package:
     """Ray puts the unpacked package on the import path, so a folder keeps its own name in it."""
     if path.is_dir():
-        return Files(path, [replace(entry, name=f"{path.name}/{entry.name}") for entry in list_folder(path, excludes)])
+        entries = list_folder(path, excludes, include)
+        return Files(path, [replace(entry, name=f"{path.name}/{entry.name}") for entry in entries])
     if path.suffix == ".py":
         return Files(path, [Entry(path.name, path, path.stat().st_size)])
     return _archive(path, (".zip", ".whl"), "py_modules takes a folder, a .py file")
@@ -175,16 +198,13 @@ def _kept_if_whole() -> Iterator[IO[bytes]]:
 
 
 def _zip_member(entry: Entry) -> zipfile.ZipInfo:
-    member = zipfile.ZipInfo(entry.name)
-    member.create_system, member.compress_type, member.file_size = 3, zipfile.ZIP_DEFLATED, entry.size
-    member.external_attr = (0o40755 if member.is_dir() else 0o100755 if entry.executable else 0o100644) << 16
-    return member
+    return zip_member(entry.name, entry.executable, entry.size)
 
 
 def _read(entry: Entry, take: Callable[[bytes], None]) -> str:
     digest = hashlib.sha256()
     if not entry.name.endswith("/"):
-        with entry.path.open("rb") as file:
+        with entry.path.open("rb", buffering=0) as file:
             while chunk := file.read(CHUNK):
                 digest.update(chunk)
                 take(chunk)
@@ -193,8 +213,4 @@ def _read(entry: Entry, take: Callable[[bytes], None]) -> str:
 
 def _name_of_file(path: Path) -> str:
     with path.open("rb") as file:
-        return _package_name(hashlib.file_digest(file, "sha256").hexdigest())
-
-
-def _package_name(digest: str) -> str:
-    return f"_ray_pkg_{digest[:40]}.zip"
+        return package_name(hashlib.file_digest(file, "sha256").hexdigest())

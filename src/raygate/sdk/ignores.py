@@ -1,0 +1,145 @@
+"""The patterns that leave a folder's files out of its package, and those that bring them back."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from itertools import takewhile
+from typing import Self
+
+from pathspec import GitIgnoreSpec
+
+from raygate.sdk.errors import Invalid
+
+_RAY_EXCLUDES = ".git,.venv,venv,__pycache__"
+
+
+@dataclass(frozen=True)
+class Patterns:
+    """Lines as in .gitignore. The names that they are asked about start at the package's top."""
+
+    folder: str
+    """The one that they are relative to: empty, or ending in a slash."""
+    lines: list[str]
+    spec: GitIgnoreSpec
+
+    @classmethod
+    def parse(cls, lines: Sequence[str], source: str, folder: str = "") -> Self:
+        kept = [line for line in lines if line]  # pathspec drops these too, and its indexes must be ours.
+        try:
+            return cls(folder, kept, GitIgnoreSpec.from_lines(kept, backend="simple"))
+        except ValueError as error:
+            raise Invalid(f"{source}: {error}") from None
+
+    def deciding(self, name: str) -> int | None:
+        """The index of the line that decides on `name`."""
+        return self.spec.check_file(name.removeprefix(self.folder)).index if self.lines else None
+
+    def matches(self, name: str) -> bool:
+        index = self.deciding(name)
+        return index is not None and not self.lines[index].startswith("!")
+
+    def line_matches(self, index: int, name: str) -> bool:
+        return bool(self.spec.patterns[index].match_file(name.removeprefix(self.folder)))
+
+    def without_matches_of(self, name: str) -> Self:
+        lines = [line for index, line in enumerate(self.lines) if not self.line_matches(index, name)]
+        return self.parse(lines, self.folder, self.folder)
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Those that hold in one folder. Each kind overrules the kinds below it."""
+
+    excludes: Patterns
+    include: Patterns
+    rayignores: tuple[Patterns, ...] = ()
+    """Nearest first, as are `gitignores`."""
+    gitignores: tuple[Patterns, ...] = ()
+    in_ignored: bool = False
+    """The folder is ignored, and is searched only for what a pattern names by its path."""
+
+    @classmethod
+    def at_top(cls, excludes: Sequence[str], include: Sequence[str]) -> Self:
+        defaults = os.environ.get("RAY_OVERRIDE_RUNTIME_ENV_DEFAULT_EXCLUDES", _RAY_EXCLUDES).split(",")
+        always = Patterns.parse([*(name.strip() for name in defaults), *excludes], "excludes")
+        return cls(always, include_patterns(include))
+
+    def sends(self, name: str, *, is_link: bool) -> bool:
+        """A folder's name ends in a slash."""
+        # Git takes a link for a file, and Ray for what it points to; a pattern for either counts.
+        names = [name, name.rstrip("/")] if is_link else [name]
+        if any(map(self.excludes.matches, names)):
+            return False
+        if any(map(self.include.matches, names)):
+            return True
+        if any(_ignore(self.rayignores, each) for each in names):
+            return False
+        if any(map(self._is_brought_back, names)):
+            return True
+        return not (self.in_ignored or any(_ignore(self.gitignores, each) for each in names))
+
+    def searches(self, folder: str) -> bool:
+        """Whether a pattern may name something in a folder that is not sent itself."""
+        return not self.excludes.matches(folder) and any(
+            _leads_into(line, folder.removeprefix(start)) for start, line in self._wishes()
+        )
+
+    def inside(self, folder: str) -> Self:
+        """For a folder that is sent."""
+        gitignores = self.gitignores
+        if _ignore(gitignores, folder):  # The lines that were overruled would still match all that it holds.
+            gitignores = tuple(patterns.without_matches_of(folder) for patterns in gitignores)
+        return replace(self, in_ignored=False, gitignores=gitignores)
+
+    def inside_ignored(self) -> Self:
+        """For a folder that is only searched."""
+        paths = [line for line in self.include.lines if _folders_of(line) or line.startswith("!")]
+        return replace(self, in_ignored=True, include=Patterns.parse(paths, "include"))
+
+    def _is_brought_back(self, name: str) -> bool:
+        """By a `!` line of a .rayignore, given that no other line there leaves it out."""
+        if not (found := _nearest(self.rayignores, name)):
+            return False
+        patterns, index = found
+        line, parent = patterns.lines[index], name[: name.rstrip("/").rfind("/") + 1]
+        if self.in_ignored and not _folders_of(line):
+            return False
+        # As in Git, `!src/` is about the folder alone. Otherwise it would send src/.env.
+        return line.rstrip().endswith("**") or not patterns.line_matches(index, parent)
+
+    def _wishes(self) -> Iterator[tuple[str, str]]:
+        """Each line that brings something back, after the folder that it is relative to."""
+        yield from (("", line) for line in self.include.lines if not line.startswith("!"))
+        for patterns in self.rayignores:
+            yield from ((patterns.folder, line) for line in patterns.lines if line.startswith("!"))
+
+
+def include_patterns(lines: Sequence[str]) -> Patterns:
+    """A shell completes a path as ./name, which in Git's syntax is /name."""
+    return Patterns.parse([line[1:] if line.startswith("./") else line for line in lines], "include")
+
+
+def _nearest(files: Sequence[Patterns], name: str) -> tuple[Patterns, int] | None:
+    """As in Git, the nearest file with a matching line decides."""
+    for patterns in files:
+        if (index := patterns.deciding(name)) is not None:
+            return patterns, index
+    return None
+
+
+def _ignore(files: Sequence[Patterns], name: str) -> bool:
+    found = _nearest(files, name)
+    return found is not None and not found[0].lines[found[1]].startswith("!")
+
+
+def _folders_of(line: str) -> list[str]:
+    """The folders that a pattern spells out before its last part. A last `**` is any number of them."""
+    *folders, last = line.removeprefix("!").rstrip().strip("/").split("/")
+    return [*folders, last] if last == "**" else folders
+
+
+def _leads_into(line: str, folder: str) -> bool:
+    wanted, parts = _folders_of(line), folder.split("/")[:-1]
+    fixed = list(takewhile(lambda part: part != "**", wanted))
+    return (len(parts) <= len(fixed) or fixed != wanted) and all(map(fnmatchcase, parts, fixed))
