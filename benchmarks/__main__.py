@@ -8,8 +8,9 @@ import click
 from benchmarks import beside_ray, kueue_baseline, report
 from benchmarks.at_scale import admission, fleet, page, rest
 from benchmarks.beside_ray import cold, log, overhead, reads, run, status, submits, tail
+from benchmarks.sending import edit
 
-_ON_ONE_CLUSTER = (run, status, tail, overhead, reads, log, submits)
+_ON_ONE_CLUSTER = (run, status, tail, overhead, reads, log, edit, submits)
 _ALONE = (cold, page, admission, rest, fleet)
 _NAMES = [*(row.__name__ for row in (*_ON_ONE_CLUSTER, *_ALONE)), "kueue"]
 

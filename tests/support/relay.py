@@ -13,6 +13,8 @@ class Relay:
         self._flowing.set()
         self._refusing = False
         self._links = set()
+        self.sent = 0
+        """The bytes that clients have sent through it."""
         self._server = self._loop.run_until_complete(asyncio.start_server(self._link, "127.0.0.1", 0))
         self.port = self._server.sockets[0].getsockname()[1]
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -54,12 +56,14 @@ class Relay:
             if not self._refusing:
                 from_server, to_server = await asyncio.open_connection("127.0.0.1", self._target)
                 with contextlib.closing(to_server):
-                    await asyncio.gather(self._pass(from_client, to_server), self._pass(from_server, to_client))
+                    requests = self._pass(from_client, to_server, counted=True)
+                    await asyncio.gather(requests, self._pass(from_server, to_client))
         self._links.discard(asyncio.current_task())
 
-    async def _pass(self, reader, writer):
+    async def _pass(self, reader, writer, counted=False):
         with contextlib.suppress(OSError), contextlib.closing(writer):
             while data := await reader.read(2**16):
                 await self._flowing.wait()
+                self.sent += len(data) if counted else 0
                 writer.write(data)
                 await writer.drain()
