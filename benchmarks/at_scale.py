@@ -100,7 +100,7 @@ def fleet(folder, quick):
                 time.sleep(window / len(ending))
         until(lambda: _count(gateway, "succeeded") == len(ending))
         assert (_count(gateway, "running"), len(stand_in.clusters())) == (running, clusters)
-        assert _query(gateway, "SELECT min(log_size) FROM attempts")[0][0], "a log is not flowing"
+        assert _query(gateway, "SELECT min(size) FROM logs")[0][0], "a log is not flowing"
         noticed = dict(_query(gateway, "SELECT id, ended_at FROM jobs WHERE ended_at IS NOT NULL"))
         delays = [noticed[end["job"]] - end["at"] for end in stand_in.ledger("end")]
     measure = f"{running:,} running on {clusters} clusters"

@@ -250,7 +250,7 @@ def test_a_job_without_a_cluster_has_no_dashboard(gateway, terminal):
 
 
 def test_a_deploy_whose_cluster_cannot_start_fails_with_the_reason(start_gateway, tmp_path):
-    gateway = start_gateway({"projects": {"default": {"run_as": "no-such-user"}}})
+    gateway = start_gateway({"backends": {"local": {"type": "local", "env": {"PYTHONHOME": "/nowhere"}}}})
     said = Terminal(tmp_path, gateway).error("app deploy model:app")
     assert "app model failed: job apps-" in said
-    assert "'no-such-user' does not exist" in said
+    assert "its Ray process has ended" in said

@@ -130,7 +130,7 @@ class Contract:
             return True
 
         async def log(ray, node):
-            return b"".join([chunk async for chunk in ray.log("one", node, follow=False)])
+            return await ray.log_file(node, "job-driver-one.log")
 
         runtime_env = {"working_dir": "gcs://code.zip", "env_vars": cluster.observe().job_env}
         with cluster.ray() as ray:

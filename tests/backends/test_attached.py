@@ -23,7 +23,7 @@ class Proxy(BaseHTTPRequestHandler):
         self.server.requests.append((self.path, self.headers))
         self.send_response(200)
         self.end_headers()
-        self.wfile.write(b'{"session_name": "theirs"}')
+        self.wfile.write(b'{"session_name": "theirs", "ray_version": "2.61.0"}')
 
 
 def write_certificate(path):

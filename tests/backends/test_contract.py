@@ -4,10 +4,11 @@ from raygate.backends.attached import AttachedBackend
 from raygate.backends.local.backend import LocalBackend
 from tests.backends.configs import cluster_spec, configure
 from tests.backends.contract import Contract, Site
+from tests.support.stand_in import StandIn
+from tests.support.stand_in_backend import StandInBackend
 
-pytestmark = pytest.mark.ray
 
-
+@pytest.mark.ray
 @pytest.mark.slow
 class TestLocal(Contract):
     @pytest.fixture(scope="class")
@@ -23,3 +24,12 @@ class TestAttached(Contract):
     def site(ray_head):
         config = configure(backends={"theirs": ray_head.backend()})
         return Site(lambda: AttachedBackend(config.backends["theirs"]), cluster_spec(config))
+
+
+class TestStandInBackend(Contract):
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def site():
+        with StandIn() as stand_in:
+            stand_in.tune(start_seconds=0.1, delete_seconds=0.1)
+            yield Site(lambda: StandInBackend(stand_in.url, stand_in.control_port), cluster_spec(configure()))

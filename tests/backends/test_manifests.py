@@ -1,12 +1,15 @@
 import json
 import shlex
+from dataclasses import replace
 
 import pytest
 
+from raygate.backends.kuberay import network
 from raygate.backends.kuberay.manifests import Manifests, flavor_taint
 from raygate.domain.errors import Invalid
 from tests.backends.configs import cluster_spec, configure
 
+API_SERVERS = ("192.0.2.1:6443", "[2001:db8::1]:443", "api.example.com:443")
 TOLERATION = {"key": "gpu", "operator": "Exists"}
 
 
@@ -81,7 +84,7 @@ def test_a_job_sees_kubernetes_credentials_only_if_the_profile_names_an_account(
 def test_the_cluster_owns_its_token_and_keys_and_does_not_show_them():
     demo = manifests(kubernetes={"tls": True})
     cluster = demo.ray_cluster({})
-    (_, secret), (_, policy) = demo.belongings({"metadata": {"uid": "u"}}, "hush", None)
+    (_, secret), (_, policy) = demo.belongings({"metadata": {"uid": "u"}}, "hush", [])
     assert secret["stringData"].keys() == {"auth_token", "ca.crt", "ca.key"}
     assert "hush" not in json.dumps([cluster, policy])
     for item in (secret, policy):
@@ -90,15 +93,29 @@ def test_the_cluster_owns_its_token_and_keys_and_does_not_show_them():
     assert [mount["name"] for mount in ray["volumeMounts"]] == ["ray-tls"]
 
 
-@pytest.mark.parametrize(("gateway_namespace", "open_to_all"), [("gate", []), (None, [8265])])
-def test_the_network_policy_opens_only_the_dashboard_to_strangers_and_only_for_the_proxy(
-    gateway_namespace, open_to_all
-):
-    _, (_, policy) = manifests().belongings({"metadata": {"uid": "u"}}, "token", gateway_namespace)
-    own, *others = policy["spec"]["ingress"]
+def test_the_network_policy_admits_only_the_clusters_own_pods_and_the_gateway():
+    peers = network.api_server({"serverAddressByClientCIDRs": [{"serverAddress": a} for a in API_SERVERS]})
+    _, (_, policy) = manifests().belongings({"metadata": {"uid": "u"}}, "token", peers)
+    own, gateway = policy["spec"]["ingress"]
     assert own == {"from": [{"podSelector": {"matchLabels": {"ray.io/cluster": "demo"}}}]}
-    assert {port["port"] for rule in others for port in rule["ports"]} == {8265, 8000}
-    assert [port["port"] for rule in others if "from" not in rule for port in rule["ports"]] == open_to_all
+    assert gateway["ports"] == [{"port": 8265}, {"port": 8000}]
+    assert gateway["from"] == [
+        {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "kube-system"}}},
+        {"ipBlock": {"cidr": "192.0.2.1/32"}},
+        {"ipBlock": {"cidr": "2001:db8::1/128"}},
+    ]
+
+
+@pytest.mark.parametrize(("message", "version"), [("2.35.0\n", "2.35.0"), ("motd\n2.61.0\n", "2.61.0"), ("", "None")])
+def test_the_head_reports_its_version_only_where_the_policy_may_have_to_open(message, version):
+    def init_containers(proxied):
+        head = replace(manifests(), proxied=proxied).ray_cluster({})["spec"]["headGroupSpec"]
+        return head["template"]["spec"].get("initContainers", [])
+
+    assert init_containers(proxied=False) == []
+    [reporter] = init_containers(proxied=True)
+    status = {"name": reporter["name"], "state": {"terminated": {"exitCode": 0, "message": message}}}
+    assert str(network.reported_version([{"status": {"initContainerStatuses": [status]}}])) == version
 
 
 @pytest.mark.parametrize(

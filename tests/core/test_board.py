@@ -16,7 +16,7 @@ JOBS = [f"job-{number}" for number in range(10)]
 def test_jobs_share_listings_and_a_slow_cluster_is_asked_for_fewer(monkeypatch, listing_takes, listings):
     now, asked = 1000.0, 0
 
-    async def jobs():
+    async def jobs(seconds=10):
         nonlocal now, asked
         now, asked = now + listing_takes, asked + 1
         return {name: RayJob({"status": "RUNNING"}) for name in JOBS}
@@ -24,6 +24,7 @@ def test_jobs_share_listings_and_a_slow_cluster_is_asked_for_fewer(monkeypatch, 
     async def poll_for_a_minute():
         nonlocal now
         shared = board.JobBoard(SimpleNamespace(jobs=jobs), cluster_spec(configure()))
+        await shared.list_all()
         end = now + 60
         while now < end:
             seen = await asyncio.gather(*(shared.look(name, len(JOBS), in_step=True) for name in JOBS))
@@ -33,4 +34,4 @@ def test_jobs_share_listings_and_a_slow_cluster_is_asked_for_fewer(monkeypatch, 
     monkeypatch.setattr(board, "time", SimpleNamespace(monotonic=lambda: now))
     monkeypatch.setattr(board, "random", SimpleNamespace(uniform=lambda *_: 0.5))
     asyncio.run(poll_for_a_minute())
-    assert asked == pytest.approx(listings, abs=1)
+    assert asked - 1 == pytest.approx(listings, abs=1)

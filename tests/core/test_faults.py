@@ -95,8 +95,8 @@ def test_a_followed_log_has_every_line_once_though_the_link_breaks_five_times(st
         followed = threads.submit(log_of, job, follow=True)
         try:
             until(lambda: log_of(job))
-            for _ in range(5):
-                until(stand_in.cut_logs, "the gateway to read the log again")
+            stand_in.fault("log", "drop_reply", times=5)
+            until(lambda: len(stand_in.ledger("fault")) == 5, "the gateway to read the log again")
             assert not followed.done()
         finally:
             stand_in.fault("log", "drop_reply", times=2)

@@ -37,7 +37,7 @@ class OnStandIn:
         for kind in set(FAULTS) - {"hang"}:
             self._stand_in.fault(None, kind, times=None, chance=0.002, seconds=1)
             self._stand_in.fault("submit", kind, times=None, chance=0.02, seconds=1)
-        for route in PLATFORM_ROUTES:
+        for route in set(PLATFORM_ROUTES) - {"check"}:
             for kind in ("503", "drop_reply"):
                 self._stand_in.fault(route, kind, times=None, chance=0.02)
 
@@ -45,7 +45,7 @@ class OnStandIn:
         clusters = sorted(self._stand_in.clusters())
         match chance.randrange(8):
             case 0 | 1:
-                self._stand_in.cut_logs()
+                self._stand_in.fault("log", "drop_reply", times=5)
             case 2 if clusters:
                 self._stand_in.lose(chance.choice(clusters))
             case 3:

@@ -141,9 +141,9 @@ def test_a_retry_on_an_attached_cluster_that_came_back_waits_for_the_old_attempt
     job = client.submit(script, retries=1)
     until(lambda: events(stand_in, job))
     stand_in.fault(None, "503", times=None)
-    until(lambda: job.info().attempts == 2, job.info)
+    until(lambda: job.attempts()[0].cause == "cluster_lost", job.info)
     stand_in.heal()
-    stand_in.fault("list", "drop_request")
+    stand_in.fault("info", "drop_request")
     until(lambda: events(stand_in, job).count("submit") == 2)
     first = stand_in.ledger("submit")[0]["submission_id"]
     assert httpx2.get(f"{stand_in.url}/theirs/api/jobs/{first}", trust_env=False).json()["end_time"]

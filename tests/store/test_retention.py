@@ -1,5 +1,14 @@
+import os
+import signal
+from unittest import mock
+
+import httpx2
+import pytest
+
+from raygate.store import trash
 from tests.support.gateway import log_of
 from tests.support.outages import upload
+from tests.support.packages import zip_of
 from tests.support.stand_in import roomy
 from tests.support.storage import blob_keys
 from tests.support.waiting import until
@@ -32,3 +41,21 @@ def test_logs_then_jobs_and_unused_packages_go_and_what_is_in_use_stays(start_ga
     until(lambda: count(gateway, "packages") == 1)
     assert [job.id for job in client.jobs()] == ["running"]
     assert log_of(running) == "running\n"
+
+
+def dying_after_an_upload():
+    def die(*_):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    mock.patch.multiple(trash, finish_upload=die, LONGEST_UPLOAD=0, _CLOCK_SKEW=0).start()
+
+
+@pytest.mark.parametrize("kind", ["files", "packages"])
+def test_a_blob_whose_row_a_crash_kept_from_being_written_is_deleted(start_gateway, kind):
+    gateway = start_gateway(prepare=dying_after_an_upload)
+    with pytest.raises(httpx2.TransportError):
+        gateway.http().put(f"/v1/{kind}/code.zip", content=zip_of({"file": "content"}))
+    gateway.process.join()
+    assert count(gateway, kind) == 1
+    gateway.start()
+    until(lambda: count(gateway, kind) == 0)

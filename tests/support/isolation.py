@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.gateway import clean_environment
 
-_NAMESPACES = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+NAMESPACES = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
 # The interface leads nowhere, but gives Ray an outward address and a route to try.
 _WATCHED = """
 set -e
@@ -31,7 +31,7 @@ _PEER = re.compile(r'sin_addr=inet_addr\("([^"]+)"|"([^"]+)", &sin6_addr')
 
 def _can_isolate():
     tools = all(map(shutil.which, ["strace", "ss", "ip", "unshare"]))
-    return tools and subprocess.run([*_NAMESPACES, "true"], capture_output=True).returncode == 0
+    return tools and subprocess.run([*NAMESPACES, "true"], capture_output=True).returncode == 0
 
 
 needs_isolation = pytest.mark.skipif(not _can_isolate(), reason="needs strace, iproute2 and the right to unshare")
@@ -55,7 +55,7 @@ def watch(script, work):
     """Run it in `work`, with an embedded gateway whose state lies beside that folder."""
     folder = work.parent
     environment = clean_environment(RAYGATE_HOME=str(folder / "state"), HOME=str(folder), no_proxy="*")
-    command = [*_NAMESPACES, "bash", "-c", _WATCHED, "bash", script]
+    command = [*NAMESPACES, "bash", "-c", _WATCHED, "bash", script]
     done = subprocess.run(command, cwd=work, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     contacted = {v4 or v6 for v4, v6 in _PEER.findall((folder / "calls").read_text())}

@@ -4,22 +4,31 @@ import os
 import secrets
 import shutil
 import signal
+import socket
+import subprocess
 from pathlib import Path
 
 import httpx2
+import psutil
 
-from raygate.backends.local.launch import Launch, os_user, start_head
-from raygate.backends.local.processes import kill_marked
+from raygate.backends.local.launch import Launch, free_ports, os_user, start_head
+from raygate.backends.local.processes import MARKER, kill_marked
 from raygate.domain.names import random_name
 from tests.support.waiting import until
 
+_ANY_PORTS = ["--dashboard-agent-listen-port=0", "--min-worker-port=0", "--max-worker-port=0"]
+_SMALL = ["--num-gpus=0", f"--object-store-memory={100 * 2**20}"]
+
 
 class RayHead:
-    def __init__(self, folder, cpus=2):
+    def __init__(self, folder, cpus=2, python=None):
+        """With the `python` of any version of Ray it can take workers, and starts only where there is no route out."""
         self.name = f"test-{random_name(8)}"
         self.token = secrets.token_hex(16)
         self.token_file = folder / "token"
         self.token_file.write_text(self.token)
+        self._folder = folder
+        self._workers = []
         self._launch = Launch(
             name=self.name,
             token=self.token,
@@ -31,7 +40,11 @@ class RayHead:
             env={},
         )
         self._launch.folder.mkdir(mode=0o700)
-        self._process, port, self.serve_port = start_head(self._launch, folder / "ray.log")
+        if python:
+            self._process, port = self._start_sealed(python, cpus)
+        else:
+            self._process, port, self.serve_port = start_head(self._launch, folder / "ray.log")
+        self.pid, self.port = self._process.pid, port
         self.url = f"http://127.0.0.1:{port}"
         self.http = httpx2.Client(
             base_url=self.url, headers={"Authorization": f"Bearer {self.token}"}, timeout=60, trust_env=False
@@ -52,16 +65,52 @@ class RayHead:
         """This cluster as an entry under `backends`."""
         return {"type": "attached", "url": self.url, "token_file": str(self.token_file)} | settings
 
+    def add_worker(self, resource):
+        """Start a second node, which alone has this resource. Returns its process."""
+        head = psutil.Process(self.pid)
+        address = (self._launch.folder / "ray_current_cluster").read_text().strip()
+        flags = [f"--address={address}", "--node-ip-address=127.0.0.3", f'--resources={{"{resource}": 100}}']
+        self._workers.append(self._ray_start(head.cmdline()[0], flags, head.environ()))
+        return self._workers[-1]
+
     def close(self):
         self.http.close()
-        if self._process.poll() is None:
-            os.kill(self._process.pid, signal.SIGKILL)
-        self._process.wait()
+        for process in (self._process, *self._workers):
+            if process.poll() is None:
+                os.kill(process.pid, signal.SIGKILL)
+            process.wait()
         until(lambda: not kill_marked(self.name), "Ray's processes to end")
         shutil.rmtree(self._launch.folder, ignore_errors=True)
 
+    def _start_sealed(self, python, cpus):
+        assert [name for _, name in socket.if_nameindex()] == ["lo"], "this needs a network namespace of its own"
+        gcs, dashboard = free_ports(2)
+        flags = ["--head", f"--port={gcs}", f"--dashboard-port={dashboard}", f"--num-cpus={cpus}"]
+        flags += ["--node-ip-address=127.0.0.2", "--dashboard-host=127.0.0.1"]
+        environment = {
+            MARKER: self.name,
+            "SPT_NOENV": "1",
+            "PATH": f"{python.parent}{os.pathsep}{os.defpath}",
+            "HOME": str(self._folder),
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": self.token,
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+        }
+        (self._folder / "ray_bootstrap_config.yaml").write_text("{}\n")
+        return self._ray_start(python, [*flags, f"--temp-dir={self._launch.folder}"], environment), dashboard
+
+    def _ray_start(self, python, flags, environment):
+        command = [python, "-m", "ray.scripts.scripts", "start", "--block", *flags, *_ANY_PORTS, *_SMALL]
+        with (self._folder / "ray.log").open("ab") as output:
+            return subprocess.Popen(
+                command, env=environment, cwd=self._folder, stdout=output, stderr=output, start_new_session=True
+            )
+
     def _ready(self):
-        assert self._process.poll() is None, "Ray ended while it was starting"
+        assert self._process.poll() is None, (
+            f"Ray ended while it was starting:\n{(self._folder / 'ray.log').read_text()}"
+        )
         if not (self._launch.folder / "ray_current_cluster").exists():
             return False
         try:

@@ -13,8 +13,11 @@ class Relay:
         self._flowing.set()
         self._refusing = False
         self._links = set()
+        self._breaks = []
         self.sent = 0
         """The bytes that clients have sent through it."""
+        self.replied = 0
+        """The bytes that it has taken from the server."""
         self._server = self._loop.run_until_complete(asyncio.start_server(self._link, "127.0.0.1", 0))
         self.port = self._server.sockets[0].getsockname()[1]
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -38,6 +41,11 @@ class Relay:
         yield
         self._loop.call_soon_threadsafe(self._flowing.set)
 
+    def break_at(self, positions):
+        """The link that carries each of these bytes of the replies is closed. Returns those not yet reached."""
+        self._breaks = sorted(positions)
+        return self._breaks
+
     def close(self):
         self._loop.call_soon_threadsafe(self._server.close)
         with self.cut():
@@ -56,14 +64,19 @@ class Relay:
             if not self._refusing:
                 from_server, to_server = await asyncio.open_connection("127.0.0.1", self._target)
                 with contextlib.closing(to_server):
-                    requests = self._pass(from_client, to_server, counted=True)
-                    await asyncio.gather(requests, self._pass(from_server, to_client))
+                    await asyncio.gather(
+                        self._pass(from_client, to_server), self._pass(from_server, to_client, replies=True)
+                    )
         self._links.discard(asyncio.current_task())
 
-    async def _pass(self, reader, writer, counted=False):
+    async def _pass(self, reader, writer, replies=False):
         with contextlib.suppress(OSError), contextlib.closing(writer):
             while data := await reader.read(2**16):
                 await self._flowing.wait()
-                self.sent += len(data) if counted else 0
+                self.sent += 0 if replies else len(data)
+                self.replied += len(data) if replies else 0
+                if replies and self._breaks and self._breaks[0] <= self.replied:
+                    del self._breaks[0]
+                    return
                 writer.write(data)
                 await writer.drain()

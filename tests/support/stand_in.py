@@ -10,8 +10,8 @@ from pathlib import Path
 from tests.support import stand_in_backend
 from tests.support.waiting import PATIENCE
 
-RAY_ROUTES = ("version", "package", "upload", "submit", "list", "info", "stop", "log", "tail", "state")
-PLATFORM_ROUTES = ("ensure", "observe", "delete", "names")
+RAY_ROUTES = ("version", "mode", "package", "upload", "submit", "list", "info", "stop", "forget", "log", "state")
+PLATFORM_ROUTES = ("check", "ensure", "observe", "delete", "names")
 FAULTS = ("503", "drop_request", "drop_reply", "delay_request", "delay_reply", "hang")
 
 
@@ -73,9 +73,16 @@ class StandIn:
         """How long clusters take to start and to go, and the seed of the faults' chances."""
         self._call("tune", start_seconds, delete_seconds, seed)
 
-    def cut_logs(self):
-        """Cut every log that is being read. Returns how many there were."""
-        return self._call("cut_logs")
+    def set_version(self, cluster, version):
+        """Only what it says of itself changes."""
+        self._call("set_version", cluster, version)
+
+    def set_token(self, cluster, token):
+        self._call("set_token", cluster, token)
+
+    def lose_logs(self, cluster):
+        """As when the node that held them has gone."""
+        self._call("lose_logs", cluster)
 
     def replace_head(self, cluster, seconds=0):
         """Its jobs die, and `seconds` later a head that knows nothing of them answers at the same address."""

@@ -18,6 +18,9 @@ class StandInBackend:
         self._url = url
         self._control_port = control_port
 
+    async def check(self, spec):
+        await self._call("check", spec.site)
+
     async def ensure(self, name, spec, token):
         await self._call("ensure", name, token)
 

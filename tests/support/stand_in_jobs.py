@@ -12,6 +12,7 @@ and these are the stand-in's own:
     hold                    wait until the test releases the job
     linger SECONDS          from here on, take this long to end when stopped
     flaky N                 exit with 1 in the first N attempts
+    unwritten               kill the log writer
     setup SECONDS|fail      as the first statement: stay PENDING so long, or fail as an install does
 """
 
@@ -23,6 +24,9 @@ import time
 import zipfile
 
 from raygate.rayclient.cancel import CANCEL_SUFFIX, GATE_EXIT_CODE, gated
+from raygate.rayclient.driver_log import START_WRITER
+from raygate.rayclient.log_writer import ENDED
+from tests.support.stand_in_logs import LogFiles
 
 _BLOCK = (b"x" * 63 + b"\n") * 1024
 
@@ -36,23 +40,19 @@ class Cluster:
         self.world = world
         self.name = name
         self.token = token
+        self.is_attached = token is None
         self.ready_at = ready_at
         self.deleting = False
-        self.streams = set()
+        self.version = "2.61.0"
         self.jobs = {}
         self.new_head()
 
     def new_head(self):
         for job in self.jobs.values():
             job.end("LOST")
-        self.cut_streams()
         self.session = f"session_{secrets.token_hex(6)}"
         self.node = secrets.token_hex(28)
-        self.jobs, self.packages = {}, {}
-
-    def cut_streams(self):
-        for transport in self.streams:
-            transport.abort()
+        self.jobs, self.packages, self.logs, self.begun = {}, {}, {}, set()
 
 
 class Job:
@@ -80,8 +80,8 @@ class Job:
             "driver_node_id": None,
             "driver_exit_code": None,
         }
-        self.log = [b"2000-01-01 00:00:00,000\tINFO job_manager.py:1 -- Runtime env is setting up.\n"]
-        self.grown = asyncio.Event()
+        self.log = cluster.logs.setdefault(f"job-driver-{self.id}.log", LogFiles())
+        self.log.append(b"2000-01-01 00:00:00,000\tINFO job_manager.py:1 -- Runtime env is setting up.\n")
         self.released = asyncio.Event()
         self._started = self._stop_asked = False
         self._linger = self._printed = 0
@@ -101,6 +101,7 @@ class Job:
         if self.ended:
             return
         self._task.cancel()
+        self.log.end_writer(ENDED)
         self.record |= {"status": status, "driver_exit_code": code, "error_type": error_type, "message": message}
         self.record["end_time"] = int(time.time() * 1000)
         if self._started:
@@ -113,8 +114,6 @@ class Job:
     def _print(self, data):
         self._printed += len(data)
         self.log.append(data)
-        self.grown.set()
-        self.grown.clear()
 
     async def _cancel_other(self):
         await asyncio.sleep(0.05)
@@ -125,7 +124,8 @@ class Job:
     async def _run(self):
         self._note("submit")
         entrypoint = self.record["entrypoint"]
-        script = [words for part in entrypoint.removeprefix(gated("")).split(";") if (words := _words(part))]
+        command = entrypoint.removeprefix(START_WRITER)
+        script = [words for part in command.removeprefix(gated("")).split(";") if (words := _words(part))]
         setup = script.pop(0)[1] if script and script[0][0] == "setup" else 0
         package = self.record["runtime_env"].get("working_dir", "").removeprefix("gcs://")
         if setup == "fail" or (package and package not in self.cluster.packages):
@@ -136,9 +136,13 @@ class Job:
         self.record |= {"status": "RUNNING", "message": "Job is currently running."}
         self.record["driver_node_id"] = self.cluster.node
         self.log.append(f"Running entrypoint for job {self.id}: {entrypoint}\n".encode())
+        if entrypoint.startswith(START_WRITER) and self.id not in self.cluster.begun:
+            self.log.start_writer()
         try:
-            if entrypoint.startswith(gated("")) and self.id + CANCEL_SUFFIX in self.cluster.jobs:
+            cancelled = f"job-driver-{self.id}{CANCEL_SUFFIX}.log" in self.cluster.logs
+            if command.startswith(gated("")) and (cancelled or self.id in self.cluster.begun):
                 raise Exit(GATE_EXIT_CODE)
+            self.cluster.begun.add(self.id)
             self._started = True
             self._note("start")
             if self._stop_asked:
@@ -188,6 +192,8 @@ class Job:
             case ("hold",):
                 if not self.cluster.world.released & {self.name, None}:
                     await self.released.wait()
+            case ("unwritten",):
+                self.log.end_writer()
             case "linger", seconds:
                 self._linger = float(seconds)
             case "flaky", count:

@@ -5,6 +5,7 @@ calls a method of `World`.
 """
 
 import asyncio
+import contextlib
 import json
 import random
 import resource
@@ -17,6 +18,8 @@ from aiohttp import web
 
 from tests.support.stand_in import PLATFORM_ROUTES
 from tests.support.stand_in_jobs import Cluster, Job
+
+_CHUNKS_AT_ONCE = 64
 
 
 class Dropped(Exception):
@@ -70,6 +73,9 @@ class World:
             self.clusters[name] = Cluster(self, name, token, time.monotonic() + self.start_seconds)
             self.note("create", cluster=name)
 
+    def check(self, site):
+        return True
+
     def observe(self, name):
         if name not in self.clusters:
             return "ABSENT"
@@ -85,8 +91,7 @@ class World:
         return name not in self.clusters
 
     def names(self):
-        """A cluster without a token is one that the test made, to be attached."""
-        return [name for name, cluster in self.clusters.items() if cluster.token]
+        return [name for name, cluster in self.clusters.items() if not cluster.is_attached]
 
     # What a test calls; `StandIn` describes each.
 
@@ -116,11 +121,14 @@ class World:
         self.start_seconds, self.delete_seconds = start_seconds, delete_seconds
         self.random.seed(seed)
 
-    def cut_logs(self):
-        streams = sum(len(cluster.streams) for cluster in self.clusters.values())
-        for cluster in self.clusters.values():
-            cluster.cut_streams()
-        return streams
+    def set_version(self, name, version):
+        self.clusters[name].version = version
+
+    def set_token(self, name, token):
+        self.clusters[name].token = token
+
+    def lose_logs(self, name):
+        self.clusters[name].logs.clear()
 
     def replace_head(self, name, seconds):
         if cluster := self.clusters.get(name):
@@ -170,7 +178,7 @@ class Dashboard:
             if head is None or cluster.session != head:
                 return Dropped()
             given = request.headers.get("X-Ray-Authorization") or request.headers.get("Authorization")
-            if given != (cluster.token and f"Bearer {cluster.token}"):
+            if route != "mode" and given != (cluster.token and f"Bearer {cluster.token}"):
                 return web.Response(status=403 if given and cluster.token else 401, text="Unauthorized")
             return act(cluster)
 
@@ -181,8 +189,8 @@ class Dashboard:
                 if request.transport:
                     request.transport.abort()
                 return web.Response()
-            case Job() as job:
-                return await _send_log(request, job, follow=route == "tail")
+            case list() as chunks:
+                return await _send_chunks(request, chunks)
             case response:
                 return response
 
@@ -192,7 +200,16 @@ def _route(method, path, query, body):
     match method, *path:
         case "GET", "api", "version":
             return "version", lambda cluster: web.json_response(
-                {"version": "4", "ray_version": "2.61.0", "ray_commit": "stand-in", "session_name": cluster.session}
+                {
+                    "version": "4",
+                    "ray_version": cluster.version,
+                    "ray_commit": "stand-in",
+                    "session_name": cluster.session,
+                }
+            )
+        case "GET", "api", "authentication_mode":
+            return "mode", lambda cluster: web.json_response(
+                {"authentication_mode": "token" if cluster.token else "disabled"}
             )
         case "GET", "api", "packages", "gcs", name:
             return "package", lambda cluster: web.Response(status=200 if name in cluster.packages else 404)
@@ -208,9 +225,10 @@ def _route(method, path, query, body):
             return "stop", _with_job(
                 job_id, 404, lambda job: job.stop() or web.json_response({"stopped": not job.ended})
             )
-        case "GET", "api", "v0", "logs", ("file" | "stream") as kind:
-            job_id = query["filename"].removeprefix("job-driver-").removesuffix(".log")
-            return "log" if kind == "file" else "tail", _with_job(job_id, 500, lambda job: job)
+        case "DELETE", "api", "jobs", job_id:
+            return "forget", _with_job(job_id, 404, _forget)
+        case "GET", "api", "v0", "logs", "file":
+            return "log", lambda cluster: _log_file(cluster, query["filename"], int(query["lines"]))
         case "GET", "api", "v0", _:
             return "state", lambda _: web.json_response({"data": {"result": {"result": []}}})
     return "other", lambda _: web.Response(status=404, text="404: Not Found")
@@ -235,23 +253,33 @@ def _submit(cluster, body):
     return web.json_response({"job_id": job_id, "submission_id": job_id})
 
 
-async def _send_log(request, job, follow):
-    response, sent, transport = web.StreamResponse(), 0, request.transport
-    if transport is None:
-        return response
-    job.cluster.streams.add(transport)
-    try:
+def _forget(job):
+    if not job.ended:
+        return web.Response(status=500, text=f"Attempted to delete job '{job.id}', but it is in a non-terminal state")
+    del job.cluster.jobs[job.id]
+    return web.json_response({"deleted": True})
+
+
+def _log_file(cluster, filename, lines):
+    name, _, part = filename.removeprefix("raygate/").rpartition(".")
+    found = None
+    if log := cluster.logs.get(filename):
+        found = log.original
+    elif log := cluster.logs.get(name):
+        found = log.part(int(part))
+    if found is None:
+        return web.Response(status=500, text=f"A file is not found at: /logs/{filename}")
+    return found[-lines:] if lines > 0 else found[:]
+
+
+async def _send_chunks(request, chunks):
+    if len(chunks) <= _CHUNKS_AT_ONCE:
+        return web.Response(body=b"".join(chunks))
+    response = web.StreamResponse()
+    with contextlib.suppress(ConnectionError):
         await response.prepare(request)
-        while follow or sent < len(job.log):
-            if sent == len(job.log):
-                await job.grown.wait()
-            chunks = job.log[sent : sent + 16]
-            sent += len(chunks)
-            await response.write(b"".join(chunks))
-    except ConnectionError:
-        pass
-    finally:
-        job.cluster.streams.discard(transport)
+        for start in range(0, len(chunks), _CHUNKS_AT_ONCE):
+            await response.write(b"".join(chunks[start : start + _CHUNKS_AT_ONCE]))
     return response
 
 

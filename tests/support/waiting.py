@@ -1,8 +1,9 @@
+import os
 import time
 
 import psutil
 
-PATIENCE = 180
+PATIENCE = float(os.environ.get("RAYGATE_TEST_PATIENCE") or 180)
 
 
 def until(check, what=None, patience=PATIENCE):

@@ -5,6 +5,7 @@ import pytest
 from tests.support.gateway import log_of
 from tests.support.packages import zip_of
 from tests.support.stand_in import roomy
+from tests.support.waiting import until
 
 PROJECTS = {"vision": {}, "speech": {}}
 
@@ -52,7 +53,6 @@ def test_a_server_says_which_projects_are_not_isolated(start_gateway, projects, 
     assert warning in log if warning else "not isolated" not in log
 
 
-def test_a_run_as_user_that_does_not_exist_fails_the_job_and_says_so(start_gateway):
-    ended = start_gateway({"projects": {"default": {"run_as": "no-such-user"}}}).client().submit("true").wait()
-    assert ended.cause == "cluster_start"
-    assert "run_as user 'no-such-user' does not exist" in ended.reason
+def test_while_a_run_as_user_does_not_exist_its_projects_jobs_wait_and_say_so(start_gateway):
+    job = start_gateway({"projects": {"default": {"run_as": "no-such-user"}}}).client().submit("true")
+    until(lambda: (info := job.info()).state == "queued" and "user 'no-such-user' does not exist" in info.reason)

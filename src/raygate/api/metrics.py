@@ -11,4 +11,5 @@ router = APIRouter(include_in_schema=False)
 
 @router.get("/metrics")
 async def scrape(gateway: TheGateway, caller: TheCaller) -> Response:
-    return Response(metrics.render(await queues.every(gateway, caller)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    page = metrics.render(await queues.every(gateway, caller), gateway.config)
+    return Response(page, media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -9,7 +9,9 @@ from raygate.backends.base import Observation, Phase
 from raygate.domain.backend_config import AttachedConfig
 from raygate.domain.clusters import ClusterSpec
 from raygate.domain.errors import Unavailable
+from raygate.rayclient.client import RayClient
 from raygate.rayclient.endpoint import Endpoint, token_header
+from raygate.rayclient.errors import RayUnreachable
 
 _LOOK_UP_EVERY = 30
 
@@ -20,6 +22,17 @@ class AttachedBackend:
     def __init__(self, config: AttachedConfig) -> None:
         self._config = config
         self._ray_cluster = _NamedRayCluster(config) if config.ray_cluster else None
+
+    async def check(self, spec: ClusterSpec) -> None:
+        endpoint = (await self.observe("", spec, "")).endpoint
+        assert endpoint
+        try:
+            async with RayClient(endpoint) as ray:
+                refusal = (await ray.version()).refusal
+        except RayUnreachable as error:
+            raise Unavailable(f"Ray is not answering: {error}") from None
+        if refusal:
+            raise Unavailable(refusal)
 
     async def ensure(self, name: str, spec: ClusterSpec, token: str) -> None:
         pass

@@ -27,6 +27,8 @@ class Observation:
     """If FAILED and the platform tells: PREEMPTED or OUT_OF_MEMORY."""
     wants_room: bool = False
     """Releasing an idle cluster of this back end might let it start."""
+    awaits_platform: bool = False
+    """It is STARTING, and the next move is the platform's own. No start timeout runs meanwhile."""
     nodes: list[NodeInfo] = field(default_factory=list)
     endpoint: Endpoint | None = None
     """Set when UP."""
@@ -44,8 +46,11 @@ class Backend(Protocol):
     owns_clusters: bool
     """Whether `delete` really ends a cluster."""
 
+    async def check(self, spec: ClusterSpec) -> None:
+        """Raises Unavailable, with the reason, if no cluster of the spec's site could take a job now."""
+
     async def ensure(self, name: str, spec: ClusterSpec, token: str) -> None:
-        """Begin to create the cluster, unless it exists. Raises Invalid if the platform refuses it for good."""
+        """Begin to create the cluster, unless it exists. Raises Invalid only if the spec itself is at fault."""
 
     async def observe(self, name: str, spec: ClusterSpec, token: str) -> Observation:
         """Called several times a second for each cluster, so it answers from memory where it can."""

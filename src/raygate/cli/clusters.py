@@ -31,17 +31,21 @@ def ls(client: "Client", all_projects: bool, as_json: bool) -> None:
         return
     rows = (
         [
-            *(c.name, c.project, c.state, c.flavor, c.profile, c.jobs, span(c.created_at), span(c.idle_since)),
+            *(c.name, c.project, c.state, c.flavor, c.profile, c.ray_version, c.jobs),
+            *(span(c.created_at), span(c.idle_since)),
             format_resources(c.resources),
             c.reason,
         ]
         for c in clusters
     )
-    headings = ["NAME", "PROJECT", "STATE", "FLAVOR", "PROFILE", "JOBS", "AGE", "IDLE", "RESOURCES", "REASON"]
+    headings = ["NAME", "PROJECT", "STATE", "FLAVOR", "PROFILE", "RAY", "JOBS", "AGE", "IDLE", "RESOURCES", "REASON"]
     print_table(headings, rows, empty="no clusters" if all_projects else "no clusters in this project")
     if any(each.nodes for each in clusters):
         click.echo()
         print_nodes(clusters)
+    if warnings := [[each.name, warning] for each in clusters for warning in each.warnings]:
+        click.echo()
+        print_table(["CLUSTER", "WARNING"], warnings)
 
 
 def print_nodes(clusters: Iterable["ClusterInfo"]) -> None:

@@ -127,6 +127,7 @@ def _print_job(
             "Cluster": f"{cluster.name} ({cluster.state}, on {cluster.backend})" if cluster else info.cluster,
             "Flavor": last and last.flavor,
             "Charge": last and format_resources(last.charge),
+            "Log": "; ".join(_log_problems(attempts)),
         }
     )
     if attempts:
@@ -154,11 +155,19 @@ def logs(client: "Client", job_id: str, following: bool, tail: int | None, attem
     """
     if following and attempt:
         raise click.UsageError("a followed log runs through all attempts; give --follow or --attempt")
+    job = client.job(job_id)
     if following:
-        follow(client.job(job_id), tail=tail)
-        return
-    for chunk in client.job(job_id).logs(tail=tail, attempt=attempt):
-        sys.stdout.buffer.write(chunk)
+        follow(job, tail=tail)
+    else:
+        for chunk in job.logs(tail=tail, attempt=attempt):
+            sys.stdout.buffer.write(chunk)
+        sys.stdout.buffer.flush()
+    for problem in _log_problems([each for each in job.attempts() if attempt in (None, each.number)]):
+        remark(problem)
+
+
+def _log_problems(attempts: list["AttemptInfo"]) -> list[str]:
+    return [f"the end of attempt {a.number}'s log may be missing: {a.log_problem}" for a in attempts if a.log_problem]
 
 
 @click.command(cls=ExitsAsJob)

@@ -171,5 +171,7 @@ def _print_report(report: "Report") -> None:
             click.echo()
             print_table(headings, rows)
     click.echo()
+    for warning in report.warnings:
+        click.echo(printable(f"warning: {warning}"))
     for line in [f"problem: {problem}" for problem in report.problems] or ["no problems"]:
         click.echo(printable(line))

@@ -7,7 +7,7 @@ import click
 
 from raygate.cli.connection import with_client
 from raygate.cli.failures import act_on_each
-from raygate.cli.output import json_option, print_json, print_table, remark
+from raygate.cli.output import json_option, print_json, print_table, remark, span
 from raygate.domain.quantities import format_amount
 from raygate.domain.states import QueueMode
 
@@ -32,6 +32,9 @@ def ls(client: "Client", as_json: bool) -> None:
         return
     headings = ["QUEUE", "MODE", "COHORT", "WAITING", "RUNNING", "FLAVOR", "RESOURCE", "USED", "QUOTA", "BORROWED"]
     print_table(headings, (row for each in queues for row in _rows(each)), empty="no queues")
+    if outages := [[q.name, o.flavor, o.project, span(o.since), o.reason] for q in queues for o in q.outages]:
+        click.echo()
+        print_table(["QUEUE", "FLAVOR", "PROJECT", "DOWN FOR", "REASON"], outages)
 
 
 def _rows(info: "QueueInfo") -> Iterator[list[object]]:

@@ -1,8 +1,10 @@
 """Carries out what the scheduler decides."""
 
 import time
+from collections.abc import Iterator
 
 from raygate.controllers.loops import repeat
+from raygate.domain.clusters import ClusterSpec
 from raygate.domain.states import Cause
 from raygate.scheduler.admission import schedule
 from raygate.scheduler.snapshot import Plan
@@ -50,13 +52,17 @@ class Admitter:
             # A write whose answer was lost may still commit, and the next snapshot must include it.
             await db.write(Tx.take_turns, _ADMISSION_LOCK)
         plan = await db.read(self._plan)
-        reasons = plan.reasons | self._reader.stranded()
+        reasons = self._reader.explain(plan.reasons)
         if plan.admissions or reasons != self._reasons:
             self._in_doubt, self._reasons = True, None
             await db.write(self._store, plan, reasons)
         self._in_doubt, self._reasons = False, reasons
         for eviction in plan.evictions:
             await db.write(lifecycle.end_early, eviction.job, Cause.PREEMPTED, eviction.reason)
+
+    def awaited(self) -> Iterator[ClusterSpec]:
+        """The clusters that waiting jobs would run on."""
+        return self._reader.clusters()
 
     def _plan(self, tx: Tx) -> Plan:
         now, began = time.time(), time.thread_time()

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from dataclasses import replace
 from typing import Any
 
 from raygate.blobs.base import MissingBlob
@@ -14,42 +15,48 @@ from raygate.controllers.loops import RETRY_PAUSE
 from raygate.domain.config import Profile
 from raygate.domain.errors import Invalid
 from raygate.domain.jobs import Attempt, Job, Outcome
+from raygate.domain.logs import LogRecord
 from raygate.domain.masking import mask_text
 from raygate.domain.quantities import format_duration
 from raygate.domain.states import Cause, ClusterState, JobState
 from raygate.rayclient.cancel import GATE_EXIT_CODE, cancel
 from raygate.rayclient.client import RayClient, RayJob
-from raygate.rayclient.errors import RayRefused, RayUnreachable
+from raygate.rayclient.driver_log import with_log_writer
+from raygate.rayclient.errors import LogMissing, RayRefused, RayUnreachable
 from raygate.services import in_job, lifecycle, secrets
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import env_values, full_spec, hidden_values
-from raygate.store import attempts, jobs, signals
+from raygate.store import attempts, jobs, logs, signals
 from raygate.store.database import Tx
 
 _DRIVER_FIELDS = ("job_id", "driver_info", "driver_agent_http_address", "driver_node_id")
 _STOP_INTERVAL = 5.0
 _STOP_PATIENCE = 60.0
-_LOG_TRIES = 5
+_LOG_TRIES = 60
+_MISSING_LOG_TRIES = 2
 
 
 class AttemptRunner:
     job: Job
     attempt: Attempt
+    _log_record: LogRecord
 
-    def __init__(self, gateway: Gateway, keeper: ClusterKeeper, seq: int, attempt_id: int) -> None:
+    def __init__(self, gateway: Gateway, keeper: ClusterKeeper, seq: int, attempt_id: int, began: float) -> None:
+        """Its start timeout runs from `began`."""
         self._gateway = gateway
         self._keeper = keeper
         self._seq = seq
         self._attempt_id = attempt_id
         self._alarm = signals.Alarm()
-        # An outage of the gateway or its storage ends a runner, and does not count against the job's start timeout.
-        self._began = time.time()
+        self._began = began
         self._noticed: Cause | None = None
         self._copier: LogCopier | None = None
         self._copying: asyncio.Task[None] | None = None
         self._ended: RayJob | None = None
         self._pause = Pause(0)
         self._log_failures = 0
+        self._log_is_whole = False
+        self._log_problem: str | None = None
         self._first_stop: float | None = None
         self._last_stop = 0.0
 
@@ -64,7 +71,10 @@ class AttemptRunner:
         try:
             with contextlib.suppress(lifecycle.AttemptOver):
                 self.job, self.attempt = await self._gateway.db.read(self._read)
+                self._log_record = (await self._gateway.db.read(logs.of_drivers, self._seq))[self.attempt.number - 1]
                 outcome = await self._see_through()
+                if self.attempt.started_at and not self._log_is_whole:
+                    outcome = replace(outcome, log_problem=self._log_problem or "its cluster was lost first")
                 await self._stop_copying()
                 if self._copier:
                     await self._copier.finish()
@@ -112,6 +122,8 @@ class AttemptRunner:
         if self._keeper.gone:
             return self._with_cluster()
         cluster, board = self._keeper.cluster, self._keeper.board
+        if self.attempt.dispatched_at is None and self._keeper.outage:
+            return Outcome(Cause.CLUSTER_START, f"back end {cluster.spec.backend} became unavailable", harmless=True)
         if board is None:
             if cluster.reason:
                 await self._say(f"cluster {cluster.name} is {cluster.state}: {cluster.reason}")
@@ -122,13 +134,14 @@ class AttemptRunner:
         seen = self._ended or await board.look(self.attempt.submission_id, sharing, self._pause.in_step)
         if seen is None:
             return await self._unknown_to_ray(board.ray)
+        # First, so that whatever else keeps failing, a time limit still holds.
+        if self.attempt.ending and not seen.ended:
+            await self._stop(board.ray, seen)
         await self._record_progress(board, seen)
         if seen.ended:
             return await self._conclude(board.ray, seen)
-        if self.attempt.ending:
-            await self._stop(board.ray, seen)
-        elif seen.node and not self._copying:
-            self._start_copying(seen.node)
+        if seen.node and not self._copying:
+            self._copying = asyncio.create_task(self._log(seen).follow(lambda: self._keeper.board))
         return None
 
     def _overdue(self) -> tuple[Cause, str] | None:
@@ -138,7 +151,7 @@ class AttemptRunner:
                 return Cause.TIMEOUT, f"it ran past its time limit of {format_duration(spec.timeout)}"
             return None
         limit = spec.start_timeout or self._profile.start_timeout
-        if time.time() - max(self._began, self._keeper.queued_until) > limit:
+        if time.time() - max(self._began, self._keeper.held_until) > limit:
             return Cause.START_TIMEOUT, f"it did not start within {format_duration(limit)}; {self.job.reason}"
         return None
 
@@ -151,13 +164,13 @@ class AttemptRunner:
             # A dead cluster found now costs the job nothing. Found after the next write, it costs an attempt.
             if not await self._keeper.verify():
                 return None
-            if self.attempt.dispatched_at is None:
-                self.job, self.attempt = await gateway.db.write(self._mark_dispatched)
-            if self.attempt.ending:
+            self.job, self.attempt = await gateway.db.write(self._mark_dispatched)
+            if self.attempt.ending or self.attempt.accepted_at:
                 self._alarm.ring()
                 return None
             env = dispatch.cluster_env(gateway, self._keeper.observation, job.owner, env, self._secrets())
-            await ray.submit(dispatch.submission(gateway, job, self.attempt, env, self._profile.stop_grace))
+            submission = dispatch.submission(gateway, job, self.attempt, env, self._profile.stop_grace)
+            await ray.submit(with_log_writer(submission))
         except (Invalid, RayRefused) as refusal:
             return Outcome(Cause.SETUP, self._masked(str(refusal)))
         except MissingBlob:
@@ -166,6 +179,9 @@ class AttemptRunner:
         return None
 
     def _mark_dispatched(self, tx: Tx) -> tuple[Job, Attempt]:
+        if self.attempt.dispatched_at:
+            # Still a write: a leader that was deposed must not submit what another has since seen through.
+            return lifecycle.advance(tx, self.attempt, {})
         vault = self._gateway.vault
         stored = secrets.sealed_for(tx, self._gateway, self.job.owner, self.job.spec.secrets)
         # The attempt keeps its own copy, so that a secret that is changed meanwhile is still masked.
@@ -215,23 +231,30 @@ class AttemptRunner:
     async def _conclude(self, ray: RayClient, ended: RayJob) -> Outcome | None:
         self._ended = ended
         await self._stop_copying()
-        if ended.node:
-            try:
-                await self._log().catch_up(ray, ended.node)
-            except RayUnreachable as error:
-                # A healthy cluster that keeps failing here has lost the node that held the file.
-                self._log_failures += await self._keeper.verify()
-                if self._log_failures < _LOG_TRIES:
-                    raise
-                await self._gateway.db.write(jobs.add_event, self.job, f"the end of the log may be missing: {error}")
-        elif not self.attempt.ending and (message := ended.record.get("message")):
-            self._log().take_instead(f"{self._masked(message).rstrip()}\n")
+        if ended.node and not self._log_is_whole and not self._log_problem:
+            await self._copy_rest(ray, ended)
+        elif not ended.node and not self.attempt.ending and (message := ended.record.get("message")):
+            self._log(ended).take_instead(f"{self._masked(message).rstrip()}\n")
         if ended.status != "SUCCEEDED":
             # If the platform is taking the cluster away, that is the true cause.
             await self._keeper.verify()
             if self._keeper.cluster.state is ClusterState.DELETING:
                 return None
         return self._as_ray_says(ended)
+
+    async def _copy_rest(self, ray: RayClient, ended: RayJob) -> None:
+        """Raises RayUnreachable for as long as it is worth trying again."""
+        copier = self._log(ended)
+        before = copier.copied
+        try:
+            await copier.catch_up(ray, ended)
+            self._log_is_whole = True
+        except RayUnreachable as error:
+            # Only a healthy cluster that keeps failing here has lost the log.
+            self._log_failures = 0 if copier.copied > before else self._log_failures + await self._keeper.verify()
+            if self._log_failures < (_MISSING_LOG_TRIES if isinstance(error, LogMissing) else _LOG_TRIES):
+                raise
+            self._log_problem = f"the cluster would not give it: {error}"
 
     def _as_ray_says(self, ended: RayJob) -> Outcome:
         # A command that had come to its own end was neither preempted nor timed out, and must not run again for that.
@@ -247,13 +270,15 @@ class AttemptRunner:
         cluster, attempt, ended = self._keeper.cluster, self.attempt, self._ended
         if ended and (ended.status == "SUCCEEDED" or _exited_by_itself(ended)):
             return self._as_ray_says(ended)
+        may_be_running = attempt.dispatched_at is not None and not self._keeper.is_ours
         if attempt.ending:
-            return self._as_told()
+            return replace(self._as_told(), may_be_running=may_be_running)
         cause = cluster.cause or Cause.CLUSTER_LOST
         what = "was evicted" if cause is Cause.PREEMPTED else "was lost" if cluster.ready_at else "could not start"
         was_warm = cluster.ready_at is not None and cluster.ready_at < attempt.admitted_at
         harmless = was_warm and attempt.dispatched_at is None
-        return Outcome(cause, f"cluster {cluster.name} {what}: {cluster.reason}", harmless=harmless)
+        reason = f"cluster {cluster.name} {what}: {cluster.reason}"
+        return Outcome(cause, reason, harmless=harmless, may_be_running=may_be_running)
 
     async def _say(self, reason: str) -> None:
         if reason != self.job.reason and not self.attempt.ending:
@@ -274,17 +299,11 @@ class AttemptRunner:
             return f"the details are for project {self.job.owner} alone, which can run the program to see them"
         return mask_text(message, [*self._secrets().values(), *env_values(self._gateway, self.job)])
 
-    def _log(self) -> LogCopier:
+    def _log(self, seen: RayJob) -> LogCopier:
         if self._copier is None:
             hidden = hidden_values(self._gateway, self.job, self.attempt)
-            self._copier = LogCopier(self._gateway, self.attempt, dispatch.entrypoint(self.job), hidden)
+            self._copier = LogCopier(self._gateway, self._log_record, seen, hidden)
         return self._copier
-
-    def _start_copying(self, node: str) -> None:
-        def ray() -> RayClient | None:
-            return self._keeper.board.ray if self._keeper.board else None
-
-        self._copying = asyncio.create_task(self._log().follow(ray, node))
 
     async def _stop_copying(self) -> None:
         """Raises whatever broke the copying."""
@@ -293,8 +312,7 @@ class AttemptRunner:
             copying.cancel()
             await asyncio.wait([copying])
             if not copying.cancelled() and (error := copying.exception()):
-                # Out of its group, so that a leader that was deposed knows it.
-                raise error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+                raise error
 
 
 def _exited_by_itself(ended: RayJob) -> bool:

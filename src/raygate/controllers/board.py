@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import math
 import random
 import time
 from typing import Any, ClassVar, NamedTuple
 
+from raygate.controllers.pacing import Pace
 from raygate.domain.clusters import ClusterSpec
 from raygate.domain.model import canonical_resource
 from raygate.domain.quantities import Resources, format_resources, lacking
@@ -15,7 +17,11 @@ from raygate.rayclient.errors import RayUnreachable
 _QUICKEST = 0.05
 _SLOWEST = 1.5
 _QUICK_LOOKS_PER_SECOND = 100  # On all clusters together.
-_LISTED_PER_LOOK = 20  # Ray's list holds every job that it ever ran, so it pays only while that is short.
+_LISTED_PER_LOOK = 20  # Ray's list holds other people's jobs and ended ones, so it pays only while it is short.
+_LISTING_SECONDS = 120
+# A read of a log costs Ray's dashboard about 6 ms.
+_FOLLOWED_READS_PER_SECOND = 50
+_OTHER_READS_PER_SECOND = 10
 _DEMAND_INTERVAL = 10.0
 _REST_PER_LISTING = 5  # So that a busy gateway, or a busy cluster, is asked for less.
 _LONGEST_REST = 10.0
@@ -32,9 +38,13 @@ class JobBoard:
 
     def __init__(self, ray: RayClient, spec: ClusterSpec) -> None:
         self.ray = ray
+        self.followed_logs = Pace(_FOLLOWED_READS_PER_SECOND)
+        self.other_logs = Pace(_OTHER_READS_PER_SECOND)
         self._spec = spec
         self._phase = random.uniform(0, _SLOWEST)
         self._listing: dict[str, RayJob] = {}
+        self._listed = math.inf
+        """How many jobs Ray's list has, if that is known."""
         self._listing_good_until = 0.0
         self._listing_lock = asyncio.Lock()
         self._unmet: dict[str, Resources] = {}
@@ -50,11 +60,16 @@ class JobBoard:
         return Pause(seconds)
 
     async def look(self, submission_id: str, jobs: int, in_step: bool) -> RayJob | None:
-        if in_step and jobs > 1 and len(self._listing) <= _LISTED_PER_LOOK * jobs:
+        if in_step and jobs > 1 and self._listed <= _LISTED_PER_LOOK * jobs:
             await self._refresh_listing()
             if submission_id in self._listing:
                 return self._listing[submission_id]
         return await self.ray.job(submission_id)
+
+    async def list_all(self) -> dict[str, RayJob]:
+        listing = await self.ray.jobs(_LISTING_SECONDS)
+        self._listed = len(listing)
+        return listing
 
     async def unmet_demand(self, driver_id: str) -> str | None:
         """What that driver's tasks ask for that no node has, or could have after autoscaling."""
@@ -70,6 +85,9 @@ class JobBoard:
             if (began := time.monotonic()) > self._listing_good_until:
                 try:
                     self._listing = await self.ray.jobs()
+                    self._listed = len(self._listing)
+                except RayUnreachable:
+                    self._listing, self._listed = {}, math.inf
                 finally:
                     now = time.monotonic()
                     rest = min(_REST_PER_LISTING * (now - began), _LONGEST_REST)

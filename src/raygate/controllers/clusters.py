@@ -4,18 +4,20 @@ import asyncio
 import logging
 import time
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from raygate.backends.base import Backend, Observation, Phase
+from raygate.controllers import ray_jobs
 from raygate.controllers.board import JobBoard
+from raygate.controllers.health import Health
 from raygate.controllers.loops import RETRY_PAUSE, surviving
 from raygate.domain.clusters import Cluster
 from raygate.domain.errors import Invalid, RaygateError
 from raygate.domain.quantities import format_duration
 from raygate.domain.states import Cause, ClusterState
-from raygate.rayclient.cancel import CANCEL_SUFFIX, cancel
 from raygate.rayclient.client import RayClient
-from raygate.rayclient.errors import RayUnreachable
+from raygate.rayclient.errors import RayUnauthorized, RayUnreachable
 from raygate.services import lifecycle, metrics
 from raygate.services.gateway import Gateway
 from raygate.store import attempts, clusters, jobs
@@ -31,16 +33,17 @@ _ROOM_INTERVAL = 2.0
 
 
 class ClusterKeeper:
-    def __init__(self, gateway: Gateway, cluster: Cluster) -> None:
+    def __init__(self, gateway: Gateway, health: Health, cluster: Cluster) -> None:
         self._gateway = gateway
+        self._health = health
         self.cluster = cluster
         self.observation = Observation(phase=Phase.STARTING)
         self.board: JobBoard | None = None
         """Set once Ray has answered, and for as long as the cluster is not being deleted."""
         self.gone = False
         """Nothing can be running on it any more."""
-        self.queued_until = time.time()
-        """The last time that its platform may have been holding it back."""
+        self.held_until = time.time()
+        """The last time that its platform may have been holding it back, or was at fault."""
         self.watchers: set[Alarm] = set()
         """Rung when any of the above changes."""
         self._alarm = Alarm()
@@ -48,6 +51,8 @@ class ClusterKeeper:
         self._ray: RayClient | None = None
         self._greeted_at = self._tried_at = self._asked_room_at = 0.0
         self._silent_since: float | None = None
+        self._at_fault = False
+        """The last look met a fault of the platform."""
         self._reported_trouble = False
 
     def notice(self, state: ClusterState, idle_since: float | None) -> None:
@@ -57,19 +62,26 @@ class ClusterKeeper:
             self._alarm.ring()
 
     async def run(self) -> None:
-        rung = False
         try:
-            while True:
-                pause = RETRY_PAUSE
-                with surviving(f"cluster {self.cluster.name}"):
-                    if await self._step(reread=rung):
-                        return
-                    steady = self.cluster.state is ClusterState.READY or self.observation.phase is Phase.QUEUED
-                    pause = _STEADY_INTERVAL if steady and not self._deleting else _CHANGING_INTERVAL
-                rung = await self._alarm.wait(pause)
+            async with asyncio.TaskGroup() as tasks:
+                sweeping = tasks.create_task(
+                    ray_jobs.keep_sweeping(self._gateway, self.cluster.name, lambda: self.board)
+                )
+                await self._reconcile()
+                sweeping.cancel()
         finally:
             if self._ray:
                 await self._ray.close()
+
+    @property
+    def outage(self) -> str | None:
+        """Why its back end cannot take jobs."""
+        return self._health.outage(self.cluster.spec)
+
+    @property
+    def is_ours(self) -> bool:
+        """Deleting it ends its jobs."""
+        return self._backend.owns_clusters
 
     async def verify(self) -> bool:
         """Look at the cluster now. True if it is still the same Ray that took our jobs."""
@@ -87,6 +99,17 @@ class ClusterKeeper:
     @property
     def _backend(self) -> Backend:
         return self._gateway.backends.get(self.cluster.spec.backend)
+
+    async def _reconcile(self) -> None:
+        rung = False
+        while True:
+            pause = RETRY_PAUSE
+            with surviving(f"cluster {self.cluster.name}"):
+                if await self._step(reread=rung):
+                    return
+                steady = self.cluster.state is ClusterState.READY or self.observation.phase is Phase.QUEUED
+                pause = _STEADY_INTERVAL if (steady or self._at_fault) and not self._deleting else _CHANGING_INTERVAL
+            rung = await self._alarm.wait(pause)
 
     async def _step(self, reread: bool) -> bool:
         async with self._looking:
@@ -113,6 +136,7 @@ class ClusterKeeper:
     async def _look(self, greet: bool) -> None:
         cluster, starting = self.cluster, self.cluster.state is ClusterState.STARTING
         failure = Cause.CLUSTER_START if starting else Cause.CLUSTER_LOST
+        self._at_fault = False
         try:
             token = self._gateway.vault.open(cluster.sealed)
             seen = await self._backend.observe(cluster.name, cluster.spec, token)
@@ -123,15 +147,15 @@ class ClusterKeeper:
             if starting and isinstance(error, Invalid):
                 await self._release(str(error), failure)
             else:
-                # The platform is out of reach, which says nothing of the cluster.
-                await self._record(reason=str(error))
+                self._silent_since = None
+                await self._blame_platform(str(error))
             return
         self.observation = seen
         if seen.phase in (Phase.FAILED, Phase.ABSENT):
             await self._release(seen.reason or "it no longer exists", seen.cause or failure)
             return
-        if seen.phase is Phase.QUEUED:
-            self.queued_until = time.time()
+        if seen.phase is Phase.QUEUED or seen.awaits_platform:
+            self.held_until = time.time()
         if seen.wants_room and time.monotonic() - self._asked_room_at > _ROOM_INTERVAL:
             self._asked_room_at = time.monotonic()
             await self._gateway.db.write(_make_room, cluster)
@@ -153,12 +177,20 @@ class ClusterKeeper:
         starting = self.cluster.state is ClusterState.STARTING
         asked_at = self._tried_at = time.monotonic()
         try:
-            session = await self._ray.session()
-            strays = starting and not self._backend.owns_clusters and await self._stop_strays(self._ray)
+            session, version = await self._ray.session(), await self._ray.version()
+            if self.cluster.ray_version is None:
+                await self._record(checks_tokens=await self._ray.checks_tokens())
+            backend = self.cluster.spec.backend
+            strays = starting and not self.is_ours and await ray_jobs.stop_given_up(self._gateway, backend, self._ray)
         except RayUnreachable as error:
-            await self._bear_silence(f"Ray is not answering: {error}")
+            await self._greeting_failed(error)
+            return
+        if starting and version.refusal:
+            refuse = partial(self._release, cause=Cause.CLUSTER_START) if self.is_ours else self._blame_platform
+            await refuse(version.refusal)
             return
         if strays:
+            self.held_until = time.time()
             await self._record(reason="jobs that were given up for lost still run on it, and are being stopped")
             return
         if starting:
@@ -167,11 +199,29 @@ class ClusterKeeper:
         elif session != self.cluster.session:
             await self._release("its head was replaced", Cause.CLUSTER_LOST)
             return
-        await self._record(reason=seen.reason)
+        await self._record(reason=seen.reason, ray_version=str(version))
         self._greeted_at, self._silent_since = asked_at, None
         if self.board is None and not self._deleting:
             self.board = JobBoard(self._ray, self.cluster.spec)
             self._ring_watchers()
+
+    async def _greeting_failed(self, error: RayUnreachable) -> None:
+        reason = f"Ray is not answering: {error}"
+        if isinstance(error, RayUnauthorized):
+            # It is there and its jobs go on, so it is not given up for lost.
+            self._silent_since = None
+            await self._blame_platform(reason)
+            return
+        if not self.is_ours or self.cluster.state is ClusterState.READY:
+            await self._blame_platform(reason)
+        await self._bear_silence(reason)
+
+    async def _blame_platform(self, reason: str) -> None:
+        """Its jobs' start timeouts stand still. If the back end fails its check too, they go back to their queues."""
+        self._at_fault, self.held_until = True, time.time()
+        await self._record(reason=reason)
+        await self._health.check(self.cluster.spec)
+        self.held_until = time.time()
 
     async def _bear_silence(self, reason: str) -> None:
         """While it starts, its jobs' start timeouts bound the wait."""
@@ -180,18 +230,6 @@ class ClusterKeeper:
         patience = self._gateway.backends.settings(self.cluster.spec.backend).lost_after
         if self.cluster.state is ClusterState.READY and time.monotonic() - self._silent_since > patience:
             await self._release(f"it was silent for {format_duration(patience)}: {reason}", Cause.CLUSTER_LOST)
-
-    async def _stop_strays(self, ray: RayClient) -> bool:
-        """An attached cluster that was given up for lost may come back with our old jobs. True while any is left."""
-        listed, prefix = await ray.jobs(), lifecycle.submission_prefix(self._gateway)
-        live = {row.submission_id for row in await self._gateway.db.read(attempts.live, "submission_id")}
-        ours = {name for name, job in listed.items() if name.startswith(prefix) and not job.ended}
-        strays = {name for name in ours - live if not name.endswith(CANCEL_SUFFIX)}
-        for name in strays:
-            if listed[name].node is None:
-                await cancel(ray, name)
-            await ray.stop(name)
-        return bool(strays)
 
     async def _release(self, reason: str, cause: Cause | None = None) -> None:
         if stored := await self._gateway.db.write(lifecycle.release_cluster, self.cluster.name, reason, cause):

@@ -7,8 +7,7 @@ import time
 from raygate.controllers.loops import surviving
 from raygate.services import lifecycle
 from raygate.services.gateway import Gateway
-from raygate.services.log_segments import attempt_prefix
-from raygate.store import attempts, clusters, jobs, packages, secrets, trash
+from raygate.store import clusters, jobs, logs, packages, secrets, trash
 from raygate.store.database import Tx
 
 log = logging.getLogger(__name__)
@@ -57,8 +56,8 @@ class Janitor:
         old_jobs = [] if retention.jobs is None else jobs.ended_before(tx, now - retention.jobs, _BATCH)
         for seq in old_jobs:
             lifecycle.forget(tx, seq)
-        old_logs = [] if retention.logs is None else attempts.with_log_ended_before(tx, now - retention.logs, _BATCH)
-        for attempt in old_logs:
-            attempts.change(tx, attempt, gap_start=0, gap_end=attempt.log_size)
-            trash.add(tx, attempt_prefix(attempt))
+        old_logs = [] if retention.logs is None else logs.closed_before(tx, now - retention.logs, _BATCH)
+        for record in old_logs:
+            logs.expire(tx, record)
+            trash.add(tx, record.prefix)
         return len(old_jobs) + len(old_logs) + packages.remove_unused(tx, now - retention.packages, _BATCH)

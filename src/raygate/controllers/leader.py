@@ -9,6 +9,7 @@ from dataclasses import replace
 from raygate.controllers import apps, sampler
 from raygate.controllers.admission import Admitter
 from raygate.controllers.fleet import Fleet
+from raygate.controllers.health import Health
 from raygate.controllers.janitor import Janitor
 from raygate.controllers.loops import repeat, surviving
 from raygate.domain.errors import Unavailable
@@ -53,9 +54,10 @@ async def _next_term(gateway: Gateway) -> int:
 
 async def _control(gateway: Gateway) -> None:
     async with asyncio.TaskGroup() as tasks:
-        janitor = Janitor(gateway)
-        tasks.create_task(Admitter(gateway).run())
-        tasks.create_task(repeat(gateway, "dispatch", Fleet(gateway, tasks).step, signals.DISPATCH, every=2))
+        janitor, admitter, health = Janitor(gateway), Admitter(gateway), Health(gateway)
+        tasks.create_task(admitter.run())
+        tasks.create_task(health.run(admitter.awaited))
+        tasks.create_task(repeat(gateway, "dispatch", Fleet(gateway, health, tasks).step, signals.DISPATCH, every=2))
         tasks.create_task(repeat(gateway, "clean-up", janitor.clean_store, signals.CLEANUP, every=60))
         tasks.create_task(repeat(gateway, "sweep", janitor.sweep_backends, signals.CLEANUP, every=60))
         tasks.create_task(apps.run(gateway))

@@ -1,4 +1,4 @@
-"""Copying an attempt's log out of its cluster while it runs, with secrets masked."""
+"""Copying an attempt's log out of its cluster, with secrets masked."""
 
 import asyncio
 import contextlib
@@ -6,116 +6,146 @@ import logging
 import re
 import time
 from collections.abc import Callable, Iterable
-from typing import ClassVar
 
-from raygate.controllers.loops import RETRY_PAUSE
+from raygate.controllers.board import JobBoard
+from raygate.controllers.loops import RETRY_PAUSE, surviving
+from raygate.controllers.pacing import Pace, pause
 from raygate.domain.errors import Unavailable
-from raygate.domain.jobs import Attempt
+from raygate.domain.logs import LogRecord
 from raygate.domain.masking import Replacer, masks
-from raygate.rayclient.client import RayClient
-from raygate.rayclient.errors import RayUnreachable
+from raygate.rayclient.client import RayClient, RayJob
+from raygate.rayclient.driver_log import DriverLog
+from raygate.rayclient.errors import LogMissing, RayUnreachable
+from raygate.rayclient.log_writer import ENDED, EXITED, PART_SIZE
 from raygate.services.gateway import Gateway
 from raygate.services.log_segments import SegmentWriter
 from raygate.services.logs import READER_INTERVAL
-from raygate.store import signals
+from raygate.store import jobs, signals
 
 log = logging.getLogger(__name__)
 
 _RAYS_FIRST_LINE = re.compile(rb"\A[^\n]*Runtime env is setting up\.[^\n]*\n")
 _LONGEST_FIRST_LINE = 1024
-_BUFFER = 2 * 2**20
-_READ_INTERVAL = 0.02
-_UNREAD_INTERVAL = 0.5
-_UNREAD_WRITES_PER_SECOND = 100
+_QUICKEST, _SLOWEST_FOLLOWED, _UNFOLLOWED = 0.025, 0.25, 0.5
+_WRITER_PATIENCE = 5.0
+_REREAD_BYTES_PER_SECOND = 100_000
+_ALL_UNFOLLOWED = Pace(100)
 
 
 class LogCopier:
-    _running: ClassVar[int] = 0
-
-    def __init__(self, gateway: Gateway, attempt: Attempt, entrypoint: str, secrets: Iterable[str]) -> None:
+    def __init__(self, gateway: Gateway, record: LogRecord, job: RayJob, secrets: Iterable[str]) -> None:
         self._gateway = gateway
-        self._attempt = attempt
-        self._writer = SegmentWriter(gateway, attempt)
+        self._seq = record.job
+        self._writer = SegmentWriter(gateway, record)
+        submission_id = job.record["submission_id"]
+        self._source = DriverLog(submission_id, job.node or "", record.source_offset)
         # Ray writes this line at some point after the command has started, even in the middle of another.
-        announcement = f"Running entrypoint for job {attempt.submission_id}: {entrypoint}\n"
+        announcement = f"Running entrypoint for job {submission_id}: {job.record['entrypoint']}\n"
         self._filter = Replacer(masks(secrets) | {announcement.encode(): b""})
-        self._received = attempt.log_read
-        self._first_line: bytes | None = None if attempt.log_read else b""
+        self._first_line: bytes | None = None if record.source_offset else b""
         self._unstored = bytearray()
-        self._storing = asyncio.Lock()
-        self._grown = signals.Alarm()
+        self._grew_at = time.monotonic()
+        self._rereads = False
+        """The job has no log writer, so Ray's own file is read."""
 
-    async def follow(self, ray: Callable[[], RayClient | None], node: str) -> None:
-        """Until it is cancelled."""
-        LogCopier._running += 1
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._keep_storing())
-                while True:
-                    with contextlib.suppress(RayUnreachable):
-                        if client := ray():
-                            await self._copy(client, node, follow=True)
+    @property
+    def copied(self) -> int:
+        return self._source.offset
+
+    async def follow(self, board: Callable[[], JobBoard | None]) -> None:
+        """Poll the log until cancelled: often while someone reads it, and otherwise less the more logs there are."""
+        read_until = 0.0
+        with self._gateway.db.signals.listen(signals.reader_topic(self._seq)) as reader:
+            while True:
+                if await reader.wait(0):
+                    read_until = time.monotonic() + 3 * READER_INTERVAL
+                if not (current := board()) or not await self._poll(current.ray):
                     await asyncio.sleep(RETRY_PAUSE)
-        finally:
-            LogCopier._running -= 1
+                elif self._rereads:
+                    await asyncio.sleep(max(RETRY_PAUSE, self.copied / _REREAD_BYTES_PER_SECOND))
+                elif time.monotonic() < read_until:
+                    least = min(max(_QUICKEST, (time.monotonic() - self._grew_at) / 20), _SLOWEST_FOLLOWED)
+                    with pause(least, current.followed_logs) as seconds:
+                        await asyncio.sleep(seconds)
+                else:
+                    with pause(_UNFOLLOWED, current.other_logs, _ALL_UNFOLLOWED) as seconds:
+                        if await reader.wait(seconds):
+                            reader.ring()
 
-    async def catch_up(self, ray: RayClient, node: str) -> None:
-        """After the job has ended. A followed log does not say where it ends, so this reads the file itself."""
-        await self._copy(ray, node, follow=False)
+    async def catch_up(self, ray: RayClient, ended: RayJob) -> None:
+        """Copy the rest. A command that was stopped has children that may print after it has exited."""
+        last_phase = ENDED if ended.record.get("driver_exit_code") is None else EXITED
+        self._grew_at = began = time.monotonic()
+        while not self._rereads and time.monotonic() - self._grew_at < _WRITER_PATIENCE:
+            with contextlib.suppress(LogMissing):
+                await self._copy_parts(ray)
+            if self._source.phase >= last_phase:
+                return
+            await asyncio.sleep(max(0.01, (time.monotonic() - began) / 5))
+        await self._copy_original(ray)
 
     def take_instead(self, text: str) -> None:
         """For an attempt whose command never started, and which so has no log on Ray that we could find."""
-        self._take(text.encode()[self._received :])
+        new = text.encode()[self._source.offset :]
+        self._source.offset += len(new)
+        self._take(new)
 
     async def finish(self) -> None:
         self._unstored += self._filter.feed(self._first_line or b"") + self._filter.finish()
         self._first_line = None
         await self._store()
 
-    async def _copy(self, ray: RayClient, node: str, follow: bool) -> None:
-        skip = self._received
-        async with contextlib.aclosing(ray.log(self._attempt.submission_id, node, follow=follow)) as chunks:
+    async def _poll(self, ray: RayClient) -> bool:
+        """False if it failed. The attempt's runner tells the job of a cluster that does not answer."""
+        with surviving(f"copying the log of job number {self._seq}"), contextlib.suppress(RayUnreachable):
+            try:
+                await self._copy_parts(ray)
+                self._rereads = False
+            except LogMissing:
+                if self._rereads or time.monotonic() - self._grew_at > _WRITER_PATIENCE:
+                    await self._copy_original(ray)
+            return True
+        return False
+
+    async def _copy_parts(self, ray: RayClient) -> None:
+        while True:
+            self._take(new := await self._source.read(ray))
+            await self._store()
+            if not new or self._source.offset % PART_SIZE:
+                return
+
+    async def _copy_original(self, ray: RayClient) -> None:
+        async with contextlib.aclosing(self._source.read_original(ray)) as chunks:
             async for chunk in chunks:
-                if skip < len(chunk):
-                    self._take(chunk[skip:])
-                skip = max(skip - len(chunk), 0)
-                if len(self._unstored) >= _BUFFER:
+                self._take(chunk)
+                if len(self._unstored) >= 2 * PART_SIZE:
                     await self._store()
+        await self._store()
+        if not self._rereads:
+            self._rereads = True
+            words = "no log writer runs beside the command, so its log is read from its start each time"
+            await self._gateway.db.write(jobs.add_note, self._seq, words)
 
     def _take(self, chunk: bytes) -> None:
-        self._received += len(chunk)
+        if not chunk:
+            return
+        self._grew_at = time.monotonic()
         if self._first_line is not None:
             self._first_line += chunk
             if b"\n" not in chunk and len(self._first_line) < _LONGEST_FIRST_LINE:
                 return
             chunk, self._first_line = _RAYS_FIRST_LINE.sub(b"", self._first_line), None
         self._unstored += self._filter.feed(chunk)
-        if self._unstored:
-            self._grown.ring()
-
-    async def _keep_storing(self) -> None:
-        """At once while someone reads. Otherwise less often, and the more logs there are the less."""
-        read_until = 0.0
-        with self._gateway.db.signals.listen(signals.reader_topic(self._attempt.job)) as reader:
-            while await self._grown.wait():
-                await self._store()
-                await asyncio.sleep(_READ_INTERVAL)
-                unread = max(_UNREAD_INTERVAL, LogCopier._running / _UNREAD_WRITES_PER_SECOND)
-                if await reader.wait(0 if time.monotonic() < read_until else unread):
-                    read_until = time.monotonic() + 3 * READER_INTERVAL
 
     async def _store(self) -> None:
         """Waits out an outage, which holds back the copying and so bounds the memory."""
-        async with self._storing:
-            while self._unstored:
-                data = bytes(self._unstored)
-                try:
-                    await self._writer.append(data, self._received - len(self._filter.held))
-                except Unavailable as error:
-                    log.warning("storing a log: %s", error)
-                    await asyncio.sleep(RETRY_PAUSE)
-                    continue
-                del self._unstored[: len(data)]
-                with contextlib.suppress(Unavailable):
-                    await self._writer.tidy()
-                return
+        while self._unstored:
+            try:
+                await self._writer.append(bytes(self._unstored), self._source.offset - len(self._filter.held))
+            except Unavailable as error:
+                log.warning("storing a log: %s", error)
+                await asyncio.sleep(RETRY_PAUSE)
+                continue
+            self._unstored.clear()
+            with contextlib.suppress(Unavailable):
+                await self._writer.tidy()

@@ -10,13 +10,18 @@ from raygate.rayclient.client import RayJob
 
 _SIGNALS = {member.value: member.name for member in signal.Signals}
 _SHELL_SIGNAL_BASE = 128
-_SETUP_ERRORS = {
-    "RUNTIME_ENV_SETUP_FAILURE",
-    "JOB_ENTRYPOINT_COMMAND_START_ERROR",
-    "JOB_SUPERVISOR_ACTOR_START_FAILURE",
-    "JOB_SUPERVISOR_ACTOR_UNSCHEDULABLE",
-}
+# Told by how Ray's message begins, since before Ray 2.50 a job has no error_type.
+_SETUP_FAILURES = (
+    "runtime_env setup failed",
+    "Failed to start supervisor actor",
+    "Job supervisor actor could not be scheduled",
+    "Unexpected error occurred: failed to get job supervisor",
+)
+_START_TIMEOUT = "Job supervisor actor failed to start within"
+_EXIT_WITHOUT_CODE = "Job failed due to an application error"  # Before Ray 2.8.
 _ERROR_LINE = re.compile(r"\s*(ERROR: |error: |cause: |[\u00d7\u2570]|[\w.]+(Error|Exception): )")
+_SETUP_TIMEOUT = re.compile(r"Failed to install runtime_env within.*?config\.")
+_TRACEBACK_LINE = re.compile(r'[\^~]+$|File ".*", line \d|Traceback \(most recent')
 _OUT_OF_MEMORY = re.compile(r"running low on memory|OutOfMemoryError")
 # Of Python, NumPy or PyTorch, and the end of Ray's long error for a task that its memory monitor killed.
 _LAST_WORDS_OF_NO_MEMORY = re.compile(r"^[\w.]*MemoryError\b|how to address the out of memory issue", re.MULTILINE)
@@ -42,9 +47,12 @@ def outcome_of(ended: RayJob, spec: JobSpec, message: str) -> Outcome:
         return Outcome(Cause.EXIT, _exit_reason(code) + hint, code)
     if _OUT_OF_MEMORY.search(message):
         return Outcome(Cause.OUT_OF_MEMORY, "Ray killed the job because its node ran out of memory")
-    if error_type == "JOB_SUPERVISOR_ACTOR_START_TIMEOUT":
+    said = ended.record.get("message") or ""
+    if said.startswith(_EXIT_WITHOUT_CODE):
+        return Outcome(Cause.EXIT, "the command failed, and its cluster's Ray is too old to tell the exit code")
+    if said.startswith(_START_TIMEOUT):
         return Outcome(Cause.START_TIMEOUT, f"Ray gave up on starting it: {_gist(message)}")
-    if error_type in _SETUP_ERRORS:
+    if said.startswith(_SETUP_FAILURES) or error_type == "JOB_ENTRYPOINT_COMMAND_START_ERROR":
         requirements = _requirements(spec)
         what = f"installing {requirements}" if requirements else "setting up the job's environment"
         return Outcome(Cause.SETUP, f"{what} failed: {_gist(message)}")
@@ -69,6 +77,8 @@ def _requirements(spec: JobSpec) -> str:
 
 def _gist(message: str) -> str:
     """The lines of a traceback or of an installer's output that say what went wrong."""
-    lines = [line.strip() for line in message.splitlines() if line.strip()]
+    if sentence := _SETUP_TIMEOUT.search(message):
+        return sentence[0]
+    lines = [line for line in map(str.strip, message.splitlines()) if line and not _TRACEBACK_LINE.match(line)]
     errors = [line for line in lines if _ERROR_LINE.match(line) and "SubprocessCalledProcessError" not in line]
     return "\n".join(line[:400] for line in (list(dict.fromkeys(errors)) or lines)[-4:]) or "Ray gave no reason"

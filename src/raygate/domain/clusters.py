@@ -45,6 +45,11 @@ class ClusterSpec(Model):
     tolerations: list[dict[str, Any]] = []
     kubernetes: KubernetesProfile = KubernetesProfile()
 
+    @property
+    def site(self) -> str:
+        """Equal for clusters that a fault of their platform would strike together."""
+        return f"{self.backend}/{self.project}/{self.queue or ''}"
+
     def shape(self) -> str:
         return hashlib.sha256(self.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:32]
 
@@ -78,3 +83,22 @@ class Cluster:
     created_at: float
     ready_at: float | None
     idle_since: float | None
+    ray_version: str | None
+    checks_tokens: bool | None
+    """Whether its Ray has token authentication. Like the version, it is unknown until the cluster is ready."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outage:
+    """A back end cannot take a project's jobs, through no fault of theirs."""
+
+    site: str
+    backend: str
+    project: str
+    queue: str | None
+    """Set if the back end keeps queues of its own, of which one may be at fault."""
+    reason: str
+    since: float
+
+    def __str__(self) -> str:
+        return f"back end {self.backend} is unavailable: {self.reason}"

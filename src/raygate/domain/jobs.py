@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from raygate.domain.logs import describe_log_problem
 from raygate.domain.quantities import Resources, format_duration
 from raygate.domain.specs import JobSpec
 from raygate.domain.states import Cause, JobState
@@ -117,12 +118,8 @@ class Attempt:
     accepted_at: float | None
     started_at: float | None
     ended_at: float | None
-    log_size: int
-    log_read: int
-    """How much of Ray's log those bytes came from. Masking makes the two differ."""
-    gap_start: int
-    gap_end: int
-    """The bytes from gap_start to gap_end are no longer kept."""
+    may_be_running: bool | None
+    """It was given up for lost on a cluster that Raygate cannot end, and has not been seen to end there."""
 
 
 @dataclass(frozen=True)
@@ -133,11 +130,15 @@ class Outcome:
     exit_code: int | None = None
     harmless: bool = False
     """The command never ran and the job is not to blame, so it goes back to its queue."""
+    log_problem: str | None = None
+    """Why the end of its log may be missing."""
+    may_be_running: bool = False
 
 
 def after_attempt(job: Job, attempt: Attempt, outcome: Outcome, now: float) -> dict[str, Any]:
     """The changes to a job whose attempt has ended."""
-    ended = {"reason": outcome.reason, "exit_code": outcome.exit_code, "ended_at": now}
+    short_log = f"; {describe_log_problem(outcome.log_problem)}" if outcome.log_problem else ""
+    ended = {"reason": outcome.reason + short_log, "exit_code": outcome.exit_code, "ended_at": now}
     if outcome.cause is None:
         return ended | {"state": JobState.SUCCEEDED}
     if Cause.STOPPED in (attempt.ending, outcome.cause):

@@ -81,6 +81,8 @@ class AttemptInfo:
     exit_code: int | None
     reason: str
     log_size: int
+    log_problem: str | None = None
+    """Why the end of its log may be missing. None if all of it was fetched."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,6 +130,16 @@ class QuotaUse:
 
 
 @dataclass(frozen=True, kw_only=True)
+class OutageInfo:
+    """A flavor whose back end cannot take a project's jobs. They wait, or run on another flavor."""
+
+    flavor: str
+    project: str
+    reason: str
+    since: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
 class QueueInfo:
     name: str
     cohort: str | None
@@ -135,6 +147,7 @@ class QueueInfo:
     waiting: int
     running: int
     quota: list[QuotaUse]
+    outages: list[OutageInfo] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,6 +175,9 @@ class ClusterInfo:
     jobs: int
     created_at: datetime
     idle_since: datetime | None
+    ray_version: str | None = None
+    warnings: list[str] = field(default_factory=list)
+    """Such as a Ray that is too old, or that has no token authentication."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,6 +5,9 @@ a gate, and a second, tiny job does the cancelling. Ray creates that job's log f
 first job's own; the gate looks for the file. The tiny job then kills the first one's supervisor, so that nobody
 waits for an install to finish. Where the gate cannot see the file (no /proc, or a driver on a worker node), Ray's
 stop still ends the command as it begins.
+
+The gate also lets each submission id pass only once on a node. Ray forgets the id of a job that is deleted, and
+would run a copy of its submit that some proxy had held up.
 """
 
 import shlex
@@ -16,8 +19,8 @@ GATE_EXIT_CODE = 113
 # Ray names a job's logger after its id. With a dot here, the tiny job's lines would also reach the first job's log.
 CANCEL_SUFFIX = "-cancel"
 _GATE = (
-    f'if (log=$(readlink /proc/$$/fd/1 2>/dev/null); [ -e "${{log%.log}}{CANCEL_SUFFIX}.log" ]); '
-    f"then exit {GATE_EXIT_CODE}; fi; "
+    f'if (log=$(readlink /proc/$$/fd/1) || exit; [ -e "${{log%.log}}{CANCEL_SUFFIX}.log" ] || [ -e "$log.began" ] || '
+    f'{{ : >"$log.began"; false; }}) 2>/dev/null; then exit {GATE_EXIT_CODE}; fi; '
 )
 _KILL_SUPERVISOR = (
     "import ray, sys; ray.init(log_to_driver=False); "

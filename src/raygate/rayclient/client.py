@@ -1,15 +1,19 @@
 """Ray's Jobs, packages, logs and state routes, with a deadline on every call."""
 
+import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
-from raygate.rayclient.connection import Connection
+from raygate.rayclient.connection import Answer, Connection
 from raygate.rayclient.endpoint import Endpoint
-from raygate.rayclient.errors import RayRefused
+from raygate.rayclient.errors import LogMissing, RayRefused, RayUnreachable
+from raygate.rayclient.versions import Feature, RayVersion
 
+ALL_LINES = -1
 _SLOW_SECONDS = 60
-_LOG_POLL_SECONDS = 0.05
+_LOG_BLOCK = 2**16
+_NO_SUCH_LOG = ("is not found at", "doesn't exist", "Could not find", "is not available")
 
 
 @dataclass(frozen=True)
@@ -34,13 +38,43 @@ class RayClient:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self.http = Connection(endpoint)
+        self._version: RayVersion | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
 
     async def close(self) -> None:
         await self.http.close()
 
     async def session(self) -> str:
-        """A name that changes when the head is replaced."""
-        return str((await self.http.request("GET", "/api/version")).json(dict).get("session_name", ""))
+        """A name that changes when the head is replaced; empty before Ray 2.32. It also reads the version."""
+        answer = await self.http.request("GET", "/api/version")
+        if answer.status == 404:
+            raise RayUnreachable("it is not a Ray dashboard: it has no route /api/version")
+        facts = answer.json(dict)
+        try:
+            self._version = RayVersion(str(facts["ray_version"]))
+        except KeyError:
+            raise RayUnreachable("it is not a Ray dashboard: its /api/version has no ray_version") from None
+        except ValueError:
+            raise RayUnreachable(f"its Ray version cannot be read: {str(facts['ray_version'])[:40]!r}") from None
+        return str(facts.get("session_name") or "")
+
+    async def version(self) -> RayVersion:
+        if self._version is None:
+            await self.session()
+        assert self._version
+        return self._version
+
+    async def checks_tokens(self) -> bool | None:
+        """Whether Ray itself refuses a caller without its token. None if a proxy hides the route that tells."""
+        if not (await self.version()).has(Feature.TOKENS):
+            return False
+        answer = await self.http.request("GET", "/api/authentication_mode")
+        return answer.json(dict).get("authentication_mode") != "disabled" if answer.ok else None
 
     async def ensure_package(self, name: str, size: int, content: Callable[[], AsyncIterator[bytes]]) -> None:
         path = f"/api/packages/gcs/{name}"
@@ -50,6 +84,7 @@ class RayClient:
 
     async def submit(self, body: dict[str, Any]) -> None:
         """Returns once Ray has a job of this submission id, whether from this call or an earlier one."""
+        (await self.version()).check(body)
         answer = await self.http.request("POST", "/api/jobs/", json=body, seconds=_SLOW_SECONDS)
         if answer.ok or f"{body['submission_id']} already exists" in answer.text:
             return
@@ -65,19 +100,50 @@ class RayClient:
             return None
         return RayJob(answer.json(dict))
 
-    async def jobs(self) -> dict[str, RayJob]:
-        records = (await self.http.request("GET", "/api/jobs/")).json(list)
+    async def jobs(self, seconds: float = 10) -> dict[str, RayJob]:
+        """Every job that the cluster has run and that nobody has deleted, whoever submitted it."""
+        records = (await self.http.request("GET", "/api/jobs/", seconds=seconds)).json(list)
         return {record["submission_id"]: RayJob(record) for record in records if record.get("submission_id")}
 
     async def stop(self, submission_id: str) -> None:
         (await self.http.request("POST", f"/api/jobs/{submission_id}/stop")).check()
 
-    def log(self, submission_id: str, node: str, *, follow: bool) -> AsyncGenerator[bytes]:
-        """The exact bytes from the start; these routes take no offset. A followed log never ends by itself."""
-        query = {"node_id": node, "filename": f"job-driver-{submission_id}.log", "lines": -1}
-        if follow:
-            return self.http.download("/api/v0/logs/stream", query | {"interval": _LOG_POLL_SECONDS}, silence=None)
-        return self.http.download("/api/v0/logs/file", query | {"timeout": 3600}, silence=_SLOW_SECONDS)
+    async def delete(self, submission_id: str) -> None:
+        """Make Ray forget an ended job. It then accepts that id again. The job's log files stay."""
+        answer = await self.http.request("DELETE", f"/api/jobs/{submission_id}")
+        if answer.status != 404:
+            answer.check()
+
+    async def log_file(self, node: str, filename: str, lines: int = ALL_LINES, limit: int = 2**20) -> bytes:
+        """The last lines of a file in a node's log folder, cut soon after `limit` bytes. An empty one is missing."""
+        content = bytearray()
+        async with contextlib.aclosing(self.stream_log_file(node, filename, lines)) as chunks:
+            async for chunk in chunks:
+                content += chunk
+                if len(content) > limit:
+                    break
+        # Ray's older versions sometimes answer so for a missing file.
+        if not content:
+            raise LogMissing("Ray has nothing of that name")
+        return bytes(content)
+
+    async def stream_log_file(self, node: str, filename: str, lines: int = ALL_LINES) -> AsyncGenerator[bytes]:
+        """Its exact bytes, up to where it ended when it was asked for."""
+        plain = (await self.version()).has(Feature.PLAIN_LOG_FILES)
+        query = {"node_id": node, "filename": filename, "lines": lines, "timeout": 3600}
+        async with self.http.download("/api/v0/logs/file", query, silence=_SLOW_SECONDS) as response:
+            if response.status != 200:
+                _raise_log_error(await Answer.of(response))
+            while plain and (chunk := await response.content.readany()):
+                yield chunk
+            # Counted, since a proxy need not keep the chunks that Ray marks.
+            while not plain and (digit := await response.content.read(1)):
+                if digit != b"1":
+                    _raise_log_error(Answer(500, (await Answer.of(response)).text))
+                left = _LOG_BLOCK
+                while left and (chunk := await response.content.read(left)):
+                    left -= len(chunk)
+                    yield chunk
 
     async def state(self, kind: str, **filters: str) -> list[dict[str, Any]]:
         """Up to 100 rows of Ray's state API, such as "tasks" or "nodes"."""
@@ -86,3 +152,9 @@ class RayClient:
             "GET", f"/api/v0/{kind}", params=query | {"filter_predicates": ["="] * len(filters)}
         )
         return list(answer.json(dict)["data"]["result"]["result"])
+
+
+def _raise_log_error(answer: Answer) -> None:
+    if answer.status == 500 and any(words in answer.text for words in _NO_SUCH_LOG):
+        raise LogMissing(f"Ray says: {answer.last_line}")
+    answer.check()

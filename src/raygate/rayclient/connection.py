@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -11,7 +11,7 @@ import aiohttp
 import httpx2
 
 from raygate.rayclient.endpoint import Endpoint, streaming_client
-from raygate.rayclient.errors import RayUnreachable
+from raygate.rayclient.errors import RayUnauthorized, RayUnreachable
 
 _CONNECT_SECONDS = 5
 _IDLE_SECONDS = 5  # Less than any proxy keeps a connection, so that a request rarely meets a closed one.
@@ -21,6 +21,10 @@ _IDLE_SECONDS = 5  # Less than any proxy keeps a connection, so that a request r
 class Answer:
     status: int
     text: str
+
+    @classmethod
+    async def of(cls, response: aiohttp.ClientResponse) -> "Answer":
+        return cls(response.status, await response.text("utf-8", errors="replace"))
 
     @property
     def ok(self) -> bool:
@@ -36,7 +40,7 @@ class Answer:
 
     def check(self) -> None:
         if self.status in (401, 403):
-            raise RayUnreachable(f"it refuses the gateway's credentials (HTTP {self.status})")
+            raise RayUnauthorized(f"it refuses the gateway's credentials (HTTP {self.status})")
         if not self.ok:
             raise RayUnreachable(f"it answers HTTP {self.status}: {self.last_line}")
 
@@ -45,7 +49,7 @@ class Answer:
         with contextlib.suppress(ValueError):
             if isinstance(body := json.loads(self.text), kind):
                 return body
-        raise RayUnreachable("it does not answer as Ray does")
+        raise RayUnreachable("it is not a Ray dashboard: its answer is not Ray's JSON")
 
 
 class Connection:
@@ -55,15 +59,13 @@ class Connection:
 
     async def request(self, method: str, path: str, *, seconds: float = 10, **options: Any) -> Answer:
         async with self._send(method, path, total=seconds, **options) as response:
-            return await _answer(response)
+            return await Answer.of(response)
 
-    async def download(self, path: str, query: dict[str, Any], *, silence: float | None) -> AsyncGenerator[bytes]:
+    def download(
+        self, path: str, query: dict[str, Any], *, silence: float
+    ) -> contextlib.AbstractAsyncContextManager[aiohttp.ClientResponse]:
         """It may take any time, but not fall silent for longer than `silence`."""
-        async with self._send("GET", path, silence=silence, params=query) as response:
-            if response.status != 200:
-                (await _answer(response)).check()
-            while chunk := await response.content.readany():
-                yield chunk
+        return self._send("GET", path, silence=silence, params=query)
 
     async def upload(self, path: str, size: int, content: AsyncIterator[bytes], *, silence: float) -> Answer:
         """aiohttp cannot time a stalled write, and would hide what `content` raises."""
@@ -120,10 +122,6 @@ async def _sign(
             except StopAsyncIteration:
                 return response
             response.close()
-
-
-async def _answer(response: aiohttp.ClientResponse) -> Answer:
-    return Answer(response.status, await response.text("utf-8", errors="replace"))
 
 
 @contextlib.contextmanager

@@ -19,7 +19,7 @@ from raygate.server.settings import key_file, open_vault
 from raygate.server.wiring import DATABASE_FILE, TOKEN_FILE
 from raygate.services.gateway import Gateway
 from raygate.services.log_segments import SEGMENT, SegmentWriter, read_segments
-from raygate.store import attempts, lease, schema, transfer, waiting
+from raygate.store import lease, logs, schema, transfer, waiting
 from raygate.store.database import Database
 
 _AT_ONCE = 8
@@ -89,13 +89,10 @@ async def _save(gateway: Gateway, folder: Path) -> int:
 
 async def _copy_log_ends(gateway: Gateway, copy: Gateway) -> None:
     """The last piece of a running job's log has been replaced by a longer one since its row was copied."""
-    for (seq,) in await copy.db.read(attempts.live, "job"):
-        attempt = await copy.db.read(attempts.live_of_job, seq)
-        assert attempt
-        start = attempt.log_size - attempt.log_size % SEGMENT
-        end = b"".join([piece async for _, piece in read_segments(gateway, attempt, start, attempt.log_size)])
-        if end:
-            await SegmentWriter(copy, replace(attempt, log_size=start)).append(end, attempt.log_read)
+    for log in await copy.db.read(logs.growing):
+        start = log.size - log.size % SEGMENT
+        if end := b"".join([piece async for _, piece in read_segments(gateway, log, start, log.size)]):
+            await SegmentWriter(copy, replace(log, size=start)).append(end, log.source_offset)
 
 
 async def _copy_blobs(source: Blobs, target: Blobs, copied: set[str], scratch: Path) -> None:

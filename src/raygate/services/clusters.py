@@ -7,6 +7,7 @@ from raygate.domain.clusters import Cluster
 from raygate.domain.errors import Conflict, NotFound
 from raygate.domain.states import Cause, Role
 from raygate.domain.views import ClusterInfo
+from raygate.rayclient.versions import NO_TOKENS, RayVersion
 from raygate.services import lifecycle
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
@@ -67,6 +68,13 @@ def _describe(tx: Tx, found: list[Cluster]) -> list[ClusterInfo]:
             jobs=counts[cluster.name],
             created_at=moment(cluster.created_at),
             idle_since=moment(cluster.idle_since),
+            ray_version=cluster.ray_version,
+            warnings=_warnings(cluster),
         )
         for cluster in found
     ]
+
+
+def _warnings(cluster: Cluster) -> list[str]:
+    too_old = RayVersion(cluster.ray_version).warning if cluster.ray_version else None
+    return [words for words in (too_old, cluster.checks_tokens is False and NO_TOKENS) if words]

@@ -12,7 +12,7 @@ from raygate.domain.views import FileInfo, Page
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
 from raygate.services.packages import received
-from raygate.store import audit, files
+from raygate.store import audit, files, trash
 from raygate.store.database import Tx
 
 _LONGEST_NAME = 900
@@ -30,6 +30,7 @@ async def put(gateway: Gateway, caller: Caller, name: str, content: AsyncIterabl
             updated_by=caller.user,
             updated_at=time.time(),
         )
+        await gateway.db.write(trash.begin_upload, files.blob_prefix(file.key))
         await gateway.blobs.put(file.blob, upload.file)
 
     def store(tx: Tx) -> None:

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 from raygate.domain.callers import Caller
 from raygate.domain.errors import Conflict, NotFound
 from raygate.domain.jobs import Attempt, Job, JobFilter
+from raygate.domain.logs import LogRecord
 from raygate.domain.specs import JobSpec
 from raygate.domain.states import Cause, JobState, Role
 from raygate.domain.views import AttemptInfo, EventInfo, JobInfo, Page, Progress
 from raygate.services import lifecycle, paging
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
-from raygate.store import attempts, audit, job_values, jobs, waiting
+from raygate.store import attempts, audit, job_values, jobs, logs, waiting
 from raygate.store.database import Tx
 
 HIDDEN = "<redacted>"
@@ -84,6 +85,10 @@ async def page(gateway: Gateway, caller: Caller, wanted: JobFilter, cursor: str 
 
 
 async def attempts_of(gateway: Gateway, caller: Caller, job_id: str) -> list[AttemptInfo]:
+    def read(tx: Tx) -> list[tuple[Attempt, LogRecord]]:
+        seq = find(tx, caller, job_id).seq
+        return list(zip(attempts.of_job(tx, seq), logs.of_drivers(tx, seq), strict=False))
+
     return [
         AttemptInfo(
             number=attempt.number,
@@ -97,9 +102,10 @@ async def attempts_of(gateway: Gateway, caller: Caller, job_id: str) -> list[Att
             cause=attempt.cause,
             exit_code=attempt.exit_code,
             reason=attempt.reason,
-            log_size=attempt.log_size,
+            log_size=log.size,
+            log_problem=log.problem,
         )
-        for attempt in await gateway.db.read(lambda tx: attempts.of_job(tx, find(tx, caller, job_id).seq))
+        for attempt, log in await gateway.db.read(read)
     ]
 
 

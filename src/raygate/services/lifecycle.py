@@ -6,21 +6,18 @@ from typing import Any
 
 from raygate.domain.clusters import Cluster
 from raygate.domain.jobs import Attempt, Job, Outcome, after_attempt
+from raygate.domain.logs import LogRecord, describe_log_problem, job_prefix
 from raygate.domain.names import random_name
 from raygate.domain.placement import Option
 from raygate.domain.states import Cause, ClusterState, JobState
 from raygate.services import metrics, tracing
 from raygate.services.gateway import Gateway
-from raygate.store import attempts, clusters, jobs, packages, signals, trash
+from raygate.store import attempts, clusters, jobs, logs, packages, signals, trash
 from raygate.store.database import Tx
 
 
 def submission_prefix(gateway: Gateway) -> str:
     return f"raygate-{gateway.id}-"
-
-
-def log_prefix(seq: int) -> str:
-    return f"logs/{seq}"
 
 
 def package_holder(seq: int) -> str:
@@ -55,6 +52,7 @@ def admit(tx: Tx, gateway: Gateway, seq: int, option: Option) -> None:
         charge=option.charge,
         admitted_at=time.time(),
     )
+    logs.add(tx, LogRecord(job=seq, attempt=number))
     tx.after_commit(lambda: metrics.admitted(job))
     reason = f"admitted on flavor {spec.flavor}, to cluster {name}"
     jobs.change(tx, job, state=JobState.STARTING, attempts=number, cluster=name, reason=reason)
@@ -97,7 +95,11 @@ def finish(tx: Tx, attempt: Attempt, outcome: Outcome) -> None:
     job, attempt = _lock(tx, attempt)
     now = time.time()
     ended = {"cause": outcome.cause, "reason": outcome.reason, "exit_code": outcome.exit_code}
-    attempt = attempts.change(tx, attempt, ended_at=now, sealed=None, **ended)
+    may_be_running = outcome.may_be_running or None
+    attempt = attempts.change(tx, attempt, ended_at=now, sealed=None, may_be_running=may_be_running, **ended)
+    logs.close(tx, job.seq, now, outcome.log_problem)
+    if outcome.log_problem:
+        jobs.add_event(tx, job, describe_log_problem(outcome.log_problem))
     _report(tx, jobs.change(tx, job, **after_attempt(job, attempt, outcome, now)), attempt)
     cluster = clusters.lock(tx, attempt.cluster)
     if cluster and not attempts.any_on_cluster(tx, cluster.name):
@@ -117,7 +119,7 @@ def forget(tx: Tx, seq: int) -> None:
     """Remove an ended job, with its log."""
     jobs.remove(tx, seq)
     packages.release(tx, package_holder(seq))
-    trash.add(tx, log_prefix(seq))
+    trash.add(tx, job_prefix(seq))
 
 
 class AttemptOver(Exception):

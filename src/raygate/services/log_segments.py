@@ -1,8 +1,8 @@
-"""How an attempt's log lies in the blob store.
+"""How a log lies in the blob store.
 
 It is cut at every multiple of SEGMENT, and each piece is named for the offset at which it ends. The last, shorter
 piece is written again under a new name whenever it grows. So a name always means the same bytes, whoever writes
-it and however often, and the log's size in the attempt's row is all the index there is.
+it and however often, and the log's size in its record is all the index there is.
 """
 
 import asyncio
@@ -10,21 +10,16 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 
 from raygate.blobs.base import Blobs, MissingBlob
-from raygate.domain.jobs import Attempt
+from raygate.domain.logs import LogRecord
 from raygate.services.gateway import Gateway
-from raygate.services.lifecycle import log_prefix
-from raygate.store import attempts
+from raygate.store import logs
 
 SEGMENT = 128 * 2**10
 _READ_AHEAD = 8
 
 
-def attempt_prefix(attempt: Attempt) -> str:
-    return f"{log_prefix(attempt.job)}/{attempt.number}"
-
-
-def _key(attempt: Attempt, end: int) -> str:
-    return f"{attempt_prefix(attempt)}/{end}"
+def _key(log: LogRecord, end: int) -> str:
+    return f"{log.prefix}/{end}"
 
 
 def _floor(offset: int) -> int:
@@ -32,31 +27,31 @@ def _floor(offset: int) -> int:
 
 
 class SegmentWriter:
-    def __init__(self, gateway: Gateway, attempt: Attempt) -> None:
+    def __init__(self, gateway: Gateway, log: LogRecord) -> None:
         self._gateway = gateway
-        self._stored = attempt
+        self._stored = log
         self._last: bytes | None = None
         self._obsolete: list[int] = []
 
-    async def append(self, data: bytes, log_read: int) -> None:
+    async def append(self, data: bytes, source_offset: int) -> None:
         """All or nothing, and safe to repeat."""
         blobs, before = self._gateway.blobs, self._stored
-        start = _floor(before.log_size)
+        start = _floor(before.size)
         if self._last is None:
-            last = await _piece(blobs, before, start) if before.log_size > start else None
+            last = await _piece(blobs, before, start) if before.size > start else None
             # If the blob is lost, padding keeps the offsets true.
-            self._last = (last or b"").rjust(before.log_size - start)
+            self._last = (last or b"").rjust(before.size - start)
         data = self._last + data
         pieces = {start + min(at + SEGMENT, len(data)): data[at : at + SEGMENT] for at in range(0, len(data), SEGMENT)}
         await asyncio.gather(*(blobs.put(_key(before, end), piece) for end, piece in pieces.items()))
 
-        after = self._capped(replace(before, log_size=start + len(data), log_read=log_read))
-        await self._gateway.db.write(attempts.grow_log, after)
+        after = self._capped(replace(before, size=start + len(data), source_offset=source_offset))
+        await self._gateway.db.write(logs.grow, after)
         self._stored, self._last = after, data[_floor(len(data)) :]
 
         self._obsolete += range(max(before.gap_end, after.gap_start) + SEGMENT, after.gap_end + 1, SEGMENT)
-        if start < before.log_size < after.log_size:
-            self._obsolete.append(before.log_size)
+        if start < before.size < after.size:
+            self._obsolete.append(before.size)
 
     async def tidy(self) -> None:
         """Delete the pieces that appends have replaced or dropped."""
@@ -64,39 +59,38 @@ class SegmentWriter:
             await self._gateway.blobs.delete([_key(self._stored, end) for end in self._obsolete])
             self._obsolete = []
 
-    def _capped(self, attempt: Attempt) -> Attempt:
+    def _capped(self, log: LogRecord) -> LogRecord:
         """Past the limit, the first half of it stays and the second holds the newest bytes."""
         half = _floor(self._gateway.config.limits.log_size // 2)
-        gap_start, gap_end = attempt.gap_start or half, _floor(attempt.log_size - half)
-        if gap_end <= max(gap_start, attempt.gap_end):
-            return attempt
-        return replace(attempt, gap_start=gap_start, gap_end=gap_end)
+        gap_start, gap_end = log.gap_start or half, _floor(log.size - half)
+        if gap_end <= max(gap_start, log.gap_end):
+            return log
+        return replace(log, gap_start=gap_start, gap_end=gap_end)
 
 
-async def read_segments(gateway: Gateway, attempt: Attempt, start: int, end: int) -> AsyncIterator[tuple[int, bytes]]:
+async def read_segments(gateway: Gateway, log: LogRecord, start: int, end: int) -> AsyncIterator[tuple[int, bytes]]:
     """The kept bytes between two offsets, each piece with the offset at which it begins."""
     while start < end:
-        if attempt.gap_start <= start < attempt.gap_end:
-            start = attempt.gap_end
+        if log.gap_start <= start < log.gap_end:
+            start = log.gap_end
             continue
-        stop = min(end, attempt.gap_start) if start < attempt.gap_start else end
+        stop = min(end, log.gap_start) if start < log.gap_start else end
         starts = [start, *range(_floor(start) + SEGMENT, stop, SEGMENT)[: _READ_AHEAD - 1]]
-        pieces = await asyncio.gather(*(_piece(gateway.blobs, attempt, at) for at in starts))
+        pieces = await asyncio.gather(*(_piece(gateway.blobs, log, at) for at in starts))
         for at, piece in zip(starts, pieces, strict=True):
             if piece is None:
                 # The log has grown or lost its middle since the row was read, or else the blob is truly gone.
-                rows = await gateway.db.read(attempts.of_job, attempt.job)
-                current = next((row for row in rows if row.id == attempt.id), attempt)
-                if (current.log_size, current.gap_end) == (attempt.log_size, attempt.gap_end):
+                current = await gateway.db.read(logs.current, log)
+                if (current.size, current.gap_end) == (log.size, log.gap_end):
                     start = _floor(at) + SEGMENT
-                attempt = current
+                log = current
                 break
             yield at, piece[: end - at]
             start = at + len(piece)
 
 
-async def _piece(blobs: Blobs, attempt: Attempt, start: int) -> bytes | None:
+async def _piece(blobs: Blobs, log: LogRecord, start: int) -> bytes | None:
     try:
-        return await blobs.get(_key(attempt, min(_floor(start) + SEGMENT, attempt.log_size)), start % SEGMENT) or None
+        return await blobs.get(_key(log, min(_floor(start) + SEGMENT, log.size)), start % SEGMENT) or None
     except MissingBlob:
         return None

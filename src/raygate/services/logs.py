@@ -6,14 +6,15 @@ from dataclasses import dataclass
 
 from raygate.domain.callers import Caller
 from raygate.domain.errors import NotFound
-from raygate.domain.jobs import Attempt, Job
+from raygate.domain.jobs import Job
+from raygate.domain.logs import LogRecord
 from raygate.domain.quantities import format_bytes
 from raygate.domain.states import JobState
 from raygate.domain.views import JobInfo
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import describe, find
 from raygate.services.log_segments import SEGMENT, read_segments
-from raygate.store import attempts, jobs, signals
+from raygate.store import attempts, jobs, logs, signals
 from raygate.store.database import Tx
 
 READER_INTERVAL = 5.0
@@ -35,17 +36,18 @@ class Log:
 
     gateway: Gateway
     job: Job
-    attempts: list[Attempt]
+    records: list[LogRecord]
+    """One for each attempt."""
 
     @property
     def size(self) -> int:
-        return sum(attempt.log_size for attempt in self.attempts)
+        return sum(record.size for record in self.records)
 
     async def span(self, offset: int = 0, tail: int | None = None, attempt: int | None = None) -> tuple[int, int]:
         """The offsets of the whole log or of one attempt's, from `offset` on or cut to the last `tail` lines."""
         start, end = 0, self.size
         if attempt is not None:
-            bounds = {found.number: (base, base + found.log_size) for base, found in self._placed()}
+            bounds = {found.attempt: (base, base + found.size) for base, found in self._placed()}
             if attempt not in bounds:
                 raise NotFound(f"job {self.job.id} has no attempt {attempt}; it has had {len(bounds)}")
             start, end = bounds[attempt]
@@ -54,10 +56,10 @@ class Log:
 
     async def read(self, start: int, end: int, *, banners: bool = True) -> AsyncIterator[Chunk]:
         """With `banners`, a line says where each attempt but the first begins."""
-        for base, attempt in self._placed():
-            at, stop = max(start - base, 0), min(end - base, attempt.log_size)
-            notice = self._banner(attempt) if banners and at == 0 else b""
-            async for begin, piece in read_segments(self.gateway, attempt, at, stop):
+        for base, record in self._placed():
+            at, stop = max(start - base, 0), min(end - base, record.size)
+            notice = await self._banner(record) if banners and at == 0 < stop else b""
+            async for begin, piece in read_segments(self.gateway, record, at, stop):
                 yield Chunk(notice + _gap_notice(begin - at) + piece, base + begin + len(piece))
                 at, notice = begin + len(piece), b""
             if at < stop:
@@ -68,17 +70,18 @@ class Log:
         async for _ in self.read(start, start + 1):
             pass
 
-    def _placed(self) -> Iterator[tuple[int, Attempt]]:
+    def _placed(self) -> Iterator[tuple[int, LogRecord]]:
         base = 0
-        for attempt in self.attempts:
-            yield base, attempt
-            base += attempt.log_size
+        for record in self.records:
+            yield base, record
+            base += record.size
 
-    def _banner(self, attempt: Attempt) -> bytes:
-        if attempt.number == 1:
+    async def _banner(self, record: LogRecord) -> bytes:
+        if record.attempt == 1:
             return b""
-        previous = self.attempts[attempt.number - 2].reason.partition("\n")[0]
-        return f"\n[raygate] attempt {attempt.number}; the one before ended: {previous}\n".encode()
+        earlier = await self.gateway.db.read(attempts.of_job, record.job)
+        previous = earlier[record.attempt - 2].reason.partition("\n")[0] if earlier else "it was removed"
+        return f"\n[raygate] attempt {record.attempt}; the one before ended: {previous}\n".encode()
 
     async def _last_lines(self, start: int, end: int, lines: int) -> int:
         # A log with no line ends, such as one of progress bars, is not searched to its beginning.
@@ -96,16 +99,16 @@ class Log:
         return start
 
     async def _pieces(self, start: int, end: int) -> AsyncIterator[tuple[int, bytes]]:
-        for base, attempt in self._placed():
-            span = max(start - base, 0), min(end - base, attempt.log_size)
-            async for begin, piece in read_segments(self.gateway, attempt, *span):
+        for base, record in self._placed():
+            span = max(start - base, 0), min(end - base, record.size)
+            async for begin, piece in read_segments(self.gateway, record, *span):
                 yield base + begin, piece
 
 
 async def open_log(gateway: Gateway, caller: Caller, job_id: str) -> Log:
     def read(tx: Tx) -> Log:
         job = find(tx, caller, job_id)
-        return Log(gateway, job, attempts.of_job(tx, job.seq))
+        return Log(gateway, job, logs.of_drivers(tx, job.seq))
 
     log = await gateway.db.read(read)
     if not log.job.state.ended:
@@ -124,13 +127,13 @@ async def follow(
     version, announced_at = 0, 0.0
 
     def read(tx: Tx) -> tuple[Log, JobInfo | None]:
-        # The job first: if it has ended, the attempts read after it hold all of its log.
+        # The job first: if it has ended, the records read after it hold all of its log.
         current = jobs.get(tx, job.seq)
         if current is None:
             raise NotFound(f"Job {job.id} does not exist")
         changed = current.version != version or current.state is JobState.QUEUED
         info = describe(tx, gateway, caller, [current])[0].info if changed else None
-        return Log(gateway, current, [] if offset is None else attempts.of_job(tx, job.seq)), info
+        return Log(gateway, current, [] if offset is None else logs.of_drivers(tx, job.seq)), info
 
     with gateway.db.signals.listen(signals.job_topic(job.seq), signals.lane_topic(job.lane)) as alarm:
         while True:

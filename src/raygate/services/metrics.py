@@ -8,6 +8,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, gen
 from prometheus_client.core import GaugeMetricFamily
 
 from raygate.domain.clusters import Cluster
+from raygate.domain.config import Config
 from raygate.domain.jobs import Attempt, Job
 from raygate.domain.views import QueueInfo
 
@@ -39,14 +40,16 @@ def ended(job: Job, attempt: Attempt | None) -> None:
         _jobs.labels(job.queue, job.state, job.cause or "none").inc()
 
 
-def render(queues: list[QueueInfo]) -> bytes:
+def render(queues: list[QueueInfo], config: Config) -> bytes:
     """Of those queues alone."""
-    return generate_latest(_Scrape(queues))
+    return generate_latest(_Scrape(queues, {name: list(queue.quota) for name, queue in config.queues.items()}))
 
 
 @dataclass
 class _Scrape:
     queues: list[QueueInfo]
+    flavors: dict[str, list[str]]
+    """By queue."""
 
     def collect(self) -> Iterable[Metric]:
         yield from self._gauges()
@@ -71,3 +74,10 @@ class _Scrape:
                 for use in queue.quota:
                     family.add_metric([queue.name, use.flavor, use.resource], getattr(use, field))
             yield family
+        family = GaugeMetricFamily(
+            "raygate_flavor_outages", "Projects whose jobs it cannot take.", labels=["queue", "flavor"]
+        )
+        for queue in self.queues:
+            for flavor in self.flavors.get(queue.name, ()):
+                family.add_metric([queue.name, flavor], sum(outage.flavor == flavor for outage in queue.outages))
+        yield family

@@ -20,7 +20,7 @@ from raygate.domain.states import Role
 from raygate.services import package_index
 from raygate.services.archives import Member, check_archive
 from raygate.services.gateway import Gateway
-from raygate.store import packages
+from raygate.store import packages, trash
 from raygate.store.database import Tx
 
 _WHEEL = re.compile(r"[^-]+-[^-]+(-\d[^-]*)?-[^-]+-[^-]+-[^-]+\.whl")
@@ -99,6 +99,8 @@ async def store(gateway: Gateway, project: str, name: str, upload: Upload, membe
         uploaded_at=now,
         used_at=now,
     )
+    if not known:
+        await gateway.db.write(trash.begin_upload, packages.blob_prefix(package.key))
     upload.file.seek(0)
     await gateway.blobs.put(package.blob, upload.file)
     if name.endswith(".zip") and upload.size >= SMALLEST_BASE:

@@ -22,7 +22,7 @@ from raygate.services import lifecycle, secrets, snapshots
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import HIDDEN, find, full_spec
 from raygate.services.packages import pin
-from raygate.store import audit, job_values, jobs, packages, programs, waiting
+from raygate.store import audit, job_values, jobs, outages, packages, programs, waiting
 from raygate.store.database import Tx
 
 
@@ -129,8 +129,9 @@ async def forecast(gateway: Gateway, caller: Caller, spec: JobSpec) -> Forecast:
             raise Conflict(f"a job with the id {spec.id} exists already; choose another id, or remove that job")
         now = time.time()
         snapshot = snapshots.SnapshotReader(gateway.config).read(tx, now)
-        lane = snapshots.make_lane("forecast", caller.user, placement, [Waiting(sys.maxsize, now)])
-        plan = schedule(replace(snapshot, lanes=[*snapshot.lanes, lane]), now)
+        usable, outage = snapshots.avoiding(gateway.config, placement, outages.every(tx))
+        lane = snapshots.make_lane("forecast", caller.user, usable or placement, [Waiting(sys.maxsize, now)])
+        plan = schedule(replace(snapshot, lanes=[*snapshot.lanes, lane] if usable else []), now)
         admitted = next((admission.flavor for admission in plan.admissions if admission.lane == lane.key), None)
         flavor = admitted or next(iter(placement.options))
         return Forecast(
@@ -140,7 +141,7 @@ async def forecast(gateway: Gateway, caller: Caller, spec: JobSpec) -> Forecast:
             flavor=flavor,
             charge=placement.options[flavor].charge,
             starts_now=admitted is not None,
-            reason="" if admitted else plan.reasons.get(lane.key, "other jobs are ahead of it"),
+            reason="" if admitted else plan.reasons.get(lane.key, outage or "other jobs are ahead of it"),
         )
 
     return await gateway.db.read(look)

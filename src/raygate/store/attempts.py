@@ -16,7 +16,6 @@ _OF_JOB = select(attempts).where(attempts.c.job == bindparam("job"))
 _ALL_OF_JOB = _OF_JOB.order_by(attempts.c.number)
 _LIVE_OF_JOB = _OF_JOB.where(_IS_LIVE)
 _CHANGE = update(attempts).where(attempts.c.id == bindparam("which"))
-_GROW_LOG = _CHANGE.where(_IS_LIVE, attempts.c.log_read <= bindparam("read"))
 _LAST_TURN = select(func.max(attempts.c.admitted_at)).where(
     attempts.c.queue == bindparam("queue"), attempts.c.user == bindparam("user")
 )
@@ -27,20 +26,13 @@ def _read_all(result: Rows) -> list[Attempt]:
 
 
 def add(tx: Tx, **fields: Any) -> None:
-    tx.execute(attempts.insert(), fields | {"reason": "", "log_size": 0, "log_read": 0, "gap_start": 0, "gap_end": 0})
+    tx.execute(attempts.insert(), fields | {"reason": ""})
     tx.notify(signals.DISPATCH)
 
 
-def change(tx: Tx, attempt: Attempt, **changes: Any) -> Attempt:
+def change(tx: Tx, attempt: Attempt, /, **changes: Any) -> Attempt:
     tx.execute(_CHANGE, changes | {"which": attempt.id})
     return replace(attempt, **changes)
-
-
-def grow_log(tx: Tx, attempt: Attempt) -> None:
-    """Store the extent of the log as `attempt` has it. A write that arrives late cannot shrink it."""
-    extent = {name: getattr(attempt, name) for name in ("log_size", "log_read", "gap_start", "gap_end")}
-    tx.execute(_GROW_LOG, extent | {"which": attempt.id, "read": attempt.log_read})
-    tx.notify(signals.job_topic(attempt.job))
 
 
 def of_job(tx: Tx, seq: int) -> list[Attempt]:
@@ -64,6 +56,11 @@ def last_turn(tx: Tx, queue: str, user: str) -> float | None:
     return tx.execute(_LAST_TURN, {"queue": queue, "user": user}).scalar()
 
 
-def with_log_ended_before(tx: Tx, moment: float, limit: int) -> list[Attempt]:
-    has_log = attempts.c.gap_end - attempts.c.gap_start < attempts.c.log_size
-    return _read_all(tx.execute(select(attempts).where(has_log, attempts.c.ended_at < moment).limit(limit)))
+def submissions_ended_since(tx: Tx, moment: float) -> set[str]:
+    return set(tx.execute(select(attempts.c.submission_id).where(attempts.c.ended_at >= moment)).scalars())
+
+
+def given_up(tx: Tx, flavors: Sequence[str]) -> list[Attempt]:
+    """Those that may still be running on the attached cluster of these flavors."""
+    query = select(attempts).where(attempts.c.may_be_running.is_not(None), attempts.c.flavor.in_(flavors))
+    return _read_all(tx.execute(query))

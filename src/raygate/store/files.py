@@ -22,11 +22,12 @@ class File:
 
     @property
     def blob(self) -> str:
-        return f"{_blob_prefix(self.key)}/content"
+        return f"{blob_prefix(self.key)}/content"
 
 
 def put(tx: Tx, file: File) -> None:
     remove(tx, file.project, file.name)
+    trash.finish_upload(tx, blob_prefix(file.key))
     tx.execute(files.insert(), asdict(file))
 
 
@@ -48,9 +49,9 @@ def remove(tx: Tx, project: str, name: str) -> bool:
         delete(files).where(files.c.project == project, files.c.name == name).returning(files.c.key)
     ).scalar()
     if key:
-        trash.add(tx, _blob_prefix(key))
+        trash.add(tx, blob_prefix(key))
     return key is not None
 
 
-def _blob_prefix(key: str) -> str:
+def blob_prefix(key: str) -> str:
     return f"files/{key}"

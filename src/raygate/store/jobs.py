@@ -78,6 +78,12 @@ def add_event(tx: Tx, job: Job, message: str) -> None:
     tx.after_commit(lambda: log.info("%s", message, extra=fields))
 
 
+def add_note(tx: Tx, seq: int, message: str) -> None:
+    """An event that changes nothing of the job."""
+    if job := get(tx, seq):
+        add_event(tx, job, message)
+
+
 def events_of(tx: Tx, seq: int) -> Sequence[Row[*tuple[Any, ...]]]:
     return tx.execute(select(events).where(events.c.job == seq).order_by(events.c.id)).all()
 

@@ -36,6 +36,7 @@ def blob_prefix(key: str) -> str:
 
 
 def add(tx: Tx, package: Package) -> None:
+    trash.finish_upload(tx, blob_prefix(package.key))
     tx.execute(packages.insert(), asdict(package))
 
 

@@ -135,16 +135,29 @@ attempts = Table(
     Column("accepted_at", Double),
     Column("started_at", Double),
     Column("ended_at", Double),
-    _required("log_size", BigInteger),
-    _required("log_read", BigInteger),
-    _required("gap_start", BigInteger),
-    _required("gap_end", BigInteger),
+    Column("may_be_running", Boolean),
     UniqueConstraint("job", "number"),
     _partial_index("attempts_one_live", "job", where="ended_at IS NULL", unique=True),
     _partial_index("attempts_on_cluster", "cluster", where="ended_at IS NULL"),
-    _partial_index("attempts_with_log", "ended_at", where="gap_end - gap_start < log_size"),
+    _partial_index("attempts_by_end", "ended_at", where="ended_at IS NOT NULL"),
+    _partial_index("attempts_given_up", "flavor", where="may_be_running IS NOT NULL"),
     Index("attempts_by_turn", "queue", "user", "admitted_at"),
     sqlite_autoincrement=True,
+)
+
+logs = Table(
+    "logs",
+    metadata,
+    Column("job", BigInteger, ForeignKey("jobs.seq", ondelete="CASCADE"), primary_key=True),
+    Column("attempt", Integer, primary_key=True),
+    Column("source", Text, primary_key=True),
+    _required("size", BigInteger),
+    _required("source_offset", BigInteger),
+    _required("gap_start", BigInteger),
+    _required("gap_end", BigInteger),
+    Column("problem", Text),
+    Column("closed_at", Double),
+    _partial_index("logs_kept", "closed_at", where="gap_end - gap_start < size"),
 )
 
 events = Table(
@@ -182,7 +195,21 @@ clusters = Table(
     _required("created_at", Double),
     Column("ready_at", Double),
     Column("idle_since", Double),
+    Column("ray_version", Text),
+    Column("checks_tokens", Boolean),
     Index("clusters_by_shape", "shape"),
+)
+
+# A row goes once its back end passes a check again.
+outages = Table(
+    "outages",
+    metadata,
+    Column("site", Text, primary_key=True),
+    _required("backend", Text),
+    _required("project", Text),
+    Column("queue", Text),
+    _required("reason", Text),
+    _required("since", Double),
 )
 
 packages = Table(
@@ -206,8 +233,8 @@ package_uses = Table(
     Index("package_uses_by_package", "package"),
 )
 
-# Blobs whose rows are gone, by prefix, until they are deleted too.
-trash = Table("trash", metadata, Column("prefix", Text, primary_key=True))
+# Blobs that no row names, by prefix, until they are deleted. One that is being uploaded is due only later.
+trash = Table("trash", metadata, Column("prefix", Text, primary_key=True), Column("due_at", Double))
 
 tokens = Table(
     "tokens",

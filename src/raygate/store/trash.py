@@ -1,19 +1,38 @@
 """Blobs to delete. They are listed in the transaction that drops their rows, so an outage leaks none."""
 
-from sqlalchemy import delete, select
+import time
 
+from sqlalchemy import delete, or_, select
+
+from raygate.domain.errors import Unavailable
 from raygate.store import signals
 from raygate.store.database import Tx
 from raygate.store.tables import trash
 
+LONGEST_UPLOAD = 24 * 3600
+_CLOCK_SKEW = 3600
+
 
 def add(tx: Tx, prefix: str) -> None:
-    tx.upsert(trash, prefix=prefix)
+    tx.upsert(trash, prefix=prefix, due_at=None)
     tx.notify(signals.CLEANUP)
 
 
+def begin_upload(tx: Tx, prefix: str) -> None:
+    """List blobs before they are written, so that a crash leaves none that no row names."""
+    tx.upsert(trash, prefix=prefix, due_at=time.time() + LONGEST_UPLOAD + _CLOCK_SKEW)
+
+
+def finish_upload(tx: Tx, prefix: str) -> None:
+    """Call it in the transaction that adds their row."""
+    in_time = delete(trash).where(trash.c.prefix == prefix, trash.c.due_at > time.time() + _CLOCK_SKEW)
+    if not tx.execute(in_time).rowcount:
+        raise Unavailable("storing the upload took more than a day; try again")
+
+
 def some(tx: Tx, limit: int) -> list[str]:
-    return list(tx.execute(select(trash.c.prefix).limit(limit)).scalars())
+    due = or_(trash.c.due_at.is_(None), trash.c.due_at < time.time())
+    return list(tx.execute(select(trash.c.prefix).where(due).limit(limit)).scalars())
 
 
 def remove(tx: Tx, prefixes: list[str]) -> None:

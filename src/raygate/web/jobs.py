@@ -72,7 +72,7 @@ async def show_job(visit: TheVisit, job_id: str, attempt: int | None = None) -> 
     last_lines = []
     if job.state is JobState.FAILED and attempts:
         log = await logs.open_log(gateway, caller, job.id)
-        last_lines = await LogReader(gateway, log.attempts[-1]).last_lines(_LAST_LINES)
+        last_lines = await LogReader(gateway, log.records[-1]).last_lines(_LAST_LINES)
     # While a retry starts, the log of the attempt before it is the one worth reading.
     latest = max(attempts, key=lambda found: (found.log_size > 0, found.number), default=None)
     return visit.page(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from markupsafe import Markup
 
-from raygate.domain.jobs import Attempt
+from raygate.domain.logs import LogRecord
 from raygate.services.gateway import Gateway
 from raygate.services.log_segments import read_segments
 from raygate.web.terminal import Terminal, last_frame, plain
@@ -37,11 +37,11 @@ class Part:
 @dataclass(frozen=True)
 class LogReader:
     gateway: Gateway
-    attempt: Attempt
+    log: LogRecord
 
     async def after(self, start: int, *, mid_line: bool = False) -> Part:
-        start = min(start, self.attempt.log_size)
-        if self.attempt.gap_start <= start < self.attempt.gap_end:
+        start = min(start, self.log.size)
+        if self.log.gap_start <= start < self.log.gap_end:
             return self._gap()
         limit = self._kept_span(start)[1]
         data = await self._read(start, min(start + WINDOW, limit))
@@ -52,8 +52,8 @@ class LogReader:
         return self._part(start, data if start + len(data) == limit else _whole_lines(data))
 
     async def before(self, end: int) -> Part:
-        end = min(end, self.attempt.log_size)
-        if self.attempt.gap_start < end <= self.attempt.gap_end:
+        end = min(end, self.log.size)
+        if self.log.gap_start < end <= self.log.gap_end:
             return self._gap()
         limit = self._kept_span(end - 1)[0]
         start = max(end - WINDOW, limit)
@@ -65,16 +65,16 @@ class LogReader:
         return self._part(start, data)
 
     async def last_lines(self, count: int) -> list[Markup]:
-        part = await self.before(self.attempt.log_size)
+        part = await self.before(self.log.size)
         return [line for line in part.lines if line.strip()][-count:]
 
     async def search(self, text: str, start: int) -> Part:
         """Whatever its letter case. Each call looks only so far, and the browser asks for the rest."""
-        size, matches = self.attempt.log_size, list[tuple[int, Markup]]()
+        size, matches = self.log.size, list[tuple[int, Markup]]()
         at = start = min(start, size)
         while at < min(size, start + _SEARCHED_AT_ONCE) and len(matches) < _MOST_MATCHES:
-            if self.attempt.gap_start <= at < self.attempt.gap_end:
-                at = self.attempt.gap_end
+            if self.log.gap_start <= at < self.log.gap_end:
+                at = self.log.gap_end
                 continue
             limit = self._kept_span(at)[1]
             data = await self._read(at, min(at + _SEARCH_WINDOW, limit))
@@ -84,27 +84,27 @@ class LogReader:
         return Part(start=start, end=at, matches=matches, is_last=at == size)
 
     def _gap(self) -> Part:
-        start, end = self.attempt.gap_start, self.attempt.gap_end
-        return Part(start=start, end=end, missing=True, is_last=end == self.attempt.log_size)
+        start, end = self.log.gap_start, self.log.gap_end
+        return Part(start=start, end=end, missing=True, is_last=end == self.log.size)
 
     def _kept_span(self, offset: int) -> tuple[int, int]:
-        if offset >= self.attempt.gap_end:
-            return self.attempt.gap_end, self.attempt.log_size
-        return 0, self.attempt.gap_start
+        if offset >= self.log.gap_end:
+            return self.log.gap_end, self.log.size
+        return 0, self.log.gap_start
 
     async def _read(self, start: int, end: int) -> bytes:
         # Should a piece vanish meanwhile, padding that is never shown keeps the offsets true.
         data = bytearray(end - start)
-        async for begin, piece in read_segments(self.gateway, self.attempt, start, end):
+        async for begin, piece in read_segments(self.gateway, self.log, start, end):
             data[begin - start : begin - start + len(piece)] = piece
         return bytes(data)
 
     def _part(self, start: int, data: bytes) -> Part:
         end, terminal = start + len(data), Terminal()
-        is_last = end == self.attempt.log_size
+        is_last = end == self.log.size
         *whole, rest = data.split(b"\n")
         lines = [terminal.html(_text(line)) for line in whole]
-        if rest and is_last and self.attempt.ended_at is None:
+        if rest and is_last and self.log.closed_at is None:
             # A progress bar is taken up again at its last frame, however long its line has grown.
             end -= len(rest) - rest.rstrip(b"\r").rfind(b"\r") - 1
             return Part(start=start, end=end, lines=lines, unfinished=terminal.html(_text(rest)), is_last=True)

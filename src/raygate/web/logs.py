@@ -37,10 +37,10 @@ async def show_part(
 ) -> Response:
     """Without an offset, the end of the attempt's log."""
     log = await logs.open_log(visit.gateway, visit.caller, job_id)
-    if not 1 <= number <= len(log.attempts):
+    if not 1 <= number <= len(log.records):
         raise NotFound(f"job {log.job.id} has no attempt {number}")
-    attempt = log.attempts[number - 1]
-    reader = LogReader(visit.gateway, attempt)
+    record = log.records[number - 1]
+    reader = LogReader(visit.gateway, record)
     if search:
         part = await reader.search(search, after or 0)
     elif after is not None:
@@ -48,5 +48,5 @@ async def show_part(
     elif near is not None:
         part = await reader.after(near, mid_line=near > 0)
     else:
-        part = await reader.before(attempt.log_size if before is None else before)
-    return visit.page("log_part.html", part=part, attempt=attempt)
+        part = await reader.before(record.size if before is None else before)
+    return visit.page("log_part.html", part=part, log=record)

@@ -1,22 +1,38 @@
 """The `kuberay` back end."""
 
 import asyncio
+import contextlib
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 
 from raygate.backends.base import Observation, Phase
+from raygate.backends.kuberay import network
 from raygate.backends.kuberay.diagnosis import Facts, diagnose, provisioned_at
 from raygate.backends.kuberay.kueue import OWNER_LABEL, QUEUE_LABEL, Discovery, queue_labels
-from raygate.backends.kuberay.manifests import CLUSTER_LABEL, GATEWAY_LABEL, Manifests
+from raygate.backends.kuberay.manifests import GATEWAY_LABEL, Manifests
 from raygate.backends.kuberay.mirror import Mirror
-from raygate.backends.kubernetes.api import EVENT, POD, RAY_CLUSTER, Api, Kind, Object, Refused, labels
+from raygate.backends.kuberay.network import CLUSTER_LABEL
+from raygate.backends.kubernetes.api import (
+    EVENT,
+    NETWORK_POLICY,
+    POD,
+    RAY_CLUSTER,
+    SERVICE,
+    Api,
+    Kind,
+    Object,
+    Refused,
+    labels,
+)
 from raygate.backends.kubernetes.head import head_endpoints
 from raygate.domain.backend_config import KubeRayConfig
 from raygate.domain.clusters import ClusterSpec
-from raygate.domain.errors import Invalid
+from raygate.domain.errors import Invalid, Unavailable
 from raygate.rayclient.endpoint import Endpoint, token_header
+from raygate.rayclient.versions import Feature
 
+_CHECK_NAME = "raygate-check"
 _DEPARTED_PODS = 50
 
 
@@ -46,19 +62,31 @@ class KubeRayBackend:
         self._mirrors: dict[tuple[Kind, str], Mirror] = {}
         self._known: dict[str, _Known] = {}
 
+    async def check(self, spec: ClusterSpec) -> None:
+        """Makes each kind of call that a cluster's start needs, for a name that no cluster has."""
+        assert spec.namespace
+        manifests = self._manifests(_CHECK_NAME, spec)
+        with contextlib.suppress(Invalid), _blaming():
+            if cluster := await self._create(manifests, dry_run=True):
+                for kind, item in manifests.belongings(cluster, "", await self._gateway_peers()):
+                    await self._api.create(kind, item, dry_run=True)
+                if workloads := await self._workload_kind(cluster):
+                    await self._api.items(workloads, spec.namespace, f"{OWNER_LABEL}={_CHECK_NAME}")
+            for kind in (RAY_CLUSTER, POD, EVENT):
+                await self._api.items(kind, spec.namespace, f"{CLUSTER_LABEL}={_CHECK_NAME}")
+            await self._api.get(RAY_CLUSTER, spec.namespace, _CHECK_NAME)
+            await self._api.get(SERVICE, spec.namespace, _CHECK_NAME)
+            if not self._api.login.own_namespace:
+                await self._api.read(f"{SERVICE.path(spec.namespace, _CHECK_NAME)}/proxy/")
+
     async def ensure(self, name: str, spec: ClusterSpec, token: str) -> None:
         known = self._know(name, spec)
-        try:
-            kueue = await self._discovery.kueue()
-            queue = await queue_labels(self._api, kueue, spec) if kueue else {}
-            cluster = await self._api.create(RAY_CLUSTER, self._manifests(name, spec).ray_cluster(queue))
+        with _blaming():
+            cluster = await self._create(self._manifests(name, spec))
             cluster = cluster or await self._read_cluster(known.namespace, name)
             if not cluster:
                 raise Invalid(f"the RayCluster {known.namespace}/{name} exists, and is not this gateway's")
             await self._furnish(cluster, spec, token)
-        except Refused as refusal:
-            hint = "; `raygate kube status` shows what is missing" if refusal.code == 404 else ""
-            raise Invalid(f"the cluster could not be created. {refusal}{hint}") from None
 
     async def observe(self, name: str, spec: ClusterSpec, token: str) -> Observation:
         known = self._know(name, spec)
@@ -73,7 +101,9 @@ class KubeRayBackend:
             await self._furnish(facts.cluster, spec, token)  # The gateway may have stopped halfway through `ensure`.
         if seen.phase is not Phase.UP:
             return seen
-        known.endpoints = known.endpoints or await head_endpoints(self._api, facts.cluster)
+        if not known.endpoints:
+            await self._open_if_guarded(facts, spec)
+            known.endpoints = await head_endpoints(self._api, facts.cluster)
         dashboard = replace(known.endpoints["dashboard"], headers=token_header(token))
         return replace(seen, endpoint=dashboard, serve_endpoint=known.endpoints.get("serve"))
 
@@ -117,11 +147,27 @@ class KubeRayBackend:
         return self._known.setdefault(name, _Known(spec.namespace))
 
     def _manifests(self, name: str, spec: ClusterSpec) -> Manifests:
-        return Manifests(name, spec, self._gateway_id, self._config.gpu_resource)
+        return Manifests(name, spec, self._gateway_id, self._config.gpu_resource, not self._api.login.own_namespace)
+
+    async def _create(self, manifests: Manifests, *, dry_run: bool = False) -> Object | None:
+        kueue = await self._discovery.kueue()
+        queue = await queue_labels(self._api, kueue, manifests.spec) if kueue else {}
+        return await self._api.create(RAY_CLUSTER, manifests.ray_cluster(queue), dry_run=dry_run)
+
+    async def _gateway_peers(self) -> list[Object]:
+        if namespace := self._api.login.own_namespace:
+            return network.gateway_pods(namespace)
+        return network.api_server(await self._api.read("/api") or {})
+
+    async def _open_if_guarded(self, facts: Facts, spec: ClusterSpec) -> None:
+        version = network.reported_version(facts.pods)
+        if version and version.has(Feature.TOKENS):
+            manifests = self._manifests(facts.cluster["metadata"]["name"], spec)
+            await self._api.create(NETWORK_POLICY, manifests.open_dashboard(facts.cluster))
 
     async def _furnish(self, cluster: Object, spec: ClusterSpec, token: str) -> None:
         name = cluster["metadata"]["name"]
-        for kind, item in self._manifests(name, spec).belongings(cluster, token, self._api.login.own_namespace):
+        for kind, item in self._manifests(name, spec).belongings(cluster, token, await self._gateway_peers()):
             await self._api.create(kind, item)
         self._know(name, spec).furnished = True
 
@@ -180,6 +226,17 @@ class KubeRayBackend:
     def _note_departure(self, pod: Object) -> None:
         if known := self._known.get(_cluster_of(pod)):
             known.departed.append(pod)
+
+
+@contextlib.contextmanager
+def _blaming() -> Iterator[None]:
+    """Turns a refusal into Invalid if the cluster's spec is at fault, and into Unavailable if the set-up is."""
+    try:
+        yield
+    except Refused as refusal:
+        if refusal.is_for_content:
+            raise Invalid(f"the cluster could not be created. {refusal}") from None
+        raise Unavailable(f"{refusal}; `raygate kube status` shows what is missing") from None
 
 
 def _cluster_of(pod: Object) -> str:

@@ -107,6 +107,7 @@ def _progress(facts: Facts) -> Observation:
         actor = "Kueue to admit the cluster" if cluster["spec"].get("suspend") else "KubeRay to create the pods"
         warning = _latest(facts, cluster, warnings_only=True)
         reason = f"waiting for {actor}" + (f": {warning}" if warning else "")
+        return Observation(phase=Phase.STARTING, reason=reason, awaits_platform=not warning)
     wants_room = "Insufficient" in reason or "exceeded quota" in reason
     return Observation(phase=Phase.STARTING, reason=reason, wants_room=wants_room)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from raygate.backends.base import Observation, Phase
 from raygate.backends.kubernetes.api import Api, Kind, Object, condition
 from raygate.domain.clusters import ClusterSpec
-from raygate.domain.errors import Invalid
+from raygate.domain.errors import Unavailable
 from raygate.domain.states import Cause
 
 GROUP = "kueue.x-k8s.io"
@@ -65,7 +65,7 @@ def choose_queue(local_queues: list[Object], spec: ClusterSpec) -> str | None:
     marked = [name for name, notes in annotations.items() if notes.get(DEFAULT_QUEUE_ANNOTATION, "").lower() == "true"]
     chosen = next((name for name in (spec.queue, "default", *marked) if name in annotations), None)
     if annotations and not chosen:
-        raise Invalid(
+        raise Unavailable(
             f"the namespace {spec.namespace} has no LocalQueue named {spec.queue} and no default one "
             f"(it has {', '.join(annotations)}); `raygate kube setup` makes it"
         )

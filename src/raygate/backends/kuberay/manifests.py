@@ -6,22 +6,21 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
-from raygate.backends.kuberay import tls
+from raygate.backends.kuberay import network, tls
 from raygate.backends.kuberay.kueue import ELASTIC_ANNOTATION, FLAVOR_LABEL
+from raygate.backends.kuberay.network import PORTS
 from raygate.backends.kubernetes.api import NETWORK_POLICY, RAY_CLUSTER, SECRET, Kind, Object
 from raygate.domain.clusters import ClusterSpec
 from raygate.domain.quantities import Resources, custom_resources
 
 GATEWAY_LABEL = "raygate/gateway"
-CLUSTER_LABEL = "ray.io/cluster"
 
 _TOKEN_KEY = "auth_token"
-_PORTS = {"gcs-server": 6379, "dashboard": 8265, "serve": 8000}
 _RAY_ENV = {
     "RAY_AUTH_MODE": "token",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # With reports off, Ray still sends one to say so.
-    "RAY_STATE_SERVER_MAX_HTTP_REQUEST": "1000",  # Each running job's log holds one.
+    "RAY_JOB_START_TIMEOUT_SECONDS": str(10**8),  # Raygate keeps the time.
 }
 # KubeRay's own probes need wget in the image, and wait ten seconds before the first try.
 _PROBE = {"httpGet": {"path": "/api/local_raylet_healthz", "port": 52365}, "timeoutSeconds": 10}
@@ -76,6 +75,8 @@ class Manifests:
     spec: ClusterSpec
     gateway_id: str
     gpu_resource: str
+    proxied: bool = False
+    """The gateway runs outside Kubernetes, and reaches the head through the API server."""
 
     def ray_cluster(self, queue_labels: dict[str, str]) -> Object:
         workers = [
@@ -96,15 +97,22 @@ class Manifests:
         metadata = merge(self._metadata(), {"labels": queue_labels, "annotations": annotations})
         return RAY_CLUSTER.object(metadata, spec=spec)
 
-    def belongings(self, cluster: Object, token: str, gateway_namespace: str | None) -> list[tuple[Kind, Object]]:
-        """What the RayCluster owns, so that deleting it removes them."""
-        owner = {"apiVersion": RAY_CLUSTER.api_version, "kind": RAY_CLUSTER.name, "name": self.name}
-        metadata = self._metadata() | {"ownerReferences": [owner | {"uid": cluster["metadata"]["uid"]}]}
+    def belongings(self, cluster: Object, token: str, gateway: list[Object]) -> list[tuple[Kind, Object]]:
+        """What the RayCluster owns, so that deleting it removes them. `gateway` holds NetworkPolicy peers."""
         secrets = {_TOKEN_KEY: token} | (tls.new_authority() if self.spec.kubernetes.tls else {})
+        policy = network.admitting(self.name, gateway)
         return [
-            (SECRET, SECRET.object(metadata, stringData=secrets, immutable=True)),
-            (NETWORK_POLICY, NETWORK_POLICY.object(metadata, spec=self._network_policy(gateway_namespace))),
+            (SECRET, SECRET.object(self._owned_by(cluster), stringData=secrets, immutable=True)),
+            (NETWORK_POLICY, NETWORK_POLICY.object(self._owned_by(cluster), spec=policy)),
         ]
+
+    def open_dashboard(self, cluster: Object) -> Object:
+        metadata = self._owned_by(cluster) | {"name": f"{self.name}-dashboard"}
+        return NETWORK_POLICY.object(metadata, spec=network.open_dashboard(self.name))
+
+    def _owned_by(self, cluster: Object) -> Object:
+        owner = {"apiVersion": RAY_CLUSTER.api_version, "kind": RAY_CLUSTER.name, "name": self.name}
+        return self._metadata() | {"ownerReferences": [owner | {"uid": cluster["metadata"]["uid"]}]}
 
     def _metadata(self) -> Object:
         return {"name": self.name, "namespace": self.spec.namespace, "labels": self._labels()}
@@ -140,7 +148,10 @@ class Manifests:
         if profile.service_account:
             pod["serviceAccountName"] = profile.service_account
         template = merge({"spec": pod}, profile.pod_template)
-        additions = tls.pod_additions(self.name, template["spec"]["containers"][0]) if profile.tls else {}
+        ray = template["spec"]["containers"][0]
+        additions = tls.pod_additions(self.name, ray) if profile.tls else {}
+        if head and self.proxied:
+            additions = merge(additions, {"initContainers": [network.version_reporter(ray)]})
         return dict(merge(template, {"metadata": {"labels": self._labels()}, "spec": additions}))
 
     def _container(self, resources: Resources, *, head: bool) -> Object:
@@ -156,7 +167,7 @@ class Manifests:
             "image": self.spec.image,
             "env": self._env(),
             "resources": {"requests": requests, "limits": limits},
-            "ports": [{"name": name, "containerPort": port} for name, port in _PORTS.items() if head],
+            "ports": [{"name": name, "containerPort": port} for name, port in PORTS.items() if head],
             "volumeMounts": self.spec.kubernetes.volume_mounts,
             "readinessProbe": _PROBE | {"periodSeconds": 2, "failureThreshold": 30},
             "livenessProbe": _PROBE | {"periodSeconds": 10, "failureThreshold": 60},
@@ -176,29 +187,3 @@ class Manifests:
             "env": self._env(),
             "volumeMounts": [_AUTOSCALER_MOUNT, *([tls.MOUNT] if self.spec.kubernetes.tls else [])],
         }
-
-    def _network_policy(self, gateway_namespace: str | None) -> Object:
-        own_pods = {"matchLabels": {CLUSTER_LABEL: self.name}}
-        dashboard, serve = {"port": _PORTS["dashboard"]}, {"port": _PORTS["serve"]}
-        rules: list[Object]
-        if gateway_namespace:
-            gateway = _namespace(gateway_namespace) | _pods("app.kubernetes.io/name", "raygate")
-            operator: Object = _pods("app.kubernetes.io/component", "kuberay-operator") | {"namespaceSelector": {}}
-            rules = [{"from": [gateway], "ports": [dashboard, serve]}, {"from": [operator], "ports": [dashboard]}]
-        else:
-            # No selector matches the API server. The dashboard has its token to guard it; Serve has nothing,
-            # so it opens only to where the API server's tunnel agents run.
-            rules = [{"ports": [dashboard]}, {"from": [_namespace("kube-system")], "ports": [serve]}]
-        return {
-            "podSelector": own_pods,
-            "policyTypes": ["Ingress"],
-            "ingress": [{"from": [{"podSelector": own_pods}]}, *rules],
-        }
-
-
-def _namespace(name: str) -> Object:
-    return {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}}
-
-
-def _pods(label: str, value: str) -> Object:
-    return {"podSelector": {"matchLabels": {label: value}}}

@@ -1,8 +1,11 @@
 """Whether a Kubernetes cluster is fit for a back end, and how much of it is in use."""
 
+import contextlib
 from dataclasses import dataclass, field
 
+from raygate.backends.kuberay.diagnosis import provisioned_at
 from raygate.backends.kuberay.kueue import Kueue
+from raygate.backends.kuberay.manifests import GATEWAY_LABEL
 from raygate.backends.kuberay.plan import UNLIMITED, Plan
 from raygate.backends.kuberay.setup import describe
 from raygate.backends.kubernetes.api import (
@@ -20,7 +23,12 @@ from raygate.backends.kubernetes.api import (
     condition,
     labels,
 )
+from raygate.backends.kubernetes.head import head_endpoints
+from raygate.domain.errors import Unavailable
 from raygate.domain.quantities import Resources, parse_quantity
+from raygate.rayclient.client import RayClient
+from raygate.rayclient.errors import RayUnreachable
+from raygate.rayclient.versions import NO_TOKENS
 
 _ACCESS_REVIEW = Kind("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews")
 
@@ -43,6 +51,8 @@ class Report:
     kueue: str | None
     """The version of its API."""
     problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    """Of clusters that run now."""
     unchecked: list[str] = field(default_factory=list)
     """What these credentials may not read, and the gateway need not."""
     flavors: dict[str, list[str]] = field(default_factory=dict)
@@ -76,6 +86,7 @@ async def survey(api: Api, plan: Plan, kueue: Kueue | None) -> Report:
         report.problems.append("KubeRay is not installed: there is no RayCluster definition")
     await _check_permissions(api, plan, kueue, report)
     await _check_objects(api, plan, kueue, report)
+    await _check_clusters(api, plan, report)
     try:
         nodes = [node for node in await api.items(NODE) if condition(node, "Ready", "True")]
     except Refused:
@@ -122,6 +133,27 @@ async def _check_objects(api: Api, plan: Plan, kueue: Kueue | None, report: Repo
             report.queues[found["metadata"]["name"]] = _use(found)
             if inactive := condition(found, "Active", "False"):
                 report.problems.append(f"{describe(wanted)} is not active: {inactive['message']}")
+
+
+async def _check_clusters(api: Api, plan: Plan, report: Report) -> None:
+    for namespace in plan.namespaces:
+        with contextlib.suppress(Refused):  # That is among the problems already.
+            for cluster in filter(provisioned_at, await api.items(RAY_CLUSTER, namespace, GATEWAY_LABEL)):
+                name = f"RayCluster {namespace}/{cluster['metadata']['name']}"
+                try:
+                    if not await _checks_tokens(api, cluster):
+                        report.warnings.append(f"{name}: {NO_TOKENS}")
+                except (Unavailable, RayUnreachable):
+                    report.unchecked.append(f"the Ray of {name}")
+
+
+async def _checks_tokens(api: Api, cluster: Object) -> bool:
+    """Asks its head for something harmless, without a token."""
+    async with RayClient((await head_endpoints(api, cluster))["dashboard"]) as ray:
+        answer = await ray.http.request("GET", "/api/version")
+    if answer.status != 401:
+        answer.check()
+    return not answer.ok
 
 
 def _use(queue: Object) -> QueueUse:

@@ -20,6 +20,7 @@ _PAGE = 500
 _WATCH_SECONDS = 120
 # Without this, the server drops a misspelt field in silence.
 _STRICT = {"fieldValidation": "Strict"}
+_DENIALS = ("denied the request", "denied request")
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,11 @@ class Refused(Unavailable):
     def __init__(self, code: int, message: str) -> None:
         super().__init__(message)
         self.code = code
+
+    @property
+    def is_for_content(self) -> bool:
+        """The object itself is at fault, by its schema or by an admission webhook or policy, and not the set-up."""
+        return self.code in (400, 413, 422) or any(words in str(self) for words in _DENIALS)
 
 
 def labels(item: Object) -> dict[str, str]:
@@ -131,10 +137,11 @@ class Api:
         except (httpx2.HTTPError, ValueError) as error:
             raise self._unreachable(error) from None
 
-    async def create(self, kind: Kind, item: Object) -> Object | None:
-        """None if it exists already."""
+    async def create(self, kind: Kind, item: Object, *, dry_run: bool = False) -> Object | None:
+        """None if it exists already. A dry run meets the same permissions and webhooks, and stores nothing."""
         path = kind.path(item["metadata"].get("namespace"))
-        return await self._call_unless(409, "POST", path, json=item, params=_STRICT)
+        query = _STRICT | ({"dryRun": "All"} if dry_run else {})
+        return await self._call_unless(409, "POST", path, json=item, params=query)
 
     async def apply(self, kind: Kind, item: Object) -> Object:
         path = kind.path(item["metadata"].get("namespace"), item["metadata"]["name"])

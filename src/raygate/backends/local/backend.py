@@ -60,6 +60,9 @@ class LocalBackend:
         self._children: dict[str, subprocess.Popen[bytes]] = {}
         self._terminated_at: dict[str, float] = {}
 
+    async def check(self, spec: ClusterSpec) -> None:
+        await _in_order(os_user, spec.run_as)
+
     async def ensure(self, name: str, spec: ClusterSpec, token: str) -> None:
         if record := await _in_order(self._read, name):
             if record.pid:

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from raygate.backends.local.processes import MARKER
 from raygate.backends.local.python_env import make_python_env
-from raygate.domain.errors import Invalid
+from raygate.domain.errors import Unavailable
 from raygate.domain.quantities import Resources, custom_resources
 
 _SMALLEST_OBJECT_STORE = 80 * 2**20
@@ -49,9 +49,9 @@ def os_user(run_as: str | None) -> pwd.struct_passwd:
     try:
         user = pwd.getpwnam(run_as)
     except KeyError:
-        raise Invalid(f"the project's run_as user {run_as!r} does not exist on the gateway's machine") from None
+        raise Unavailable(f"the project's run_as user {run_as!r} does not exist on the gateway's machine") from None
     if os.geteuid() not in (0, user.pw_uid):
-        raise Invalid(f"to run clusters as {run_as!r}, the gateway must run as root")
+        raise Unavailable(f"to run clusters as {run_as!r}, the gateway must run as root")
     return user
 
 
@@ -137,7 +137,6 @@ def _environment(launch: Launch, home: Path, python: Path) -> dict[str, str]:
         "RAY_prestart_worker_first_driver": "0",
         "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",
         "RAY_JOB_START_TIMEOUT_SECONDS": str(10**8),  # Raygate keeps the time.
-        "RAY_STATE_SERVER_MAX_HTTP_REQUEST": "1000",  # Each running job holds one log stream.
     }
     fixed = {
         MARKER: launch.name,

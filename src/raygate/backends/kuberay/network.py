@@ -1,0 +1,71 @@
+"""Who may reach a cluster's pods. No I/O.
+
+A cluster's NetworkPolicy admits only its own pods and the gateway. A gateway outside Kubernetes comes through the API
+server, which on some networks no policy can name. So a second policy opens the dashboard's port, but only once the
+head has reported a Ray that guards it with a token.
+"""
+
+import contextlib
+import ipaddress
+
+from raygate.backends.kubernetes.api import Object
+from raygate.rayclient.versions import RayVersion
+
+CLUSTER_LABEL = "ray.io/cluster"
+PORTS = {"gcs-server": 6379, "dashboard": 8265, "serve": 8000}
+
+_REPORTER = "ray-version"
+# Both shells, since KubeRay starts Ray in one or the other. A head whose version stays unknown starts all the same.
+_REPORT = (
+    'ask=\'python -c "import importlib.metadata as m; print(m.version(\\"ray\\"))"\'; '
+    '{ sh -c "$ask" || bash -lc "$ask"; } >/dev/termination-log; true'
+)
+
+
+def admitting(cluster: str, gateway: list[Object]) -> Object:
+    ports = [{"port": PORTS[name]} for name in ("dashboard", "serve")]
+    return _policy(cluster, [{"from": [_pods(CLUSTER_LABEL, cluster)]}, {"from": gateway, "ports": ports}])
+
+
+def open_dashboard(cluster: str) -> Object:
+    return _policy(cluster, [{"ports": [{"port": PORTS["dashboard"]}]}])
+
+
+def gateway_pods(namespace: str) -> list[Object]:
+    return [_namespace(namespace) | _pods("app.kubernetes.io/name", "raygate")]
+
+
+def api_server(discovery: Object) -> list[Object]:
+    """The addresses that it gives at /api, and the namespace in which its tunnel's agents run."""
+    peers = [_namespace("kube-system")]
+    for entry in discovery.get("serverAddressByClientCIDRs") or ():
+        with contextlib.suppress(ValueError):  # It may be a host name.
+            host = entry["serverAddress"].rpartition(":")[0].strip("[]")
+            peers.append({"ipBlock": {"cidr": str(ipaddress.ip_network(host))}})
+    return peers
+
+
+def version_reporter(ray: Object) -> Object:
+    """An init container like the container `ray`, which leaves Ray's version in the pod's status."""
+    same = ("image", "imagePullPolicy", "securityContext", "resources")
+    return {key: ray[key] for key in same if key in ray} | {"name": _REPORTER, "command": ["sh", "-c", _REPORT]}
+
+
+def reported_version(pods: list[Object]) -> RayVersion | None:
+    for status in (status for pod in pods for status in pod["status"].get("initContainerStatuses", ())):
+        if status["name"] == _REPORTER:
+            with contextlib.suppress(KeyError, IndexError, ValueError):
+                return RayVersion(status["state"]["terminated"]["message"].split()[-1])
+    return None
+
+
+def _policy(cluster: str, rules: list[Object]) -> Object:
+    return _pods(CLUSTER_LABEL, cluster) | {"policyTypes": ["Ingress"], "ingress": rules}
+
+
+def _namespace(name: str) -> Object:
+    return {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}}
+
+
+def _pods(label: str, value: str) -> Object:
+    return {"podSelector": {"matchLabels": {label: value}}}

@@ -1,0 +1,117 @@
+"""Reading a driver's log from an offset, through the dashboard alone, with no request left open.
+
+The dashboard gives a file's last N lines or all of it, and takes no offset. Its stream holds one of 100 request slots
+until the file is next written, which after a job's end is never. So `log_writer` runs beside each command and copies
+the log into parts of PART_SIZE. Each line of a part is a record: its number, its offset, the job's phase, and the
+bytes compressed. A reader polls the last few lines, whose numbers tell how many more to ask for.
+
+Ray's own file stays as it is. Offsets are the same in both, so that file can always stand in for the parts.
+"""
+
+import contextlib
+import functools
+import inspect
+import zlib
+from collections.abc import AsyncGenerator, Iterator
+from typing import Any, NamedTuple
+
+from raygate.rayclient import log_writer
+from raygate.rayclient.client import ALL_LINES, RayClient
+from raygate.rayclient.errors import LogMissing
+from raygate.rayclient.log_writer import ESCAPES, PADDING, PART_SIZE, RUNNING, part_name
+
+_SOURCE_VARIABLE = "RAYGATE_LOG_WRITER"
+# The shell's parent is Ray's supervisor, whose Python is there whatever the job's PATH. The subshell keeps the writer
+# from the job's `wait`, and from the signals of a stop.
+START_WRITER = f'(/proc/$PPID/exe -ISc "${_SOURCE_VARIABLE}" $$ $PPID 2>/dev/null &); unset {_SOURCE_VARIABLE}; '
+_LARGEST_PART_FILE = 40 * PART_SIZE  # That of a job that prints one byte at a time.
+
+
+def with_log_writer(submission: dict[str, Any]) -> dict[str, Any]:
+    """The body of a submit, changed to start the writer before its command."""
+    env = submission.get("runtime_env", {})
+    variables = env.get("env_vars", {}) | {_SOURCE_VARIABLE: _writer_source()}
+    return submission | {
+        "entrypoint": START_WRITER + submission["entrypoint"],
+        "runtime_env": env | {"env_vars": variables},
+    }
+
+
+class _Record(NamedTuple):
+    line: int
+    offset: int
+    phase: int
+    packed: bytes
+
+
+class DriverLog:
+    def __init__(self, submission_id: str, node: str, offset: int = 0) -> None:
+        self.offset = offset
+        """How much of the log has been returned."""
+        self.phase = RUNNING
+        """All that was printed before the job reached this phase has been returned."""
+        self._name = f"job-driver-{submission_id}.log"
+        self._node = node
+        self._line = 0
+
+    async def read(self, ray: RayClient) -> bytes:
+        """The next bytes, at most a part's; none if the writer has no more. Raises LogMissing if it has not begun."""
+        records = await self._fetch(ray, PADDING if self._line else ALL_LINES)
+        if records and records[0].line > self._line:
+            records = await self._fetch(ray, records[-1].line + 1 - self._line + PADDING)
+        if records and records[0].line > self._line:
+            records = await self._fetch(ray, ALL_LINES)
+        return b"".join(self._take([record for record in records if record.line >= self._line]))
+
+    async def read_original(self, ray: RayClient) -> AsyncGenerator[bytes]:
+        """The rest of Ray's own file, for a job whose writer does not run. Ray sends it from its first byte."""
+        position, self._line = 0, 0
+        async with contextlib.aclosing(ray.stream_log_file(self._node, self._name)) as chunks:
+            async for chunk in chunks:
+                position += len(chunk)
+                if position > self.offset:
+                    new, self.offset = chunk[self.offset - position :], position
+                    yield new
+        if position < self.offset:
+            raise LogMissing("Ray's file of it has become shorter")
+
+    async def _fetch(self, ray: RayClient, lines: int) -> list[_Record]:
+        name = part_name(self._name, self.offset // PART_SIZE)
+        *whole, _unfinished = (await ray.log_file(self._node, name, lines, _LARGEST_PART_FILE)).split(b"\n")
+        records = []
+        with contextlib.suppress(ValueError):
+            for text in whole:
+                line, offset, phase, packed = text.split(b" ", 3)
+                records.append(_Record(int(line), int(offset), int(phase), packed))
+        return records
+
+    def _take(self, records: list[_Record]) -> Iterator[bytes]:
+        """Stops at a record that is damaged or out of place, as the job's code could make one."""
+        end = self.offset - self.offset % PART_SIZE + PART_SIZE
+        for record in records:
+            data = _unpacked(record.packed)
+            if data is None or record.offset > self.offset or record.offset + len(data) > end:
+                return
+            new = data[self.offset - record.offset :]
+            self.offset, self.phase, self._line = self.offset + len(new), record.phase, record.line + 1
+            yield new
+            if self.offset == end:
+                # The phase in the next part is the one that counts.
+                self.phase, self._line = RUNNING, 0
+                return
+
+
+def _unpacked(packed: bytes) -> bytes | None:
+    for plain, escaped in reversed(ESCAPES):
+        packed = packed.replace(escaped, plain)
+    inflater = zlib.decompressobj()
+    with contextlib.suppress(zlib.error):
+        data = inflater.decompress(packed, PART_SIZE + 1)
+        if inflater.eof or not packed:
+            return data
+    return None
+
+
+@functools.cache
+def _writer_source() -> str:
+    return inspect.getsource(log_writer)

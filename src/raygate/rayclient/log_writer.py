@@ -1,0 +1,69 @@
+"""Runs beside a job's command, and copies its log into parts that `driver_log` can read from any offset.
+
+This source is sent with each job. So it uses the standard library of any Python 3, and no dollar sign.
+"""
+
+# It starts with every job, and importing pathlib would double that time.
+# ruff: noqa: PTH103, PTH110, PTH115, PTH123
+
+import os
+import sys
+import time
+import zlib
+
+PART_SIZE = 2**20
+PADDING = 12
+SHORT_RECORD = 256
+RUNNING, EXITED, ENDED = 0, 1, 2
+ESCAPES = ((b"\\", b"\\b"), (b"\n", b"\\n"), (b"\r", b"\\r"))
+
+
+def part_name(log_name: str, part: int) -> str:
+    return f"raygate/{log_name}.{part}"
+
+
+def records(line: int, offset: int, phase: int, data: bytes) -> bytes:
+    """One line for `data`. Empty records follow a long one, so that the last lines of a part are always short."""
+    packed = zlib.compress(data, 1)
+    for plain, escaped in ESCAPES:
+        packed = packed.replace(plain, escaped)
+    padding = range(line + 1, line + 1 + PADDING) if len(packed) > SHORT_RECORD else ()
+    empty = (b"%d %d %d \n" % (number, offset + len(data), phase) for number in padding)
+    return b"".join([b"%d %d %d %s\n" % (line, offset, phase, packed), *empty])
+
+
+def copy(log: str, shell: int, supervisor: int) -> None:
+    folder, name = os.path.split(log)
+    os.makedirs(f"{folder}/raygate", exist_ok=True)
+
+    def append(part: int, text: bytes, mode: str = "ab") -> int:
+        with open(f"{folder}/{part_name(name, part)}", mode) as file:
+            file.write(text)
+        return text.count(b"\n")
+
+    offset, phase = 0, RUNNING
+    line = append(0, records(0, 0, phase, b""), "xb")
+    with open(log, "rb", buffering=0) as source:
+        while phase != ENDED:
+            now = ENDED if _gone(supervisor) else EXITED if _gone(shell) else RUNNING
+            part, room = offset // PART_SIZE, PART_SIZE - offset % PART_SIZE
+            data = source.read(room)
+            if len(data) == room:
+                first = append(part + 1, records(0, offset + room, phase, b""))
+                append(part, records(line, offset, phase, data))
+                line = first
+            else:
+                if data or now != phase:
+                    phase = now
+                    line += append(part, records(line, offset, phase, data))
+                time.sleep(0.05 if len(data) > 16 * SHORT_RECORD else 0.01)
+            offset += len(data)
+
+
+def _gone(pid: int) -> bool:
+    return not os.path.exists(f"/proc/{pid}")
+
+
+if __name__ == "__main__":
+    os.setsid()
+    copy(os.readlink("/proc/self/fd/1"), int(sys.argv[1]), int(sys.argv[2]))

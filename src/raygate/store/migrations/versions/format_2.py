@@ -1,0 +1,80 @@
+"""The second format. Like the first, it takes nothing from `store.tables`."""
+
+from typing import Any
+
+from alembic import op
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Integer,
+    PrimaryKeyConstraint,
+    Text,
+    text,
+)
+
+revision = "2"
+down_revision = "1"
+
+
+def upgrade() -> None:
+    _give_logs_their_own_records()
+    _mark_attempts_that_were_given_up()
+    _create(
+        "outages",
+        ["site"],
+        _required("site", Text),
+        _required("backend", Text),
+        _required("project", Text),
+        Column("queue", Text),
+        _required("reason", Text),
+        _required("since", Double),
+    )
+    op.add_column("clusters", Column("ray_version", Text))
+    op.add_column("clusters", Column("checks_tokens", Boolean))
+    op.add_column("trash", Column("due_at", Double))
+
+
+def _give_logs_their_own_records() -> None:
+    _create(
+        "logs",
+        ["job", "attempt", "source"],
+        _required("job", BigInteger, ForeignKey("jobs.seq", ondelete="CASCADE", name="logs_job_fk")),
+        _required("attempt", Integer),
+        _required("source", Text),
+        *(_required(name, BigInteger) for name in ("size", "source_offset", "gap_start", "gap_end")),
+        Column("problem", Text),
+        Column("closed_at", Double),
+    )
+    op.execute(
+        "INSERT INTO logs (job, attempt, source, size, source_offset, gap_start, gap_end, closed_at) "
+        "SELECT job, number, 'driver', log_size, log_read, gap_start, gap_end, ended_at FROM attempts"
+    )
+    _partial_index("logs_kept", "logs", ["closed_at"], "gap_end - gap_start < size")
+    op.drop_index("attempts_with_log")
+    for name in ("log_size", "log_read", "gap_start", "gap_end"):
+        op.drop_column("attempts", name)
+
+
+def _mark_attempts_that_were_given_up() -> None:
+    op.add_column("attempts", Column("may_be_running", Boolean))
+    op.execute(
+        "UPDATE attempts SET may_be_running = TRUE WHERE cause = 'cluster_lost' AND dispatched_at IS NOT NULL "
+        "AND job IN (SELECT seq FROM jobs WHERE ended_at IS NULL)"
+    )
+    _partial_index("attempts_by_end", "attempts", ["ended_at"], "ended_at IS NOT NULL")
+    _partial_index("attempts_given_up", "attempts", ["flavor"], "may_be_running IS NOT NULL")
+
+
+def _create(table: str, key: list[str], *columns: Any) -> None:
+    op.create_table(table, *columns, PrimaryKeyConstraint(*key, name=f"{table}_pk"))
+
+
+def _required(name: str, *definition: Any) -> Column[Any]:
+    return Column(name, *definition, nullable=False)
+
+
+def _partial_index(name: str, table: str, columns: list[str], where: str) -> None:
+    op.create_index(name, table, columns, sqlite_where=text(where), postgresql_where=text(where))
