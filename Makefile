@@ -9,7 +9,7 @@ PYTEST := temp=$$(mktemp -d) && chmod 755 $$temp && trap 'rm -rf $$temp' EXIT &&
 OTHER_TIERS := browser production kubernetes
 ON_BOTH_STORAGES := tests/store tests/core/test_faults.py tests/crash/test_scenarios.py
 
-.PHONY: demo test test-slow test-slowest test-browser test-production test-kubernetes lint bench docs lock
+.PHONY: demo test test-slow test-slowest test-browser test-production test-kubernetes lint bench soak docs lock
 
 demo: $(READY)
 	trap '$(BIN)/raygate down' EXIT && export RAYGATE_HOME=$(CURDIR)/.cache/demo && \
@@ -43,6 +43,9 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: $(READY)
+	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 docs: $(READY)
 	$(BIN)/python -m tests.docs.generate

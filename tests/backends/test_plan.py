@@ -4,7 +4,7 @@ import pytest
 
 from raygate.backends.kuberay.kueue import Kueue, choose_queue
 from raygate.backends.kuberay.plan import Plan
-from raygate.domain.errors import Invalid
+from raygate.domain.errors import Unavailable
 from tests.backends.configs import cluster_spec, configure
 
 SIDECAR = {"name": "side", "resources": {"requests": {"cpu": 1}, "limits": {"hugepages-2Mi": "2Mi"}}}
@@ -102,5 +102,5 @@ def test_a_cluster_joins_its_own_queue_or_else_the_default_by_either_convention(
     assert choose("marked", "default") == "default"
     assert choose("other", "marked") == "marked"
     assert choose() is None
-    with pytest.raises(Invalid, match=r"no LocalQueue named main and no default one \(it has other\)"):
+    with pytest.raises(Unavailable, match=r"no LocalQueue named main and no default one \(it has other\)"):
         choose("other")
