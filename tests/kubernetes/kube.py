@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 
+from raygate.backends.kuberay.kueue import Kueue
+from raygate.backends.kuberay.status import permissions
 from raygate.domain.names import random_name
 
 KUBECONFIG = os.environ["RAYGATE_TEST_KUBECONFIG"]
@@ -51,3 +53,30 @@ def contents(namespace):
 def head_pod(namespace, cluster):
     (pod,) = items("pods", namespace, f"-lray.io/cluster={cluster},ray.io/node-type=head")
     return pod["metadata"]["name"]
+
+
+def own_kubeconfig():
+    return json.loads(kubectl("config", "view", "--minify", "--flatten", "-ojson"))
+
+
+def kubeconfig_with(folder, user):
+    config = own_kubeconfig()
+    config["users"][0]["user"] = user
+    (folder / "kubeconfig").write_text(json.dumps(config))
+    return folder / "kubeconfig"
+
+
+def least_account(namespace):
+    """The token of a new account named least, with only the permissions that `kube status` asks for."""
+    rules = [
+        {"apiGroups": [kind.group], "resources": [f"{kind.plural}/{part}".rstrip("/")], "verbs": verbs}
+        for kind, part, verbs in permissions(Kueue("v1beta2"), in_cluster=False)
+    ]
+    create("rbac.authorization.k8s.io/v1", "Role", "least", namespace, rules=rules)
+    kubectl("create", "serviceaccount", "least", "-n", namespace)
+    bind_least(namespace)
+    return kubectl("create", "token", "least", "-n", namespace).strip()
+
+
+def bind_least(namespace):
+    kubectl("create", "rolebinding", "least", "--role=least", f"--serviceaccount={namespace}:least", "-n", namespace)

@@ -13,16 +13,25 @@ from raygate.backends.attached import AttachedBackend
 from raygate.backends.base import Phase
 from raygate.backends.kuberay import kueue
 from raygate.backends.kuberay.backend import KubeRayBackend
-from raygate.backends.kuberay.status import permissions
 from raygate.backends.kubernetes.api import Api
 from raygate.domain.backend_config import AttachedConfig, KubeRayConfig
 from raygate.domain.errors import Invalid, Unavailable
 from tests.backends.configs import cluster_spec, configure
 from tests.backends.contract import Site, planned
-from tests.kubernetes.kube import BACKEND, KUBECONFIG, contents, create, items, kubectl, profile, unique
+from tests.kubernetes.kube import (
+    BACKEND,
+    KUBECONFIG,
+    contents,
+    items,
+    kubeconfig_with,
+    kubectl,
+    least_account,
+    own_kubeconfig,
+    profile,
+    unique,
+)
 
 NAMESPACE = unique("backend")
-RBAC = "rbac.authorization.k8s.io"
 WORKERS = {"cpu": "100m", "memory": "1Gi", "resources": {"extra": 1}, "replicas": 0, "max_replicas": 1}
 PLUGIN = """
 import json, os, pathlib
@@ -40,10 +49,6 @@ def site(kubeconfig=KUBECONFIG, gateway="test", **settings):
 
 def seen_through(cluster, kubeconfig):
     return replace(cluster, site=replace(cluster.site, connect=site(kubeconfig).connect)).after_restart()
-
-
-def own_kubeconfig():
-    return json.loads(kubectl("config", "view", "--minify", "--flatten", "-ojson"))
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -64,26 +69,15 @@ def cluster(namespace):
 
 @pytest.fixture(scope="module")
 def least_token(namespace):
-    """Of an account with only the permissions that `kube status` asks for."""
-    rules = [
-        {"apiGroups": [kind.group], "resources": [f"{kind.plural}/{part}".rstrip("/")], "verbs": verbs}
-        for kind, part, verbs in permissions(kueue.Kueue("v1beta2"), in_cluster=False)
-    ]
-    create(f"{RBAC}/v1", "Role", "least", NAMESPACE, rules=rules)
-    kubectl("create", "serviceaccount", "least", "-n", NAMESPACE)
-    kubectl("create", "rolebinding", "least", "--role=least", f"--serviceaccount={NAMESPACE}:least", "-n", NAMESPACE)
-    return kubectl("create", "token", "least", "-n", NAMESPACE).strip()
+    return least_account(NAMESPACE)
 
 
 def plugin_kubeconfig(folder, version="v1"):
     (folder / "plugin").write_text(f"#!{sys.executable}{PLUGIN}")
     (folder / "plugin").chmod(0o700)
-    config = own_kubeconfig()
     env = [{"name": "ANSWER", "value": str(folder / "answer")}]
     plugin = {"apiVersion": f"client.authentication.k8s.io/{version}", "command": "./plugin", "env": env}
-    config["users"][0]["user"] = {"exec": plugin | {"interactiveMode": "Never"}}
-    (folder / "kubeconfig").write_text(json.dumps(config))
-    return folder / "kubeconfig"
+    return kubeconfig_with(folder, {"exec": plugin | {"interactiveMode": "Never"}})
 
 
 def test_the_autoscaler_adds_a_worker_that_joins_over_tls(cluster):
