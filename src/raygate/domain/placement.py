@@ -169,6 +169,8 @@ class _Request:
         )
         if not isinstance(self.backend, AttachedConfig):
             cluster = cluster.model_copy(update=self._nodes() | self._platform())
+            if self.shared and isinstance(self.backend, LocalConfig):
+                cluster = self._with_booked_gpus(cluster)
             self._check_room(cluster)
         return Option(cluster, self.spec.request() if self.shared else cluster.largest())
 
@@ -227,10 +229,17 @@ class _Request:
                 default |= grown
         elif isinstance(self.backend, LocalConfig) and not workers:
             default = self.backend.amounts()
-            if len(self.config.projects) > 1 or head.gpu == 0:
-                # A GPU belongs to one cluster, so one project's shared cluster must not take them all.
-                default.pop("gpu", None)
+            default.pop("gpu", None)
         return default | head.amounts()
+
+    def _with_booked_gpus(self, cluster: ClusterSpec) -> ClusterSpec:
+        """A shared local cluster has no GPUs. A job that books some gets one like it to itself, with just those."""
+        booked, profile = self.spec.request().get("gpu"), self.profile
+        if booked and any(node.gpu is not None for node in (profile.head, *profile.workers)):
+            _require({"gpu": booked}, cluster.largest(), f"a cluster of profile {self.profile_name} has")
+        workers = [group.model_copy(update={"resources": _without_gpus(group.resources)}) for group in cluster.workers]
+        head = _without_gpus(cluster.head) | ({"gpu": booked} if booked else {})
+        return cluster.model_copy(update={"head": head, "workers": workers, "shared": not booked})
 
     def _check_caps(self, workers: list[NodeGroup]) -> None:
         count = sum(group.max_replicas for group in workers)
@@ -293,6 +302,10 @@ class _Request:
             closest = min(nodes, key=lambda node: len(lacking(driver, node)))
             _require(driver, closest, "the largest node has")
         _require(self.spec.amounts(), whole, f"a cluster of profile {self.profile_name} has")
+
+
+def _without_gpus(resources: Resources) -> Resources:
+    return {name: amount for name, amount in resources.items() if name != "gpu"}
 
 
 def _require(wanted: Resources, offered: Resources, offerer: str) -> None:
