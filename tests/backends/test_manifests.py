@@ -132,3 +132,13 @@ def test_a_job_gets_no_device_that_its_profile_does_not_name(resource, complaint
     job = {"workers": {"cluster": {"workers": [node]}}, "head": {"cluster": {"head": node}}, "request": node}[shape]
     with pytest.raises(Invalid, match=complaint):
         manifests(job, shared=False)
+
+
+def test_a_cache_claim_holds_the_projects_downloads():
+    pod = head_pod(kubernetes={"cache_claim": "wheels"})
+    (container,) = pod["containers"]
+    (volume,), (mount,) = pod["volumes"], container["volumeMounts"]
+    assert volume == {"name": mount["name"], "persistentVolumeClaim": {"claimName": "wheels"}}
+    assert mount["subPath"] == "default"
+    caches = [variable["value"] for variable in container["env"] if variable["name"].endswith("_CACHE_DIR")]
+    assert caches == [f"{mount['mountPath']}/pip", f"{mount['mountPath']}/uv"]

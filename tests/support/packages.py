@@ -7,6 +7,36 @@ import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+_PYPROJECT = """
+[build-system]
+requires = []
+build-backend = "backend"
+backend-path = ["."]
+
+[project]
+name = "{name}"
+version = "1.0"
+"""
+_BACKEND = """
+import os, pathlib, zipfile
+
+def _wheel(folder, files):
+    {on_build}
+    files["{name}-1.0.dist-info/METADATA"] = "Metadata-Version: 2.1\\nName: {name}\\nVersion: 1.0\\n"
+    files["{name}-1.0.dist-info/WHEEL"] = "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n"
+    files["{name}-1.0.dist-info/RECORD"] = "".join(path + ",,\\n" for path in files)
+    with zipfile.ZipFile(os.path.join(folder, "{name}-1.0-py3-none-any.whl"), "w") as wheel:
+        for path, content in files.items():
+            wheel.writestr(path, content)
+    return "{name}-1.0-py3-none-any.whl"
+
+def build_wheel(folder, config_settings=None, metadata_directory=None):
+    return _wheel(folder, {{"{name}.py": pathlib.Path("src/{name}.py").read_text()}})
+
+def build_editable(folder, config_settings=None, metadata_directory=None):
+    return _wheel(folder, {{"{name}.pth": os.path.abspath("src")}})
+"""
+
 
 def zip_of(files, compression=zipfile.ZIP_DEFLATED):
     """`files` maps a path, or a ZipInfo, to its content."""
@@ -27,16 +57,34 @@ def tar_of(files, compression="gz", **attributes):
     return buffer.getvalue()
 
 
-def wheel_of(name, source):
-    """The file name and content of a wheel that holds one module."""
-    info = f"{name}-1.0.dist-info"
-    files = {
+def wheel_of(name, source, version="1.0", requires=(), more=None):
+    """The file name and content of a wheel that holds one module, a command that calls its `main`, and `more` files."""
+    info = f"{name}-{version}.dist-info"
+    needs = "".join(f"Requires-Dist: {requirement}\n" for requirement in requires)
+    files = (more or {}) | {
         f"{name}.py": source,
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}",
+        f"{info}/entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n",
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
     record = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
-    return f"{name}-1.0-py3-none-any.whl", zip_of(files | {f"{info}/RECORD": record})
+    return f"{name}-{version}-py3-none-any.whl", zip_of(files | {f"{info}/RECORD": record})
+
+
+def project_of(name, source, on_build=""):
+    """The files of a project with its module in src/. It builds with nothing from an index, and runs `on_build`."""
+    return {
+        "pyproject.toml": _PYPROJECT.format(name=name),
+        "backend.py": _BACKEND.format(name=name, on_build=on_build),
+        f"src/{name}.py": source,
+    }
+
+
+def write_folder(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder
 
 
 class Index(ThreadingHTTPServer):
@@ -66,8 +114,8 @@ class Index(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
-    def publish(self, name, source=""):
-        file_name, self.files[file_name] = wheel_of(name, source)
+    def publish(self, name, source="", **details):
+        file_name, self.files[file_name] = wheel_of(name, source, **details)
         return file_name
 
     def stall(self, name):

@@ -18,6 +18,7 @@ and these are the stand-in's own:
 
 import asyncio
 import io
+import re
 import secrets
 import shlex
 import time
@@ -26,6 +27,7 @@ import zipfile
 from raygate.rayclient.cancel import CANCEL_SUFFIX, GATE_EXIT_CODE, gated
 from raygate.rayclient.driver_log import START_WRITER
 from raygate.rayclient.log_writer import ENDED
+from raygate.rayclient.package_list import LIST_PACKAGES
 from tests.support.stand_in_logs import LogFiles
 
 _BLOCK = (b"x" * 63 + b"\n") * 1024
@@ -124,8 +126,9 @@ class Job:
     async def _run(self):
         self._note("submit")
         entrypoint = self.record["entrypoint"]
-        command = entrypoint.removeprefix(START_WRITER)
-        script = [words for part in command.removeprefix(gated("")).split(";") if (words := _words(part))]
+        command = entrypoint.removeprefix(START_WRITER).removeprefix(LIST_PACKAGES)
+        statements = re.sub(r"^export \w+=\w+; ", "", command.removeprefix(gated("")))
+        script = [words for part in statements.split(";") if (words := _words(part))]
         setup = script.pop(0)[1] if script and script[0][0] == "setup" else 0
         package = self.record["runtime_env"].get("working_dir", "").removeprefix("gcs://")
         if setup == "fail" or (package and package not in self.cluster.packages):

@@ -34,6 +34,11 @@ class Backends:
             self._replaced += [built[1]] if built else []
         return self._built[name][1]
 
+    def local(self, name: str) -> LocalBackend | None:
+        """The back end, if its clusters are on this machine."""
+        backend = self.get(name) if isinstance(self.settings(name), LocalConfig) else None
+        return backend if isinstance(backend, LocalBackend) else None
+
     async def close(self) -> None:
         for backend in [*self._replaced, *(backend for _, backend in self._built.values())]:
             await backend.close()

@@ -175,17 +175,10 @@ def with_code(
     if include and isinstance(listed := env.get("include") or [], list):
         env["include"] = [*listed, *include]
     if pip:
+        from raygate.sdk.requirements import expand_requirements
+
+        packages = expand_requirements(pip, env["working_dir"])
         installer = "uv" if env.get("uv") else "pip"
         settings = env[installer] if isinstance(env.get(installer), dict) else None
-        env[installer] = settings | {"packages": expand_requirements(pip)} if settings else expand_requirements(pip)
+        env[installer] = settings | {"packages": packages} if settings else packages
     return env
-
-
-def expand_requirements(given: tuple[str, ...]) -> list[str]:
-    from raygate.sdk.requirements import read_requirements
-
-    requirements = []
-    for item in given:
-        is_file = item.lower().endswith((".txt", ".in", ".lock")) and "://" not in item
-        requirements += read_requirements(Path(item)) if is_file else [item]
-    return requirements

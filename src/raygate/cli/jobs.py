@@ -90,18 +90,30 @@ def status(client: "Client", job_id: str, with_events: bool, as_json: bool) -> N
         with suppress(NotFound):
             cluster = client.cluster(info.cluster)
     arguments, events = job.arguments(), job.events() if with_events else []
+    packages: list[str] = []
+    with suppress(NotFound):  # An older gateway has no such route.
+        packages = job.packages()
     if as_json:
-        details = {"arguments": arguments, "attempt_details": attempts, "cluster_details": cluster}
+        details = {
+            "arguments": arguments,
+            "packages": packages,
+            "attempt_details": attempts,
+            "cluster_details": cluster,
+        }
         print_json(vars(info) | details | ({"events": events} if with_events else {}))
         return
-    _print_job(info, arguments, attempts, cluster)
+    _print_job(info, arguments, packages, attempts, cluster)
     if events:
         click.echo()
         print_table(["TIME", "STATE", "MESSAGE"], ([moment(e.at), e.state, e.message] for e in events))
 
 
 def _print_job(
-    info: "JobInfo", arguments: dict[str, Any], attempts: list["AttemptInfo"], cluster: "ClusterInfo | None"
+    info: "JobInfo",
+    arguments: dict[str, Any],
+    packages: list[str],
+    attempts: list["AttemptInfo"],
+    cluster: "ClusterInfo | None",
 ) -> None:
     from raygate.sdk.job import describe_progress
 
@@ -118,6 +130,7 @@ def _print_job(
             "Program": info.program,
             "Command": info.command,
             "Arguments": given if len(given) <= _LONGEST_ARGUMENTS else f"{given[:_LONGEST_ARGUMENTS]}... (see --json)",
+            "Packages": ", ".join(packages),
             "User": f"{info.user}, in project {info.project}",
             "Queue": f"{info.queue}, priority {info.priority}",
             "Position": info.position,
@@ -224,11 +237,12 @@ def rm(client: "Client", ids: tuple[str, ...]) -> None:
 @click.command(cls=ExitsAsJob)
 @job_argument
 @click.option("--id", "new_id", metavar="ID", help="The new job's id. Made up by default.")
+@click.option("--exact", is_flag=True, help="Install the versions of the packages that the job got.")
 @detach_option
 @with_client
-def rerun(client: "Client", job_id: str, new_id: str | None, detach: bool) -> None:
+def rerun(client: "Client", job_id: str, new_id: str | None, exact: bool, detach: bool) -> None:
     """Run a job again, with the same code and settings.
 
     It becomes a new job, which is followed as by `raygate run`.
     """
-    follow_new(client.job(job_id).rerun(new_id), detach)
+    follow_new(client.job(job_id).rerun(new_id, exact=exact), detach)

@@ -12,6 +12,7 @@ from raygate.controllers.board import JobBoard, Pause
 from raygate.controllers.clusters import ClusterKeeper
 from raygate.controllers.log_copier import LogCopier
 from raygate.controllers.loops import RETRY_PAUSE
+from raygate.controllers.preparation import Prepared, SetupFailed, prepare
 from raygate.domain.config import Profile
 from raygate.domain.errors import Invalid
 from raygate.domain.jobs import Attempt, Job, Outcome
@@ -21,11 +22,12 @@ from raygate.domain.quantities import format_duration
 from raygate.domain.states import Cause, ClusterState, JobState
 from raygate.rayclient.cancel import GATE_EXIT_CODE, cancel
 from raygate.rayclient.client import RayClient, RayJob
-from raygate.rayclient.driver_log import with_log_writer
 from raygate.rayclient.errors import LogMissing, RayRefused, RayUnreachable
-from raygate.services import in_job, lifecycle, secrets
+from raygate.rayclient.package_list import LIST_PACKAGES, read_package_list
+from raygate.services import environments, in_job, lifecycle, secrets
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import env_values, full_spec, hidden_values
+from raygate.services.log_segments import SegmentWriter
 from raygate.store import attempts, jobs, logs, signals
 from raygate.store.database import Tx
 
@@ -34,6 +36,7 @@ _STOP_INTERVAL = 5.0
 _STOP_PATIENCE = 60.0
 _LOG_TRIES = 60
 _MISSING_LOG_TRIES = 2
+_PACKAGE_LIST_TRIES = 20
 
 
 class AttemptRunner:
@@ -59,6 +62,8 @@ class AttemptRunner:
         self._log_problem: str | None = None
         self._first_stop: float | None = None
         self._last_stop = 0.0
+        self._preparing: asyncio.Task[Prepared] | None = None
+        self._package_tries = _PACKAGE_LIST_TRIES
 
     def notice(self, ending: Cause | None) -> None:
         """Take in what others have stored."""
@@ -73,6 +78,9 @@ class AttemptRunner:
                 self.job, self.attempt = await self._gateway.db.read(self._read)
                 self._log_record = (await self._gateway.db.read(logs.of_drivers, self._seq))[self.attempt.number - 1]
                 outcome = await self._see_through()
+                if self._preparing and not self.attempt.accepted_at and (board := self._keeper.board):
+                    with contextlib.suppress(RayUnreachable):
+                        await dispatch.drop_packages(self._gateway, board.ray, self.job, self.attempt)
                 if self.attempt.started_at and not self._log_is_whole:
                     outcome = replace(outcome, log_problem=self._log_problem or "its cluster was lost first")
                 await self._stop_copying()
@@ -81,6 +89,9 @@ class AttemptRunner:
                 await self._gateway.db.write(lifecycle.finish, self.attempt, outcome)
         finally:
             self._keeper.watchers.discard(self._alarm)
+            if self._preparing:
+                self._preparing.cancel()
+                await asyncio.gather(self._preparing, return_exceptions=True)
             await self._stop_copying()
 
     @property
@@ -125,6 +136,8 @@ class AttemptRunner:
         if self.attempt.dispatched_at is None and self._keeper.outage:
             return Outcome(Cause.CLUSTER_START, f"back end {cluster.spec.backend} became unavailable", harmless=True)
         if board is None:
+            if not self.attempt.accepted_at:
+                self._preparation()  # While the cluster starts.
             if cluster.reason:
                 await self._say(f"cluster {cluster.name} is {cluster.state}: {cluster.reason}")
             return None
@@ -138,6 +151,7 @@ class AttemptRunner:
         if self.attempt.ending and not seen.ended:
             await self._stop(board.ray, seen)
         await self._record_progress(board, seen)
+        await self._record_packages(board.ray, seen)
         if seen.ended:
             return await self._conclude(board.ray, seen)
         if seen.node and not self._copying:
@@ -158,8 +172,16 @@ class AttemptRunner:
     async def _dispatch(self, ray: RayClient) -> Outcome | None:
         """Also repeats a submit that may not have arrived, under the same id."""
         gateway, job, spec = self._gateway, self.job, full_spec(self._gateway, self.job)
+        if (await asyncio.wait([self._preparation()], timeout=RETRY_PAUSE))[1]:
+            await self._say("its environment is being prepared")
+            self._alarm.ring()
+            return None
         try:
-            env = await dispatch.send_packages(gateway, ray, spec.runtime_env, job.packages)
+            prepared = self._preparation().result()
+            env = await dispatch.send_packages(gateway, ray, spec.runtime_env, job.packages, self.attempt)
+            # Elsewhere, a job without a folder may count on the files of its image.
+            if gateway.backends.local(self._keeper.cluster.spec.backend):
+                env = await dispatch.send_empty_folder(ray, env, self.attempt)
             env = await dispatch.send_job_module(ray, env)
             # A dead cluster found now costs the job nothing. Found after the next write, it costs an attempt.
             if not await self._keeper.verify():
@@ -168,15 +190,38 @@ class AttemptRunner:
             if self.attempt.ending or self.attempt.accepted_at:
                 self._alarm.ring()
                 return None
-            env = dispatch.cluster_env(gateway, self._keeper.observation, job.owner, env, self._secrets())
-            submission = dispatch.submission(gateway, job, self.attempt, env, self._profile.stop_grace)
-            await ray.submit(with_log_writer(submission))
+            env = dispatch.with_requirements(gateway, env, prepared, self.attempt)
+            seen, version = self._keeper.observation, await ray.version()
+            env = dispatch.cluster_env(gateway, seen, version, job.owner, env, self._secrets())
+            await ray.submit(dispatch.submission(gateway, job, self.attempt, env, prepared, self._profile.stop_grace))
+        except SetupFailed as failure:
+            if not self._log_record.size:
+                await SegmentWriter(gateway, self._log_record).append(failure.log, len(failure.log))
+            return failure.outcome
         except (Invalid, RayRefused) as refusal:
             return Outcome(Cause.SETUP, self._masked(str(refusal)))
         except MissingBlob:
             return Outcome(Cause.SETUP, "its package is missing from the gateway's blob store")
         await self._advance({}, accepted_at=time.time())
         return None
+
+    def _preparation(self) -> asyncio.Task[Prepared]:
+        if self._preparing is None:
+            cluster = self._keeper.cluster.spec
+            self._preparing = asyncio.create_task(prepare(self._gateway, self.job, cluster, self.attempt.submission_id))
+        return self._preparing
+
+    async def _record_packages(self, ray: RayClient, seen: RayJob) -> None:
+        if not (seen.node and LIST_PACKAGES in seen.record["entrypoint"] and self._package_tries):
+            return
+        # The list is worth a few tries while the job runs, and one at its end.
+        if self._package_tries > 1 or seen.ended:
+            self._package_tries -= 1
+            with contextlib.suppress(RayUnreachable):
+                lines = await read_package_list(ray, seen.node, self.attempt.submission_id)
+                hidden = hidden_values(self._gateway, self.job, self.attempt)
+                await self._gateway.db.write(environments.record_packages, self.job, lines, hidden)
+                self._package_tries = 0
 
     def _mark_dispatched(self, tx: Tx) -> tuple[Job, Attempt]:
         if self.attempt.dispatched_at:

@@ -6,50 +6,90 @@ import inspect
 import io
 import math
 import re
+import shlex
 import zipfile
 from collections.abc import AsyncIterator
 from typing import Any
 
 import raygate_job
 from raygate.backends.base import Observation
+from raygate.controllers.preparation import Prepared
 from raygate.domain.jobs import Attempt, Job
+from raygate.domain.launch_size import AT_DISPATCH, check_launch_size
+from raygate.domain.recipes import installed_by_ray
+from raygate.domain.requirements import names_in
 from raygate.domain.runtime_env import ARCHIVE_ENDINGS, PACKAGE_SCHEME, RuntimeEnv, rename_packages
+from raygate.rayclient.attempt_packages import expire_package, put_package
 from raygate.rayclient.cancel import gated
 from raygate.rayclient.client import RayClient
+from raygate.rayclient.driver_log import with_log_writer
+from raygate.rayclient.package_list import with_package_list
+from raygate.rayclient.versions import Feature, RayVersion
 from raygate.services import tracing
 from raygate.services.gateway import Gateway
 from raygate.store import packages
 
 _CALLABLE = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
 # Ray's own defaults, without the option that turns the cache off.
-_CACHING_OPTIONS: dict[str, dict[str, list[str]]] = {
-    "pip": {"pip_install_options": ["--disable-pip-version-check"]},
-    "uv": {"uv_pip_install_options": []},
+_CACHING_OPTIONS: dict[str, tuple[Feature, dict[str, list[str]]]] = {
+    "pip": (Feature.PIP_OPTIONS, {"pip_install_options": ["--disable-pip-version-check"]}),
+    "uv": (Feature.UV_OPTIONS, {"uv_pip_install_options": []}),
 }
 
 
-async def send_packages(gateway: Gateway, ray: RayClient, env: RuntimeEnv, keys: dict[str, str]) -> RuntimeEnv:
-    """Upload them now, since Ray keeps an unused one for minutes only. Returns `env` with their names on Ray."""
+async def send_packages(
+    gateway: Gateway, ray: RayClient, env: RuntimeEnv, keys: dict[str, str], attempt: Attempt | None = None
+) -> RuntimeEnv:
+    """Upload them now, since Ray keeps an unused one for minutes only. Returns `env` with their names on Ray.
+
+    Ray unpacks each name once, so an attempt gets folders of its own from names of its own.
+    """
     names = {}
     for name, key in keys.items():
         package = await gateway.db.read(packages.get, key)
-        names[name] = _name_on_cluster(package)
-        await ray.ensure_package(names[name], package.size, lambda: gateway.blobs.stream(package.blob))  # noqa: B023
+        names[name] = _name_on_cluster(package, attempt)
+        send = functools.partial(put_package, ray) if attempt else ray.ensure_package
+        await send(names[name], package.size, functools.partial(gateway.blobs.stream, package.blob))
     return rename_packages(env, names.__getitem__)
 
 
+async def send_empty_folder(ray: RayClient, env: RuntimeEnv, attempt: Attempt) -> RuntimeEnv:
+    """`env` with a working directory, if it has none."""
+    if env.get("working_dir") or env.get("image_uri") or env.get("container"):
+        return env
+    name, archive = f"_ray_pkg_{attempt.submission_id}.zip", _zip_of({})
+    await put_package(ray, name, len(archive), lambda: _as_stream(archive))
+    return env | {"working_dir": PACKAGE_SCHEME + name}
+
+
+async def drop_packages(gateway: Gateway, ray: RayClient, job: Job, attempt: Attempt) -> None:
+    """For an attempt that Ray never accepted, so that no job's end frees its packages."""
+    for key in job.packages.values():
+        await expire_package(ray, _name_on_cluster(await gateway.db.read(packages.get, key), attempt))
+
+
 def cluster_env(
-    gateway: Gateway, seen: Observation, project: str, env: RuntimeEnv, secrets: dict[str, str]
+    gateway: Gateway, seen: Observation, version: RayVersion, project: str, env: RuntimeEnv, secrets: dict[str, str]
 ) -> RuntimeEnv:
     """`env` with what the cluster and the project add to it. Secrets come last, and so win."""
     settings = gateway.config.projects.get(project)
     exact = {name: _unexpandable(value) for name, value in secrets.items()}
     variables = seen.job_env | (settings.env if settings else {}) | env.get("env_vars", {}) | exact
+    if "PATH" in variables and not re.search(r"\$(PATH\b|\{PATH\})", variables["PATH"]):
+        # Ray looks for bash on it to start a worker, and waits in silence if that fails.
+        variables["PATH"] = f"{variables['PATH']}:${{PATH}}".lstrip(":")
     env = env | {"env_vars": variables}
-    for installer, options in _CACHING_OPTIONS.items():
-        if seen.caches_downloads and (given := env.get(installer)):
+    for installer, (feature, options) in _CACHING_OPTIONS.items():
+        if seen.caches_downloads and version.has(feature) and (given := env.get(installer)):
             env[installer] = options | (given if isinstance(given, dict) else {"packages": given})
     return env
+
+
+def with_requirements(gateway: Gateway, env: RuntimeEnv, prepared: Prepared, attempt: Attempt) -> RuntimeEnv:
+    """`env` with the environment that Raygate has built, or with what Ray is to build."""
+    if prepared.cache:
+        return prepared.cache.activated(env, attempt.submission_id)
+    return installed_by_ray(env, prepared.recipe, prepared.source.scope(gateway), attempt.submission_id)
 
 
 async def send_job_module(ray: RayClient, env: RuntimeEnv) -> RuntimeEnv:
@@ -57,20 +97,14 @@ async def send_job_module(ray: RayClient, env: RuntimeEnv) -> RuntimeEnv:
     if env.get("image_uri") or env.get("container"):
         return env
     name, archive = _job_module()
-
-    async def content() -> AsyncIterator[bytes]:
-        yield archive
-
-    await ray.ensure_package(name, len(archive), content)
+    await ray.ensure_package(name, len(archive), lambda: _as_stream(archive))
     return env | {"py_modules": [*env.get("py_modules", []), PACKAGE_SCHEME + name]}
 
 
-def entrypoint(job: Job) -> str:
-    command = job.spec.command
-    return gated(f"python -m raygate_job {command.strip()}" if _CALLABLE.fullmatch(command.strip()) else command)
-
-
-def submission(gateway: Gateway, job: Job, attempt: Attempt, env: RuntimeEnv, stop_grace: float) -> dict[str, Any]:
+def submission(
+    gateway: Gateway, job: Job, attempt: Attempt, env: RuntimeEnv, prepared: Prepared, stop_grace: float
+) -> dict[str, Any]:
+    """Raises Invalid if Ray could not start it."""
     defaults = {
         "RAY_JOB_STOP_WAIT_TIME_S": str(math.ceil(stop_grace)),
         # Otherwise our py_modules would make Ray refuse a driver that passes its own to ray.init.
@@ -93,30 +127,59 @@ def submission(gateway: Gateway, job: Job, attempt: Attempt, env: RuntimeEnv, st
         "entrypoint_resources": driver.resources,
         "entrypoint_label_selector": driver.label_selector,
     }
-    return {
+    body: dict[str, Any] = {
         "submission_id": attempt.submission_id,
-        "entrypoint": entrypoint(job),
+        "entrypoint": _entrypoint(job, variables, prepared.notice),
         "runtime_env": env | {"env_vars": variables},
         "metadata": {"job_name": job.id} | spec.metadata,
     } | {field: value for field, value in reserved.items() if value}
+    if prepared.recipe or env.get("conda"):
+        body = with_package_list(body, names_in(prepared.recipe.lines) if prepared.recipe else [])
+    body = with_log_writer(body)
+    check_launch_size(body["runtime_env"], body["metadata"], AT_DISPATCH)
+    return body
+
+
+def _entrypoint(job: Job, variables: dict[str, str], notice: str) -> str:
+    command = job.spec.command
+    if _CALLABLE.fullmatch(command.strip()):
+        command = f"python -m raygate_job {command.strip()}"
+    # Not among its variables, since Ray sets it for each task from the task's own CPUs. For a driver, Ray sets 1.
+    if "OMP_NUM_THREADS" not in variables and (cpus := math.floor(job.spec.request()["cpu"])) > 1:
+        command = f"export OMP_NUM_THREADS={cpus}; {command}"
+    if notice:
+        command = f"printf '[raygate] %s\\n' {shlex.quote(' '.join(notice.split()))}; {command}"
+    return gated(command)
 
 
 @functools.cache
 def _job_module() -> tuple[str, bytes]:
     """Its name on a cluster, and its archive."""
-    source, archive = inspect.getsource(raygate_job), io.BytesIO()
-    with zipfile.ZipFile(archive, "w") as package:
-        package.writestr(zipfile.ZipInfo("raygate_job.py"), source)
-    return f"_ray_pkg_{hashlib.sha256(source.encode()).hexdigest()[:40]}.zip", archive.getvalue()
+    archive = _zip_of({"raygate_job.py": inspect.getsource(raygate_job)})
+    return f"_ray_pkg_{hashlib.sha256(archive).hexdigest()[:40]}.zip", archive
 
 
-def _name_on_cluster(package: packages.Package) -> str:
+def _zip_of(files: dict[str, str]) -> bytes:
+    with zipfile.ZipFile(archive := io.BytesIO(), "w") as package:
+        for name, content in files.items():
+            package.writestr(zipfile.ZipInfo(name), content)
+    return archive.getvalue()
+
+
+async def _as_stream(content: bytes) -> AsyncIterator[bytes]:
+    yield content
+
+
+def _name_on_cluster(package: packages.Package, attempt: Attempt | None) -> str:
     """Named by content, because Ray takes a name that it has seen for the same package."""
+    digest = (
+        hashlib.sha256((package.digest + attempt.submission_id).encode()).hexdigest() if attempt else package.digest
+    )
     if not package.name.endswith(".whl"):
-        return f"_ray_pkg_{package.digest[:40]}{next(filter(package.name.endswith, ARCHIVE_ENDINGS))}"
+        return f"_ray_pkg_{digest[:40]}{next(filter(package.name.endswith, ARCHIVE_ENDINGS))}"
     # A wheel's name is fixed but for its build tag.
     parts = package.name.split("-")
-    return "-".join([*parts[:2], f"0{package.digest[:20]}", *parts[-3:]])
+    return "-".join([*parts[:2], f"0{digest[:20]}", *parts[-3:]])
 
 
 def _unexpandable(value: str) -> str:

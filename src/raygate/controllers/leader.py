@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from raygate.controllers import apps, sampler
 from raygate.controllers.admission import Admitter
+from raygate.controllers.builds import Builds
 from raygate.controllers.fleet import Fleet
 from raygate.controllers.health import Health
 from raygate.controllers.janitor import Janitor
@@ -60,6 +61,7 @@ async def _control(gateway: Gateway) -> None:
         tasks.create_task(repeat(gateway, "dispatch", Fleet(gateway, health, tasks).step, signals.DISPATCH, every=2))
         tasks.create_task(repeat(gateway, "clean-up", janitor.clean_store, signals.CLEANUP, every=60))
         tasks.create_task(repeat(gateway, "sweep", janitor.sweep_backends, signals.CLEANUP, every=60))
+        tasks.create_task(Builds(gateway, tasks).run())
         tasks.create_task(apps.run(gateway))
         tasks.create_task(sampler.run(gateway))
         while gateway.db.shared:

@@ -1,6 +1,7 @@
 """One project's share of the Serve instance on one cluster: what Serve is sent, and what is kept of its answers."""
 
 import asyncio
+import contextlib
 import re
 import time
 from collections import defaultdict
@@ -15,14 +16,16 @@ from raygate.controllers import dispatch
 from raygate.domain.app_specs import AppConfig, runtime_envs
 from raygate.domain.apps import AppVersion, base_path
 from raygate.domain.clusters import ClusterSpec
-from raygate.domain.errors import Unavailable
+from raygate.domain.errors import Invalid, Unavailable
 from raygate.domain.masking import mask_text
 from raygate.domain.quantities import Resources, total
+from raygate.domain.recipes import installed_by_ray
 from raygate.domain.runtime_env import package_names
 from raygate.rayclient import serve
 from raygate.rayclient.client import RayClient
 from raygate.rayclient.endpoint import Endpoint
 from raygate.services.apps import open_version
+from raygate.services.environments import Source, folder_of
 from raygate.services.gateway import Gateway
 
 # A variable that tells whose an app is, on an attached cluster whose one Serve instance has other users.
@@ -136,8 +139,15 @@ class ServeInstance:
         config, secrets = open_version(gateway, version)
         for env in runtime_envs(config):
             keys = {name: version.packages[name] for name in package_names(env)}
+            source = Source(
+                version.project, env, await gateway.db.read(folder_of, env, keys), secrets, version.deployed_at
+            )
+            with contextlib.suppress(Invalid):  # Ray's own error then becomes the app's message.
+                recipe = await source.recipe(gateway, [])
+                env |= installed_by_ray(env, recipe, source.scope(gateway), str(version.id))
             env |= await dispatch.send_packages(gateway, ray, env, keys)
-        env = dispatch.cluster_env(gateway, seen, version.project, config.get("runtime_env", {}), secrets)
+        env = config.get("runtime_env", {})
+        env = dispatch.cluster_env(gateway, seen, await ray.version(), version.project, env, secrets)
         env["env_vars"][_OWNER] = self._owner
         # With the gateway's own path as its route, an app's links and redirects are right as they are.
         return config | {"runtime_env": env, "route_prefix": version.route and (self._base + version.route).rstrip("/")}

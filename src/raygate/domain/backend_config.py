@@ -102,6 +102,8 @@ class KubernetesProfile(Model):
     service_account: ShortText | None = None
     volumes: list[dict[str, Any]] = []
     volume_mounts: list[dict[str, Any]] = []
+    cache_claim: ShortText | None = None
+    """A PersistentVolumeClaim in each project's namespace, which keeps pip's and uv's downloads across clusters."""
     tls: bool = False
     """Encrypt the traffic between Ray's nodes."""
     pod_template: dict[str, Any] = {}

@@ -196,6 +196,15 @@ class Retention(Model):
     """How long a package is kept once nothing refers to it."""
 
 
+class Environments(Model):
+    resolve_after: Duration = Field(86400, gt=0)
+    """A built environment serves the jobs of one period of this length. Then requirements are resolved again."""
+    cache_size: Bytes = 10 * 2**30
+    """Of the environments that each project keeps for local clusters. Its downloads may take as much again."""
+    parallel_builds: Count = Field(2, gt=0)
+    """How many are built at a time for local clusters. Read at start only."""
+
+
 class Tls(Model):
     certificate: Path
     key: Path
@@ -236,6 +245,7 @@ class Config(Model):
     """The project named default always exists."""
     limits: Limits = Limits()
     retention: Retention = Retention()
+    environments: Environments = Environments()
 
     @field_validator("profiles", "cohorts", "projects", mode="before")
     @classmethod

@@ -6,6 +6,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from raygate.domain.errors import Invalid
+from raygate.domain.requirements import logical_lines
 from raygate.domain.runtime_env import RuntimeEnv
 
 
@@ -22,8 +23,7 @@ def check_dependencies(env: RuntimeEnv, allowed: list[str] | None) -> None:
     if env.get("conda") or (isinstance(given, dict) and any(key.endswith("install_options") for key in given)):
         raise Invalid("the project limits dependencies, so it takes only a plain list under pip or uv")
     ranges = {canonicalize_name(entry.name): entry.specifier for entry in map(Requirement, allowed)}
-    lines = (line.strip() for line in (given["packages"] if isinstance(given, dict) else given))
-    for line in (line for line in lines if line and not line.startswith("#")):
+    for line in logical_lines(given["packages"] if isinstance(given, dict) else given):
         wanted = _plain(line)
         if wanted is None or canonicalize_name(wanted.name) not in ranges:
             name = wanted.name if wanted else "a URL, a path or an option"  # Those may hold credentials.

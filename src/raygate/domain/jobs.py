@@ -10,6 +10,8 @@ from raygate.domain.quantities import Resources, format_duration
 from raygate.domain.specs import JobSpec
 from raygate.domain.states import Cause, JobState
 
+UNTIL_BUILT = 10**11
+"""The `not_before` of a job that waits for its environment."""
 _FIRST_BACKOFF = 2.0
 _LONGEST_BACKOFF = 300.0
 _GUESTS_SEE = ("queue", "profile", "priority", "retries", "timeout", "metadata", "cpus", "memory", "gpus", "resources")

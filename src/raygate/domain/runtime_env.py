@@ -14,6 +14,9 @@ RuntimeEnv = dict[str, Any]
 
 PACKAGE_SCHEME = "gcs://"
 ARCHIVE_ENDINGS = (".zip", ".tar.gz", ".tgz", ".tar.xz")
+# For the nodes of a shared cluster. A dedicated one may hold apps, whose folders must outlast a replica's restart.
+# Not 0: Ray takes what a job has written off its total too, which so falls below zero.
+REMOVE_UNUSED_FOLDERS = {f"RAY_RUNTIME_ENV_{kind}_CACHE_SIZE_GB": "-1e9" for kind in ("WORKING_DIR", "PY_MODULES")}
 _REMOTE_SCHEMES = ("http", "https", "s3", "gs", "azure", "abfss", "file")
 _DEEPEST = 20
 _LONGEST_ENV_VALUE = 100_000  # Linux refuses to start a process with a variable over 128Ki.
@@ -128,6 +131,11 @@ def package_names(env: RuntimeEnv) -> list[str]:
     """The uploaded packages that `env` refers to."""
     uris = [env.get("working_dir", ""), *env.get("py_modules", [])]
     return [uri.removeprefix(PACKAGE_SCHEME) for uri in uris if uri.startswith(PACKAGE_SCHEME)]
+
+
+def working_dir_name(env: RuntimeEnv) -> str | None:
+    """Of the uploaded package that is its working directory."""
+    return next(iter(package_names({"working_dir": env.get("working_dir", "")})), None)
 
 
 def rename_packages(env: RuntimeEnv, rename: Callable[[str], str]) -> RuntimeEnv:

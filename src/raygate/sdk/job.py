@@ -88,12 +88,16 @@ class JobCalls:
         await self._link.send("DELETE", route("jobs", self.id))
 
     @call
-    async def rerun(self, id: str | None = None) -> Self:  # noqa: A002
-        """Submit the same job again, as a new one."""
-        info = await self._link.ask(
-            JobInfo, "POST", route("jobs", self.id, "rerun"), json={"id": id}, headers=new_job()
-        )
+    async def rerun(self, id: str | None = None, *, exact: bool = False) -> Self:  # noqa: A002
+        """Submit the same job again, as a new one. With `exact`, it gets the versions that `packages` gives."""
+        body = {"id": id} | ({"exact": True} if exact else {})  # An older gateway refuses the key.
+        info = await self._link.ask(JobInfo, "POST", route("jobs", self.id, "rerun"), json=body, headers=new_job())
         return type(self)(self._link, info)
+
+    @call
+    async def packages(self) -> list[str]:
+        """What a job with requirements got when it last started, such as `numpy==2.4.6`."""
+        return await self._link.ask(list[str], "GET", route("jobs", self.id, "packages"))
 
     @call
     async def attempts(self) -> list[AttemptInfo]:

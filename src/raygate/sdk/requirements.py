@@ -1,31 +1,45 @@
 """A requirements file as the list that Ray takes."""
 
+import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
+from raygate.domain.requirements import anchor, logical_lines
 from raygate.sdk.errors import Invalid
 from raygate.sdk.folders import read_lines
 
-_COMMENT = re.compile(r"(^|\s)#.*")
 _LOCAL_INCLUDE = re.compile(r"(?:-r\s*|--requirement[\s=]+)(?!.*(?:://|\$\{))(.+)")
 
 
-def read_requirements(path: Path) -> list[str]:
+def expand_requirements(given: Iterable[str], working_dir: object) -> list[str]:
+    """Each of `given` is a line, or the name of a file of them."""
+    requirements = []
+    for item in given:
+        is_file = item.lower().endswith((".txt", ".in", ".lock")) and "://" not in item and not item.startswith("-")
+        requirements += read_requirements(Path(item), working_dir) if is_file else [item]
+    return requirements
+
+
+def read_requirements(path: Path, working_dir: object = None) -> list[str]:
     """Without comments, with continued lines joined, and with the files that `-r` names read in."""
-    return _read(path, set())
+    is_folder = isinstance(working_dir, str | Path) and os.path.isdir(os.path.expanduser(working_dir))  # noqa: PTH111, PTH112
+    return _read(path, Path(str(working_dir)).expanduser() if is_folder else path.parent, set())
 
 
-def _read(path: Path, seen: set[Path]) -> list[str]:
+def _read(path: Path, root: Path, seen: set[Path]) -> list[str]:
     if path.resolve() in seen:
         return []
     seen.add(path.resolve())
     if len(seen) > 100:
         raise Invalid(f"{path}: more than 100 requirements files include one another")
-    text = "\n".join(_COMMENT.sub("", line) for line in read_lines(path)) + "\n"
+    beside = os.path.relpath(path.parent.resolve(), root.resolve())
     requirements = []
-    for line in text.replace("\\\n", "").split("\n"):
-        if included := _LOCAL_INCLUDE.fullmatch(line.strip()):
-            requirements += _read(path.parent / included[1].strip("\"'"), seen)
-        elif line.strip():
-            requirements.append(" ".join(line.split()))
+    for line in logical_lines(read_lines(path)):
+        if included := _LOCAL_INCLUDE.fullmatch(line):
+            requirements += _read(path.parent / included[1].strip("\"'"), root, seen)
+        else:
+            # The gateway takes a path from the top of the working directory, and pip some from the file's folder.
+            moved = anchor(line, beside)[0]
+            requirements.append(line if moved == anchor(line)[0] else moved)
     return requirements

@@ -74,10 +74,12 @@ def _read_local_files(given: dict[str, Any]) -> dict[str, Any]:
     _warn_of_unmatched(include, env)
     for installer in ("pip", "uv"):
         wanted = env.get(installer)
-        if path := _local(wanted):
-            env[installer] = read_requirements(path)
+        if isinstance(wanted, str) and wanted.startswith("-"):
+            env[installer] = [wanted]
+        elif path := _local(wanted):
+            env[installer] = read_requirements(path, given.get("working_dir"))
         elif isinstance(wanted, dict) and (path := _local(wanted.get("packages"))):
-            env[installer] = wanted | {"packages": read_requirements(path)}
+            env[installer] = wanted | {"packages": read_requirements(path, given.get("working_dir"))}
     if (path := _local(env.get("conda"))) and path.suffix in (".yaml", ".yml"):
         from raygate.domain.yaml_files import load_mapping
 

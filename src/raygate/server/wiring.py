@@ -17,6 +17,7 @@ from raygate.domain.names import random_name
 from raygate.domain.states import Role
 from raygate.server.settings import key_file, open_vault
 from raygate.services.access import Access
+from raygate.services.build_turns import BuildTurns
 from raygate.services.gateway import Gateway, Settings
 from raygate.services.tokens import new_secret, new_token
 from raygate.services.vault import Vault
@@ -63,6 +64,7 @@ async def gateway_on(db: Database, config: Config, data_dir: Path) -> AsyncItera
             blobs=open_blobs(config, data_dir),
             backends=backends,
             access=Access(db, lambda: settings.config),
+            build_turns=BuildTurns(config.environments.parallel_builds),
         )
     finally:
         await backends.close()

@@ -33,6 +33,7 @@ class Member(NamedTuple):
     digest: str
     """The SHA-256 of its content."""
     size: int
+    path: str
 
 
 def check_archive(file: BinaryIO, name: str, unpacked_limit: int) -> list[Member]:
@@ -55,7 +56,7 @@ def check_archive(file: BinaryIO, name: str, unpacked_limit: int) -> list[Member
             digest = hashlib.sha256()
             while content and (chunk := content.read(_CHUNK)):
                 digest.update(chunk)
-            checked.append(Member(digest.hexdigest(), size))
+            checked.append(Member(digest.hexdigest(), size, str(PurePosixPath(path))))
     except _CORRUPT as error:
         raise Invalid(f"the archive is corrupt, or not what its name says ({str(error)[:200]})") from None
     return checked

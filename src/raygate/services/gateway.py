@@ -7,6 +7,7 @@ from raygate.backends.registry import Backends
 from raygate.blobs.base import Blobs
 from raygate.domain.config import Config
 from raygate.services.access import Access
+from raygate.services.build_turns import BuildTurns
 from raygate.services.vault import Vault
 from raygate.store.database import Database
 
@@ -33,6 +34,7 @@ class Gateway:
     blobs: Blobs
     backends: Backends
     access: Access
+    build_turns: BuildTurns
 
     @property
     def config(self) -> Config:

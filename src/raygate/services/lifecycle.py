@@ -5,14 +5,15 @@ import time
 from typing import Any
 
 from raygate.domain.clusters import Cluster
-from raygate.domain.jobs import Attempt, Job, Outcome, after_attempt
+from raygate.domain.jobs import UNTIL_BUILT, Attempt, Job, Outcome, after_attempt
 from raygate.domain.logs import LogRecord, describe_log_problem, job_prefix
 from raygate.domain.names import random_name
 from raygate.domain.placement import Option
+from raygate.domain.quantities import Resources
 from raygate.domain.states import Cause, ClusterState, JobState
 from raygate.services import metrics, tracing
 from raygate.services.gateway import Gateway
-from raygate.store import attempts, clusters, jobs, logs, packages, signals, trash
+from raygate.store import attempts, clusters, environments, jobs, logs, packages, signals, trash
 from raygate.store.database import Tx
 
 
@@ -38,24 +39,28 @@ def admit(tx: Tx, gateway: Gateway, seq: int, option: Option) -> None:
         name = f"rg-{spec.project[:30].rstrip('-')}-{random_name(8)}"
         clusters.add(tx, name, spec, gateway.vault.seal(secrets.token_hex(32)))
     number = job.attempts + 1
-    attempts.add(
-        tx,
-        job=seq,
-        number=number,
-        cluster=name,
-        # The random part keeps it apart from any that a restored backup has forgotten.
-        submission_id=f"{submission_prefix(gateway)}{seq}-{number}-{random_name(4)}",
-        queue=job.queue,
-        user=job.user,
-        priority=job.priority,
-        flavor=spec.flavor,
-        charge=option.charge,
-        admitted_at=time.time(),
-    )
+    _add_attempt(tx, gateway, job, name, spec.flavor, option.charge)
     logs.add(tx, LogRecord(job=seq, attempt=number))
     tx.after_commit(lambda: metrics.admitted(job))
     reason = f"admitted on flavor {spec.flavor}, to cluster {name}"
     jobs.change(tx, job, state=JobState.STARTING, attempts=number, cluster=name, reason=reason)
+
+
+def built(tx: Tx, seq: int) -> None:
+    """Let a job that has waited for its environment be admitted."""
+    if job := _lock_building(tx, seq):
+        reason = "without its uv.lock" if environments.lock_problem(tx, seq) else "its environment is ready"
+        jobs.change(tx, job, not_before=0.0, reason=reason)
+        tx.notify(signals.ADMISSION)
+
+
+def fail_unadmitted(tx: Tx, gateway: Gateway, log: LogRecord, flavor: str, outcome: Outcome) -> None:
+    """End a job whose environment cannot be built. Its one attempt holds the log, and has no cluster and no charge."""
+    if job := _lock_building(tx, log.job):
+        _add_attempt(tx, gateway, job, "", flavor, {})
+        logs.add(tx, log)
+        jobs.change(tx, job, attempts=log.attempt)
+        finish(tx, attempts.of_job(tx, job.seq)[0], outcome)
 
 
 def advance(tx: Tx, attempt: Attempt, job_changes: dict[str, Any], /, **changes: Any) -> tuple[Job, Attempt]:
@@ -79,7 +84,7 @@ def end_early(tx: Tx, seq: int, cause: Cause, reason: str) -> Job | None:
     if attempt is None:
         if cause is not Cause.STOPPED:
             return job
-        tx.notify(signals.ADMISSION)
+        tx.notify(signals.BUILD if job.not_before == UNTIL_BUILT else signals.ADMISSION)
         stopped = jobs.change(tx, job, state=JobState.STOPPED, cause=cause, reason=reason, ended_at=time.time())
         _report(tx, stopped, None)
         return stopped
@@ -124,6 +129,29 @@ def forget(tx: Tx, seq: int) -> None:
 
 class AttemptOver(Exception):
     """Its end was recorded already, by a write whose answer was lost."""
+
+
+def _add_attempt(tx: Tx, gateway: Gateway, job: Job, cluster: str, flavor: str, charge: Resources) -> None:
+    number = job.attempts + 1
+    attempts.add(
+        tx,
+        job=job.seq,
+        number=number,
+        cluster=cluster,
+        # The random part keeps it apart from any that a restored backup has forgotten.
+        submission_id=f"{submission_prefix(gateway)}{job.seq}-{number}-{random_name(4)}",
+        queue=job.queue,
+        user=job.user,
+        priority=job.priority,
+        flavor=flavor,
+        charge=charge,
+        admitted_at=time.time(),
+    )
+
+
+def _lock_building(tx: Tx, seq: int) -> Job | None:
+    job = jobs.lock(tx, seq)
+    return job if job and job.state is JobState.QUEUED and job.not_before == UNTIL_BUILT else None
 
 
 def _report(tx: Tx, job: Job, attempt: Attempt | None) -> None:

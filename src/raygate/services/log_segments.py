@@ -68,6 +68,13 @@ class SegmentWriter:
         return replace(log, gap_start=gap_start, gap_end=gap_end)
 
 
+async def put_whole(gateway: Gateway, log: LogRecord, data: bytes) -> LogRecord:
+    """For a log that has no record yet. Returns the one to store."""
+    for at in range(0, len(data), SEGMENT):
+        await gateway.blobs.put(_key(log, min(at + SEGMENT, len(data))), data[at : at + SEGMENT])
+    return replace(log, size=len(data), source_offset=len(data))
+
+
 async def read_segments(gateway: Gateway, log: LogRecord, start: int, end: int) -> AsyncIterator[tuple[int, bytes]]:
     """The kept bytes between two offsets, each piece with the offset at which it begins."""
     while start < end:

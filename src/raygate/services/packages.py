@@ -15,6 +15,7 @@ from raygate.domain.callers import Caller
 from raygate.domain.errors import Invalid, Unavailable
 from raygate.domain.names import random_name
 from raygate.domain.packages import SMALLEST_BASE
+from raygate.domain.recipes import LOCK_FILES
 from raygate.domain.runtime_env import ARCHIVE_ENDINGS, RuntimeEnv, package_names
 from raygate.domain.states import Role
 from raygate.services import package_index
@@ -98,6 +99,7 @@ async def store(gateway: Gateway, project: str, name: str, upload: Upload, membe
         size=upload.size,
         uploaded_at=now,
         used_at=now,
+        has_lock={member.path for member in members}.issuperset(LOCK_FILES),
     )
     if not known:
         await gateway.db.write(trash.begin_upload, packages.blob_prefix(package.key))

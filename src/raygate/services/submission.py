@@ -9,6 +9,7 @@ from raygate.domain.callers import Caller
 from raygate.domain.dependencies import check_dependencies
 from raygate.domain.errors import Conflict, Forbidden, Invalid, LimitReached, NotFound
 from raygate.domain.jobs import Job
+from raygate.domain.launch_size import AT_SUBMIT, check_launch_size
 from raygate.domain.names import random_name
 from raygate.domain.placement import Placement, check_image, find_project, place
 from raygate.domain.programs import ProgramName
@@ -19,10 +20,11 @@ from raygate.scheduler.admission import schedule
 from raygate.scheduler.quota import never_fits
 from raygate.scheduler.snapshot import Waiting
 from raygate.services import lifecycle, secrets, snapshots
+from raygate.services.environments import hold_until_built, pins_to_repeat
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import HIDDEN, find, full_spec
 from raygate.services.packages import pin
-from raygate.store import audit, job_values, jobs, outages, packages, programs, waiting
+from raygate.store import audit, environments, job_values, jobs, outages, packages, programs, waiting
 from raygate.store.database import Tx
 
 
@@ -42,6 +44,8 @@ class Draft:
     packages: dict[str, str] | None = None
     """Keys by name, if they are settled already."""
     program: str | None = None
+    pins: list[str] | None = None
+    """The versions that it must get."""
 
 
 async def submit(gateway: Gateway, caller: Caller, spec: JobSpec, origin: Origin) -> Job:
@@ -49,8 +53,10 @@ async def submit(gateway: Gateway, caller: Caller, spec: JobSpec, origin: Origin
     return await gateway.db.write(enqueue, gateway, caller, Draft(spec=spec, owner=caller.project), origin)
 
 
-async def rerun(gateway: Gateway, caller: Caller, job_id: str, new_id: str | None, origin: Origin) -> Job:
-    """A new job with the same spec and the same code."""
+async def rerun(
+    gateway: Gateway, caller: Caller, job_id: str, new_id: str | None, origin: Origin, *, exact: bool = False
+) -> Job:
+    """A new job with the same spec and the same code, and if `exact` with the same packages."""
     caller.require(Role.MEMBER, "submit jobs")
 
     def store(tx: Tx) -> Job:
@@ -58,7 +64,8 @@ async def rerun(gateway: Gateway, caller: Caller, job_id: str, new_id: str | Non
         if job.sealed and not job.program and job.user != caller.user:
             raise Forbidden(f"job {job.id} has environment variables that only {job.user} may use again")
         spec = full_spec(gateway, job).model_copy(update={"id": new_id, "arguments": job_values.arguments(tx, job.seq)})
-        draft = Draft(spec=spec, owner=job.owner, packages=job.packages, program=job.program)
+        pins = pins_to_repeat(tx, job) if exact else None
+        draft = Draft(spec=spec, owner=job.owner, packages=job.packages, program=job.program, pins=pins)
         return enqueue(tx, gateway, caller, draft, origin)
 
     return await gateway.db.write(store)
@@ -100,8 +107,10 @@ def enqueue(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft, origin: Orig
     packages.hold(tx, lifecycle.package_holder(job.seq), pinned.values())
     if spec.arguments:
         job_values.set_arguments(tx, job.seq, spec.arguments)
+    if draft.pins:
+        environments.set_pins(tx, job.seq, draft.pins)
     audit.record(tx, caller, "job.submit", job.id)
-    return job
+    return hold_until_built(tx, gateway, job, placement)
 
 
 def stored_form(gateway: Gateway, spec: JobSpec) -> tuple[dict[str, Any], str | None]:
@@ -173,6 +182,7 @@ def _check(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft) -> tuple[Plac
         check_needs(tx, gateway, draft.owner, draft.spec)
     else:
         _check_shared(tx, gateway, caller, draft)
+    check_launch_size(draft.spec.runtime_env, draft.spec.metadata, AT_SUBMIT)
     placement = place(config, draft.spec, caller.project, draft.owner)
     charges = {flavor: option.charge for flavor, option in placement.options.items()}
     if why := never_fits(config.queues, placement.queue, charges):

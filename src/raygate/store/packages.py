@@ -20,6 +20,8 @@ class Package:
     size: int
     uploaded_at: float
     used_at: float
+    has_lock: bool | None = None
+    """Whether a pyproject.toml and a uv.lock are at its top."""
 
     @property
     def blob(self) -> str:

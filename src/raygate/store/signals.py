@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 ADMISSION = "admission"  # The scheduler may now decide differently.
 DISPATCH = "dispatch"  # An attempt or a cluster was added, or told to end.
+BUILD = "build"  # A job waits for its environment, or no longer does.
 TOKENS = "tokens"
 CLEANUP = "cleanup"
 

@@ -107,6 +107,7 @@ jobs = Table(
     _partial_index("jobs_by_request", "project", "request_key", where="request_key IS NOT NULL", unique=True),
     _partial_index("jobs_by_driver", "project", "driver_id", "seq", where="driver_id IS NOT NULL"),
     _partial_index("jobs_by_end", "ended_at", where="ended_at IS NOT NULL"),
+    _partial_index("jobs_building", "seq", where="state = 'queued' AND not_before = 100000000000"),
     _partial_index("jobs_in_lanes", "lane", "seq", where="state = 'queued'"),
     _partial_index("jobs_in_order", "queue", text("priority DESC"), "seq", "user", where="state = 'queued'"),
     sqlite_autoincrement=True,
@@ -222,6 +223,7 @@ packages = Table(
     _required("size", BigInteger),
     _required("uploaded_at", Double),
     _required("used_at", Double),
+    Column("has_lock", Boolean),
     Index("packages_by_name", "project", "name", "uploaded_at"),
 )
 
@@ -291,6 +293,9 @@ job_values = Table(
     Column("arguments", JSON(none_as_null=True)),
     Column("result", Text),
     Column("result_attempt", Integer),
+    Column("packages", JSON(none_as_null=True)),
+    Column("pins", JSON(none_as_null=True)),
+    Column("lock_problem", Text),
 )
 
 # A row outlives its program, so that NAME@3 never comes to mean other code.

@@ -17,7 +17,7 @@ from raygate.domain.model import Model, Text
 from raygate.domain.specs import JobId, JobSpec
 from raygate.domain.states import JobState
 from raygate.domain.views import AttemptInfo, EventInfo, Forecast, JobInfo, Page
-from raygate.services import jobs, logs, submission
+from raygate.services import environments, jobs, logs, submission
 
 router = APIRouter(tags=["jobs"])
 
@@ -28,6 +28,8 @@ _job_json = TypeAdapter(JobInfo).dump_json
 
 class Rerun(Model):
     id: JobId | None = None
+    exact: bool = False
+    """With the versions of the packages that the job got."""
 
 
 @router.post("/jobs", status_code=201)
@@ -81,8 +83,15 @@ async def stop_job(gateway: TheGateway, caller: TheCaller, job_id: str) -> JobIn
 async def rerun_job(
     gateway: TheGateway, caller: TheCaller, origin: TheOrigin, job_id: str, rerun: Rerun | None = None
 ) -> JobInfo:
-    job = await submission.rerun(gateway, caller, job_id, rerun.id if rerun else None, origin)
+    rerun = rerun or Rerun()
+    job = await submission.rerun(gateway, caller, job_id, rerun.id, origin, exact=rerun.exact)
     return jobs.just_accepted(gateway, caller, job)
+
+
+@router.get("/jobs/{job_id}/packages")
+async def get_job_packages(gateway: TheGateway, caller: TheCaller, job_id: str) -> list[str]:
+    """What a job with requirements got when it last started, as lines of a requirements file."""
+    return await environments.packages_of(gateway, caller, job_id)
 
 
 @router.get("/jobs/{job_id}/attempts")

@@ -105,7 +105,8 @@ class KubeRayBackend:
             await self._open_if_guarded(facts, spec)
             known.endpoints = await head_endpoints(self._api, facts.cluster)
         dashboard = replace(known.endpoints["dashboard"], headers=token_header(token))
-        return replace(seen, endpoint=dashboard, serve_endpoint=known.endpoints.get("serve"))
+        caches = bool(spec.kubernetes.cache_claim)
+        return replace(seen, endpoint=dashboard, serve_endpoint=known.endpoints.get("serve"), caches_downloads=caches)
 
     async def delete(self, name: str) -> bool:
         known = self._known.get(name)

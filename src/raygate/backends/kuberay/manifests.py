@@ -12,10 +12,14 @@ from raygate.backends.kuberay.network import PORTS
 from raygate.backends.kubernetes.api import NETWORK_POLICY, RAY_CLUSTER, SECRET, Kind, Object
 from raygate.domain.clusters import ClusterSpec
 from raygate.domain.quantities import Resources, custom_resources
+from raygate.domain.runtime_env import REMOVE_UNUSED_FOLDERS
 
 GATEWAY_LABEL = "raygate/gateway"
 
 _TOKEN_KEY = "auth_token"
+_CACHE_VOLUME = "raygate-cache"
+_CACHE_PATH = "/var/cache/raygate"
+_CACHE_ENV = {"PIP_CACHE_DIR": f"{_CACHE_PATH}/pip", "UV_CACHE_DIR": f"{_CACHE_PATH}/uv", "UV_LINK_MODE": "copy"}
 _RAY_ENV = {
     "RAY_AUTH_MODE": "token",
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -135,9 +139,11 @@ class Manifests:
 
     def _template(self, resources: Resources, *, head: bool) -> Object:
         profile = self.spec.kubernetes
+        claim = profile.cache_claim
+        cache = [{"name": _CACHE_VOLUME, "persistentVolumeClaim": {"claimName": claim}}] if claim else []
         pod = {
             "containers": [self._container(resources, head=head)],
-            "volumes": profile.volumes + ([_AUTOSCALER_VOLUME] if head and self.spec.autoscaling else []),
+            "volumes": profile.volumes + cache + ([_AUTOSCALER_VOLUME] if head and self.spec.autoscaling else []),
             "nodeSelector": self.spec.node_labels,
             "tolerations": [*self.spec.tolerations, flavor_taint(self.spec.flavor)],
             "imagePullSecrets": [{"name": name} for name in profile.image_pull_secrets],
@@ -162,13 +168,15 @@ class Manifests:
         }
         # A CPU limit would only throttle a pod while its node has time to spare.
         limits = {resource: amount for resource, amount in requests.items() if resource != "cpu"}
+        mount = {"name": _CACHE_VOLUME, "mountPath": _CACHE_PATH, "subPath": self.spec.project}
+        cache = [mount] if self.spec.kubernetes.cache_claim else []
         return {
             "name": "ray",
             "image": self.spec.image,
             "env": self._env(),
             "resources": {"requests": requests, "limits": limits},
             "ports": [{"name": name, "containerPort": port} for name, port in PORTS.items() if head],
-            "volumeMounts": self.spec.kubernetes.volume_mounts,
+            "volumeMounts": self.spec.kubernetes.volume_mounts + cache,
             "readinessProbe": _PROBE | {"periodSeconds": 2, "failureThreshold": 30},
             "livenessProbe": _PROBE | {"periodSeconds": 10, "failureThreshold": 60},
             "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -176,6 +184,8 @@ class Manifests:
 
     def _env(self) -> list[Object]:
         plain = _RAY_ENV | (tls.ENV if self.spec.kubernetes.tls else {})
+        plain |= _CACHE_ENV if self.spec.kubernetes.cache_claim else {}
+        plain |= REMOVE_UNUSED_FOLDERS if self.spec.shared else {}
         token = {"name": "RAY_AUTH_TOKEN", "valueFrom": {"secretKeyRef": {"name": self.name, "key": _TOKEN_KEY}}}
         return [*({"name": name, "value": value} for name, value in plain.items()), token]
 

@@ -18,11 +18,13 @@ import psutil
 
 from raygate.backends.base import Observation, Phase
 from raygate.backends.local import processes
+from raygate.backends.local.environments.cache import EnvironmentCache
 from raygate.backends.local.launch import Launch, os_user, start_head
 from raygate.domain.backend_config import LocalConfig
 from raygate.domain.clusters import ClusterSpec
-from raygate.domain.errors import Invalid, missing_extra
+from raygate.domain.errors import Invalid, Unavailable, missing_extra
 from raygate.domain.names import random_name
+from raygate.domain.runtime_env import REMOVE_UNUSED_FOLDERS
 from raygate.domain.views import NodeInfo
 from raygate.rayclient.endpoint import Endpoint, token_header
 
@@ -85,6 +87,17 @@ class LocalBackend:
     async def close(self) -> None:
         pass
 
+    def environments(self, project: str, run_as: str | None) -> EnvironmentCache | None:
+        """None if the project's user cannot be used, or has no home to keep them in."""
+        with contextlib.suppress(Invalid, Unavailable):
+            user = os_user(run_as)
+            if not run_as or Path(user.pw_dir).is_dir():
+                return EnvironmentCache(self._cache(project, run_as) / "environments", user, self._config.env)
+        return None
+
+    def _cache(self, project: str, run_as: str | None) -> Path:
+        return (Path(os_user(run_as).pw_dir, ".cache", "raygate") if run_as else self._caches) / project
+
     def _start(self, name: str, spec: ClusterSpec, token: str) -> None:
         if importlib.util.find_spec("ray") is None:
             raise Invalid(str(missing_extra("local", "a local cluster")))
@@ -93,7 +106,6 @@ class LocalBackend:
         if len(gpus) < _gpu_count(spec):
             return
         user = os_user(spec.run_as)
-        caches = Path(user.pw_dir, ".cache", "raygate") if spec.run_as else self._caches
         folder = _SHORT_TEMP / f"raygate-{random_name(10)}"
         record = _Record(folder=str(folder), gpus=gpus, dedicated_cpu=0 if spec.shared else resources.get("cpu", 0))
         launch = Launch(
@@ -102,9 +114,9 @@ class LocalBackend:
             resources=resources,
             gpus=gpus,
             folder=folder,
-            cache=caches / spec.project,
+            cache=self._cache(spec.project, spec.run_as),
             user=user,
-            env=self._config.env,
+            env=(REMOVE_UNUSED_FOLDERS if spec.shared else {}) | self._config.env,
         )
         self._write(name, record)
         folder.mkdir(mode=0o700)

@@ -4,6 +4,7 @@ from typing import Any
 
 from alembic import op
 from sqlalchemy import (
+    JSON,
     BigInteger,
     Boolean,
     Column,
@@ -35,6 +36,15 @@ def upgrade() -> None:
     op.add_column("clusters", Column("ray_version", Text))
     op.add_column("clusters", Column("checks_tokens", Boolean))
     op.add_column("trash", Column("due_at", Double))
+    _record_environments()
+
+
+def _record_environments() -> None:
+    op.add_column("packages", Column("has_lock", Boolean))
+    op.add_column("job_values", Column("packages", JSON(none_as_null=True)))
+    op.add_column("job_values", Column("pins", JSON(none_as_null=True)))
+    op.add_column("job_values", Column("lock_problem", Text))
+    _partial_index("jobs_building", "jobs", ["seq"], "state = 'queued' AND not_before = 100000000000")
 
 
 def _give_logs_their_own_records() -> None:

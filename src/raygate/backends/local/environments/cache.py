@@ -1,0 +1,174 @@
+"""The gateway's side of a project's environments. It writes nothing there, and runs none of the project's code."""
+
+import asyncio
+import contextlib
+import functools
+import hashlib
+import json
+import os
+import pwd
+import signal
+import site
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import psutil
+
+from raygate.backends.local.environments import worker
+from raygate.backends.local.environments.kept import Kept
+from raygate.domain.recipes import Recipe
+from raygate.domain.runtime_env import RuntimeEnv
+
+_POLL_SECONDS = 0.02
+_LONGEST_OUTPUT = 2**20
+_INSTALLER_CONFIGS = ("/etc/pip.conf", "/etc/xdg/pip/pip.conf", "/etc/uv/uv.toml")
+_USERS_CONFIGS = (".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml")
+
+
+class BuildFailed(Exception):
+    def __init__(self, output: str, *, timed_out: bool = False) -> None:
+        self.output = output
+        """Not masked, so it is kept out of the exception's text."""
+        self.timed_out = timed_out
+
+
+@dataclass(frozen=True)
+class EnvironmentCache:
+    root: Path
+    user: pwd.struct_passwd
+    variables: dict[str, str]
+    """Those that the back end gives its clusters."""
+
+    def key(self, recipe: Recipe, scope: str) -> str:
+        """Also of what an environment takes from this machine."""
+        configs = [*_INSTALLER_CONFIGS, *(f"{self.user.pw_dir}/{name}" for name in _USERS_CONFIGS)]
+        configs += [
+            value for name, value in (self.variables | recipe.variables).items() if name.endswith("_CONFIG_FILE")
+        ]
+        # /dev/null is a common setting, and changes with every write.
+        changed = [_changed_at(Path(path)) for path in configs if Path(path).is_absolute() and path != os.devnull]
+        inputs = [recipe.fingerprint, scope, self.variables, changed, _own_python()]
+        return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:32]
+
+    def has(self, key: str) -> bool:
+        return Kept(self.root / "kept" / key).seal_file.exists()
+
+    async def build(self, key: str, recipe: Recipe, archive: tuple[int, str] | None, seconds: float) -> None:
+        """`archive` is the working directory: a file descriptor, and its name."""
+        await self._run(
+            "build",
+            seconds=seconds,
+            descriptors=[archive[0]] if archive else [],
+            key=key,
+            installer=recipe.installer,
+            lines=recipe.lines,
+            settings=recipe.settings,
+            variables=recipe.variables,
+            compiler=recipe.compiler,
+            archive=archive,
+        )
+
+    async def polish(self, key: str, size: int, unused_for: float) -> None:
+        await self._run("polish", key=key, size=size, unused_for=unused_for)
+
+    async def copy(self, key: str, name: str) -> bool:
+        """False if it must be built first. A whole copy of this name stays as it is, since it may be in use."""
+        if Kept(self.root / "copies" / name).seal_file.exists():
+            return True
+        return self.has(key) and await self._run("copy", key=key, name=name)
+
+    def activated(self, env: RuntimeEnv, name: str) -> RuntimeEnv:
+        """`env`, with the copy of this name in place of its requirements."""
+        venv = Kept(self.root / "copies" / name).venv
+        return {key: value for key, value in env.items() if key not in ("pip", "uv")} | {
+            # Ray's shell expands it, so a task with requirements of its own gets the Python of those.
+            "py_executable": '/usr/bin/env "PATH=$VIRTUAL_ENV/bin:$PATH" python',
+            "env_vars": env.get("env_vars", {}) | {"VIRTUAL_ENV": str(venv)},
+        }
+
+    def copies(self) -> set[str]:
+        return {path.name for path in self.root.glob("copies/*")}
+
+    async def discard(self, names: set[str]) -> None:
+        """Except those in which something still runs, such as a detached actor."""
+        in_use = await asyncio.to_thread(_environments_in_use)
+        if unused := [name for name in names if str(Kept(self.root / "copies" / name).venv) not in in_use]:
+            await self._run("discard", names=unused)
+
+    async def _run(
+        self, task: str, seconds: float | None = None, descriptors: list[int] | None = None, **arguments: Any
+    ) -> bool:
+        request = json.dumps(arguments | {"task": task, "root": str(self.root)}).encode() + b"\n"
+        with tempfile.TemporaryFile() as output, self._start(output, descriptors or []) as process:
+            assert process.stdin
+            try:
+                async with asyncio.timeout(seconds):
+                    with contextlib.suppress(BrokenPipeError):  # Its output says why it has ended.
+                        await asyncio.to_thread(process.stdin.write, request)
+                    while process.poll() is None:  # noqa: ASYNC110
+                        await asyncio.sleep(_POLL_SECONDS)
+            except TimeoutError:
+                raise BuildFailed(_end_of(output), timed_out=True) from None
+            finally:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+            if process.returncode not in (0, worker.NOT_BUILT):
+                raise BuildFailed(_end_of(output))
+            return process.returncode == 0
+
+    def _start(self, output: IO[bytes], descriptors: list[int]) -> subprocess.Popen[bytes]:
+        user = self.user
+        other_user = user.pw_uid != os.geteuid()
+        programs = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
+        try:
+            return subprocess.Popen(
+                [sys.executable, "-Pm", worker.__name__],
+                env={"PATH": programs, "LANG": "C.UTF-8", "USER": user.pw_name}
+                | self.variables
+                | {"HOME": user.pw_dir},
+                cwd="/",
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                pass_fds=descriptors,
+                start_new_session=True,
+                user=user.pw_uid if other_user else None,
+                group=user.pw_gid if other_user else None,
+                extra_groups=os.getgrouplist(user.pw_name, user.pw_gid) if other_user else None,
+            )
+        except PermissionError:
+            message = f"error: the user {user.pw_name} may not run the Python in which Raygate is installed"
+            raise BuildFailed(message) from None
+
+
+@functools.cache
+def _own_python() -> list[str]:
+    """Its packages count too, since a requirement that one of them meets is not installed."""
+    folders = [*site.getsitepackages(), site.getusersitepackages()]
+    return [sys.executable, sys.version, *sorted(path.name for each in folders for path in Path(each).glob("*-info"))]
+
+
+def _changed_at(path: Path) -> int | None:
+    try:
+        return path.stat().st_mtime_ns
+    except OSError:
+        return None
+
+
+def _end_of(output: IO[bytes]) -> str:
+    start = max(os.fstat(output.fileno()).st_size - _LONGEST_OUTPUT, 0)
+    text = os.pread(output.fileno(), _LONGEST_OUTPUT, start).decode(errors="replace")
+    return text.partition("\n")[2] if start else text  # Half of a secret would not be masked.
+
+
+def _environments_in_use() -> set[str | None]:
+    found = set()
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error):
+            found.add(psutil.Process(pid).environ().get("VIRTUAL_ENV"))
+    return found

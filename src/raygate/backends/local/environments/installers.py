@@ -1,0 +1,164 @@
+"""Running pip and uv. Their output goes to ours."""
+
+import ast
+import contextlib
+import re
+import shutil
+import subprocess
+import sysconfig
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from raygate.domain.requirements import FOLDER_VARIABLE
+
+PIP_TAKES_OVER = "[raygate] uv could not install them, so pip tries"
+
+_FOLDER = rf"\$(\{{{FOLDER_VARIABLE}\}}|{FOLDER_VARIABLE}\b)"
+_OPTION = re.compile(r"(?<!\S)--?[\w-]+")
+_OPTIONS_THAT_UV_SHARES = {"-c", "-e", "-f", "-i", "--index-url", "--extra-index-url", "--no-index", "--hash"}
+_SETTINGS_AS_UV_VARIABLES = {
+    "index-url": "UV_INDEX_URL",
+    "extra-index-url": "UV_EXTRA_INDEX_URL",
+    "trusted-host": "UV_INSECURE_HOST",
+    "cert": "SSL_CERT_FILE",
+    "timeout": "UV_HTTP_TIMEOUT",
+    "default-timeout": "UV_HTTP_TIMEOUT",
+}
+_SETTINGS_WITHOUT_EFFECT = {"cache-dir", "config-file", "disable-pip-version-check", "progress-bar", "retries"}
+_STAND_IN = "raygate-stand-in"
+
+
+class Failed(Exception):
+    pass
+
+
+def site_packages(venv: Path) -> Path:
+    return Path(sysconfig.get_path("purelib", "venv", {"base": str(venv)}))
+
+
+@dataclass(frozen=True)
+class Installer:
+    venv: Path
+    folder: Path
+    """The job's files, in which the installers run."""
+    variables: dict[str, str]
+
+    def pip(self, lines: list[str], settings: dict[str, Any]) -> None:
+        """By way of uv where that installs the same. If uv cannot, pip has the last word."""
+        requirements = self._write(lines)
+        if version := settings.get("pip_version"):
+            self._run("pip", "install", f"pip{version}")
+        options = settings.get("pip_install_options", [])
+        if version or options or not self._uv_in_place_of_pip(lines, requirements):
+            self._run("pip", "install", "-r", requirements, *map(self._expanded, options))
+        if settings.get("pip_check"):
+            self._run("pip", "check")
+
+    def uv(self, lines: list[str], settings: dict[str, Any]) -> None:
+        if version := settings.get("uv_version"):
+            self._run("pip", "install", f"uv{version}")
+        options = map(self._expanded, settings.get("uv_pip_install_options", []))
+        with self._inherited_packages_shown():
+            self._run("uv", "pip", "install", "-r", self._write(lines), *options)
+            if settings.get("uv_check"):
+                self._run("uv", "pip", "check")
+
+    def lock(self) -> None:
+        variables = self._environment() | {"UV_PROJECT_ENVIRONMENT": str(self.venv)}
+        self._run("uv", "sync", "--frozen", "--no-install-package", "ray", "--python", self._python, env=variables)
+        if subprocess.run([self._python, "-Pc", "import ray"], env=variables, cwd=self.folder).returncode:
+            raise Failed("the cluster's Ray does not start with the versions in uv.lock")
+
+    def check_ray(self) -> None:
+        wanted = metadata.version("ray")
+        for other in metadata.distributions(name="ray", path=[str(site_packages(self.venv))]):
+            if other.version != wanted:
+                raise Failed(f"the requirements install Ray {other.version}, and the cluster has {wanted}; allow that")
+
+    @property
+    def _python(self) -> Path:
+        return self.venv / "bin" / "python"
+
+    def _uv_in_place_of_pip(self, lines: list[str], requirements: Path) -> bool:
+        used = {option for line in lines for option in _OPTION.findall(line)}
+        settings = self._pip_settings()
+        known = {*_SETTINGS_AS_UV_VARIABLES, *_SETTINGS_WITHOUT_EFFECT, "find-links"}
+        if used - _OPTIONS_THAT_UV_SHARES or settings.keys() - known:
+            return False
+        # An index in the list beats one in pip's settings, and loses to one in uv's.
+        if used & {"-i", "--index-url"} and settings.keys() & {"index-url", "extra-index-url"}:
+            return False
+        variables = {name: value for name, value in self._environment().items() if not name.startswith("UV_")}
+        variables |= {name: self._environment()[name] for name in ("UV_CACHE_DIR", "UV_LINK_MODE")}
+        variables |= {
+            name: " ".join(settings[k].split()) for k, name in _SETTINGS_AS_UV_VARIABLES.items() if k in settings
+        }
+        # As pip: the best version of all indexes, and nothing from uv's own settings or a package's [tool.uv].
+        options = ["--index-strategy=unsafe-best-match", "--no-config", "--no-sources", "--system-certs"]
+        options += [f"--find-links={link}" for link in settings.get("find-links", "").split()]
+        options += ["--require-hashes"] * ("--hash" in used)
+        try:
+            with self._inherited_packages_shown():
+                self._run("uv", "pip", "install", "-r", requirements, *options, env=variables)
+        except Failed:
+            print(PIP_TAKES_OVER, flush=True)
+            return False
+        return True
+
+    def _pip_settings(self) -> dict[str, str]:
+        command = [str(self._python), "-Pm", "pip", "config", "list"]
+        listed = subprocess.run(command, env=self._environment(), cwd=self.folder, capture_output=True, text=True)
+        if listed.returncode:
+            raise Failed(f"pip cannot read its configuration: {listed.stdout} {listed.stderr}")
+        found = re.findall(r"^(global|install|:env:)\.([\w-]+)=(.*)$", listed.stdout, re.MULTILINE)
+        found.sort(key=lambda setting: ["global", "install", ":env:"].index(setting[0]))
+        return {name: value for _, name, quoted in found if (value := ast.literal_eval(quoted))}
+
+    @contextlib.contextmanager
+    def _inherited_packages_shown(self) -> Iterator[None]:
+        """pip keeps a package of the cluster's that fits. uv does not follow .pth files, so it is given stand-ins."""
+        own = site_packages(self.venv)
+        taken = {_file_name(package) for package in metadata.distributions(path=[str(own)])}
+        for package in metadata.distributions():
+            if (text := package.read_text("METADATA")) and (name := _file_name(package)) not in taken:
+                taken.add(name)
+                info = own / f"{name}-{package.version}.dist-info"
+                info.mkdir()
+                files = {"METADATA": text, "WHEEL": package.read_text("WHEEL") or "", _STAND_IN: ""}
+                files["RECORD"] = "".join(f"{info.name}/{file},,\n" for file in [*files, "RECORD"])
+                for file, content in files.items():
+                    (info / file).write_text(content)
+        try:
+            yield
+        finally:
+            for mark in list(own.glob(f"*.dist-info/{_STAND_IN}")):
+                shutil.rmtree(mark.parent)
+
+    def _write(self, lines: list[str]) -> Path:
+        path = self.folder / ".raygate-requirements.txt"
+        text = re.sub(rf"file:/*{_FOLDER}", lambda _: self.folder.as_uri(), "\n".join(lines))
+        path.write_text(re.sub(_FOLDER, ".", text) + "\n")
+        return path
+
+    def _expanded(self, option: str) -> str:
+        return re.sub(r"\$\{(\w+)\}", lambda name: self._environment().get(name[1], name[0]), option)
+
+    def _environment(self) -> dict[str, str]:
+        variables = {name: re.sub(_FOLDER, lambda _: str(self.folder), value) for name, value in self.variables.items()}
+        return variables | {
+            FOLDER_VARIABLE: str(self.folder),
+            "VIRTUAL_ENV": str(self.venv),
+            "PATH": f"{self._python.parent}:{variables['PATH']}",
+        }
+
+    def _run(self, *command: str | Path, env: dict[str, str] | None = None) -> None:
+        options: dict[str, Any] = {"env": env or self._environment(), "cwd": self.folder, "stdin": subprocess.DEVNULL}
+        if subprocess.run([self._python, "-Pm", *command], **options).returncode:
+            raise Failed
+
+
+def _file_name(package: metadata.Distribution) -> str:
+    return re.sub(r"[-_.]+", "_", package.name or "").lower()

@@ -1,0 +1,77 @@
+"""Builds the environments of local clusters while their jobs wait in the queue, and clears up after them."""
+
+import asyncio
+import contextlib
+
+from raygate.backends.local.environments.cache import EnvironmentCache
+from raygate.blobs.base import MissingBlob
+from raygate.controllers.loops import repeat, surviving
+from raygate.controllers.preparation import SetupFailed, prepare
+from raygate.domain.errors import Invalid
+from raygate.domain.logs import LogRecord
+from raygate.domain.placement import place
+from raygate.services import lifecycle
+from raygate.services.gateway import Gateway
+from raygate.services.log_segments import put_whole
+from raygate.store import attempts, environments, jobs, signals
+
+
+class Builds:
+    def __init__(self, gateway: Gateway, tasks: asyncio.TaskGroup) -> None:
+        self._gateway = gateway
+        self._tasks = tasks
+        self._building: dict[int, asyncio.Task[None]] = {}
+
+    async def run(self) -> None:
+        gateway = self._gateway
+        self._tasks.create_task(repeat(gateway, "builds", self._step, signals.BUILD, every=10))
+        self._tasks.create_task(repeat(gateway, "discarding copies", self._discard_copies, signals.CLEANUP, every=10))
+        while True:
+            cache, key = await gateway.build_turns.unpolished.get()
+            with surviving("tidying the built environments"):
+                settings = gateway.config.environments
+                await cache.polish(key, settings.cache_size, settings.resolve_after)
+
+    async def _step(self) -> None:
+        held = await self._gateway.db.read(environments.building)
+        for seq in self._building.keys() - set(held):
+            self._building.pop(seq).cancel()
+        for seq in held:
+            if seq not in self._building or self._building[seq].done():
+                self._building[seq] = self._tasks.create_task(self._build(seq))
+
+    async def _build(self, seq: int) -> None:
+        gateway = self._gateway
+        with surviving(f"building for job number {seq}"):
+            job = await gateway.db.read(jobs.get, seq)
+            if job is None:
+                return
+            # Whatever else is wrong is told by admission or by its attempt, as for any job.
+            with contextlib.suppress(Invalid, MissingBlob):
+                spec = job.spec.model_copy(update={"priority": job.priority})
+                cluster = next(iter(place(gateway.config, spec, job.project, job.owner).options.values())).cluster
+                try:
+                    await prepare(gateway, job, cluster, None)
+                except SetupFailed as failure:
+                    log = await put_whole(gateway, LogRecord(job=seq, attempt=1), failure.log)
+                    await gateway.db.write(lifecycle.fail_unadmitted, gateway, log, cluster.flavor, failure.outcome)
+                    return
+            await gateway.db.write(lifecycle.built, seq)
+
+    async def _discard_copies(self) -> None:
+        """Those of the attempts that have ended."""
+        # In this order, since an attempt is stored before its copy exists.
+        for cache, names in await asyncio.to_thread(self._copies):
+            live = await self._gateway.db.read(attempts.live, "submission_id")
+            if ended := names - {name for (name,) in live}:
+                await cache.discard(ended)
+
+    def _copies(self) -> list[tuple[EnvironmentCache, set[str]]]:
+        config, prefix, found = self._gateway.config, lifecycle.submission_prefix(self._gateway), {}
+        for backend in filter(None, map(self._gateway.backends.local, config.backends)):
+            for project, settings in config.projects.items():
+                cache = backend.environments(project, settings.run_as)
+                # A run_as user may serve other gateways too.
+                if cache and (names := {name for name in cache.copies() if name.startswith(prefix)}):
+                    found[cache.root] = cache, names
+        return list(found.values())

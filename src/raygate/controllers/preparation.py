@@ -1,0 +1,132 @@
+"""Getting a job's environment ready: deciding who builds it, and building it where that is Raygate."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from raygate.backends.local.environments.cache import BuildFailed, EnvironmentCache
+from raygate.backends.local.environments.installers import PIP_TAKES_OVER
+from raygate.controllers import outcomes
+from raygate.domain.clusters import ClusterSpec
+from raygate.domain.config import Profile
+from raygate.domain.errors import Invalid
+from raygate.domain.jobs import Job, Outcome
+from raygate.domain.masking import mask_text
+from raygate.domain.quantities import format_duration
+from raygate.domain.recipes import Recipe
+from raygate.domain.states import Cause
+from raygate.services import secrets, sent_files
+from raygate.services.environments import Source, cache_for, folder_of, has_lock, installing, takes_locks
+from raygate.services.gateway import Gateway
+from raygate.services.jobs import env_values, full_spec
+from raygate.store import environments, jobs
+from raygate.store.database import Tx
+
+_SETUP_TIMEOUT = 600  # As in Ray.
+_TRIES = 3
+
+
+class SetupFailed(Exception):
+    def __init__(self, outcome: Outcome, log: str) -> None:
+        self.outcome = outcome
+        self.log = log.encode()
+
+
+@dataclass(frozen=True)
+class Prepared:
+    source: Source
+    recipe: Recipe | None = None
+    cache: EnvironmentCache | None = None
+    """Set if Raygate builds it, and not Ray."""
+    notice: str = ""
+    """For the top of the job's log."""
+
+
+async def prepare(gateway: Gateway, job: Job, cluster: ClusterSpec, copy: str | None) -> Prepared:
+    """Build what is ours to build, and make a copy of this name. Raises SetupFailed, or Invalid for a lost secret."""
+    env = full_spec(gateway, job).runtime_env
+
+    def read(tx: Tx) -> tuple[Source, list[str], str | None]:
+        sealed = secrets.sealed_for(tx, gateway, job.owner, job.spec.secrets)
+        opened = {name: gateway.vault.open(value) for name, value in sealed.items()}
+        source = Source(job.owner, env, folder_of(tx, env, job.packages), opened, job.created_at)
+        return source, environments.pins(tx, job.seq), environments.lock_problem(tx, job.seq)
+
+    source, pins, lock_problem = await gateway.db.read(read)
+    locked = has_lock(job, source.folder)
+    if lock_problem or not (locked or env.get("pip") or env.get("uv")):
+        return Prepared(source, notice=lock_problem or "")
+    cache = await asyncio.to_thread(cache_for, gateway, cluster, env)
+    if locked and not (cache and takes_locks(gateway, job.owner)):
+        why = "the project limits dependencies" if cache else "Raygate does not build this cluster's environments"
+        await gateway.db.write(jobs.add_note, job.seq, f"uv.lock is not installed, since {why}")
+        return Prepared(source)
+    try:
+        async with gateway.build_turns.reading:
+            recipe = await source.recipe(gateway, pins, from_lock=locked)
+        if recipe is None or cache is None:
+            return Prepared(source, recipe)
+        await _provide(gateway, source, recipe, cache, copy, _time_limit(gateway, job, cluster)[0])
+        return Prepared(source, recipe, cache)
+    except (Invalid, BuildFailed) as error:
+        failure = _failure(gateway, job, cluster, source, error)
+    if not locked:
+        raise failure
+    # The job did not ask for its lock, and may need nothing from it.
+    notice = f"it runs with the cluster's own packages, since {failure.outcome.reason}"
+    await gateway.db.write(_give_up_lock, job, notice)
+    return Prepared(source, notice=notice)
+
+
+async def _provide(
+    gateway: Gateway, source: Source, recipe: Recipe, cache: EnvironmentCache, copy: str | None, seconds: float
+) -> None:
+    turns = gateway.build_turns
+    key = await asyncio.to_thread(cache.key, recipe, source.scope(gateway))
+    # Between a build and its copy, another build may take its room.
+    for _ in range(_TRIES):
+        if await cache.copy(key, copy) if copy else cache.has(key):
+            return
+        async with turns.for_key(key):
+            if not cache.has(key):
+                async with turns.building, _archive(gateway, source, recipe) as archive:
+                    await cache.build(key, recipe, archive, seconds)
+                turns.unpolished.put_nowait((cache, key))
+    raise BuildFailed("error: other builds keep taking its room; raise environments.cache_size\n")
+
+
+@contextlib.asynccontextmanager
+async def _archive(gateway: Gateway, source: Source, recipe: Recipe) -> AsyncIterator[tuple[int, str] | None]:
+    if source.folder and recipe.uses_folder:
+        async with sent_files.downloaded(gateway, source.folder) as file:
+            yield file.fileno(), source.folder.name
+    else:
+        yield None
+
+
+def _time_limit(gateway: Gateway, job: Job, cluster: ClusterSpec) -> tuple[float, Cause]:
+    profile = gateway.config.profiles.get(cluster.profile) or Profile()
+    start = job.spec.start_timeout or profile.start_timeout
+    setup = job.spec.runtime_env.get("config", {}).get("setup_timeout_seconds", _SETUP_TIMEOUT)
+    return (setup, Cause.SETUP) if 0 < setup <= start else (start, Cause.START_TIMEOUT)
+
+
+def _failure(
+    gateway: Gateway, job: Job, cluster: ClusterSpec, source: Source, error: Invalid | BuildFailed
+) -> SetupFailed:
+    output, cause = error.output if isinstance(error, BuildFailed) else f"{error}\n", Cause.SETUP
+    if isinstance(error, BuildFailed) and error.timed_out:
+        seconds, cause = _time_limit(gateway, job, cluster)
+        output += f"error: it took more than {format_duration(seconds)}\n"
+    if job.is_guest:
+        log = f"the details are for project {job.owner} alone, which can run the program to see them\n"
+    else:
+        log = mask_text(output, [*source.secrets.values(), *env_values(gateway, job)])
+    last_try = log.rpartition(PIP_TAKES_OVER)[2]
+    return SetupFailed(Outcome(cause, f"{installing(job)} failed: {outcomes._gist(last_try)}"), log)
+
+
+def _give_up_lock(tx: Tx, job: Job, notice: str) -> None:
+    environments.set_lock_problem(tx, job.seq, notice)
+    jobs.add_note(tx, job.seq, notice)

@@ -1,0 +1,17 @@
+"""Packages that one job alone uses. Ray frees a package when the last job or pin that refers to it ends."""
+
+from collections.abc import AsyncIterator, Callable
+
+from raygate.rayclient.client import RayClient
+
+_SILENCE_SECONDS = 60
+
+
+async def put_package(ray: RayClient, name: str, size: int, content: Callable[[], AsyncIterator[bytes]]) -> None:
+    """Without a pin, which would keep it in the head's memory for ten minutes after its job."""
+    (await ray.http.upload(f"/api/packages/gcs/{name}", size, content(), silence=_SILENCE_SECONDS)).check()
+
+
+async def expire_package(ray: RayClient, name: str) -> None:
+    """Pin one that no job has referred to, so that the pin's end frees it."""
+    await ray.http.request("GET", f"/api/packages/gcs/{name}")

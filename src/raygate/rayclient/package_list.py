@@ -1,0 +1,38 @@
+"""Learning which packages a job really got, from any cluster: the job lists them in a file beside its log."""
+
+import functools
+import inspect
+from typing import Any
+
+from raygate.rayclient import package_lister
+from raygate.rayclient.client import RayClient
+from raygate.rayclient.package_lister import NAMES_VARIABLE
+
+_SOURCE_VARIABLE = "RAYGATE_PACKAGE_LISTER"
+# The file appears whole, and before the command can change anything.
+LIST_PACKAGES = (
+    f'(list=$(readlink /proc/$$/fd/1).packages && python -c "${_SOURCE_VARIABLE}" >"$list.new"; '
+    f'mv "$list.new" "$list") 2>/dev/null; unset {_SOURCE_VARIABLE} {NAMES_VARIABLE}; '
+)
+_MOST_NAMES = 500
+
+
+def with_package_list(submission: dict[str, Any], names: list[str]) -> dict[str, Any]:
+    """The body of a submit, changed to list the packages first. `names` are those that the job asked for."""
+    env = submission["runtime_env"]
+    variables = {_SOURCE_VARIABLE: _lister_source(), NAMES_VARIABLE: " ".join(names[:_MOST_NAMES])}
+    return submission | {
+        "entrypoint": LIST_PACKAGES + submission["entrypoint"],
+        "runtime_env": env | {"env_vars": env["env_vars"] | variables},
+    }
+
+
+async def read_package_list(ray: RayClient, node: str, submission_id: str) -> list[str]:
+    """Raises LogMissing until it is written."""
+    content = await ray.log_file(node, f"job-driver-{submission_id}.log.packages", limit=2**16)
+    return content.decode(errors="replace").splitlines()
+
+
+@functools.cache
+def _lister_source() -> str:
+    return inspect.getsource(package_lister)

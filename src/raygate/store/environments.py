@@ -1,0 +1,44 @@
+"""What is recorded of jobs' environments."""
+
+from sqlalchemy import literal_column, select
+
+from raygate.domain.jobs import UNTIL_BUILT
+from raygate.store.database import Tx
+from raygate.store.tables import job_values, jobs
+
+# Spelt out, because a partial index is not used for a bound value.
+_BUILDING = select(jobs.c.seq).where(
+    jobs.c.state == literal_column("'queued'"), jobs.c.not_before == literal_column(str(UNTIL_BUILT))
+)
+
+
+def building(tx: Tx) -> list[int]:
+    """The jobs that wait for theirs."""
+    return sorted(tx.execute(_BUILDING).scalars())
+
+
+def set_packages(tx: Tx, seq: int, packages: list[str]) -> None:
+    tx.upsert(job_values, job=seq, packages=packages)
+
+
+def packages(tx: Tx, seq: int) -> list[str]:
+    """Those that the job got when it last started."""
+    return tx.execute(select(job_values.c.packages).where(job_values.c.job == seq)).scalar() or []
+
+
+def set_pins(tx: Tx, seq: int, pins: list[str]) -> None:
+    tx.upsert(job_values, job=seq, pins=pins)
+
+
+def pins(tx: Tx, seq: int) -> list[str]:
+    """The packages of the job that it repeats exactly."""
+    return tx.execute(select(job_values.c.pins).where(job_values.c.job == seq)).scalar() or []
+
+
+def set_lock_problem(tx: Tx, seq: int, problem: str) -> None:
+    tx.upsert(job_values, job=seq, lock_problem=problem)
+
+
+def lock_problem(tx: Tx, seq: int) -> str | None:
+    """Why it runs without its uv.lock."""
+    return tx.execute(select(job_values.c.lock_problem).where(job_values.c.job == seq)).scalar()

@@ -1,0 +1,186 @@
+"""Folders and requirements on real Ray: on an attached cluster, where Ray installs, and on a local one."""
+
+import subprocess
+from importlib import metadata
+
+import pytest
+from ray.job_submission import JobSubmissionClient
+
+from raygate.domain.errors import Invalid
+from raygate.domain.launch_size import AT_SUBMIT
+from raygate.domain.requirements import FOLDER
+from tests.support.gateway import log_of
+from tests.support.packages import Index, project_of, wheel_of, write_folder
+from tests.support.waiting import PATIENCE
+
+pytestmark = [pytest.mark.slow, pytest.mark.ray]
+
+WRITES = """
+import os, pathlib, ray, helper
+
+def edit():
+    for path in (pathlib.Path("conf.yaml"), pathlib.Path(helper.__file__)):
+        path.write_text(path.read_text().replace("RATE", os.environ["R"]))
+    os.mkdir("out")
+
+ray.get(ray.remote(edit).remote())
+print("got", open("conf.yaml").read(), open(helper.__file__).read())
+"""
+
+
+@pytest.fixture(scope="module")
+def index():
+    with Index() as index:
+        for version in ("1.0", "2.0"):
+            index.publish("base", f"V = {version}", version=version)
+        yield index
+
+
+@pytest.fixture(scope="module", params=["attached", "local"])
+def gateway(request, start_for_module, index):
+    backend = request.getfixturevalue("ray_head").backend() if request.param == "attached" else {"type": "local"}
+    config = {"backends": {"ray": backend}, "projects": {"default": {"env": index.variables}}}
+    gateway = start_for_module(config)
+    yield gateway
+    gateway.close()
+
+
+@pytest.fixture
+def client(gateway):
+    return gateway.client()
+
+
+def said(job):
+    assert job.wait().state == "succeeded", (job.info().reason, log_of(job))
+    return next(line for line in log_of(job).splitlines() if line.startswith("got ")).removeprefix("got ")
+
+
+def showing(*modules):
+    return f"python -c 'import {', '.join(modules)}; print(\"got\", {', '.join(f'{name}.V' for name in modules)})'"
+
+
+def test_no_job_or_rerun_sees_what_anothers_task_wrote(gateway, client, tmp_path):
+    folder = write_folder(tmp_path / "code", {"main.py": WRITES, "conf.yaml": "rate: RATE"})
+    module = write_folder(tmp_path / "helper", {"__init__.py": "# RATE"})
+    stock = JobSubmissionClient(gateway.url, headers={"Authorization": f"Bearer {gateway.token}"})
+
+    def submit(rate):
+        env = {"working_dir": str(folder), "py_modules": [str(module)], "env_vars": {"R": rate}}
+        return client.job(stock.submit_job(entrypoint="python main.py", runtime_env=env))
+
+    first = submit("1")
+    assert said(first) == "rate: 1 # 1"
+    assert [said(job) for job in (submit("2"), first.rerun())] == ["rate: 2 # 2", "rate: 1 # 1"]
+
+
+def test_the_cluster_frees_a_jobs_package_when_it_ends(client, tmp_path):
+    uri = "import os; print('got', 'gcs://' + os.path.basename(os.getcwd()) + '.zip')"
+    first = said(client.submit(["python", "-c", uri], working_dir=tmp_path))
+    look = f"""
+import os, ray, time
+from ray.experimental.internal_kv import _internal_kv_exists as exists
+ray.init()
+while exists({first!r}):
+    time.sleep(0.1)
+print("got", exists('gcs://' + os.path.basename(os.getcwd()) + '.zip'))
+"""
+    assert said(client.submit(["python", "-c", look], working_dir=tmp_path, timeout="30s")) == "True"
+
+
+def test_a_retry_starts_from_a_clean_folder(client, tmp_path):
+    job = client.submit("mkdir out && test $RAYGATE_ATTEMPT = 2 && echo got $(ls)", working_dir=tmp_path, retries=1)
+    assert said(job) == "out"
+
+
+def test_a_requirements_file_installs_as_it_does_in_its_folder(gateway, client, tmp_path):
+    wheel, content = wheel_of("bypath", "V = 'wheel'")
+    requirements = f"\ufeff-c constraints.txt\r\n\r\n-e .\r\n./wheels/{wheel}\r\nbase\r\n"
+    files = {"requirements.txt": requirements, "constraints.txt": "base<2", f"wheels/{wheel}": content}
+    write_folder(tmp_path, files | project_of("mine", "V = 'first'"))
+
+    def run(name, pip):
+        command = ["raygate", "run", "--detach", "--id", name, "--pip", pip, "--", showing("base", "bypath", "mine")]
+        subprocess.run(command, cwd=tmp_path, env=gateway.user_environment(), check=True, timeout=PATIENCE)
+        return client.job(name)
+
+    by_file, by_line = run("by-file", "requirements.txt"), run("by-line", f"-r {FOLDER}/requirements.txt")
+    assert said(by_file) == said(by_line) == "1.0 wheel first"
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_a_changed_file_gives_a_new_environment(client, tmp_path, installer):
+    def submit(version):
+        write_folder(tmp_path, {"requirements.txt": f"base=={version}"})
+        env = {installer: [f"-r {FOLDER}/requirements.txt"], "working_dir": tmp_path}
+        return client.submit(showing("base"), runtime_env=env)
+
+    assert [said(submit(version)) for version in ("1.0", "2.0")] == ["1.0", "2.0"]
+
+
+def test_an_editable_package_is_the_attempts_own(client, tmp_path):
+    def submit(word):
+        write_folder(tmp_path, project_of("mine", f"V = '{word}'"))
+        spoil = 'python -c \'import mine; open(mine.__file__, "w").write("V = 0")\''
+        return client.submit(f"{showing('mine')}; {spoil}", working_dir=tmp_path, pip=[f"-e {FOLDER}"])
+
+    old = submit("old")
+    assert said(old) == "old"
+    assert [said(job) for job in (submit("new"), old.rerun())] == ["new", "old"]
+
+
+def test_a_sent_pip_conf_chooses_the_index(client, tmp_path):
+    with Index() as other:
+        other.publish("base", "V = 'other'", version="3.0")
+        write_folder(tmp_path, {"pip.conf": f"[global]\nextra-index-url = {other.url}/simple\n"})
+        job = client.submit(showing("base"), working_dir=tmp_path, pip=["base"], env={"PIP_CONFIG_FILE": "pip.conf"})
+        assert said(job) == "other"
+
+
+def test_a_path_without_bash_does_not_keep_the_command_or_its_tasks_from_starting(client):
+    script = "import os, ray; print('got', ray.get(ray.remote(lambda: os.environ['PATH']).remote()).split(':')[0])"
+    assert said(client.submit(["python", "-c", script], env={"PATH": "/opt/extra"})) == "/opt/extra"
+
+
+def test_the_driver_has_a_thread_for_each_booked_cpu_and_a_task_for_each_of_its_own(client):
+    script = (
+        "import os, ray; n = lambda: os.environ['OMP_NUM_THREADS']\nprint('got', n(), ray.get(ray.remote(n).remote()))"
+    )
+    jobs = [client.submit(["python", "-c", script], cpus=2, env=env) for env in ({}, {"OMP_NUM_THREADS": "5"})]
+    assert [said(job) for job in jobs] == ["2 1", "5 5"]
+
+
+def test_variables_either_fit_a_process_or_are_refused(client):
+    def submit(quotes, **options):
+        return client.submit("echo got ${#BIG}", env={"BIG": '"' * quotes}, **options)
+
+    most = AT_SUBMIT // 2 - 20
+    assert said(submit(most)) == str(most)
+    with pytest.raises(Invalid, match="put large values in a file"):
+        submit(most + 20)
+    client.set_secret("MORE", "x" * 20_000)
+    ended = submit(most, secrets=["MORE"]).wait()
+    assert (ended.cause, "put large values in a file" in ended.reason) == ("setup", True)
+
+
+def test_a_file_that_was_not_sent_is_named(client, tmp_path):
+    ended = client.submit("true", working_dir=tmp_path, pip=["-c pins.txt", "base"]).wait()
+    assert (ended.state, ended.cause) == ("failed", "setup")
+    assert "needs pins.txt, which is not among the files that were sent" in ended.reason
+
+
+def test_an_exact_rerun_gets_the_packages_that_were_recorded(gateway, client, index):
+    name = f"drifting{gateway.port}"
+    index.publish(name, "V = 1")
+    index.publish(f"top{gateway.port}", requires=[name, "packaging"])
+    first = client.submit(showing(name), pip=[f"top{gateway.port}"])
+    assert said(first) == "1"
+    got = [f"{name}==1.0", f"packaging=={metadata.version('packaging')}", f"top{gateway.port}==1.0"]
+    assert first.packages() == got
+    status = subprocess.run(["raygate", "status", first.id], env=gateway.user_environment(), capture_output=True)
+    assert got[0] in status.stdout.decode()
+
+    index.publish(name, "V = 2", version="2.0")
+    gateway.reconfigure(gateway.config | {"environments": {"resolve_after": "1s"}})
+    exact, again = first.rerun(exact=True), first.rerun()
+    assert (said(exact), said(again)) == ("1", "2")
+    assert exact.packages() == got

@@ -1,0 +1,157 @@
+"""What only local clusters do: build while a job waits, keep what is built, and install a uv.lock."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.gateway import log_of, reaches
+from tests.support.packages import Index, project_of, write_folder
+from tests.support.waiting import until
+
+pytestmark = pytest.mark.slow
+
+IN_TASKS = """
+import ray, kept
+where = ray.remote(lambda name: __import__(name).__file__)
+own = where.options(runtime_env={"pip": ["oftask"]}).remote("oftask")
+print("got", ray.get(where.remote("kept")) == kept.__file__, "oftask" in ray.get(own))
+open(kept.__file__, "w").write("raise SystemExit('spoilt')")
+"""
+
+
+@pytest.fixture(scope="module")
+def index():
+    with Index() as index:
+        yield index
+
+
+def config_for(index, **more):
+    projects = {"default": {"env": index.variables}, "limited": {"env": index.variables, "dependencies": []}}
+    return {"backends": {"local": {"type": "local"}}, "projects": projects} | more
+
+
+@pytest.fixture(scope="module")
+def gateway(start_for_module, index):
+    return start_for_module(config_for(index))
+
+
+@pytest.fixture
+def held(start_held, index):
+    """It admits nothing, so no Ray starts."""
+    return start_held(config_for(index, environments={"parallel_builds": 1}))
+
+
+def is_built(job):
+    return job.info().reason.endswith("(its environment is ready)")
+
+
+def endless(folder):
+    """A project whose build says which process it is, and waits for a file named `go`."""
+    script = f"open('{folder}/pids', 'a').write(str(os.getpid()) + ' '); import time"
+    script += f"\n    while not os.path.exists('{folder}/go'): time.sleep(0.05)"
+    return write_folder(folder / "code", project_of("slow", "", on_build=script))
+
+
+def builders(folder):
+    return [int(pid) for pid in (folder / "pids").read_text().split()] if (folder / "pids").exists() else []
+
+
+def has_ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_a_misspelt_package_fails_before_the_job_is_admitted(held):
+    client = held.client()
+    job = client.submit("echo ran", pip=["pandsa"], retries=3)
+    ended = job.wait()
+    assert (ended.state, ended.cause, ended.exit_code) == ("failed", "setup", None)
+    assert "No matching distribution found for pandsa" in ended.reason
+    assert "No matching distribution found for pandsa" in log_of(job)
+    assert [attempt.charge for attempt in job.attempts()] == [{}]
+    assert client.clusters() == []
+    assert held.http().get(f"/api/jobs/{job.id}").json()["error_type"] == "RUNTIME_ENV_SETUP_FAILURE"
+
+
+def test_a_build_has_the_jobs_secrets_masked_and_nothing_of_the_gateways(start_held, index, tmp_path):
+    client = start_held(config_for(index), env={"GATEWAYS_OWN": "the operator's business"}).client()
+    client.set_secret("KEY", "hunter2$hunter2")
+    write_folder(tmp_path, project_of("nosy", "", on_build="print(dict(os.environ)); raise SystemExit(1)"))
+    job = client.submit("true", working_dir=tmp_path, pip=["."], secrets=["KEY"])
+    assert job.wait().cause == "setup"
+    assert "'KEY': '***'" in log_of(job)
+    assert not any(word in log_of(job) + job.info().reason for word in ("hunter2", "GATEWAYS_OWN"))
+
+
+def test_a_stop_ends_a_build_and_frees_its_turn(held, index, tmp_path):
+    client = held.client()
+    index.publish("next")
+    first = client.submit("true", working_dir=endless(tmp_path), pip=["."])
+    [builder] = until(lambda: builders(tmp_path), first.info)
+    second = client.submit("true", pip=["next"])
+    assert (second.info().state, second.info().reason) == ("queued", "installing next")
+    assert "/simple/next/" not in index.requests
+    first.stop()
+    assert reaches(first, "stopped").attempts == 0
+    until(lambda: has_ended(builder) and is_built(second), second.info)
+
+
+def test_a_build_ends_with_its_gateway_and_the_next_one_builds_again(held, tmp_path):
+    job = held.client().submit("true", working_dir=endless(tmp_path), pip=["."])
+    [builder] = until(lambda: builders(tmp_path), job.info)
+    held.kill()
+    until(lambda: has_ended(builder), "the build to end")
+    (tmp_path / "go").touch()
+    held.start()
+    until(lambda: is_built(job), job.info)
+    assert len(builders(tmp_path)) == 2
+
+
+def test_a_build_has_a_time_limit(held, index):
+    index.stall("stalled")
+    env = {"pip": ["stalled"], "config": {"setup_timeout_seconds": 1}}
+    ended = held.client().submit("true", runtime_env=env).wait()
+    assert (ended.cause, ended.reason) == ("setup", "installing stalled failed: error: it took more than 1s")
+
+
+@pytest.mark.ray
+def test_an_environment_is_built_once_and_each_attempt_has_a_copy_until_it_ends(gateway, index):
+    client = gateway.client()
+    index.publish("kept")
+    index.publish("oftask")
+    first = client.submit(["python", "-c", IN_TASKS], pip=["kept"])
+    assert "got True True" in log_of(first, follow=True)
+    second = client.submit("python -m kept && mkdir out && pwd && echo $VIRTUAL_ENV", pip=["kept"])
+    folder, copy = log_of(second, follow=True).splitlines()
+    assert index.requests.count("/simple/kept/") == 1
+    until(lambda: not any(Path(copy).parents[1].iterdir()), "the copies to go")
+    until(lambda: not any(path.is_dir() for path in Path(folder).parent.iterdir()), "the folders to go")
+
+
+@pytest.mark.ray
+def test_a_lock_is_installed_and_a_job_that_cannot_have_it_still_runs(gateway, index, tmp_path):
+    index.publish("locked", "print(1)")
+    project = '[project]\nname = "p"\nversion = "1"\nrequires-python = ">=3.11"\ndependencies = ["locked"]\n'
+    folder = write_folder(tmp_path / "code", {"pyproject.toml": project})
+    variables = os.environ | index.variables | {"UV_CACHE_DIR": str(tmp_path / "uv")}
+    subprocess.run([sys.executable, "-m", "uv", "lock", "-p", sys.executable], cwd=folder, env=variables, check=True)
+    index.publish("locked", "print(2)", version="2.0")
+    job = gateway.client().submit("python -m locked", working_dir=folder)
+    assert (log_of(job, follow=True), job.packages()) == ("1\n", ["locked==1.0"])
+
+    (folder / "pyproject.toml").write_text(project.replace(">=3.11", ">=4"))
+    unmet = gateway.client().submit("echo ran", working_dir=folder)
+    assert unmet.wait().state == "succeeded"
+    assert log_of(unmet).startswith("[raygate] it runs with the cluster's own packages, since installing uv.lock fail")
+
+
+def test_a_lock_does_not_pass_a_projects_list_of_dependencies(held, tmp_path):
+    write_folder(tmp_path, {"pyproject.toml": "", "uv.lock": ""})
+    jobs = [held.client(project=name).submit("true", working_dir=tmp_path) for name in ("default", "limited")]
+    assert [any("installing uv.lock" in e.message for e in job.events()) for job in jobs] == [True, False]
