@@ -8,10 +8,11 @@ import click
 from benchmarks import beside_ray, kueue_baseline, report
 from benchmarks.at_scale import admission, fleet, page, rest
 from benchmarks.beside_ray import cold, log, overhead, reads, run, status, submits, tail
+from benchmarks.environments import folders, install
 from benchmarks.sending import edit
 
-_ON_ONE_CLUSTER = (run, status, tail, overhead, reads, log, edit, submits)
-_ALONE = (cold, page, admission, rest, fleet)
+_ON_ONE_CLUSTER = (run, status, tail, overhead, folders, reads, log, edit, submits)
+_ALONE = (cold, install, page, admission, rest, fleet)
 _NAMES = [*(row.__name__ for row in (*_ON_ONE_CLUSTER, *_ALONE)), "kueue"]
 
 
