@@ -8,7 +8,7 @@ from unittest import mock
 import httpx2
 import pytest
 
-from raygate.controllers import attempts, dispatch, ray_jobs
+from raygate.controllers import dispatch, log_copier, ray_jobs
 from tests.crash.crash_points import impatient
 from tests.support.gateway import log_of, reaches
 from tests.support.stand_in import roomy
@@ -191,23 +191,23 @@ def test_a_log_whose_writer_died_is_whole_and_one_whose_node_has_gone_says_so(st
     assert (shown.stdout, "the end of attempt 1's log may be missing" in shown.stderr) == ("first\n", True)
 
 
-def crashing_runners(prepare):
+def crashing_reconcilers(prepare):
     prepare()
 
     def crash(*_):
         raise RuntimeError("a bug")
 
     mock.patch.object(dispatch, "submission", crash).start()
-    mock.patch.object(attempts.AttemptRunner, "_record_progress", crash).start()
+    mock.patch.object(log_copier.LogCopier, "follow", crash).start()
     mock.patch("logging.Logger.exception").start()
 
 
-def test_a_job_whose_runner_keeps_crashing_still_reaches_its_time_limits(start_gateway, stand_in):
+def test_a_job_whose_reconciler_keeps_crashing_still_reaches_its_time_limits(start_gateway, stand_in):
     gateway = start_gateway(roomy(), prepare=stand_in.prepare)
     running = gateway.client().submit("hold", timeout="3s")
     reaches(running, "running")
     gateway.kill()
-    gateway.prepare = partial(crashing_runners, stand_in.prepare)
+    gateway.prepare = partial(crashing_reconcilers, stand_in.prepare)
     gateway.start()
     assert gateway.client().submit("true", start_timeout="2s").wait().cause == "start_timeout"
-    until(lambda: not stand_in.running(), "the command to be stopped")
+    assert (running.wait().cause, stand_in.running()) == ("timeout", {})

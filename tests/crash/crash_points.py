@@ -16,11 +16,12 @@ from unittest import mock
 from raygate.backends.local.backend import LocalBackend
 from raygate.blobs.bucket import BucketBlobs
 from raygate.blobs.disk import DiskBlobs
-from raygate.controllers import janitor, leader
-from raygate.domain import jobs
+from raygate.controllers import cluster_watch, janitor, replica
+from raygate.domain import decisions
 from raygate.domain.errors import Unavailable
 from raygate.rayclient.client import RayClient
 from raygate.rayclient.connection import Connection
+from raygate.services import lifecycle
 from raygate.store.database import Database
 from tests.support.stand_in_backend import StandInBackend
 
@@ -94,7 +95,11 @@ def install(orders, seed, *others):
                 setattr(cls, method, _between_points(orders, getattr(cls, method), lambda *_, name=name, **__: name))
 
 
-def _name_of_write(change, *_, **changes):
+def _name_of_write(change, *arguments, **changes):
+    if change is lifecycle.advance:
+        found = arguments[-1].found
+        steps = [name for name in ("prepared", "submitted", "looked", "signalled") if getattr(found, name)]
+        return "write finish" if found.closed else " ".join(["write advance", *steps])
     return " ".join(["write", change.__name__.lstrip("_"), *changes])
 
 
@@ -121,11 +126,10 @@ def impatient(*others):
 
 def _hurry():
     """Only waits are shortened: the lease, the back-off before a retry, and the time between sweeps."""
-    _replace(leader, "LEASE_SECONDS", LEASE_SECONDS)
-    _replace(jobs, "_FIRST_BACKOFF", 0.1)
-    _replace(janitor, "_SWEEP_INTERVAL", 0)
-    repeat = leader.repeat
-    _replace(leader, "repeat", lambda *args, every: repeat(*args, every=min(every, 5)))
+    _replace(replica, "LEASE_SECONDS", LEASE_SECONDS)
+    _replace(decisions, "FIRST_BACKOFF", 0.1)
+    _replace(janitor, "SWEEP_INTERVAL", 2)
+    _replace(cluster_watch, "RESYNC_INTERVAL", 2)
 
 
 def _replace(owner, name, value):

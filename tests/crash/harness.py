@@ -14,9 +14,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
+from raygate.store import leases
 from tests.crash import checker, crash_points, workload
 from tests.support.gateway import Gateway
-from tests.support.storage import fresh_storage, replica_of
+from tests.support.storage import database_of, fresh_storage, replica_of
 from tests.support.waiting import PATIENCE, until
 
 LONG = int(os.environ.get("RAYGATE_TEST_CRASH_JOBS") or 0)
@@ -65,6 +66,10 @@ def _orders(gateway):
 
 def last_term(gateway):
     return max(map(int, re.findall(r"leading, in term (\d+)", gateway.log)), default=0)
+
+
+def _last_id(gateway):
+    return "".join(re.findall(r"joined as replica (\w+)", gateway.log)[-1:])
 
 
 class _Run:
@@ -121,6 +126,8 @@ class _Run:
         self._figures.update(f"jobs {story.info.state}" for story in stories)
         self._figures.update(f"attempts {a.cause or 'succeeded'}" for story in stories for a in story.attempts)
         self._figures.update(f"ledger {entry['event']}" for entry in ledger)
+        for number, gateway in enumerate(self._gateways):
+            self._figures[f"starts seen by replica {number}"] = gateway.log.count("state=running")
         self._figures["lost answers"] = sum(gateway.log.count("answer was lost") for gateway in self._gateways)
         self._figures["seconds"] = round(time.monotonic() - self._began)
         return Report(objections, self._figures, self._points)
@@ -132,11 +139,11 @@ class _Run:
             self._reads.append(self._followers.submit(wish.read_along, job))
 
     def _strike(self, pause):
-        """Kill a gateway or pause the leader, at a point that has not had its turn, or else at any moment."""
+        """Kill or pause any replica, at a point that has not had its turn, or else at any moment."""
         number = signal.SIGSTOP if pause else signal.SIGKILL
         anyone = not pause and self._chance.random() < 0.15
-        gateway = self._chance.choice(self._gateways) if anyone else self._leader()
-        orders = _orders(gateway)
+        gateway = self._chance.choice(self._gateways)
+        orders, expiries = _orders(gateway), self._expiries()
         orders.lose_answers(True)
         time.sleep(self._chance.uniform(0, 0.4))
         point = None if anyone else self._at_a_point(orders, number)
@@ -145,15 +152,14 @@ class _Run:
         self._points[point or "any moment"] += 1
         self._figures["pauses" if pause else "kills"] += 1
         if pause:
-            until(lambda: self._leader() is not gateway, "another replica to take over")
+            until(lambda: self._expiries() > expiries, "another replica to take over")
             time.sleep(self._chance.uniform(0, 2))
             os.kill(gateway.process.pid, signal.SIGCONT)
-            return
-        gateway.process.join()
-        orders.lose_answers(False)  # A gateway that cannot write does not start.
-        term = last_term(gateway) if gateway is self._leader() else 0
-        gateway.start()
-        until(lambda: last_term(self._leader()) > term, "a new leader")
+        else:
+            gateway.process.join()
+            orders.lose_answers(False)  # A gateway that cannot write does not start.
+            gateway.start()
+        until(self._all_have_joined, "the replicas to agree on who is alive")
 
     def _at_a_point(self, orders, number):
         spent = self._spent[number]
@@ -167,8 +173,13 @@ class _Run:
         spent.add(point := until(orders.struck))
         return point
 
-    def _leader(self):
-        return max(self._gateways, key=last_term)
+    def _expiries(self):
+        return sum(gateway.log.count("has fallen silent") for gateway in self._gateways)
+
+    def _all_have_joined(self):
+        with contextlib.closing(database_of(self._gateways[0])) as db, db.maintenance(snapshot=True) as tx:
+            alive = {member.id for member in leases.members(tx)}
+        return alive == {_last_id(gateway) for gateway in self._gateways}
 
     def _unfinished(self):
         unsent = sum(not act.done() for act in self._acts)

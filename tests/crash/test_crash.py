@@ -2,8 +2,8 @@
 
 import pytest
 
-from raygate.controllers.log_copier import LogCopier
 from raygate.rayclient.client import RayClient
+from raygate.rayclient.driver_log import DriverLog
 from raygate.services import snapshots
 from tests.crash.harness import LONG, SEED, crash_run
 from tests.crash.sites import OnStandIn
@@ -22,21 +22,20 @@ def test_kills_lose_nothing_and_repeat_nothing(stand_in, tmp_path):
 
 
 def break_the_guards():
-    submit, copy = RayClient.submit, LogCopier._copy
+    submit, read = RayClient.submit, DriverLog.read
 
     async def repeat_under_a_new_id(ray, body):
         await submit(ray, body)
         await submit(ray, body | {"submission_id": f"again-{body['submission_id']}"})
 
-    async def copy_from_the_start(copier, *args, **kwargs):
-        copier._received = 0
-        await copy(copier, *args, **kwargs)
+    async def read_twice(log, ray):
+        return 2 * await read(log, ray)
 
     async def claim_to_delete(backend, name):
         return True
 
     RayClient.submit = repeat_under_a_new_id
-    LogCopier._copy = copy_from_the_start
+    DriverLog.read = read_twice
     StandInBackend.delete = claim_to_delete
     snapshots.running = lambda tx: []
 

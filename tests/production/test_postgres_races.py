@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from raygate.store import lease, schema, trash
+from raygate.store import leases, schema, trash
 from raygate.store.database import Database
 from raygate.store.writers import PostgresWriter
 from tests.support.storage import database_of, postgres
@@ -58,7 +58,7 @@ def test_the_lease_is_renewed_while_every_writer_is_busy(start_held):
     with ThreadPoolExecutor(PostgresWriter.THREADS) as threads, contextlib.closing(database_of(gateway)) as db:
 
         def heartbeat():
-            return asyncio.run(db.read(lease.current)).heartbeat
+            return asyncio.run(db.read(leases.members))[0].heartbeat
 
         with inserts_held_up(gateway, "jobs") as until_waiting:
             submits = [threads.submit(submit, gateway) for _ in range(PostgresWriter.THREADS)]

@@ -2,21 +2,26 @@ import contextlib
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from unittest import mock
 
 import pytest
+from sqlalchemy import text
 
-from tests.support.gateway import Gateway, log_of
+from tests.crash import crash_points
+from tests.support.gateway import Gateway, log_of, reaches
 from tests.support.stand_in import roomy
+from tests.support.stand_in_backend import StandInBackend
 from tests.support.stand_in_jobs import numbered_lines
-from tests.support.storage import fresh_storage
-from tests.support.waiting import until
+from tests.support.storage import database_of, fresh_storage
+from tests.support.waiting import PATIENCE, until
 
 
 @pytest.fixture
 def replicas(start_gateway, start_replica, stand_in):
     """The leader, and another."""
     leader = start_gateway(roomy(), storage="production", prepare=stand_in.prepare)
-    until(lambda: "leading, in term 1" in leader.log)
+    until(lambda: "leading" in leader.log)
     return leader, start_replica(leader)
 
 
@@ -63,7 +68,7 @@ def test_another_takes_over_under_load_and_a_followed_log_goes_on(replicas, stan
     os.kill(leader.process.pid, fate)
     jobs += [client.submit(f"echo {number}") for number in range(20, 30)]
     stand_in.release()
-    until(lambda: "leading, in term 2" in other.log)
+    until(lambda: "leading" in other.log)
     if fate is signal.SIGSTOP:
         os.kill(leader.process.pid, signal.SIGCONT)
         until(lambda: "another replica has taken over" in leader.log)
@@ -98,3 +103,34 @@ def test_replicas_that_start_together_on_an_empty_database_become_one_gateway(tm
         (token,) = [replica.token for replica in replicas if hasattr(replica, "token")]
         assert all(replica.http(token).get("/v1/jobs").is_success for replica in replicas)
         assert until(lambda: sum("leading" in replica.log for replica in replicas)) == 1
+
+
+def pinned_to(machine, prepare):
+    prepare()
+    mock.patch.object(StandInBackend, "location", mock.AsyncMock(return_value=machine)).start()
+    crash_points.impatient()
+
+
+def test_a_cluster_stays_with_its_machine_and_says_so_while_that_is_away(start_gateway, start_replica, stand_in):
+    first = start_gateway(roomy(), storage="production", prepare=partial(pinned_to, "one", stand_in.prepare))
+    job = first.client().submit("hold; echo done", retries=1)
+    cluster = reaches(job, "running").cluster
+    client = start_replica(first, prepare=partial(pinned_to, "two", stand_in.prepare)).client()
+
+    first.kill()
+    until(lambda: "it is at one, which no replica reaches" in client.job(job.id).info().reason)
+    elsewhere = client.submit("true")
+    assert (elsewhere.wait().state, elsewhere.info().cluster != cluster) == ("succeeded", True)
+
+    first.start()
+    stand_in.release()
+    assert (job.wait().state, job.info().attempts, log_of(job)) == ("succeeded", 1, "done\n")
+
+
+def test_a_replica_that_finds_a_newer_format_stops_cleanly(start_gateway):
+    gateway = start_gateway(storage="production")
+    with contextlib.closing(database_of(gateway)) as db, db.maintenance() as tx:
+        tx.execute(text("UPDATE alembic_version SET version_num = '99'"))
+    gateway.process.join(PATIENCE)
+    assert gateway.process.exitcode == 1
+    assert "the database has format 99, from a newer Raygate" in gateway.log

@@ -33,7 +33,7 @@ def held(start_for_module):
         ({"memory": "8GB"}, r"7\.45Gi memory.* 4Gi"),
         ({"queue": "borrows", "cpus": 6}, r"6 cpu.* 5\b"),
         ({"queue": "lends", "cpus": 17}, r"17 cpu.* 16\b"),
-        ({"queue": "lends", "driver": {"gpus": 3}}, "3 gpu and the largest node has 2"),
+        ({"queue": "lends", "driver": {"gpus": 3}}, "3 gpu and the machine has 2"),
         ({"queue": "lends", "resources": {"tpu": 1}}, r"1 tpu.* 0\b"),
         ({"queue": "lends", "profile": "alone", "memory": "32Gi"}, "32Gi memory and the profile allows a node 16Gi"),
         ({"queue": "lends", "profile": "alone", "workers": 5}, "5 workers and the profile allows 4"),

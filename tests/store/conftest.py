@@ -5,7 +5,7 @@ import pytest
 
 from raygate.blobs.bucket import BucketBlobs
 from raygate.blobs.disk import DiskBlobs
-from raygate.store import lease, schema
+from raygate.store import identity, schema
 from raygate.store.database import Database
 from tests.support.storage import fresh_storage
 
@@ -23,7 +23,7 @@ def db(tmp_path):
     ):
         with db.maintenance() as tx:
             schema.upgrade(tx)
-            lease.set_identity(tx, "gateway", "sealed")
+            identity.create(tx, "gateway", "sealed")
         yield db
 
 

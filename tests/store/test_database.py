@@ -5,8 +5,8 @@ import pytest
 from sqlalchemy import event
 
 from raygate.domain.errors import Conflict
-from raygate.store import lease, trash
-from raygate.store.database import Deposed
+from raygate.store import leases, trash
+from raygate.store.database import LeaseLost
 
 pytestmark = pytest.mark.anyio
 
@@ -121,48 +121,70 @@ async def test_a_snapshot_sees_one_moment_and_holds_up_no_writer(db):
         assert trash.some(tx, 10) == ["before"]
 
 
-async def take_over(db):
-    return await db.write(lease.take_over, await db.read(lease.current))
+async def holding(db, name="work"):
+    """A new replica as the others see it, and its database."""
+    replica = await db.write(leases.join, {})
+    lease = await db.write(leases.acquire, name, replica)
+    return next(member for member in await db.read(leases.members) if member.id == replica), db.fenced(lease)
 
 
-async def test_only_one_of_several_rivals_gets_the_next_term(db):
-    seen = await db.read(lease.current)
-    terms = await asyncio.gather(*(db.write(lease.take_over, seen) for _ in range(8)))
-    assert [term for term in terms if term] == [1]
+async def test_only_one_of_several_rivals_gets_a_lease(db):
+    rivals = [await db.write(leases.join, {}) for _ in range(8)]
+    acquired = await asyncio.gather(*(db.write(leases.acquire, "work", rival) for rival in rivals))
+    assert len([lease for lease in acquired if lease]) == 1
 
 
-async def test_a_renewed_lease_cannot_be_taken(db):
-    leader = db.fenced(await take_over(db))
-    seen = await db.read(lease.current)
-    await leader.write(lease.renew)
-    assert await db.write(lease.take_over, seen) is None
+async def test_a_replica_that_has_renewed_since_it_was_seen_keeps_its_leases(db):
+    seen, fenced = await holding(db)
+    await db.write(leases.renew, seen.id, {})
+    await db.write(leases.expire, seen)
+    await fenced.write(trash.add, "kept")
 
 
-async def test_a_write_that_waited_for_a_takeover_is_refused(db):
-    old, pause = db.fenced(await take_over(db)), Pause()
+async def test_one_that_was_taken_for_dead_can_neither_renew_nor_acquire(db):
+    seen, _ = await holding(db)
+    await db.write(leases.expire, seen)
+    for attempt in (db.write(leases.renew, seen.id, {}), db.write(leases.acquire, "other", seen.id)):
+        with pytest.raises(LeaseLost):
+            await attempt
 
-    def slow_takeover(tx):
-        term = lease.take_over(tx, lease.current(tx))
+
+async def test_a_lease_that_was_released_fences_out_only_its_own_work(db):
+    seen, fenced = await holding(db)
+    other = db.fenced(await db.write(leases.acquire, "other", seen.id))
+    await db.write(leases.release, "work", seen.id)
+    await db.write(leases.acquire, "work", seen.id)
+    await other.write(trash.add, "other")
+    with pytest.raises(LeaseLost):
+        await fenced.write(trash.add, "late")
+
+
+async def test_a_write_that_waited_for_an_expiry_is_refused(db):
+    (seen, old), pause = await holding(db), Pause()
+
+    def slow_expiry(tx):
+        leases.expire(tx, seen)
         pause(tx)
-        return term
 
-    takeover = asyncio.create_task(db.write(slow_takeover))
+    expiry = asyncio.create_task(db.write(slow_expiry))
     await pause.reached()
     late = asyncio.create_task(old.write(trash.add, "late"))
     assert not (await asyncio.wait([late], timeout=0.2))[0]
     pause.let_go()
 
-    with pytest.raises(Deposed):
+    with pytest.raises(LeaseLost):
         await late
-    await db.fenced(await takeover).write(trash.add, "new")
+    await expiry
+    await (await holding(db))[1].write(trash.add, "new")
     assert await stored(db) == {"paused", "new"}
 
 
-async def test_a_takeover_waits_for_the_old_leaders_open_write(db):
-    old, pause = db.fenced(await take_over(db)), Pause()
+async def test_an_expiry_waits_for_the_holders_open_write(db):
+    (seen, old), pause = await holding(db), Pause()
     await pause.begin(old)
-    takeover = asyncio.create_task(take_over(db))
-    assert not (await asyncio.wait([takeover], timeout=0.2))[0]
+    expiry = asyncio.create_task(db.write(leases.expire, seen))
+    assert not (await asyncio.wait([expiry], timeout=0.2))[0]
     pause.let_go()
-    assert (await takeover, await stored(db)) == (2, {"paused"})
+    await expiry
+    assert await stored(db) == {"paused"}
     await pause.write

@@ -18,6 +18,9 @@ class StandInBackend:
         self._url = url
         self._control_port = control_port
 
+    async def location(self):
+        return self._url
+
     async def check(self, spec):
         await self._call("check", spec.site)
 

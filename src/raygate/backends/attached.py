@@ -23,6 +23,9 @@ class AttachedBackend:
         self._config = config
         self._ray_cluster = _NamedRayCluster(config) if config.ray_cluster else None
 
+    async def location(self) -> None:
+        """Its Ray session tells it from any other cluster, whatever its address."""
+
     async def check(self, spec: ClusterSpec) -> None:
         endpoint = (await self.observe("", spec, "")).endpoint
         assert endpoint

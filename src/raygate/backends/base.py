@@ -46,6 +46,9 @@ class Backend(Protocol):
     owns_clusters: bool
     """Whether `delete` really ends a cluster."""
 
+    async def location(self) -> str | None:
+        """Where its clusters are, as this replica sees it. None if `observe` could never take another for them."""
+
     async def check(self, spec: ClusterSpec) -> None:
         """Raises Unavailable, with the reason, if no cluster of the spec's site could take a job now."""
 

@@ -1,1 +1,1 @@
-"""The loops that admit, run and clean up. They run on the leader alone, and every write of theirs is fenced."""
+"""The loops that admit, run and clean up. Each runs under a lease, which fences its writes."""

@@ -1,8 +1,11 @@
 """Carries out what the scheduler decides."""
 
+import asyncio
+import logging
 import time
 from collections.abc import Iterator
 
+from raygate.controllers.health import Health
 from raygate.controllers.loops import repeat
 from raygate.domain.clusters import ClusterSpec
 from raygate.domain.states import Cause
@@ -11,12 +14,23 @@ from raygate.scheduler.snapshot import Plan
 from raygate.services import lifecycle
 from raygate.services.gateway import Gateway
 from raygate.services.snapshots import ADMISSIONS_PER_PASS, SnapshotReader
-from raygate.store import signals, waiting
+from raygate.store import leases, signals, waiting
 from raygate.store.database import Tx
+
+log = logging.getLogger(__name__)
 
 _ADMISSION_LOCK = 0x6164_6D69
 _IDLE_SHARE = 0.02
 _LONGEST_IDLE = 30.0
+
+
+async def lead(gateway: Gateway, health: Health) -> None:
+    """Admit jobs for as long as this replica is the leader."""
+    log.info("leading, in term %d", await gateway.db.write(leases.next_term))
+    admitter = Admitter(gateway)
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(health.run(admitter.awaited))
+        await admitter.run()
 
 
 class Admitter:
@@ -58,7 +72,7 @@ class Admitter:
             await db.write(self._store, plan, reasons)
         self._in_doubt, self._reasons = False, reasons
         for eviction in plan.evictions:
-            await db.write(lifecycle.end_early, eviction.job, Cause.PREEMPTED, eviction.reason)
+            await db.write(lifecycle.interrupt, eviction.job, Cause.PREEMPTED, eviction.reason)
 
     def awaited(self) -> Iterator[ClusterSpec]:
         """The clusters that waiting jobs would run on."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from functools import partial
 
 from raygate.backends.local.environments.cache import EnvironmentCache
 from raygate.blobs.base import MissingBlob
@@ -16,23 +17,31 @@ from raygate.services.log_segments import put_whole
 from raygate.store import attempts, environments, jobs, signals
 
 
-class Builds:
-    def __init__(self, gateway: Gateway, tasks: asyncio.TaskGroup) -> None:
-        self._gateway = gateway
-        self._tasks = tasks
-        self._building: dict[int, asyncio.Task[None]] = {}
+async def run(gateway: Gateway) -> None:
+    async with asyncio.TaskGroup() as tasks:
+        await repeat(gateway, "builds", Builds(gateway, tasks).step, signals.BUILD, every=10)
 
-    async def run(self) -> None:
-        gateway = self._gateway
-        self._tasks.create_task(repeat(gateway, "builds", self._step, signals.BUILD, every=10))
-        self._tasks.create_task(repeat(gateway, "discarding copies", self._discard_copies, signals.CLEANUP, every=10))
+
+async def tidy(gateway: Gateway) -> None:
+    """Look after the environments on this machine."""
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(
+            repeat(gateway, "discarding copies", partial(_discard_copies, gateway), signals.CLEANUP, every=10)
+        )
         while True:
             cache, key = await gateway.build_turns.unpolished.get()
             with surviving("tidying the built environments"):
                 settings = gateway.config.environments
                 await cache.polish(key, settings.cache_size, settings.resolve_after)
 
-    async def _step(self) -> None:
+
+class Builds:
+    def __init__(self, gateway: Gateway, tasks: asyncio.TaskGroup) -> None:
+        self._gateway = gateway
+        self._tasks = tasks
+        self._building: dict[int, asyncio.Task[None]] = {}
+
+    async def step(self) -> None:
         held = await self._gateway.db.read(environments.building)
         for seq in self._building.keys() - set(held):
             self._building.pop(seq).cancel()
@@ -58,20 +67,22 @@ class Builds:
                     return
             await gateway.db.write(lifecycle.built, seq)
 
-    async def _discard_copies(self) -> None:
-        """Those of the attempts that have ended."""
-        # In this order, since an attempt is stored before its copy exists.
-        for cache, names in await asyncio.to_thread(self._copies):
-            live = await self._gateway.db.read(attempts.live, "submission_id")
-            if ended := names - {name for (name,) in live}:
-                await cache.discard(ended)
 
-    def _copies(self) -> list[tuple[EnvironmentCache, set[str]]]:
-        config, prefix, found = self._gateway.config, lifecycle.submission_prefix(self._gateway), {}
-        for backend in filter(None, map(self._gateway.backends.local, config.backends)):
-            for project, settings in config.projects.items():
-                cache = backend.environments(project, settings.run_as)
-                # A run_as user may serve other gateways too.
-                if cache and (names := {name for name in cache.copies() if name.startswith(prefix)}):
-                    found[cache.root] = cache, names
-        return list(found.values())
+async def _discard_copies(gateway: Gateway) -> None:
+    """Those of the attempts that have ended."""
+    # In this order, since an attempt is stored before its copy exists.
+    for cache, names in await asyncio.to_thread(_copies, gateway):
+        live = await gateway.db.read(attempts.live, "submission_id")
+        if ended := names - {name for (name,) in live}:
+            await cache.discard(ended)
+
+
+def _copies(gateway: Gateway) -> list[tuple[EnvironmentCache, set[str]]]:
+    config, prefix, found = gateway.config, lifecycle.submission_prefix(gateway), {}
+    for backend in filter(None, map(gateway.backends.local, config.backends)):
+        for project, settings in config.projects.items():
+            cache = backend.environments(project, settings.run_as)
+            # A run_as user may serve other gateways too.
+            if cache and (names := {name for name in cache.copies() if name.startswith(prefix)}):
+                found[cache.root] = cache, names
+    return list(found.values())

@@ -4,23 +4,46 @@ import asyncio
 import logging
 import time
 
-from raygate.controllers.loops import surviving
+from raygate.controllers import sampler
+from raygate.controllers.loops import repeat, surviving
 from raygate.services import lifecycle
 from raygate.services.gateway import Gateway
-from raygate.store import clusters, jobs, logs, packages, secrets, trash
+from raygate.store import clusters, jobs, logs, packages, secrets, signals, trash
 from raygate.store.database import Tx
 
 log = logging.getLogger(__name__)
 
 _BATCH = 200
-_SWEEP_INTERVAL = 30.0
+SWEEP_INTERVAL = 60.0
+
+
+async def run(gateway: Gateway) -> None:
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(sampler.run(gateway))
+        await repeat(gateway, "clean-up", Janitor(gateway).clean_store, signals.CLEANUP, every=60)
+
+
+async def sweep_backends(gateway: Gateway) -> None:
+    """Keep deleting the clusters that carry this gateway's mark and that the store does not know."""
+    while True:
+        await asyncio.gather(*(_sweep(gateway, name) for name in gateway.config.backends))
+        await asyncio.sleep(SWEEP_INTERVAL)
+
+
+async def _sweep(gateway: Gateway, backend_name: str) -> None:
+    with surviving(f"sweeping back end {backend_name}"):
+        backend = gateway.backends.get(backend_name)
+        # In this order, since a cluster's row is stored before the cluster exists.
+        existing = await backend.names()
+        for name in existing - await gateway.db.read(clusters.names):
+            log.warning("deleting cluster %s, which no job or record accounts for", name)
+            await backend.delete(name)
 
 
 class Janitor:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._resealed_for = ""
-        self._swept_at = -_SWEEP_INTERVAL
 
     async def clean_store(self) -> None:
         db, vault = self._gateway.db, self._gateway.vault
@@ -35,21 +58,6 @@ class Janitor:
                 pass
             self._resealed_for = vault.key_id
             log.info("every stored value is encrypted with the first key, %s", vault.key_id)
-
-    async def sweep_backends(self) -> None:
-        """Delete the clusters that carry this gateway's mark and that the store does not know."""
-        if time.monotonic() - self._swept_at >= _SWEEP_INTERVAL:
-            self._swept_at = time.monotonic()
-            await asyncio.gather(*(self._sweep(name) for name in self._gateway.config.backends))
-
-    async def _sweep(self, backend_name: str) -> None:
-        with surviving(f"sweeping back end {backend_name}"):
-            backend = self._gateway.backends.get(backend_name)
-            # In this order, since a cluster's row is stored before the cluster exists.
-            existing = await backend.names()
-            for name in existing - (await self._gateway.db.read(clusters.summaries)).keys():
-                log.warning("deleting cluster %s, which no job or record accounts for", name)
-                await backend.delete(name)
 
     def _expire_some(self, tx: Tx) -> int:
         retention, now = self._gateway.config.retention, time.time()

@@ -8,7 +8,8 @@ from collections.abc import Awaitable, Callable, Iterator
 
 from raygate.domain.errors import RaygateError
 from raygate.services.gateway import Gateway
-from raygate.store.database import Deposed
+from raygate.store.database import LeaseLost
+from raygate.store.schema import NewerFormat
 
 log = logging.getLogger(__name__)
 
@@ -21,8 +22,12 @@ def surviving(what: str) -> Iterator[None]:
     """Log a failure and go on, since the next pass starts from what is stored."""
     try:
         yield
-    except Deposed:
+    except (LeaseLost, NewerFormat):
         raise
+    except ExceptionGroup as failures:
+        if failures.subgroup(LeaseLost):
+            raise
+        log.exception("%s failed", what)
     except RaygateError as error:
         log.warning("%s: %s", what, error)
     except Exception:

@@ -20,3 +20,26 @@ def pause(least: float, *paces: Pace) -> Iterator[float]:
     finally:
         for pace in paces:
             pace.pausing -= 1
+
+
+class Slots:
+    """Hands out moments at a fixed rate."""
+
+    def __init__(self, per_second: float) -> None:
+        self._interval = 1 / per_second
+        self._booked_until = 0.0
+
+    def backlog(self, now: float) -> float:
+        """The seconds until the next free one."""
+        return self._booked_until - now
+
+    def book(self, now: float) -> None:
+        self._booked_until = max(self._booked_until, now) + self._interval
+
+
+class ReplicaPaces:
+    """What all the clusters of one replica share."""
+
+    def __init__(self) -> None:
+        self.quick_looks = Slots(100)
+        self.unfollowed_logs = Pace(100)

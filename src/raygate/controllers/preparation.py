@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from raygate.backends.local.environments.cache import BuildFailed, EnvironmentCache
 from raygate.backends.local.environments.installers import PIP_TAKES_OVER
-from raygate.controllers import outcomes
 from raygate.domain.clusters import ClusterSpec
 from raygate.domain.config import Profile
 from raygate.domain.errors import Invalid
@@ -16,7 +15,7 @@ from raygate.domain.masking import mask_text
 from raygate.domain.quantities import format_duration
 from raygate.domain.recipes import Recipe
 from raygate.domain.states import Cause
-from raygate.services import secrets, sent_files
+from raygate.services import outcomes, secrets, sent_files
 from raygate.services.environments import Source, cache_for, folder_of, has_lock, installing, takes_locks
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import env_values, full_spec
@@ -124,7 +123,7 @@ def _failure(
     else:
         log = mask_text(output, [*source.secrets.values(), *env_values(gateway, job)])
     last_try = log.rpartition(PIP_TAKES_OVER)[2]
-    return SetupFailed(Outcome(cause, f"{installing(job)} failed: {outcomes._gist(last_try)}"), log)
+    return SetupFailed(Outcome(cause, f"{installing(job)} failed: {outcomes.gist(last_try)}"), log)
 
 
 def _give_up_lock(tx: Tx, job: Job, notice: str) -> None:

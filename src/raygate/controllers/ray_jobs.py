@@ -1,13 +1,13 @@
-"""Stopping and deleting the Ray jobs of attempts that have ended."""
+"""Deleting the Ray jobs of attempts that have ended."""
 
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable
 
-from raygate.controllers.board import JobBoard
+from raygate.controllers import strays
+from raygate.controllers.clusters import ClusterReconciler
 from raygate.controllers.loops import RETRY_PAUSE, surviving
-from raygate.rayclient.cancel import CANCEL_SUFFIX, cancel
+from raygate.rayclient.cancel import CANCEL_SUFFIX
 from raygate.rayclient.client import RayClient, RayJob
 from raygate.rayclient.errors import RayUnreachable
 from raygate.services import lifecycle
@@ -21,27 +21,14 @@ KEPT_FOR = 60.0
 _REST_PER_SWEEP = 20  # So that a cluster with a long list of other people's jobs is rarely asked for it.
 
 
-async def stop_given_up(gateway: Gateway, backend: str, ray: RayClient) -> bool:
-    """An attached cluster that was given up for lost may come back with our old jobs. True while any is left."""
-    flavors = [name for name, flavor in gateway.config.flavors.items() if flavor.backend == backend]
-    running = False
-    for attempt in await gateway.db.read(attempts.given_up, flavors):
-        if (job := await ray.job(attempt.submission_id)) and not job.ended:
-            await _stop(ray, attempt.submission_id, job)
-            running = True
-        else:
-            await gateway.db.write(attempts.change, attempt, may_be_running=None)
-    return running
-
-
-async def keep_sweeping(gateway: Gateway, cluster: str, board: Callable[[], JobBoard | None]) -> None:
+async def keep_sweeping(gateway: Gateway, cluster: ClusterReconciler) -> None:
     """Until it is cancelled. Ray keeps every job in its head's memory until it is deleted."""
     while True:
         rest = RETRY_PAUSE
-        if current := board():
+        if current := cluster.poller:
             began = time.monotonic()
             # The cluster's own task tells of a Ray that does not answer.
-            with surviving(f"sweeping the jobs of cluster {cluster}"), contextlib.suppress(RayUnreachable):
+            with surviving(f"sweeping the jobs of cluster {cluster.name}"), contextlib.suppress(RayUnreachable):
                 await _sweep(gateway, current.ray, await current.list_all())
             rest = max(SWEEP_INTERVAL, _REST_PER_SWEEP * min(time.monotonic() - began, SWEEP_INTERVAL))
         await asyncio.sleep(rest)
@@ -59,15 +46,9 @@ async def _sweep(gateway: Gateway, ray: RayClient, listed: dict[str, RayJob]) ->
         if job.ended and attempt not in recent:
             await ray.delete(name)
         elif not job.ended and attempt == name and (now := await ray.job(name)) and not now.ended:
-            await _stop(ray, name, now)
+            await strays.stop(ray, name, now)
 
 
 def _live_and_recent(tx: Tx) -> tuple[set[str], set[str]]:
     live = {row.submission_id for row in attempts.live(tx, "submission_id")}
     return live, attempts.submissions_ended_since(tx, time.time() - KEPT_FOR)
-
-
-async def _stop(ray: RayClient, submission_id: str, job: RayJob) -> None:
-    if job.node is None:
-        await cancel(ray, submission_id)
-    await ray.stop(submission_id)

@@ -86,6 +86,12 @@ class Cluster:
     ray_version: str | None
     checks_tokens: bool | None
     """Whether its Ray has token authentication. Like the version, it is unknown until the cluster is ready."""
+    location: str | None
+    """Where its back end pointed before it was made. Only a back end that still points there may act on it."""
+    misplaced: bool | None
+    """No replica's back end points there at present."""
+    leftovers: list[str] | None
+    """In words: what ended jobs have left on it that holds resources."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -61,6 +61,8 @@ class Profile(Model):
     """How long an admitted job may take to start running."""
     stop_grace: Duration = 10
     """The time between SIGTERM and SIGKILL."""
+    end_leftovers: bool = False
+    """End the named, detached actors that a job leaves behind on a cluster that lives on."""
     flavors: list[Name] = []
     """The flavors that it may be built on; all by default."""
     image: ShortText | None = None

@@ -1,21 +1,17 @@
-"""Jobs and attempts as they are recorded, and the rule for what follows an attempt."""
+"""Jobs and attempts as they are recorded."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from raygate.domain.logs import describe_log_problem
-from raygate.domain.quantities import Resources, format_duration
+from raygate.domain.quantities import Resources
 from raygate.domain.specs import JobSpec
 from raygate.domain.states import Cause, JobState
 
 UNTIL_BUILT = 10**11
 """The `not_before` of a job that waits for its environment."""
-_FIRST_BACKOFF = 2.0
-_LONGEST_BACKOFF = 300.0
 _GUESTS_SEE = ("queue", "profile", "priority", "retries", "timeout", "metadata", "cpus", "memory", "gpus", "resources")
-_RETRIED_AS = {Cause.EXIT: "exit", Cause.OUT_OF_MEMORY: "exit", Cause.CLUSTER_LOST: "cluster_lost"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,6 +99,7 @@ class Attempt:
     submission_id: str
     """Its id on the cluster, stored before the submit so that a repeat finds the first."""
     queue: str
+    project: str
     user: str
     priority: int
     flavor: str
@@ -122,6 +119,18 @@ class Attempt:
     ended_at: float | None
     may_be_running: bool | None
     """It was given up for lost on a cluster that Raygate cannot end, and has not been seen to end there."""
+    signals: int | None
+    """How often Ray has been told to stop it, the last time at `signalled_at`."""
+    signalled_at: float | None
+    verdict: dict[str, Any] | None
+    """While its log is being collected: how Ray says that it ended."""
+
+    @property
+    def outcome_on_ray(self) -> "Outcome | None":
+        if self.verdict is None:
+            return None
+        stored = Outcome(**self.verdict)
+        return replace(stored, cause=stored.cause and Cause(stored.cause))
 
 
 @dataclass(frozen=True)
@@ -135,27 +144,5 @@ class Outcome:
     log_problem: str | None = None
     """Why the end of its log may be missing."""
     may_be_running: bool = False
-
-
-def after_attempt(job: Job, attempt: Attempt, outcome: Outcome, now: float) -> dict[str, Any]:
-    """The changes to a job whose attempt has ended."""
-    short_log = f"; {describe_log_problem(outcome.log_problem)}" if outcome.log_problem else ""
-    ended = {"reason": outcome.reason + short_log, "exit_code": outcome.exit_code, "ended_at": now}
-    if outcome.cause is None:
-        return ended | {"state": JobState.SUCCEEDED}
-    if Cause.STOPPED in (attempt.ending, outcome.cause):
-        return ended | {"state": JobState.STOPPED, "cause": Cause.STOPPED}
-
-    requeued = {"state": JobState.QUEUED, "cluster": None, "driver_id": None, "driver": None, "progress": None}
-    previous = f"attempt {attempt.number} ended: {outcome.reason}"
-    if outcome.cause is Cause.PREEMPTED or outcome.harmless:
-        return requeued | {"reason": previous}
-    if _RETRIED_AS.get(outcome.cause) in job.spec.retry_on and job.retries_used < job.spec.retries:
-        backoff = min(_FIRST_BACKOFF * 2 ** min(job.retries_used, 20), _LONGEST_BACKOFF)
-        retry = f"retry {job.retries_used + 1} of {job.spec.retries} after a back-off of {format_duration(backoff)}"
-        return requeued | {
-            "reason": f"{retry}; {previous}",
-            "retries_used": job.retries_used + 1,
-            "not_before": now + backoff,
-        }
-    return ended | {"state": JobState.FAILED, "cause": outcome.cause}
+    is_own: bool = False
+    """The command came to this end by itself, and not by a signal or at its gate."""

@@ -145,12 +145,16 @@ class RayClient:
                     left -= len(chunk)
                     yield chunk
 
-    async def state(self, kind: str, **filters: str) -> list[dict[str, Any]]:
-        """Up to 100 rows of Ray's state API, such as "tasks" or "nodes"."""
-        query = {"detail": "1", "filter_keys": [*filters], "filter_values": [*filters.values()]}
-        answer = await self.http.request(
-            "GET", f"/api/v0/{kind}", params=query | {"filter_predicates": ["="] * len(filters)}
-        )
+    async def state(self, kind: str, unless: dict[str, str] | None = None, **filters: str) -> list[dict[str, Any]]:
+        """Up to 100 rows of Ray's state API, such as "tasks" or "nodes", that match `filters` and not `unless`."""
+        unless = unless or {}
+        query = {
+            "detail": "1",
+            "filter_keys": [*filters, *unless],
+            "filter_values": [*filters.values(), *unless.values()],
+            "filter_predicates": ["="] * len(filters) + ["!="] * len(unless),
+        }
+        answer = await self.http.request("GET", f"/api/v0/{kind}", params=query)
         return list(answer.json(dict)["data"]["result"]["result"])
 
 

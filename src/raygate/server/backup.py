@@ -19,7 +19,7 @@ from raygate.server.settings import key_file, open_vault
 from raygate.server.wiring import DATABASE_FILE, TOKEN_FILE
 from raygate.services.gateway import Gateway
 from raygate.services.log_segments import SEGMENT, SegmentWriter, read_segments
-from raygate.store import lease, logs, schema, transfer, waiting
+from raygate.store import clusters, identity, leases, logs, schema, transfer, waiting
 from raygate.store.database import Database
 
 _AT_ONCE = 8
@@ -56,7 +56,7 @@ async def restore(config: Config, data_dir: Path, database: str | None, backup: 
         target = stack.enter_context(contextlib.closing(Database(url or wiring.sqlite_file(data_dir))))
         with target.maintenance() as tx:
             schema.upgrade(tx)
-            if lease.identity(tx):
+            if identity.get(tx):
                 raise Conflict("a gateway has used this database; restore into an empty one, or a new data folder")
         source = stack.enter_context(_upgraded_copy(backup, data_dir))
         _copy_file(key_file(Config(), backup), key_file(config, data_dir))
@@ -66,7 +66,8 @@ async def restore(config: Config, data_dir: Path, database: str | None, backup: 
         await _copy_blobs(DiskBlobs(backup / "blobs"), wiring.open_blobs(config, data_dir), set(), data_dir)
         with source.maintenance(snapshot=True) as reading, target.maintenance() as tx:
             jobs = transfer.copy_rows(reading, tx)["jobs"]
-            lease.release(tx)
+            leases.leave(tx)
+            clusters.unpin_all(tx)  # This may be another machine.
             # A job that waits in the backup may have run since.
             for queue in config.queues.keys() | waiting.queues_in_use(tx):
                 waiting.set_mode(tx, queue, QueueMode.HELD)
@@ -124,7 +125,7 @@ def _upgraded_copy(backup: Path, scratch: Path) -> Iterator[Database]:
         with contextlib.closing(Database(Path(folder, DATABASE_FILE))) as db:
             with db.maintenance() as tx:
                 schema.upgrade(tx)
-                if lease.identity(tx) is None:
+                if identity.get(tx) is None:
                     raise Invalid(f"the database in {backup} is empty")
             yield db
 

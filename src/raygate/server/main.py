@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from raygate.api.app import create_app
 from raygate.blobs.disk import write_durably
-from raygate.controllers.leader import lead
+from raygate.controllers import replica
 from raygate.domain.config import Config
 from raygate.server import settings
 from raygate.server.http import HttpServer, listen, own_url
@@ -24,6 +24,7 @@ from raygate.server.log_format import start_logging
 from raygate.server.otlp import exporting_spans
 from raygate.server.wiring import open_gateway
 from raygate.services.gateway import Gateway
+from raygate.store.schema import NewerFormat
 from raygate.web.app import add_pages
 
 log = logging.getLogger(__name__)
@@ -64,9 +65,22 @@ async def _run(gateway: Gateway, listener: socket.socket, config_file: Path | No
 
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop)
+
+    async def control() -> BaseException | None:
+        """Returns only if the gateway must not go on."""
+        try:
+            await replica.run(gateway)
+        except ExceptionGroup as failures:
+            if not (newer := failures.subgroup(NewerFormat)):
+                raise
+            stop()
+            return _innermost(newer)
+        return None
+
     async with asyncio.TaskGroup() as tasks:
+        controlling = tasks.create_task(control())
         background = [
-            tasks.create_task(lead(gateway)),
+            controlling,
             tasks.create_task(gateway.access.watch()),
             tasks.create_task(gateway.db.relay_signals()),
             tasks.create_task(settings.watch(gateway, config_file)),
@@ -75,6 +89,12 @@ async def _run(gateway: Gateway, listener: socket.socket, config_file: Path | No
         for task in background:
             task.cancel()
     log.info("stopped; clusters and their jobs go on")
+    if not controlling.cancelled() and (error := controlling.result()):
+        raise error
+
+
+def _innermost(error: BaseException) -> BaseException:
+    return _innermost(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 def _certificates(file: Path) -> str:

@@ -14,7 +14,7 @@ from raygate.domain.errors import Invalid, RaygateError, Unavailable
 from raygate.domain.yaml_files import load_mapping
 from raygate.services.gateway import Gateway
 from raygate.services.vault import Vault
-from raygate.store import lease, signals
+from raygate.store import identity, signals
 from raygate.store.database import Database
 
 log = logging.getLogger(__name__)
@@ -34,14 +34,14 @@ def key_file(config: Config, data_dir: Path) -> Path:
 
 async def open_vault(db: Database, path: Path) -> Vault:
     """Makes the key file for a new database, and refuses one that does not open an existing database."""
-    identity = await db.read(lease.identity)
-    if identity is None and not path.exists():  # noqa: ASYNC240
+    known = await db.read(identity.get)
+    if known is None and not path.exists():  # noqa: ASYNC240
         write_durably(path, f"{secrets.token_urlsafe(32)}\n".encode())
     try:
         vault = Vault(path.read_text("utf-8-sig", "replace").split())  # noqa: ASYNC240
     except OSError as error:
         raise Invalid(f"cannot read the key file {path}: {error.strerror}; the database needs its own key") from None
-    if identity and not vault.opens(identity[1]):
+    if known and not vault.opens(known[1]):
         raise Invalid(f"{path} lacks the key with which the database is encrypted; put that key back in it")
     return vault
 

@@ -21,7 +21,7 @@ from raygate.services.build_turns import BuildTurns
 from raygate.services.gateway import Gateway, Settings
 from raygate.services.tokens import new_secret, new_token
 from raygate.services.vault import Vault
-from raygate.store import lease, schema, tokens
+from raygate.store import identity, schema, tokens
 from raygate.store.database import Database, Tx
 
 log = logging.getLogger(__name__)
@@ -50,14 +50,14 @@ async def open_gateway(config: Config, data_dir: Path, database: str | None = No
 @contextlib.asynccontextmanager
 async def gateway_on(db: Database, config: Config, data_dir: Path) -> AsyncIterator[Gateway]:
     """For a database that a server has started on. Changes nothing."""
-    identity = await db.read(lease.identity)
-    if identity is None:
+    known = await db.read(identity.get)
+    if known is None:
         raise Invalid("no gateway has used this database yet")
     settings = Settings(config, await open_vault(db, key_file(config, data_dir)))
-    backends = Backends(lambda: settings.config, identity[0], data_dir)
+    backends = Backends(lambda: settings.config, known[0], data_dir)
     try:
         yield Gateway(
-            id=identity[0],
+            id=known[0],
             data_dir=data_dir,
             settings=settings,
             db=db,
@@ -108,7 +108,7 @@ def open_blobs(config: Config, data_dir: Path) -> Blobs:
 
 async def _pair(db: Database, blobs: Blobs, place: str) -> None:
     """Mark a new database's blob store, and refuse any other. In the wrong one, logs and packages would seem lost."""
-    if await db.read(lease.identity) is None:
+    if await db.read(identity.get) is None:
         await blobs.put(_BLOB_MARK, b"A Raygate gateway keeps its logs, packages and files here.\n")
         return
     try:
@@ -126,9 +126,9 @@ async def _pair(db: Database, blobs: Blobs, place: str) -> None:
 def _identify(tx: Tx, vault: Vault, token_file: Path) -> None:
     """Give a new database its identity, and make sure that some operator can get in."""
     tx.take_turns(_FIRST_START_LOCK)
-    if lease.identity(tx) is None:
+    if identity.get(tx) is None:
         gateway_id = random_name(8)
-        lease.set_identity(tx, gateway_id, vault.seal(gateway_id))
+        identity.create(tx, gateway_id, vault.seal(gateway_id))
     has_operator = any(t.role is Role.OPERATOR and t.valid_at(time.time()) for t in tokens.unrevoked(tx, None))
     if not has_operator and not token_file.exists():
         write_durably(token_file, f"{new_secret()}\n".encode())

@@ -57,4 +57,4 @@ def start(tx: Tx, gateway: Gateway, host: AppHost, hosting: dict[str, Any], grow
 
 def stop(tx: Tx, host: AppHost, reason: str) -> None:
     if host.holder is not None:
-        lifecycle.end_early(tx, host.holder, Cause.STOPPED, reason)
+        lifecycle.interrupt(tx, host.holder, Cause.STOPPED, reason)

@@ -41,6 +41,8 @@ async def release(gateway: Gateway, caller: Caller, name: str, force: bool) -> N
             raise Conflict(f"cluster {name} has jobs on it; stop them first, or use --force")
         if cluster.idle_since is None and not gateway.backends.get(cluster.spec.backend).owns_clusters:
             raise Conflict(f"cluster {name} is attached, so removing it would not end its jobs; stop them first")
+        if force and cluster.misplaced:
+            clusters.change(tx, cluster, location=None, misplaced=None)  # It is given up where it is.
         lifecycle.release_cluster(tx, name, f"{caller.user} removed it", Cause.CLUSTER_LOST if force else None)
         audit.record(tx, caller, "cluster.remove", name)
 
@@ -77,4 +79,6 @@ def _describe(tx: Tx, found: list[Cluster]) -> list[ClusterInfo]:
 
 def _warnings(cluster: Cluster) -> list[str]:
     too_old = RayVersion(cluster.ray_version).warning if cluster.ray_version else None
-    return [words for words in (too_old, cluster.checks_tokens is False and NO_TOKENS) if words]
+    return [
+        words for words in (too_old, cluster.checks_tokens is False and NO_TOKENS, *(cluster.leftovers or ())) if words
+    ]

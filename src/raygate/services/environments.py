@@ -13,6 +13,7 @@ from raygate.domain.masking import mask_text
 from raygate.domain.placement import Placement
 from raygate.domain.recipes import Recipe, describe, may_use_lock, needs_files, recipe_for, recipe_for_lock
 from raygate.domain.runtime_env import RuntimeEnv, working_dir_name
+from raygate.domain.transitions import Transition
 from raygate.services import sent_files
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import find
@@ -83,7 +84,7 @@ def hold_until_built(tx: Tx, gateway: Gateway, job: Job, placement: Placement) -
     if not (locked or env.get("pip") or env.get("uv")):
         return job
     tx.notify(signals.BUILD)
-    return jobs.change(tx, job, not_before=UNTIL_BUILT, reason=installing(job))
+    return jobs.change(tx, job, Transition.UPDATED, not_before=UNTIL_BUILT, reason=installing(job))
 
 
 def installing(job: Job) -> str:

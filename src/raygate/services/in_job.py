@@ -3,26 +3,23 @@
 import asyncio
 import hmac
 import json
-import re
-import secrets
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from raygate.domain.callers import Caller
 from raygate.domain.errors import Forbidden, Invalid, Unauthenticated
+from raygate.domain.job_tokens import TOKEN, TOKEN_VARIABLE
 from raygate.domain.jobs import Attempt, Job
 from raygate.domain.masking import mask_text
 from raygate.domain.runtime_env import check_json
 from raygate.domain.states import Role
+from raygate.domain.transitions import Transition
 from raygate.domain.views import Progress
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import hidden_values
 from raygate.store import attempts, job_values, jobs
 from raygate.store.database import Tx
-
-TOKEN_VARIABLE = "RAYGATE_JOB_TOKEN"
-_TOKEN = re.compile(r"rgj_([0-9]{1,18})_[0-9a-f]+")
 
 
 @dataclass(frozen=True)
@@ -31,12 +28,8 @@ class Inside:
     attempt: Attempt
 
 
-def new_token(job: Job) -> str:
-    return f"rgj_{job.seq}_{secrets.token_hex(24)}"
-
-
 async def authenticate(gateway: Gateway, token: str | None) -> Inside:
-    if token and (parts := _TOKEN.fullmatch(token)):
+    if token and (parts := TOKEN.fullmatch(token)):
         seq = int(parts[1])
         job, attempt = await gateway.db.read(lambda tx: (jobs.get(tx, seq), attempts.live_of_job(tx, seq)))
         given = gateway.vault.open(attempt.sealed).get(TOKEN_VARIABLE, "") if attempt and attempt.sealed else ""
@@ -59,7 +52,7 @@ async def save_result(gateway: Gateway, inside: Inside, body: bytes) -> None:
 
 async def report_progress(gateway: Gateway, inside: Inside, progress: Progress) -> None:
     masked = _masked(asdict(progress), hidden_values(gateway, inside.job, inside.attempt))
-    await gateway.db.write(lambda tx: jobs.change(tx, _lock_live(tx, inside), progress=masked))
+    await gateway.db.write(lambda tx: jobs.change(tx, _lock_live(tx, inside), Transition.UPDATED, progress=masked))
 
 
 async def file_user(gateway: Gateway, inside: Inside, name: str) -> Caller:

@@ -14,7 +14,7 @@ from raygate.domain.views import AttemptInfo, EventInfo, JobInfo, Page, Progress
 from raygate.services import lifecycle, paging
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
-from raygate.store import attempts, audit, job_values, jobs, logs, waiting
+from raygate.store import attempts, audit, events, job_values, jobs, logs, waiting
 from raygate.store.database import Tx
 
 HIDDEN = "<redacted>"
@@ -48,9 +48,14 @@ def env_values(gateway: Gateway, job: Job) -> list[str]:
     return [value for value in values if len(value.strip()) >= _SHORTEST_HIDDEN_VALUE]
 
 
+def given_secrets(gateway: Gateway, attempt: Attempt) -> dict[str, str]:
+    """The variables that Raygate gave the attempt, from its dispatch to its end."""
+    return gateway.vault.open(attempt.sealed) if attempt.sealed else {}
+
+
 def hidden_values(gateway: Gateway, job: Job, attempt: Attempt) -> list[str]:
     """What is masked in all that the attempt's code prints or saves."""
-    given = gateway.vault.open(attempt.sealed).values() if attempt.sealed else ()
+    given = given_secrets(gateway, attempt).values()
     return [*given, *(env_values(gateway, job) if job.is_guest else ())]
 
 
@@ -110,7 +115,7 @@ async def attempts_of(gateway: Gateway, caller: Caller, job_id: str) -> list[Att
 
 
 async def events_of(gateway: Gateway, caller: Caller, job_id: str) -> list[EventInfo]:
-    rows = await gateway.db.read(lambda tx: jobs.events_of(tx, find(tx, caller, job_id).seq))
+    rows = await gateway.db.read(lambda tx: events.of_job(tx, find(tx, caller, job_id).seq))
     return [EventInfo(at=moment(row.at), state=row.state, attempt=row.attempt, message=row.message) for row in rows]
 
 
@@ -135,7 +140,7 @@ async def stop(gateway: Gateway, caller: Caller, job_id: str) -> bool:
         job = _find_own(tx, caller, job_id, "stop")
         if job.state.ended:
             return False
-        lifecycle.end_early(tx, job.seq, Cause.STOPPED, f"stopped by {caller.user}")
+        lifecycle.interrupt(tx, job.seq, Cause.STOPPED, f"stopped by {caller.user}")
         audit.record(tx, caller, "job.stop", job.id)
         return True
 

@@ -1,20 +1,42 @@
-"""The steps of a job's life, each within one transaction, over its own row, its attempt's and its cluster's."""
+"""Storing the steps of a job's life, each in one transaction over its own row, its attempt's and its cluster's."""
 
 import secrets
 import time
-from typing import Any
+from dataclasses import replace
+from functools import partial
 
+from raygate.domain import decisions
 from raygate.domain.clusters import Cluster
-from raygate.domain.jobs import UNTIL_BUILT, Attempt, Job, Outcome, after_attempt
+from raygate.domain.decisions import Decision
+from raygate.domain.errors import Invalid
+from raygate.domain.job_tokens import TOKEN_VARIABLE, new_token
+from raygate.domain.jobs import UNTIL_BUILT, Attempt, Job, Outcome
 from raygate.domain.logs import LogRecord, describe_log_problem, job_prefix
 from raygate.domain.names import random_name
+from raygate.domain.observation import Observation
 from raygate.domain.placement import Option
 from raygate.domain.quantities import Resources
 from raygate.domain.states import Cause, ClusterState, JobState
-from raygate.services import metrics, tracing
+from raygate.domain.transitions import Transition
+from raygate.services import metrics, outcomes, tracing
 from raygate.services.gateway import Gateway
-from raygate.store import attempts, clusters, environments, jobs, logs, packages, signals, trash
+from raygate.services.secrets import sealed_for
+from raygate.store import attempts, clusters, environments, events, jobs, logs, packages, signals, trash, usage
 from raygate.store.database import Tx
+
+_UNASSIGNED_GPUS = (
+    "on a shared cluster its GPUs are only booked: Ray assigns them to tasks by their num_gpus, "
+    "and to the command by --driver-gpus"
+)
+
+
+class AttemptOver(Exception):
+    """Its end was recorded already, by a write whose answer was lost."""
+
+
+class MissingSecret(Exception):
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
 
 
 def submission_prefix(gateway: Gateway) -> str:
@@ -27,7 +49,10 @@ def package_holder(seq: int) -> str:
 
 def admit(tx: Tx, gateway: Gateway, seq: int, option: Option) -> None:
     """Begin an attempt on a cluster of the option's shape, unless the job has left the queue meanwhile."""
-    job = jobs.lock(tx, seq)
+    try:
+        job = jobs.lock(tx, seq)
+    except (ValueError, LookupError):
+        return  # Its row cannot be read. Once it is first in its lane, the lane says so.
     if job is None or job.state is not JobState.QUEUED:
         return
     spec = option.cluster
@@ -41,16 +66,19 @@ def admit(tx: Tx, gateway: Gateway, seq: int, option: Option) -> None:
     number = job.attempts + 1
     _add_attempt(tx, gateway, job, name, spec.flavor, option.charge)
     logs.add(tx, LogRecord(job=seq, attempt=number))
-    tx.after_commit(lambda: metrics.admitted(job))
+    tx.after_commit(partial(metrics.admitted, job))
     reason = f"admitted on flavor {spec.flavor}, to cluster {name}"
-    jobs.change(tx, job, state=JobState.STARTING, attempts=number, cluster=name, reason=reason)
+    job = jobs.change(tx, job, Transition.ADMITTED, attempts=number, cluster=name, reason=reason)
+    if spec.shared and "gpu" in option.charge:
+        events.append(tx, job, "note", _UNASSIGNED_GPUS)
+    tx.notify(signals.keyed(signals.attempts_topic(name), seq))
 
 
 def built(tx: Tx, seq: int) -> None:
     """Let a job that has waited for its environment be admitted."""
     if job := _lock_building(tx, seq):
         reason = "without its uv.lock" if environments.lock_problem(tx, seq) else "its environment is ready"
-        jobs.change(tx, job, not_before=0.0, reason=reason)
+        jobs.change(tx, job, Transition.UPDATED, not_before=0.0, reason=reason)
         tx.notify(signals.ADMISSION)
 
 
@@ -59,57 +87,33 @@ def fail_unadmitted(tx: Tx, gateway: Gateway, log: LogRecord, flavor: str, outco
     if job := _lock_building(tx, log.job):
         _add_attempt(tx, gateway, job, "", flavor, {})
         logs.add(tx, log)
-        jobs.change(tx, job, attempts=log.attempt)
-        finish(tx, attempts.of_job(tx, job.seq)[0], outcome)
+        job, attempt = jobs.change(tx, job, Transition.UPDATED, attempts=log.attempt), attempts.of_job(tx, job.seq)[0]
+        _store(tx, job, attempt, decisions.end(job, attempt, outcome, time.time()))
 
 
-def advance(tx: Tx, attempt: Attempt, job_changes: dict[str, Any], /, **changes: Any) -> tuple[Job, Attempt]:
-    """Record an attempt's progress. Once it is told to end, its job's state and reason stay as they are."""
+def advance(tx: Tx, gateway: Gateway, attempt: Attempt, seen: Observation) -> tuple[Job, Attempt, Decision]:
+    """Decide again on the locked rows, which a stop may have changed, and store that decision."""
     job, attempt = _lock(tx, attempt)
-    if attempt.ending:
-        job_changes = {name: value for name, value in job_changes.items() if name not in ("state", "reason")}
-        changes.pop("dispatched_at", None)
-    return (
-        jobs.change(tx, job, **job_changes) if job_changes else job,
-        attempts.change(tx, attempt, **changes) if changes else attempt,
-    )
+    decision = decisions.decide(job, attempt, seen, time.time())
+    if decision.transition is Transition.DISPATCHED and attempt.dispatched_at is None:
+        sealed = {"sealed": _seal_secrets(tx, gateway, job)}
+        reason = {"reason": outcomes.pending_reason(job.shown_spec)}
+        decision = replace(decision, job=decision.job | reason, attempt=decision.attempt | sealed)
+    return *_store(tx, job, attempt, decision), decision
 
 
-def end_early(tx: Tx, seq: int, cause: Cause, reason: str) -> Job | None:
-    """Tell a job's attempt to end. A user's stop overrides any other cause, and also ends a job that waits."""
-    job = jobs.lock(tx, seq)
-    if job is None or job.state.ended:
-        return job
+def interrupt(tx: Tx, seq: int, cause: Cause, reason: str) -> None:
+    """Tell a job's attempt to end. A user's stop also ends a job that waits."""
+    if (job := jobs.lock(tx, seq)) is None:
+        return
     attempt = attempts.live_of_job(tx, seq)
-    if attempt is None:
-        if cause is not Cause.STOPPED:
-            return job
+    decision = decisions.interrupt(job, attempt, cause, reason, time.time())
+    if attempt:
+        _store(tx, job, attempt, decision)
+        tx.notify(signals.keyed(signals.attempts_topic(attempt.cluster), seq))
+    elif decision.transition:
         tx.notify(signals.BUILD if job.not_before == UNTIL_BUILT else signals.ADMISSION)
-        stopped = jobs.change(tx, job, state=JobState.STOPPED, cause=cause, reason=reason, ended_at=time.time())
-        _report(tx, stopped, None)
-        return stopped
-    if attempt.ending is cause or (attempt.ending and cause is not Cause.STOPPED):
-        return job
-    attempts.change(tx, attempt, ending=cause, reason=reason)
-    tx.notify(signals.DISPATCH)
-    return jobs.change(tx, job, state=JobState.STOPPING, reason=reason)
-
-
-def finish(tx: Tx, attempt: Attempt, outcome: Outcome) -> None:
-    """The work is known to have ended, so its quota is free."""
-    job, attempt = _lock(tx, attempt)
-    now = time.time()
-    ended = {"cause": outcome.cause, "reason": outcome.reason, "exit_code": outcome.exit_code}
-    may_be_running = outcome.may_be_running or None
-    attempt = attempts.change(tx, attempt, ended_at=now, sealed=None, may_be_running=may_be_running, **ended)
-    logs.close(tx, job.seq, now, outcome.log_problem)
-    if outcome.log_problem:
-        jobs.add_event(tx, job, describe_log_problem(outcome.log_problem))
-    _report(tx, jobs.change(tx, job, **after_attempt(job, attempt, outcome, now)), attempt)
-    cluster = clusters.lock(tx, attempt.cluster)
-    if cluster and not attempts.any_on_cluster(tx, cluster.name):
-        clusters.change(tx, cluster, idle_since=now)
-    tx.notify(signals.ADMISSION)
+        _report(tx, jobs.change(tx, job, decision.transition, **decision.job), None)
 
 
 def release_cluster(tx: Tx, name: str, reason: str, cause: Cause | None = None) -> Cluster | None:
@@ -122,13 +126,42 @@ def release_cluster(tx: Tx, name: str, reason: str, cause: Cause | None = None) 
 
 def forget(tx: Tx, seq: int) -> None:
     """Remove an ended job, with its log."""
+    if job := jobs.get(tx, seq):
+        events.append(tx, job, "removed", "it was removed")
     jobs.remove(tx, seq)
     packages.release(tx, package_holder(seq))
     trash.add(tx, job_prefix(seq))
 
 
-class AttemptOver(Exception):
-    """Its end was recorded already, by a write whose answer was lost."""
+def _store(tx: Tx, job: Job, attempt: Attempt, decision: Decision) -> tuple[Job, Attempt]:
+    if decision.transition is None:
+        return job, attempt
+    if decision.attempt:
+        attempt = attempts.change(tx, attempt, **decision.attempt)
+    if decision.log_problem:
+        events.append(tx, job, "note", describe_log_problem(decision.log_problem))
+    if decision.job or decision.transition is not Transition.UPDATED:
+        job = jobs.change(tx, job, decision.transition, **decision.job)
+    if attempt.ended_at is not None:
+        logs.close(tx, job.seq, attempt.ended_at, decision.log_problem)
+        usage.record(tx, job, attempt)
+        _report(tx, job, attempt)
+        cluster = clusters.lock(tx, attempt.cluster)
+        if cluster and not attempts.any_on_cluster(tx, cluster.name):
+            clusters.change(tx, cluster, idle_since=attempt.ended_at)
+        tx.notify(signals.ADMISSION)
+    return job, attempt
+
+
+def _seal_secrets(tx: Tx, gateway: Gateway, job: Job) -> str:
+    """The attempt keeps its own copy, so that a secret that is changed meanwhile is still masked."""
+    try:
+        stored = sealed_for(tx, gateway, job.owner, job.spec.secrets)
+    except Invalid as missing:
+        reason = f"project {job.owner} no longer has a secret that it needs" if job.is_guest else str(missing)
+        raise MissingSecret(Outcome(Cause.SETUP, reason)) from None
+    given = {name: gateway.vault.open(value) for name, value in stored.items()}
+    return gateway.vault.seal(given | {TOKEN_VARIABLE: new_token(job.seq)})
 
 
 def _add_attempt(tx: Tx, gateway: Gateway, job: Job, cluster: str, flavor: str, charge: Resources) -> None:
@@ -141,6 +174,7 @@ def _add_attempt(tx: Tx, gateway: Gateway, job: Job, cluster: str, flavor: str, 
         # The random part keeps it apart from any that a restored backup has forgotten.
         submission_id=f"{submission_prefix(gateway)}{job.seq}-{number}-{random_name(4)}",
         queue=job.queue,
+        project=job.project,
         user=job.user,
         priority=job.priority,
         flavor=flavor,

@@ -86,6 +86,7 @@ class _Front(Sequence[Waiting]):
 
 @dataclass(frozen=True)
 class _Placed:
+    project: str
     user: str
     placement: Placement
 
@@ -113,7 +114,9 @@ class SnapshotReader:
                 first = Waiting(*firsts[key])
                 front = _Front(first, partial(waiting.behind, tx, key, first.job, now, ADMISSIONS_PER_PASS - 1))
                 lanes.append(make_lane(key, placed.user, placement, front))
-        turns = {turn: attempts.last_turn(tx, *turn) for turn in {(lane.queue, lane.user) for lane in lanes}}
+        placed_lanes = [placed for placed in self._lanes.values() if isinstance(placed, _Placed)]
+        users = {(placed.placement.queue, placed.project, placed.user) for placed in placed_lanes}
+        turns = {(queue, user): attempts.last_turn(tx, queue, project, user) for queue, project, user in users}
         return Snapshot(
             queues=self.config.queues,
             cohorts=self.config.cohorts,
@@ -145,7 +148,7 @@ class SnapshotReader:
                 return ""
             # It keeps the priority that it was accepted with, whatever has become of its class.
             spec = job.spec.model_copy(update={"priority": job.priority})
-            return _Placed(job.user, place(self.config, spec, job.project, job.owner))
+            return _Placed(job.project, job.user, place(self.config, spec, job.project, job.owner))
         except Invalid as refusal:
             return f"it cannot start until the configuration changes back: {refusal}"
         except (ValueError, LookupError):

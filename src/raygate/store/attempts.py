@@ -7,7 +7,6 @@ from typing import Any
 from sqlalchemy import Row, bindparam, func, select, update
 
 from raygate.domain.jobs import Attempt
-from raygate.store import signals
 from raygate.store.database import Rows, Tx
 from raygate.store.tables import attempts
 
@@ -17,8 +16,9 @@ _ALL_OF_JOB = _OF_JOB.order_by(attempts.c.number)
 _LIVE_OF_JOB = _OF_JOB.where(_IS_LIVE)
 _CHANGE = update(attempts).where(attempts.c.id == bindparam("which"))
 _LAST_TURN = select(func.max(attempts.c.admitted_at)).where(
-    attempts.c.queue == bindparam("queue"), attempts.c.user == bindparam("user")
+    *(attempts.c[name] == bindparam(name) for name in ("queue", "project", "user"))
 )
+_ON_CLUSTER = select(attempts.c.job, attempts.c.ending).where(attempts.c.cluster == bindparam("cluster"), _IS_LIVE)
 
 
 def _read_all(result: Rows) -> list[Attempt]:
@@ -27,7 +27,6 @@ def _read_all(result: Rows) -> list[Attempt]:
 
 def add(tx: Tx, **fields: Any) -> None:
     tx.execute(attempts.insert(), fields | {"reason": ""})
-    tx.notify(signals.DISPATCH)
 
 
 def change(tx: Tx, attempt: Attempt, /, **changes: Any) -> Attempt:
@@ -52,8 +51,13 @@ def any_on_cluster(tx: Tx, name: str) -> bool:
     return tx.execute(select(attempts.c.id).where(attempts.c.cluster == name, _IS_LIVE).limit(1)).first() is not None
 
 
-def last_turn(tx: Tx, queue: str, user: str) -> float | None:
-    return tx.execute(_LAST_TURN, {"queue": queue, "user": user}).scalar()
+def told_to_end(tx: Tx, cluster: str) -> dict[int, bool]:
+    """By job, for each live attempt on the cluster."""
+    return {job: ending is not None for job, ending in tx.execute(_ON_CLUSTER, {"cluster": cluster})}
+
+
+def last_turn(tx: Tx, queue: str, project: str, user: str) -> float | None:
+    return tx.execute(_LAST_TURN, {"queue": queue, "project": project, "user": user}).scalar()
 
 
 def submissions_ended_since(tx: Tx, moment: float) -> set[str]:

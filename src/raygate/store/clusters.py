@@ -1,10 +1,11 @@
 """The clusters that exist or are on their way."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from sqlalchemy import Select, delete, select, update
+from sqlalchemy import Row, Select, bindparam, delete, select, update
 
 from raygate.domain.clusters import Cluster, ClusterSpec
 from raygate.domain.states import ClusterState
@@ -14,6 +15,10 @@ from raygate.store.database import Tx
 from raygate.store.tables import clusters
 
 _ALL = select(*(column for column in clusters.c if column.name not in ("backend", "shape")))
+_SUMMARY = select(clusters.c.state, clusters.c.idle_since).where(clusters.c.name == bindparam("name"))
+
+Summary = tuple[ClusterState, float | None]
+"""A cluster's state, and since when it is idle."""
 
 
 def _read_all(tx: Tx, query: Select[Any]) -> list[Cluster]:
@@ -29,13 +34,14 @@ def add(tx: Tx, name: str, spec: ClusterSpec, sealed: str) -> None:
     row = {"name": name, "backend": spec.backend, "shape": spec.shape(), "sealed": sealed, "created_at": time.time()}
     new = {"state": ClusterState.STARTING, "reason": "", "nodes": []}
     tx.execute(clusters.insert(), row | new | {"spec": spec.model_dump(mode="json", exclude_defaults=True)})
+    tx.notify(signals.keyed(signals.LEASES, name))
 
 
 def change(tx: Tx, cluster: Cluster, **changes: Any) -> Cluster:
     nodes = {"nodes": [asdict(node) for node in changes["nodes"]]} if "nodes" in changes else {}
     tx.execute(update(clusters).where(clusters.c.name == cluster.name), changes | nodes)
-    if changes.keys() & {"state", "idle_since"}:
-        tx.notify(signals.DISPATCH)
+    if changes.keys() & {"state", "idle_since", "location"}:
+        tx.notify(signals.cluster_topic(cluster.name))
     return replace(cluster, **changes)
 
 
@@ -50,6 +56,7 @@ def lock(tx: Tx, name: str) -> Cluster | None:
 def lock_usable(tx: Tx, spec: ClusterSpec) -> Cluster | None:
     """A cluster of this shape that can take one more attempt."""
     query = _ALL.where(clusters.c.shape == spec.shape(), clusters.c.state != ClusterState.DELETING)
+    query = query.where(clusters.c.misplaced.is_(None))
     if not spec.shared:
         query = query.where(clusters.c.idle_since.is_not(None))
     return next(iter(_read_all(tx, query.order_by(clusters.c.created_at).limit(1).with_for_update())), None)
@@ -60,11 +67,25 @@ def every(tx: Tx, backend: str | None = None) -> list[Cluster]:
     return _read_all(tx, query.where(clusters.c.backend == backend) if backend else query)
 
 
-def summaries(tx: Tx) -> dict[str, tuple[ClusterState, float | None]]:
-    """By name: the state, and since when it is idle."""
-    rows = tx.execute(select(clusters.c.name, clusters.c.state, clusters.c.idle_since))
-    return {row.name: (row.state, row.idle_since) for row in rows}
+def names(tx: Tx) -> set[str]:
+    return set(tx.execute(select(clusters.c.name)).scalars())
+
+
+def summary(tx: Tx, name: str) -> Summary | None:
+    row = tx.execute(_SUMMARY, {"name": name}).first()
+    return (row.state, row.idle_since) if row else None
+
+
+def locations(tx: Tx, name: str | None = None) -> Sequence[Row[str, str, str | None]]:
+    """The name, the back end and the location of that cluster, or of each."""
+    query = select(clusters.c.name, clusters.c.backend, clusters.c.location)
+    return tx.execute(query.where(clusters.c.name == name) if name else query).all()
+
+
+def unpin_all(tx: Tx) -> None:
+    tx.execute(update(clusters).values(location=None, misplaced=None))
 
 
 def remove(tx: Tx, name: str) -> None:
     tx.execute(delete(clusters).where(clusters.c.name == name))
+    tx.notify(signals.keyed(signals.LEASES, name))

@@ -8,9 +8,9 @@ import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
 
-from sqlalchemy import Connection, CursorResult, Executable, Table, exc, func, select
+from sqlalchemy import Connection, CursorResult, Executable, Table, bindparam, exc, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 
 from raygate.domain.errors import Unavailable
@@ -30,11 +30,18 @@ PATIENCE = 20.0
 """How long a PostgreSQL server may be silent before it counts as unavailable."""
 _READERS = 4
 _OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.InternalError, sqlite3.OperationalError, TimeoutError)
-_CURRENT_TERM = select(tables.gateway.c.term).with_for_update(read=True, key_share=True)
+_LEASE_TOKEN = select(tables.leases.c.token).where(tables.leases.c.name == bindparam("name"))
+_HOLD_LEASE = _LEASE_TOKEN.with_for_update(read=True, key_share=True)
 
 
-class Deposed(Exception):
-    """Another replica has become the leader."""
+class Lease(NamedTuple):
+    name: str
+    token: str
+    """New each time that it is acquired."""
+
+
+class LeaseLost(Exception):
+    """This replica was taken for dead, and others have its work."""
 
 
 class Tx:
@@ -77,7 +84,7 @@ class Database:
         self.shared = isinstance(location, str)
         """Whether other replicas may be using it."""
         self._readers = ThreadPoolExecutor(_READERS, "database-read")
-        self._term: int | None = None
+        self._lease: Lease | None = None
         self._broadcast = None
         self._writer: SqliteWriter | PostgresWriter
         self._lease_writer: SqliteWriter | PostgresWriter
@@ -93,10 +100,10 @@ class Database:
             self._engine = sqlite_engine(location, _READERS + SqliteWriter.THREADS + 1)
             self._writer = self._lease_writer = SqliteWriter(self._engine)
 
-    def fenced(self, term: int) -> Self:
-        """The same database, where every write raises Deposed once `term` is over."""
+    def fenced(self, lease: Lease) -> Self:
+        """The same database, where every write raises LeaseLost once `lease` has ended."""
         fenced = copy.copy(self)
-        fenced._term = term
+        fenced._lease = lease
         return fenced
 
     def for_lease(self) -> Self:
@@ -135,8 +142,8 @@ class Database:
         """Returns once the change is on disk. An exception undoes all of it. It may be run more than once."""
 
         def run(connection: Connection) -> tuple[Tx, T]:
-            if self._term is not None and connection.scalar(_CURRENT_TERM) != self._term:
-                raise Deposed
+            if self._lease and connection.scalar(_HOLD_LEASE, {"name": self._lease.name}) != self._lease.token:
+                raise LeaseLost
             tx = Tx(connection)
             return tx, change(tx, *args, **kwargs)
 

@@ -1,22 +1,19 @@
-"""Jobs and their events."""
+"""Jobs."""
 
-import logging
 import time
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, bindparam, delete, or_, select, union_all, update
+from sqlalchemy import ColumnElement, bindparam, delete, or_, select, union_all, update
 from sqlalchemy.dialects import postgresql, sqlite
 
 from raygate.domain.errors import Conflict
 from raygate.domain.jobs import Job, JobFilter
 from raygate.domain.states import JobState
-from raygate.store import signals
+from raygate.domain.transitions import Transition, state_after
+from raygate.store import events, signals
 from raygate.store.database import Rows, Tx
-from raygate.store.tables import events, jobs
-
-log = logging.getLogger(__name__)
+from raygate.store.tables import jobs
 
 _BY_SEQ = select(jobs).where(jobs.c.seq == bindparam("seq"))
 _LOCKED = _BY_SEQ.with_for_update(key_share=True)
@@ -27,7 +24,6 @@ _ADD = {
     name: dialect.insert(jobs).on_conflict_do_nothing().returning(jobs.c.seq)
     for name, dialect in (("sqlite", sqlite), ("postgresql", postgresql))
 }
-_ADD_EVENT = events.insert()
 _SET_LATER = ("cause", "exit_code", "cluster", "driver_id", "driver", "progress", "started_at", "ended_at")
 _FIELDS = [column.name for column in jobs.columns]
 
@@ -51,41 +47,29 @@ def add(tx: Tx, **fields: Any) -> Job | None:
     if seq is None:
         return None
     job = Job(seq=seq, **values)
-    add_event(tx, job, f"submitted by {job.user} to queue {job.queue}")
+    events.append(tx, job, Transition.SUBMITTED, f"submitted by {job.user} to queue {job.queue}")
     tx.notify(signals.ADMISSION)
     return job
 
 
-def change(tx: Tx, job: Job, **changes: Any) -> Job:
+def change(tx: Tx, job: Job, transition: Transition, /, **changes: Any) -> Job:
     """The one way in which a job changes. A new state or reason is recorded as an event with it."""
-    if job.state.ended:
-        raise Conflict(f"job {job.id} has already ended")
-    is_news = (changes.get("state", job.state), changes.get("reason", job.reason)) != (job.state, job.reason)
+    changes["state"] = state_after(job.state, transition)
+    is_news = (changes["state"], changes.get("reason", job.reason)) != (job.state, job.reason)
     changes |= {"version": job.version + 1} | ({"changed_at": time.time()} if is_news else {})
     if not tx.execute(_CHANGE, changes | {"which": job.seq, "seen": job.version}).rowcount:
         raise Conflict(f"job {job.id} changed meanwhile; try again")
     changed = replace(job, **changes)
     if is_news:
-        add_event(tx, changed, changed.reason)
+        events.append(tx, changed, transition, changed.reason)
     tx.notify(signals.job_topic(job.seq))
     return changed
-
-
-def add_event(tx: Tx, job: Job, message: str) -> None:
-    event = {"job": job.seq, "at": time.time(), "state": job.state, "attempt": job.attempts, "message": message}
-    tx.execute(_ADD_EVENT, event)
-    fields = {"project": job.project, "job": job.id, "state": job.state, "attempt": job.attempts}
-    tx.after_commit(lambda: log.info("%s", message, extra=fields))
 
 
 def add_note(tx: Tx, seq: int, message: str) -> None:
     """An event that changes nothing of the job."""
     if job := get(tx, seq):
-        add_event(tx, job, message)
-
-
-def events_of(tx: Tx, seq: int) -> Sequence[Row[*tuple[Any, ...]]]:
-    return tx.execute(select(events).where(events.c.job == seq).order_by(events.c.id)).all()
+        events.append(tx, job, "note", message)
 
 
 def get(tx: Tx, seq: int) -> Job | None:

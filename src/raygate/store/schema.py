@@ -1,14 +1,22 @@
 """Bringing a database to the format of this version."""
 
+import functools
+
 from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
+from sqlalchemy import text
 
 from raygate.domain.errors import Invalid
 from raygate.store.database import Tx
 
 _UPGRADE_LOCK = 0x7261_7967
+_FORMAT = text("SELECT version_num FROM alembic_version")
+
+
+class NewerFormat(Invalid):
+    """A newer Raygate has migrated the database."""
 
 
 def upgrade(tx: Tx) -> None:
@@ -19,17 +27,32 @@ def upgrade(tx: Tx) -> None:
 
 def is_current(tx: Tx) -> bool:
     """False for an empty database or an older one. A newer one is refused."""
-    known = [script.revision for script in ScriptDirectory.from_config(_config(tx)).walk_revisions()]
-    found = MigrationContext.configure(tx.connection).get_current_revision()
+    known, found = _known_formats(), MigrationContext.configure(tx.connection).get_current_revision()
     if found is not None and found not in known:
-        raise Invalid(
-            f"the database has format {found}, from a newer Raygate; this one knows formats up to {known[0]}. "
-            "Upgrade Raygate, or restore a backup"
-        )
+        raise _newer(found)
     return found == known[0]
 
 
-def _config(tx: Tx) -> Config:
-    config = Config(attributes={"connection": tx.connection})
+def check_unchanged(tx: Tx) -> None:
+    """Cheap enough for a running replica to call each second."""
+    if (found := tx.execute(_FORMAT).scalar_one()) not in _known_formats():
+        raise _newer(found)
+
+
+def _newer(found: str) -> NewerFormat:
+    return NewerFormat(
+        f"the database has format {found}, from a newer Raygate; this one knows formats up to {_known_formats()[0]}. "
+        "Upgrade Raygate, or restore a backup"
+    )
+
+
+@functools.cache
+def _known_formats() -> list[str]:
+    """The newest first."""
+    return [script.revision for script in ScriptDirectory.from_config(_config(None)).walk_revisions()]
+
+
+def _config(tx: Tx | None) -> Config:
+    config = Config(attributes={"connection": tx and tx.connection})
     config.set_main_option("script_location", "raygate.store:migrations")
     return config

@@ -1,4 +1,4 @@
-"""Wake-ups by topic. They carry nothing and may be lost, so whoever listens also looks from time to time."""
+"""Wake-ups by topic. They carry a key at most and may be lost, so whoever listens also looks from time to time."""
 
 import asyncio
 import contextlib
@@ -6,10 +6,26 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 ADMISSION = "admission"  # The scheduler may now decide differently.
-DISPATCH = "dispatch"  # An attempt or a cluster was added, or told to end.
+LEASES = "leases"  # By name: a lease is free, or its cluster was added or removed.
+REPLICAS = "replicas"  # One has come or gone.
 BUILD = "build"  # A job waits for its environment, or no longer does.
 TOKENS = "tokens"
 CLEANUP = "cleanup"
+
+
+def keyed(topic: str, key: object) -> str:
+    """A wake-up of the topic that names what has changed."""
+    return f"{topic}/{key}"
+
+
+def cluster_topic(name: str) -> str:
+    """The cluster's row changed."""
+    return f"cluster:{name}"
+
+
+def attempts_topic(cluster: str) -> str:
+    """By job: an attempt on the cluster was added, or told to end."""
+    return f"attempts:{cluster}"
 
 
 def job_topic(seq: int) -> str:
@@ -32,9 +48,17 @@ class Alarm:
 
     def __init__(self) -> None:
         self._rung = asyncio.Event()
+        self._keys: set[str] = set()
 
-    def ring(self) -> None:
+    def ring(self, key: str = "") -> None:
+        if key:
+            self._keys.add(key)
         self._rung.set()
+
+    def take_keys(self) -> set[str]:
+        """Those of the wake-ups since the last call."""
+        keys, self._keys = self._keys, set()
+        return keys
 
     async def wait(self, timeout: float | None = None) -> bool:
         """False if the time ran out first."""
@@ -64,6 +88,6 @@ class Signals:
                     del self._alarms[topic]
 
     def deliver(self, topics: Iterable[str]) -> None:
-        for topic in topics:
+        for topic, _, key in (topic.partition("/") for topic in topics):
             for alarm in self._alarms.get(topic, ()):
-                alarm.ring()
+                alarm.ring(key)

@@ -52,16 +52,32 @@ def _job_reference() -> Column[Any]:
     return _required("job", BigInteger, ForeignKey("jobs.seq", ondelete="CASCADE"))
 
 
-# One row: the name that marks this gateway's clusters, a value that proves the key, and the leader's lease.
+# One row: the name that marks this gateway's clusters, a value that proves the key, and the count of leaders.
 gateway = Table(
     "gateway",
     metadata,
     Column("id", Text, primary_key=True),
     _required("sealed", Text),
     _required("term", BigInteger),
-    Column("heartbeat", BigInteger),
 )
 
+replicas = Table(
+    "replicas",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("heartbeat", BigInteger),
+    _required("locations", JSON),
+)
+
+leases = Table(
+    "leases",
+    metadata,
+    Column("name", Text, primary_key=True),
+    _required("replica", Text, ForeignKey("replicas.id", ondelete="CASCADE")),
+    _required("token", Text),
+)
+
+# A trigger refuses to change an ended job, but for `sealed`, which a change of key rewrites.
 jobs = Table(
     "jobs",
     metadata,
@@ -137,12 +153,16 @@ attempts = Table(
     Column("started_at", Double),
     Column("ended_at", Double),
     Column("may_be_running", Boolean),
+    Column("project", Text),
+    Column("signals", Integer),
+    Column("signalled_at", Double),
+    Column("verdict", JSON(none_as_null=True)),
     UniqueConstraint("job", "number"),
     _partial_index("attempts_one_live", "job", where="ended_at IS NULL", unique=True),
     _partial_index("attempts_on_cluster", "cluster", where="ended_at IS NULL"),
     _partial_index("attempts_by_end", "ended_at", where="ended_at IS NOT NULL"),
     _partial_index("attempts_given_up", "flavor", where="may_be_running IS NOT NULL"),
-    Index("attempts_by_turn", "queue", "user", "admitted_at"),
+    Index("attempts_by_turn", "queue", "project", "user", "admitted_at"),
     sqlite_autoincrement=True,
 )
 
@@ -198,6 +218,9 @@ clusters = Table(
     Column("idle_since", Double),
     Column("ray_version", Text),
     Column("checks_tokens", Boolean),
+    Column("location", Text),
+    Column("misplaced", Boolean),
+    Column("leftovers", JSON(none_as_null=True)),
     Index("clusters_by_shape", "shape"),
 )
 

@@ -62,6 +62,9 @@ class KubeRayBackend:
         self._mirrors: dict[tuple[Kind, str], Mirror] = {}
         self._known: dict[str, _Known] = {}
 
+    async def location(self) -> str:
+        return self._api.login.server
+
     async def check(self, spec: ClusterSpec) -> None:
         """Makes each kind of call that a cluster's start needs, for a name that no cluster has."""
         assert spec.namespace

@@ -6,6 +6,7 @@ import importlib.util
 import json
 import math
 import shutil
+import socket
 import subprocess
 import time
 from collections.abc import Callable
@@ -42,6 +43,8 @@ class _Record:
     folder: str
     gpus: list[str]
     dedicated_cpu: float
+    gpu_share: float = 1
+    """How much of each of its GPUs it has booked."""
     pid: int | None = None
     """Unset if the gateway died while it was starting the process."""
     started: float = 0
@@ -59,8 +62,13 @@ class LocalBackend:
         self._config = config
         self._records = data_dir / "clusters"
         self._caches = data_dir / "caches"
+        self._location = ""
         self._children: dict[str, subprocess.Popen[bytes]] = {}
         self._terminated_at: dict[str, float] = {}
+
+    async def location(self) -> str:
+        self._location = self._location or await _in_order(self._name_the_folder)
+        return self._location
 
     async def check(self, spec: ClusterSpec) -> None:
         await _in_order(os_user, spec.run_as)
@@ -95,6 +103,14 @@ class LocalBackend:
                 return EnvironmentCache(self._cache(project, run_as) / "environments", user, self._config.env)
         return None
 
+    def _name_the_folder(self) -> str:
+        """Its clusters belong to whoever has their records, even if the machine gets another name."""
+        path = self._records / "location"
+        self._records.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            path.symlink_to(f"the data folder {random_name(8)} on {socket.gethostname()}")  # Made whole or not at all.
+        return str(path.readlink())
+
     def _cache(self, project: str, run_as: str | None) -> Path:
         return (Path(os_user(run_as).pw_dir, ".cache", "raygate") if run_as else self._caches) / project
 
@@ -102,12 +118,13 @@ class LocalBackend:
         if importlib.util.find_spec("ray") is None:
             raise Invalid(str(missing_extra("local", "a local cluster")))
         resources = {"memory": float(self._config.memory or 0)} | spec.largest()
-        gpus = self._free_gpus()[: _gpu_count(spec)]
+        gpus = self._free_gpus(spec)[: _gpu_count(spec)]
         if len(gpus) < _gpu_count(spec):
             return
         user = os_user(spec.run_as)
         folder = _SHORT_TEMP / f"raygate-{random_name(10)}"
-        record = _Record(folder=str(folder), gpus=gpus, dedicated_cpu=0 if spec.shared else resources.get("cpu", 0))
+        dedicated_cpu = 0 if spec.shared else resources.get("cpu", 0)
+        record = _Record(folder=str(folder), gpus=gpus, gpu_share=_gpu_share(spec), dedicated_cpu=dedicated_cpu)
         launch = Launch(
             name=name,
             token=token,
@@ -130,7 +147,7 @@ class LocalBackend:
 
     def _observe(self, name: str, spec: ClusterSpec, token: str) -> Observation:
         record = self._read(name)
-        if record is None and (free := len(self._free_gpus())) < _gpu_count(spec):
+        if record is None and (free := len(self._free_gpus(spec))) < _gpu_count(spec):
             reason = f"it needs {_gpu_count(spec)} gpu and other clusters leave {free}"
             return Observation(phase=Phase.QUEUED, reason=reason, wants_room=True)
         if record is None or record.pid is None:
@@ -178,9 +195,12 @@ class LocalBackend:
         self._path(name).unlink(missing_ok=True)
         self._terminated_at.pop(name, None)
 
-    def _free_gpus(self) -> list[str]:
-        taken = {gpu for record in self._all() for gpu in record.gpus}
-        return [gpu for gpu in self._config.gpus or () if gpu not in taken]
+    def _free_gpus(self, spec: ClusterSpec) -> list[str]:
+        """Those with room for the spec's share, the fullest first so that whole ones stay free."""
+        taken = dict.fromkeys(self._config.gpus or (), 0.0)
+        for record in self._all():
+            taken |= {gpu: taken[gpu] + record.gpu_share for gpu in record.gpus if gpu in taken}
+        return sorted((gpu for gpu in taken if round(taken[gpu] + _gpu_share(spec), 3) <= 1), key=lambda g: -taken[g])
 
     def _last_words(self, name: str) -> str:
         lines = self._output(name).read_text(errors="replace").strip().splitlines()
@@ -215,3 +235,7 @@ async def _in_order(action: Callable[[*Arguments], T], *arguments: *Arguments) -
 
 def _gpu_count(spec: ClusterSpec) -> int:
     return math.ceil(spec.largest().get("gpu", 0))
+
+
+def _gpu_share(spec: ClusterSpec) -> float:
+    return min(spec.largest().get("gpu", 0), 1)

@@ -13,6 +13,7 @@ from sqlalchemy import (
     Integer,
     PrimaryKeyConstraint,
     Text,
+    inspect,
     text,
 )
 
@@ -37,6 +38,9 @@ def upgrade() -> None:
     op.add_column("clusters", Column("checks_tokens", Boolean))
     op.add_column("trash", Column("due_at", Double))
     _record_environments()
+    _replace_the_leader_by_leases()
+    _store_the_whole_lifecycle()
+    _protect_ended_jobs()
 
 
 def _record_environments() -> None:
@@ -76,6 +80,46 @@ def _mark_attempts_that_were_given_up() -> None:
     )
     _partial_index("attempts_by_end", "attempts", ["ended_at"], "ended_at IS NOT NULL")
     _partial_index("attempts_given_up", "attempts", ["flavor"], "may_be_running IS NOT NULL")
+
+
+def _replace_the_leader_by_leases() -> None:
+    # With a new term and no heartbeat, a replica of format 1 that still runs can neither write nor lead.
+    op.execute("UPDATE gateway SET term = term + 1")
+    op.drop_column("gateway", "heartbeat")
+    _create("replicas", ["id"], _required("id", Text), _required("heartbeat", BigInteger), _required("locations", JSON))
+    holder = ForeignKey("replicas.id", ondelete="CASCADE", name="leases_replica_fk")
+    _create("leases", ["name"], _required("name", Text), _required("replica", Text, holder), _required("token", Text))
+    op.add_column("clusters", Column("location", Text))
+    op.add_column("clusters", Column("misplaced", Boolean))
+    op.add_column("clusters", Column("leftovers", JSON(none_as_null=True)))
+
+
+def _store_the_whole_lifecycle() -> None:
+    op.add_column("attempts", Column("project", Text))
+    op.add_column("attempts", Column("signals", Integer))
+    op.add_column("attempts", Column("signalled_at", Double))
+    op.add_column("attempts", Column("verdict", JSON(none_as_null=True)))
+    op.execute("UPDATE attempts SET project = (SELECT project FROM jobs WHERE jobs.seq = attempts.job)")
+    op.drop_index("attempts_by_turn")
+    op.create_index("attempts_by_turn", "attempts", ["queue", "project", "user", "admitted_at"])
+
+
+def _protect_ended_jobs() -> None:
+    columns = (
+        f'"{column["name"]}"' for column in inspect(op.get_bind()).get_columns("jobs") if column["name"] != "sealed"
+    )
+    trigger = (
+        f"CREATE TRIGGER jobs_stay_ended BEFORE UPDATE OF {', '.join(columns)} ON jobs "
+        "FOR EACH ROW WHEN (OLD.ended_at IS NOT NULL)"
+    )
+    if op.get_bind().dialect.name == "sqlite":
+        op.execute(f"{trigger} BEGIN SELECT RAISE(ABORT, 'an ended job never changes'); END")
+        return
+    op.execute(
+        "CREATE FUNCTION refuse_change_of_ended_job() RETURNS trigger LANGUAGE plpgsql AS "
+        "$$ BEGIN RAISE check_violation USING MESSAGE = 'an ended job never changes'; END $$"
+    )
+    op.execute(f"{trigger} EXECUTE FUNCTION refuse_change_of_ended_job()")
 
 
 def _create(table: str, key: list[str], *columns: Any) -> None:

@@ -4,8 +4,10 @@ import re
 import signal
 
 from raygate.domain.jobs import Outcome
+from raygate.domain.masking import mask_text
 from raygate.domain.specs import JobSpec
 from raygate.domain.states import Cause
+from raygate.rayclient.cancel import GATE_EXIT_CODE
 from raygate.rayclient.client import RayJob
 
 _SIGNALS = {member.value: member.name for member in signal.Signals}
@@ -29,34 +31,39 @@ _LAST_WORDS_OF_NO_MEMORY = re.compile(r"^[\w.]*MemoryError\b|how to address the 
 
 def pending_reason(spec: JobSpec) -> str:
     if requirements := _requirements(spec):
-        return f"installing {requirements}"
+        return mask_text(f"installing {requirements}", ())
     if spec.driver.amounts() or spec.driver.label_selector:
         return "Ray is finding room for the command's entrypoint resources"
     return "Ray is starting the command"
+
+
+def is_installing(spec: JobSpec) -> bool:
+    return bool(_requirements(spec))
 
 
 def outcome_of(ended: RayJob, spec: JobSpec, message: str) -> Outcome:
     """`message` is Ray's, with secrets masked."""
     code, error_type = ended.record.get("driver_exit_code"), ended.record.get("error_type")
     if ended.status == "SUCCEEDED":
-        return Outcome(None, "the command succeeded", 0)
+        return Outcome(None, "the command succeeded", 0, is_own=True)
     if ended.status == "STOPPED":
         return Outcome(Cause.STOPPED, "stopped on the cluster itself, not through the gateway")
     if code is not None:
         hint = "; it ran out of memory, by its last lines" if _LAST_WORDS_OF_NO_MEMORY.search(message) else ""
-        return Outcome(Cause.EXIT, _exit_reason(code) + hint, code)
+        is_own = 0 < code < _SHELL_SIGNAL_BASE and code != GATE_EXIT_CODE
+        return Outcome(Cause.EXIT, _exit_reason(code) + hint, code, is_own=is_own)
     if _OUT_OF_MEMORY.search(message):
         return Outcome(Cause.OUT_OF_MEMORY, "Ray killed the job because its node ran out of memory")
     said = ended.record.get("message") or ""
     if said.startswith(_EXIT_WITHOUT_CODE):
         return Outcome(Cause.EXIT, "the command failed, and its cluster's Ray is too old to tell the exit code")
     if said.startswith(_START_TIMEOUT):
-        return Outcome(Cause.START_TIMEOUT, f"Ray gave up on starting it: {_gist(message)}")
+        return Outcome(Cause.START_TIMEOUT, f"Ray gave up on starting it: {gist(message)}")
     if said.startswith(_SETUP_FAILURES) or error_type == "JOB_ENTRYPOINT_COMMAND_START_ERROR":
         requirements = _requirements(spec)
         what = f"installing {requirements}" if requirements else "setting up the job's environment"
-        return Outcome(Cause.SETUP, f"{what} failed: {_gist(message)}")
-    return Outcome(Cause.CLUSTER_LOST, f"Ray lost the job's process or its node: {_gist(message)}")
+        return Outcome(Cause.SETUP, f"{what} failed: {gist(message)}")
+    return Outcome(Cause.CLUSTER_LOST, f"Ray lost the job's process or its node: {gist(message)}")
 
 
 def _exit_reason(code: int) -> str:
@@ -75,7 +82,7 @@ def _requirements(spec: JobSpec) -> str:
     return listed or ("the conda environment" if env.get("conda") else "")
 
 
-def _gist(message: str) -> str:
+def gist(message: str) -> str:
     """The lines of a traceback or of an installer's output that say what went wrong."""
     if sentence := _SETUP_TIMEOUT.search(message):
         return sentence[0]

@@ -5,15 +5,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from raygate.controllers import board
+from raygate.controllers import poller
+from raygate.controllers.pacing import ReplicaPaces
 from raygate.rayclient.client import RayJob
-from tests.backends.configs import cluster_spec, configure
 
 JOBS = [f"job-{number}" for number in range(10)]
 
 
-@pytest.mark.parametrize(("listing_takes", "listings"), [(0.01, 40), (1, 10), (20, 2)])
-def test_jobs_share_listings_and_a_slow_cluster_is_asked_for_fewer(monkeypatch, listing_takes, listings):
+def listings_in_a_minute(monkeypatch, listing_takes):
     now, asked = 1000.0, 0
 
     async def jobs(seconds=10):
@@ -23,7 +22,7 @@ def test_jobs_share_listings_and_a_slow_cluster_is_asked_for_fewer(monkeypatch, 
 
     async def poll_for_a_minute():
         nonlocal now
-        shared = board.JobBoard(SimpleNamespace(jobs=jobs), cluster_spec(configure()))
+        shared = poller.JobPoller(SimpleNamespace(jobs=jobs), ReplicaPaces())
         await shared.list_all()
         end = now + 60
         while now < end:
@@ -31,7 +30,14 @@ def test_jobs_share_listings_and_a_slow_cluster_is_asked_for_fewer(monkeypatch, 
             assert {job.status for job in seen} == {"RUNNING"}
             now += shared.pause(age=3600, jobs=len(JOBS)).seconds + 1e-6
 
-    monkeypatch.setattr(board, "time", SimpleNamespace(monotonic=lambda: now))
-    monkeypatch.setattr(board, "random", SimpleNamespace(uniform=lambda *_: 0.5))
+    monkeypatch.setattr(poller, "time", SimpleNamespace(monotonic=lambda: now))
+    monkeypatch.setattr(poller, "random", SimpleNamespace(uniform=lambda *_: 0.5))
     asyncio.run(poll_for_a_minute())
-    assert asked - 1 == pytest.approx(listings, abs=1)
+    return asked
+
+
+@pytest.mark.parametrize("listing_takes", [0.01, 1, 5])
+def test_jobs_share_listings_which_never_take_most_of_a_clusters_time(monkeypatch, listing_takes):
+    listings = listings_in_a_minute(monkeypatch, listing_takes)
+    assert 2 < listings < 60, "fewer than one a second, for ten jobs that each want to know every two"
+    assert listings * listing_takes < 35

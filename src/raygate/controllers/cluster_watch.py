@@ -1,0 +1,83 @@
+"""All that is done under one cluster's lease."""
+
+import asyncio
+import time
+
+from raygate.controllers import leftovers, ray_jobs
+from raygate.controllers.attempts import AttemptReconciler
+from raygate.controllers.clusters import ClusterReconciler
+from raygate.controllers.health import Health
+from raygate.controllers.loops import surviving
+from raygate.controllers.pacing import ReplicaPaces
+from raygate.controllers.work_queue import WorkQueue
+from raygate.domain.clusters import Cluster
+from raygate.services.gateway import Gateway
+from raygate.store import attempts, clusters, signals
+from raygate.store.database import Tx
+
+RESYNC_INTERVAL = 5.0
+
+
+class ClusterWatch:
+    def __init__(self, gateway: Gateway, health: Health, paces: ReplicaPaces, cluster: Cluster) -> None:
+        self._gateway = gateway
+        self._cluster = ClusterReconciler(gateway, health, paces, cluster, self._wake_all)
+        self._attempts: dict[int, AttemptReconciler] = {}
+        """By job."""
+        self._tasks = asyncio.TaskGroup()
+        self._queue = WorkQueue(self._tasks, "the attempt of job number", self._reconcile)
+
+    async def run(self) -> None:
+        """Until the cluster and its row have gone."""
+        gateway, cluster = self._gateway, self._cluster
+        try:
+            async with self._tasks as tasks:
+                helpers = (self._listen(), ray_jobs.keep_sweeping(gateway, cluster), leftovers.watch(gateway, cluster))
+                running = [tasks.create_task(helper) for helper in helpers]
+                await cluster.run()
+                for task in running:
+                    task.cancel()
+        finally:
+            await asyncio.gather(*(attempt.close() for attempt in self._attempts.values()))
+            await cluster.close()
+
+    async def _listen(self) -> None:
+        name, due = self._cluster.cluster.name, 0.0
+        with self._gateway.db.signals.listen(signals.attempts_topic(name)) as alarm:
+            while True:
+                for seq in alarm.take_keys():
+                    self._queue.add(int(seq))
+                if time.monotonic() >= due:
+                    with surviving(f"reading the attempts on cluster {name}"):
+                        await self._resync(name)
+                    due = time.monotonic() + RESYNC_INTERVAL
+                await alarm.wait(due - time.monotonic())
+
+    async def _resync(self, name: str) -> None:
+        """Makes up for wake-ups that were lost."""
+
+        def read(tx: Tx) -> tuple[dict[int, bool], clusters.Summary | None]:
+            return attempts.told_to_end(tx, name), clusters.summary(tx, name)
+
+        ending, summary = await self._gateway.db.read(read)
+        if summary != (self._cluster.cluster.state, self._cluster.cluster.idle_since):
+            self._gateway.db.signals.deliver([signals.cluster_topic(name)])
+        for seq, is_ending in ending.items():
+            if seq not in self._attempts or self._attempts[seq].is_ending != is_ending:
+                self._queue.add(seq)
+
+    async def _reconcile(self, seq: int, changed: bool) -> float | None:
+        if seq not in self._attempts:
+            if (new := await AttemptReconciler.of_job(self._gateway, self._cluster, seq)) is None:
+                return None
+            self._attempts[seq], changed = new, False
+            self._cluster.jobs = len(self._attempts)
+        if (pause := await self._attempts[seq].reconcile(changed)) is None:
+            await self._attempts.pop(seq).close()
+            self._cluster.jobs = len(self._attempts)
+            self._queue.add(seq)  # Its next attempt may be on this cluster already.
+        return pause
+
+    def _wake_all(self) -> None:
+        for seq in self._attempts:
+            self._queue.add(seq)

@@ -1,0 +1,85 @@
+"""Finding out why a job waits inside Ray, which Ray's record of the job never says."""
+
+import contextlib
+import re
+import time
+from typing import Any
+
+from raygate.domain.clusters import ClusterSpec
+from raygate.domain.model import canonical_resource
+from raygate.domain.quantities import Resources, format_resources, lacking
+from raygate.rayclient.client import RayClient
+from raygate.rayclient.errors import LogMissing, RayUnreachable
+
+_DEMAND_INTERVAL = 10.0
+_CRASH_INTERVAL = 3.0
+_CRASH_LINES = 200
+_MOST_NODES = 20
+_CRASH_IS_NEWS_FOR = 90.0  # Ray tries a worker again after a minute.
+# A worker that dies before it has registered writes to its raylet's stderr.
+_CRASH = re.compile(r"^(?:Fatal Python error|[\w.]*(?:Error|Exception)|bash|\S*python[\d.]*): .*", re.MULTILINE)
+
+
+class Diagnostics:
+    """All of it is a hint, since Ray's state API differs between versions and may fail."""
+
+    def __init__(self, ray: RayClient, spec: ClusterSpec, owned: bool) -> None:
+        self._ray = ray
+        self._spec = spec
+        self._owned = owned
+        self._waiting: set[str] = set()
+        self._unmet: dict[str, Resources] = {}
+        self._demands_at = time.monotonic()
+        self._errors: dict[str, bytes] = {}
+        """By node: the end of its raylet's stderr when it was last read."""
+        self._errors_at = 0.0
+        self._crash: tuple[float, str] | None = None
+
+    async def tasks_wait(self, driver_id: str) -> bool:
+        """Whether that driver has tasks, actors or placement groups that Ray has not placed."""
+        if time.monotonic() - self._demands_at > _DEMAND_INTERVAL:
+            self._demands_at = time.monotonic()
+            with contextlib.suppress(RayUnreachable, KeyError, TypeError):
+                await self._read_demands()
+        return driver_id in self._waiting
+
+    def unmet_demand(self, driver_id: str) -> str | None:
+        """What its waiting tasks ask for that no node has, or could have after autoscaling."""
+        return format_resources(self._unmet[driver_id]) if driver_id in self._unmet else None
+
+    async def worker_crash(self, since: float) -> str | None:
+        """The last words of a worker that has lately died while it started. Ray does not say whose it was."""
+        if time.monotonic() - self._errors_at > _CRASH_INTERVAL:
+            self._errors_at = time.monotonic()
+            with contextlib.suppress(RayUnreachable, KeyError, TypeError):
+                for node in (await self._ray.state("nodes", state="ALIVE"))[:_MOST_NODES]:
+                    with contextlib.suppress(LogMissing):
+                        await self._read_errors(node["node_id"])
+        seen_at, words = self._crash or (0, None)
+        return words if seen_at > max(since, time.time() - _CRASH_IS_NEWS_FOR) else None
+
+    async def _read_errors(self, node: str) -> None:
+        # What someone else's cluster wrote before we first looked may be months old.
+        before = self._errors.get(node, b"" if self._owned else None)
+        self._errors.setdefault(node, b"")
+        now = self._errors[node] = await self._ray.log_file(node, "raylet.err", _CRASH_LINES)
+        if before is not None and now != before:
+            new = now.rpartition(before[-200:])[2] if before else now
+            if lines := _CRASH.findall(new.decode(errors="replace")):
+                self._crash = time.time(), "; ".join(dict.fromkeys(line[:300] for line in lines[-2:]))
+
+    async def _read_demands(self) -> None:
+        tasks = await self._ray.state("tasks", state="PENDING_NODE_ASSIGNMENT")
+        groups = await self._ray.state("placement_groups", state="PENDING")
+        demands = [(task["job_id"], named(task["required_resources"])) for task in tasks]
+        demands += [(g["creator_job_id"], named(bundle["unit_resources"])) for g in groups for bundle in g["bundles"]]
+        alive = await self._ray.state("nodes", state="ALIVE") if demands else []
+        nodes = [named(node["resources_total"]) for node in alive] + self._spec.node_sizes()
+        self._waiting = {driver for driver, _ in demands}
+        self._unmet = {driver: demand for driver, demand in demands if all(lacking(demand, node) for node in nodes)}
+
+
+def named(resources: dict[str, Any] | None) -> Resources:
+    """Ray's amounts under Raygate's names. What a placement group has reserved goes by names that no node has."""
+    amounts = (resources or {}).items()
+    return {canonical_resource(name): amount for name, amount in amounts if amount and "_group_" not in name}

@@ -1,0 +1,56 @@
+"""From Ray's record of a job, and from what else its cluster shows, to the report that `decide` is given."""
+
+import time
+
+from raygate.controllers.clusters import ClusterReconciler
+from raygate.domain.jobs import Attempt, Job
+from raygate.domain.masking import mask_text
+from raygate.domain.observation import RayReport
+from raygate.rayclient.client import RayJob
+from raygate.services import outcomes
+from raygate.services.gateway import Gateway
+from raygate.services.jobs import env_values, given_secrets
+
+_DRIVER_FIELDS = ("job_id", "driver_info", "driver_agent_http_address", "driver_node_id")
+_SLOW_START = 5.0
+_HOPELESS_START = 15.0
+
+
+async def of(gateway: Gateway, cluster: ClusterReconciler, job: Job, attempt: Attempt, seen: RayJob) -> RayReport:
+    began = seen.node or seen.status == "SUCCEEDED"
+    driver = {field: seen.record.get(field) for field in _DRIVER_FIELDS} if began else None
+    reason = f"on cluster {attempt.cluster}" if driver else outcomes.pending_reason(job.shown_spec)
+    if seen.ended:
+        message = masked(gateway, job, attempt, seen.record.get("message") or "")
+        return RayReport(driver=driver, reason=reason, verdict=outcomes.outcome_of(seen, job.shown_spec, message))
+    diagnostics, held = cluster.diagnostics, _held_by_leftovers(cluster)
+    if diagnostics and driver and job.driver_id and await diagnostics.tasks_wait(job.driver_id):
+        if unmet := diagnostics.unmet_demand(job.driver_id):
+            reason = f"its tasks wait for a node with {unmet}, and the cluster has none so large"
+        elif crash := await diagnostics.worker_crash(since=attempt.started_at or 0):
+            reason = (
+                f"its tasks wait, and a worker on its cluster could not start: {masked(gateway, job, attempt, crash)}"
+            )
+        elif held:
+            reason = f"its tasks wait, while {held}"
+    elif diagnostics and not driver and (pending := time.time() - (attempt.accepted_at or time.time())) > _SLOW_START:
+        if crash := await diagnostics.worker_crash(since=attempt.dispatched_at or 0):
+            # Ray does not say whose worker it was, so only a job that is alone on its cluster is sure to be at fault.
+            alone = cluster.owned and cluster.jobs == 1 and not outcomes.is_installing(job.spec)
+            what = "Ray cannot start the command's process" if alone else f"{reason}; a process there could not start"
+            reason = f"{what}: {masked(gateway, job, attempt, crash)}"
+            return RayReport(reason=reason, doomed=alone and pending > _HOPELESS_START)
+        if held and job.spec.driver.amounts():
+            reason = f"{reason}, while {held}"
+    return RayReport(driver=driver, reason=reason)
+
+
+def masked(gateway: Gateway, job: Job, attempt: Attempt, message: str) -> str:
+    """Ray's errors may quote the whole environment."""
+    if job.is_guest:
+        return f"the details are for project {job.owner} alone, which can run the program to see them"
+    return mask_text(message, [*given_secrets(gateway, attempt).values(), *env_values(gateway, job)])
+
+
+def _held_by_leftovers(cluster: ClusterReconciler) -> str:
+    return "; ".join(cluster.cluster.leftovers or ())

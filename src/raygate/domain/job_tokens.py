@@ -1,0 +1,12 @@
+"""The token with which a job's own code calls the gateway. It lasts as long as its attempt."""
+
+import re
+import secrets
+
+TOKEN_VARIABLE = "RAYGATE_JOB_TOKEN"
+TOKEN = re.compile(r"rgj_([0-9]{1,18})_[0-9a-f]+")
+"""Its group is the job's number."""
+
+
+def new_token(seq: int) -> str:
+    return f"rgj_{seq}_{secrets.token_hex(24)}"
