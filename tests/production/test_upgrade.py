@@ -1,0 +1,52 @@
+"""A job that the released server started on real Ray goes on under this one."""
+
+import pytest
+
+from tests.support import release
+from tests.support.backups import unstarted
+from tests.support.gateway import log_of, reaches
+from tests.support.waiting import until
+
+# Each part is longer than a segment of the stored log, and ends inside one.
+LINES = 30_000
+PARTS = ("before", "between", "after")
+SCRIPT = f"""
+echo ran >> $NOTES/runs
+for part in {" ".join(PARTS)}; do
+  until [ -e $NOTES/$part ]; do sleep 0.1; done
+  seq -f "$part %g" {LINES}
+  echo "$part $PASSWORD"
+  touch $NOTES/$part-printed
+done
+"""
+
+
+def printed(*parts):
+    return "".join(f"{part} {line}\n" for part in parts for line in (*range(1, LINES + 1), "***"))
+
+
+@pytest.mark.ray
+@pytest.mark.parametrize(("storage", "backend"), [("local", "local"), ("production", "attached")])
+def test_a_job_that_runs_across_the_upgrade_ends_once_with_its_whole_log(storage, backend, tmp_path, request):
+    config = {"backends": {"ray": request.getfixturevalue("ray_head").backend()}} if backend == "attached" else {}
+    (notes := tmp_path / "notes").mkdir()
+    (notes / "before").touch()
+    with unstarted(tmp_path / "gateway", config, storage) as gateway:
+        with release.serving(gateway):
+            client = gateway.client()
+            client.set_secret("PASSWORD", "not a real password")
+            job = client.submit(SCRIPT, env={"NOTES": str(notes)}, secrets=["PASSWORD"])
+            reaches(job, "running")
+            until(lambda: log_of(job) == printed("before"), "the first part of the log")
+            assert gateway.http().get("/v1/events").status_code == 404, "this is not the release"
+
+        (notes / "between").touch()
+        until((notes / "between-printed").exists)
+        gateway.start()
+        (notes / "after").touch()
+
+        assert (job.wait().state, job.info().attempts) == ("succeeded", 1)
+        assert [event.state for event in job.events() if event.state.ended] == ["succeeded"]
+        assert (notes / "runs").read_text() == "ran\n"
+        assert log_of(job).splitlines() == printed(*PARTS).splitlines()
+        assert "Traceback" not in gateway.log, gateway.log
