@@ -5,6 +5,7 @@ import pytest
 from tests.support import release
 from tests.support.backups import unstarted
 from tests.support.gateway import log_of, reaches
+from tests.support.usage import ledger
 from tests.support.waiting import until
 
 # Each part is longer than a segment of the stored log, and ends inside one.
@@ -47,6 +48,8 @@ def test_a_job_that_runs_across_the_upgrade_ends_once_with_its_whole_log(storage
 
         assert (job.wait().state, job.info().attempts) == ("succeeded", 1)
         assert [event.state for event in job.events() if event.state.ended] == ["succeeded"]
+        assert [event.type for event in client.events() if event.state.ended] == ["succeeded"]
+        assert list(ledger(gateway)) == [(job.id, 1)]
         assert (notes / "runs").read_text() == "ran\n"
         assert log_of(job).splitlines() == printed(*PARTS).splitlines()
         assert "Traceback" not in gateway.log, gateway.log

@@ -19,6 +19,7 @@ from tests.support.gateway import log_of
 from tests.support.history import CONFIG, assert_goes_on, history_of
 from tests.support.stand_in import PLATFORM_ROUTES
 from tests.support.storage import database_of
+from tests.support.usage import ended_attempts, ledger
 
 DATA = Path(__file__).parent / "formats/released/0.1.0.tar.xz"
 UNDER_WAY = {"starting": "failed", "running": "failed", "stopping": "stopped"}
@@ -78,6 +79,23 @@ def test_it_opens_whole_and_its_jobs_go_on(old, seen, stand_in):
     assert_goes_on(old, *seen["tokens"])
 
 
+def test_its_history_seeds_the_stream_and_the_ledger(old, seen):
+    old.write_config(CONFIG | {"retention": {"events": "36500d"}})
+    stream = list(old.start().client().events())
+
+    def types(job):
+        return " ".join(event.type for event in stream if event.job == job and event.type != "updated")
+
+    attempt = "admitted dispatched started"
+    assert types("retried") == f"submitted {attempt} retried {attempt} succeeded"
+    assert types("stopping") == f"submitted {attempt} interrupted"
+    assert (types("failed"), types("stopped")) == (f"submitted {attempt} failed", "submitted stopped")
+    assert {(event.job, event.cause) for event in stream if event.cause} == {("failed", "exit"), ("stopped", "stopped")}
+    assert len(stream) >= sum(len(events) for path, events in seen["history"].items() if path.endswith("/events"))
+    assert ledger(old) == ended_attempts(old)
+    assert ledger(old)["long", 1]["metadata"] == {"purpose": "two log pieces"}
+
+
 def dying_in_the_migration(step, prepare):
     """In a gateway's process: kill it right after the statement that begins so."""
 
@@ -91,7 +109,7 @@ def dying_in_the_migration(step, prepare):
 
 def test_a_kill_during_the_migration_loses_nothing(old, seen, stand_in):
     before = contents(old)
-    for step in ("INSERT INTO logs", "ALTER TABLE attempts DROP", "UPDATE alembic_version"):
+    for step in ("ALTER TABLE attempts DROP", "DROP TABLE events", "INSERT INTO usage", "UPDATE alembic_version"):
         old.prepare = partial(dying_in_the_migration, step, stand_in.prepare)
         with pytest.raises(AssertionError, match="the gateway ended"):
             old.start()

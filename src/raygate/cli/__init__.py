@@ -18,6 +18,7 @@ COMMANDS = {
     "stop": "jobs:stop",
     "rm": "jobs:rm",
     "rerun": "jobs:rerun",
+    "events": "events:events",
     "dashboard": "dashboard:dashboard",
     "program": "programs:program",
     "file": "files:file",

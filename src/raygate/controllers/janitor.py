@@ -7,8 +7,9 @@ import time
 from raygate.controllers import sampler
 from raygate.controllers.loops import repeat, surviving
 from raygate.services import lifecycle
+from raygate.services.events import publish
 from raygate.services.gateway import Gateway
-from raygate.store import clusters, jobs, logs, packages, secrets, signals, trash
+from raygate.store import clusters, events, jobs, logs, packages, secrets, signals, trash
 from raygate.store.database import Tx
 
 log = logging.getLogger(__name__)
@@ -48,6 +49,9 @@ class Janitor:
     async def clean_store(self) -> None:
         db, vault = self._gateway.db, self._gateway.vault
         while await db.write(self._expire_some):
+            pass
+        await publish(db)
+        while await db.write(events.expire, time.time() - self._gateway.config.retention.events):
             pass
         while prefixes := await db.read(trash.some, _BATCH):
             for prefix in prefixes:

@@ -196,6 +196,8 @@ class Retention(Model):
     """How long an ended job's log is kept; as long as the job by default."""
     packages: Duration = 7 * 86400
     """How long a package is kept once nothing refers to it."""
+    events: Duration = 7 * 86400
+    """How long an event stays in the stream, even if its job is removed. A job keeps its own history."""
 
 
 class Environments(Model):

@@ -94,6 +94,25 @@ class EventInfo:
 
 
 @dataclass(frozen=True, kw_only=True)
+class JobEvent:
+    """An event in the stream of all jobs' events. `state`, `attempt` and `cause` are the job's after it."""
+
+    cursor: str
+    """Give it as `after` to read on from here."""
+    type: str
+    """What happened, such as "submitted", "started", "failed" or "removed". Later versions may add types."""
+    at: datetime
+    project: str
+    job: str
+    user: str
+    """Who submitted the job."""
+    state: JobState
+    attempt: int
+    cause: Cause | None
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class PackedFile:
     """A local file that a job would get."""
 

@@ -7,15 +7,28 @@ from pathlib import Path
 from typing import Self, Unpack
 
 from raygate.domain.states import JobState, QueueMode, Role
-from raygate.domain.views import AuditEntry, ClusterInfo, Forecast, Identity, JobInfo, QueueInfo, SecretInfo, TokenInfo
+from raygate.domain.views import (
+    AuditEntry,
+    ClusterInfo,
+    Forecast,
+    Identity,
+    JobEvent,
+    JobInfo,
+    QueueInfo,
+    SecretInfo,
+    TokenInfo,
+)
 from raygate.sdk.apps import AppCalls
 from raygate.sdk.blocking import Awaiting, Blocking, call, stream
+from raygate.sdk.decoding import decode
 from raygate.sdk.files import FileCalls
 from raygate.sdk.gateway import find_gateway
 from raygate.sdk.job import AsyncJob, Job
 from raygate.sdk.link import Link, new_job, route
 from raygate.sdk.options import JobOptions, job_spec
 from raygate.sdk.programs import J, ProgramCalls
+
+_EVENT_WAIT = 20  # Seconds that the gateway holds a request; below the idle limit of most proxies.
 
 
 class Calls(ProgramCalls[J], FileCalls, AppCalls):
@@ -105,6 +118,25 @@ class Calls(ProgramCalls[J], FileCalls, AppCalls):
         filters = {"state": states, "queue": queue, "user": user, "search": search, "all_projects": all_projects}
         async for info in self._link.pages(JobInfo, route("jobs"), limit, **filters):
             yield info
+
+    @stream
+    async def events(
+        self, *, after: str | None = None, follow: bool = False, all_projects: bool = False
+    ) -> AsyncIterator[JobEvent]:
+        """The events of the project's jobs, oldest first, each once. `after` is the `cursor` of the last one read.
+
+        With `follow` it waits for new ones, and resumes by itself after a broken link. Raises Conflict if the stream
+        can no longer be continued from the cursor.
+        """
+        wait = _EVENT_WAIT if follow else 0
+        while True:
+            params = {"after": after, "wait": wait, "all_projects": all_projects}
+            page = await self._link.ask(dict, "GET", route("events"), params=params, timeout=self._link.timeout + wait)
+            for event in decode(list[JobEvent], page["items"]):
+                after = event.cursor
+                yield event
+            if not (follow or page["next_cursor"]):
+                return
 
     @call
     async def queues(self) -> list[QueueInfo]:

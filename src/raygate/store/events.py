@@ -1,29 +1,96 @@
-"""What has happened to jobs, in order."""
+"""Events: each job's history, and the one ordered stream of all of them.
 
+An event is written without a position, so writers share no lock. `number` gives positions to committed events only,
+one transaction at a time. A commit that finishes late therefore lands after every position that a reader has seen.
+"""
+
+import itertools
 import logging
 import time
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Row, select
+from sqlalchemy import Row, Select, delete, exists, func, select, update
 
 from raygate.domain.jobs import Job
 from raygate.store.database import Tx
-from raygate.store.tables import events
+from raygate.store.tables import event_horizons, events, jobs
 
 log = logging.getLogger(__name__)
 
+EventRow = Row[*tuple[Any, ...]]
+
+BATCH = 1000
+_STREAM_LOCK = 0x6576_656E
 _ADD = events.insert()
+_UNNUMBERED = select(events.c.id).where(events.c.position.is_(None)).order_by(events.c.id)
+
+
+def topic(project: str | None) -> str:
+    """The wake-up for a new event in this project or, with None, in any."""
+    return f"events:{project or ''}"
 
 
 def append(tx: Tx, job: Job, type: str, message: str) -> None:  # noqa: A002
-    """`job` is as the event leaves it."""
-    if type != "removed":
-        event = {"job": job.seq, "at": time.time(), "state": job.state, "attempt": job.attempts, "message": message}
-        tx.execute(_ADD, event)
-    fields = {"project": job.project, "job": job.id, "state": job.state, "attempt": job.attempts}
-    tx.after_commit(lambda: log.info("%s", message, extra=fields))
+    """Record an event in the transaction of the change that it tells of. `job` is the job after that change."""
+    fields = {"project": job.project, "state": job.state, "attempt": job.attempts}
+    event = {"job": job.seq, "job_id": job.id, "user": job.user, "cause": job.cause, "type": type, "message": message}
+    tx.execute(_ADD, event | fields | {"at": time.time()})
+    tx.notify(topic(job.project), topic(None))
+    tx.after_commit(lambda: log.info("%s", message, extra={"project": job.project, "job": job.id} | fields))
 
 
-def of_job(tx: Tx, seq: int) -> Sequence[Row[*tuple[Any, ...]]]:
+def of_job(tx: Tx, seq: int) -> Sequence[EventRow]:
+    """The job's whole history, oldest first, including what has left the stream."""
     return tx.execute(select(events).where(events.c.job == seq).order_by(events.c.id)).all()
+
+
+def any_unnumbered(tx: Tx) -> bool:
+    return tx.execute(_UNNUMBERED.limit(1)).first() is not None
+
+
+def number(tx: Tx) -> bool:
+    """Give the next positions to a batch of committed events. Returns whether more may be waiting."""
+    tx.take_turns(_STREAM_LOCK)
+    highest = tx.execute(select(func.max(events.c.position)).where(events.c.position.is_not(None))).scalar()
+    last = max(highest or 0, horizon(tx, None))
+    batch = _UNNUMBERED.limit(BATCH).subquery()
+    ranked = select(batch.c.id, func.row_number().over(order_by=batch.c.id).label("rank")).subquery()
+    numbering = update(events).where(events.c.id == ranked.c.id).values(position=last + ranked.c.rank)
+    return tx.execute(numbering).rowcount == BATCH
+
+
+def after(tx: Tx, project: str | None, position: int | None, limit: int) -> Sequence[EventRow]:
+    """The events that follow a position, in order. Without one, those at the start of the stream."""
+    start = _horizon(None).scalar_subquery() if position is None else position
+    query = select(events).where(events.c.position > start).order_by(events.c.position).limit(limit)
+    return tx.execute(query if project is None else query.where(events.c.project == project)).all()
+
+
+def at_position(tx: Tx, position: int) -> EventRow | None:
+    return tx.execute(select(events).where(events.c.position == position)).first()
+
+
+def horizon(tx: Tx, project: str | None) -> int:
+    """The position of the last event that has left the stream, of this project or of any. 0 if none has."""
+    return int(tx.execute(_horizon(project)).scalar_one())
+
+
+def expire(tx: Tx, moment: float) -> bool:
+    """Take a batch of the events before `moment` out of the stream. Returns whether more may be due.
+
+    They stay as their job's history. Those whose job has been removed are deleted.
+    """
+    tx.take_turns(_STREAM_LOCK)
+    old = list(itertools.takewhile(lambda event: event.at < moment, after(tx, None, None, BATCH)))
+    for project, position in {event.project: event.position for event in old}.items():
+        tx.upsert(event_horizons, project=project, position=position)
+    if old:
+        has_left = events.c.job.in_({event.job for event in old}) & (events.c.position <= old[-1].position)
+        tx.execute(delete(events).where(has_left, ~exists().where(jobs.c.seq == events.c.job)))
+    return len(old) == BATCH
+
+
+def _horizon(project: str | None) -> Select[int]:
+    query = select(func.coalesce(func.max(event_horizons.c.position), 0))
+    return query if project is None else query.where(event_horizons.c.project == project)

@@ -181,16 +181,53 @@ logs = Table(
     _partial_index("logs_kept", "closed_at", where="gap_end - gap_start < size"),
 )
 
+# A row outlives its job until it has left the stream. It has no position until `store.events.number` gives it one.
 events = Table(
     "events",
     metadata,
     Column("id", _Serial, primary_key=True),
-    _job_reference(),
+    Column("position", BigInteger),
+    _required("type", Text),
     _required("at", Double),
+    _required("job", BigInteger),
+    _required("project", Text),
+    _required("job_id", Text),
+    _required("user", Text),
     _required("state", _word(JobState)),
     _required("attempt", Integer),
+    Column("cause", _word(Cause)),
     _required("message", Text),
     Index("events_by_job", "job", "id"),
+    _partial_index("events_unnumbered", "id", where="position IS NULL"),
+    _partial_index("events_in_order", "position", where="position IS NOT NULL", unique=True),
+    _partial_index("events_by_project", "project", "position", where="position IS NOT NULL"),
+)
+
+# The position of each project's last event that has left the stream.
+event_horizons = Table(
+    "event_horizons", metadata, Column("project", Text, primary_key=True), _required("position", BigInteger)
+)
+
+# It refers to no other table, so it outlives jobs, and a report needs no join.
+usage = Table(
+    "usage",
+    metadata,
+    Column("id", _Serial, primary_key=True),
+    _required("project", Text),
+    _required("user", Text),
+    _required("job_id", Text),
+    _required("attempt", Integer),
+    _required("queue", Text),
+    _required("flavor", Text),
+    _required("charge", JSON),
+    _required("metadata", JSON),
+    _required("queued_at", Double),
+    _required("admitted_at", Double),
+    Column("started_at", Double),
+    _required("ended_at", Double),
+    Column("cause", _word(Cause)),
+    Index("usage_by_end", "ended_at"),
+    Index("usage_by_project", "project", "ended_at"),
 )
 
 lane_reasons = Table("lane_reasons", metadata, Column("lane", Text, primary_key=True), _required("reason", Text))

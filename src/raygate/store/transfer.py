@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Row, Table, func, select, tuple_
+from sqlalchemy import Row, Table, func, select, text, tuple_
 
 from raygate.store.database import Tx
-from raygate.store.tables import metadata
+from raygate.store.tables import events, jobs, metadata
 
 _BATCH = 500
 
@@ -21,6 +21,7 @@ def copy_rows(source: Tx, target: Tx) -> dict[str, int]:
             counts[table.name] += len(rows)
             rows = _following(source, table, rows[-1])
         _continue_numbering(target, table)
+    _skip_removed_jobs(target)
     return counts
 
 
@@ -36,3 +37,15 @@ def _continue_numbering(tx: Tx, table: Table) -> None:
     serial = table.autoincrement_column
     if serial is not None and tx.connection.dialect.name == "postgresql":
         tx.execute(select(func.setval(func.pg_get_serial_sequence(table.name, serial.name), func.max(serial))))
+
+
+def _skip_removed_jobs(tx: Tx) -> None:
+    """A new job must not get the number of a removed one whose events remain, or they would be its history."""
+    last = max(tx.execute(select(func.max(column))).scalar() or 0 for column in (jobs.c.seq, events.c.job))
+    if not last:
+        return
+    if tx.connection.dialect.name == "postgresql":
+        tx.execute(select(func.setval(func.pg_get_serial_sequence("jobs", "seq"), last)))
+    else:
+        tx.execute(text("DELETE FROM sqlite_sequence WHERE name = 'jobs'"))
+        tx.execute(text("INSERT INTO sqlite_sequence VALUES ('jobs', :last)"), {"last": last})

@@ -12,18 +12,61 @@ from sqlalchemy import (
     ForeignKey,
     Integer,
     PrimaryKeyConstraint,
+    String,
     Text,
     inspect,
+    sql,
     text,
 )
 
 revision = "2"
 down_revision = "1"
 
+_SERIAL = BigInteger().with_variant(Integer, "sqlite")
+_WORD = String(32)
+
+# An old event's type follows from its state and the one before it.
+_TYPED_EVENTS = """
+INSERT INTO events (position, type, at, job, project, job_id, "user", state, attempt, cause, message)
+SELECT e.id,
+    CASE
+        WHEN e.state_before IS NULL THEN 'submitted'
+        WHEN e.message LIKE 'the end of the log may be missing%' OR e.message LIKE 'cleaning up cluster %' THEN 'note'
+        WHEN e.state = e.state_before AND a.dispatched_at > e.at_before AND a.dispatched_at <= e.at THEN 'dispatched'
+        WHEN e.state = e.state_before THEN 'updated'
+        WHEN e.state = 'starting' THEN 'admitted'
+        WHEN e.state = 'running' THEN 'started'
+        WHEN e.state = 'stopping' THEN 'interrupted'
+        WHEN e.state = 'queued' AND e.message LIKE 'retry %' THEN 'retried'
+        WHEN e.state = 'queued' THEN 'requeued'
+        ELSE e.state
+    END,
+    e.at, e.job, j.project, j.id, j."user", e.state, e.attempt, CASE WHEN e.state = j.state THEN j.cause END, e.message
+FROM (
+    SELECT *, lag(state) OVER history AS state_before, lag(at) OVER history AS at_before
+    FROM old_events WINDOW history AS (PARTITION BY job ORDER BY id)
+) AS e
+JOIN jobs AS j ON j.seq = e.job
+LEFT JOIN attempts AS a ON a.job = e.job AND a.number = e.attempt
+ORDER BY e.id
+"""
+
+_ENDED_ATTEMPTS = """
+SELECT a.id, j.project, j."user", j.id AS job_id, a.number AS attempt, a.queue, a.flavor, a.charge, j.submitted,
+    coalesce(previous.ended_at, j.created_at) AS queued_at, a.admitted_at, a.started_at, a.ended_at, a.cause
+FROM attempts AS a
+JOIN jobs AS j ON j.seq = a.job
+LEFT JOIN attempts AS previous ON previous.job = a.job AND previous.number = a.number - 1
+WHERE a.ended_at IS NOT NULL AND a.id > :after
+ORDER BY a.id LIMIT 1000
+"""
+
 
 def upgrade() -> None:
     _give_logs_their_own_records()
     _mark_attempts_that_were_given_up()
+    _make_events_a_stream()
+    _start_the_usage_ledger()
     _create(
         "outages",
         ["site"],
@@ -122,6 +165,57 @@ def _protect_ended_jobs() -> None:
     op.execute(f"{trigger} EXECUTE FUNCTION refuse_change_of_ended_job()")
 
 
+def _make_events_a_stream() -> None:
+    # The table is made anew, since SQLite cannot drop a foreign key.
+    op.execute("CREATE TABLE old_events AS SELECT * FROM events")
+    op.drop_table("events")
+    _create(
+        "events",
+        ["id"],
+        _required("id", _SERIAL),
+        Column("position", BigInteger),
+        _required("type", Text),
+        _required("at", Double),
+        _required("job", BigInteger),
+        *(_required(name, Text) for name in ("project", "job_id", "user")),
+        _required("state", _WORD),
+        _required("attempt", Integer),
+        Column("cause", _WORD),
+        _required("message", Text),
+    )
+    op.execute(_TYPED_EVENTS)
+    op.drop_table("old_events")
+    op.create_index("events_by_job", "events", ["job", "id"])
+    _partial_index("events_unnumbered", "events", ["id"], "position IS NULL")
+    _partial_index("events_in_order", "events", ["position"], "position IS NOT NULL", unique=True)
+    _partial_index("events_by_project", "events", ["project", "position"], "position IS NOT NULL")
+    _create("event_horizons", ["project"], _required("project", Text), _required("position", BigInteger))
+
+
+def _start_the_usage_ledger() -> None:
+    columns = [
+        *(_required(name, Text) for name in ("project", "user", "job_id")),
+        _required("attempt", Integer),
+        *(_required(name, Text) for name in ("queue", "flavor")),
+        *(_required(name, JSON) for name in ("charge", "metadata")),
+        *(_required(name, Double) for name in ("queued_at", "admitted_at")),
+        Column("started_at", Double),
+        _required("ended_at", Double),
+        Column("cause", _WORD),
+    ]
+    _create("usage", ["id"], _required("id", _SERIAL), *columns)
+    add = sql.table("usage", *(sql.column(each.name, each.type) for each in columns)).insert()
+    ended = text(_ENDED_ATTEMPTS).columns(charge=JSON, submitted=JSON)
+    # In Python, since PostgreSQL refuses to look into some JSON that it stores, such as a text with a NUL.
+    connection, after = op.get_bind(), 0
+    while rows := [dict(row) for row in connection.execute(ended, {"after": after}).mappings()]:
+        for row in rows:
+            after, row["metadata"] = row.pop("id"), row.pop("submitted").get("metadata", {})
+        connection.execute(add, rows)
+    op.create_index("usage_by_end", "usage", ["ended_at"])
+    op.create_index("usage_by_project", "usage", ["project", "ended_at"])
+
+
 def _create(table: str, key: list[str], *columns: Any) -> None:
     op.create_table(table, *columns, PrimaryKeyConstraint(*key, name=f"{table}_pk"))
 
@@ -130,5 +224,5 @@ def _required(name: str, *definition: Any) -> Column[Any]:
     return Column(name, *definition, nullable=False)
 
 
-def _partial_index(name: str, table: str, columns: list[str], where: str) -> None:
-    op.create_index(name, table, columns, sqlite_where=text(where), postgresql_where=text(where))
+def _partial_index(name: str, table: str, columns: list[str], where: str, unique: bool = False) -> None:
+    op.create_index(name, table, columns, unique=unique, sqlite_where=text(where), postgresql_where=text(where))

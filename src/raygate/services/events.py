@@ -1,0 +1,82 @@
+"""Reading the stream of events by cursor."""
+
+import asyncio
+import re
+import struct
+import time
+import zlib
+from collections.abc import Sequence
+
+from raygate.domain.errors import Conflict, Invalid
+from raygate.domain.views import JobEvent, Page
+from raygate.services.clock import moment
+from raygate.services.gateway import Gateway
+from raygate.store import events
+from raygate.store.database import Database, Tx
+from raygate.store.events import EventRow
+
+_RECHECK_SECONDS = 2.0  # A wake-up may be lost.
+_START_AGAIN = "list the jobs to catch up, and read the events again without a cursor"
+# Many readers that wake together would otherwise take all of the database's writer threads.
+_numbering = asyncio.Lock()
+
+
+async def page(gateway: Gateway, project: str | None, after: str | None, limit: int, wait: float = 0) -> Page[JobEvent]:
+    """The events that follow a cursor, oldest first. If there is none yet, waits up to `wait` seconds for one.
+
+    `project` comes from `Caller.scope`. Raises Conflict if events after the cursor are no longer in the stream.
+    """
+    deadline = time.monotonic() + wait
+    with gateway.db.signals.listen(events.topic(project)) as alarm:
+        while True:
+            await publish(gateway.db)
+            rows = await gateway.db.read(_following, project, after, limit + 1)
+            if rows or (left := deadline - time.monotonic()) <= 0:
+                break
+            await alarm.wait(min(left, _RECHECK_SECONDS))
+    items = [_view(row) for row in rows[:limit]]
+    return Page(items=items, next_cursor=items[-1].cursor if len(rows) > limit else None)
+
+
+async def publish(db: Database) -> None:
+    """Put every committed event in the stream. Any replica may, at any time."""
+    async with _numbering:
+        more = await db.glance(events.any_unnumbered)
+        while more:
+            more = await db.write(events.number)
+
+
+def _following(tx: Tx, project: str | None, cursor: str | None, limit: int) -> Sequence[EventRow]:
+    if not cursor:
+        return events.after(tx, project, None, limit)
+    if not re.fullmatch(r"[0-9]{1,18}-[0-9a-f]{8}", cursor):
+        raise Invalid("that is not a cursor of an event; give the `cursor` of the last event that you read, or none")
+    position = int(cursor.partition("-")[0])
+    # The horizon last, so that what expires meanwhile is noticed.
+    rows, named = events.after(tx, project, position, limit), events.at_position(tx, position)
+    if position < events.horizon(tx, project):
+        raise Conflict(f"that cursor is too old: events after it have passed `retention.events`; {_START_AGAIN}")
+    is_known = _cursor(named) == cursor if named else position <= events.horizon(tx, None)
+    if not is_known:
+        raise Conflict(f"that cursor is from another gateway, or newer than the backup in use here; {_START_AGAIN}")
+    return rows
+
+
+def _cursor(row: EventRow) -> str:
+    """The position, and a checksum of the time, since a restored backup gives later positions to other events."""
+    return f"{row.position}-{zlib.crc32(struct.pack('>d', row.at)):08x}"
+
+
+def _view(row: EventRow) -> JobEvent:
+    return JobEvent(
+        cursor=_cursor(row),
+        type=row.type,
+        at=moment(row.at),
+        project=row.project,
+        job=row.job_id,
+        user=row.user,
+        state=row.state,
+        attempt=row.attempt,
+        cause=row.cause,
+        message=row.message,
+    )
