@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import json
 import re
+from collections import defaultdict
 from pathlib import Path
 
 import click
@@ -14,6 +15,7 @@ from raygate import Client, Job
 from raygate.domain.config import Config
 from raygate.domain.quantities import format_bytes, format_duration
 from raygate.domain.specs import JobSpec
+from raygate.domain.transitions import TRANSITIONS
 from tests.docs import surface
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -24,12 +26,24 @@ _GENERATED = "<!-- `make docs` writes this page from the code. -->"
 def generated():
     """The content of each file, by its path."""
     return {
+        DOCS / "architecture.md": _with_transitions((DOCS / "architecture.md").read_text()),
         DOCS / "reference/cli.md": _page("Command line", _commands()),
         DOCS / "reference/configuration.md": _page("Configuration and job files", _models()),
         DOCS / "reference/sdk.md": _page("SDK reference", _calls()),
         DOCS / "schemas/config.json": _schema(Config),
         DOCS / "schemas/job.json": _schema(JobSpec),
     }
+
+
+def _with_transitions(page):
+    arrows = defaultdict(list)
+    for transition, rule in TRANSITIONS.items():
+        for source in rule.sources or ["[*]"]:
+            arrows[f"{source} --> {rule.target or source}"].append(transition)
+    lines = "".join(f"    {arrow}: {', '.join(names)}\n" for arrow, names in arrows.items())
+    meanings = _table(["Transition", "Meaning"], [[f"`{name}`", rule.meaning] for name, rule in TRANSITIONS.items()])
+    drawn = f"```mermaid\nstateDiagram-v2\n{lines}```\n\n{meanings}\n"
+    return re.sub(r"(?s)(?<=<!-- transitions -->\n).*(?=<!-- /transitions -->)", drawn, page)
 
 
 def _page(title, blocks):

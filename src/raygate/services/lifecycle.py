@@ -126,7 +126,7 @@ def release_cluster(tx: Tx, name: str, reason: str, cause: Cause | None = None) 
 
 def forget(tx: Tx, seq: int) -> None:
     """Remove an ended job, with its log."""
-    if job := jobs.get(tx, seq):
+    if job := jobs.lock(tx, seq):
         events.append(tx, job, "removed", "it was removed")
     jobs.remove(tx, seq)
     packages.release(tx, package_holder(seq))
