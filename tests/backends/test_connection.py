@@ -2,11 +2,14 @@
 
 import asyncio
 import contextlib
+import socket
 
 import pytest
 from lightkube.config.client_adapter import BearerTokenFileAuth
 
-from raygate.rayclient.connection import Connection
+from raygate.api.upstreams import Upstreams
+from raygate.backends.kubernetes.credentials import ApiServerCredentials
+from raygate.rayclient.connection import Answer, Connection
 from raygate.rayclient.endpoint import Endpoint
 from raygate.rayclient.errors import RayUnreachable
 
@@ -47,21 +50,84 @@ async def get(connection):
     return (await connection.request("GET", "/api/version")).json(dict)
 
 
+async def stream(connection, silence=None):
+    async with connection.download("/log", {}, silence=silence) as response:
+        if response.status != 200:
+            (await Answer.of(response)).check()
+        while chunk := await response.content.readany():
+            yield chunk
+
+
 async def download(connection, silence=None):
-    return b"".join([chunk async for chunk in connection.download("/log", {}, silence=silence)])
+    return b"".join([chunk async for chunk in stream(connection, silence)])
 
 
-def test_a_rotated_kubernetes_token_is_read_again_after_a_401(tmp_path):
+async def get_as_a_proxy(connection):
+    async with Upstreams().client(connection._endpoint) as client:
+        return (await client.get("/api/version")).json()
+
+
+async def content_of(*parts):
+    for part in parts:
+        if isinstance(part, Exception):
+            raise part
+        yield part
+
+
+def upload(*parts, size):
+    return lambda connection: connection.upload("/package", size, content_of(*parts), silence=30)
+
+
+@pytest.fixture
+def rotating(tmp_path):
+    """Credentials from a token file, and a 401 after which that file holds a new token."""
     (token_file := tmp_path / "token").write_text("old")
 
     def rotate():
         token_file.write_text("new")
         return answer(401)
 
-    result, requests = talk(get, rotate, answer(200, '{"version": 4}'), auth=BearerTokenFileAuth(str(token_file)))
+    return ApiServerCredentials(BearerTokenFileAuth(str(token_file))), rotate
+
+
+@pytest.mark.parametrize("call", [get, get_as_a_proxy])
+def test_a_rotated_kubernetes_token_is_read_again_after_a_401(call, rotating):
+    credentials, rotate = rotating
+    result, requests = talk(call, rotate, answer(200, '{"version": 4}'), credentials=credentials)
 
     assert result == {"version": 4}
     assert ["Bearer old" in requests[0], "Bearer new" in requests[1]] == [True, True]
+
+
+def test_a_refused_upload_is_not_repeated_without_its_content_but_renews_the_token(rotating):
+    credentials, rotate = rotating
+    result, requests = talk(upload(b"zip", size=3), rotate, hang=True, credentials=credentials)
+    assert (result.status, len(requests), asyncio.run(credentials.authorization())) == (401, 1, "Bearer new")
+
+
+def test_an_upload_states_its_size():
+    result, [request] = talk(upload(b"z", b"ip", size=3), answer(200), hang=True)
+    assert (result.ok, "Content-Length: 3" in request, "chunked" in request) == (True, True, False)
+
+
+@pytest.mark.parametrize("error", [OSError("the disk"), TimeoutError("the bucket"), ValueError("the archive")])
+def test_an_upload_raises_what_its_content_raises(error):
+    with pytest.raises(type(error)) as raised:
+        talk(upload(b"z", error, size=3), b"", hang=True)
+    assert raised.value is error
+
+
+@pytest.mark.parametrize("megabytes", [0, 1000], ids=["no answer", "stalled write"])
+def test_an_upload_to_a_cluster_that_reads_nothing_times_out(megabytes):
+    async def run(port):
+        connection = Connection(Endpoint(url=f"http://127.0.0.1:{port}"))
+        try:
+            await connection.upload("/package", megabytes * 2**20, content_of(*[bytes(2**20)] * megabytes), silence=0.1)
+        finally:
+            await connection.close()
+
+    with socket.create_server(("127.0.0.1", 0)) as deaf, pytest.raises(RayUnreachable, match="not answer in time"):
+        asyncio.run(run(deaf.getsockname()[1]))
 
 
 def test_a_password_in_the_url_is_sent_as_basic_authentication():
@@ -111,7 +177,7 @@ def test_a_call_that_outlives_its_connection_finds_the_cluster_unreachable():
 @pytest.mark.parametrize("waiting", [True, False])
 def test_closing_ends_a_followed_log_so_that_it_can_go_on_elsewhere(waiting):
     async def follow(connection):
-        chunks = connection.download("/log", {}, silence=None)
+        chunks = stream(connection)
         await anext(chunks)
         more = asyncio.ensure_future(anext(chunks))
         if waiting:

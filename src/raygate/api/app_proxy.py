@@ -8,7 +8,8 @@ from starlette.requests import HTTPConnection
 
 from raygate.api.context import bearer_token, gateway_of
 from raygate.api.edge import large_body
-from raygate.api.forwarding import Forwarded, forward_socket, request_headers, target_of, upstreams_of
+from raygate.api.forwarding import Forwarded, forward_socket, request_headers, target_of
+from raygate.api.upstreams import upstreams_of
 from raygate.domain.errors import NotFound, RaygateError
 from raygate.domain.states import Role
 from raygate.services.app_routes import Router

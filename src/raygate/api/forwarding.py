@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-import functools
 from collections.abc import AsyncIterator, Coroutine, Iterable
-from http.cookiejar import DefaultCookiePolicy
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit, urlunsplit
 
@@ -16,7 +14,6 @@ from starlette.requests import HTTPConnection
 from starlette.types import Receive, Scope, Send
 
 from raygate.domain.errors import Invalid, RaygateError, Unavailable
-from raygate.rayclient.endpoint import Endpoint, streaming_client
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -34,13 +31,12 @@ _NOT_RETURNED = (
     *(b"strict-transport-security:", b"alt-svc:", b"nel:", b"report-to:", b"x-accel-redirect:"),
 )
 # Without allow-same-origin, a page has an origin of its own.
-_CONFINEMENT = [
+_SANDBOX_HEADERS = [
     (b"content-security-policy", b"sandbox allow-scripts allow-forms allow-popups allow-modals allow-downloads"),
     (b"x-content-type-options", b"nosniff"),
 ]
-_PATIENT = httpx2.Timeout(None, connect=5)
+_CONNECT_TIMEOUT_ONLY = httpx2.Timeout(None, connect=5)
 _LARGEST_MESSAGE = 16 * 2**20  # As uvicorn has it for the other direction.
-_MOST_CLIENTS = 256
 _NO_STATUS, _ABNORMAL = 1005, 1006
 
 
@@ -70,7 +66,7 @@ def request_headers(connection: HTTPConnection) -> Headers:
 
 
 def _without(headers: Iterable[tuple[bytes, bytes]], unwanted: tuple[bytes, ...]) -> Headers:
-    """Each of `unwanted` is the start of a name, or a whole name and a colon."""
+    """Drop the headers that Connection names, and those in `unwanted`: name prefixes, or whole names with a colon."""
     given = [(name.lower(), value) for name, value in headers]
     named = [
         word.strip().lower() + b":" for name, value in given if name == b"connection" for word in value.split(b",")
@@ -78,37 +74,8 @@ def _without(headers: Iterable[tuple[bytes, bytes]], unwanted: tuple[bytes, ...]
     return [(name, value) for name, value in given if not (name + b":").startswith((*unwanted, *named))]
 
 
-class Upstreams:
-    """A pool of connections for each place that requests are passed on to."""
-
-    def __init__(self) -> None:
-        self._clients: dict[str, tuple[Endpoint, httpx2.AsyncClient]] = {}
-
-    def client(self, endpoint: Endpoint) -> httpx2.AsyncClient:
-        known, client = self._clients.pop(endpoint.url, (None, None))
-        if client is None or known != endpoint:
-            client = streaming_client(endpoint)
-            client.cookies.jar.set_policy(DefaultCookiePolicy(allowed_domains=[]))
-            for default in ("accept", "accept-encoding", "user-agent"):
-                del client.headers[default]
-        self._clients[endpoint.url] = endpoint, client
-        if len(self._clients) > _MOST_CLIENTS:
-            # Not closed, since a stream may still be using it.
-            del self._clients[next(iter(self._clients))]
-        return client
-
-
-def upstreams_of(connection: HTTPConnection) -> Upstreams:
-    return _upstreams(connection.app)
-
-
-@functools.cache
-def _upstreams(_app: object) -> Upstreams:
-    return Upstreams()
-
-
 class Forwarded(Response):
-    """Sends the request as it arrives, then the answer as it arrives. If the caller leaves, so does the gateway."""
+    """Streams a request to a cluster and its response back. Cancels both if the caller disconnects."""
 
     def __init__(
         self, client: httpx2.AsyncClient, request: Request, target: str, headers: Headers, body: AsyncIterator[bytes]
@@ -119,18 +86,20 @@ class Forwarded(Response):
         has_body = "transfer-encoding" in request.headers or request.headers.get("content-length", "0") != "0"
         if not has_body:
             self._body_read.set()
-        content = self._noting_the_end(body) if has_body else None
-        self._request = client.build_request(request.method, target, headers=headers, content=content, timeout=_PATIENT)
+        content = self._read_body(body) if has_body else None
+        self._request = client.build_request(
+            request.method, target, headers=headers, content=content, timeout=_CONNECT_TIMEOUT_ONLY
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await _first_of(self._exchange(send), self._departure(receive))
+        await _first_of(self._exchange(send), self._wait_for_disconnect(receive))
 
-    async def _noting_the_end(self, body: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    async def _read_body(self, body: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         async for chunk in body:
             yield chunk
         self._body_read.set()
 
-    async def _departure(self, receive: Receive) -> None:
+    async def _wait_for_disconnect(self, receive: Receive) -> None:
         await self._body_read.wait()
         while (await receive())["type"] != "http.disconnect":
             pass
@@ -145,7 +114,9 @@ class Forwarded(Response):
                 (name, self._relative(value) if name == b"location" else value)
                 for name, value in _without(answer.headers.raw, _NOT_RETURNED)
             ]
-            await send({"type": "http.response.start", "status": answer.status_code, "headers": headers + _CONFINEMENT})
+            await send(
+                {"type": "http.response.start", "status": answer.status_code, "headers": headers + _SANDBOX_HEADERS}
+            )
             # An answer that breaks off gets no proper end, so that the caller does not take it for whole.
             with contextlib.suppress(httpx2.TransportError):
                 async for chunk in answer.aiter_raw():
@@ -172,7 +143,7 @@ async def forward_socket(client: httpx2.AsyncClient, socket: WebSocket, target: 
             max_message_size_bytes=_LARGEST_MESSAGE,
             queue_size=1,
             keepalive_ping_interval_seconds=None,
-            timeout=_PATIENT,
+            timeout=_CONNECT_TIMEOUT_ONLY,
         )
         try:
             upstream = await stack.enter_async_context(connecting)
@@ -183,17 +154,17 @@ async def forward_socket(client: httpx2.AsyncClient, socket: WebSocket, target: 
             raise _unreachable(error) from None
         await socket.accept(upstream.subprotocol)
         with contextlib.suppress(HTTPXWSException, WebSocketDisconnect):
-            await _first_of(_inward(socket, upstream), _outward(socket, upstream))
+            await _first_of(_copy_to_upstream(socket, upstream), _copy_to_caller(socket, upstream))
 
 
-async def _inward(socket: WebSocket, upstream: AsyncWebSocketSession) -> None:
+async def _copy_to_upstream(socket: WebSocket, upstream: AsyncWebSocketSession) -> None:
     while (message := await socket.receive())["type"] == "websocket.receive":
         text = message.get("text")
         await (upstream.send_bytes(message["bytes"]) if text is None else upstream.send_text(text))
     await upstream.close(_sendable(message["code"]), message.get("reason"))
 
 
-async def _outward(socket: WebSocket, upstream: AsyncWebSocketSession) -> None:
+async def _copy_to_caller(socket: WebSocket, upstream: AsyncWebSocketSession) -> None:
     try:
         while True:
             data: Any = getattr(await upstream.receive(), "data", None)
@@ -204,7 +175,7 @@ async def _outward(socket: WebSocket, upstream: AsyncWebSocketSession) -> None:
 
 
 def _sendable(code: int) -> int:
-    """These two describe a close, and may not be sent in one."""
+    """Replace the two close codes that WebSocket forbids in a close frame."""
     return {_NO_STATUS: 1000, _ABNORMAL: 1011}.get(code, int(code))
 
 

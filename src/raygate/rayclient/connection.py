@@ -1,5 +1,6 @@
-"""HTTP to one cluster. It is aiohttp's, since httpx2 takes several times the CPU for each poll and each log line."""
+"""HTTP to one cluster, through aiohttp: httpx2 takes several times the CPU for each poll and each log line."""
 
+import asyncio
 import contextlib
 import json
 from collections.abc import AsyncIterator, Iterator
@@ -8,9 +9,8 @@ from functools import cached_property, partial
 from typing import Any
 
 import aiohttp
-import httpx2
 
-from raygate.rayclient.endpoint import Endpoint, streaming_client
+from raygate.rayclient.endpoint import Endpoint, ProxyCredentials
 from raygate.rayclient.errors import RayUnauthorized, RayUnreachable
 
 _CONNECT_SECONDS = 5
@@ -32,7 +32,7 @@ class Answer:
 
     @property
     def last_line(self) -> str:
-        """Ray's errors are often whole tracebacks, and Kubernetes' proxy answers with a JSON Status."""
+        """The last line of the error, which may be a traceback from Ray or a JSON Status from Kubernetes' proxy."""
         words = self.text
         with contextlib.suppress(ValueError, KeyError, TypeError):
             words = str(json.loads(words)["message"])
@@ -64,20 +64,25 @@ class Connection:
     def download(
         self, path: str, query: dict[str, Any], *, silence: float
     ) -> contextlib.AbstractAsyncContextManager[aiohttp.ClientResponse]:
-        """It may take any time, but not fall silent for longer than `silence`."""
+        """A streamed GET with no overall deadline. It fails if no data comes for `silence` seconds."""
         return self._send("GET", path, silence=silence, params=query)
 
     async def upload(self, path: str, size: int, content: AsyncIterator[bytes], *, silence: float) -> Answer:
-        """aiohttp cannot time a stalled write, and would hide what `content` raises."""
-        timeout = httpx2.Timeout(silence, connect=_CONNECT_SECONDS)
-        with _reaching():
-            async with streaming_client(self._endpoint) as http:
-                response = await http.put(path, content=content, headers={"Content-Length": str(size)}, timeout=timeout)
-        return Answer(response.status_code, response.text)
+        """PUT `content`. Raises what `content` raises, and RayUnreachable if the cluster stalls for `silence`."""
+        body = _UploadBody(content, silence)
+        options = {"data": body.chunks(), "headers": {"Content-Length": str(size)}}
+        try:
+            with _as_unreachable():
+                async with body.deadline, self._send("PUT", path, None, silence, **options) as response:
+                    return await Answer.of(response)
+        except RayUnreachable:
+            if body.error:
+                raise body.error from None
+            raise
 
     async def close(self) -> None:
-        """Calls under way and later ones raise RayUnreachable. The session alone would leave readers waiting."""
-        for response in self._responses:
+        """Make calls under way, and later ones, raise RayUnreachable."""
+        for response in self._responses:  # Closing only the session would leave their readers waiting.
             response.close()
         await self._session.close()
 
@@ -89,7 +94,7 @@ class Connection:
             raise RayUnreachable("the gateway has closed its connection to it")
         timeout = aiohttp.ClientTimeout(total=total, connect=_CONNECT_SECONDS, sock_read=silence)
         options |= {"timeout": timeout, "ssl": self._endpoint.trust, "allow_redirects": False}
-        with _reaching():
+        with _as_unreachable():
             async with self._session.request(method, self._endpoint.url + path, **options) as response:
                 self._responses.add(response)
                 try:
@@ -99,42 +104,65 @@ class Connection:
 
     @cached_property
     def _session(self) -> aiohttp.ClientSession:
-        auth = self._endpoint.auth
+        credentials = self._endpoint.credentials
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
             headers=self._endpoint.headers,
-            middlewares=[partial(_sign, auth)] if auth else (),
+            middlewares=[partial(_authorize, credentials)] if credentials else (),
         )
 
 
-async def _sign(
-    auth: httpx2.Auth, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+class _UploadBody:
+    """Adds what aiohttp lacks for a streamed body: a timeout on writes, and the error that the content raised."""
+
+    def __init__(self, content: AsyncIterator[bytes], silence: float) -> None:
+        self._content = content
+        self._silence = silence
+        self.deadline = asyncio.timeout(None)
+        self.error: Exception | None = None
+
+    async def chunks(self) -> AsyncIterator[bytes]:
+        while (chunk := await self._read()) is not None:
+            yield chunk
+
+    async def _read(self) -> bytes | None:
+        self.deadline.reschedule(None)  # Slow content is not the cluster's fault.
+        try:
+            chunk = await anext(self._content, None)
+        except Exception as error:
+            self.error = error
+            raise
+        self.deadline.reschedule(asyncio.get_running_loop().time() + self._silence)
+        return chunk
+
+
+async def _authorize(
+    credentials: ProxyCredentials, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
-    """Kubernetes' credentials set one header, and may renew it once they are told of a 401."""
-    async with contextlib.aclosing(auth.async_auth_flow(httpx2.Request(request.method, str(request.url)))) as flow:
-        signed = await anext(flow)
-        while True:
-            if credential := signed.headers.get("Authorization"):
-                request.headers["Authorization"] = credential
-            response = await send(request)
-            try:
-                signed = await flow.asend(httpx2.Response(response.status))
-            except StopAsyncIteration:
-                return response
-            response.close()
+    """Send the request with the credentials. After a 401, renew them and send it once more."""
+
+    async def send_signed() -> aiohttp.ClientResponse:
+        if authorization := await credentials.authorization():
+            request.headers["Authorization"] = authorization
+        return await send(request)
+
+    response = await send_signed()
+    if response.status != 401:
+        return response
+    await response.read()  # Frees the connection, even if the renewal fails.
+    is_streamed = isinstance(request.body, aiohttp.AsyncIterablePayload)  # So it cannot be sent again.
+    return await send_signed() if await credentials.renew() and not is_streamed else response
 
 
 @contextlib.contextmanager
-def _reaching() -> Iterator[None]:
-    """Most of aiohttp's errors are not quoted, since they hold the URL or the headers."""
+def _as_unreachable() -> Iterator[None]:
+    """Turn aiohttp's errors into RayUnreachable. Most are not quoted, since they hold the URL or the headers."""
     try:
         yield
-    except (TimeoutError, httpx2.TimeoutException):
+    except TimeoutError:
         raise RayUnreachable("it does not answer in time") from None
     except aiohttp.ClientConnectorError as error:
         raise RayUnreachable(f"no connection ({error.os_error})") from None
-    except httpx2.HTTPError as error:
-        raise RayUnreachable(f"no connection ({str(error) or type(error).__name__})") from None
     except ValueError:
         raise RayUnreachable("its url and headers make no valid request; check them in the configuration") from None
     except (aiohttp.ClientError, aiohttp.http.HttpProcessingError):

@@ -3,34 +3,31 @@
 import functools
 import ssl
 from dataclasses import dataclass, field
+from typing import Protocol
 
-import httpx2
+
+class ProxyCredentials(Protocol):
+    """Logs in to a proxy in front of a cluster, such as Kubernetes' API server. Its calls raise RayUnreachable."""
+
+    async def authorization(self) -> str | None:
+        """The value of the Authorization header, or None if the login needs none."""
+
+    async def renew(self) -> bool:
+        """Call it after a 401. Returns whether the request is worth repeating."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Endpoint:
     url: str
-    """Its dashboard, with no trailing slash."""
+    """The cluster's dashboard, with no trailing slash."""
     headers: dict[str, str] = field(default_factory=dict, repr=False)
     ssl_context: ssl.SSLContext | None = field(default=None, compare=False)
-    auth: httpx2.Auth | None = field(default=None, compare=False, repr=False)
-    """Credentials for a proxy in front of it, such as Kubernetes' API server."""
+    credentials: ProxyCredentials | None = field(default=None, compare=False, repr=False)
 
     @property
     def trust(self) -> ssl.SSLContext:
+        """The endpoint's own TLS settings, or else Python's defaults."""
         return self.ssl_context or _default_ssl_context()
-
-
-def streaming_client(endpoint: Endpoint) -> httpx2.AsyncClient:
-    """For request bodies of any size, and for WebSockets. Each request names its own timeout."""
-    return httpx2.AsyncClient(
-        base_url=endpoint.url,
-        headers=endpoint.headers,
-        auth=endpoint.auth,
-        verify=endpoint.trust,
-        trust_env=False,
-        limits=httpx2.Limits(max_connections=None, max_keepalive_connections=8),
-    )
 
 
 def token_header(token: str) -> dict[str, str]:
@@ -40,4 +37,4 @@ def token_header(token: str) -> dict[str, str]:
 
 @functools.cache
 def _default_ssl_context() -> ssl.SSLContext:
-    return httpx2.create_ssl_context()
+    return ssl.create_default_context()

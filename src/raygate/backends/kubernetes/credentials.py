@@ -1,13 +1,14 @@
 """Where the API server is, and how to log in to it."""
 
 import asyncio
+import contextlib
 import json
 import math
 import os
 import ssl
 import tempfile
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -18,6 +19,7 @@ import yaml
 
 from raygate.domain.backend_config import KubernetesAccess
 from raygate.domain.errors import Unavailable, missing_extra
+from raygate.rayclient.errors import RayUnreachable
 
 try:
     from lightkube import ConfigError, KubeConfig
@@ -37,7 +39,7 @@ class Login:
     ssl_context: ssl.SSLContext
     auth: httpx2.Auth | None
     own_namespace: str | None
-    """That of the gateway's pod; None outside the cluster."""
+    """The namespace of the gateway's pod, or None if the gateway runs outside the cluster."""
 
 
 def log_in(access: KubernetesAccess) -> Login:
@@ -69,8 +71,36 @@ def _service_account() -> KubeConfig:
     return KubeConfig.from_service_account()
 
 
+class ApiServerCredentials:
+    """A login as ProxyCredentials, for clients that reach a cluster through the API server's service proxy."""
+
+    def __init__(self, auth: httpx2.Auth) -> None:
+        self._auth = auth
+
+    async def authorization(self) -> str | None:
+        async with self._flow() as flow:
+            return (await anext(flow)).headers.get("Authorization")
+
+    async def renew(self) -> bool:
+        async with self._flow() as flow:
+            await anext(flow)
+            with contextlib.suppress(StopAsyncIteration):
+                await flow.asend(httpx2.Response(401))
+                return True
+        return False
+
+    @contextlib.asynccontextmanager
+    async def _flow(self) -> AsyncIterator[AsyncGenerator[httpx2.Request, httpx2.Response]]:
+        """lightkube's logins can only sign httpx2's requests, so they are given one that is never sent."""
+        try:
+            async with contextlib.aclosing(self._auth.async_auth_flow(httpx2.Request("GET", "/"))) as flow:
+                yield flow
+        except (_PluginFailed, ConfigError) as error:
+            raise RayUnreachable(f"no connection ({error})") from None
+
+
 class _PluginFailed(httpx2.RequestError):
-    """To whoever makes the request, it is one more way not to get through."""
+    """The credential plugin gave no credentials. Callers handle it as they do a failed connection."""
 
 
 class _ExecPlugin(httpx2.Auth):

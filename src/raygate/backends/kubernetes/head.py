@@ -1,12 +1,13 @@
 """The way to a RayCluster's head: straight to its Service from a pod, through the API server from anywhere else."""
 
 from raygate.backends.kubernetes.api import SERVICE, Api, Object
+from raygate.backends.kubernetes.credentials import ApiServerCredentials
 from raygate.domain.errors import Unavailable
 from raygate.rayclient.endpoint import Endpoint
 
 
 async def head_endpoints(api: Api, cluster: Object) -> dict[str, Endpoint]:
-    """By the name of the port. There is always one named `dashboard`."""
+    """An endpoint for each port of the head's Service, by the port's name. One is always named `dashboard`."""
     namespace, name = cluster["metadata"]["namespace"], cluster["metadata"]["name"]
     service_name = cluster.get("status", {}).get("head", {}).get("serviceName") or f"{name}-head-svc"
     service = await api.get(SERVICE, namespace, service_name)
@@ -19,6 +20,8 @@ async def head_endpoints(api: Api, cluster: Object) -> dict[str, Endpoint]:
     if login.own_namespace:
         return {port: Endpoint(url=f"http://{service_name}.{namespace}.svc:{ports[port]}") for port in ports}
     proxy = login.server + SERVICE.path(namespace, service_name)
+    credentials = ApiServerCredentials(login.auth) if login.auth else None
     return {
-        port: Endpoint(url=f"{proxy}:{port}/proxy", ssl_context=login.ssl_context, auth=login.auth) for port in ports
+        port: Endpoint(url=f"{proxy}:{port}/proxy", ssl_context=login.ssl_context, credentials=credentials)
+        for port in ports
     }
