@@ -1,4 +1,5 @@
-from raygate.domain.config import Machine, load_config
+from raygate.domain.backend_config import Machine
+from raygate.domain.config import load_config
 from raygate.domain.placement import place
 from raygate.domain.specs import JobSpec
 

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from raygate.backends.attached import AttachedBackend
+from raygate.backends.attached.backend import AttachedBackend
 from raygate.domain.errors import Unavailable
 from tests.backends.configs import cluster_spec, configure
 from tests.backends.contract import Site, planned

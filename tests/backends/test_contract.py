@@ -1,6 +1,6 @@
 import pytest
 
-from raygate.backends.attached import AttachedBackend
+from raygate.backends.attached.backend import AttachedBackend
 from raygate.backends.local.backend import LocalBackend
 from tests.backends.configs import cluster_spec, configure
 from tests.backends.contract import Contract, Site

@@ -84,7 +84,7 @@ def test_a_job_sees_kubernetes_credentials_only_if_the_profile_names_an_account(
 def test_the_cluster_owns_its_token_and_keys_and_does_not_show_them():
     demo = manifests(kubernetes={"tls": True})
     cluster = demo.ray_cluster({})
-    (_, secret), (_, policy) = demo.belongings({"metadata": {"uid": "u"}}, "hush", [])
+    (_, secret), (_, policy) = demo.dependents({"metadata": {"uid": "u"}}, "hush", [])
     assert secret["stringData"].keys() == {"auth_token", "ca.crt", "ca.key"}
     assert "hush" not in json.dumps([cluster, policy])
     for item in (secret, policy):
@@ -95,7 +95,7 @@ def test_the_cluster_owns_its_token_and_keys_and_does_not_show_them():
 
 def test_the_network_policy_admits_only_the_clusters_own_pods_and_the_gateway():
     peers = network.api_server({"serverAddressByClientCIDRs": [{"serverAddress": a} for a in API_SERVERS]})
-    _, (_, policy) = manifests().belongings({"metadata": {"uid": "u"}}, "token", peers)
+    _, (_, policy) = manifests().dependents({"metadata": {"uid": "u"}}, "token", peers)
     own, gateway = policy["spec"]["ingress"]
     assert own == {"from": [{"podSelector": {"matchLabels": {"ray.io/cluster": "demo"}}}]}
     assert gateway["ports"] == [{"port": 8265}, {"port": 8000}]

@@ -7,8 +7,8 @@ import httpx2
 import pytest
 
 import raygate_job
-from raygate.backends.attached import AttachedBackend
-from raygate.domain.backend_config import AttachedConfig
+from raygate.backends.attached.backend import AttachedBackend
+from raygate.backends.attached.config import AttachedConfig
 from raygate.sdk.errors import Unreachable
 from tests.support.certificates import make_certificates
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from raygate.backends.kuberay.backend import KubeRayBackend
-from raygate.domain.backend_config import KubeRayConfig
+from raygate.backends.kuberay.config import KubeRayConfig
 from raygate.domain.errors import Unavailable
 from tests.backends.configs import cluster_spec, configure
 from tests.kubernetes.kube import BACKEND, bind_least, items, kubeconfig_with, kubectl, least_account, profile, unique

@@ -14,8 +14,8 @@ import yaml
 
 from raygate import Client
 from raygate.backends.local.backend import LocalBackend
+from raygate.backends.local.config import LocalConfig
 from raygate.cli import raygate
-from raygate.domain.backend_config import LocalConfig
 from tests.support.waiting import PATIENCE, until
 
 BIN = Path(sys.executable).parent

@@ -3,9 +3,8 @@
 import asyncio
 import json
 
-from raygate.backends.base import Observation, Phase
-from raygate.backends.registry import Backends
-from raygate.domain.backend_config import LocalConfig
+from raygate.backends.base import ClusterStatus, Phase
+from raygate.backends.local.config import LocalConfig
 from raygate.domain.errors import Unavailable
 from raygate.domain.views import NodeInfo
 from raygate.rayclient.endpoint import Endpoint, token_header
@@ -30,8 +29,8 @@ class StandInBackend:
     async def observe(self, name, spec, token):
         phase = Phase[await self._call("observe", name)]
         if phase is not Phase.UP:
-            return Observation(phase=phase, reason="Ray is starting" if phase is Phase.STARTING else "")
-        return Observation(
+            return ClusterStatus(phase=phase, reason="Ray is starting" if phase is Phase.STARTING else "")
+        return ClusterStatus(
             phase=phase,
             nodes=[NodeInfo(name="stand-in", group="head", status="Running", host=None)],
             endpoint=Endpoint(url=f"{self._url}/{name}", headers=token_header(token)),
@@ -61,7 +60,4 @@ class StandInBackend:
 
 def install(url, control_port):
     """In a gateway's process: every `local` back end becomes the stand-in's."""
-    build = Backends._build
-    Backends._build = lambda self, settings: (
-        StandInBackend(url, control_port) if isinstance(settings, LocalConfig) else build(self, settings)
-    )
+    LocalConfig.build = lambda _settings, _context: StandInBackend(url, control_port)

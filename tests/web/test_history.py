@@ -3,8 +3,9 @@
 import asyncio
 import time
 
+from raygate.domain.backend_config import Machine
 from raygate.domain.callers import Caller
-from raygate.domain.config import Machine, load_config
+from raygate.domain.config import load_config
 from raygate.domain.specs import JobSpec
 from raygate.domain.states import Role
 from raygate.server.wiring import open_gateway

@@ -1,1 +1,8 @@
-"""Where clusters come from."""
+"""Where clusters come from. Importing this package registers the built-in types of back end."""
+
+from raygate.backends.attached.config import AttachedConfig
+from raygate.backends.kuberay.config import KubeRayConfig
+from raygate.backends.local.config import LocalConfig
+from raygate.domain.backend_config import register_backends
+
+register_backends(LocalConfig, KubeRayConfig, AttachedConfig)

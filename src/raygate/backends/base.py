@@ -1,10 +1,15 @@
 """The seam between the one job lifecycle and the places that clusters come from."""
 
+from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from pathlib import Path
 from typing import Protocol
 
+from raygate.domain.backend_config import BackendConfig
 from raygate.domain.clusters import ClusterSpec
+from raygate.domain.config import Config
 from raygate.domain.states import Cause
 from raygate.domain.views import NodeInfo
 from raygate.rayclient.endpoint import Endpoint
@@ -19,7 +24,7 @@ class Phase(Enum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Observation:
+class ClusterStatus:
     phase: Phase
     reason: str = ""
     """In the platform's own words where it has any."""
@@ -55,7 +60,7 @@ class Backend(Protocol):
     async def ensure(self, name: str, spec: ClusterSpec, token: str) -> None:
         """Begin to create the cluster, unless it exists. Raises Invalid only if the spec itself is at fault."""
 
-    async def observe(self, name: str, spec: ClusterSpec, token: str) -> Observation:
+    async def observe(self, name: str, spec: ClusterSpec, token: str) -> ClusterStatus:
         """Called several times a second for each cluster, so it answers from memory where it can."""
 
     async def delete(self, name: str) -> bool:
@@ -66,3 +71,22 @@ class Backend(Protocol):
 
     async def close(self) -> None:
         """Let go of connections. Clusters stay."""
+
+
+@dataclass(frozen=True)
+class BackendContext:
+    """What the gateway gives each back end that it builds."""
+
+    config: Callable[[], Config]
+    """Returns the current configuration, which a reload replaces."""
+    gateway_id: str
+    """Tells this gateway's clusters from those of another on the same platform."""
+    data_dir: Path
+
+
+class BackendFactory(BackendConfig):
+    """The base of every back end's settings. It adds `build`, whose result the domain may not know."""
+
+    @abstractmethod
+    def build(self, context: BackendContext) -> Backend:
+        """Make the back end, without I/O. Import its libraries here, so that reading a configuration needs none."""

@@ -2,24 +2,31 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Protocol, runtime_checkable
 
-from raygate.backends.base import Backend
-from raygate.backends.local.backend import LocalBackend
-from raygate.domain.backend_config import AttachedConfig, BackendConfig, LocalConfig
+from raygate.backends.base import Backend, BackendContext, BackendFactory
+from raygate.backends.local.environments.cache import EnvironmentCache
+from raygate.domain.backend_config import BackendConfig
 from raygate.domain.config import Config
-from raygate.domain.errors import Unavailable, missing_extra
+from raygate.domain.errors import Unavailable
+
+
+@runtime_checkable
+class KeepsEnvironments(Protocol):
+    """An optional ability of a back end: its clusters can use environments that are built on the gateway's machine."""
+
+    def environments(self, project: str, run_as: str | None) -> EnvironmentCache | None: ...
 
 
 class Backends:
     def __init__(self, config: Callable[[], Config], gateway_id: str, data_dir: Path) -> None:
         self._config = config
-        self._gateway_id = gateway_id
-        self._data_dir = data_dir
+        self._context = BackendContext(config, gateway_id, data_dir)
         self._built: dict[str, tuple[BackendConfig, Backend]] = {}
         self._replaced: list[Backend] = []
 
     def settings(self, name: str) -> BackendConfig:
-        """One that a reload has removed still serves the clusters that it has."""
+        """The back end's settings. If a reload has removed it, its last ones, so that its clusters can finish."""
         if name in self._config().backends:
             return self._config().backends[name]
         if name in self._built:
@@ -34,10 +41,10 @@ class Backends:
             self._replaced += [built[1]] if built else []
         return self._built[name][1]
 
-    def local(self, name: str) -> LocalBackend | None:
-        """The back end, if its clusters are on this machine."""
-        backend = self.get(name) if isinstance(self.settings(name), LocalConfig) else None
-        return backend if isinstance(backend, LocalBackend) else None
+    def local(self, name: str) -> KeepsEnvironments | None:
+        """The back end, if its clusters are on this machine and use the environments that are built here."""
+        backend = self.get(name) if self.settings(name).on_gateway_machine else None
+        return backend if isinstance(backend, KeepsEnvironments) else None
 
     async def close(self) -> None:
         for backend in [*self._replaced, *(backend for _, backend in self._built.values())]:
@@ -45,17 +52,5 @@ class Backends:
         self._replaced, self._built = [], {}
 
     def _build(self, settings: BackendConfig) -> Backend:
-        if isinstance(settings, LocalConfig):
-            return LocalBackend(settings, self._data_dir)
-        try:
-            if isinstance(settings, AttachedConfig):
-                from raygate.backends.attached import AttachedBackend
-
-                return AttachedBackend(settings)
-            from raygate.backends.kuberay.backend import KubeRayBackend
-        except ModuleNotFoundError:
-            raise missing_extra("kubernetes", "a back end on Kubernetes") from None
-        return KubeRayBackend(settings, self._gateway_id, self._namespaces)
-
-    def _namespaces(self) -> set[str]:
-        return {str(project.namespace) for project in self._config().projects.values()}
+        assert isinstance(settings, BackendFactory)
+        return settings.build(self._context)

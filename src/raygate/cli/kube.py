@@ -10,8 +10,8 @@ from raygate.cli.output import json_option, print_facts, print_json, print_table
 from raygate.domain.errors import Invalid, Unavailable, missing_extra, unknown
 
 if TYPE_CHECKING:
-    from raygate.backends.kuberay.plan import Plan
-    from raygate.backends.kuberay.status import Report
+    from raygate.backends.kuberay.prerequisites import Prerequisites
+    from raygate.backends.kuberay.status import KubeStatus
     from raygate.backends.kubernetes.api import Api
 
 _Result = TypeVar("_Result")
@@ -41,7 +41,7 @@ def kube() -> None:
 def setup(dry_run: bool, **target: Any) -> None:
     """Make the namespaces and Kueue's flavors, queues and priority classes. Safe to repeat."""
 
-    async def work(api: "Api", plan: "Plan") -> None:
+    async def work(api: "Api", needs: "Prerequisites") -> None:
         import yaml
 
         from raygate.backends.kuberay.kueue import VERSIONS, Discovery, Kueue
@@ -54,12 +54,12 @@ def setup(dry_run: bool, **target: Any) -> None:
                 raise
             kueue = Kueue(VERSIONS[0])
             remark(f"writing for Kueue {kueue.version} ({error})")
-        for text in plan.remarks() if kueue else [_WITHOUT_KUEUE]:
+        for text in needs.remarks() if kueue else [_WITHOUT_KUEUE]:
             remark(text)
         if dry_run:
-            click.echo(yaml.safe_dump_all((item for _, item in plan.objects(kueue)), sort_keys=False), nl=False)
+            click.echo(yaml.safe_dump_all((item for _, item in needs.objects(kueue)), sort_keys=False), nl=False)
             return
-        async for line in set_up(api, plan, kueue):
+        async for line in set_up(api, needs, kueue):
             click.echo(line)
 
     _run(work, **target)
@@ -74,11 +74,11 @@ def status(as_json: bool, **target: Any) -> None:
     Exits with 1 if the back end could not work with these credentials.
     """
 
-    async def work(api: "Api", plan: "Plan") -> "Report":
+    async def work(api: "Api", needs: "Prerequisites") -> "KubeStatus":
         from raygate.backends.kuberay.kueue import Discovery
-        from raygate.backends.kuberay.status import survey
+        from raygate.backends.kuberay.status import read_status
 
-        return await survey(api, plan, await Discovery(api).kueue())
+        return await read_status(api, needs, await Discovery(api).kueue())
 
     report = _run(work, **target)
     if as_json:
@@ -94,18 +94,18 @@ def status(as_json: bool, **target: Any) -> None:
 def teardown(**target: Any) -> None:
     """Remove what setup made for this configuration. A namespace that holds anything else stays."""
 
-    async def work(api: "Api", plan: "Plan") -> None:
+    async def work(api: "Api", needs: "Prerequisites") -> None:
         from raygate.backends.kuberay.kueue import Discovery
         from raygate.backends.kuberay.setup import tear_down
 
-        async for line in tear_down(api, plan, await Discovery(api).kueue()):
+        async for line in tear_down(api, needs, await Discovery(api).kueue()):
             click.echo(line)
 
     _run(work, **target)
 
 
 def _run(
-    work: Callable[["Api", "Plan"], Awaitable[_Result]],
+    work: Callable[["Api", "Prerequisites"], Awaitable[_Result]],
     *,
     config: Path,
     backend: str | None,
@@ -114,17 +114,17 @@ def _run(
 ) -> _Result:
     import asyncio
 
-    from raygate.domain.backend_config import KubeRayConfig, KubernetesAccess
-
     try:
-        from raygate.backends.kuberay.plan import Plan
+        from raygate.backends.kuberay.config import kuberay_backends
+        from raygate.backends.kuberay.prerequisites import Prerequisites
+        from raygate.backends.kubernetes.access import KubernetesAccess
         from raygate.backends.kubernetes.api import Api
         from raygate.server.settings import read_config
     except ModuleNotFoundError as error:
         raise missing_extra("kubernetes", "raygate kube") from error
 
     settings = read_config(config)
-    candidates = {name: entry for name, entry in settings.backends.items() if isinstance(entry, KubeRayConfig)}
+    candidates = kuberay_backends(settings)
     if backend and backend not in candidates:
         raise Invalid(unknown("kuberay back end", backend, candidates))
     if not candidates:
@@ -138,14 +138,14 @@ def _run(
 
     async def work_and_close() -> _Result:
         try:
-            return await work(api, Plan(settings, backend))
+            return await work(api, Prerequisites(settings, backend))
         finally:
             await api.close()
 
     return asyncio.run(work_and_close())
 
 
-def _print_report(report: "Report") -> None:
+def _print_report(report: "KubeStatus") -> None:
     from raygate.domain.quantities import format_resources
 
     print_facts(

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from raygate.backends.base import Backend, Observation, Phase
+from raygate.backends.base import Backend, ClusterStatus, Phase
 from raygate.controllers import strays
 from raygate.controllers.diagnostics import Diagnostics
 from raygate.controllers.health import Health
@@ -42,7 +42,7 @@ class ClusterReconciler:
         """`on_change` is called when anything that its attempts depend on has changed."""
         self.cluster = cluster
         self.name = cluster.name
-        self.status = Observation(phase=Phase.STARTING)
+        self.status = ClusterStatus(phase=Phase.STARTING)
         """What its back end last said."""
         self.poller: JobPoller | None = None
         """Set once Ray has answered, and for as long as the cluster is not being deleted."""
@@ -187,7 +187,7 @@ class ClusterReconciler:
         if probe or in_doubt or not self._ray or self._ray.endpoint != seen.endpoint:
             await self._probe(seen)
 
-    async def _probe(self, seen: Observation) -> None:
+    async def _probe(self, seen: ClusterStatus) -> None:
         assert seen.endpoint
         if self._ray is None or self._ray.endpoint != seen.endpoint:
             previous, self._ray = self._ray, RayClient(seen.endpoint)

@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 import raygate_job
-from raygate.backends.base import Observation
+from raygate.backends.base import ClusterStatus
 from raygate.controllers.preparation import Prepared
 from raygate.domain.jobs import Attempt, Job
 from raygate.domain.launch_size import AT_DISPATCH, check_launch_size
@@ -69,7 +69,7 @@ async def drop_packages(gateway: Gateway, ray: RayClient, job: Job, attempt: Att
 
 
 def cluster_env(
-    gateway: Gateway, seen: Observation, version: RayVersion, project: str, env: RuntimeEnv, secrets: dict[str, str]
+    gateway: Gateway, seen: ClusterStatus, version: RayVersion, project: str, env: RuntimeEnv, secrets: dict[str, str]
 ) -> RuntimeEnv:
     """`env` with what the cluster and the project add to it. Secrets come last, and so win."""
     settings = gateway.config.projects.get(project)

@@ -11,7 +11,7 @@ from typing import Any
 
 import httpx2
 
-from raygate.backends.base import Observation
+from raygate.backends.base import ClusterStatus
 from raygate.controllers import dispatch
 from raygate.domain.app_specs import AppConfig, runtime_envs
 from raygate.domain.apps import AppVersion, base_path
@@ -95,7 +95,7 @@ class ServeInstance:
             demands={version.id: self._demand(version, app) for version, app in found},
         )
 
-    async def _client(self, seen: Observation) -> RayClient:
+    async def _client(self, seen: ClusterStatus) -> RayClient:
         if seen.endpoint is None:
             raise Unavailable(f"cluster {self.cluster} is not up: {seen.reason or 'it has gone'}")
         if self._ray is None or self._ray.endpoint != seen.endpoint:
@@ -118,7 +118,7 @@ class ServeInstance:
         return "DELETING" in statuses or ("DEPLOY_FAILED" in statuses and overdue)
 
     async def _settings(
-        self, ray: RayClient, seen: Observation, details: dict[str, Any], options: dict[str, Any], owned: bool
+        self, ray: RayClient, seen: ClusterStatus, details: dict[str, Any], options: dict[str, Any], owned: bool
     ) -> dict[str, Any]:
         running = details.get("http_options")
         if running and not owned:
@@ -134,7 +134,7 @@ class ServeInstance:
         chosen = options if owned else {}
         return chosen | {"proxy_location": "HeadOnly", "http_options": chosen.get("http_options", {}) | address}
 
-    async def _render(self, ray: RayClient, seen: Observation, version: AppVersion) -> AppConfig:
+    async def _render(self, ray: RayClient, seen: ClusterStatus, version: AppVersion) -> AppConfig:
         gateway = self._gateway
         config, secrets = open_version(gateway, version)
         for env in runtime_envs(config):

@@ -1,98 +1,87 @@
-"""The `backends` section of the configuration: where clusters come from."""
+"""The `backends` section of the configuration. Each type of back end registers the model of its own entry."""
 
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+import functools
+import operator
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, GetPydanticSchema, TypeAdapter
+from pydantic_core import core_schema
 
-from raygate.domain.model import (
-    Bytes,
-    Duration,
-    EnvName,
-    Model,
-    Quantity,
-    ResourceAmounts,
-    ShortText,
-    Text,
-    named_resources,
-)
+from raygate.domain.model import Duration, Model, ShortText
 from raygate.domain.quantities import Resources
 
-_AsText = BeforeValidator(lambda value: str(value) if isinstance(value, int) else value)
-# Checked here, because an HTTP client that refuses one quotes it, and it may be a secret.
-_Headers = dict[
-    Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]+$")], Annotated[str, Field(pattern=r"^[!-~]+( +[!-~]+)*$")]
-]
+if TYPE_CHECKING:
+    from raygate.domain.config import Profile
+    from raygate.domain.planning import ClusterRequest, Planner
 
 
-class LocalConfig(Model):
-    """Clusters as processes on the gateway's machine."""
+@dataclass(frozen=True)
+class Machine:
+    """What the gateway's own machine offers to local clusters."""
 
-    type: Literal["local"]
-    cpu: Quantity | None = None
-    """The machine's by default, as are `memory` and `gpus`."""
-    memory: Bytes | None = None
-    gpus: list[Annotated[ShortText, _AsText]] | None = None
-    """The indexes that it may hand out."""
-    resources: ResourceAmounts = {}
-    python: ShortText | None = None
-    """The version that jobs may name; that of the gateway by default."""
-    env: dict[EnvName, Text] = {}
-    """Set for Ray's processes, which inherit nothing else from the gateway."""
+    cpu: float
+    memory: int
+    gpus: tuple[str, ...]
+    python: str
+
+
+class BackendConfig(Model):
+    """One entry of `backends`, and all that the domain may ask of a back end. No method does I/O."""
+
+    type: str
+    """A subclass narrows it to the one word that selects it."""
     lost_after: Duration = 120
     """How long a cluster may stay silent before it is ended and its jobs are lost."""
 
-    def sized(self, cpu: float, memory: int, gpus: tuple[str, ...], python: str) -> "LocalConfig":
-        machine = {"cpu": cpu, "memory": memory, "gpus": list(gpus), "python": python}
-        return self.model_copy(update={key: value for key, value in machine.items() if getattr(self, key) is None})
+    sizes_clusters: ClassVar[bool] = True
+    """Whether a job may choose its cluster's nodes, and so have a cluster to itself."""
+    on_gateway_machine: ClassVar[bool] = False
+    """Whether its jobs run on the gateway's machine, as their project's OS user."""
 
-    def amounts(self) -> Resources:
-        return named_resources(self.cpu, self.memory, len(self.gpus or ()), self.resources)
+    @abstractmethod
+    def planner(self, request: "ClusterRequest") -> "Planner":
+        """The planner that says which cluster the request would get on this back end."""
 
-
-class KubernetesAccess(Model):
-    kubeconfig: Path | None = None
-    """Without one, the gateway uses the service account of its own pod."""
-    context: ShortText | None = None
-
-
-class KubeRayConfig(KubernetesAccess):
-    """Clusters as RayCluster objects."""
-
-    type: Literal["kuberay"]
-    gpu_resource: ShortText = "nvidia.com/gpu"
-    lost_after: Duration = 120
-    """How long a cluster may stay silent before it is deleted and its jobs are lost."""
-
-
-class AttachedConfig(KubernetesAccess):
-    """Someone else's cluster, which Raygate never deletes."""
-
-    type: Literal["attached"]
-    url: str | None = Field(None, pattern=r"^https?://")
-    """Its dashboard."""
-    serve_url: str | None = Field(None, pattern=r"^https?://")
-    """Its Serve proxy, if apps are to run on it. The token, headers and cookies are not sent there."""
-    ray_cluster: ShortText | None = None
-    """Or the name of its RayCluster, in `namespace`."""
-    namespace: ShortText = "default"
-    token_file: Path | None = None
-    headers: _Headers = Field({}, repr=False)
-    cookies: _Headers = Field({}, repr=False)
-    ca_file: Path | None = None
-    lost_after: Duration = 600
-    """How long it may stay silent before its jobs are given up as lost."""
-
-    @model_validator(mode="after")
-    def _one_address(self) -> Self:
-        if bool(self.url) == bool(self.ray_cluster):
-            raise ValueError("give either url or ray_cluster")
-        if self.serve_url and not self.url:
-            raise ValueError("serve_url goes with url; a ray_cluster's Serve proxy is found through its Service")
+    def with_defaults(self, machine: Machine) -> Self:
+        """This entry with whatever it leaves to the gateway's machine filled in."""
         return self
 
+    def capacity(self) -> Resources:
+        """All that it can give out, which is the default queue's quota. Empty if that is unknown."""
+        return {}
 
-BackendConfig = Annotated[LocalConfig | KubeRayConfig | AttachedConfig, Field(discriminator="type")]
+    def pythons(self, profile: "Profile") -> list[str]:
+        """The Python versions that a job of this profile may ask for."""
+        return [profile.python] if profile.python else []
+
+
+_registered: list[type[BackendConfig]] = []
+
+
+def register_backends(*models: type[BackendConfig]) -> None:
+    """From now on the configuration accepts these models under `backends`, and its schema shows them."""
+    _registered.extend(model for model in models if model not in _registered)
+    _any_registered.cache_clear()
+
+
+@functools.cache
+def _any_registered() -> TypeAdapter[BackendConfig]:
+    union: Any = Annotated[functools.reduce(operator.or_, _registered), Field(discriminator="type")]
+    return TypeAdapter(union)
+
+
+# The models are looked up at each use, since Config is defined before any back end has registered.
+RegisteredBackend = Annotated[
+    BackendConfig,
+    GetPydanticSchema(
+        lambda _type, _handler: core_schema.no_info_plain_validator_function(
+            lambda entry: _any_registered().validate_python(entry)
+        ),
+        lambda _schema, handler: handler(_any_registered().core_schema),
+    ),
+]
 
 
 class KubernetesProfile(Model):

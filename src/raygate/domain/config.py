@@ -1,13 +1,12 @@
 """The configuration file."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from raygate.domain.backend_config import BackendConfig, KubernetesProfile, LocalConfig
+from raygate.domain.backend_config import BackendConfig, KubernetesProfile, Machine, RegisteredBackend
 from raygate.domain.dependencies import check_requirement
 from raygate.domain.errors import Invalid, unknown
 from raygate.domain.model import (
@@ -29,16 +28,6 @@ from raygate.domain.specs import Node, WorkerGroup
 
 _LowerCase = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
 _RAY_PACKAGE_LIMIT = 100 * 2**20
-
-
-@dataclass(frozen=True)
-class Machine:
-    """What the gateway's own machine offers to local clusters."""
-
-    cpu: float
-    memory: int
-    gpus: tuple[str, ...]
-    python: str
 
 
 class Flavor(Model):
@@ -234,7 +223,7 @@ class Server(Model):
 
 class Config(Model):
     server: Server = Server()
-    backends: dict[Name, BackendConfig] = {}
+    backends: dict[Name, RegisteredBackend] = {}
     """Where clusters come from; one local back end by default."""
     flavors: dict[Name, Flavor] = {}
     """By default one, named default, on the local back end or else the first."""
@@ -262,16 +251,12 @@ class Config(Model):
 def load_config(data: object, machine: Machine, source: str = "") -> Config:
     """Validate the file's content, fill in what it leaves out, and refuse a name that points nowhere."""
     given = Config.parse(data, source)
-    backends = {
-        name: backend.sized(machine.cpu, machine.memory, machine.gpus, machine.python)
-        if isinstance(backend, LocalConfig)
-        else backend
-        for name, backend in (given.backends or {"local": LocalConfig(type="local")}).items()
-    }
+    entries = given.backends or Config.parse({"backends": {"local": {"type": "local"}}}).backends
+    backends = {name: entry.with_defaults(machine) for name, entry in entries.items()}
     flavors = given.flavors or {"default": Flavor(backend=_default_first(backends, "local")[0])}
     profiles = given.profiles or {"default": Profile()}
     queues = given.queues or {
-        "default": Queue(quota={name: _whole_machine(backends.get(f.backend)) for name, f in flavors.items()})
+        "default": Queue(quota={name: _whole_capacity(backends.get(f.backend)) for name, f in flavors.items()})
     }
     projects = {
         name: project.model_copy(
@@ -299,10 +284,9 @@ def _default_first(section: dict[str, Any], default: str = "default") -> list[st
     return sorted(section, key=lambda name: name != default)
 
 
-def _whole_machine(backend: BackendConfig | None) -> dict[str, Quota]:
-    if not isinstance(backend, LocalConfig):
-        return {}
-    return {name: Quota(nominal=amount) for name, amount in backend.amounts().items()}
+def _whole_capacity(backend: BackendConfig | None) -> dict[str, Quota]:
+    capacity = backend.capacity() if backend else {}
+    return {name: Quota(nominal=amount) for name, amount in capacity.items()}
 
 
 def _check_references(config: Config, source: str) -> None:

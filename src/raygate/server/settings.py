@@ -8,7 +8,6 @@ from pathlib import Path
 
 from raygate.backends.local.machine import this_machine
 from raygate.blobs.disk import write_durably
-from raygate.domain.backend_config import LocalConfig
 from raygate.domain.config import Config, load_config
 from raygate.domain.errors import Invalid, RaygateError, Unavailable
 from raygate.domain.yaml_files import load_mapping
@@ -47,10 +46,8 @@ async def open_vault(db: Database, path: Path) -> Vault:
 
 
 def warn_of_shared_users(config: Config) -> None:
-    """A local job can read whatever its OS user can."""
-    local = {
-        name for name, flavor in config.flavors.items() if isinstance(config.backends[flavor.backend], LocalConfig)
-    }
+    """Warn where local jobs of several projects run as one OS user, since each can then read the others' data."""
+    local = {name for name, flavor in config.flavors.items() if config.backends[flavor.backend].on_gateway_machine}
     by_user: dict[str | None, list[str]] = {}
     for name, project in config.projects.items():
         if any(local & config.queues[queue].quota.keys() for queue in project.queues):

@@ -4,7 +4,7 @@ import asyncio
 from pathlib import Path
 
 from raygate.backends.local.backend import LocalBackend
-from raygate.domain.backend_config import LocalConfig
+from raygate.backends.local.config import LocalConfig
 from raygate.domain.errors import RaygateError
 from raygate.domain.states import Cause
 from raygate.server.settings import read_config

@@ -4,7 +4,6 @@ import contextlib
 from typing import Any
 
 from raygate.domain.apps import AppHost
-from raygate.domain.backend_config import AttachedConfig
 from raygate.domain.callers import Caller
 from raygate.domain.config import Config
 from raygate.domain.errors import Invalid
@@ -28,7 +27,7 @@ def spec_for(config: Config, project: str, hosting: dict[str, Any]) -> JobSpec:
     spec = JobSpec.parse(hosting | {"command": _COMMAND, "id": f"apps-{random_name(8)}"})
     placement = place(config, spec, project, project)
     backends = (config.backends[option.cluster.backend] for option in placement.options.values())
-    if all(isinstance(backend, AttachedConfig) for backend in backends):
+    if not any(backend.sizes_clusters for backend in backends):
         return spec
     # Naming the profile's own workers makes the cluster a dedicated one, even if the profile shares its clusters.
     workers = config.profiles[placement.profile].workers if spec.cluster.workers is None else spec.cluster.workers
@@ -37,7 +36,7 @@ def spec_for(config: Config, project: str, hosting: dict[str, Any]) -> JobSpec:
 
 
 def differ(config: Config, project: str, old: dict[str, Any], new: dict[str, Any]) -> bool:
-    """To name what is the default anyway is no reason to restart the apps."""
+    """Whether the two hosting settings give different clusters. Spelling out a default does not."""
 
     def placed(hosting: dict[str, Any]) -> Placement:
         return place(config, spec_for(config, project, hosting), project, project)

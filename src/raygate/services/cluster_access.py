@@ -1,6 +1,6 @@
 """The way from a request to a cluster's own ports, on any replica."""
 
-from raygate.backends.base import Observation
+from raygate.backends.base import ClusterStatus
 from raygate.domain.callers import Caller
 from raygate.domain.clusters import Cluster
 from raygate.domain.errors import Conflict, Unavailable
@@ -12,7 +12,7 @@ from raygate.store import attempts, clusters
 from raygate.store.database import Tx
 
 
-async def observe(gateway: Gateway, cluster: Cluster) -> Observation:
+async def observe(gateway: Gateway, cluster: Cluster) -> ClusterStatus:
     backend = gateway.backends.get(cluster.spec.backend)
     return await backend.observe(cluster.name, cluster.spec, gateway.vault.open(cluster.sealed))
 

@@ -14,7 +14,7 @@ from raygate.domain.jobs import UNTIL_BUILT, Attempt, Job, Outcome
 from raygate.domain.logs import LogRecord, describe_log_problem, job_prefix
 from raygate.domain.names import random_name
 from raygate.domain.observation import Observation
-from raygate.domain.placement import Option
+from raygate.domain.planning import Option
 from raygate.domain.quantities import Resources
 from raygate.domain.states import Cause, ClusterState, JobState
 from raygate.domain.transitions import Transition

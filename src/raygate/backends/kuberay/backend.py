@@ -6,27 +6,28 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 
-from raygate.backends.base import Observation, Phase
+from raygate.backends.base import ClusterStatus, Phase
 from raygate.backends.kuberay import network
+from raygate.backends.kuberay.config import KubeRayConfig
 from raygate.backends.kuberay.diagnosis import Facts, diagnose, provisioned_at
 from raygate.backends.kuberay.kueue import OWNER_LABEL, QUEUE_LABEL, Discovery, queue_labels
 from raygate.backends.kuberay.manifests import GATEWAY_LABEL, Manifests
 from raygate.backends.kuberay.mirror import Mirror
 from raygate.backends.kuberay.network import CLUSTER_LABEL
-from raygate.backends.kubernetes.api import (
+from raygate.backends.kubernetes.api import Api
+from raygate.backends.kubernetes.head import head_endpoints
+from raygate.backends.kubernetes.objects import (
     EVENT,
     NETWORK_POLICY,
     POD,
     RAY_CLUSTER,
     SERVICE,
-    Api,
-    Kind,
     Object,
-    Refused,
+    ResourceType,
+    Selector,
     labels,
 )
-from raygate.backends.kubernetes.head import head_endpoints
-from raygate.domain.backend_config import KubeRayConfig
+from raygate.backends.kubernetes.transport import Refused
 from raygate.domain.clusters import ClusterSpec
 from raygate.domain.errors import Invalid, Unavailable
 from raygate.rayclient.endpoint import Endpoint, token_header
@@ -37,30 +38,30 @@ _DEPARTED_PODS = 50
 
 
 @dataclass
-class _Known:
-    """What this process remembers of a cluster. After a restart it does without."""
+class _ClusterCache:
+    """What this process remembers of a cluster. Nothing depends on it surviving a restart."""
 
     namespace: str
-    furnished: bool = False
+    has_dependents: bool = False
     """Its Secret and its NetworkPolicy exist."""
     endpoints: dict[str, Endpoint] = field(default_factory=dict)
     departed: deque[Object] = field(default_factory=lambda: deque(maxlen=_DEPARTED_PODS))
 
 
 class KubeRayBackend:
-    """Watches give every answer but the final ones: that a cluster has failed or is gone, only a fresh read may say."""
+    """Observes clusters through watches, and confirms with a direct read before it reports one failed or gone."""
 
     owns_clusters = True
 
     def __init__(self, config: KubeRayConfig, gateway_id: str, namespaces: Callable[[], Collection[str]]) -> None:
         self._config = config
         self._gateway_id = gateway_id
-        self._ours = f"{GATEWAY_LABEL}={gateway_id}"
+        self._own_labels = {GATEWAY_LABEL: gateway_id}
         self._namespaces = namespaces
         self._api = Api(config)
         self._discovery = Discovery(self._api)
-        self._mirrors: dict[tuple[Kind, str], Mirror] = {}
-        self._known: dict[str, _Known] = {}
+        self._mirrors: dict[tuple[ResourceType, str], Mirror] = {}
+        self._known: dict[str, _ClusterCache] = {}
 
     async def location(self) -> str:
         return self._api.login.server
@@ -69,43 +70,47 @@ class KubeRayBackend:
         """Makes each kind of call that a cluster's start needs, for a name that no cluster has."""
         assert spec.namespace
         manifests = self._manifests(_CHECK_NAME, spec)
-        with contextlib.suppress(Invalid), _blaming():
+        with contextlib.suppress(Invalid), _classify_refusals():
             if cluster := await self._create(manifests, dry_run=True):
-                for kind, item in manifests.belongings(cluster, "", await self._gateway_peers()):
+                for kind, item in manifests.dependents(cluster, "", await self._gateway_peers()):
                     await self._api.create(kind, item, dry_run=True)
                 if workloads := await self._workload_kind(cluster):
-                    await self._api.items(workloads, spec.namespace, f"{OWNER_LABEL}={_CHECK_NAME}")
+                    await self._api.items(workloads, spec.namespace, {OWNER_LABEL: _CHECK_NAME})
             for kind in (RAY_CLUSTER, POD, EVENT):
-                await self._api.items(kind, spec.namespace, f"{CLUSTER_LABEL}={_CHECK_NAME}")
+                await self._api.items(kind, spec.namespace, {CLUSTER_LABEL: _CHECK_NAME})
             await self._api.get(RAY_CLUSTER, spec.namespace, _CHECK_NAME)
             await self._api.get(SERVICE, spec.namespace, _CHECK_NAME)
             if not self._api.login.own_namespace:
                 await self._api.read(f"{SERVICE.path(spec.namespace, _CHECK_NAME)}/proxy/")
 
     async def ensure(self, name: str, spec: ClusterSpec, token: str) -> None:
-        known = self._know(name, spec)
-        with _blaming():
+        known = self._cached(name, spec)
+        with _classify_refusals():
             cluster = await self._create(self._manifests(name, spec))
             cluster = cluster or await self._read_cluster(known.namespace, name)
             if not cluster:
                 raise Invalid(f"the RayCluster {known.namespace}/{name} exists, and is not this gateway's")
-            await self._furnish(cluster, spec, token)
+            await self._create_dependents(cluster, spec, token)
 
-    async def observe(self, name: str, spec: ClusterSpec, token: str) -> Observation:
-        known = self._know(name, spec)
+    async def observe(self, name: str, spec: ClusterSpec, token: str) -> ClusterStatus:
+        known = self._cached(name, spec)
         facts = await self._watched_facts(name, known)
         if not facts or (seen := diagnose(facts)).phase is Phase.FAILED:
             facts = await self._fresh_facts(name, known, facts.events if facts else {})
             if not facts:
-                return Observation(phase=Phase.ABSENT, reason="its RayCluster was deleted" if known.furnished else "")
+                return ClusterStatus(
+                    phase=Phase.ABSENT, reason="its RayCluster was deleted" if known.has_dependents else ""
+                )
             seen = diagnose(facts)
         seen = replace(seen, reason=seen.reason.replace(token, "***"))  # It may quote a container's output.
-        if seen.phase is Phase.STARTING and not known.furnished:
-            await self._furnish(facts.cluster, spec, token)  # The gateway may have stopped halfway through `ensure`.
+        if seen.phase is Phase.STARTING and not known.has_dependents:
+            await self._create_dependents(
+                facts.cluster, spec, token
+            )  # The gateway may have stopped halfway through `ensure`.
         if seen.phase is not Phase.UP:
             return seen
         if not known.endpoints:
-            await self._open_if_guarded(facts, spec)
+            await self._open_dashboard_if_safe(facts, spec)
             known.endpoints = await head_endpoints(self._api, facts.cluster)
         dashboard = replace(known.endpoints["dashboard"], headers=token_header(token))
         caches = bool(spec.kubernetes.cache_claim)
@@ -121,7 +126,7 @@ class KubeRayBackend:
         for namespace in [known.namespace] if known else self._namespaces():
             try:
                 if await self._remove(namespace, name):
-                    self._known.setdefault(name, _Known(namespace))
+                    self._known.setdefault(name, _ClusterCache(namespace))
                     return False
             except Refused as error:
                 refusal = error
@@ -134,21 +139,21 @@ class KubeRayBackend:
         found = set()
         for namespace in {*self._namespaces(), *(known.namespace for known in self._known.values())}:
             try:
-                clusters = await self._api.items(RAY_CLUSTER, namespace, self._ours)
+                clusters = await self._api.items(RAY_CLUSTER, namespace, self._own_labels)
             except Refused:
                 continue  # A project that this back end does not serve must not stop the sweep of the others.
             for cluster in clusters:
                 found.add(cluster["metadata"]["name"])
-                self._known.setdefault(cluster["metadata"]["name"], _Known(namespace))
+                self._known.setdefault(cluster["metadata"]["name"], _ClusterCache(namespace))
         return found
 
     async def close(self) -> None:
         await asyncio.gather(*(mirror.close() for mirror in self._mirrors.values()))
         await self._api.close()
 
-    def _know(self, name: str, spec: ClusterSpec) -> _Known:
+    def _cached(self, name: str, spec: ClusterSpec) -> _ClusterCache:
         assert spec.namespace
-        return self._known.setdefault(name, _Known(spec.namespace))
+        return self._known.setdefault(name, _ClusterCache(spec.namespace))
 
     def _manifests(self, name: str, spec: ClusterSpec) -> Manifests:
         return Manifests(name, spec, self._gateway_id, self._config.gpu_resource, not self._api.login.own_namespace)
@@ -163,20 +168,21 @@ class KubeRayBackend:
             return network.gateway_pods(namespace)
         return network.api_server(await self._api.read("/api") or {})
 
-    async def _open_if_guarded(self, facts: Facts, spec: ClusterSpec) -> None:
+    async def _open_dashboard_if_safe(self, facts: Facts, spec: ClusterSpec) -> None:
+        """Let any pod reach the dashboard, if the cluster's Ray is new enough to check tokens."""
         version = network.reported_version(facts.pods)
         if version and version.has(Feature.TOKENS):
             manifests = self._manifests(facts.cluster["metadata"]["name"], spec)
             await self._api.create(NETWORK_POLICY, manifests.open_dashboard(facts.cluster))
 
-    async def _furnish(self, cluster: Object, spec: ClusterSpec, token: str) -> None:
+    async def _create_dependents(self, cluster: Object, spec: ClusterSpec, token: str) -> None:
         name = cluster["metadata"]["name"]
-        for kind, item in self._manifests(name, spec).belongings(cluster, token, await self._gateway_peers()):
+        for kind, item in self._manifests(name, spec).dependents(cluster, token, await self._gateway_peers()):
             await self._api.create(kind, item)
-        self._know(name, spec).furnished = True
+        self._cached(name, spec).has_dependents = True
 
     async def _remove(self, namespace: str, name: str) -> bool:
-        """Whether anything of it is still there. Pods outlast a RayCluster that someone deleted with kubectl."""
+        """Begin to delete the cluster. Returns whether any of it remains: pods can outlast their RayCluster."""
         cluster = await self._read_cluster(namespace, name)
         if cluster and "deletionTimestamp" not in cluster["metadata"]:
             await self._api.delete(RAY_CLUSTER, cluster)
@@ -187,53 +193,53 @@ class KubeRayBackend:
         return cluster if cluster and labels(cluster).get(GATEWAY_LABEL) == self._gateway_id else None
 
     async def _read_pods(self, namespace: str, name: str) -> list[Object]:
-        return await self._api.items(POD, namespace, f"{self._ours},{CLUSTER_LABEL}={name}")
+        return await self._api.items(POD, namespace, self._own_labels | {CLUSTER_LABEL: name})
 
-    async def _workload_kind(self, cluster: Object) -> Kind | None:
+    async def _workload_kind(self, cluster: Object) -> ResourceType | None:
         kueue = await self._discovery.kueue() if QUEUE_LABEL in labels(cluster) else None
         return kueue.kind("Workload") if kueue else None
 
-    async def _fresh_facts(self, name: str, known: _Known, events: dict[str, list[Object]]) -> Facts | None:
+    async def _fresh_facts(self, name: str, known: _ClusterCache, events: dict[str, list[Object]]) -> Facts | None:
         if not (cluster := await self._read_cluster(known.namespace, name)):
             return None
         # Causes are read after their effects, so that pods which an eviction has ended come with that eviction.
         pods = await self._read_pods(known.namespace, name)
-        kind, selector = await self._workload_kind(cluster), f"{OWNER_LABEL}={cluster['metadata']['uid']}"
+        kind, selector = await self._workload_kind(cluster), {OWNER_LABEL: cluster["metadata"]["uid"]}
         workloads = await self._api.items(kind, known.namespace, selector) if kind else []
         return Facts(cluster=cluster, pods=pods, departed=list(known.departed), workloads=workloads, events=events)
 
-    async def _watched_facts(self, name: str, known: _Known) -> Facts | None:
+    async def _watched_facts(self, name: str, known: _ClusterCache) -> Facts | None:
         namespace = known.namespace
         if not (clusters := await self._clusters(namespace).get(name)):
             return None
         cluster = clusters[0]
-        pods = await self._mirror(POD, namespace, self._ours, _cluster_of).get(name)
+        pods = await self._mirror(POD, namespace, self._own_labels, _cluster_of).get(name)
         workloads, events = [], {}
         if kind := await self._workload_kind(cluster):
-            mirror = self._mirror(kind, namespace, OWNER_LABEL, lambda workload: labels(workload)[OWNER_LABEL])
+            mirror = self._mirror(kind, namespace, {OWNER_LABEL: None}, lambda workload: labels(workload)[OWNER_LABEL])
             workloads = await mirror.get(cluster["metadata"]["uid"])
         if not provisioned_at(cluster):
-            mirror = self._mirror(EVENT, namespace, "", lambda event: event["involvedObject"].get("uid", ""))
+            mirror = self._mirror(EVENT, namespace, {}, lambda event: event["involvedObject"].get("uid", ""))
             events = {uid: await mirror.get(uid) for uid in (item["metadata"]["uid"] for item in (cluster, *pods))}
         return Facts(cluster=cluster, pods=pods, departed=list(known.departed), workloads=workloads, events=events)
 
     def _clusters(self, namespace: str) -> Mirror:
-        return self._mirror(RAY_CLUSTER, namespace, self._ours, lambda cluster: cluster["metadata"]["name"])
+        return self._mirror(RAY_CLUSTER, namespace, self._own_labels, lambda cluster: cluster["metadata"]["name"])
 
-    def _mirror(self, kind: Kind, namespace: str, selector: str, key: Callable[[Object], str]) -> Mirror:
+    def _mirror(self, kind: ResourceType, namespace: str, selector: Selector, key: Callable[[Object], str]) -> Mirror:
         if (kind, namespace) not in self._mirrors:
             self._mirrors[kind, namespace] = Mirror(self._api, kind, namespace, selector, key)
             if kind == POD:
-                self._mirrors[kind, namespace].on_delete = self._note_departure
+                self._mirrors[kind, namespace].on_delete = self._remember_deleted_pod
         return self._mirrors[kind, namespace]
 
-    def _note_departure(self, pod: Object) -> None:
+    def _remember_deleted_pod(self, pod: Object) -> None:
         if known := self._known.get(_cluster_of(pod)):
             known.departed.append(pod)
 
 
 @contextlib.contextmanager
-def _blaming() -> Iterator[None]:
+def _classify_refusals() -> Iterator[None]:
     """Turns a refusal into Invalid if the cluster's spec is at fault, and into Unavailable if the set-up is."""
     try:
         yield

@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass, field, replace
 
-from raygate.backends.base import Observation, Phase
+from raygate.backends.base import ClusterStatus, Phase
 from raygate.backends.kuberay.kueue import QUEUE_LABEL, admission
-from raygate.backends.kubernetes.api import Object, condition, labels
+from raygate.backends.kubernetes.objects import Object, condition, labels
 from raygate.domain.states import Cause
 from raygate.domain.views import NodeInfo
 
@@ -35,25 +35,25 @@ def provisioned_at(cluster: Object) -> str | None:
     return provisioned["lastTransitionTime"] if provisioned else None
 
 
-def diagnose(facts: Facts) -> Observation:
-    """An observation that is UP still lacks its endpoints."""
+def diagnose(facts: Facts) -> ClusterStatus:
+    """The cluster's phase, reason and nodes. The caller adds the endpoints."""
     pods = sorted(facts.pods, key=lambda pod: (not _is_head(pod), _name(pod)))
     return replace(_verdict(replace(facts, pods=pods)), nodes=[_node(pod) for pod in pods])
 
 
-def _verdict(facts: Facts) -> Observation:
+def _verdict(facts: Facts) -> ClusterStatus:
     cluster = facts.cluster
     if "deletionTimestamp" in cluster["metadata"]:
         return _failed("its RayCluster was deleted")
     if objection := admission(facts.workloads, labels(cluster).get(QUEUE_LABEL, "")):
         return objection
     if since := provisioned_at(cluster):
-        return _head_loss(facts, since) or Observation(phase=Phase.UP, reason=_worker_trouble(facts))
+        return _head_loss(facts, since) or ClusterStatus(phase=Phase.UP, reason=_worker_trouble(facts))
     return _start_failure(facts) or _progress(facts)
 
 
-def _head_loss(facts: Facts, since: str) -> Observation | None:
-    """KubeRay starts a new head under the same name, but that one knows none of our jobs."""
+def _head_loss(facts: Facts, since: str) -> ClusterStatus | None:
+    """A FAILED observation if the head has ended or been replaced, since a new head knows none of the jobs."""
     heads = [pod for pod in facts.pods + facts.departed if _is_head(pod)]
     # Times have one format, so they compare as text.
     head = max((pod for pod in heads if _created(pod) <= since), key=_created, default=None)
@@ -71,7 +71,7 @@ def _head_loss(facts: Facts, since: str) -> Observation | None:
 
 
 def _worker_trouble(facts: Facts) -> str:
-    """Ray outlives its workers and its autoscaler, so this only explains."""
+    """What is wrong with the workers or the autoscaler, if anything. The cluster stays up without them."""
     for pod in facts.pods + facts.departed:
         for container, end in _ends(pod):
             if _oom(end) or (container["name"] == "autoscaler" and "terminated" in container.get("state", {})):
@@ -80,7 +80,7 @@ def _worker_trouble(facts: Facts) -> str:
     return _refused_pods(facts.cluster) or next((_trouble(pod, facts) for pod in waiting), "")
 
 
-def _start_failure(facts: Facts) -> Observation | None:
+def _start_failure(facts: Facts) -> ClusterStatus | None:
     for event in facts.events.get(facts.cluster["metadata"]["uid"], ()):
         if event.get("reason", "").startswith("InvalidRayCluster"):
             return _failed(f"KubeRay refused the cluster: {event.get('message')}")
@@ -97,7 +97,7 @@ def _start_failure(facts: Facts) -> Observation | None:
     return None
 
 
-def _progress(facts: Facts) -> Observation:
+def _progress(facts: Facts) -> ClusterStatus:
     cluster = facts.cluster
     waiting = [pod for pod in facts.pods if not condition(pod, "Ready", "True")]
     reason = _refused_pods(cluster) or next(filter(None, (_trouble(pod, facts) for pod in waiting)), "")
@@ -107,9 +107,9 @@ def _progress(facts: Facts) -> Observation:
         actor = "Kueue to admit the cluster" if cluster["spec"].get("suspend") else "KubeRay to create the pods"
         warning = _latest(facts, cluster, warnings_only=True)
         reason = f"waiting for {actor}" + (f": {warning}" if warning else "")
-        return Observation(phase=Phase.STARTING, reason=reason, awaits_platform=not warning)
+        return ClusterStatus(phase=Phase.STARTING, reason=reason, awaits_platform=not warning)
     wants_room = "Insufficient" in reason or "exceeded quota" in reason
-    return Observation(phase=Phase.STARTING, reason=reason, wants_room=wants_room)
+    return ClusterStatus(phase=Phase.STARTING, reason=reason, wants_room=wants_room)
 
 
 def _refused_pods(cluster: Object) -> str:
@@ -140,7 +140,7 @@ def _latest(facts: Facts, item: Object, *, warnings_only: bool = False) -> str:
     return ""
 
 
-def _ended(pod: Object, container: Object, end: Object) -> Observation:
+def _ended(pod: Object, container: Object, end: Object) -> ClusterStatus:
     who = f"container {container['name']} of pod {_name(pod)}"
     if _oom(end):
         specs = pod["spec"]["containers"] + pod["spec"].get("initContainers", [])
@@ -177,8 +177,8 @@ def _node(pod: Object) -> NodeInfo:
     return NodeInfo(name=_name(pod), group=group, status=status, host=pod["spec"].get("nodeName"))
 
 
-def _failed(reason: str, cause: Cause | None = None) -> Observation:
-    return Observation(phase=Phase.FAILED, reason=reason, cause=cause)
+def _failed(reason: str, cause: Cause | None = None) -> ClusterStatus:
+    return ClusterStatus(phase=Phase.FAILED, reason=reason, cause=cause)
 
 
 def _oom(end: Object) -> bool:

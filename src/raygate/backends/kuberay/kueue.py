@@ -1,11 +1,12 @@
-"""Kueue, as far as one cluster is concerned: the queue that it joins, and what its Workload says."""
+"""Choosing a cluster's queue in Kueue, and reading its admission from its Workload."""
 
 import re
 import time
 from dataclasses import dataclass
 
-from raygate.backends.base import Observation, Phase
-from raygate.backends.kubernetes.api import Api, Kind, Object, condition
+from raygate.backends.base import ClusterStatus, Phase
+from raygate.backends.kubernetes.api import Api
+from raygate.backends.kubernetes.objects import Object, ResourceType, condition
 from raygate.domain.clusters import ClusterSpec
 from raygate.domain.errors import Unavailable
 from raygate.domain.states import Cause
@@ -28,9 +29,9 @@ _OTHER_FLAVOR = rf"untolerated taint \{{{FLAVOR_LABEL} [^}}]*\}} in flavor [\w.-
 class Kueue:
     version: str
 
-    def kind(self, name: str) -> Kind:
+    def kind(self, name: str) -> ResourceType:
         plural = name.lower() + ("es" if name.endswith("s") else "s")
-        return Kind(f"{GROUP}/{self.version}", name, plural)
+        return ResourceType(f"{GROUP}/{self.version}", name, plural, namespaced=name in ("LocalQueue", "Workload"))
 
 
 class Discovery:
@@ -50,7 +51,7 @@ class Discovery:
 
 
 async def queue_labels(api: Api, kueue: Kueue, spec: ClusterSpec) -> dict[str, str]:
-    """Only names that exist, since Kueue would wait for ever for any other."""
+    """The labels that put a cluster in a queue. They name only what exists, or Kueue would wait for ever."""
     queue = choose_queue(await api.items(kueue.kind("LocalQueue"), spec.namespace), spec)
     if not queue:
         return {}
@@ -72,14 +73,14 @@ def choose_queue(local_queues: list[Object], spec: ClusterSpec) -> str | None:
     return chosen
 
 
-def admission(workloads: list[Object], queue: str) -> Observation | None:
-    """What Kueue has against the cluster, or None if it lets it run."""
+def admission(workloads: list[Object], queue: str) -> ClusterStatus | None:
+    """A QUEUED or FAILED observation if Kueue holds back or has evicted the cluster, and otherwise None."""
     current = [workload for workload in workloads if not condition(workload, "Finished", "True")]
     for workload in current:
         # Once admitted again it is False, but the Ray that our jobs ran on is gone all the same.
         if eviction := condition(workload, "Evicted"):
             reason = f"Kueue evicted the cluster: {eviction['message']}"
-            return Observation(phase=Phase.FAILED, reason=reason, cause=Cause.PREEMPTED)
+            return ClusterStatus(phase=Phase.FAILED, reason=reason, cause=Cause.PREEMPTED)
     if not current or any(condition(workload, "Admitted", "True") for workload in current):
         return None
     refusal = condition(current[0], "QuotaReserved", "False")
@@ -87,9 +88,9 @@ def admission(workloads: list[Object], queue: str) -> Observation | None:
     words = re.sub(f", {_OTHER_FLAVOR}|{_OTHER_FLAVOR}, ", "", words)
     wants_room = "insufficient unused quota" in words
     if not wants_room and ("maximum capacity" in words or "unavailable in ClusterQueue" in words):
-        return Observation(phase=Phase.FAILED, reason=f"Kueue's queue {queue} can never admit the cluster: {words}")
+        return ClusterStatus(phase=Phase.FAILED, reason=f"Kueue's queue {queue} can never admit the cluster: {words}")
     reason = f"waiting in Kueue's queue {queue}" + (f": {words}" if words else "")
-    return Observation(phase=Phase.QUEUED, reason=reason, wants_room=wants_room)
+    return ClusterStatus(phase=Phase.QUEUED, reason=reason, wants_room=wants_room)
 
 
 def _pending_checks(workload: Object) -> list[str]:

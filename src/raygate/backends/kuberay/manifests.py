@@ -9,7 +9,7 @@ from typing import Any
 from raygate.backends.kuberay import network, tls
 from raygate.backends.kuberay.kueue import ELASTIC_ANNOTATION, FLAVOR_LABEL
 from raygate.backends.kuberay.network import PORTS
-from raygate.backends.kubernetes.api import NETWORK_POLICY, RAY_CLUSTER, SECRET, Kind, Object
+from raygate.backends.kubernetes.objects import NETWORK_POLICY, RAY_CLUSTER, SECRET, Object, ResourceType
 from raygate.domain.clusters import ClusterSpec
 from raygate.domain.quantities import Resources, custom_resources
 from raygate.domain.runtime_env import REMOVE_UNUSED_FOLDERS
@@ -37,7 +37,7 @@ _AUTOSCALER_VOLUME = {
 
 
 def quantity(amount: float) -> str:
-    """Exact, and as a person would write it, since Kubernetes' messages quote it."""
+    """The amount as an exact Kubernetes quantity, in a readable unit since Kubernetes' messages quote it."""
     for suffix, unit in (("Pi", 2**50), ("Gi", 2**30), ("Mi", 2**20)):
         if amount and amount % unit == 0:
             return f"{int(amount // unit)}{suffix}"
@@ -45,14 +45,14 @@ def quantity(amount: float) -> str:
 
 
 def kubernetes_resource(name: str, gpu_resource: str) -> str | None:
-    """None for a resource that only Ray knows."""
+    """Kubernetes' name for a resource, or None if only Ray knows it."""
     if name == "gpu":
         return gpu_resource
     return name if name in ("cpu", "memory") or "/" in name else None
 
 
 def flavor_taint(flavor: str) -> Object:
-    """Both the taint and its toleration. Without it, Kueue may put a cluster on any flavor that suits its pods."""
+    """A flavor's taint, which is also its toleration. It keeps Kueue from putting a cluster on another flavor."""
     return {"key": FLAVOR_LABEL, "value": flavor, "effect": "NoSchedule"}
 
 
@@ -101,8 +101,8 @@ class Manifests:
         metadata = merge(self._metadata(), {"labels": queue_labels, "annotations": annotations})
         return RAY_CLUSTER.object(metadata, spec=spec)
 
-    def belongings(self, cluster: Object, token: str, gateway: list[Object]) -> list[tuple[Kind, Object]]:
-        """What the RayCluster owns, so that deleting it removes them. `gateway` holds NetworkPolicy peers."""
+    def dependents(self, cluster: Object, token: str, gateway: list[Object]) -> list[tuple[ResourceType, Object]]:
+        """The Secret and NetworkPolicy, owned by the RayCluster. `gateway` holds NetworkPolicy peers."""
         secrets = {_TOKEN_KEY: token} | (tls.new_authority() if self.spec.kubernetes.tls else {})
         policy = network.admitting(self.name, gateway)
         return [

@@ -1,24 +1,28 @@
 """A copy of one kind of object in one namespace, kept current by a watch."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from raygate.backends.kubernetes.api import Api, Kind, Object
+from raygate.backends.kubernetes.api import Api
+from raygate.backends.kubernetes.objects import Object, ResourceType, Selector
 from raygate.domain.errors import Unavailable
 
 _PAUSE_AFTER_FAILURE = 1
+# Then the next read lists afresh. This also ends a watch that nobody reads, or whose connection has died in silence.
+_WATCH_SECONDS = 120
 
 
 @dataclass
 class Mirror:
-    """A read that finds no watch running lists afresh and starts one. So it is stale only by the watch's lag."""
+    """Holds the objects grouped by `key`. A read that finds no watch running lists them and starts one."""
 
     api: Api
-    kind: Kind
+    kind: ResourceType
     namespace: str
-    selector: str
+    selector: Selector
     key: Callable[[Object], str]
     on_delete: Callable[[Object], None] = lambda _: None
 
@@ -54,8 +58,10 @@ class Mirror:
 
     async def _follow(self, version: str) -> None:
         try:
-            async for change, item in self.api.changes(self.kind, self.namespace, self.selector, version):
-                self._record(change, item)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_WATCH_SECONDS):
+                    async for change, item in self.api.watch(self.kind, self.namespace, self.selector, version):
+                        self._record(change, item)
         except Unavailable as error:
             self._pause(error)
 

@@ -8,7 +8,7 @@ head has reported a Ray that guards it with a token.
 import contextlib
 import ipaddress
 
-from raygate.backends.kubernetes.api import Object
+from raygate.backends.kubernetes.objects import Object
 from raygate.rayclient.versions import RayVersion
 
 CLUSTER_LABEL = "ray.io/cluster"

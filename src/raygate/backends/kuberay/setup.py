@@ -1,10 +1,20 @@
-"""Making and removing the objects of a plan. What setup did not make, it neither changes nor removes."""
+"""Making and removing a back end's prerequisites. What setup did not make, it neither changes nor removes."""
 
 from collections.abc import AsyncIterator
 
 from raygate.backends.kuberay.kueue import Kueue
-from raygate.backends.kuberay.plan import MADE_BY_SETUP, Plan
-from raygate.backends.kubernetes.api import NAMESPACE, POD, RAY_CLUSTER, SECRET, SERVICE, Api, Kind, Object, labels
+from raygate.backends.kuberay.prerequisites import MADE_BY_SETUP, Prerequisites
+from raygate.backends.kubernetes.api import Api
+from raygate.backends.kubernetes.objects import (
+    NAMESPACE,
+    POD,
+    RAY_CLUSTER,
+    SECRET,
+    SERVICE,
+    Object,
+    ResourceType,
+    labels,
+)
 from raygate.domain.errors import Conflict
 
 # Deleting a namespace deletes these with it.
@@ -12,21 +22,21 @@ _CONTENTS = (
     POD,
     SECRET,
     SERVICE,
-    Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims"),
-    Kind("v1", "ConfigMap", "configmaps"),
-    Kind("v1", "ServiceAccount", "serviceaccounts"),
-    Kind("apps/v1", "Deployment", "deployments"),
-    Kind("apps/v1", "StatefulSet", "statefulsets"),
-    Kind("batch/v1", "CronJob", "cronjobs"),
-    Kind("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings"),
+    ResourceType("v1", "PersistentVolumeClaim", "persistentvolumeclaims"),
+    ResourceType("v1", "ConfigMap", "configmaps"),
+    ResourceType("v1", "ServiceAccount", "serviceaccounts"),
+    ResourceType("apps/v1", "Deployment", "deployments"),
+    ResourceType("apps/v1", "StatefulSet", "statefulsets"),
+    ResourceType("batch/v1", "CronJob", "cronjobs"),
+    ResourceType("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings"),
 )
 _IN_EVERY_NAMESPACE = {("ConfigMap", "kube-root-ca.crt"), ("ServiceAccount", "default")}
 _NOT_OURS = "left alone, as setup did not make it"
 
 
-async def set_up(api: Api, plan: Plan, kueue: Kueue | None) -> AsyncIterator[str]:
-    """One line for each object."""
-    for kind, wanted in plan.objects(kueue):
+async def set_up(api: Api, needs: Prerequisites, kueue: Kueue | None) -> AsyncIterator[str]:
+    """Create or update each object, and yield a line that says what became of it."""
+    for kind, wanted in needs.objects(kueue):
         found = await _find(api, kind, wanted)
         if found and not _made_by_setup(found):
             yield _line(wanted, _NOT_OURS)
@@ -37,24 +47,25 @@ async def set_up(api: Api, plan: Plan, kueue: Kueue | None) -> AsyncIterator[str
         yield _line(wanted, "created" if not found else "unchanged" if _same(found, applied) else "updated")
 
 
-async def tear_down(api: Api, plan: Plan, kueue: Kueue | None) -> AsyncIterator[str]:
-    for namespace in plan.namespaces:
+async def tear_down(api: Api, needs: Prerequisites, kueue: Kueue | None) -> AsyncIterator[str]:
+    for namespace in needs.namespaces:
         if clusters := await api.items(RAY_CLUSTER, namespace):
             name = clusters[0]["metadata"]["name"]
             raise Conflict(f"the RayCluster {namespace}/{name} still exists; remove the clusters first")
-    for kind, wanted in reversed(plan.objects(kueue)):
+    for kind, wanted in reversed(needs.objects(kueue)):
         if not (found := await _find(api, kind, wanted)):
             continue
         if not _made_by_setup(found):
             yield _line(wanted, _NOT_OURS)
-        elif kind == NAMESPACE and (stranger := await _stranger_in(api, found["metadata"]["name"], kueue)):
-            yield _line(wanted, f"kept, as it holds the {stranger}")
+        elif kind == NAMESPACE and (foreign := await _first_foreign_object(api, found["metadata"]["name"], kueue)):
+            yield _line(wanted, f"kept, as it holds the {foreign}")
         else:
             await api.delete(kind, found)
             yield _line(wanted, "deleted")
 
 
-async def _stranger_in(api: Api, namespace: str, kueue: Kueue | None) -> str | None:
+async def _first_foreign_object(api: Api, namespace: str, kueue: Kueue | None) -> str | None:
+    """The kind and name of something in the namespace that setup did not make, if there is any."""
     for kind in (*_CONTENTS, *([kueue.kind("LocalQueue")] if kueue else [])):
         for item in await api.items(kind, namespace):
             name = item["metadata"]["name"]
@@ -63,7 +74,7 @@ async def _stranger_in(api: Api, namespace: str, kueue: Kueue | None) -> str | N
     return None
 
 
-async def _find(api: Api, kind: Kind, wanted: Object) -> Object | None:
+async def _find(api: Api, kind: ResourceType, wanted: Object) -> Object | None:
     return await api.get(kind, wanted["metadata"].get("namespace"), wanted["metadata"]["name"])
 
 
@@ -72,7 +83,7 @@ def _made_by_setup(item: Object) -> bool:
 
 
 def _same(before: Object, after: Object) -> bool:
-    """Not by resourceVersion, which Kueue's status updates also move."""
+    """Compares the fields that setup sets. Kueue's status updates change resourceVersion too, so that tells nothing."""
     same_fields = all(before.get(key) == after.get(key) for key in ("spec", "value"))
     return same_fields and before["metadata"].get("annotations") == after["metadata"].get("annotations")
 

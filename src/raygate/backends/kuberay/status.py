@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from raygate.backends.kuberay.diagnosis import provisioned_at
 from raygate.backends.kuberay.kueue import Kueue
 from raygate.backends.kuberay.manifests import GATEWAY_LABEL
-from raygate.backends.kuberay.plan import UNLIMITED, Plan
+from raygate.backends.kuberay.prerequisites import UNLIMITED, Prerequisites
 from raygate.backends.kuberay.setup import describe
-from raygate.backends.kubernetes.api import (
+from raygate.backends.kubernetes.api import Api
+from raygate.backends.kubernetes.head import head_endpoints
+from raygate.backends.kubernetes.objects import (
     EVENT,
     NETWORK_POLICY,
     NODE,
@@ -16,21 +18,21 @@ from raygate.backends.kubernetes.api import (
     RAY_CLUSTER,
     SECRET,
     SERVICE,
-    Api,
-    Kind,
     Object,
-    Refused,
+    ResourceType,
     condition,
     labels,
 )
-from raygate.backends.kubernetes.head import head_endpoints
+from raygate.backends.kubernetes.transport import Refused
 from raygate.domain.errors import Unavailable
 from raygate.domain.quantities import Resources, parse_quantity
 from raygate.rayclient.client import RayClient
 from raygate.rayclient.errors import RayUnreachable
 from raygate.rayclient.versions import NO_TOKENS
 
-_ACCESS_REVIEW = Kind("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews")
+_ACCESS_REVIEW = ResourceType(
+    "authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", namespaced=False
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +46,7 @@ class QueueUse:
 
 
 @dataclass(kw_only=True)
-class Report:
+class KubeStatus:
     backend: str
     server: str
     kuberay: bool
@@ -52,17 +54,17 @@ class Report:
     """The version of its API."""
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    """Of clusters that run now."""
+    """About the clusters that are running."""
     unchecked: list[str] = field(default_factory=list)
     """What these credentials may not read, and the gateway need not."""
     flavors: dict[str, list[str]] = field(default_factory=dict)
-    """The ready nodes of each."""
+    """The names of each flavor's ready nodes."""
     queues: dict[str, QueueUse] = field(default_factory=dict)
 
 
-def permissions(kueue: Kueue | None, *, in_cluster: bool) -> list[tuple[Kind, str, tuple[str, ...]]]:
+def permissions(kueue: Kueue | None, *, in_cluster: bool) -> list[tuple[ResourceType, str, tuple[str, ...]]]:
     """All that the gateway does in a project's namespace: the kind, the subresource and the verbs."""
-    needed: list[tuple[Kind, str, tuple[str, ...]]] = [
+    needed: list[tuple[ResourceType, str, tuple[str, ...]]] = [
         (RAY_CLUSTER, "", ("create", "get", "list", "watch", "delete")),
         (POD, "", ("list", "watch")),
         (EVENT, "", ("list", "watch")),
@@ -77,29 +79,29 @@ def permissions(kueue: Kueue | None, *, in_cluster: bool) -> list[tuple[Kind, st
     return needed
 
 
-async def survey(api: Api, plan: Plan, kueue: Kueue | None) -> Report:
+async def read_status(api: Api, needs: Prerequisites, kueue: Kueue | None) -> KubeStatus:
     served = await api.read(f"/apis/{RAY_CLUSTER.api_version}") or {}
     has_kuberay = any(resource["name"] == RAY_CLUSTER.plural for resource in served.get("resources", ()))
     version = kueue.version if kueue else None
-    report = Report(backend=plan.backend, server=api.login.server, kuberay=has_kuberay, kueue=version)
+    report = KubeStatus(backend=needs.backend, server=api.login.server, kuberay=has_kuberay, kueue=version)
     if not has_kuberay:
         report.problems.append("KubeRay is not installed: there is no RayCluster definition")
-    await _check_permissions(api, plan, kueue, report)
-    await _check_objects(api, plan, kueue, report)
-    await _check_clusters(api, plan, report)
+    await _check_permissions(api, needs, kueue, report)
+    await _check_objects(api, needs, kueue, report)
+    await _check_clusters(api, needs, report)
     try:
         nodes = [node for node in await api.items(NODE) if condition(node, "Ready", "True")]
     except Refused:
         report.unchecked.append("nodes")
         return report
-    for flavor in plan.flavors:
-        wanted = plan.config.flavors[flavor].node_labels.items()
+    for flavor in needs.flavors:
+        wanted = needs.config.flavors[flavor].node_labels.items()
         report.flavors[flavor] = [node["metadata"]["name"] for node in nodes if wanted <= labels(node).items()]
     return report
 
 
-async def _check_permissions(api: Api, plan: Plan, kueue: Kueue | None, report: Report) -> None:
-    for namespace in plan.namespaces:
+async def _check_permissions(api: Api, needs: Prerequisites, kueue: Kueue | None, report: KubeStatus) -> None:
+    for namespace in needs.namespaces:
         lacking = [
             f"{verb} {kind.plural}/{part}".rstrip("/")
             for kind, part, verbs in permissions(kueue, in_cluster=bool(api.login.own_namespace))
@@ -110,18 +112,20 @@ async def _check_permissions(api: Api, plan: Plan, kueue: Kueue | None, report: 
             report.problems.append(f"in the namespace {namespace}, no permission to {', '.join(lacking)}")
     if kueue:
         classes = kueue.kind("WorkloadPriorityClass")
-        if lacking := [name for name in plan.config.priority_classes if not await _may(api, "get", classes, name=name)]:
+        if lacking := [
+            name for name in needs.config.priority_classes if not await _may(api, "get", classes, name=name)
+        ]:
             report.problems.append(f"no permission to get the {classes.plural} {', '.join(lacking)}")
 
 
-async def _may(api: Api, verb: str, kind: Kind, **place: str) -> bool:
+async def _may(api: Api, verb: str, kind: ResourceType, **place: str) -> bool:
     question = {"resourceAttributes": {"verb": verb, "group": kind.group, "resource": kind.plural, **place}}
     answer = await api.create(_ACCESS_REVIEW, _ACCESS_REVIEW.object({}, spec=question))
     return bool(answer and answer["status"]["allowed"])
 
 
-async def _check_objects(api: Api, plan: Plan, kueue: Kueue | None, report: Report) -> None:
-    for kind, wanted in plan.objects(kueue):
+async def _check_objects(api: Api, needs: Prerequisites, kueue: Kueue | None, report: KubeStatus) -> None:
+    for kind, wanted in needs.objects(kueue):
         try:
             found = await api.get(kind, wanted["metadata"].get("namespace"), wanted["metadata"]["name"])
         except Refused:
@@ -135,10 +139,10 @@ async def _check_objects(api: Api, plan: Plan, kueue: Kueue | None, report: Repo
                 report.problems.append(f"{describe(wanted)} is not active: {inactive['message']}")
 
 
-async def _check_clusters(api: Api, plan: Plan, report: Report) -> None:
-    for namespace in plan.namespaces:
+async def _check_clusters(api: Api, needs: Prerequisites, report: KubeStatus) -> None:
+    for namespace in needs.namespaces:
         with contextlib.suppress(Refused):  # That is among the problems already.
-            for cluster in filter(provisioned_at, await api.items(RAY_CLUSTER, namespace, GATEWAY_LABEL)):
+            for cluster in filter(provisioned_at, await api.items(RAY_CLUSTER, namespace, {GATEWAY_LABEL: None})):
                 name = f"RayCluster {namespace}/{cluster['metadata']['name']}"
                 try:
                     if not await _checks_tokens(api, cluster):
@@ -148,7 +152,7 @@ async def _check_clusters(api: Api, plan: Plan, report: Report) -> None:
 
 
 async def _checks_tokens(api: Api, cluster: Object) -> bool:
-    """Asks its head for something harmless, without a token."""
+    """Whether the cluster's Ray refuses a request that has no token."""
     async with RayClient((await head_endpoints(api, cluster))["dashboard"]) as ray:
         answer = await ray.http.request("GET", "/api/version")
     if answer.status != 401:

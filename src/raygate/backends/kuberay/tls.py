@@ -6,7 +6,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from raygate.backends.kubernetes.api import Object
+from raygate.backends.kubernetes.objects import Object
 
 _DAYS = 3650
 _FOLDER = "/etc/ray/tls"

@@ -1,1 +1,1 @@
-"""Access to Kubernetes, for the back ends that need it. Importing its modules needs the `kubernetes` extra."""
+"""Access to Kubernetes, for the back ends that need it. All its modules but `access` need the `kubernetes` extra."""

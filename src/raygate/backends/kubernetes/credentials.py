@@ -16,18 +16,14 @@ from typing import Any
 
 import httpx2
 import yaml
+from lightkube import ConfigError, KubeConfig
+from lightkube.config.client_adapter import user_auth, verify_cluster
+from lightkube.config.kubeconfig import SingleConfig
+from lightkube.config.models import User
 
-from raygate.domain.backend_config import KubernetesAccess
-from raygate.domain.errors import Unavailable, missing_extra
+from raygate.backends.kubernetes.access import KubernetesAccess
+from raygate.domain.errors import Unavailable
 from raygate.rayclient.errors import RayUnreachable
-
-try:
-    from lightkube import ConfigError, KubeConfig
-    from lightkube.config.client_adapter import user_auth, verify_cluster
-    from lightkube.config.kubeconfig import SingleConfig
-    from lightkube.config.models import User
-except ImportError:
-    raise missing_extra("kubernetes", "Kubernetes") from None
 
 _PLUGIN_TIMEOUT = 60
 _RENEW_EARLY = 10

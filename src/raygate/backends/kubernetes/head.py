@@ -1,7 +1,8 @@
 """The way to a RayCluster's head: straight to its Service from a pod, through the API server from anywhere else."""
 
-from raygate.backends.kubernetes.api import SERVICE, Api, Object
+from raygate.backends.kubernetes.api import Api
 from raygate.backends.kubernetes.credentials import ApiServerCredentials
+from raygate.backends.kubernetes.objects import SERVICE, Object
 from raygate.domain.errors import Unavailable
 from raygate.rayclient.endpoint import Endpoint
 

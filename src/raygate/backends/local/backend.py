@@ -17,11 +17,11 @@ from typing import TypeVar, TypeVarTuple
 
 import psutil
 
-from raygate.backends.base import Observation, Phase
+from raygate.backends.base import ClusterStatus, Phase
 from raygate.backends.local import processes
+from raygate.backends.local.config import LocalConfig
 from raygate.backends.local.environments.cache import EnvironmentCache
 from raygate.backends.local.launch import Launch, os_user, start_head
-from raygate.domain.backend_config import LocalConfig
 from raygate.domain.clusters import ClusterSpec
 from raygate.domain.errors import Invalid, Unavailable, missing_extra
 from raygate.domain.names import random_name
@@ -80,7 +80,7 @@ class LocalBackend:
             await self._remove(name, record)
         await _in_order(self._start, name, spec, token)
 
-    async def observe(self, name: str, spec: ClusterSpec, token: str) -> Observation:
+    async def observe(self, name: str, spec: ClusterSpec, token: str) -> ClusterStatus:
         return await _in_order(self._observe, name, spec, token)
 
     async def delete(self, name: str) -> bool:
@@ -145,24 +145,24 @@ class LocalBackend:
         started = processes.started_at(psutil.Process(process.pid))
         self._write(name, replace(record, pid=process.pid, started=started, port=port, serve_port=serve_port))
 
-    def _observe(self, name: str, spec: ClusterSpec, token: str) -> Observation:
+    def _observe(self, name: str, spec: ClusterSpec, token: str) -> ClusterStatus:
         record = self._read(name)
         if record is None and (free := len(self._free_gpus(spec))) < _gpu_count(spec):
             reason = f"it needs {_gpu_count(spec)} gpu and other clusters leave {free}"
-            return Observation(phase=Phase.QUEUED, reason=reason, wants_room=True)
+            return ClusterStatus(phase=Phase.QUEUED, reason=reason, wants_room=True)
         if record is None or record.pid is None:
-            return Observation(phase=Phase.ABSENT)
+            return ClusterStatus(phase=Phase.ABSENT)
         # Until this file exists, a job could take another cluster on this machine for its own.
         announced = Path(record.folder, "ray_current_cluster").exists()
         if record.head() is None:
             why = "" if announced else f": {self._last_words(name)}"
-            return Observation(phase=Phase.FAILED, reason=f"its Ray process has ended{why}")
+            return ClusterStatus(phase=Phase.FAILED, reason=f"its Ray process has ended{why}")
         nodes = [NodeInfo(name=f"pid {record.pid}", group="head", status="Running", host=None)]
         if not announced:
             crowded = sum(other.dedicated_cpu for other in self._all()) > (self._config.cpu or 0)
-            return Observation(phase=Phase.STARTING, reason="Ray is starting", nodes=nodes, wants_room=crowded)
+            return ClusterStatus(phase=Phase.STARTING, reason="Ray is starting", nodes=nodes, wants_room=crowded)
         home = os_user(spec.run_as).pw_dir  # A run_as user's caches are in it, but a system user may have none.
-        return Observation(
+        return ClusterStatus(
             phase=Phase.UP,
             nodes=nodes,
             endpoint=Endpoint(url=f"http://127.0.0.1:{record.port}", headers=token_header(token)),

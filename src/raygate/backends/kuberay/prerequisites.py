@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from raygate.backends.kuberay.config import kuberay_backends
 from raygate.backends.kuberay.kueue import DEFAULT_QUEUE_ANNOTATION, Kueue
 from raygate.backends.kuberay.manifests import Manifests, flavor_taint, kubernetes_resource, quantity
-from raygate.backends.kubernetes.api import NAMESPACE, Kind, Object
-from raygate.domain.backend_config import KubeRayConfig
+from raygate.backends.kubernetes.objects import NAMESPACE, Object, ResourceType
 from raygate.domain.clusters import ClusterSpec
 from raygate.domain.config import Config, Project, Quota
 from raygate.domain.errors import Invalid
@@ -26,8 +26,8 @@ _POLICIES = {"never": "Never", "lower_priority": "LowerPriority", "any": "Any"}
 
 
 @dataclass(frozen=True)
-class Plan:
-    """For one kuberay back end."""
+class Prerequisites:
+    """The namespaces and Kueue objects that one kuberay back end needs."""
 
     config: Config
     backend: str
@@ -42,22 +42,25 @@ class Plan:
 
     @cached_property
     def namespaces(self) -> dict[str, list[str]]:
-        """The queues of each, with its default first. Every project has one, as others may run its programs."""
+        """Each namespace's queues, the default first. Every project has one, as others may run its programs."""
         queues: dict[str, list[str]] = {}
         for project in self.config.projects.values():
             known = queues.setdefault(str(project.namespace), [])
             known += [queue for queue in project.queues if queue in self.queues and queue not in known]
         return queues
 
-    def objects(self, kueue: Kueue | None) -> list[tuple[Kind, Object]]:
-        """Each comes after those that it refers to."""
-        wanted: list[tuple[Kind, Object, Object]] = [(NAMESPACE, {"name": name}, {}) for name in self.namespaces]
+    def objects(self, kueue: Kueue | None) -> list[tuple[ResourceType, Object]]:
+        """The objects to apply, each after those that it refers to."""
+        wanted: list[tuple[ResourceType, Object, Object]] = [
+            (NAMESPACE, {"name": name}, {}) for name in self.namespaces
+        ]
         wanted += self._kueue_objects(kueue) if kueue else []
         return [
             (kind, kind.object(metadata | {"labels": dict(MADE_BY_SETUP)}, **rest)) for kind, metadata, rest in wanted
         ]
 
     def remarks(self) -> list[str]:
+        """A line for each quota that is set higher in Kueue than in the configuration."""
         return [
             f"ClusterQueue {queue} gets {format_resources(raised)} on flavor {flavor}, more than the queue's quota: "
             "Kueue charges a shared cluster whole, and one must fit"
@@ -66,7 +69,7 @@ class Plan:
             if (raised := self._raised(queue, flavor))
         ]
 
-    def _kueue_objects(self, kueue: Kueue) -> Iterator[tuple[Kind, Object, Object]]:
+    def _kueue_objects(self, kueue: Kueue) -> Iterator[tuple[ResourceType, Object, Object]]:
         for name in self.flavors:
             flavor = self.config.flavors[name]
             spec = _present(
@@ -110,7 +113,7 @@ class Plan:
         return [flavor for flavor in self.config.queues[queue].quota if flavor in self.flavors]
 
     def _given_quotas(self, queue: str, flavor: str) -> dict[str, Quota]:
-        """By Kubernetes' names for the resources."""
+        """The queue's configured quotas on the flavor, by Kubernetes' names for the resources."""
         given = self.config.queues[queue].quota[flavor]
         return {resource: given[name] for name in given if (resource := kubernetes_resource(name, self._gpu))}
 
@@ -134,7 +137,7 @@ class Plan:
         return names.union(*map(self._charge, self._clusters(queue)))
 
     def _clusters(self, queue: str) -> Iterator[ClusterSpec]:
-        """What each profile gives a job in this queue that asks for nothing."""
+        """The clusters that a job with default settings would get in this queue, for each profile and flavor."""
         profiles = list(self.config.profiles)
         anyone = Project(queues=[queue], profiles=profiles, namespace="any")
         config = self.config.model_copy(update={"projects": {"any": anyone}})
@@ -147,7 +150,7 @@ class Plan:
                 yield from (option.cluster for flavor, option in options.items() if flavor in self.flavors)
 
     def _charge(self, spec: ClusterSpec) -> Resources:
-        """What its pods request at first, with whatever the profile's pod template adds."""
+        """What Kueue charges for the cluster: its first pods' requests, with those of the profile's pod template."""
         cluster = Manifests("any", spec, "any", self._gpu).ray_cluster({})["spec"]
         parts = [_AUTOSCALER] if spec.autoscaling else []
         for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
@@ -159,9 +162,7 @@ class Plan:
 
     @property
     def _gpu(self) -> str:
-        settings = self.config.backends[self.backend]
-        assert isinstance(settings, KubeRayConfig)
-        return settings.gpu_resource
+        return kuberay_backends(self.config)[self.backend].gpu_resource
 
 
 def _amount(spec: ClusterSpec, text: object) -> float:

@@ -3,7 +3,7 @@
 import pytest
 
 from raygate.backends.kuberay.kueue import Kueue, choose_queue
-from raygate.backends.kuberay.plan import Plan
+from raygate.backends.kuberay.prerequisites import Prerequisites
 from raygate.domain.errors import Unavailable
 from tests.backends.configs import cluster_spec, configure
 
@@ -32,7 +32,7 @@ CONFIG = configure(
 
 
 def planned(kind, version="v1beta2"):
-    objects = Plan(CONFIG, "kube").objects(Kueue(version))
+    objects = Prerequisites(CONFIG, "kube").objects(Kueue(version))
     return {item["metadata"]["name"]: item for _, item in objects if item["kind"] == kind}
 
 
@@ -55,7 +55,7 @@ def test_every_resource_that_a_pod_requests_is_covered_and_an_unlimited_one_is_n
 
 def test_a_quota_grows_to_hold_one_shared_cluster():
     assert quotas("main")["small"]["cpu"] == {"nominalQuota": "8"}
-    (remark,) = Plan(CONFIG, "kube").remarks()
+    (remark,) = Prerequisites(CONFIG, "kube").remarks()
     assert "main gets 8 cpu on flavor small" in remark
 
 
@@ -65,7 +65,7 @@ def test_a_quota_grows_to_hold_the_autoscaler_too():
         profiles={"default": {"image": "ray", "autoscaling": True}},
         queues={"default": {"quota": {"default": {"cpu": 1}}}},
     )
-    (remark,) = Plan(config, "kube").remarks()
+    (remark,) = Prerequisites(config, "kube").remarks()
     assert "gets 1.5 cpu" in remark
 
 
@@ -83,7 +83,7 @@ def test_only_what_is_on_this_back_end_is_made_and_the_first_queue_is_the_defaul
     assert list(planned("ResourceFlavor")) == ["small", "gpu"]
     marked = {name: "annotations" in queue["metadata"] for name, queue in planned("LocalQueue").items()}
     assert marked == {"main": True, "spare": False}
-    assert [item["kind"] for _, item in Plan(CONFIG, "kube").objects(None)] == ["Namespace"]
+    assert [item["kind"] for _, item in Prerequisites(CONFIG, "kube").objects(None)] == ["Namespace"]
 
 
 @pytest.mark.parametrize(("version", "field"), [("v1beta2", "cohortName"), ("v1beta1", "cohort")])

@@ -3,10 +3,12 @@
 import ssl
 import time
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 
-from raygate.backends.base import Observation, Phase
-from raygate.domain.backend_config import AttachedConfig
+import httpx2
+
+from raygate.backends.attached.config import AttachedConfig
+from raygate.backends.base import ClusterStatus, Phase
 from raygate.domain.clusters import ClusterSpec
 from raygate.domain.errors import Unavailable
 from raygate.rayclient.client import RayClient
@@ -40,10 +42,10 @@ class AttachedBackend:
     async def ensure(self, name: str, spec: ClusterSpec, token: str) -> None:
         pass
 
-    async def observe(self, name: str, spec: ClusterSpec, token: str) -> Observation:
+    async def observe(self, name: str, spec: ClusterSpec, token: str) -> ClusterStatus:
         ports = await self._ray_cluster.endpoints() if self._ray_cluster else self._by_url
         dashboard = replace(ports["dashboard"], headers=self._headers())
-        return Observation(phase=Phase.UP, endpoint=dashboard, serve_endpoint=ports.get("serve"))
+        return ClusterStatus(phase=Phase.UP, endpoint=dashboard, serve_endpoint=ports.get("serve"))
 
     async def delete(self, name: str) -> bool:
         return True
@@ -59,10 +61,10 @@ class AttachedBackend:
     def _by_url(self) -> dict[str, Endpoint]:
         ca_file = self._config.ca_file
         try:
-            context = ssl.create_default_context(cafile=ca_file.expanduser()) if ca_file else None
+            context = ssl.create_default_context(cafile=ca_file.expanduser()) if ca_file else _system_trust()
         except OSError as error:
             raise Unavailable(f"cannot read certificates from the ca_file {ca_file}: {error.strerror}") from None
-        if context:
+        if ca_file:
             context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13's default, which many private CAs fail.
         urls = {"dashboard": self._config.url, "serve": self._config.serve_url}
         return {port: Endpoint(url=url.rstrip("/"), ssl_context=context) for port, url in urls.items() if url}
@@ -86,8 +88,14 @@ class AttachedBackend:
         return token_header(token)
 
 
+@cache
+def _system_trust() -> ssl.SSLContext:
+    """httpx2 finds the system's certificate authorities on more platforms than `ssl` does."""
+    return httpx2.create_ssl_context()
+
+
 class _NamedRayCluster:
-    """Its imports are late, so that a cluster named by URL needs no Kubernetes client."""
+    """Finds a RayCluster's endpoints. It imports late, so that a cluster named by URL needs no Kubernetes client."""
 
     def __init__(self, config: AttachedConfig) -> None:
         from raygate.backends.kubernetes.api import Api
@@ -98,8 +106,8 @@ class _NamedRayCluster:
         self._next_look_up = 0.0
 
     async def endpoints(self) -> dict[str, Endpoint]:
-        from raygate.backends.kubernetes.api import RAY_CLUSTER
         from raygate.backends.kubernetes.head import head_endpoints
+        from raygate.backends.kubernetes.objects import RAY_CLUSTER
 
         if time.monotonic() >= self._next_look_up:
             cluster = await self.api.get(RAY_CLUSTER, self._namespace, self._name)

@@ -1,0 +1,1 @@
+"""The `attached` back end: a cluster that someone else runs."""

@@ -1,0 +1,41 @@
+"""The settings of a `kuberay` back end."""
+
+from typing import Literal
+
+from raygate.backends.base import Backend, BackendContext, BackendFactory
+from raygate.backends.kuberay.planner import KubeRayPlanner
+from raygate.backends.kubernetes.access import KubernetesAccess
+from raygate.domain.config import Config, Profile
+from raygate.domain.errors import missing_extra
+from raygate.domain.model import Duration, ShortText
+from raygate.domain.planning import ClusterRequest, Planner
+
+
+class KubeRayConfig(KubernetesAccess, BackendFactory):
+    """Clusters as RayCluster objects."""
+
+    type: Literal["kuberay"]
+    gpu_resource: ShortText = "nvidia.com/gpu"
+    lost_after: Duration = 120
+    """How long a cluster may stay silent before it is deleted and its jobs are lost."""
+
+    def pythons(self, profile: Profile) -> list[str]:
+        return [*profile.images, *super().pythons(profile)]
+
+    def planner(self, request: ClusterRequest) -> Planner:
+        return KubeRayPlanner(request, self.gpu_resource)
+
+    def build(self, context: BackendContext) -> Backend:
+        try:
+            from raygate.backends.kuberay.backend import KubeRayBackend
+        except ModuleNotFoundError:
+            raise missing_extra("kubernetes", "a back end on Kubernetes") from None
+
+        def namespaces() -> set[str]:
+            return {str(project.namespace) for project in context.config().projects.values()}
+
+        return KubeRayBackend(self, context.gateway_id, namespaces)
+
+
+def kuberay_backends(config: Config) -> dict[str, KubeRayConfig]:
+    return {name: entry for name, entry in config.backends.items() if isinstance(entry, KubeRayConfig)}

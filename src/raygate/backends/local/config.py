@@ -1,0 +1,51 @@
+"""The settings of a `local` back end."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator
+
+from raygate.backends.base import Backend, BackendContext, BackendFactory
+from raygate.backends.local.planner import LocalPlanner
+from raygate.domain.backend_config import Machine
+from raygate.domain.config import Profile
+from raygate.domain.model import Bytes, EnvName, Quantity, ResourceAmounts, ShortText, Text, named_resources
+from raygate.domain.planning import ClusterRequest, Planner
+from raygate.domain.quantities import Resources
+
+_AsText = BeforeValidator(lambda value: str(value) if isinstance(value, int) else value)
+
+
+class LocalConfig(BackendFactory):
+    """Clusters as processes on the gateway's machine."""
+
+    type: Literal["local"]
+    cpu: Quantity | None = None
+    """The machine's by default, as are `memory` and `gpus`."""
+    memory: Bytes | None = None
+    gpus: list[Annotated[ShortText, _AsText]] | None = None
+    """The indexes that it may hand out."""
+    resources: ResourceAmounts = {}
+    python: ShortText | None = None
+    """The version that jobs may name; that of the gateway by default."""
+    env: dict[EnvName, Text] = {}
+    """Set for Ray's processes, which inherit nothing else from the gateway."""
+
+    on_gateway_machine = True
+
+    def with_defaults(self, machine: Machine) -> Self:
+        found = {"cpu": machine.cpu, "memory": machine.memory, "gpus": list(machine.gpus), "python": machine.python}
+        return self.model_copy(update={key: value for key, value in found.items() if getattr(self, key) is None})
+
+    def capacity(self) -> Resources:
+        return named_resources(self.cpu, self.memory, len(self.gpus or ()), self.resources)
+
+    def pythons(self, profile: Profile) -> list[str]:
+        return [str(self.python)]
+
+    def planner(self, request: ClusterRequest) -> Planner:
+        return LocalPlanner(request)
+
+    def build(self, context: BackendContext) -> Backend:
+        from raygate.backends.local.backend import LocalBackend
+
+        return LocalBackend(self, context.data_dir)

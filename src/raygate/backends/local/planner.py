@@ -1,0 +1,36 @@
+"""Planning a local cluster, which is one node with the resources of the head and all workers."""
+
+from raygate.domain.clusters import ClusterSpec, NodeGroup
+from raygate.domain.node_planning import NodePlanner, require
+from raygate.domain.quantities import Resources
+
+
+class LocalPlanner(NodePlanner):
+    def cluster(self) -> ClusterSpec:
+        request = self.request
+        cluster = super().cluster().model_copy(update={"run_as": request.config.projects[request.owner].run_as})
+        return self._with_booked_gpus(cluster) if request.shared else cluster
+
+    def shared_head(self, workers: list[NodeGroup]) -> Resources:
+        return self.smallest_node if workers else _without_gpus(self.request.backend.capacity())
+
+    def check_fit(self, cluster: ClusterSpec) -> None:
+        whole, machine = cluster.largest(), self.request.backend.capacity()
+        require({name: whole[name] for name in ("gpu", "memory") if name in whole}, machine, "the machine has")
+        if not self.request.shared and not cluster.workers:
+            require({"cpu": self.request.spec.request()["cpu"]}, machine, "the machine has")
+        node = {"memory": machine["memory"]} | whole
+        self.check_fits_nodes([node], node)
+
+    def _with_booked_gpus(self, cluster: ClusterSpec) -> ClusterSpec:
+        """A shared local cluster has no GPUs. A job that books some gets a dedicated copy of it with just those."""
+        booked, profile = self.request.spec.request().get("gpu"), self.request.profile
+        if booked and any(node.gpu is not None for node in (profile.head, *profile.workers)):
+            require({"gpu": booked}, cluster.largest(), f"a cluster of profile {self.request.profile_name} has")
+        workers = [group.model_copy(update={"resources": _without_gpus(group.resources)}) for group in cluster.workers]
+        head = _without_gpus(cluster.head) | ({"gpu": booked} if booked else {})
+        return cluster.model_copy(update={"head": head, "workers": workers, "shared": not booked})
+
+
+def _without_gpus(resources: Resources) -> Resources:
+    return {name: amount for name, amount in resources.items() if name != "gpu"}

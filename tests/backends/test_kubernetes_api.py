@@ -1,0 +1,103 @@
+"""What Raygate relies on lightkube for, and what it adds, in cases that a real API server cannot be made to show."""
+
+import asyncio
+import json
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer as Server
+
+from raygate.backends.kubernetes.access import KubernetesAccess
+from raygate.backends.kubernetes.api import Api
+from raygate.backends.kubernetes.objects import NAMESPACE, POD
+from raygate.domain.errors import Unavailable
+
+
+def pod(name, version="1"):
+    return POD.object({"name": name, "namespace": "team", "uid": f"uid-{name}", "resourceVersion": version})
+
+
+def event(change, item):
+    return web.Response(text=json.dumps({"type": change, "object": item}) + "\n")
+
+
+def status(code, message):
+    body = json.dumps({"kind": "Status", "code": code, "message": message}).encode()
+    return web.Response(status=code, body=body, content_type="application/json")
+
+
+@pytest.fixture
+def talk(tmp_path):
+    """Returns what `call(api)` returns or raises, given these answers, and each request with its JSON body."""
+
+    async def run(call, answers, token):
+        requests = []
+
+        async def serve(request):
+            requests.append((request, await request.json() if request.can_read_body else None))
+            answer = answers[len(requests) - 1]
+            return web.json_response(answer) if isinstance(answer, dict) else answer
+
+        app = web.Application()
+        app.router.add_route("*", "/{path:.*}", serve)
+        async with Server(app, host="127.0.0.1") as server:
+            config = {
+                "clusters": [{"name": "it", "cluster": {"server": str(server.make_url("/prefix"))}}],
+                "users": [{"name": "it", "user": {"token": token}}],
+                "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+                "current-context": "it",
+            }
+            (tmp_path / "kubeconfig").write_text(json.dumps(config))
+            api = Api(KubernetesAccess(kubeconfig=tmp_path / "kubeconfig"))
+            try:
+                return await call(api), requests
+            except Unavailable as error:
+                return error, requests
+            finally:
+                await api.close()
+
+    return lambda call, *answers, token="hush": asyncio.run(run(call, answers, token))
+
+
+async def watch(api):
+    return [(change, item["metadata"]["name"]) async for change, item in api.watch(POD, "team", {}, "7")]
+
+
+def test_a_list_is_read_page_by_page(talk):
+    result, [(first, _), (second, _)] = talk(
+        lambda api: api.snapshot(POD, "team", {"app": "ray", "owner": None}),
+        {"items": [pod("a")], "metadata": {"continue": "more", "resourceVersion": "7"}},
+        {"items": [pod("b")], "metadata": {"resourceVersion": "7"}},
+    )
+    assert result == ([pod("a"), pod("b")], "7")
+    assert (first.path, first.headers["Authorization"]) == ("/prefix/api/v1/namespaces/team/pods", "Bearer hush")
+    assert dict(second.query) == {"labelSelector": "app=ray,owner", "limit": "500", "continue": "more"}
+
+
+def test_a_watch_resumes_after_its_last_change_and_ends_when_its_history_has_gone(talk):
+    gone = event("ERROR", {"kind": "Status", "code": 410, "message": "too old resource version"})
+    result, requests = talk(watch, event("ADDED", pod("a", "8")), event("DELETED", pod("a", "9")), gone)
+    assert result == [("ADDED", "a"), ("DELETED", "a")]
+    assert [request.query["resourceVersion"] for request, _ in requests] == ["7", "8", "9"]
+
+
+def test_writes_are_validated_strictly_and_a_delete_names_the_uid(talk):
+    async def write(api):
+        await api.create(POD, pod("a"), dry_run=True)
+        await api.apply(NAMESPACE, NAMESPACE.object({"name": "team"}))
+        await api.delete(POD, pod("a"))
+
+    _, [(create, created), (apply, _), (_, deletion)] = talk(write, {}, {}, {})
+    assert (dict(create.query), created) == ({"fieldValidation": "Strict", "dryRun": "All"}, pod("a"))
+    assert dict(apply.query) == {"fieldValidation": "Strict", "fieldManager": "raygate", "force": "true"}
+    assert apply.path == "/prefix/api/v1/namespaces/team"
+    assert deletion == {"propagationPolicy": "Foreground", "preconditions": {"uid": "uid-a"}}
+
+
+@pytest.mark.parametrize("call", [watch, lambda api: api.get(POD, "team", "a"), lambda api: api.read("/api")])
+def test_errors_are_in_the_servers_words_and_never_hold_the_token(talk, call):
+    assert str(talk(call, status(403, "pods is forbidden"))[0]) == "Kubernetes says: pods is forbidden"
+    assert str(talk(call, web.Response(status=502, text="<html>"))[0]) == "Kubernetes says: Bad Gateway"
+    for error, _ in (talk(call, web.Response(text="<html>\n")), talk(call, token="hush\nhush")):
+        assert str(error).startswith("cannot reach Kubernetes at http://127.0.0.1")
+        assert "hush" not in str(error)
