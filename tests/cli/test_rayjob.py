@@ -5,8 +5,8 @@ import operator
 import pytest
 import yaml
 
-from raygate.cli.rayjob import convert
 from raygate.domain.errors import Invalid
+from raygate.domain.rayjob.job import convert
 from raygate.domain.specs import JobSpec
 
 MANIFEST = yaml.safe_load(r"""

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from raygate.cli import rayjob
 from raygate.cli.output import remark
 from raygate.domain.errors import Invalid
+from raygate.domain.rayjob.job import convert
 from raygate.domain.specs import JobSpec
 from raygate.domain.yaml_files import load_documents, load_mapping
 
@@ -13,7 +13,10 @@ _MOST_BYTES = 2**20
 
 
 def read_job_file(path: Path) -> tuple[dict[str, Any], Path | None]:
-    """The job's spec, and the folder to send if it names none. A RayJob has none: its code is in its image."""
+    """Return the spec in a job file or RayJob, and the folder to send if the spec names none.
+
+    That is the file's own folder, or None for a RayJob, whose code is in its image.
+    """
     content = read_bounded(path)
     documents = load_documents(content, str(path))
     manifests = [document for document in documents if isinstance(document, dict) and "kind" in document]
@@ -30,13 +33,14 @@ def read_job_file(path: Path) -> tuple[dict[str, Any], Path | None]:
 
 
 def read_runtime_env(value: str) -> dict[str, Any]:
-    """`value` is a file's path, or the mapping itself."""
+    """Read --runtime-env, which is a file's path or an inline mapping."""
     if value.lstrip().startswith("{"):
         return load_mapping(value, "--runtime-env")
     return anchored(load_mapping(read_bounded(Path(value)), value), Path(value).parent)
 
 
 def read_bounded(path: Path) -> bytes:
+    """Read a file, stopping one byte past the size that the YAML loader accepts."""
     with path.open("rb") as file:
         return file.read(_MOST_BYTES + 1)
 
@@ -46,14 +50,14 @@ def _from_manifests(manifests: list[dict[str, Any]], path: Path) -> dict[str, An
     others = ", ".join(sorted({str(manifest["kind"]) for manifest in manifests if manifest not in jobs}))
     if len(jobs) != 1:
         raise Invalid(f"{path} must hold one RayJob, and holds {len(jobs) or 'only ' + others}")
-    spec, remarks = rayjob.convert(jobs[0], str(path))
+    spec, remarks = convert(jobs[0], str(path))
     for text in remarks + ([f"ignoring the file's {others}: only the RayJob is read"] if others else []):
         remark(text)
     return spec
 
 
 def anchored(env: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """With its local paths taken from `folder`."""
+    """Return a copy of a runtime_env whose relative local paths start from `folder`."""
 
     def anchor(value: object) -> object:
         is_local = isinstance(value, str) and value and "://" not in value and not value.startswith("~")

@@ -1,0 +1,37 @@
+"""What a user is told about each RayJob field that is ignored or refused."""
+
+_OURS = "Raygate sets up the cluster's connections and its own submitter"
+_IDLE = "the profile's idle_timeout decides when a cluster goes"
+_FLAVOR = "the queue's flavors decide where pods run"
+PROFILE = "the profile decides this"
+PRIVILEGE = "a job cannot give itself privileges; an operator can, in a profile"
+SECRET = "use `raygate secret set` and --secret"
+
+# Fields whose absence leaves the job doing the same, by what takes their place.
+IGNORED = {
+    key: why
+    for why, keys in {
+        _OURS: "submissionMode submitterConfig managedBy authOptions headService headServiceAnnotations serviceType "
+        "ports dashboard-host dashboard-port port metrics-export-port block disable-usage-stats include-dashboard "
+        "node-ip-address enableIngress ingressOptions livenessProbe readinessProbe startupProbe restartPolicy",
+        _IDLE: "shutdownAfterJobFinishes ttlSecondsAfterFinished deletionStrategy deletionPolicy",
+        _FLAVOR: "nodeSelector tolerations affinity topologySpreadConstraints schedulerName priorityClassName",
+        PROFILE: "imagePullPolicy imagePullSecrets autoscalerOptions idleTimeoutSeconds upgradeStrategy scaleStrategy "
+        "terminationGracePeriodSeconds object-store-memory ephemeral-storage priority historyServerOptions",
+        "the image decides the version of Ray": "rayVersion",
+        "the project decides the namespace": "namespace",
+        "Raygate makes the objects; for the job's own notes use spec.metadata": "metadata labels annotations",
+    }.items()
+    for key in keys.split()
+}
+# Advice for the refusals that are common. Any other field is refused too.
+REFUSED = {
+    key: why
+    for why, keys in {
+        PRIVILEGE: "serviceAccountName serviceAccount hostNetwork hostPID hostIPC runtimeClassName",
+        SECRET: "envFrom valueFrom",
+        "only Ray runs in a pod; an operator can add to it in a profile": "initContainers lifecycle command args",
+        "the command runs on the cluster, and there is no submitter pod": "submitterPodTemplate",
+    }.items()
+    for key in keys.split()
+}

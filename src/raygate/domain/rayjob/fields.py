@@ -1,0 +1,86 @@
+"""Reads a manifest's mappings, and keeps track of the fields that nothing has read."""
+
+import difflib
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from raygate.domain.errors import Invalid
+from raygate.domain.rayjob.advice import IGNORED, REFUSED
+
+
+@dataclass
+class Findings:
+    """The fields of the file `source` that were ignored or refused, grouped by the reason."""
+
+    source: str
+    ignored: dict[str, list[str]] = field(default_factory=dict)
+    refused: dict[str, list[str]] = field(default_factory=dict)
+
+
+class Fields:
+    """One mapping of the manifest. Reading a field removes it from `rest`."""
+
+    def __init__(self, data: object, place: str, findings: Findings) -> None:
+        if not isinstance(data, dict | None):
+            raise Invalid(f"{findings.source}: {place} must hold keys with values")
+        self.rest: dict[str, Any] = {key: value for key, value in (data or {}).items() if value is not None}
+        self.place, self.findings = place, findings
+        self._known: list[str] = []
+
+    def take(self, key: str, default: Any = None) -> Any:
+        self._known.append(key)
+        return self.rest.pop(key, default)
+
+    def text(self, key: str) -> str:
+        value = self.take(key, "")
+        if isinstance(value, dict | list):
+            raise Invalid(f"{self.findings.source}: {self.at(key)} must be a string")
+        return str(value)
+
+    def count(self, key: str) -> int | None:
+        text = self.text(key)
+        if text and not (text.isdecimal() and len(text) < 20):
+            raise Invalid(f"{self.findings.source}: {self.at(key)} must be a whole number")
+        return int(text) if text else None
+
+    def child(self, key: str) -> "Fields":
+        return Fields(self.take(key), self.at(key), self.findings)
+
+    def children(self, key: str) -> list["Fields"]:
+        if not isinstance(items := self.take(key, []), list):
+            raise Invalid(f"{self.findings.source}: {self.at(key)} must be a list")
+        return [Fields(item, f"{self.at(key)}[{index}]", self.findings) for index, item in enumerate(items)]
+
+    def json_object(self, key: str) -> dict[str, Any]:
+        try:
+            value = json.loads(self.text(key).strip().strip("'") or "{}")
+            value = json.loads(value) if isinstance(value, str) else value  # rayStartParams are quoted for a shell.
+        except (ValueError, RecursionError):
+            value = None
+        if not isinstance(value, dict):
+            raise Invalid(f"{self.findings.source}: {self.at(key)} must be a string that holds a JSON object")
+        return value
+
+    def at(self, key: str) -> str:
+        return ".".join(filter(None, [self.place, key]))
+
+    def ignore(self, key: str, why: str) -> None:
+        self.findings.ignored.setdefault(why, []).append(self.at(key).removeprefix("spec.rayClusterSpec."))
+
+    def refuse(self, key: str, why: str) -> None:
+        self.findings.refused.setdefault(why, []).append(self.at(key).removeprefix("spec.rayClusterSpec."))
+
+    def close(self) -> None:
+        """Record each field that was not read as ignored or refused."""
+        for key, value in self.rest.items():
+            if key in IGNORED and value not in ({}, []):
+                self.ignore(key, IGNORED[key])
+            elif value is not False and value not in ({}, [], ""):
+                near = difflib.get_close_matches(str(key), self._known, n=1, cutoff=0.85)
+                otherwise = f"did you mean {near[0]!r}?" if near else "Raygate has nothing like it"
+                self.refuse(key, REFUSED.get(key, otherwise))
+
+
+def without_empty(**values: Any) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value not in (None, "", {})}
