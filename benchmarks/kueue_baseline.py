@@ -13,14 +13,15 @@ from statistics import mean
 
 from raygate.domain.config import Queue
 from raygate.scheduler.admission import schedule
-from raygate.scheduler.snapshot import Lane, Running, Snapshot, Waiting
+from raygate.scheduler.snapshot import Lane, Running, Snapshot, User, Waiting
 
 NOMINAL = 20
 LIMIT = 50
+USER = User("default", "load")
 
 
 @dataclass(frozen=True)
-class JobClass:
+class WorkloadClass:
     name: str
     count: int
     cpu: int
@@ -32,9 +33,9 @@ class JobClass:
 
 
 CLASSES = (
-    JobClass("large", 50, 20, 200, 1000, 1200, kueue_wait=11),
-    JobClass("medium", 100, 5, 100, 500, 500, kueue_wait=90),
-    JobClass("small", 350, 1, 50, 200, 100, kueue_wait=260),
+    WorkloadClass("large", 50, 20, 200, 1000, 1200, kueue_wait=11),
+    WorkloadClass("medium", 100, 5, 100, 500, 500, kueue_wait=90),
+    WorkloadClass("small", 350, 1, 50, 200, 100, kueue_wait=260),
 )
 KUEUE_WALL = 425
 KUEUE_USAGE = 0.55
@@ -59,7 +60,7 @@ class Result:
 class _Job:
     arrival_ms: int
     queue: str
-    kind: JobClass
+    kind: WorkloadClass
 
 
 class _Replay:
@@ -80,7 +81,7 @@ class _Replay:
             for queue in self.queues
         )
         self.jobs = sorted(jobs, key=lambda job: job.arrival_ms)
-        self.lanes: dict[tuple[str, JobClass], list[Waiting]] = defaultdict(list)
+        self.lanes: dict[tuple[str, WorkloadClass], list[Waiting]] = defaultdict(list)
         self.running: dict[int, Running] = {}
         self.events = [(job.arrival_ms, number) for number, job in enumerate(self.jobs)]
         self.ends: dict[int, int] = {}
@@ -109,7 +110,7 @@ class _Replay:
             Lane(
                 key=f"{queue}/{kind.name}",
                 queue=queue,
-                user="load",
+                user=USER,
                 priority=kind.priority,
                 charges={"default": {"cpu": kind.cpu}},
                 jobs=jobs[:LIMIT],
@@ -118,16 +119,16 @@ class _Replay:
         ]
         snapshot = Snapshot(queues=self.queues, lanes=lanes, running=list(self.running.values()))
         started = time.process_time()
-        plan = schedule(snapshot, now / 1000, LIMIT)
+        decisions = schedule(snapshot, now / 1000, LIMIT)
         self.scheduling += time.process_time() - started
         self.passes += 1
-        for admission in plan.admissions:
+        for admission in decisions.admissions:
             number, job = admission.job, self.jobs[admission.job]
             self.lanes[job.queue, job.kind].remove(Waiting(number, job.arrival_ms / 1000))
             self.running[number] = Running(
                 job=number,
                 queue=job.queue,
-                user="load",
+                user=USER,
                 priority=job.kind.priority,
                 flavor=admission.flavor,
                 charge={"cpu": job.kind.cpu},
@@ -135,11 +136,11 @@ class _Replay:
             )
             self.ends[number] = now + job.kind.run_ms
             heapq.heappush(self.events, (self.ends[number], number))
-        for eviction in plan.evictions:
+        for eviction in decisions.evictions:
             del self.running[eviction.job], self.ends[eviction.job]
             self._enqueue(eviction.job)
             self.evictions += 1
-        return bool(plan.evictions) or len(plan.admissions) == LIMIT
+        return bool(decisions.evictions) or len(decisions.admissions) == LIMIT
 
 
 def replay(cohorts: int = 5, queues_per_cohort: int = 6) -> Result:

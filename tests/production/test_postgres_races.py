@@ -79,6 +79,15 @@ def test_submits_at_once_do_not_pass_the_limit_on_waiting_jobs(start_held, heade
     assert len(list(gateway.client().jobs())) == 1
 
 
+def test_a_submit_does_not_wait_for_a_user_of_the_same_name_in_another_project(start_held):
+    queues = {"default": {"quota": {"default": {"cpu": 1}}, "max_waiting_per_user": 1}}
+    gateway = start_held({"queues": queues, "projects": {"default": {}, "ads": {}}}, storage="production")
+    other = gateway.client(gateway.token_for("ada", "ads"))
+    with contextlib.closing(Database(gateway.server["database"])) as db, db.maintenance() as tx:
+        waiting.lock_user(tx, "default", User("default", "ada"))
+        assert other.submit("true").info().state == "queued"
+
+
 def test_a_break_in_the_wake_ups_between_replicas_is_logged(start_gateway):
     gateway = start_gateway(storage="production")
     listeners = "FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'LISTEN%'"

@@ -198,3 +198,47 @@ def test_time_in_the_queue_counts_toward_no_limit(start, stand_in):
     second = client.submit("true", timeout="3s", start_timeout="3s")
     assert first.wait().cause == "timeout"
     assert second.wait().state == "succeeded"
+
+
+@pytest.fixture
+def namesakes(start_gateway, stand_in):
+    """A gateway whose one queue is held, and a client for a user named ada in each of two projects."""
+
+    def start(**queue):
+        config = roomy({"queues": {"default": queue}, "projects": {"default": {}, "ads": {}}})
+        gateway = start_gateway(config, prepare=stand_in.prepare).hold_queues()
+        return gateway, *(gateway.client(gateway.token_for("ada", project)) for project in ("default", "ads"))
+
+    return start
+
+
+def test_equal_names_in_two_projects_share_no_limit(namesakes):
+    gateway, one, other = namesakes(quota={"default": {}}, max_waiting_per_user=1, max_running_per_user=1)
+    first = one.submit("hold")
+    with pytest.raises(LimitReached):
+        one.submit("hold")
+    other.submit("true").stop()
+    gateway.client().set_queue_mode("default", "open")
+    reaches(first, "running")
+
+    assert "its user is at the limit of 1 running job" in one.forecast("true").reason
+    assert other.forecast("true").starts_now
+    assert other.submit("true").wait().state == "succeeded"
+
+
+def test_equal_names_in_two_projects_share_no_turn(namesakes):
+    gateway, one, other = namesakes(quota={"default": {"cpu": 1}})
+    jobs = [client.submit("true") for client in (one, one, other, other)]
+    gateway.client().set_queue_mode("default", "open")
+    assert [job.wait().state for job in jobs] == ["succeeded"] * 4
+    assert sorted(range(4), key=lambda index: jobs[index].attempts()[0].admitted_at) == [0, 2, 1, 3]
+
+
+def test_a_pass_reads_as_far_into_a_lane_as_it_admits(start):
+    gateway = start(quota={"default": {"cpu": 5}}).hold_queues()
+    client = gateway.client()
+    urgent = [client.submit("hold", priority=1) for _ in range(5)]
+    later = client.submit("hold")
+    client.set_queue_mode("default", "open")
+    until(lambda: "lacks cpu" in later.info().reason, later.info)
+    assert [job.info().attempts for job in [*urgent, later]] == [1, 1, 1, 1, 1, 0]

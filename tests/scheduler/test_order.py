@@ -168,3 +168,22 @@ def test_hold_and_drain(mode, evicts):
     assert world.step() == ([borrower], [running] if evicts else [])
     assert world.reason(waiting) == f"queue main is {mode}"
     assert world.step() == ([], [])
+
+
+def test_equal_names_in_two_projects_take_turns_as_two_users():
+    world = World(main=queue(1))
+    lab = [world.submit("main", project="lab") for _ in range(2)]
+    ads = [world.submit("main", project="ads") for _ in range(2)]
+    order = []
+    while world.waiting:
+        order += world.step()[0]
+        world.end(order[-1])
+    assert order == [lab[0], ads[0], lab[1], ads[1]]
+
+
+def test_equal_names_in_two_projects_have_a_running_limit_each():
+    world = World(main=queue(4, max_running_per_user=1))
+    world.start("main", project="lab")
+    world.submit("main", project="lab")
+    other = world.submit("main", project="ads")
+    assert world.step() == ([other], [])

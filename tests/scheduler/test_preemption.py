@@ -46,7 +46,7 @@ def test_only_a_job_that_holds_what_is_short_is_evicted():
     world.start("main")
     world.submit("main", gpu=1, priority=5)
     assert world.step() == ([], [holder])
-    assert world.plan.evictions[0].reason == "preempted by a job of higher priority in queue main (5 over 1)"
+    assert world.decisions.evictions[0].reason == "preempted by a job of higher priority in queue main (5 over 1)"
 
 
 def test_a_later_flavor_is_tried_before_preempting():
@@ -83,7 +83,7 @@ def test_reclaim_takes_from_borrowers_before_its_own_queue_and_never_from_a_queu
     borrower = world.start("greedy", 2, priority=9)
     world.submit("own", 2)
     assert world.step() == ([], [borrower])
-    assert world.plan.evictions[0].reason == (
+    assert world.decisions.evictions[0].reason == (
         "preempted because queue own took back quota that it had lent on flavor default"
     )
 
@@ -154,8 +154,8 @@ def test_fair_sharing_evicts_until_the_shares_are_even(fair, weight, shares):
     for _ in range(8):
         world.submit("b")
     world.step()
-    assert all("queue a had more than its fair share" in eviction.reason for eviction in world.plan.evictions)
-    world.requeue(*world.leaving())
+    assert all("queue a had more than its fair share" in eviction.reason for eviction in world.decisions.evictions)
+    world.requeue(*world.terminating())
     world.step()
     running = Counter(attempt.queue for attempt in world.running.values())
     assert (running["a"], running["b"]) == shares

@@ -60,8 +60,8 @@ def submit_any(world, rng):
 
 
 def let_one_go(world, rng):
-    if leaving := world.leaving():
-        world.requeue(rng.choice(leaving))
+    if terminating := world.terminating():
+        world.requeue(rng.choice(terminating))
 
 
 def disturb(world, rng):
@@ -190,7 +190,7 @@ def test_borrowers_under_fair_sharing_do_not_evict_each_other_in_a_circle(seed):
 
 def settle(world, rng, seed):
     evictions = Counter()
-    while (decided := world.step()) != ([], []) or world.leaving():
+    while (decided := world.step()) != ([], []) or world.terminating():
         evictions.update(decided[1])
         assert max(evictions.values(), default=0) <= 4, seed
         for _ in range(rng.choice([1, 20])):
@@ -198,7 +198,7 @@ def settle(world, rng, seed):
     return evictions.total()
 
 
-def test_the_plan_does_not_depend_on_the_order_of_the_snapshot():
+def test_the_decisions_do_not_depend_on_the_order_of_the_snapshot():
     for seed in SEEDS[:10]:
         world, rng = busy_world(seed)
         for _ in range(6):
@@ -240,3 +240,21 @@ def test_a_large_job_does_not_starve_under_an_endless_stream_of_small_ones(strea
         wait = wait_of_a_large_job(seed, 20, stream, fair)
         assert wait is not None and wait <= 40, seed
     assert any(wait_of_a_large_job(seed, 10_000, stream, fair) is None for seed in range(10))
+
+
+def test_jobs_behind_those_given_change_nothing_unless_their_lane_is_exhausted():
+    compared = 0
+    for seed in SEEDS:
+        world, rng = busy_world(seed)
+        for _ in range(6):
+            job = world.jobs[rng.choice(list(world.jobs))]
+            for _ in range(3):
+                world.jobs[len(world.jobs) + 1] = replace(job, since=world.now)
+                world.waiting.add(len(world.jobs))
+        whole, front = world.snapshot(), world.snapshot(depth=2)
+        cut = {lane.key for lane in whole.lanes if len(lane.jobs) > 2}
+        decisions = schedule(front, world.now, world.limit)
+        if cut and not decisions.exhausted & cut:
+            assert decisions == schedule(whole, world.now, world.limit), seed
+            compared += 1
+    assert compared > len(SEEDS) / 4

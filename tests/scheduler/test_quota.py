@@ -58,7 +58,7 @@ def test_flavors_are_tried_in_the_queues_order_even_by_borrowing():
     for _ in range(4):
         world.submit("main", flavors=["default", "spot"])
     world.step()
-    assert [admission.flavor for admission in world.plan.admissions] == ["spot", "spot", "default"]
+    assert [admission.flavor for admission in world.decisions.admissions] == ["spot", "spot", "default"]
     assert world.reason(4) == (
         "queue main lacks cpu on flavor spot: needs 1, 0 free of 2; "
         "queue main lacks cpu on flavor default: needs 1, 0 free of 1"
@@ -116,7 +116,7 @@ def test_never_fits(own, cpu, refusal):
     assert never_fits(queues, "own", charges) == (refusal and f"on flavor default, {refusal}")
 
 
-def test_quota_use_counts_leaving_attempts_and_skips_what_is_not_limited():
+def test_quota_use_counts_terminating_attempts_and_skips_what_is_not_limited():
     world = World(own=member(2), other=member(6), old=queue(1))
     world.start("own", 2, gpu=1)
     world.stop(world.start("own", 0.5))

@@ -1,11 +1,11 @@
-"""A small stand-in for the controller: it keeps jobs, builds snapshots and applies plans."""
+"""A small stand-in for the controller: it keeps jobs, builds snapshots and applies decisions."""
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from raygate.domain.config import Cohort, Queue
 from raygate.scheduler.admission import schedule
-from raygate.scheduler.snapshot import Lane, Running, Snapshot, Waiting
+from raygate.scheduler.snapshot import Lane, Running, Snapshot, User, Waiting
 
 
 def queue(cpu=None, **settings):
@@ -16,7 +16,7 @@ def queue(cpu=None, **settings):
 @dataclass
 class Job:
     queue: str
-    user: str
+    user: User
     priority: int
     charges: dict
     since: float
@@ -37,12 +37,12 @@ class World:
         self.waiting = set()
         self.running = {}
         self.last_turns = {}
-        self.plan = None
+        self.decisions = None
 
-    def submit(self, queue, cpu=1, *, user="researcher", priority=0, flavors=None, **resources):
+    def submit(self, queue, cpu=1, *, user="researcher", project="lab", priority=0, flavors=None, **resources):
         job = len(self.jobs) + 1
         charges = {flavor: {"cpu": cpu} | resources for flavor in flavors or self.queues[queue].quota}
-        self.jobs[job] = Job(queue, user, priority, charges, self.now)
+        self.jobs[job] = Job(queue, User(project, user), priority, charges, self.now)
         self.waiting.add(job)
         return job
 
@@ -52,7 +52,7 @@ class World:
         self._admit(job, flavor)
         return job
 
-    def snapshot(self):
+    def snapshot(self, depth=None):
         lanes = defaultdict(list)
         for job in sorted(self.waiting):
             lanes[self.jobs[job].lane].append(job)
@@ -60,24 +60,24 @@ class World:
             queues=self.queues,
             cohorts=self.cohorts,
             modes=self.modes,
-            lanes=[self._lane(key, jobs[: self.limit]) for key, jobs in lanes.items()],
+            lanes=[self._lane(key, jobs[: depth or self.limit]) for key, jobs in lanes.items()],
             running=list(self.running.values()),
             last_turns=self.last_turns,
         )
 
     def step(self):
         """One pass. Returns the jobs admitted and the jobs evicted."""
-        self.plan = schedule(self.snapshot(), self.now, self.limit)
-        for admission in self.plan.admissions:
+        self.decisions = schedule(self.snapshot(), self.now, self.limit)
+        for admission in self.decisions.admissions:
             assert admission.lane == self.jobs[admission.job].lane
             self._admit(admission.job, admission.flavor)
-        for eviction in self.plan.evictions:
-            assert not self.running[eviction.job].leaving
+        for eviction in self.decisions.evictions:
+            assert not self.running[eviction.job].terminating
             self.stop(eviction.job)
-        return [each.job for each in self.plan.admissions], [each.job for each in self.plan.evictions]
+        return [each.job for each in self.decisions.admissions], [each.job for each in self.decisions.evictions]
 
     def stop(self, job):
-        self.running[job] = replace(self.running[job], leaving=True)
+        self.running[job] = replace(self.running[job], terminating=True)
 
     def end(self, *jobs):
         for job in jobs:
@@ -87,11 +87,11 @@ class World:
         self.end(*jobs)
         self.waiting.update(jobs)
 
-    def leaving(self):
-        return [job for job, attempt in self.running.items() if attempt.leaving]
+    def terminating(self):
+        return [job for job, attempt in self.running.items() if attempt.terminating]
 
     def reason(self, job):
-        return self.plan.reasons[self.jobs[job].lane]
+        return self.decisions.reasons[self.jobs[job].lane]
 
     def _lane(self, key, jobs):
         first = self.jobs[jobs[0]]

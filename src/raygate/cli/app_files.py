@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from raygate.cli import rayjob
 from raygate.cli.job_files import anchored, read_bounded
 from raygate.cli.output import remark
 from raygate.domain.errors import Invalid
+from raygate.domain.rayjob.job import convert
 from raygate.domain.yaml_files import load_documents, load_mapping
 
 
@@ -50,7 +50,7 @@ def _from_manifests(
     config = load_mapping(fields.pop("serveConfigV2"), f"{path}: spec.serveConfigV2")
     # Its cluster is written as a RayJob's is, and the same rules hold for it.
     as_job = services[0] | {"apiVersion": "ray.io/v1", "spec": {"rayClusterSpec": fields.pop("rayClusterConfig", None)}}
-    spec, remarks = rayjob.convert(as_job, str(path))
+    spec, remarks = convert(as_job, str(path))
     if fields:
         remarks.append(
             f"ignoring {', '.join(f'spec.{key}' for key in fields)}: the gateway watches and exposes the apps"

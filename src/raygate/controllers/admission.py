@@ -9,11 +9,10 @@ from raygate.controllers.health import Health
 from raygate.controllers.loops import repeat
 from raygate.domain.clusters import ClusterSpec
 from raygate.domain.states import Cause
-from raygate.scheduler.admission import schedule
-from raygate.scheduler.snapshot import Plan
+from raygate.scheduler.snapshot import Decisions
 from raygate.services import lifecycle
 from raygate.services.gateway import Gateway
-from raygate.services.snapshots import ADMISSIONS_PER_PASS, SnapshotReader
+from raygate.services.snapshots import ADMISSIONS_PER_PASS, SnapshotReader, decide
 from raygate.store import leases, signals, waiting
 from raygate.store.database import Tx
 
@@ -42,7 +41,7 @@ class Admitter:
         self._reasons: dict[str, str] | None = None
         self._in_doubt = False
         self._cost = 0.0
-        """The processor time that the last plan took."""
+        """The processor time that the last pass took."""
 
     async def run(self) -> None:
         """A wake-up brings a pass at once. Without one, passes are spaced so that they cost next to nothing."""
@@ -65,30 +64,30 @@ class Admitter:
         if self._in_doubt:
             # A write whose answer was lost may still commit, and the next snapshot must include it.
             await db.write(Tx.take_turns, _ADMISSION_LOCK)
-        plan = await db.read(self._plan)
-        reasons = self._reader.explain(plan.reasons)
-        if plan.admissions or reasons != self._reasons:
+        decisions = await db.read(self._decide)
+        reasons = self._reader.explain(decisions.reasons)
+        if decisions.admissions or reasons != self._reasons:
             self._in_doubt, self._reasons = True, None
-            await db.write(self._store, plan, reasons)
+            await db.write(self._store, decisions, reasons)
         self._in_doubt, self._reasons = False, reasons
-        for eviction in plan.evictions:
+        for eviction in decisions.evictions:
             await db.write(lifecycle.interrupt, eviction.job, Cause.PREEMPTED, eviction.reason)
 
     def awaited(self) -> Iterator[ClusterSpec]:
         """The clusters that waiting jobs would run on."""
         return self._reader.clusters()
 
-    def _plan(self, tx: Tx) -> Plan:
+    def _decide(self, tx: Tx) -> Decisions:
         now, began = time.time(), time.thread_time()
-        plan = schedule(self._reader.read(tx, now), now, ADMISSIONS_PER_PASS)
+        decisions = decide(tx, self._reader.read(tx, now), now)
         self._cost = time.thread_time() - began
-        return plan
+        return decisions
 
-    def _store(self, tx: Tx, plan: Plan, reasons: dict[str, str]) -> None:
+    def _store(self, tx: Tx, decisions: Decisions, reasons: dict[str, str]) -> None:
         tx.take_turns(_ADMISSION_LOCK)
-        for admission in plan.admissions:
+        for admission in decisions.admissions:
             option = self._reader.placement(admission.lane).options[admission.flavor]
             lifecycle.admit(tx, self._gateway, admission.job, option)
         waiting.set_reasons(tx, reasons)
-        if len(plan.admissions) == ADMISSIONS_PER_PASS:
+        if len(decisions.admissions) == ADMISSIONS_PER_PASS:
             tx.notify(signals.ADMISSION)

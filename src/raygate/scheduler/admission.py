@@ -1,62 +1,68 @@
-"""One pass over the waiting jobs.
+"""Decides which waiting jobs start, and which running jobs are preempted for them.
 
-A pass keeps two sets of accounts. `present` counts every attempt that holds quota. `future` leaves out those that are
-leaving, and counts the jobs that wait for their room. A job starts only if it fits both, so quota is never exceeded,
-room that is coming is not evicted for twice, and no later job takes it.
+A pass tracks each queue's usage twice. `present` counts every attempt that holds quota. `future` leaves out those that
+are terminating, and counts the jobs that wait for their quota. A job starts only if it fits both. So quota is never
+exceeded, and what a preemption frees is neither preempted for again nor taken by a later job.
 """
 
 import heapq
 from collections import defaultdict
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from raygate.domain.states import QueueMode
 from raygate.scheduler import reasons
-from raygate.scheduler.order import Cursor, Kind, Line
-from raygate.scheduler.preemption import Holder, Holders, Search
-from raygate.scheduler.quota import Account, Need, open_accounts
-from raygate.scheduler.snapshot import Admission, Eviction, Plan, Running, Snapshot
+from raygate.scheduler.order import Cursor, JobClass, LaneHeap
+from raygate.scheduler.preemption import Candidate, Candidates, VictimSearch
+from raygate.scheduler.quota import Amounts, QueueUsage, empty_usages
+from raygate.scheduler.snapshot import Admission, Decisions, Eviction, Running, Snapshot
 
 _Rank = tuple[float, ...]
 
 
-def schedule(snapshot: Snapshot, now: float, limit: int = 50) -> Plan:
+def schedule(snapshot: Snapshot, now: float, limit: int = 50) -> Decisions:
     """Decide which jobs start, at most `limit` of them, which are evicted, and why the others wait."""
     loan_limits: dict[str, int] = {}
+    exhausted: set[str] = set()
     while True:
-        attempt = _Pass(snapshot, now, limit, loan_limits)
-        plan = attempt.run()
-        if not attempt.recalled:
-            return plan
+        trial = _Pass(snapshot, now, limit, loan_limits)
+        decisions = trial.run()
+        exhausted |= decisions.exhausted
+        if not trial.reclaimed:
+            return replace(decisions, exhausted=exhausted)
         # A job further back would evict a borrower that this very pass let in, and so again after every eviction.
         # Decide anew without that loan. The limits only fall, so this ends.
-        loan_limits = loan_limits | attempt.recalled
+        loan_limits = loan_limits | trial.reclaimed
 
 
 @dataclass(frozen=True)
-class _Room:
+class _Assignment:
+    """The flavor chosen for a job, and the jobs to preempt so that it fits there."""
+
     flavor: str
-    need: Need
+    need: Amounts
     borrows: bool
     ready: bool = False
-    victims: list[Holder] = field(default_factory=list)
+    """The quota is free now, and not only once terminating jobs have ended."""
+    victims: list[Candidate] = field(default_factory=list)
 
 
 @dataclass
-class _Queue:
+class _QueueState:
     """A queue's state during a pass."""
 
-    present: Account
-    future: Account
-    line: Line
+    present: QueueUsage
+    future: QueueUsage
+    lanes: LaneHeap
     fair: bool
     loan_limit: int | None
+    """How many of its jobs this pass may admit on borrowed quota."""
     loans: int = 0
     barrier: str | None = None
     """In strict order: why the job in front waits."""
     blocked: bool = False
-    """In strict order: the job in front has no room coming either."""
+    """In strict order: no quota is about to be freed for the job in front either."""
 
     @property
     def may_borrow(self) -> bool:
@@ -64,221 +70,235 @@ class _Queue:
 
 
 class _Pass:
+    """One run through the waiting jobs, taking the best-ranked queue's first job at each step."""
+
     def __init__(self, snapshot: Snapshot, now: float, limit: int, loan_limits: dict[str, int]) -> None:
-        self.recalled: dict[str, int] = {}
-        """By queue: the first of this pass's loans that was wanted back."""
+        self.reclaimed: dict[str, int] = {}
+        """By queue: the first job admitted on borrowed quota that a later job of this pass would preempt."""
         self._snapshot = snapshot
         self._limit = limit
-        self._plan = Plan([], [], {})
-        self._present = open_accounts(snapshot.queues)
-        self._future = open_accounts(snapshot.queues)
-        self._holders: dict[str, Holders] = {}
-        self._leaving: list[tuple[Account, Need]] = []
-        self._short: list[tuple[_Queue, Cursor]] = []
-        self._no_room: set[tuple[Kind, float]] = set()
-        self._expecting: dict[str, tuple[Account, Need]] = {}
+        self._decisions = Decisions([], [], {}, set())
+        self._present = empty_usages(snapshot.queues)
+        self._future = empty_usages(snapshot.queues)
+        self._candidates: dict[str, Candidates] = {}
+        self._terminating: list[tuple[QueueUsage, Amounts]] = []
+        self._short: list[tuple[_QueueState, Cursor]] = []
+        self._unassignable: set[tuple[JobClass, float]] = set()
+        self._awaiting_quota: dict[str, tuple[QueueUsage, Amounts]] = {}
 
         running: dict[str, list[Running]] = defaultdict(list)
         for attempt in snapshot.running:
             running[attempt.queue].append(attempt)
-        cursors = self._open_lanes()
-        self._queues: dict[str, _Queue] = {}
+        cursors = self._eligible_lanes()
+        self._queues: dict[str, _QueueState] = {}
         for name, queue in snapshot.queues.items():
             self._charge(name, running[name])
             if cursors[name]:
-                line = Line(cursors[name], running[name], snapshot.last_turns, now - queue.starvation_timeout)
+                lanes = LaneHeap(cursors[name], running[name], snapshot.last_turns, now - queue.starvation_timeout)
                 cohort = snapshot.cohorts.get(queue.cohort or "")
                 fair = cohort is not None and cohort.fair_sharing
-                self._queues[name] = _Queue(self._present[name], self._future[name], line, fair, loan_limits.get(name))
+                self._queues[name] = _QueueState(
+                    self._present[name], self._future[name], lanes, fair, loan_limits.get(name)
+                )
 
-    def run(self) -> Plan:
-        contenders = [(first[0], name) for name, queue in self._queues.items() if (first := self._contender(queue))]
-        heapq.heapify(contenders)
-        while contenders:
-            rank, name = heapq.heappop(contenders)
+    def run(self) -> Decisions:
+        heads = [(first[0], name) for name, queue in self._queues.items() if (first := self._head(queue))]
+        heapq.heapify(heads)
+        while heads:
+            rank, name = heapq.heappop(heads)
             queue = self._queues[name]
             # Other queues have moved since this one was ranked.
-            contender = self._contender(queue)
-            if contender and contender[0] <= rank:
-                self._serve(queue, *contender[1:])
-                contender = self._contender(queue)
-            if contender:
-                heapq.heappush(contenders, (contender[0], name))
-        shortages: dict[Kind, str] = {}
+            head = self._head(queue)
+            if head and head[0] <= rank:
+                self._place_head(queue, *head[1:])
+                head = self._head(queue)
+            if head:
+                heapq.heappush(heads, (head[0], name))
+        shortages: dict[JobClass, str] = {}
         for queue, cursor in self._short:
-            if cursor.kind not in shortages:
-                shortages[cursor.kind] = self._shortage(queue, cursor)
-            self._plan.reasons.setdefault(cursor.lane.key, shortages[cursor.kind])
-        for key, (account, need) in self._expecting.items():
-            self._plan.reasons[key] = self._stopping(account, need)
-        return self._plan
+            if cursor.job_class not in shortages:
+                shortages[cursor.job_class] = self._shortage(queue, cursor)
+            self._decisions.reasons.setdefault(cursor.lane.key, shortages[cursor.job_class])
+        for key, (usage, need) in self._awaiting_quota.items():
+            self._decisions.reasons[key] = self._stopping(usage, need)
+        return self._decisions
 
-    def _open_lanes(self) -> dict[str, list[Cursor]]:
-        """The lanes that compete, by queue. The others get their reason here and block nobody."""
+    def _eligible_lanes(self) -> dict[str, list[Cursor]]:
+        """Return the lanes that may be admitted from, by queue, and record why the others wait."""
         cursors = defaultdict(list)
-        kinds: dict[Hashable, Kind] = {}
+        classes: dict[Hashable, JobClass] = {}
         for lane in self._snapshot.lanes:
             if not lane.jobs:
                 continue
-            account = self._future.get(lane.queue)
+            usage = self._future.get(lane.queue)
             mode = self._snapshot.modes.get(lane.queue, QueueMode.OPEN)
-            if account is None:
-                self._plan.reasons[lane.key] = f"queue {lane.queue} is no longer configured"
+            if usage is None:
+                self._decisions.reasons[lane.key] = f"queue {lane.queue} is no longer configured"
                 continue
             # Many lanes differ only in their user, and share what is worked out for one of them.
             shape = (lane.queue, lane.priority, *((flavor, *charge.items()) for flavor, charge in lane.charges.items()))
-            kind = kinds.get(shape) or kinds.setdefault(shape, Kind(account.choices(lane.charges)))
-            if not kind.choices:
-                why = account.why_never(lane.charges)
-                self._plan.reasons[lane.key] = f"the job cannot fit until the quota changes: {why}"
+            job_class = classes.get(shape) or classes.setdefault(shape, JobClass(usage.flavors(lane.charges)))
+            if not job_class.flavors:
+                why = usage.why_never(lane.charges)
+                self._decisions.reasons[lane.key] = f"the job cannot fit until the quota changes: {why}"
             elif mode != QueueMode.OPEN:
-                self._plan.reasons[lane.key] = f"queue {lane.queue} is {mode}"
+                self._decisions.reasons[lane.key] = f"queue {lane.queue} is {mode}"
             else:
-                cursors[lane.queue].append(Cursor(lane, kind))
+                cursors[lane.queue].append(Cursor(lane, job_class))
         return cursors
 
     def _charge(self, name: str, running: list[Running]) -> None:
+        """Add a queue's running attempts to its usage, and evict them if the queue is drained."""
         present, future = self._present[name], self._future[name]
         drained = self._snapshot.modes.get(name) == QueueMode.DRAINED
         staying = defaultdict(list)
         for attempt in running:
-            if not attempt.leaving and not drained:
+            if not attempt.terminating and not drained:
                 staying[attempt.priority].append(attempt)
                 continue
             need = present.need(attempt.flavor, attempt.charge)
             present.take(need)
-            self._leaving.append((future, need))
-            if not attempt.leaving:
-                self._plan.evictions.append(Eviction(attempt.job, f"queue {name} was drained"))
-        self._holders[name] = Holders(future, staying)
-        for total in self._holders[name].totals.values():
+            self._terminating.append((future, need))
+            if not attempt.terminating:
+                self._decisions.evictions.append(Eviction(attempt.job, f"queue {name} was drained"))
+        self._candidates[name] = Candidates(future, staying)
+        for total in self._candidates[name].totals.values():
             present.take(total)
             future.take(total)
 
-    def _contender(self, queue: _Queue) -> tuple[_Rank, Cursor, _Room | None] | None:
-        """The queue's first job that has room or is starving. Those in front of it are set aside."""
+    def _head(self, queue: _QueueState) -> tuple[_Rank, Cursor, _Assignment | None] | None:
+        """Return the queue's first job that has an assignment or is starving, skipping the lanes before it."""
         name, cap = queue.future.name, queue.future.queue.max_running_per_user
-        while cursor := queue.line.first():
-            if cap is not None and queue.line.running_for(cursor.lane.user) >= cap:
-                self._plan.reasons[cursor.lane.key] = reasons.user_limit(name, cap)
-                queue.line.drop_first()
+        while cursor := queue.lanes.first():
+            if cap is not None and queue.lanes.running_for(cursor.lane.user) >= cap:
+                self._decisions.reasons[cursor.lane.key] = reasons.user_limit(name, cap)
+                queue.lanes.drop_first()
             elif queue.blocked and queue.barrier:
-                self._plan.reasons[cursor.lane.key] = queue.barrier
-                queue.line.drop_first()
-            elif (room := self._find_room(queue, cursor)) or (queue.line.starves(cursor) and queue.may_borrow):
-                return self._rank(queue, cursor, room), cursor, room
+                self._decisions.reasons[cursor.lane.key] = queue.barrier
+                queue.lanes.drop_first()
+            elif (assignment := self._assign(queue, cursor)) or (queue.lanes.is_starving(cursor) and queue.may_borrow):
+                return self._rank(queue, cursor, assignment), cursor, assignment
             else:
-                self._set_aside(queue, cursor)
+                self._skip(queue, cursor)
         return None
 
-    def _find_room(self, queue: _Queue, cursor: Cursor) -> _Room | None:
-        """The first flavor that fits, even by borrowing; else the first where room is coming, or can be made."""
+    def _assign(self, queue: _QueueState, cursor: Cursor) -> _Assignment | None:
+        """Choose the first flavor that fits now; else one that soon will; else one that preemption can free."""
         # Under fair sharing, whom a job may evict depends on when it came.
-        case = (cursor.kind, cursor.job.since if queue.fair else 0)
-        if case in self._no_room:
+        case = (cursor.job_class, cursor.job.since if queue.fair else 0)
+        if case in self._unassignable:
             return None
-        room = self._free_room(queue, cursor) or self._make_room(queue, cursor)
-        if room is None:
-            self._no_room.add(case)
-        return room
+        assignment = self._assign_free(queue, cursor) or self._assign_by_preempting(queue, cursor)
+        if assignment is None:
+            self._unassignable.add(case)
+        return assignment
 
-    def _free_room(self, queue: _Queue, cursor: Cursor) -> _Room | None:
-        account = queue.future
+    def _assign_free(self, queue: _QueueState, cursor: Cursor) -> _Assignment | None:
+        usage = queue.future
         coming = None
-        for flavor, need in cursor.kind.choices.items():
-            if account.lacks(need) or ((borrows := account.borrows(need)) and not queue.may_borrow):
+        for flavor, need in cursor.job_class.flavors.items():
+            if usage.lacks(need) or ((borrows := usage.borrows(need)) and not queue.may_borrow):
                 continue
             if not queue.present.lacks(need):
-                return _Room(flavor, need, borrows, ready=True)
-            coming = coming or _Room(flavor, need, borrows)
+                return _Assignment(flavor, need, borrows, ready=True)
+            coming = coming or _Assignment(flavor, need, borrows)
         return coming
 
-    def _make_room(self, queue: _Queue, cursor: Cursor) -> _Room | None:
-        account = queue.future
-        if account.queue.preemption.within_queue == account.queue.preemption.reclaim == "never":
+    def _assign_by_preempting(self, queue: _QueueState, cursor: Cursor) -> _Assignment | None:
+        usage = queue.future
+        if usage.queue.preemption.within_queue == usage.queue.preemption.reclaim == "never":
             return None
-        for flavor, need in cursor.kind.choices.items():
-            search = Search(self._holders, account, need, cursor.lane.priority, cursor.job.since)
+        for flavor, need in cursor.job_class.flavors.items():
+            search = VictimSearch(self._candidates, usage, need, cursor.lane.priority, cursor.job.since)
             if victims := search.victims(queue.fair, queue.may_borrow):
-                own = [victim.need for victim in victims if victim.account is account]
+                own = [victim.need for victim in victims if victim.usage is usage]
                 net = {key: amount - sum(freed.get(key, 0) for freed in own) for key, amount in need.items()}
-                return _Room(flavor, need, account.borrows(net), victims=victims)
+                return _Assignment(flavor, need, usage.borrows(net), victims=victims)
         return None
 
-    def _rank(self, queue: _Queue, cursor: Cursor, room: _Room | None) -> _Rank:
-        """The order across queues."""
-        account, starves = queue.future, queue.line.starves(cursor)
-        need = room.need if room else _awaited(account, cursor)
-        borrows = room.borrows if room else account.borrows(need)
+    def _rank(self, queue: _QueueState, cursor: Cursor, assignment: _Assignment | None) -> _Rank:
+        """Return the key that orders the first jobs of different queues. The lowest goes first."""
+        usage, is_starving = queue.future, queue.lanes.is_starving(cursor)
+        need = assignment.need if assignment else _reservation(usage, cursor)
+        borrows = assignment.borrows if assignment else usage.borrows(need)
         # A starving job's own size is left out of the share, or smaller jobs would always rank before it.
-        share = account.share(None if starves else need) if queue.fair and borrows else 0
-        return (borrows, share, not (borrows and starves), -cursor.lane.priority, cursor.job.job)
+        share = usage.share(None if is_starving else need) if queue.fair and borrows else 0
+        return (borrows, share, not (borrows and is_starving), -cursor.lane.priority, cursor.job.job)
 
-    def _serve(self, queue: _Queue, cursor: Cursor, room: _Room | None) -> None:
-        if room is None:
-            queue.future.promise(_awaited(queue.future, cursor))
-            self._set_aside(queue, cursor)
+    def _place_head(self, queue: _QueueState, cursor: Cursor, assignment: _Assignment | None) -> None:
+        """Admit the job or hold quota for it. One without an assignment is starving, and gets a reservation."""
+        if assignment is None:
+            queue.future.reserve(_reservation(queue.future, cursor))
+            self._skip(queue, cursor)
             return
         lane, job = cursor.lane, cursor.job.job
-        # Past the limit nothing more is decided. Each lane is still tried once, for its reason and for recalls.
-        deciding = len(self._plan.admissions) < self._limit
-        for victim in room.victims:
-            self._evict(victim, queue, cursor, room, deciding)
-        queue.future.take(room.need)
-        self._no_room.clear()
-        queue.line.take_turn(lane.user)
-        if room.borrows:
-            loan = Holder(job, queue.future, lane.priority, room.need, loan=queue.loans)
-            self._holders[lane.queue].add_loan(loan)
+        # Past the limit nothing more is decided. Each lane is still tried once, for its reason and for `reclaimed`.
+        deciding = len(self._decisions.admissions) < self._limit
+        for victim in assignment.victims:
+            self._evict(victim, queue, cursor, assignment, deciding)
+        queue.future.take(assignment.need)
+        self._unassignable.clear()
+        queue.lanes.take_turn(lane.user)
+        if assignment.borrows:
+            loan = Candidate(job, queue.future, lane.priority, assignment.need, loan=queue.loans)
+            self._candidates[lane.queue].add_loan(loan)
             queue.loans += 1
 
         if not deciding:
-            self._plan.reasons[lane.key] = reasons.NEXT
-        elif not room.ready or lane.key in self._expecting:
-            self._expecting.setdefault(lane.key, (queue.future, room.need))
+            self._decisions.reasons[lane.key] = reasons.NEXT
+        elif not assignment.ready or lane.key in self._awaiting_quota:
+            self._awaiting_quota.setdefault(lane.key, (queue.future, assignment.need))
             if queue.future.queue.order == "strict" and not queue.barrier:
                 queue.barrier = reasons.behind(lane.queue, "waiting for jobs that were preempted or stopped to end")
         elif queue.barrier:
-            self._plan.reasons[lane.key] = queue.barrier
+            self._decisions.reasons[lane.key] = queue.barrier
         else:
-            queue.present.take(room.need)
-            self._plan.admissions.append(Admission(job, lane.key, room.flavor))
+            queue.present.take(assignment.need)
+            self._decisions.admissions.append(Admission(job, lane.key, assignment.flavor))
 
         cursor.index += 1
         if cursor.index >= self._limit:
-            self._plan.reasons.setdefault(lane.key, reasons.NEXT)
+            self._decisions.reasons.setdefault(lane.key, reasons.NEXT)
+        elif deciding and cursor.index == len(lane.jobs):
+            self._decisions.exhausted.add(lane.key)
         if not deciding or cursor.index >= min(len(lane.jobs), self._limit):
-            queue.line.drop_first()
+            queue.lanes.drop_first()
 
-    def _evict(self, victim: Holder, queue: _Queue, cursor: Cursor, room: _Room, deciding: bool) -> None:
-        name = victim.account.name
-        victim.account.release(victim.need)
-        self._holders[name].remove(victim)
+    def _evict(
+        self, victim: Candidate, queue: _QueueState, cursor: Cursor, assignment: _Assignment, deciding: bool
+    ) -> None:
+        name = victim.usage.name
+        victim.usage.release(victim.need)
+        self._candidates[name].remove(victim)
         if victim.loan is not None:
-            self.recalled[name] = min(victim.loan, self.recalled.get(name, victim.loan))
+            self.reclaimed[name] = min(victim.loan, self.reclaimed.get(name, victim.loan))
         elif deciding:
-            self._leaving.append((victim.account, victim.need))
-            reason = reasons.eviction(victim, queue.future, cursor.lane.priority, room.flavor, room.borrows)
-            self._plan.evictions.append(Eviction(victim.job, reason))
+            self._terminating.append((victim.usage, victim.need))
+            reason = reasons.eviction(victim, queue.future, cursor.lane.priority, assignment.flavor, assignment.borrows)
+            self._decisions.evictions.append(Eviction(victim.job, reason))
 
-    def _set_aside(self, queue: _Queue, cursor: Cursor) -> None:
-        queue.line.drop_first()
+    def _skip(self, queue: _QueueState, cursor: Cursor) -> None:
+        """Pass over a lane whose first job does not fit. In strict order that blocks the lanes behind it."""
+        queue.lanes.drop_first()
         self._short.append((queue, cursor))
         if queue.future.queue.order == "strict":
             queue.blocked = True
             queue.barrier = reasons.behind(cursor.lane.queue, self._shortage(queue, cursor))
 
-    def _shortage(self, queue: _Queue, cursor: Cursor) -> str:
+    def _shortage(self, queue: _QueueState, cursor: Cursor) -> str:
         return "; ".join(
-            reasons.shortage(queue.present, queue.future, flavor, need) for flavor, need in cursor.kind.choices.items()
+            reasons.shortage(queue.present, queue.future, flavor, need)
+            for flavor, need in cursor.job_class.flavors.items()
         )
 
-    def _stopping(self, account: Account, need: Need) -> str:
-        leaving = sum(other.pool is account.pool and not held.keys().isdisjoint(need) for other, held in self._leaving)
-        return reasons.stopping(leaving)
+    def _stopping(self, usage: QueueUsage, need: Amounts) -> str:
+        terminating = sum(
+            other.cohort is usage.cohort and not held.keys().isdisjoint(need) for other, held in self._terminating
+        )
+        return reasons.stopping(terminating)
 
 
-def _awaited(account: Account, cursor: Cursor) -> Need:
-    """What a starving job waits for. Always the same flavor, so that room builds up on it."""
-    needs = cursor.kind.choices.values()
-    return next(chain(filter(account.within_nominal, needs), needs))
+def _reservation(usage: QueueUsage, cursor: Cursor) -> Amounts:
+    """Return the quota to reserve for a starving job: always on one flavor, so that it builds up there."""
+    needs = cursor.job_class.flavors.values()
+    return next(chain(filter(usage.within_nominal, needs), needs))

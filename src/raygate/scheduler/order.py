@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
 
-from raygate.scheduler.quota import Need
-from raygate.scheduler.snapshot import Lane, Running, Waiting
+from raygate.scheduler.quota import Amounts
+from raygate.scheduler.snapshot import Lane, Running, User, Waiting
 
 
 @dataclass(frozen=True, eq=False)
-class Kind:
-    """Jobs of one queue, priority and size."""
+class JobClass:
+    """Jobs of one queue, priority and size. If one does not fit none does, so it is worked out once."""
 
-    choices: dict[str, Need]
-    """By flavor, in the order to try."""
+    flavors: dict[str, Amounts]
+    """What such a job needs on each flavor that could hold it, in the order to try."""
 
 
 @dataclass(eq=False)
@@ -25,7 +25,7 @@ class Cursor:
     """How far a pass has come in one lane."""
 
     lane: Lane
-    kind: Kind
+    job_class: JobClass
     index: int = 0
 
     @property
@@ -33,28 +33,30 @@ class Cursor:
         return self.lane.jobs[self.index]
 
 
-class Line:
+class LaneHeap:
+    """One queue's lanes, ordered by whose first job goes next."""
+
     def __init__(
         self,
         cursors: Iterable[Cursor],
         running: list[Running],
-        last_turns: Mapping[tuple[str, str], float],
+        last_turns: Mapping[tuple[str, User], float],
         starving_since: float,
     ) -> None:
         self._running = running
         self._last_turns = last_turns
         self._starving_since = starving_since
-        self._turns: dict[str, int] = {}
+        self._turns: dict[User, int] = {}
         self._turns_taken = 0
-        self._added: Counter[str] = Counter()
-        self._heap = [(self._place(cursor), cursor) for cursor in cursors]
+        self._added: Counter[User] = Counter()
+        self._heap = [(self._sort_key(cursor), cursor) for cursor in cursors]
         heapq.heapify(self._heap)
 
     def first(self) -> Cursor | None:
         while self._heap:
-            place, cursor = self._heap[0]
-            # A place only ever moves back, so it is enough to refresh the one in front.
-            if (current := self._place(cursor)) == place:
+            key, cursor = self._heap[0]
+            # A lane only ever moves back, so it is enough to refresh the one in front.
+            if (current := self._sort_key(cursor)) == key:
                 return cursor
             heapq.heapreplace(self._heap, (current, cursor))
         return None
@@ -62,33 +64,34 @@ class Line:
     def drop_first(self) -> None:
         heapq.heappop(self._heap)
 
-    def take_turn(self, user: str) -> None:
+    def take_turn(self, user: User) -> None:
+        """Count one more running job for the user, and move their lanes behind the other users'."""
         self._turns_taken += 1
         self._turns[user] = self._turns_taken
         self._added[user] += 1
 
-    def running_for(self, user: str) -> int:
+    def running_for(self, user: User) -> int:
         return self._running_by_user[user] + self._added[user]
 
     @cached_property
-    def _running_by_user(self) -> Counter[str]:
+    def _running_by_user(self) -> Counter[User]:
         return Counter([attempt.user for attempt in self._running])
 
     @cached_property
-    def _latest(self) -> dict[str, Running]:
+    def _latest(self) -> dict[User, Running]:
         return {attempt.user: attempt for attempt in sorted(self._running, key=attrgetter("admitted_at", "job"))}
 
-    def starves(self, cursor: Cursor) -> bool:
+    def is_starving(self, cursor: Cursor) -> bool:
         return cursor.job.since <= self._starving_since
 
-    def _place(self, cursor: Cursor) -> tuple[float, ...]:
+    def _sort_key(self, cursor: Cursor) -> tuple[float, ...]:
         lane = cursor.lane
         last_turn = self._last_turns.get((lane.queue, lane.user), -math.inf)
-        if self.starves(cursor) and self._went_to_later_job(cursor, last_turn):
+        if self.is_starving(cursor) and self._went_to_later_job(cursor, last_turn):
             last_turn = -math.inf
         return (-lane.priority, self._turns.get(lane.user, 0), last_turn, cursor.job.job)
 
     def _went_to_later_job(self, cursor: Cursor, last_turn: float) -> bool:
-        """A user's newer jobs, on other hardware perhaps, must not spend the turn of their starving one."""
+        """Whether the user's last admission was of a newer job, which must not cost a starving one its turn."""
         latest = self._latest.get(cursor.lane.user)
         return latest is not None and latest.admitted_at >= last_turn and latest.job > cursor.job.job

@@ -1,4 +1,4 @@
-"""Who may use how much. All amounts here are whole thousandths, so that sums are exact."""
+"""Tracks each queue's and cohort's use of quota. Amounts are whole thousandths, so that sums are exact."""
 
 import math
 from collections import defaultdict
@@ -11,9 +11,8 @@ from raygate.domain.quantities import Resources, format_amount
 from raygate.domain.views import QuotaUse
 from raygate.scheduler.snapshot import Running
 
-Key = tuple[str, str]
-"""A flavor and a resource."""
-Need = dict[Key, int]
+FlavorResource = tuple[str, str]
+Amounts = dict[FlavorResource, int]
 
 _NO_CAP = 2**128
 
@@ -24,26 +23,30 @@ def _thousandths(amount: float) -> int:
     return int(amount) * 1000 + round(amount % 1 * 1000)
 
 
-def show(key: Key, amount: int) -> str:
+def show(key: FlavorResource, amount: int) -> str:
     return format_amount(key[1], amount / 1000)
 
 
 @dataclass(slots=True)
-class Pool:
-    """What the queues of one cohort lend. A queue without a cohort has a pool to itself."""
+class CohortUsage:
+    """How much a cohort's queues lend in all, and how much of that is in use. A lone queue has its own."""
 
-    members: list["Account"] = field(default_factory=list)
-    size: Need = field(default_factory=lambda: defaultdict(int))
-    drawn: Need = field(default_factory=lambda: defaultdict(int))
+    members: list["QueueUsage"] = field(default_factory=list)
+    size: Amounts = field(default_factory=lambda: defaultdict(int))
+    drawn: Amounts = field(default_factory=lambda: defaultdict(int))
 
 
 @dataclass(slots=True)
 class _Balance:
+    """One queue's quota and usage of one resource on one flavor."""
+
     nominal: int
     unlent: int
+    """The part of `nominal` that the lending limit keeps from the cohort."""
     cap: int
+    """`nominal` plus the borrowing limit."""
     used: int = 0
-    promised: int = 0
+    reserved: int = 0
     """Set aside for a starving job, on top of `used`."""
 
     @classmethod
@@ -53,91 +56,94 @@ class _Balance:
         cap = _NO_CAP if quota.borrowing_limit is None else nominal + _thousandths(quota.borrowing_limit)
         return cls(nominal, unlent, cap)
 
-    def promised_draw(self) -> int:
-        return max(0, min(self.used + self.promised, self.cap) - max(self.used, self.unlent))
+    def reserved_draw(self) -> int:
+        """Return how much of the cohort's lent quota the reservation would take."""
+        return max(0, min(self.used + self.reserved, self.cap) - max(self.used, self.unlent))
 
 
-class Account:
+class QueueUsage:
     """One queue's use of its quota. A resource that the quota leaves out is neither counted, lent nor borrowed."""
 
-    def __init__(self, name: str, queue: Queue, pool: Pool) -> None:
+    def __init__(self, name: str, queue: Queue, cohort: CohortUsage) -> None:
         self.name = name
         self.queue = queue
-        self.pool = pool
+        self.cohort = cohort
         self.balances = {
             (flavor, resource): _Balance.of(quota)
             for flavor, quotas in queue.quota.items()
             for resource, quota in quotas.items()
         }
-        pool.members.append(self)
+        cohort.members.append(self)
         for key, balance in self.balances.items():
-            pool.size[key] += balance.nominal - balance.unlent
+            cohort.size[key] += balance.nominal - balance.unlent
 
-    def need(self, flavor: str, charge: Resources) -> Need:
+    def need(self, flavor: str, charge: Resources) -> Amounts:
+        """Return the part of a charge that this queue's quota limits."""
         return {
             (flavor, resource): _thousandths(amount)
             for resource, amount in charge.items()
             if amount and (flavor, resource) in self.balances
         }
 
-    def held_by(self, attempts: Iterable[Running]) -> Need:
-        held: Need = defaultdict(int)
+    def held_by(self, attempts: Iterable[Running]) -> Amounts:
+        held: Amounts = defaultdict(int)
         for attempt in attempts:
             for resource, amount in attempt.charge.items():
                 held[attempt.flavor, resource] += _thousandths(amount)
         return {key: amount for key, amount in held.items() if key in self.balances}
 
-    def choices(self, charges: Mapping[str, Resources]) -> dict[str, Need]:
-        """The flavors that could ever hold a job, in the queue's order."""
+    def flavors(self, charges: Mapping[str, Resources]) -> dict[str, Amounts]:
+        """Return what a job needs on each flavor that could ever hold it, in the queue's order."""
         needs = {flavor: self.need(flavor, charges[flavor]) for flavor in self.queue.quota if flavor in charges}
-        return {flavor: need for flavor, need in needs.items() if not self._beyond_reach(need)}
+        return {flavor: need for flavor, need in needs.items() if not self._over_maximum(need)}
 
-    def take(self, need: Need, sign: int = 1) -> None:
+    def take(self, need: Amounts, sign: int = 1) -> None:
         for key, amount in need.items():
             balance = self.balances[key]
             before = max(balance.used, balance.unlent)
             balance.used += sign * amount
-            self.pool.drawn[key] += max(balance.used, balance.unlent) - before
+            self.cohort.drawn[key] += max(balance.used, balance.unlent) - before
 
-    def release(self, need: Need) -> None:
+    def release(self, need: Amounts) -> None:
         self.take(need, -1)
 
-    def promise(self, need: Need) -> None:
+    def reserve(self, need: Amounts) -> None:
         """Keep `need` from this queue's other jobs and from the cohort's borrowers, though it is not free yet."""
         for key, amount in need.items():
-            # Starving jobs start one after another, so room for the largest is enough.
-            self.balances[key].promised = max(self.balances[key].promised, amount)
+            # Starving jobs start one after another, so quota for the largest is enough.
+            self.balances[key].reserved = max(self.balances[key].reserved, amount)
 
-    def most(self, key: Key) -> int:
-        """What the queue could use if the whole cohort were idle."""
+    def most(self, key: FlavorResource) -> int:
+        """Return what the queue could use if the whole cohort were idle."""
         balance = self.balances[key]
-        return min(balance.cap, balance.unlent + self.pool.size[key])
+        return min(balance.cap, balance.unlent + self.cohort.size[key])
 
-    def free(self, key: Key, spoken_for: int = 0) -> int:
+    def free(self, key: FlavorResource, reserved_by_others: int = 0) -> int:
         balance = self.balances[key]
-        used = balance.used + balance.promised
-        in_pool = self.pool.size[key] - self.pool.drawn[key] - spoken_for
-        if balance.promised:
-            in_pool -= balance.promised_draw()
-        return max(0, balance.unlent - used) + max(0, min(in_pool, balance.cap - max(used, balance.unlent)))
+        used = balance.used + balance.reserved
+        in_cohort = self.cohort.size[key] - self.cohort.drawn[key] - reserved_by_others
+        if balance.reserved:
+            in_cohort -= balance.reserved_draw()
+        return max(0, balance.unlent - used) + max(0, min(in_cohort, balance.cap - max(used, balance.unlent)))
 
-    def lacks(self, need: Need) -> list[Key]:
+    def lacks(self, need: Amounts) -> list[FlavorResource]:
+        """Return the resources of which less is free than `need`."""
         return [key for key, amount in need.items() if not self._has(key, amount)]
 
-    def borrows(self, need: Need) -> bool:
+    def borrows(self, need: Amounts) -> bool:
         """Whether the queue would be above nominal with `need` added."""
         return any(self.balances[key].used + amount > self.balances[key].nominal for key, amount in need.items())
 
-    def within_nominal(self, need: Need) -> bool:
-        """Whether `need` alone is."""
+    def within_nominal(self, need: Amounts) -> bool:
+        """Whether `need` would fit the queue's nominal quota if nothing else ran."""
         return all(amount <= self.balances[key].nominal for key, amount in need.items())
 
-    def borrowed(self, key: Key) -> int:
+    def borrowed(self, key: FlavorResource) -> int:
         balance = self.balances.get(key)
         return max(0, balance.used - balance.nominal) if balance else 0
 
-    def share(self, extra: Need | None = None) -> float:
-        """The largest part of any lent resource that the queue borrows, over its weight."""
+    def share(self, extra: Amounts | None = None) -> float:
+        """Return the largest fraction that the queue borrows of any lent resource, divided by its weight."""
         borrowed: dict[str, int] = defaultdict(int)
         for key, balance in self.balances.items():
             if (above := balance.used + (extra or {}).get(key, 0) - balance.nominal) > 0:
@@ -145,16 +151,16 @@ class Account:
         weight = _thousandths(self.queue.weight)
         largest = 0.0
         for resource, amount in borrowed.items():
-            lent = sum(size for key, size in self.pool.size.items() if key[1] == resource)
+            lent = sum(size for key, size in self.cohort.size.items() if key[1] == resource)
             largest = max(largest, amount * 1000 / (lent * weight) if lent and weight else math.inf)
         return largest
 
     def why_never(self, charges: Mapping[str, Resources]) -> str:
-        """For a job that has no choices."""
+        """Explain why no flavor could ever hold a job with these charges."""
         problems = []
         for flavor in self.queue.quota:
             need = self.need(flavor, charges.get(flavor, {}))
-            for key in self._beyond_reach(need):
+            for key in self._over_maximum(need):
                 most, nominal = self.most(key), self.balances[key].nominal
                 parts = f" ({show(key, nominal)} of its own and {show(key, most - nominal)} borrowed)"
                 problems.append(
@@ -163,22 +169,23 @@ class Account:
                 )
         return "; ".join(problems) or f"queue {self.name} has no quota on flavor {' or '.join(charges)}"
 
-    def _beyond_reach(self, need: Need) -> list[Key]:
+    def _over_maximum(self, need: Amounts) -> list[FlavorResource]:
         return [key for key, amount in need.items() if amount > self.most(key)]
 
-    def _has(self, key: Key, amount: int) -> bool:
+    def _has(self, key: FlavorResource, amount: int) -> bool:
         if amount > self.free(key):
             return False
         if not self.borrows({key: amount}):
             return True
-        others = (other.balances.get(key) for other in self.pool.members if other is not self)
-        return amount <= self.free(key, sum(other.promised_draw() for other in others if other and other.promised))
+        others = (other.balances.get(key) for other in self.cohort.members if other is not self)
+        return amount <= self.free(key, sum(other.reserved_draw() for other in others if other and other.reserved))
 
 
-def open_accounts(queues: Mapping[str, Queue]) -> dict[str, Account]:
-    pools: dict[str, Pool] = defaultdict(Pool)
+def empty_usages(queues: Mapping[str, Queue]) -> dict[str, QueueUsage]:
+    cohorts: dict[str, CohortUsage] = defaultdict(CohortUsage)
     return {
-        name: Account(name, queue, pools[queue.cohort] if queue.cohort else Pool()) for name, queue in queues.items()
+        name: QueueUsage(name, queue, cohorts[queue.cohort] if queue.cohort else CohortUsage())
+        for name, queue in queues.items()
     }
 
 
@@ -186,15 +193,15 @@ def never_fits(queues: Mapping[str, Queue], queue: str, charges: Mapping[str, Re
     """Why a job with these charges by flavor could not be admitted even to an idle cohort, or None if it could."""
     if queue not in queues:
         return f"queue {queue} is not configured"
-    account = open_accounts(queues)[queue]
-    return None if account.choices(charges) else account.why_never(charges)
+    usage = empty_usages(queues)[queue]
+    return None if usage.flavors(charges) else usage.why_never(charges)
 
 
 def quota_use(queues: Mapping[str, Queue], running: Iterable[Running]) -> dict[str, list[QuotaUse]]:
-    accounts = open_accounts(queues)
+    usages = empty_usages(queues)
     for attempt in running:
-        if account := accounts.get(attempt.queue):
-            account.take(account.need(attempt.flavor, attempt.charge))
+        if usage := usages.get(attempt.queue):
+            usage.take(usage.need(attempt.flavor, attempt.charge))
     return {
         name: [
             QuotaUse(
@@ -202,9 +209,9 @@ def quota_use(queues: Mapping[str, Queue], running: Iterable[Running]) -> dict[s
                 resource=key[1],
                 nominal=balance.nominal / 1000,
                 used=balance.used / 1000,
-                borrowed=account.borrowed(key) / 1000,
+                borrowed=usage.borrowed(key) / 1000,
             )
-            for key, balance in account.balances.items()
+            for key, balance in usage.balances.items()
         ]
-        for name, account in accounts.items()
+        for name, usage in usages.items()
     }

@@ -1,12 +1,15 @@
-"""What a person is told. Queues are shared, so no text names a user or a job, and none changes with time alone."""
+"""The texts that say why a job waits or was preempted.
 
-from raygate.scheduler.preemption import Holder
-from raygate.scheduler.quota import Account, Need, show
+None names a user or a job, since projects share queues. None changes with time alone, since each change is stored.
+"""
+
+from raygate.scheduler.preemption import Candidate
+from raygate.scheduler.quota import Amounts, QueueUsage, show
 
 NEXT = "waiting for the jobs ahead of it to be admitted"
 
 
-def shortage(present: Account, future: Account, flavor: str, need: Need) -> str:
+def shortage(present: QueueUsage, future: QueueUsage, flavor: str, need: Amounts) -> str:
     if short := present.lacks(need):
         return "; ".join(
             f"queue {present.name} lacks {key[1]} on flavor {flavor}: needs {show(key, need[key])}, "
@@ -32,9 +35,9 @@ def user_limit(queue: str, cap: int) -> str:
     return f"its user is at the limit of {cap} running job{'' if cap == 1 else 's'} in queue {queue}"
 
 
-def eviction(victim: Holder, account: Account, priority: int, flavor: str, borrows: bool) -> str:
-    if victim.account is account:
-        return f"preempted by a job of higher priority in queue {account.name} ({priority} over {victim.priority})"
+def eviction(victim: Candidate, usage: QueueUsage, priority: int, flavor: str, borrows: bool) -> str:
+    if victim.usage is usage:
+        return f"preempted by a job of higher priority in queue {usage.name} ({priority} over {victim.priority})"
     if borrows:
-        return f"preempted because queue {victim.account.name} had more than its fair share of flavor {flavor}"
-    return f"preempted because queue {account.name} took back quota that it had lent on flavor {flavor}"
+        return f"preempted because queue {victim.usage.name} had more than its fair share of flavor {flavor}"
+    return f"preempted because queue {usage.name} took back quota that it had lent on flavor {flavor}"

@@ -1,33 +1,40 @@
-"""What the scheduler is given, and what it decides."""
+"""The scheduler's input and output, as plain data."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from raygate.domain.config import Cohort, Queue
 from raygate.domain.quantities import Resources
 from raygate.domain.states import QueueMode
 
 
-@dataclass(frozen=True)
-class Waiting:
+class User(NamedTuple):
+    """Who submitted a job. Equal names in two projects are two users."""
+
+    project: str
+    name: str
+
+
+class Waiting(NamedTuple):
     job: int
-    """Grows with arrival. A job keeps it when it returns to the queue."""
+    """The job's number, in order of arrival. It keeps the number when it returns to the queue."""
     since: float
-    """When it began to wait. A preemption must not move it: that is what ends a circle of evictions."""
+    """When it began to wait. A preemption must not reset this, or jobs could preempt each other for ever."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Lane:
-    """Waiting jobs that differ only in arrival, so that a pass need see just the first few of each kind."""
+    """Waiting jobs of one user that differ only in arrival, so that a pass needs only the first few."""
 
     key: str
     queue: str
-    user: str
+    user: User
     priority: int
     charges: Mapping[str, Resources]
     """What one of its jobs would be charged, for each flavor that it can use."""
     jobs: Sequence[Waiting]
-    """Oldest first: all of them, or at least as many as one pass may admit."""
+    """The first few, oldest first. `Decisions.exhausted` says when they were too few."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,12 +43,12 @@ class Running:
 
     job: int
     queue: str
-    user: str
+    user: User
     priority: int
     flavor: str
     charge: Resources
     admitted_at: float
-    leaving: bool = False
+    terminating: bool = False
     """It was told to end. Its quota stays taken until it has."""
 
 
@@ -54,7 +61,7 @@ class Snapshot:
     lanes: Sequence[Lane] = ()
     running: Sequence[Running] = ()
     """After a reload, some may name a queue or a flavor that is no longer configured."""
-    last_turns: Mapping[tuple[str, str], float] = field(default_factory=dict)
+    last_turns: Mapping[tuple[str, User], float] = field(default_factory=dict)
     """By queue and user: when that user last had a job admitted."""
 
 
@@ -72,9 +79,11 @@ class Eviction:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Decisions:
     admissions: list[Admission]
     """In the order decided."""
     evictions: list[Eviction]
     reasons: dict[str, str]
     """By lane key: why the first job that is left in the lane waits."""
+    exhausted: set[str]
+    """The lanes whose given jobs the pass used up. If one has more jobs, schedule again with them."""

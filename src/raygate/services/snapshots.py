@@ -1,20 +1,19 @@
-"""What the scheduler sees of the store."""
+"""Reads the scheduler's snapshot from the store, and runs the scheduler on it."""
 
 import hashlib
 import json
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any
 
 from raygate.domain.clusters import ClusterSpec, Outage
 from raygate.domain.config import Config
 from raygate.domain.errors import Invalid
 from raygate.domain.placement import PLACEMENT_FIELDS, Placement, place
 from raygate.domain.specs import JobSpec
+from raygate.scheduler.admission import schedule
 from raygate.scheduler.quota import never_fits
-from raygate.scheduler.snapshot import Lane, Running, Snapshot, Waiting
+from raygate.scheduler.snapshot import Decisions, Lane, Running, Snapshot, User, Waiting
 from raygate.store import attempts, jobs, outages, waiting
 from raygate.store.database import Tx
 
@@ -24,18 +23,22 @@ ADMISSIONS_PER_PASS = 50
 
 
 def lane_key(project: str, owner: str, user: str, placement: Placement, spec: JobSpec) -> str:
+    """Return a key that is equal for two jobs only if the scheduler would treat them alike."""
     needs = spec.model_dump(mode="json", include=PLACEMENT_FIELDS, exclude_defaults=True)
-    kind = [project, owner, user, placement.queue, placement.priority, needs]
-    return hashlib.sha256(json.dumps(kind, sort_keys=True).encode()).hexdigest()[:24]
+    identity = [project, owner, user, placement.queue, placement.priority, needs]
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:24]
 
 
-def make_lane(key: str, user: str, placement: Placement, front: Sequence[Waiting]) -> Lane:
+def make_lane(key: str, user: User, placement: Placement, front: Sequence[Waiting]) -> Lane:
     charges = {flavor: option.charge for flavor, option in placement.options.items()}
     return Lane(key=key, queue=placement.queue, user=user, priority=placement.priority, charges=charges, jobs=front)
 
 
 def avoiding(config: Config, placement: Placement, down: Mapping[str, Outage]) -> tuple[Placement | None, str]:
-    """The placement without the flavors that have an outage, or None if no other would do; and those outages."""
+    """Return the placement without the flavors that have an outage, and a text that names those outages.
+
+    The placement is None if the job could never fit on the flavors that are left.
+    """
     struck = {
         flavor: down[site] for flavor, option in placement.options.items() if (site := option.cluster.site) in down
     }
@@ -47,48 +50,48 @@ def avoiding(config: Config, placement: Placement, down: Mapping[str, Outage]) -
 
 
 def running(tx: Tx) -> list[Running]:
-    rows = attempts.live(tx, "job", "queue", "user", "priority", "flavor", "charge", "admitted_at", "ending")
+    rows = attempts.live(tx, "job", "queue", "project", "user", "priority", "flavor", "charge", "admitted_at", "ending")
     return [
         Running(
             job=job,
             queue=queue,
-            user=user,
+            user=User(project, user),
             priority=priority,
             flavor=flavor,
             charge=charge,
             admitted_at=admitted_at,
-            leaving=ending is not None,
+            terminating=ending is not None,
         )
-        for job, queue, user, priority, flavor, charge, admitted_at, ending in rows
+        for job, queue, project, user, priority, flavor, charge, admitted_at, ending in rows
     ]
 
 
-class _Front(Sequence[Waiting]):
-    """A lane's first jobs. In most lanes a pass gets no further than one, so the others are read only on demand."""
-
-    def __init__(self, first: Waiting, read_others: Callable[[], list[tuple[int, float]]]) -> None:
-        self._first = first
-        self._read_others = read_others
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __len__(self) -> int:
-        return len(self._all)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._first if index == 0 else self._all[index]
-
-    @cached_property
-    def _all(self) -> list[Waiting]:
-        return [self._first, *(Waiting(*job) for job in self._read_others())]
+def decide(tx: Tx, snapshot: Snapshot, now: float) -> Decisions:
+    """Run the scheduler. If it uses up a lane of which only the front was read, read on there and run it again."""
+    partly_read = {lane.key: lane for lane in snapshot.lanes if len(lane.jobs) == waiting.FRONT}
+    while True:
+        decisions = schedule(snapshot, now, ADMISSIONS_PER_PASS)
+        longer = {}
+        for key in decisions.exhausted & partly_read.keys():
+            lane = partly_read.pop(key)
+            if more := waiting.behind(tx, key, lane.jobs[-1].job, now, ADMISSIONS_PER_PASS - waiting.FRONT):
+                longer[key] = replace(lane, jobs=[*lane.jobs, *more])
+        if not longer:
+            return decisions
+        snapshot = replace(snapshot, lanes=[longer.get(lane.key, lane) for lane in snapshot.lanes])
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Placed:
-    project: str
-    user: str
+    user: User
     placement: Placement
+    last: Lane | None = None
+
+    def lane(self, key: str, front: Sequence[Waiting]) -> Lane:
+        """Return the lane with these jobs. It is reused while they stay the same, as most do between passes."""
+        if self.last is None or self.last.jobs != front:
+            self.last = make_lane(key, self.user, self.placement, front)
+        return self.last
 
 
 class SnapshotReader:
@@ -100,23 +103,22 @@ class SnapshotReader:
         self._outages: dict[str, str] = {}
 
     def read(self, tx: Tx, now: float) -> Snapshot:
-        """The snapshot can be used for as long as `tx` is open."""
-        holding, firsts = running(tx), waiting.firsts(tx, now)
-        self._lanes = {key: self._lanes.get(key) or self._place(tx, seq) for key, (seq, _) in firsts.items()}
+        """Read the running attempts and the front of each lane. The result holds no reference to `tx`."""
+        holding, fronts = running(tx), waiting.fronts(tx, now)
+        self._lanes = {key: self._lanes.get(key) or self._place(tx, front[0].job) for key, front in fronts.items()}
         lanes, down, self._outages = [], outages.every(tx), {}
         for key, placed in self._lanes.items():
             if isinstance(placed, str):
                 continue
             placement, why = avoiding(self.config, placed.placement, down) if down else (placed.placement, "")
-            if why:
-                self._outages[key] = why
+            if not why:
+                lanes.append(placed.lane(key, fronts[key]))
+                continue
+            self._outages[key] = why
             if placement:
-                first = Waiting(*firsts[key])
-                front = _Front(first, partial(waiting.behind, tx, key, first.job, now, ADMISSIONS_PER_PASS - 1))
-                lanes.append(make_lane(key, placed.user, placement, front))
-        placed_lanes = [placed for placed in self._lanes.values() if isinstance(placed, _Placed)]
-        users = {(placed.placement.queue, placed.project, placed.user) for placed in placed_lanes}
-        turns = {(queue, user): attempts.last_turn(tx, queue, project, user) for queue, project, user in users}
+                lanes.append(make_lane(key, placed.user, placement, fronts[key]))
+        users = {(lane.queue, lane.user) for lane in lanes}
+        turns = {(queue, user): attempts.last_turn(tx, queue, user.project, user.name) for queue, user in users}
         return Snapshot(
             queues=self.config.queues,
             cohorts=self.config.cohorts,
@@ -136,19 +138,19 @@ class SnapshotReader:
         return (option.cluster for placement in placements for option in placement.options.values())
 
     def explain(self, reasons: dict[str, str]) -> dict[str, str]:
-        """The scheduler's reasons by lane, with those of the lanes and flavors that were kept from it."""
+        """Return the scheduler's reasons by lane, plus those for lanes with an outage or no placement."""
         stranded = {key: placed for key, placed in self._lanes.items() if isinstance(placed, str) and placed}
         struck = {key: f"{why}; {reasons[key]}" if key in reasons else why for key, why in self._outages.items()}
         return reasons | stranded | struck
 
     def _place(self, tx: Tx, seq: int) -> _Placed | str:
-        """A lane that has nowhere to run gets the reason, and its jobs go on waiting."""
+        """Place a lane as its first job is placed, or return why that is impossible. Its jobs then wait."""
         try:
             if (job := jobs.get(tx, seq)) is None:
                 return ""
             # It keeps the priority that it was accepted with, whatever has become of its class.
             spec = job.spec.model_copy(update={"priority": job.priority})
-            return _Placed(job.project, job.user, place(self.config, spec, job.project, job.owner))
+            return _Placed(User(job.project, job.user), place(self.config, spec, job.project, job.owner))
         except Invalid as refusal:
             return f"it cannot start until the configuration changes back: {refusal}"
         except (ValueError, LookupError):

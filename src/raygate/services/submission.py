@@ -16,9 +16,8 @@ from raygate.domain.programs import ProgramName
 from raygate.domain.specs import JobSpec
 from raygate.domain.states import Role
 from raygate.domain.views import Forecast
-from raygate.scheduler.admission import schedule
 from raygate.scheduler.quota import never_fits
-from raygate.scheduler.snapshot import Waiting
+from raygate.scheduler.snapshot import User, Waiting
 from raygate.services import lifecycle, secrets, snapshots
 from raygate.services.environments import hold_until_built, pins_to_repeat
 from raygate.services.gateway import Gateway
@@ -76,7 +75,7 @@ def enqueue(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft, origin: Orig
         return first
     placement, most = _check(tx, gateway, caller, draft)
     if most is not None:
-        waiting.lock_user(tx, placement.queue, caller.user)
+        waiting.lock_user(tx, placement.queue, _user(caller))
         if first := _repeated(tx, caller, origin):  # The submit that held the lock may have been this same request.
             return first
         _check_room(tx, caller, placement.queue, most)
@@ -139,9 +138,9 @@ async def forecast(gateway: Gateway, caller: Caller, spec: JobSpec) -> Forecast:
         now = time.time()
         snapshot = snapshots.SnapshotReader(gateway.config).read(tx, now)
         usable, outage = snapshots.avoiding(gateway.config, placement, outages.every(tx))
-        lane = snapshots.make_lane("forecast", caller.user, usable or placement, [Waiting(sys.maxsize, now)])
-        plan = schedule(replace(snapshot, lanes=[*snapshot.lanes, lane] if usable else []), now)
-        admitted = next((admission.flavor for admission in plan.admissions if admission.lane == lane.key), None)
+        lane = snapshots.make_lane("forecast", _user(caller), usable or placement, [Waiting(sys.maxsize, now)])
+        decisions = snapshots.decide(tx, replace(snapshot, lanes=[*snapshot.lanes, lane] if usable else []), now)
+        admitted = next((admission.flavor for admission in decisions.admissions if admission.lane == lane.key), None)
         flavor = admitted or next(iter(placement.options))
         return Forecast(
             queue=placement.queue,
@@ -150,10 +149,14 @@ async def forecast(gateway: Gateway, caller: Caller, spec: JobSpec) -> Forecast:
             flavor=flavor,
             charge=placement.options[flavor].charge,
             starts_now=admitted is not None,
-            reason="" if admitted else plan.reasons.get(lane.key, outage or "other jobs are ahead of it"),
+            reason="" if admitted else decisions.reasons.get(lane.key, outage or "other jobs are ahead of it"),
         )
 
     return await gateway.db.read(look)
+
+
+def _user(caller: Caller) -> User:
+    return User(caller.project, caller.user)
 
 
 def _repeated(tx: Tx, caller: Caller, origin: Origin) -> Job | None:
@@ -191,5 +194,5 @@ def _check(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft) -> tuple[Plac
 
 
 def _check_room(tx: Tx, caller: Caller, queue: str, most: int) -> None:
-    if waiting.count_of_user(tx, queue, caller.user) >= most:
+    if waiting.count_of_user(tx, queue, _user(caller)) >= most:
         raise LimitReached(f"queue {queue} lets each user have {most} waiting jobs; wait for one to start, or stop one")

@@ -1,4 +1,4 @@
-"""The waiting jobs, read so that the cost follows the kinds of job and not their number."""
+"""The waiting jobs, read so that the cost grows with the number of lanes and not of jobs."""
 
 import bisect
 import zlib
@@ -9,9 +9,13 @@ from sqlalchemy import bindparam, delete, func, literal_column, select
 
 from raygate.domain.jobs import Job
 from raygate.domain.states import QueueMode
+from raygate.scheduler.snapshot import User, Waiting
 from raygate.store import signals
 from raygate.store.database import Tx
 from raygate.store.tables import jobs, lane_reasons, queue_modes
+
+FRONT = 2
+"""The jobs read of every lane: enough to admit one, and to see that the next does not fit."""
 
 # Spelt out, because a partial index is not used for a bound value.
 _IS_QUEUED = jobs.c.state == literal_column("'queued'")
@@ -23,7 +27,14 @@ _hops = select(_FIRST.scalar_subquery().label("seq")).cte("hops", recursive=True
 _hops = _hops.union_all(
     select(_FIRST.where(jobs.c.lane > _seen.c.lane).scalar_subquery()).where(_seen.c.seq == _hops.c.seq)
 )
-_FIRSTS = select(_seen.c.lane, _seen.c.seq, _seen.c.created_at, _seen.c.not_before).where(_seen.c.seq == _hops.c.seq)
+_next = jobs.alias("next")
+_SECOND = _FIRST.where(jobs.c.lane == _seen.c.lane, jobs.c.seq > _seen.c.seq).correlate(_seen).scalar_subquery()
+_FRONTS = (
+    select(_seen.c.lane, *_seen.c["seq", "created_at", "not_before"], *_next.c["seq", "created_at", "not_before"])
+    .select_from(_hops)
+    .join(_seen, _seen.c.seq == _hops.c.seq)
+    .outerjoin(_next, _next.c.seq == _SECOND)
+)
 _BEHIND = (
     select(jobs.c.seq, jobs.c.created_at, jobs.c.not_before)
     .where(*_CAN_START, jobs.c.lane == bindparam("lane"), jobs.c.seq > bindparam("first"))
@@ -46,16 +57,23 @@ _SOME_REASONS = _REASONS.where(lane_reasons.c.lane.in_(bindparam("lanes", expand
 _MODES = select(queue_modes)
 
 
-def firsts(tx: Tx, now: float) -> dict[str, tuple[int, float]]:
-    """By lane: its first job that is not backing off, and the time since which that waits."""
-    rows = tx.execute(_FIRSTS, {"now": now})
-    return {lane: (seq, max(created_at, not_before)) for lane, seq, created_at, not_before in rows}
+def fronts(tx: Tx, now: float) -> dict[str, list[Waiting]]:
+    """Return each lane's first `FRONT` jobs, leaving out those that are backing off."""
+    found = {}
+    for lane, seq, created_at, not_before, *second in tx.execute(_FRONTS, {"now": now}).all():
+        found[lane] = [_waiting(seq, created_at, not_before)]
+        if second[0] is not None:
+            found[lane].append(_waiting(*second))
+    return found
 
 
-def behind(tx: Tx, lane: str, first: int, now: float, limit: int) -> list[tuple[int, float]]:
-    """The next such jobs in the lane."""
-    rows = tx.execute(_BEHIND, {"lane": lane, "first": first, "now": now, "limit": limit})
-    return [(seq, max(created_at, not_before)) for seq, created_at, not_before in rows]
+def behind(tx: Tx, lane: str, job: int, now: float, limit: int) -> list[Waiting]:
+    """Return up to `limit` of the lane's jobs after `job`, leaving out those that are backing off."""
+    return [_waiting(*row) for row in tx.execute(_BEHIND, {"lane": lane, "first": job, "now": now, "limit": limit})]
+
+
+def _waiting(seq: int, created_at: float, not_before: float) -> Waiting:
+    return Waiting(seq, max(created_at, not_before))
 
 
 def positions(tx: Tx, waiting: Iterable[Job]) -> dict[int, int]:
@@ -82,13 +100,14 @@ def queues_in_use(tx: Tx) -> set[str]:
     return set(tx.execute(select(jobs.c.queue).where(jobs.c.ended_at.is_(None)).distinct()).scalars())
 
 
-def lock_user(tx: Tx, queue: str, user: str) -> None:
+def lock_user(tx: Tx, queue: str, user: User) -> None:
     """Hold back the user's other submits to the queue until this transaction ends."""
-    tx.take_turns(zlib.crc32(f"waiting {queue} {user}".encode()))
+    tx.take_turns(zlib.crc32(f"waiting {queue} {user.project} {user.name}".encode()))
 
 
-def count_of_user(tx: Tx, queue: str, user: str) -> int:
-    count: int = tx.execute(select(func.count()).where(*_IN_QUEUE, jobs.c.user == user), {"queue": queue}).scalar_one()
+def count_of_user(tx: Tx, queue: str, user: User) -> int:
+    query = select(func.count()).where(*_IN_QUEUE, jobs.c.project == user.project, jobs.c.user == user.name)
+    count: int = tx.execute(query, {"queue": queue}).scalar_one()
     return count
 
 

@@ -1,3 +1,0 @@
-from raygate.domain.rayjob.job import convert
-
-__all__ = ["convert"]
