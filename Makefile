@@ -48,6 +48,7 @@ soak: $(READY)
 	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 docs: $(READY)
+	$(BIN)/python -m tests.docs.options
 	$(BIN)/python -m tests.docs.generate
 
 lock: $(READY)

@@ -160,6 +160,14 @@ def test_flags_override_a_job_file(cli):
     assert spec["runtime_env"]["pip"] == ["six"]
 
 
+def test_the_drivers_flags_override_only_their_own_keys(cli):
+    cli.write("job.yaml", "{command: ls, driver: {cpus: 1, memory: 1Mi}}")
+    assert submitted(cli, "-f job.yaml --driver-cpus 500m")["driver"] == {"cpus": 0.5, "memory": 2**20}
+    assert submitted(cli, "--driver-memory 2Mi --driver-gpus 0 true")["driver"] == {"memory": 2**21, "gpus": 0}
+    pushed = json.loads(cli("program push driven --json --driver-cpus 250m -- true").stdout)
+    assert pushed["spec"]["driver"] == {"cpus": 0.25}
+
+
 def test_a_rayjob_manifest_is_a_job_file(cli):
     manifest = {"apiVersion": "ray.io/v1", "kind": "RayJob", "metadata": {"name": "nightly"}}
     manifest["spec"] = {"entrypoint": "python train.py", "rayClusterSpec": {"headGroupSpec": {}}}

@@ -11,7 +11,7 @@ from pydantic.json_schema import models_json_schema
 import raygate
 import raygate_job
 from raygate.api.app import create_app
-from raygate.api.ray_wire import OPTIONS
+from raygate.api.ray_wire import METADATA_OPTIONS
 from raygate.cli import raygate as command_line
 from raygate.domain import app_views, states, views
 from raygate.domain.app_specs import Deploy
@@ -81,7 +81,7 @@ def _keys():
     _, schemas = models_json_schema([(model, "validation") for model in (Config, JobSpec, Deploy)])
     for name, model in schemas["$defs"].items():
         yield from (f"key {name}.{key}" for key in model["properties"])
-    yield from (f"metadata raygate.{option}" for option in OPTIONS)
+    yield from (f"metadata raygate.{option}" for option in METADATA_OPTIONS)
 
 
 def _routes():

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from typing import Any
+from typing import Any, get_origin
 
 from pydantic import ConfigDict, ValidationError
 from pydantic_core import from_json
@@ -10,7 +10,7 @@ from pydantic_core import from_json
 from raygate.domain.errors import Invalid, unknown
 from raygate.domain.model import Model, describe_errors
 from raygate.domain.quantities import format_duration
-from raygate.domain.specs import JobSpec
+from raygate.domain.specs import OPTIONS, JobSpec
 from raygate.domain.states import Cause, JobState
 from raygate.services.jobs import Seen
 
@@ -18,11 +18,8 @@ from raygate.services.jobs import Seen
 VERSION = {"version": "4", "ray_version": "2.61.0", "ray_commit": "", "session_name": "raygate"}
 
 _PREFIX = "raygate."
-OPTIONS = [
-    *("queue", "profile", "priority", "retries", "retry_on", "timeout", "start_timeout"),
-    *("cpus", "memory", "gpus", "workers", "python", "secrets"),
-]
-_LISTS = ("secrets", "retry_on")
+METADATA_OPTIONS = [name for name, option in OPTIONS.items() if option.metadata_example]
+_LISTS = [name for name in METADATA_OPTIONS if get_origin(JobSpec.model_fields[name].annotation) is list]
 _RAYS_NAMES: dict[tuple[str, ...], str] = {
     ("command",): "entrypoint",
     ("id",): "submission_id",
@@ -31,7 +28,7 @@ _RAYS_NAMES: dict[tuple[str, ...], str] = {
     ("driver", "memory"): "entrypoint_memory",
     ("driver", "resources"): "entrypoint_resources",
     ("driver", "label_selector"): "entrypoint_label_selector",
-} | {(option,): f"metadata {_PREFIX}{option}" for option in OPTIONS}
+} | {(option,): f"metadata {_PREFIX}{option}" for option in METADATA_OPTIONS}
 _ERROR_TYPES = {
     Cause.EXIT: "JOB_ENTRYPOINT_COMMAND_ERROR",
     Cause.SETUP: "RUNTIME_ENV_SETUP_FAILURE",
@@ -84,8 +81,8 @@ def _options(metadata: dict[str, str]) -> dict[str, Any]:
     for key, value in metadata.items():
         if key.lower().startswith(_PREFIX):
             option = key.removeprefix(_PREFIX)
-            if option not in OPTIONS:
-                raise Invalid(unknown("metadata key", key, (_PREFIX + known for known in OPTIONS)))
+            if option not in METADATA_OPTIONS:
+                raise Invalid(unknown("metadata key", key, (_PREFIX + known for known in METADATA_OPTIONS)))
             options[option] = value.replace(",", " ").split() if option in _LISTS else value.strip()
     return options
 

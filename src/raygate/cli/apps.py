@@ -7,15 +7,13 @@ import click
 
 from raygate.cli.connection import Connect, all_projects_option, with_client, with_connect
 from raygate.cli.failures import INTERRUPTED, act_on_each
-from raygate.cli.job_options import code_options, with_code
+from raygate.cli.job_options import HOSTING_PARAMETERS, code_options, hosting_options, overridden, with_code
 from raygate.cli.output import json_option, moment, print_facts, print_json, print_table, printable, remark, span
 from raygate.domain.app_views import AppInfo, AppState
 from raygate.domain.quantities import parse_duration
 
 if TYPE_CHECKING:
     from raygate.sdk.client import Client
-
-_HOSTING = ("queue", "profile", "priority", "cpus", "memory", "gpus", "workers", "python", "image")
 
 
 @click.group()
@@ -32,15 +30,7 @@ def app() -> None:
 )
 @click.option("--public", is_flag=True, help="Answer requests that have no token.")
 @code_options
-@click.option("--queue", metavar="NAME", help="The queue that is charged. By default the project's first.")
-@click.option("--profile", metavar="NAME", help="How the cluster is built. By default the project's first.")
-@click.option("--priority", metavar="N|CLASS", help="The cluster's priority in its queue. By default 0.")
-@click.option("--cpus", metavar="N", help="CPUs for all of the project's apps. By default as many as they need.")
-@click.option("--memory", metavar="SIZE", help="Memory for all of the project's apps, such as 8Gi.")
-@click.option("--gpus", metavar="N", help="GPUs for all of the project's apps. By default as many as they need.")
-@click.option("--workers", type=click.IntRange(0), metavar="N", help="The number of the cluster's workers.")
-@click.option("--python", metavar="VERSION", help="The version of Python, such as 3.12.")
-@click.option("--image", metavar="IMAGE", help="A container image from the project's registries; '' for the profile's.")
+@hosting_options
 @click.option("--detach", is_flag=True, help="Do not wait until the apps are healthy.")
 @click.option(
     "--timeout", type=parse_duration, metavar="DURATION", help="Stop waiting after this long, and exit with 1."
@@ -53,7 +43,7 @@ def deploy(connect: Connect, detach: bool, timeout: float | None, as_json: bool,
     Takes an import path, a Serve config file or a RayService manifest, and sends the current folder or the config's.
     The project's other apps stay. If a new version fails, the one before goes on serving.
 
-    A project's apps share one cluster. The options from --queue to --image describe it and are remembered, and a
+    A project's apps share one cluster. The options from --cpus to --image describe it and are remembered, and a
     change to them restarts all of the apps.
 
     \b
@@ -102,7 +92,7 @@ def _describe(
     **flags: Any,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The Serve config and its hosting: the file's, overridden by the flags."""
-    chosen = {key: value for key in _HOSTING if (value := flags.pop(key)) is not None}
+    chosen = {parameter: flags.pop(parameter) for parameter in HOSTING_PARAMETERS}
     path = Path(target)
     if path.is_file() or path.suffix.lower() in (".yaml", ".yml", ".json"):
         from raygate.cli.app_files import read_app_file
@@ -125,7 +115,7 @@ def _describe(
             each["public"] = True
         if secrets and isinstance(listed := each.get("secrets") or own.get("secrets") or [], list):
             each["secrets"] = [*listed, *(secret for secret in secrets if secret not in listed)]
-    return config, hosting | chosen
+    return config, overridden(hosting, chosen)
 
 
 def _imported(path: str, arguments: tuple[str, ...], name: str | None, route_prefix: str | None) -> dict[str, Any]:

@@ -2,12 +2,17 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
+from raygate.cli import job_flags
 from raygate.cli.connection import Command
+from raygate.domain.options import Flag
+
+_KEY_MARK = "__"  # The parameter driver__cpus is the key cpus of the option driver.
 
 
 def parse_pairs(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
@@ -36,6 +41,28 @@ def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Com
     return add
 
 
+def _parameter(option: str, flag: Flag) -> str:
+    return f"{option}{_KEY_MARK}{flag.key}" if flag.key else option
+
+
+def _declared(flags: list[tuple[str, Flag]]) -> Callable[[Command], Command]:
+    """Return a decorator that adds these flags, each as a parameter named after its option."""
+    by_kind: dict[str, dict[str, Any]] = {
+        "text": {},
+        "count": {"type": click.IntRange(0)},
+        "list": {"multiple": True},
+        "pairs": {"multiple": True, "callback": parse_pairs},
+        "json": {"callback": json_object},
+    }
+
+    def option(name: str, flag: Flag) -> Callable[[Command], Command]:
+        choice = {"type": click.Choice(flag.choices, case_sensitive=False)} if flag.choices else {}
+        settings: dict[str, Any] = by_kind[flag.takes] | choice
+        return click.option(flag.name, _parameter(name, flag), metavar=flag.metavar, help=flag.help, **settings)
+
+    return _together(*(option(name, flag) for name, flag in flags))
+
+
 file_option = click.option(
     "-f",
     "--file",
@@ -44,28 +71,16 @@ file_option = click.option(
 )
 
 # What differs from one run of the same work to the next.
-run_options = _together(
-    click.option("--id", metavar="ID", help="The job's id, unique in the project. Made up by default."),
-    click.option(
-        "--args",
-        "arguments",
-        metavar="JSON|FILE",
-        callback=json_object,
-        help="The job's arguments: a JSON object, a file that holds one, or - for stdin.",
-    ),
-    click.option("--queue", metavar="NAME", help="By default the project's first."),
-    click.option("--priority", metavar="N|CLASS", help="Higher goes first. By default 0."),
-    click.option(
-        "--metadata", metavar="KEY=VALUE", multiple=True, callback=parse_pairs, help="A note to keep. Repeatable."
-    ),
-)
+run_options = _declared(job_flags.RUN)
 
 # What a program sets, and its caller may override.
-default_options = _together(
-    click.option("--profile", metavar="NAME", help="How the cluster is built. By default the project's first."),
-    click.option("--retries", type=click.IntRange(0), metavar="N", help="How often to try again after a failure."),
-    click.option("--timeout", metavar="DURATION", help="How long each attempt may run, such as 90s or 1h30m."),
+default_options = _declared(job_flags.DEFAULT)
+
+# The cluster of a project's Serve apps.
+hosting_options = _declared(
+    [(name, replace(flag, help=flag.app_help or flag.help)) for name, flag in job_flags.HOSTING]
 )
+HOSTING_PARAMETERS = [_parameter(name, flag) for name, flag in job_flags.HOSTING]
 
 code_options = _together(
     click.option(
@@ -96,33 +111,14 @@ code_options = _together(
         callback=parse_pairs,
         help="An environment variable; without a value, the one that it has here. Repeatable.",
     ),
-    click.option(
-        "--secret", "secrets", metavar="NAME", multiple=True, help="A secret to set as a variable. Repeatable."
-    ),
+    _declared(job_flags.CODE),
     click.option(
         "--runtime-env", metavar="FILE|JSON", help="Ray's runtime_env, as a YAML or JSON file, or inline JSON."
     ),
 )
 
 # The work itself: its needs, its code and its environment.
-work_options = _together(
-    click.option(
-        "--retry-on",
-        type=click.Choice(["exit", "cluster_lost"], case_sensitive=False),
-        multiple=True,
-        help="The cause that --retries covers. By default both.",
-    ),
-    click.option("--start-timeout", metavar="DURATION", help="How long an admitted attempt may take to start running."),
-    click.option("--cpus", metavar="N", help="CPUs to book from the queue's quota, such as 4 or 500m. By default 1."),
-    click.option("--memory", metavar="SIZE", help="Memory to book, such as 8Gi."),
-    click.option("--gpus", metavar="N", help="GPUs to book."),
-    click.option("--workers", type=click.IntRange(0), metavar="N", help="Run on a dedicated cluster with N workers."),
-    click.option("--python", metavar="VERSION", help="The version of Python, such as 3.12."),
-    click.option(
-        "--image", metavar="IMAGE", help="A container image from the project's registries; '' for the profile's."
-    ),
-    code_options,
-)
+work_options = _together(_declared(job_flags.WORK), code_options)
 
 
 def describe_job(
@@ -148,9 +144,19 @@ def describe_job(
     env = with_code(spec.get("runtime_env", {}), folder, runtime_env, working_dir, no_working_dir, include, pip)
     flags["metadata"] = (spec.get("metadata") or {}) | flags.get("metadata", {})
     flags["secrets"] = list(dict.fromkeys([*(spec.get("secrets") or []), *flags["secrets"]]))
-    options = spec | {name: value for name, value in flags.items() if value not in (None, ())}
+    options = overridden(spec, flags)
     options |= {"image": options.get("image") or None, "runtime_env": env}
     return (command[0] if len(command) == 1 else command or in_file), options
+
+
+def overridden(options: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
+    """Return a copy of `options` with the flags that were given. One that sets a key leaves its option's other keys."""
+    options = dict(options)
+    for parameter, value in flags.items():
+        if value not in (None, ()):
+            name, _, key = parameter.partition(_KEY_MARK)
+            options[name] = (options.get(name) or {}) | {key: value} if key else value
+    return options
 
 
 def with_code(

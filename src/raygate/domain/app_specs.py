@@ -3,13 +3,13 @@
 import copy
 import re
 from collections import Counter
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from raygate.domain.model import Bytes, Count, EnvName, Model, Priority, Quantity, ShortText
+from raygate.domain.model import EnvName, Model, ShortText
 from raygate.domain.runtime_env import RuntimeEnv, check_json, check_runtime_env
-from raygate.domain.specs import ClusterRequest
+from raygate.domain.specs import OPTIONS, model_of
 
 MOST_APPS = 100
 OWN_KEY = "raygate"
@@ -94,20 +94,17 @@ class AppSpec(Model):
         return copy.deepcopy({"name": self.name} | given | {"route_prefix": self.route_prefix or None})
 
 
-class Hosting(Model):
+if TYPE_CHECKING:
+    _HostingOptions = Model
+else:
+    _HostingOptions = model_of(name for name, option in OPTIONS.items() if option.hosting)
+
+
+class Hosting(_HostingOptions):
     """The cluster of a project's apps, in the words of a job. It grows past `cpus` and `gpus` if a deploy needs it."""
 
-    queue: ShortText | None = None
-    profile: ShortText | None = None
-    priority: Priority | ShortText | None = None
-    cpus: Quantity | None = None
-    memory: Bytes | None = None
-    gpus: Quantity | None = None
-    workers: Count | None = None
-    python: ShortText | None = None
     image: ShortText | Literal[""] | None = None
     """With "", the profile's again."""
-    cluster: ClusterRequest | None = None
 
 
 class ServeConfig(Model):

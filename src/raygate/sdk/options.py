@@ -3,24 +3,15 @@
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import Any
 
 from raygate.sdk.errors import Invalid
+from raygate.sdk.keywords import RunOptions, SpecOptions
+
+__all__ = ["JobOptions", "RunOptions", "job_spec", "plain"]
 
 
-class RunOptions(TypedDict, total=False):
-    """What the caller of a program may choose."""
-
-    id: str | None
-    metadata: Mapping[str, str] | None
-    queue: str | None
-    profile: str | None
-    priority: int | str | None
-    retries: int | None
-    timeout: float | str | None
-
-
-class JobOptions(RunOptions, total=False):
+class JobOptions(SpecOptions, total=False):
     """The keys of a job file, and four short ways into `runtime_env`. Quantities and durations may be text."""
 
     working_dir: str | Path | None
@@ -30,20 +21,6 @@ class JobOptions(RunOptions, total=False):
     pip: Sequence[str] | str | Path | None
     """Requirements, or the path of a requirements file."""
     env: Mapping[str, str] | None
-    runtime_env: Mapping[str, Any] | None
-    arguments: Mapping[str, Any] | None
-    secrets: Sequence[str] | None
-    retry_on: Sequence[Literal["exit", "cluster_lost"]] | None
-    start_timeout: float | str | None
-    cpus: float | str | None
-    memory: int | str | None
-    gpus: float | str | None
-    resources: Mapping[str, float | str] | None
-    driver: Mapping[str, Any] | None
-    workers: int | None
-    python: str | None
-    image: str | None
-    cluster: Mapping[str, Any] | None
 
 
 def job_spec(command: str | Sequence[str], options: Mapping[str, Any]) -> dict[str, Any]:

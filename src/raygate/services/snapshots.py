@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from raygate.domain.clusters import ClusterSpec, Outage
 from raygate.domain.config import Config
 from raygate.domain.errors import Invalid
-from raygate.domain.placement import PLACEMENT_FIELDS, Placement, place
-from raygate.domain.specs import JobSpec
+from raygate.domain.placement import Placement, place
+from raygate.domain.specs import PLACEMENT_FIELDS, JobSpec
 from raygate.scheduler.admission import schedule
 from raygate.scheduler.quota import never_fits
 from raygate.scheduler.snapshot import Decisions, Lane, Running, Snapshot, User, Waiting

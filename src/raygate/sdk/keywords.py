@@ -1,0 +1,35 @@
+"""The types of a job's options as keywords. `make docs` writes this file from the fields of JobSpec."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypedDict
+
+
+class RunOptions(TypedDict, total=False):
+    """What the caller of a program may choose."""
+
+    id: str | None
+    metadata: Mapping[str, str] | None
+    queue: str | None
+    profile: str | None
+    priority: int | str | None
+    retries: int | None
+    timeout: float | str | None
+
+
+class SpecOptions(RunOptions, total=False):
+    """Every key of a job file but `command`."""
+
+    cpus: float | str | None
+    memory: int | str | None
+    gpus: float | str | None
+    resources: Mapping[str, float | str] | None
+    arguments: Mapping[str, Any] | None
+    runtime_env: Mapping[str, Any] | None
+    secrets: Sequence[str] | None
+    retry_on: Sequence[Literal["exit", "cluster_lost"]] | None
+    start_timeout: float | str | None
+    driver: Mapping[str, Any] | None
+    workers: int | None
+    python: str | None
+    image: str | None
+    cluster: Mapping[str, Any] | None
