@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from raygate.store import leases, schema, trash
+from raygate.scheduler.snapshot import User
+from raygate.store import leases, schema, trash, waiting
 from raygate.store.database import Database
 from raygate.store.writers import PostgresWriter
 from tests.support.storage import database_of, postgres
