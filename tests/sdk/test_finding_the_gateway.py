@@ -6,9 +6,9 @@ import pytest
 
 import raygate
 from raygate.sdk.errors import Invalid, Unauthenticated, Unreachable
-from raygate.sdk.gateway import Gateway, find_gateway, save_login
+from raygate.sdk.gateway import Login, find_gateway, save_login
 
-SAVED = Gateway("https://saved.example.com/raygate", "saved-token", "ca.pem")
+SAVED = Login("https://saved.example.com/raygate", "saved-token", "ca.pem")
 
 
 @pytest.fixture(autouse=True)
@@ -25,8 +25,8 @@ def test_argument_then_environment_then_login(monkeypatch):
     assert find_gateway() == find_gateway("https://SAVED.example.com/raygate/") == SAVED
     monkeypatch.setenv("RAYGATE_ADDRESS", "https://env.example.com")
     monkeypatch.setenv("RAYGATE_TOKEN", "env-token\n")
-    assert find_gateway() == Gateway("https://env.example.com", "env-token")
-    assert find_gateway("https://given.example.com", "given") == Gateway("https://given.example.com", "given")
+    assert find_gateway() == Login("https://env.example.com", "env-token")
+    assert find_gateway("https://given.example.com", "given") == Login("https://given.example.com", "given")
     assert find_gateway(SAVED.address) == SAVED
 
 

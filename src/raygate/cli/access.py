@@ -17,7 +17,7 @@ _LONGEST_INPUT = 2**20
 
 
 def read_hidden(prompt: str) -> str:
-    """From a hidden prompt on a terminal, or else all of stdin without its last line break."""
+    """Read a secret from a hidden prompt on a terminal, or else from stdin without its last line break."""
     if sys.stdin.isatty():
         return str(click.prompt(prompt, hide_input=True, err=True))
     content = sys.stdin.buffer.read(_LONGEST_INPUT + 1)

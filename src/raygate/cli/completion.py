@@ -31,7 +31,7 @@ def completion(shell: str) -> None:
 def _completing(
     fetch: Callable[["Client", str], Iterable[str]],
 ) -> Callable[[click.Context, click.Parameter, str], list[str]]:
-    """Quick and silent: it starts no gateway, and reports no error."""
+    """Make a shell completer from `fetch`. The completer starts no gateway and reports no error."""
 
     def complete(context: click.Context, argument: click.Parameter, start: str) -> list[str]:
         import shlex

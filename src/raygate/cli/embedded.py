@@ -28,7 +28,7 @@ def config_file(data_dir: Path) -> Path | None:
 
 
 def start() -> ServerRecord:
-    """Return once it serves, whether this call started it or another did."""
+    """Start the embedded gateway unless another process has, and return once it serves."""
     if not all(map(find_spec, ["fastapi", "sqlalchemy"] + ([] if config_file(home()) else ["ray"]))):
         needed = missing_extra("local", "a gateway on this machine")
         raise RaygateError(f"{needed}\nTo use a gateway elsewhere: raygate login URL")
@@ -84,7 +84,10 @@ def _one_at_a_time() -> Iterator[None]:
 
 
 def _port_arguments(previous: ServerRecord | None) -> list[str]:
-    """The configured port; or else the last one if it is free, so that exported addresses stay right."""
+    """Return the server's port flag: none if a port is configured, else the last port if that is free.
+
+    Keeping the port keeps exported addresses valid.
+    """
     if path := config_file(home()):
         from raygate.domain.yaml_files import load_mapping
 

@@ -16,7 +16,7 @@ _PIPE_CLOSED = 141
 
 @contextmanager
 def reported(exit_code: int | None = None) -> Iterator[None]:
-    """`exit_code` replaces the usual 1, and the 2 of a usage error."""
+    """Turn errors in the block into a message and an exit. `exit_code` replaces the usual 1 and 2."""
     try:
         try:
             yield
@@ -40,7 +40,7 @@ def reported(exit_code: int | None = None) -> Iterator[None]:
 
 
 def act_on_each(names: Iterable[str], act: Callable[[str], None]) -> bool:
-    """Whether all went well. One that is refused does not spare the others."""
+    """Call `act` on each name, print each refusal and go on, and return whether none was refused."""
     complete = True
     for name in names:
         try:

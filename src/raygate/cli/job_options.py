@@ -132,7 +132,10 @@ def describe_job(
     pip: tuple[str, ...],
     **flags: Any,
 ) -> tuple[str | tuple[str, ...], dict[str, Any]]:
-    """The command and the SDK's options: the file's, overridden by the flags. `folder` is sent if none is named."""
+    """Return the command and the SDK's options, from the job file and the flags that override it.
+
+    `folder` is the working directory if neither names one.
+    """
     spec: dict[str, Any] = {}
     if file:
         from raygate.cli.job_files import read_job_file
@@ -168,7 +171,7 @@ def with_code(
     include: tuple[str, ...],
     pip: tuple[str, ...],
 ) -> dict[str, Any]:
-    """A copy of `env`, overridden by the flags. `folder` is sent if none is named."""
+    """Return a copy of a runtime_env, overridden by the flags. `folder` is its working_dir if none is named."""
     env = dict(env)
     if runtime_env:
         from raygate.cli.job_files import read_runtime_env

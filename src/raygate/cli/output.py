@@ -27,7 +27,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 def printable(value: object, *, lines: bool = False) -> str:
-    """`value` as text, with control characters spelt out. Line breaks stay if `lines`."""
+    """Return `value` as text with its control characters escaped. Line breaks stay if `lines`."""
     text = "-" if value is None else str(value)
     if text.isprintable():
         return text
@@ -46,7 +46,7 @@ def print_json(result: object) -> None:
 
 
 def print_facts(facts: Mapping[str, object]) -> None:
-    """One fact a line, leaving out those that are absent."""
+    """Print a label and its value on each line, leaving out empty values."""
     width = max(map(len, facts)) + 3
     for name, value in facts.items():
         if value not in (None, ""):
@@ -55,7 +55,7 @@ def print_facts(facts: Mapping[str, object]) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str = "") -> None:
-    """One row a line. Only the last column is ever cut, and only to fit a terminal, so ids can always be copied."""
+    """Print a table. Only the last column is cut, and only to fit a terminal, so ids can always be copied."""
     from shutil import get_terminal_size
 
     from rich.cells import cell_len, set_cell_size
@@ -82,7 +82,7 @@ def moment(at: datetime | None) -> str | None:
 
 
 def span(start: datetime | None, end: datetime | None = None) -> str | None:
-    """From `start` until `end`, or until now."""
+    """Format the time from `start` until `end`, or until now."""
     from raygate.domain.quantities import format_duration
 
     return format_duration(max(0, ((end or datetime.now(UTC)) - start).total_seconds())) if start else None

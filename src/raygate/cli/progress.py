@@ -56,7 +56,7 @@ class StatusLine:
             self._clear()
 
     def show(self, phase: str, detail: str = "") -> None:
-        """An empty `phase` clears the line. A change of `detail` alone is shown only on a terminal."""
+        """Show a phase, or clear the line if it is empty. A change of `detail` alone shows only on a terminal."""
         with self._lock:
             changed, self._phase, self._detail = phase != self._phase, phase, detail
             if self._live:
@@ -69,7 +69,7 @@ class StatusLine:
             self._phase = phase  # The next tick shows it.
 
     def announce(self, phase: str) -> None:
-        """Say it once, and leave the terminal to the log."""
+        """Print a phase as an ordinary line that is not redrawn, so that a log can follow it."""
         with self._lock:
             self.show("")
             self.say(f"[{self._elapsed()}] {phase}")
@@ -81,7 +81,7 @@ class StatusLine:
         self.show(f"fetching {format_bytes(size)} from {name}", f"{received * 100 // size}% ")
 
     def show_progress(self, progress: str) -> None:
-        """A job may report many times a second, so where each report costs a line only some are shown."""
+        """Show the job's own progress. Where each report takes a new line, only some are shown."""
         with self._lock:
             if self._live or time.monotonic() > self._next_progress:
                 self._next_progress = time.monotonic() + _BETWEEN_PROGRESS

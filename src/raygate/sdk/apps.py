@@ -31,21 +31,24 @@ class AppCalls:
         """
         from raygate.sdk.uploads import upload_runtime_env
 
-        wish = plain(config)
-        if not (isinstance(wish, dict) and (applications := _mappings(wish.get("applications")))):
+        body = plain(config)
+        if not (isinstance(body, dict) and (applications := _mappings(body.get("applications")))):
             raise Invalid("a Serve config lists its apps under `applications`, each with an import_path")
         deployments = [deployment for app in applications for deployment in _mappings(app.get("deployments"))]
         for place in applications + _mappings([deployment.get("ray_actor_options") for deployment in deployments]):
             if isinstance(env := place.get("runtime_env"), dict):
                 place["runtime_env"] = await upload_runtime_env(self._link, env, progress)
-        wish["hosting"] = plain(hosting)
-        return await self._link.ask(list[AppInfo], "POST", route("apps"), json=wish, harmless=True)
+        body["hosting"] = plain(hosting)
+        return await self._link.ask(list[AppInfo], "POST", route("apps"), json=body, harmless=True)
 
     @call
     async def wait_for_apps(
         self, names: Sequence[str], *, timeout: float | None = None, watch: Callable[[AppInfo], None] | None = None
     ) -> list[AppInfo]:
-        """Those apps, once none is deploying or `timeout` seconds have passed. `watch` sees one that still is."""
+        """Wait until none of the apps is deploying, or for `timeout` seconds, and return them.
+
+        Meanwhile `watch` is called at each poll with an app that is still deploying.
+        """
         began = time.monotonic()
         while True:
             found = {info.name: info for info in await self._link.ask(list[AppInfo], "GET", route("apps"))}
@@ -68,10 +71,10 @@ class AppCalls:
 
     @call
     async def delete_app(self, name: str) -> None:
-        """With the project's last app, its cluster goes too."""
+        """Remove an app. Removing the project's last app also removes its cluster."""
         await self._link.send("DELETE", route("apps", name))
 
 
 def _mappings(items: object) -> list[dict[str, Any]]:
-    """What has another shape is passed on, for the gateway to refuse."""
+    """Return the mappings in a list. Anything else is left for the gateway to refuse."""
     return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []

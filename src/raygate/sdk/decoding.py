@@ -26,7 +26,7 @@ class UnknownValue(str):
 
 
 def decode(kind: type[T], data: object) -> T:
-    """What a newer gateway has added passes through: a field as an attribute, and an enum's value as text."""
+    """Build `kind` from JSON. An unknown field becomes an attribute, and an unknown enum value stays text."""
     try:
         decoded: T = _convert(kind, data)
     except (TypeError, ValueError, AttributeError) as error:

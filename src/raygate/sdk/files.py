@@ -72,7 +72,7 @@ def _route(name: str) -> str:
 
 
 def _rewindable(source: str | Path | IO[bytes], stack: ExitStack) -> IO[bytes]:
-    """A pipe is copied first, so that it can be sent again after a broken link."""
+    """Give a file that can be read again for a retry. A pipe is copied to a temporary file first."""
     import shutil
     import tempfile
 

@@ -26,7 +26,7 @@ class Entry:
 
 
 def list_folder(root: Path, excludes: Sequence[str], include: Sequence[str]) -> list[Entry]:
-    """In a fixed order, without what the `Rules` leave out."""
+    """Return the entries of a folder that are sent, in a fixed order."""
     entries = []
     for entry in _Walk(root.resolve(), home().resolve(), Rules.at_top(excludes, include)).entries(root.resolve(), ""):
         entries.append(entry)

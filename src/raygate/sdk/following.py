@@ -24,9 +24,9 @@ _logger = logging.getLogger("raygate")
 async def follow(
     link: Link, job_id: str, *, log: bool, tail: int | None, timeout: float | None
 ) -> AsyncGenerator[JobInfo | bytes, None]:
-    """Each change of the job, and each byte of its log once. The last item is the job as it ended."""
+    """Yield the job at each change, and each byte of its log once. The last item is the job as it ended."""
     deadline = math.inf if timeout is None else time.monotonic() + timeout
-    # A wrong address or id fails here, at once; from here on a failure is taken to be passing.
+    # A wrong address or id fails here, at once; from here on a failure is taken to be transient.
     patience = min(link.timeout, max(deadline - time.monotonic(), 5))
     info = await link.ask(JobInfo, "GET", route("jobs", job_id), timeout=patience)
     yield info
@@ -62,7 +62,7 @@ async def follow(
 
 
 async def _offset_of_tail(link: Link, job_id: str, tail: int) -> str:
-    """Fixed before following starts, since the last lines would be others after a reconnect."""
+    """Return the offset at which the log's last `tail` lines start, so that a reconnect shows the same lines."""
     async with link.open(route("jobs", job_id, "log"), params={"tail": tail, "limit": 1}) as response:
         return response.headers["X-Log-Start"]
 
@@ -70,10 +70,10 @@ async def _offset_of_tail(link: Link, job_id: str, tail: int) -> str:
 async def _events(
     link: Link, job_id: str, params: dict[str, object], deadline: float
 ) -> AsyncGenerator[httpx2.ServerSentEvent, None]:
-    """One connection's events.
+    """Yield the server-sent events of one connection, and stop in time for the deadline.
 
-    Its read timeout cannot be changed, and heartbeats restart it. So it is given half of the time that is left, and is
-    given up once a read could outlast the deadline.
+    A connection's read timeout is fixed, and heartbeats restart it. So it is set to half of the time that is left, and
+    the connection is dropped once a read could outlast the deadline.
     """
     silence = min(_LONGEST_SILENCE, max(deadline - time.monotonic(), 1) / 2)
 

@@ -14,7 +14,9 @@ CONFIG_FILE = "config.yaml"
 
 
 @dataclass(frozen=True)
-class Gateway:
+class Login:
+    """A gateway's address, the token for it, and the certificate of its CA if that is private."""
+
     address: str
     token: str = field(repr=False)
     ca_file: str | None = None
@@ -30,7 +32,7 @@ class Gateway:
 
 
 def home() -> Path:
-    """Where the saved login and the embedded gateway's state are kept."""
+    """Return the folder that holds the saved login and the embedded gateway's state."""
     if folder := os.environ.get("RAYGATE_HOME"):
         return Path(folder).expanduser().absolute()
     import platformdirs
@@ -38,13 +40,16 @@ def home() -> Path:
     return platformdirs.user_data_path("raygate", appauthor=False)
 
 
-def find_gateway(address: str | None = None, token: str | None = None, ca_file: str | Path | None = None) -> Gateway:
-    """By argument, environment, saved login, then the embedded one. A stored token goes only to its own address."""
+def find_gateway(address: str | None = None, token: str | None = None, ca_file: str | Path | None = None) -> Login:
+    """Return the login to use: from the arguments, the environment, the saved login, or the embedded gateway.
+
+    The first of those wins. A stored token is used only for the address that it was stored with.
+    """
     address = address or os.environ.get("RAYGATE_ADDRESS")
     address = check_address(address) if address else None
     ca_file = ca_file or os.environ.get("RAYGATE_CA_FILE")
     candidates = (find() for find in (saved_login, embedded_gateway))
-    known = next((gateway for gateway in candidates if gateway and address in (None, gateway.address)), None)
+    known = next((login for login in candidates if login and address in (None, login.address)), None)
     if known:
         address, ca_file = known.address, ca_file or known.ca_file
     if not address:
@@ -54,11 +59,11 @@ def find_gateway(address: str | None = None, token: str | None = None, ca_file: 
         raise Unauthenticated(
             f"there is no token for {address}; use `raygate login {address}`, or set RAYGATE_ADDRESS and RAYGATE_TOKEN"
         )
-    return Gateway(address, _check_token(token), str(ca_file) if ca_file else None)
+    return Login(address, _check_token(token), str(ca_file) if ca_file else None)
 
 
 def environment_token(address: str) -> str | None:
-    """RAYGATE_TOKEN, unless RAYGATE_ADDRESS says that it is for another gateway."""
+    """Return RAYGATE_TOKEN, unless RAYGATE_ADDRESS says that it is for another gateway."""
     meant_for = check_address(os.environ.get("RAYGATE_ADDRESS") or address)
     return os.environ.get("RAYGATE_TOKEN") if meant_for == address else None
 
@@ -82,23 +87,23 @@ def _check_token(token: str) -> str:
     return token.strip()
 
 
-def saved_login() -> Gateway | None:
+def saved_login() -> Login | None:
     path = home() / "login.json"
     try:
         saved = json.loads(path.read_bytes())
-        return Gateway(str(saved["address"]), str(saved["token"]), saved.get("ca_file"))
+        return Login(str(saved["address"]), str(saved["token"]), saved.get("ca_file"))
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError, KeyError, TypeError):
         raise Invalid(f"the saved login in {path} cannot be read; use `raygate logout`, then log in again") from None
 
 
-def save_login(gateway: Gateway) -> None:
+def save_login(login: Login) -> None:
     import tempfile
 
     home().mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile("w", dir=home(), delete=False) as file:  # Made with mode 0600.
-        json.dump(asdict(gateway), file)
+        json.dump(asdict(login), file)
     Path(file.name).replace(home() / "login.json")
 
 
@@ -111,7 +116,7 @@ def forget_login() -> bool:
 
 @dataclass(frozen=True)
 class ServerRecord:
-    """What the last server in `home()` wrote once it served. It may have ended since."""
+    """The process id and URL of the last server that ran in `home()`. It may have ended since."""
 
     pid: int
     url: str
@@ -125,7 +130,7 @@ class ServerRecord:
             return None
 
     def is_alive(self) -> bool:
-        """After a reboot the process id may be anyone's, so the server must also hold the lock on its folder."""
+        """Whether that process exists and its folder is locked. The id alone may be reused after a reboot."""
         import fcntl
 
         try:
@@ -137,10 +142,10 @@ class ServerRecord:
         return False
 
 
-def embedded_gateway() -> Gateway | None:
-    """Only while it runs: afterwards its port may be anyone's."""
+def embedded_gateway() -> Login | None:
+    """Return the embedded gateway's login, or None if it is down, when another program may have its port."""
     record = ServerRecord.read()
     if not record or not record.is_alive():
         return None
     path = home() / "admin-token"
-    return Gateway(record.url, path.read_text().strip() if path.exists() else "")
+    return Login(record.url, path.read_text().strip() if path.exists() else "")

@@ -16,10 +16,10 @@ _RAY_EXCLUDES = ".git,.venv,venv,__pycache__"
 
 @dataclass(frozen=True)
 class Patterns:
-    """Lines as in .gitignore. The names that they are asked about start at the package's top."""
+    """Patterns in the syntax of .gitignore. Names to match are given relative to the package's top."""
 
     folder: str
-    """The one that they are relative to: empty, or ending in a slash."""
+    """The folder that they are relative to: empty, or ending in a slash."""
     lines: list[str]
     spec: GitIgnoreSpec
 
@@ -31,12 +31,12 @@ class Patterns:
         except ValueError as error:
             raise Invalid(f"{source}: {error}") from None
 
-    def deciding(self, name: str) -> int | None:
-        """The index of the line that decides on `name`."""
+    def last_match(self, name: str) -> int | None:
+        """Return the index of the line that decides on `name`, or None if no line matches."""
         return self.spec.check_file(name.removeprefix(self.folder)).index if self.lines else None
 
     def matches(self, name: str) -> bool:
-        index = self.deciding(name)
+        index = self.last_match(name)
         return index is not None and not self.lines[index].startswith("!")
 
     def line_matches(self, index: int, name: str) -> bool:
@@ -49,7 +49,7 @@ class Patterns:
 
 @dataclass(frozen=True)
 class Rules:
-    """Those that hold in one folder. Each kind overrules the kinds below it."""
+    """The patterns that apply in one folder. Each field overrules the fields below it."""
 
     excludes: Patterns
     include: Patterns
@@ -66,39 +66,39 @@ class Rules:
         return cls(always, include_patterns(include))
 
     def sends(self, name: str, *, is_link: bool) -> bool:
-        """A folder's name ends in a slash."""
+        """Whether a file or folder belongs in the package. A folder's name ends in a slash."""
         # Git takes a link for a file, and Ray for what it points to; a pattern for either counts.
         names = [name, name.rstrip("/")] if is_link else [name]
         if any(map(self.excludes.matches, names)):
             return False
         if any(map(self.include.matches, names)):
             return True
-        if any(_ignore(self.rayignores, each) for each in names):
+        if any(_is_ignored(self.rayignores, each) for each in names):
             return False
-        if any(map(self._is_brought_back, names)):
+        if any(map(self._is_reincluded, names)):
             return True
-        return not (self.in_ignored or any(_ignore(self.gitignores, each) for each in names))
+        return not (self.in_ignored or any(_is_ignored(self.gitignores, each) for each in names))
 
     def searches(self, folder: str) -> bool:
-        """Whether a pattern may name something in a folder that is not sent itself."""
+        """Whether an ignored folder must be searched, because a pattern may include something in it."""
         return not self.excludes.matches(folder) and any(
-            _leads_into(line, folder.removeprefix(start)) for start, line in self._wishes()
+            _leads_into(line, folder.removeprefix(start)) for start, line in self._including_lines()
         )
 
     def inside(self, folder: str) -> Self:
-        """For a folder that is sent."""
+        """Return the rules for the content of a folder that is sent."""
         gitignores = self.gitignores
-        if _ignore(gitignores, folder):  # The lines that were overruled would still match all that it holds.
+        if _is_ignored(gitignores, folder):  # The lines that were overruled would still match all that it holds.
             gitignores = tuple(patterns.without_matches_of(folder) for patterns in gitignores)
         return replace(self, in_ignored=False, gitignores=gitignores)
 
     def inside_ignored(self) -> Self:
-        """For a folder that is only searched."""
+        """Return the rules for the content of an ignored folder that is searched."""
         paths = [line for line in self.include.lines if _folders_of(line) or line.startswith("!")]
         return replace(self, in_ignored=True, include=Patterns.parse(paths, "include"))
 
-    def _is_brought_back(self, name: str) -> bool:
-        """By a `!` line of a .rayignore, given that no other line there leaves it out."""
+    def _is_reincluded(self, name: str) -> bool:
+        """Whether a `!` line of a .rayignore includes `name`. The caller has checked that none ignores it."""
         if not (found := _nearest(self.rayignores, name)):
             return False
         patterns, index = found
@@ -108,27 +108,27 @@ class Rules:
         # As in Git, `!src/` is about the folder alone. Otherwise it would send src/.env.
         return line.rstrip().endswith("**") or not patterns.line_matches(index, parent)
 
-    def _wishes(self) -> Iterator[tuple[str, str]]:
-        """Each line that brings something back, after the folder that it is relative to."""
+    def _including_lines(self) -> Iterator[tuple[str, str]]:
+        """Yield each `include` pattern and each `!` line of a .rayignore, as (its folder, the line)."""
         yield from (("", line) for line in self.include.lines if not line.startswith("!"))
         for patterns in self.rayignores:
             yield from ((patterns.folder, line) for line in patterns.lines if line.startswith("!"))
 
 
 def include_patterns(lines: Sequence[str]) -> Patterns:
-    """A shell completes a path as ./name, which in Git's syntax is /name."""
+    """Parse `include` patterns. ./name, as a shell completes it, is read as Git's /name."""
     return Patterns.parse([line[1:] if line.startswith("./") else line for line in lines], "include")
 
 
 def _nearest(files: Sequence[Patterns], name: str) -> tuple[Patterns, int] | None:
-    """As in Git, the nearest file with a matching line decides."""
+    """Return the nearest ignore file with a line that matches, and that line's index, as Git would."""
     for patterns in files:
-        if (index := patterns.deciding(name)) is not None:
+        if (index := patterns.last_match(name)) is not None:
             return patterns, index
     return None
 
 
-def _ignore(files: Sequence[Patterns], name: str) -> bool:
+def _is_ignored(files: Sequence[Patterns], name: str) -> bool:
     found = _nearest(files, name)
     return found is not None and not found[0].lines[found[1]].startswith("!")
 

@@ -15,7 +15,7 @@ import httpx2
 from raygate.sdk.blocking import BlockingTransport
 from raygate.sdk.decoding import decode
 from raygate.sdk.errors import Invalid, RaygateError, TooLarge, Unauthenticated, Unavailable, Unreachable
-from raygate.sdk.gateway import Gateway
+from raygate.sdk.gateway import Login
 from raygate.sdk.tracing import trace_header
 
 T = TypeVar("T")
@@ -24,25 +24,25 @@ _LONGEST_CONNECT = 10
 _PAGE_SIZE = 200
 _BY_STATUS = {error.status: error for error in RaygateError.__subclasses__() if error.status != RaygateError.status}
 _BY_STATUS[422] = Invalid
-_PASSING = (502, 503, 504)
+_TRANSIENT = (502, 503, 504)
 
 
 def route(*segments: str) -> str:
-    """A path of the native API. Each segment stays one segment, whatever it holds."""
+    """Return the /v1 path made of these segments, each of them escaped."""
     for segment in segments:
         if segment in ("", ".", "..") or "/" in segment or not segment.isprintable():
             raise Invalid(f"{segment[:60]!r} is not a valid name or id")
     return "/v1/" + "/".join(quote(segment, safe="") for segment in segments)
 
 
-def once() -> dict[str, str]:
-    """The header that lets a POST be repeated: the gateway answers a repeat with what the first one made."""
+def idempotency_header() -> dict[str, str]:
+    """Return a new Idempotency-Key header, with which a POST can be repeated and takes effect once."""
     return {"Idempotency-Key": os.urandom(16).hex()}
 
 
 def new_job() -> dict[str, str]:
-    """The headers of a POST that makes a job."""
-    return once() | trace_header()
+    """Return the headers of a POST that makes a job: an idempotency key, and the caller's trace."""
+    return idempotency_header() | trace_header()
 
 
 def backoff(failures: int) -> float:
@@ -50,20 +50,22 @@ def backoff(failures: int) -> float:
 
 
 class Link:
-    def __init__(self, gateway: Gateway, project: str | None, timeout: float, *, blocking: bool) -> None:
-        self.address = gateway.address
+    """The HTTP connection to one gateway, which a client and its job handles share."""
+
+    def __init__(self, login: Login, project: str | None, timeout: float, *, blocking: bool) -> None:
+        self.address = login.address
         self.timeout = timeout
         self._blocking = blocking
         self._answered = False
-        self._token_in_variable = os.environ.get("RAYGATE_TOKEN", "").strip() == gateway.token
-        headers = {"Authorization": f"Bearer {gateway.token}"}
+        self._token_in_variable = os.environ.get("RAYGATE_TOKEN", "").strip() == login.token
+        headers = {"Authorization": f"Bearer {login.token}"}
         if project:
             headers["X-Raygate-Project"] = quote(project)
         transport = BlockingTransport if blocking else httpx2.AsyncHTTPTransport
         self._http = httpx2.AsyncClient(
-            base_url=gateway.address,
+            base_url=login.address,
             headers=headers,
-            transport=transport(verify=_trust(gateway), proxy=_proxy(gateway)),
+            transport=transport(verify=_tls_context(login), proxy=_proxy(login)),
             trust_env=False,
         )
 
@@ -92,7 +94,7 @@ class Link:
         try:
             data = response.json()
         except ValueError:
-            raise self._stranger(response) from None
+            raise self._foreign_error(response) from None
         return decode(kind, data)
 
     async def pages(self, kind: type[T], path: str, limit: int | None, **params: Any) -> AsyncGenerator[T, None]:
@@ -108,13 +110,13 @@ class Link:
             limit = None if limit is None else limit - len(page["items"])
 
     async def send(self, method: str, path: str, **request: Any) -> httpx2.Response:
-        """Send a request, and read all of the answer. Takes the arguments of `_exchange`."""
-        return await self._exchange(method, path, stream=False, **request)
+        """Send a request, and read all of the answer. Takes the arguments of `_send_with_retries`."""
+        return await self._send_with_retries(method, path, stream=False, **request)
 
     @asynccontextmanager
     async def open(self, path: str, **request: Any) -> AsyncIterator[httpx2.Response]:
         """A GET whose body is read as it comes."""
-        response = await self._exchange("GET", path, stream=True, **request)
+        response = await self._send_with_retries("GET", path, stream=True, **request)
         try:
             yield response
         except httpx2.RequestError as error:
@@ -123,7 +125,7 @@ class Link:
             await response.aclose()
 
     async def relay(self, target: str, headers: dict[str, str]) -> httpx2.Response:
-        """One GET of a path with its query, whatever the answer. The caller reads and closes it."""
+        """Send one GET and return the response, whatever its status. The caller reads and closes it."""
         patient = httpx2.Timeout(None, connect=_LONGEST_CONNECT)
         request = self._http.build_request("GET", target, headers=headers, timeout=patient)
         try:
@@ -131,7 +133,7 @@ class Link:
         except httpx2.RequestError as cause:
             raise self._unreachable(cause) from None
 
-    async def _exchange(
+    async def _send_with_retries(
         self,
         method: str,
         path: str,
@@ -145,7 +147,10 @@ class Link:
         retry: bool = True,
         timeout: float | None = None,
     ) -> httpx2.Response:
-        """Try until `timeout` has passed. A POST that may have arrived is repeated only if `harmless` or `once()`."""
+        """Send a request, and retry transient failures until `timeout` has passed.
+
+        A POST that may have arrived is repeated only if it is `harmless` or has an idempotency key.
+        """
         repeatable = method != "POST" or harmless or "Idempotency-Key" in (headers or {})
         timeout = timeout or self.timeout
         give_up, failures, may_have_arrived = time.monotonic() + timeout, 0, False
@@ -161,19 +166,19 @@ class Link:
                 error: RaygateError = self._unreachable(cause)
                 unsent = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError)
                 # An address that has never answered is more likely wrong than restarting.
-                passing = self._answered if unsent else repeatable and (self._answered or failures < 3)
+                transient = self._answered if unsent else repeatable and (self._answered or failures < 3)
                 may_have_arrived |= not unsent
             else:
                 self._answered = True
                 already_deleted = method == "DELETE" and may_have_arrived and response.status_code == 404
                 if response.is_success or already_deleted:
                     return response
-                error, asked = self._refusal(response), response.headers.get("Retry-After", "")
+                error, asked = self._error_of(response), response.headers.get("Retry-After", "")
                 throttled = response.status_code == 429 and asked.isdecimal()
-                passing = throttled or (repeatable and response.status_code in _PASSING)
+                transient = throttled or (repeatable and response.status_code in _TRANSIENT)
                 may_have_arrived |= not throttled
                 pause += int(asked) if asked.isdecimal() else 0
-            if not (retry and passing) or time.monotonic() + pause > give_up:
+            if not (retry and transient) or time.monotonic() + pause > give_up:
                 raise error
             failures += 1
             await self.sleep(pause)
@@ -215,16 +220,17 @@ class Link:
             advice = "check the address; if the gateway has TLS, it starts with https://"
         return Unreachable(f"cannot reach {self.address} ({why}); {advice}")
 
-    def _refusal(self, response: httpx2.Response) -> RaygateError:
+    def _error_of(self, response: httpx2.Response) -> RaygateError:
+        """Return the exception that an error response stands for."""
         status = response.status_code
         if response.request.method == "HEAD":
             return _BY_STATUS.get(status, RaygateError)(f"{self.address} answered {status}")
         if not response.headers.get("Content-Type", "").startswith("application/problem+json"):
-            return self._stranger(response)
+            return self._foreign_error(response)
         try:
             detail = str(response.json()["detail"])
         except (ValueError, KeyError, TypeError):
-            return self._stranger(response)
+            return self._foreign_error(response)
         if (status, detail) == (404, "Not Found"):  # No route matched.
             return RaygateError(f"{self.address} does not know this request; check the port and path, and its version")
         if status == 401:
@@ -232,8 +238,8 @@ class Link:
             return Unauthenticated(f"{detail}\nAn admin makes a token with `raygate token create`; then {use}.")
         return _BY_STATUS.get(status, RaygateError)(detail)
 
-    def _stranger(self, response: httpx2.Response) -> RaygateError:
-        """An answer from a proxy, or from some other server."""
+    def _foreign_error(self, response: httpx2.Response) -> RaygateError:
+        """Return the error for a response that came from a proxy, or from a server that is no gateway."""
         status = f"{response.status_code} {response.reason_phrase}"
         if response.status_code == 413:
             return TooLarge(f"a proxy in front of {self.address} answered {status}; raise its limit on body size")
@@ -245,22 +251,22 @@ class Link:
         return RaygateError(f"{self.address} is not a Raygate gateway (it answered {status}); check the port and path")
 
 
-def _trust(gateway: Gateway) -> ssl.SSLContext | bool:
-    if gateway.address.startswith("http:"):
+def _tls_context(login: Login) -> ssl.SSLContext | bool:
+    if login.address.startswith("http:"):
         return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Never used, so spare the time that loading roots takes.
-    if not gateway.ca_file:
+    if not login.ca_file:
         return True
     try:
-        context = ssl.create_default_context(cafile=gateway.ca_file)
+        context = ssl.create_default_context(cafile=login.ca_file)
     except OSError as error:
-        raise Invalid(f"cannot read certificates in PEM form from {gateway.ca_file}: {error.strerror}") from None
+        raise Invalid(f"cannot read certificates in PEM form from {login.ca_file}: {error.strerror}") from None
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13's default, which many private CAs fail.
     return context
 
 
-def _proxy(gateway: Gateway) -> str | None:
-    url = httpx2.URL(gateway.address)
-    if gateway.is_loopback or urllib.request.proxy_bypass(url.netloc.decode()):
+def _proxy(login: Login) -> str | None:
+    url = httpx2.URL(login.address)
+    if login.is_loopback or urllib.request.proxy_bypass(url.netloc.decode()):
         return None
     proxies = urllib.request.getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")

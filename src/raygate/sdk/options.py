@@ -24,7 +24,7 @@ class JobOptions(SpecOptions, total=False):
 
 
 def job_spec(command: str | Sequence[str], options: Mapping[str, Any]) -> dict[str, Any]:
-    """Its `runtime_env` may still name local files. The gateway checks the rest."""
+    """Return the body of a submit. Its `runtime_env` may still name local files, and nothing is validated."""
     spec = {key: plain(value) for key, value in options.items() if value is not None}
     env = spec.pop("runtime_env", {})
     if not all(isinstance(part, dict) for part in (env, spec.get("env", {}))):
@@ -39,7 +39,7 @@ def job_spec(command: str | Sequence[str], options: Mapping[str, Any]) -> dict[s
 
 
 def plain(value: Any) -> Any:
-    """A copy that JSON can hold."""
+    """Return a copy that JSON can hold: mappings as dicts, tuples as lists, and paths as text."""
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

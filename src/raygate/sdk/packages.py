@@ -45,7 +45,7 @@ class Archive:
 
 @dataclass(frozen=True)
 class Tar:
-    """Sent as a zip, which is the one form that older versions of Ray unpack too."""
+    """A tar archive. It is sent as a zip, which older versions of Ray can unpack too."""
 
     path: Path
     unpacked_limit: int = 2**30
@@ -55,7 +55,7 @@ class Tar:
 
     def build(self, limit: int) -> tuple[str, IO[bytes]]:
         try:
-            with _kept_if_whole() as file, zipfile.ZipFile(file, "w") as archive:
+            with _temporary_file() as file, zipfile.ZipFile(file, "w") as archive:
                 for entry, content in self._members():
                     with archive.open(_zip_member(entry), "w") as compressed:
                         while content and file.tell() <= limit and (chunk := content.read(CHUNK)):
@@ -103,14 +103,14 @@ class Files:
 
     @cached_property
     def digests(self) -> list[str]:
-        """Every file is read each time, since its size and its time may stay the same through an edit."""
+        """The SHA-256 of each file. No cache is kept between runs: an edit may keep a file's size and time."""
         return [_read(entry, lambda chunk: None) for entry in self.entries]
 
     def ids(self) -> list[str]:
         return [file_id(digest) for digest in self.digests]
 
     def name(self, limit: int) -> str:
-        """Found without compressing, which is most of the work."""
+        """Return the package's name, from its files' digests and without the cost of compressing them."""
         if sum(entry.size for entry in self.entries) > 10 * limit:
             name, file = self.build(limit)  # It is unlikely to fit, and this stops at the limit.
             file.close()
@@ -118,19 +118,19 @@ class Files:
         return self._name_from(self.digests)
 
     def build(self, limit: int) -> tuple[str, IO[bytes]]:
-        """The name is taken again from what is zipped, since a file may have changed meanwhile."""
-        with _kept_if_whole() as file:
+        """Return the name and the zip. The name is of what was zipped, since a file may have changed meanwhile."""
+        with _temporary_file() as file:
             with zipfile.ZipFile(file, "w") as archive:
                 digests = [self._add(archive, entry, file, limit) for entry in self.entries]
             self._check_size(file, limit)
         return self._name_from(digests), file
 
     def patch(self, missing: Collection[str], limit: int) -> IO[bytes]:
-        """A zip of the manifest, and of each content whose id is among the `missing`."""
+        """Return a zip that holds the manifest, and the content of each file whose id is in `missing`."""
         by_id = dict(zip(self.ids(), self.entries, strict=True))
         lines = ([entry.name, entry.executable, id_] for entry, id_ in zip(self.entries, self.ids(), strict=True))
         manifest = "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines).encode()
-        with _kept_if_whole() as file, zipfile.ZipFile(file, "w") as archive:
+        with _temporary_file() as file, zipfile.ZipFile(file, "w") as archive:
             archive.writestr(zip_member(MANIFEST, False, len(manifest)), manifest)
             for id_, entry in by_id.items():
                 if id_ in missing:
@@ -172,7 +172,7 @@ def working_dir_package(path: Path, excludes: Sequence[str], include: Sequence[s
 
 
 def module_package(path: Path, excludes: Sequence[str], include: Sequence[str] = ()) -> Package:
-    """Ray puts the unpacked package on the import path, so a folder keeps its own name in it."""
+    """Return the package for an entry of py_modules. A folder keeps its name in it, to be imported by that."""
     if path.is_dir():
         entries = list_folder(path, excludes, include)
         return Files(path, [replace(entry, name=f"{path.name}/{entry.name}") for entry in entries])
@@ -190,8 +190,8 @@ def _archive(path: Path, as_they_are: tuple[str, ...], otherwise: str) -> Packag
 
 
 @contextmanager
-def _kept_if_whole() -> Iterator[IO[bytes]]:
-    """A temporary file, which stays open for the caller unless writing it fails."""
+def _temporary_file() -> Iterator[IO[bytes]]:
+    """Give a temporary file, which stays open for the caller unless the block raises."""
     with ExitStack() as stack:
         yield stack.enter_context(tempfile.TemporaryFile())
         stack.pop_all()

@@ -8,7 +8,7 @@ from raygate.domain.views import JobInfo, ProgramInfo
 from raygate.sdk.blocking import call, stream
 from raygate.sdk.errors import Invalid
 from raygate.sdk.job import JobCalls
-from raygate.sdk.link import Link, new_job, once, route
+from raygate.sdk.link import Link, idempotency_header, new_job, route
 from raygate.sdk.options import JobOptions, RunOptions, job_spec, plain
 
 J = TypeVar("J", bound=JobCalls)
@@ -36,13 +36,13 @@ class ProgramCalls(Generic[J]):
         path = route("programs", _own(name), "versions")
         if bool(command) == bool(from_job) or (from_job and options):
             raise Invalid("give a command with its options, or from_job alone")
-        wish: dict[str, Any] = {"description": description, "arguments_schema": plain(arguments_schema)}
+        body: dict[str, Any] = {"description": description, "arguments_schema": plain(arguments_schema)}
         if command:
-            wish["spec"] = spec = job_spec(command, options)
+            body["spec"] = spec = job_spec(command, options)
             spec["runtime_env"] = await upload_runtime_env(self._link, spec["runtime_env"], progress)
         else:
-            wish["from_job"] = from_job
-        return await self._link.ask(ProgramInfo, "POST", path, json=wish, headers=once())
+            body["from_job"] = from_job
+        return await self._link.ask(ProgramInfo, "POST", path, json=body, headers=idempotency_header())
 
     @stream
     async def programs(self, *, limit: int | None = None) -> AsyncIterator[ProgramInfo]:
@@ -52,7 +52,7 @@ class ProgramCalls(Generic[J]):
 
     @call
     async def program(self, program: str) -> ProgramInfo:
-        """`program` is [PROJECT/]NAME[@VERSION]."""
+        """Describe the program named by [PROJECT/]NAME[@VERSION]."""
         name, which = _parse(program)
         return await self._link.ask(ProgramInfo, "GET", route("programs", name), params=which)
 
@@ -71,8 +71,8 @@ class ProgramCalls(Generic[J]):
     ) -> J:
         """Queue a job that runs [PROJECT/]NAME[@VERSION], once the arguments have passed its schema."""
         name, which = _parse(program)
-        wish, path = plain({"arguments": arguments, **options}), route("programs", name, "runs")
-        info = await self._link.ask(JobInfo, "POST", path, params=which, json=wish, headers=new_job())
+        body, path = plain({"arguments": arguments, **options}), route("programs", name, "runs")
+        info = await self._link.ask(JobInfo, "POST", path, params=which, json=body, headers=new_job())
         return self._job_type(self._link, info)
 
     @call
@@ -86,12 +86,12 @@ class ProgramCalls(Generic[J]):
 
     @call
     async def delete_program(self, name: str) -> None:
-        """Remove every version."""
+        """Remove a program, with all its versions."""
         await self._link.send("DELETE", route("programs", _own(name)))
 
 
 def _parse(program: str) -> tuple[str, dict[str, str | None]]:
-    """The name, and the query that picks the owner and the version."""
+    """Split [PROJECT/]NAME[@VERSION] into the name, and the query parameters for its owner and version."""
     match = re.fullmatch(r"(?:([^/@]+)/)?([^/@]+)(?:@([0-9]{1,9}))?", program)
     if not match:
         raise Invalid(f"{program[:100]!r} does not name a program; write NAME, NAME@3 or PROJECT/NAME@3")

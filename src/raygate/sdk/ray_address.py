@@ -9,7 +9,7 @@ from raygate.sdk.gateway import find_gateway
 
 @dataclass
 class _ClusterInfo:
-    """What Ray reads of its own class of this name."""
+    """The fields that Ray's job client reads of its own `ClusterInfo`."""
 
     address: str
     cookies: dict[str, Any] | None
@@ -25,7 +25,10 @@ def get_job_submission_client_cluster_info(
     headers: dict[str, Any] | None = None,
     **_: object,
 ) -> _ClusterInfo:
-    """raygate://. is the project's default queue. Ray strips the slashes off a bare raygate:// and never gets here."""
+    """Return the URL and headers for raygate://QUEUE, or for the default queue with raygate://.
+
+    Ray strips the slashes off a bare raygate:// and never calls this.
+    """
     gateway = find_gateway()
     address = gateway.address if queue in ("", ".") else f"{gateway.address}/q/{quote(queue, safe='')}"
     headers = dict(headers or {})

@@ -8,7 +8,7 @@ _TRACEPARENT = re.compile(r"00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
 
 def trace_header() -> dict[str, str]:
-    """From OpenTelemetry's current span, if the caller uses that library, or else from TRACEPARENT."""
+    """Return a traceparent header from OpenTelemetry's current span or from TRACEPARENT, if either is there."""
     parent = os.environ.get("TRACEPARENT", "").strip()
     if (trace := sys.modules.get("opentelemetry.trace")) and (
         span := trace.get_current_span().get_span_context()

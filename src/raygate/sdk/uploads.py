@@ -43,7 +43,7 @@ async def preview_runtime_env(link: Link, env: dict[str, Any]) -> tuple[dict[str
 async def _with_uris(
     link: Link, env: dict[str, Any], name_of: Callable[[Package, Identity], Awaitable[str]]
 ) -> dict[str, Any]:
-    """What has the wrong type is passed on, for the gateway to refuse."""
+    """Return `env` with each local package replaced by its URI. Wrong types are left for the gateway to refuse."""
 
     async def sent(value: object) -> object:
         if not isinstance(value, Package):
@@ -109,7 +109,7 @@ def _warn_of_unmatched(include: list[str], env: dict[str, Any]) -> None:
 
 
 def _warn_of_typos(env: dict[str, Any]) -> None:
-    """Ray takes any key, since a cluster may have a plug-in for it, so a misspelt one would be ignored in silence."""
+    """Warn of keys that look misspelt. Ray ignores an unknown key in silence, since a plug-in may read it."""
     for key in env.keys() - _COMMON_KEYS:
         if near := difflib.get_close_matches(str(key).lower(), _COMMON_KEYS, n=1, cutoff=0.75):
             _logger.warning("Ray ignores runtime_env.%s unless a plug-in reads it; did you mean %r?", key, near[0])
@@ -157,7 +157,7 @@ async def _preview(link: Link, package: Package, me: Identity) -> tuple[str, lis
 
 
 async def _search(link: Link, package: Files, me: Identity) -> tuple[list[str], set[str]] | None:
-    """The project's packages that hold some of these files, and the ids that they lack. None if a patch is no use."""
+    """Return the stored packages to patch from and the ids of the files they lack, or None to upload it whole."""
     if not me.max_manifest_size or sum(entry.size for entry in package.entries) < SMALLEST_BASE:
         return None
     wanted = {"files": list(dict.fromkeys(await link.work(package.ids)))}
