@@ -6,12 +6,11 @@ from functools import cached_property
 from typing import Any
 
 from raygate.domain.quantities import Resources
-from raygate.domain.specs import JobSpec
+from raygate.domain.specs import SHOWN_TO_GUESTS, JobSpec
 from raygate.domain.states import Cause, JobState
 
 UNTIL_BUILT = 10**11
 """The `not_before` of a job that waits for its environment."""
-_GUESTS_SEE = ("queue", "profile", "priority", "retries", "timeout", "metadata", "cpus", "memory", "gpus", "resources")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +72,7 @@ class Job:
         """`submitted`, as far as the job's own project may see it."""
         if not self.is_guest:
             return self.submitted
-        return {"command": self.command} | {key: self.submitted[key] for key in _GUESTS_SEE if key in self.submitted}
+        return {"command": self.command} | {key: self.submitted[key] for key in SHOWN_TO_GUESTS if key in self.submitted}
 
     @cached_property
     def shown_spec(self) -> JobSpec:

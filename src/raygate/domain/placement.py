@@ -7,20 +7,6 @@ from raygate.domain.errors import Invalid, unknown
 from raygate.domain.planning import ClusterRequest, Option
 from raygate.domain.specs import JobSpec
 
-# The fields of a job that decide its placement.
-PLACEMENT_FIELDS = {
-    "cpus",
-    "memory",
-    "gpus",
-    "resources",
-    "driver",
-    "profile",
-    "workers",
-    "python",
-    "image",
-    "cluster",
-}
-
 
 @dataclass(frozen=True)
 class Placement:
