@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from raygate.domain.apps import AppVersion, to_run
+from raygate.domain.apps.records import AppVersion, to_run
 from raygate.rayclient.endpoint import Endpoint
-from raygate.services.app_routes import destination
+from raygate.services.apps.app_routes import destination
 
 PROXY = Endpoint(url="http://127.0.0.1:9")
 

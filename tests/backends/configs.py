@@ -1,7 +1,7 @@
-from raygate.domain.backend_config import Machine
+from raygate.domain.capacity.backend_config import Machine
+from raygate.domain.capacity.placement import place
 from raygate.domain.config import load_config
-from raygate.domain.placement import place
-from raygate.domain.specs import JobSpec
+from raygate.domain.jobs.specs import JobSpec
 
 MACHINE = Machine(cpu=2, memory=2**31, gpus=(), python="3.11")
 

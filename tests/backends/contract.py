@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 import pytest
 
 from raygate.backends.base import Backend, Phase
-from raygate.domain.clusters import ClusterSpec
+from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.names import random_name
 from raygate.rayclient.client import RayClient
 from raygate.rayclient.errors import RayUnreachable

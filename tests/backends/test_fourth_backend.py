@@ -6,9 +6,9 @@ from typing import Literal
 import pytest
 
 from raygate.backends.base import BackendFactory
-from raygate.domain.backend_config import register_backends
+from raygate.domain.capacity.backend_config import register_backends
+from raygate.domain.capacity.node_planning import NodePlanner, require
 from raygate.domain.errors import Invalid
-from raygate.domain.node_planning import NodePlanner, require
 from raygate.domain.views import NodeInfo
 from raygate.sdk import errors
 from tests.support.gateway import log_of, reaches

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from raygate.cli.old_ray import SHELL_FUNCTION
+from raygate.cli.access.old_ray import SHELL_FUNCTION
 
 
 def with_ray(cli, version):

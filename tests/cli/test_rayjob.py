@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from raygate.domain.errors import Invalid
+from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.rayjob.job import convert
-from raygate.domain.specs import JobSpec
 
 MANIFEST = yaml.safe_load(r"""
 apiVersion: ray.io/v1

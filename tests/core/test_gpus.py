@@ -2,11 +2,11 @@
 
 import pytest
 
-from raygate.domain.backend_config import Machine
+from raygate.domain.capacity.backend_config import Machine
+from raygate.domain.capacity.placement import place
 from raygate.domain.config import load_config
 from raygate.domain.errors import Invalid
-from raygate.domain.placement import place
-from raygate.domain.specs import JobSpec
+from raygate.domain.jobs.specs import JobSpec
 from tests.support.gateway import log_of, reaches
 from tests.support.waiting import until
 

@@ -17,11 +17,11 @@ from raygate.backends.local.backend import LocalBackend
 from raygate.blobs.bucket import BucketBlobs
 from raygate.blobs.disk import DiskBlobs
 from raygate.controllers import cluster_watch, janitor, replica
-from raygate.domain import decisions
 from raygate.domain.errors import Unavailable
+from raygate.domain.jobs import decisions
 from raygate.rayclient.client import RayClient
 from raygate.rayclient.connection import Connection
-from raygate.services import lifecycle
+from raygate.services.jobs import lifecycle
 from raygate.store.database import Database
 from tests.support.stand_in_backend import StandInBackend
 

@@ -4,7 +4,7 @@ import pytest
 
 from raygate.rayclient.client import RayClient
 from raygate.rayclient.driver_log import DriverLog
-from raygate.services import snapshots
+from raygate.services.capacity import snapshots
 from tests.crash.harness import LONG, SEED, crash_run
 from tests.crash.sites import OnStandIn
 from tests.support.stand_in_backend import StandInBackend

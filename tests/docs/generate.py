@@ -13,9 +13,9 @@ from pydantic.json_schema import models_json_schema
 import raygate_job
 from raygate import Client, Job
 from raygate.domain.config import Config
+from raygate.domain.jobs.specs import JobSpec
+from raygate.domain.jobs.transitions import TRANSITIONS
 from raygate.domain.quantities import format_bytes, format_duration
-from raygate.domain.specs import JobSpec
-from raygate.domain.transitions import TRANSITIONS
 from tests.docs import surface
 
 DOCS = Path(__file__).parents[2] / "docs"

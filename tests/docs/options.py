@@ -10,8 +10,8 @@ import sys
 from pathlib import Path
 from typing import get_args
 
-from raygate.domain.options import Scope
-from raygate.domain.specs import OPTIONS, JobSpec
+from raygate.domain.jobs.options import Scope
+from raygate.domain.jobs.specs import OPTIONS, JobSpec
 
 ROOT = Path(__file__).parents[2]
 _NOTICE = "`make docs` writes this file from the fields of JobSpec."
@@ -23,7 +23,7 @@ def generated():
     page = ROOT / "docs/coming-from-ray.md"
     return {
         ROOT / "src/raygate/sdk/keywords.py": _formatted(_keywords()),
-        ROOT / "src/raygate/cli/job_flags.py": _formatted(_flags()),
+        ROOT / "src/raygate/cli/jobs/job_flags.py": _formatted(_flags()),
         page: re.sub(rf"{re.escape(_TABLE_HEAD)}(\|.*\n)*", lambda _: _metadata_table(), page.read_text()),
     }
 
@@ -56,7 +56,7 @@ def _flags():
     by_scope = {scope: [name for name in OPTIONS if OPTIONS[name].scope == scope] for scope in get_args(Scope)}
     return (
         f'"""Each scope\'s flags, with the option that each sets. {_NOTICE}"""\n\n'
-        "from raygate.domain.options import Flag\n\n"
+        "from raygate.domain.jobs.options import Flag\n\n"
         + "".join(table(scope.upper(), names) for scope, names in by_scope.items())
         + table("HOSTING", [name for name in OPTIONS if OPTIONS[name].hosting])
     )

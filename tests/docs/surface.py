@@ -14,9 +14,9 @@ from raygate.api.app import create_app
 from raygate.api.ray_wire import METADATA_OPTIONS
 from raygate.cli import raygate as command_line
 from raygate.domain import app_views, states, views
-from raygate.domain.app_specs import Deploy
+from raygate.domain.apps.specs import Deploy
 from raygate.domain.config import Config
-from raygate.domain.specs import JobSpec
+from raygate.domain.jobs.specs import JobSpec
 from raygate.sdk import errors
 from raygate.sdk.options import JobOptions
 

@@ -6,8 +6,8 @@ import shutil
 import subprocess
 import sys
 
+from raygate.domain.jobs.specs import OPTIONS, JobSpec
 from raygate.domain.programs import ProgramRun
-from raygate.domain.specs import OPTIONS, JobSpec
 from tests.docs.options import ROOT, generated
 
 LAST_FIELD_ENDS = '\n    @field_validator("command")'
@@ -28,11 +28,14 @@ NEW_FIELD = '''\
 USE_IT = """
 import json, pathlib, types
 from raygate.api.ray_wire import parse_submit
-from raygate.cli import apps, job_options, programs, run
-from raygate.domain.app_specs import Hosting
-from raygate.domain.specs import SHOWN_TO_GUESTS, JobSpec
+from raygate.cli.apps import apps
+from raygate.cli.jobs import job_options
+from raygate.cli.programs import programs
+from raygate.cli.jobs import run
+from raygate.domain.apps.specs import Hosting
+from raygate.domain.jobs.specs import SHOWN_TO_GUESTS, JobSpec
 from raygate.sdk.options import JobOptions, job_spec
-from raygate.services.snapshots import lane_key
+from raygate.services.capacity.snapshots import lane_key
 
 def flags(command, *words):
     return command.make_context("raygate", list(words)).params
@@ -67,7 +70,7 @@ def test_one_new_field_reaches_every_way_of_describing_a_job(tmp_path):
     for name in ("pyproject.toml", "docs/coming-from-ray.md", "tests/docs/options.py"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, tmp_path / name)
-    specs = tmp_path / "src/raygate/domain/specs.py"
+    specs = tmp_path / "src/raygate/domain/jobs/specs.py"
     specs.write_text(specs.read_text().replace(LAST_FIELD_ENDS, NEW_FIELD + LAST_FIELD_ENDS))
 
     def python(*arguments):

@@ -5,7 +5,7 @@ import pytest
 import yaml
 from jsonschema import Draft202012Validator
 
-from raygate.domain.backend_config import Machine
+from raygate.domain.capacity.backend_config import Machine
 from raygate.domain.config import load_config
 from tests.docs import surface
 from tests.docs.generate import DOCS, generated

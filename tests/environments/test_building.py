@@ -13,10 +13,10 @@ import pytest
 
 from raygate.backends.local.environments.cache import BuildFailed, EnvironmentCache
 from raygate.backends.local.launch import os_user
+from raygate.domain.environments.recipes import recipe_for, recipe_for_lock
 from raygate.domain.names import random_name
-from raygate.domain.recipes import recipe_for, recipe_for_lock
 from raygate.rayclient import package_lister
-from raygate.services.sent_files import ArchiveFiles
+from raygate.services.environments.sent_files import ArchiveFiles
 from tests.support.packages import Index, project_of, wheel_of, write_folder, zip_of
 
 pytestmark = pytest.mark.slow

@@ -6,9 +6,9 @@ from importlib import metadata
 import pytest
 from ray.job_submission import JobSubmissionClient
 
+from raygate.domain.environments.requirements import FOLDER
 from raygate.domain.errors import Invalid
-from raygate.domain.launch_size import AT_SUBMIT
-from raygate.domain.requirements import FOLDER
+from raygate.domain.jobs.launch_size import AT_SUBMIT
 from tests.support.gateway import log_of
 from tests.support.packages import Index, project_of, wheel_of, write_folder
 from tests.support.waiting import PATIENCE

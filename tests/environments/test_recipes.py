@@ -5,12 +5,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from raygate.domain.dependencies import check_dependencies
+from raygate.domain.environments.dependencies import check_dependencies
+from raygate.domain.environments.recipes import installed_by_ray, may_use_lock, needs_files, recipe_for, recipe_for_lock
+from raygate.domain.environments.requirements import FOLDER, anchor, names_in, pinned
 from raygate.domain.errors import Invalid
-from raygate.domain.recipes import installed_by_ray, may_use_lock, needs_files, recipe_for, recipe_for_lock
-from raygate.domain.requirements import FOLDER, anchor, names_in, pinned
 from raygate.sdk.requirements import expand_requirements
-from raygate.services.sent_files import ArchiveFiles
+from raygate.services.environments.sent_files import ArchiveFiles
 from tests.support.packages import tar_of, write_folder, zip_of
 
 

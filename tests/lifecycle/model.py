@@ -4,13 +4,13 @@ import dataclasses
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from raygate.domain import decisions
-from raygate.domain.clusters import Cluster, ClusterSpec
-from raygate.domain.decisions import Decision, Effect
-from raygate.domain.jobs import Attempt, Job, Outcome
-from raygate.domain.observation import Findings, Observation, RayReport
+from raygate.domain.capacity.clusters import Cluster, ClusterSpec
+from raygate.domain.jobs import decisions
+from raygate.domain.jobs.decisions import Decision, Effect
+from raygate.domain.jobs.observation import Findings, Observation, RayReport
+from raygate.domain.jobs.records import Attempt, Job, Outcome
+from raygate.domain.jobs.transitions import Transition, state_after
 from raygate.domain.states import Cause, ClusterState, JobState
-from raygate.domain.transitions import Transition, state_after
 
 SPEC = ClusterSpec(project="p", backend="b", flavor="f", profile="default", shared=True, idle_timeout=0)
 SUCCESS = Outcome(None, "succeeded", 0, is_own=True)

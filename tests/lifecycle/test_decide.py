@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from raygate.domain.decisions import Effect
 from raygate.domain.errors import Conflict
+from raygate.domain.jobs.decisions import Effect
+from raygate.domain.jobs.transitions import TRANSITIONS, Transition, state_after
 from raygate.domain.states import Cause, JobState
-from raygate.domain.transitions import TRANSITIONS, Transition, state_after
 from tests.lifecycle.model import World
 
 EDGES = {

@@ -8,7 +8,7 @@ import pytest
 from sqlalchemy import exc, text
 
 from raygate.domain.errors import Conflict
-from raygate.domain.transitions import Transition
+from raygate.domain.jobs.transitions import Transition
 from raygate.store import jobs
 from tests.support.gateway import log_of, reaches
 from tests.support.stand_in import roomy

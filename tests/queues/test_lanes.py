@@ -1,7 +1,7 @@
 """Jobs in one lane are placed as its first is, so all that can change a placement must be in the lane's key."""
 
-from raygate.domain.placement import place
-from raygate.domain.specs import PLACEMENT_FIELDS, JobSpec
+from raygate.domain.capacity.placement import place
+from raygate.domain.jobs.specs import PLACEMENT_FIELDS, JobSpec
 from tests.backends.configs import configure
 
 IN_THE_KEY_ONCE_RESOLVED = {"queue", "priority"}

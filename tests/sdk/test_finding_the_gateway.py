@@ -56,7 +56,7 @@ def test_the_public_names_are_few_and_loaded_on_first_use():
 
 
 def test_the_options_of_submit_are_the_keys_of_a_job():
-    from raygate.domain.specs import JobSpec
+    from raygate.domain.jobs.specs import JobSpec
     from raygate.sdk.options import JobOptions
 
     shortcuts = {"working_dir", "include", "pip", "env"}

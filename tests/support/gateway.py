@@ -22,7 +22,7 @@ BIN = Path(sys.executable).parent
 
 # Forked from a process that has done the imports, a server starts in a tenth of the time.
 _forks = multiprocessing.get_context("forkserver")
-_forks.set_forkserver_preload(["raygate.server.main", "raygate.cli.server", "tests.support.gateway"])
+_forks.set_forkserver_preload(["raygate.server.main", "raygate.cli.operating.server", "tests.support.gateway"])
 
 
 def clean_environment(**variables):

@@ -13,7 +13,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from raygate.api.app import create_app
-from raygate.domain.packages import name_of_files
+from raygate.domain.environments.packages import name_of_files
 from raygate.server.settings import read_config
 from raygate.web.app import add_pages
 from tests.support.packages import zip_of

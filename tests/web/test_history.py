@@ -3,14 +3,15 @@
 import asyncio
 import time
 
-from raygate.domain.backend_config import Machine
 from raygate.domain.callers import Caller
+from raygate.domain.capacity.backend_config import Machine
 from raygate.domain.config import load_config
-from raygate.domain.specs import JobSpec
+from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.states import Role
 from raygate.server.wiring import open_gateway
-from raygate.services import jobs, queue_history, queues, submission
-from raygate.services.queue_history import KEPT, SLOT
+from raygate.services.capacity import queue_history, queues
+from raygate.services.capacity.queue_history import KEPT, SLOT
+from raygate.services.jobs import jobs, submission
 from raygate.store import samples
 from raygate.web.charts import charts_of
 

@@ -12,7 +12,7 @@ from raygate.api.forwarding import Forwarded, forward_socket, request_headers, t
 from raygate.api.upstreams import upstreams_of
 from raygate.domain.errors import NotFound, RaygateError
 from raygate.domain.states import Role
-from raygate.services.app_routes import Router
+from raygate.services.apps.app_routes import Router
 
 router = APIRouter(prefix="/apps/{project}", include_in_schema=False)
 

@@ -9,7 +9,7 @@ from starlette.requests import HTTPConnection
 from raygate.domain.callers import Caller
 from raygate.domain.errors import Invalid
 from raygate.services.gateway import Gateway
-from raygate.services.submission import Origin
+from raygate.services.jobs.submission import Origin
 
 _TRACEPARENT = re.compile(r"00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 

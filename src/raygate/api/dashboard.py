@@ -5,7 +5,7 @@ from fastapi import APIRouter, Request, Response
 from raygate.api.context import StreamingCaller, TheGateway
 from raygate.api.forwarding import Forwarded, target_of
 from raygate.api.upstreams import upstreams_of
-from raygate.services.cluster_access import dashboard_of
+from raygate.services.capacity.cluster_access import dashboard_of
 
 router = APIRouter(include_in_schema=False)
 

@@ -4,7 +4,8 @@ from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from raygate.api.context import TheCaller, TheGateway
-from raygate.services import metrics, queues
+from raygate.services import metrics
+from raygate.services.capacity import queues
 
 router = APIRouter(include_in_schema=False)
 

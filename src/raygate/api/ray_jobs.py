@@ -14,9 +14,10 @@ from raygate.api import ray_tail, ray_wire
 from raygate.api.context import StreamingCaller, TheCaller, TheGateway, TheOrigin
 from raygate.api.edge import large_body
 from raygate.domain.errors import Conflict, Invalid, NotFound, RaygateError, Unavailable
-from raygate.domain.jobs import JobFilter
+from raygate.domain.jobs.records import JobFilter
 from raygate.domain.states import Cause
-from raygate.services import jobs, logs, packages, submission
+from raygate.services.environments import packages
+from raygate.services.jobs import jobs, logs, submission
 
 router = APIRouter(prefix="/api", include_in_schema=False)
 

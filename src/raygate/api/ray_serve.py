@@ -7,10 +7,10 @@ from fastapi.responses import JSONResponse
 from pydantic_core import from_json
 
 from raygate.api.context import TheCaller, TheGateway
-from raygate.domain.app_specs import OWN_KEY, Hosting, ServeConfig
 from raygate.domain.app_views import AppState
+from raygate.domain.apps.specs import OWN_KEY, Hosting, ServeConfig
 from raygate.domain.errors import Invalid
-from raygate.services import apps
+from raygate.services.apps import apps
 
 router = APIRouter(prefix="/api/serve", include_in_schema=False)
 

@@ -8,11 +8,11 @@ from pydantic import ConfigDict, ValidationError
 from pydantic_core import from_json
 
 from raygate.domain.errors import Invalid, unknown
+from raygate.domain.jobs.specs import OPTIONS, JobSpec
 from raygate.domain.model import Model, describe_errors
 from raygate.domain.quantities import format_duration
-from raygate.domain.specs import OPTIONS, JobSpec
 from raygate.domain.states import Cause, JobState
-from raygate.services.jobs import Seen
+from raygate.services.jobs.jobs import Seen
 
 # The Ray whose protocol the gateway speaks. Clients use it only to decide which options they may send.
 VERSION = {"version": "4", "ray_version": "2.61.0", "ray_commit": "", "session_name": "raygate"}

@@ -3,6 +3,6 @@
 from raygate.backends.attached.config import AttachedConfig
 from raygate.backends.kuberay.config import KubeRayConfig
 from raygate.backends.local.config import LocalConfig
-from raygate.domain.backend_config import register_backends
+from raygate.domain.capacity.backend_config import register_backends
 
 register_backends(LocalConfig, KubeRayConfig, AttachedConfig)

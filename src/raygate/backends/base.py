@@ -7,8 +7,8 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Protocol
 
-from raygate.domain.backend_config import BackendConfig
-from raygate.domain.clusters import ClusterSpec
+from raygate.domain.capacity.backend_config import BackendConfig
+from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.config import Config
 from raygate.domain.states import Cause
 from raygate.domain.views import NodeInfo

@@ -6,7 +6,7 @@ from typing import Protocol, runtime_checkable
 
 from raygate.backends.base import Backend, BackendContext, BackendFactory
 from raygate.backends.local.environments.cache import EnvironmentCache
-from raygate.domain.backend_config import BackendConfig
+from raygate.domain.capacity.backend_config import BackendConfig
 from raygate.domain.config import Config
 from raygate.domain.errors import Unavailable
 

@@ -45,7 +45,7 @@ def with_connect(command: Command) -> Command:
 def _connect(address: str | None, project: str | None, *, create: bool = False) -> "Client":
     import logging
 
-    from raygate.cli.progress import REMARKS
+    from raygate.cli.jobs.progress import REMARKS
     from raygate.sdk.client import Client
 
     start_embedded_if_current(address, create=create)
@@ -64,7 +64,7 @@ def start_embedded_if_current(address: str | None, *, create: bool) -> None:
     # After `raygate env`, the environment names the embedded gateway like any other.
     wanted = (record and address.rstrip("/") == record.url) if address else (record or create)
     if wanted:
-        from raygate.cli import embedded
+        from raygate.cli.operating import embedded
 
         embedded.start()
         if sys.stderr.isatty():  # The link is as good as the token, so it is kept out of captured output.

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 from raygate.controllers.health import Health
 from raygate.controllers.loops import repeat
-from raygate.domain.clusters import ClusterSpec
+from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.states import Cause
 from raygate.scheduler.snapshot import Decisions
-from raygate.services import lifecycle
+from raygate.services.capacity.snapshots import ADMISSIONS_PER_PASS, SnapshotReader, decide
 from raygate.services.gateway import Gateway
-from raygate.services.snapshots import ADMISSIONS_PER_PASS, SnapshotReader, decide
+from raygate.services.jobs import lifecycle
 from raygate.store import leases, signals, waiting
 from raygate.store.database import Tx
 

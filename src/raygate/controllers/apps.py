@@ -9,16 +9,17 @@ from typing import Any
 
 from raygate.controllers.loops import RETRY_PAUSE, repeat, surviving
 from raygate.controllers.serve_instance import Report, ServeInstance, Turns
-from raygate.domain.apps import AppHost, AppVersion, to_run
-from raygate.domain.clusters import Cluster, ClusterSpec
+from raygate.domain.apps.records import AppHost, AppVersion, to_run
+from raygate.domain.capacity.clusters import Cluster, ClusterSpec
 from raygate.domain.errors import Invalid, RaygateError, Unavailable
 from raygate.domain.masking import mask_text
 from raygate.domain.quantities import Resources, format_resources, lacking, total
 from raygate.domain.states import ClusterState, JobState
 from raygate.rayclient.errors import RayUnreachable
-from raygate.services import app_holder, lifecycle, submission
-from raygate.services.apps import ProjectApps, read
+from raygate.services.apps import app_holder
+from raygate.services.apps.apps import ProjectApps, read
 from raygate.services.gateway import Gateway
+from raygate.services.jobs import lifecycle, submission
 from raygate.store import apps, attempts, clusters
 from raygate.store.database import Tx
 

@@ -11,13 +11,13 @@ from raygate.controllers.clusters import ClusterReconciler
 from raygate.controllers.effects import Effects
 from raygate.controllers.loops import RETRY_PAUSE
 from raygate.controllers.poller import Pause
-from raygate.domain.decisions import decide
 from raygate.domain.errors import Unavailable
-from raygate.domain.jobs import Attempt, Job
-from raygate.domain.observation import Findings, Observation
+from raygate.domain.jobs.decisions import decide
+from raygate.domain.jobs.observation import Findings, Observation
+from raygate.domain.jobs.records import Attempt, Job
 from raygate.rayclient.errors import RayUnreachable
-from raygate.services import lifecycle
 from raygate.services.gateway import Gateway
+from raygate.services.jobs import lifecycle
 from raygate.store import attempts, jobs
 from raygate.store.database import Tx
 

@@ -8,12 +8,12 @@ from raygate.backends.local.environments.cache import EnvironmentCache
 from raygate.blobs.base import MissingBlob
 from raygate.controllers.loops import repeat, surviving
 from raygate.controllers.preparation import SetupFailed, prepare
+from raygate.domain.capacity.placement import place
 from raygate.domain.errors import Invalid
-from raygate.domain.logs import LogRecord
-from raygate.domain.placement import place
-from raygate.services import lifecycle
+from raygate.domain.jobs.logs import LogRecord
 from raygate.services.gateway import Gateway
-from raygate.services.log_segments import put_whole
+from raygate.services.jobs import lifecycle
+from raygate.services.jobs.log_segments import put_whole
 from raygate.store import attempts, environments, jobs, signals
 
 

@@ -10,7 +10,7 @@ from raygate.controllers.health import Health
 from raygate.controllers.loops import surviving
 from raygate.controllers.pacing import ReplicaPaces
 from raygate.controllers.work_queue import WorkQueue
-from raygate.domain.clusters import Cluster
+from raygate.domain.capacity.clusters import Cluster
 from raygate.services.gateway import Gateway
 from raygate.store import attempts, clusters, signals
 from raygate.store.database import Tx

@@ -15,15 +15,16 @@ from raygate.controllers.health import Health
 from raygate.controllers.loops import RETRY_PAUSE, surviving
 from raygate.controllers.pacing import ReplicaPaces
 from raygate.controllers.poller import JobPoller
-from raygate.domain.clusters import Cluster
+from raygate.domain.capacity.clusters import Cluster
 from raygate.domain.config import Profile
 from raygate.domain.errors import Invalid, RaygateError
 from raygate.domain.quantities import format_duration
 from raygate.domain.states import Cause, ClusterState
 from raygate.rayclient.client import RayClient
 from raygate.rayclient.errors import RayUnauthorized, RayUnreachable
-from raygate.services import lifecycle, metrics
+from raygate.services import metrics
 from raygate.services.gateway import Gateway
+from raygate.services.jobs import lifecycle
 from raygate.store import attempts, clusters, jobs, signals
 from raygate.store.database import Tx
 

@@ -5,7 +5,7 @@ import re
 import time
 from typing import Any
 
-from raygate.domain.clusters import ClusterSpec
+from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.model import canonical_resource
 from raygate.domain.quantities import Resources, format_resources, lacking
 from raygate.rayclient.client import RayClient

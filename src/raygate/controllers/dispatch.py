@@ -14,19 +14,19 @@ from typing import Any
 import raygate_job
 from raygate.backends.base import ClusterStatus
 from raygate.controllers.preparation import Prepared
-from raygate.domain.jobs import Attempt, Job
-from raygate.domain.launch_size import AT_DISPATCH, check_launch_size
-from raygate.domain.recipes import installed_by_ray
-from raygate.domain.requirements import names_in
-from raygate.domain.runtime_env import ARCHIVE_ENDINGS, PACKAGE_SCHEME, RuntimeEnv, rename_packages
+from raygate.domain.environments.recipes import installed_by_ray
+from raygate.domain.environments.requirements import names_in
+from raygate.domain.environments.runtime_env import ARCHIVE_ENDINGS, PACKAGE_SCHEME, RuntimeEnv, rename_packages
+from raygate.domain.jobs.launch_size import AT_DISPATCH, check_launch_size
+from raygate.domain.jobs.records import Attempt, Job
 from raygate.rayclient.attempt_packages import expire_package, put_package
 from raygate.rayclient.cancel import gated
 from raygate.rayclient.client import RayClient
 from raygate.rayclient.driver_log import with_log_writer
 from raygate.rayclient.package_list import with_package_list
 from raygate.rayclient.versions import Feature, RayVersion
-from raygate.services import tracing
 from raygate.services.gateway import Gateway
+from raygate.services.jobs import tracing
 from raygate.store import packages
 
 _CALLABLE = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")

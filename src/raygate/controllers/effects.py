@@ -12,21 +12,21 @@ from raygate.controllers.log_copier import UNREACHED, LogCopier
 from raygate.controllers.loops import RETRY_PAUSE
 from raygate.controllers.poller import Pause
 from raygate.controllers.preparation import Prepared, SetupFailed, prepare
-from raygate.domain.decisions import Effect
+from raygate.domain.environments.runtime_env import RuntimeEnv
 from raygate.domain.errors import Invalid
-from raygate.domain.jobs import Attempt, Job, Outcome
-from raygate.domain.logs import LogRecord
-from raygate.domain.observation import Findings
-from raygate.domain.runtime_env import RuntimeEnv
+from raygate.domain.jobs.decisions import Effect
+from raygate.domain.jobs.logs import LogRecord
+from raygate.domain.jobs.observation import Findings
+from raygate.domain.jobs.records import Attempt, Job, Outcome
 from raygate.domain.states import Cause
 from raygate.rayclient.cancel import cancel
 from raygate.rayclient.client import RayClient, RayJob
 from raygate.rayclient.errors import RayRefused, RayUnreachable
 from raygate.rayclient.package_list import LIST_PACKAGES, read_package_list
-from raygate.services import environments
+from raygate.services.environments import environments
 from raygate.services.gateway import Gateway
-from raygate.services.jobs import full_spec, given_secrets, hidden_values
-from raygate.services.log_segments import SegmentWriter
+from raygate.services.jobs.jobs import full_spec, given_secrets, hidden_values
+from raygate.services.jobs.log_segments import SegmentWriter
 from raygate.store import logs
 
 _PACKAGE_LIST_TRIES = 20

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from raygate.controllers.loops import surviving
-from raygate.domain.clusters import ClusterSpec
+from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.errors import RaygateError
 from raygate.services.gateway import Gateway
 from raygate.store import outages

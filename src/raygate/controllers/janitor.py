@@ -6,9 +6,9 @@ import time
 
 from raygate.controllers import sampler
 from raygate.controllers.loops import repeat, surviving
-from raygate.services import lifecycle
-from raygate.services.events import publish
 from raygate.services.gateway import Gateway
+from raygate.services.jobs import lifecycle
+from raygate.services.jobs.events import publish
 from raygate.store import clusters, events, jobs, logs, packages, secrets, signals, trash
 from raygate.store.database import Tx
 

@@ -10,14 +10,14 @@ from typing import Any
 from raygate.controllers.clusters import ClusterReconciler
 from raygate.controllers.diagnostics import named
 from raygate.controllers.loops import surviving
-from raygate.domain.job_tokens import TOKEN
+from raygate.domain.jobs.tokens import TOKEN
 from raygate.domain.names import random_name
 from raygate.domain.quantities import format_resources
 from raygate.rayclient.cancel import CANCEL_SUFFIX
 from raygate.rayclient.client import RayClient
 from raygate.rayclient.errors import RayRefused, RayUnreachable
-from raygate.services import lifecycle
 from raygate.services.gateway import Gateway
+from raygate.services.jobs import lifecycle
 from raygate.store import attempts, jobs
 from raygate.store.database import Tx
 

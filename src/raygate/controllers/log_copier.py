@@ -11,15 +11,15 @@ from raygate.controllers.clusters import ClusterReconciler
 from raygate.controllers.loops import RETRY_PAUSE, surviving
 from raygate.controllers.pacing import pause
 from raygate.domain.errors import Unavailable
-from raygate.domain.logs import LogRecord
+from raygate.domain.jobs.logs import LogRecord
 from raygate.domain.masking import Replacer, masks
 from raygate.rayclient.client import RayClient, RayJob
 from raygate.rayclient.driver_log import DriverLog
 from raygate.rayclient.errors import LogMissing, RayUnreachable
 from raygate.rayclient.log_writer import ENDED, EXITED, PART_SIZE
 from raygate.services.gateway import Gateway
-from raygate.services.log_segments import SegmentWriter
-from raygate.services.logs import READER_INTERVAL
+from raygate.services.jobs.log_segments import SegmentWriter
+from raygate.services.jobs.logs import READER_INTERVAL
 from raygate.store import jobs, signals
 
 log = logging.getLogger(__name__)

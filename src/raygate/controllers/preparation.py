@@ -7,18 +7,20 @@ from dataclasses import dataclass
 
 from raygate.backends.local.environments.cache import BuildFailed, EnvironmentCache
 from raygate.backends.local.environments.installers import PIP_TAKES_OVER
-from raygate.domain.clusters import ClusterSpec
+from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.config import Profile
+from raygate.domain.environments.recipes import Recipe
 from raygate.domain.errors import Invalid
-from raygate.domain.jobs import Job, Outcome
+from raygate.domain.jobs.records import Job, Outcome
 from raygate.domain.masking import mask_text
 from raygate.domain.quantities import format_duration
-from raygate.domain.recipes import Recipe
 from raygate.domain.states import Cause
-from raygate.services import outcomes, secrets, sent_files
-from raygate.services.environments import Source, cache_for, folder_of, has_lock, installing, takes_locks
+from raygate.services.access import secrets
+from raygate.services.environments import sent_files
+from raygate.services.environments.environments import Source, cache_for, folder_of, has_lock, installing, takes_locks
 from raygate.services.gateway import Gateway
-from raygate.services.jobs import env_values, full_spec
+from raygate.services.jobs import outcomes
+from raygate.services.jobs.jobs import env_values, full_spec
 from raygate.store import environments, jobs
 from raygate.store.database import Tx
 

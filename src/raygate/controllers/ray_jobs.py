@@ -10,8 +10,8 @@ from raygate.controllers.loops import RETRY_PAUSE, surviving
 from raygate.rayclient.cancel import CANCEL_SUFFIX
 from raygate.rayclient.client import RayClient, RayJob
 from raygate.rayclient.errors import RayUnreachable
-from raygate.services import lifecycle
 from raygate.services.gateway import Gateway
+from raygate.services.jobs import lifecycle
 from raygate.store import attempts
 from raygate.store.database import Tx
 

@@ -3,13 +3,13 @@
 import time
 
 from raygate.controllers.clusters import ClusterReconciler
-from raygate.domain.jobs import Attempt, Job
+from raygate.domain.jobs.observation import RayReport
+from raygate.domain.jobs.records import Attempt, Job
 from raygate.domain.masking import mask_text
-from raygate.domain.observation import RayReport
 from raygate.rayclient.client import RayJob
-from raygate.services import outcomes
 from raygate.services.gateway import Gateway
-from raygate.services.jobs import env_values, given_secrets
+from raygate.services.jobs import outcomes
+from raygate.services.jobs.jobs import env_values, given_secrets
 
 _DRIVER_FIELDS = ("job_id", "driver_info", "driver_agent_http_address", "driver_node_id")
 _SLOW_START = 5.0

@@ -3,7 +3,7 @@
 import asyncio
 
 from raygate.controllers.loops import surviving
-from raygate.services import queue_history
+from raygate.services.capacity import queue_history
 from raygate.services.gateway import Gateway
 
 _INTERVAL = 10.0

@@ -13,19 +13,19 @@ import httpx2
 
 from raygate.backends.base import ClusterStatus
 from raygate.controllers import dispatch
-from raygate.domain.app_specs import AppConfig, runtime_envs
-from raygate.domain.apps import AppVersion, base_path
-from raygate.domain.clusters import ClusterSpec
+from raygate.domain.apps.records import AppVersion, base_path
+from raygate.domain.apps.specs import AppConfig, runtime_envs
+from raygate.domain.capacity.clusters import ClusterSpec
+from raygate.domain.environments.recipes import installed_by_ray
+from raygate.domain.environments.runtime_env import package_names
 from raygate.domain.errors import Invalid, Unavailable
 from raygate.domain.masking import mask_text
 from raygate.domain.quantities import Resources, total
-from raygate.domain.recipes import installed_by_ray
-from raygate.domain.runtime_env import package_names
 from raygate.rayclient import serve
 from raygate.rayclient.client import RayClient
 from raygate.rayclient.endpoint import Endpoint
-from raygate.services.apps import open_version
-from raygate.services.environments import Source, folder_of
+from raygate.services.apps.apps import open_version
+from raygate.services.environments.environments import Source, folder_of
 from raygate.services.gateway import Gateway
 
 # A variable that tells whose an app is, on an attached cluster whose one Serve instance has other users.

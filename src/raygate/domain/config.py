@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from raygate.domain.backend_config import BackendConfig, KubernetesProfile, Machine, RegisteredBackend
-from raygate.domain.dependencies import check_requirement
+from raygate.domain.capacity.backend_config import BackendConfig, KubernetesProfile, Machine, RegisteredBackend
+from raygate.domain.environments.dependencies import check_requirement
 from raygate.domain.errors import Invalid, unknown
+from raygate.domain.jobs.specs import Node, WorkerGroup
 from raygate.domain.model import (
     Bytes,
     Count,
@@ -24,7 +25,6 @@ from raygate.domain.model import (
     canonical_resource,
 )
 from raygate.domain.quantities import parse_bytes
-from raygate.domain.specs import Node, WorkerGroup
 
 _LowerCase = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
 _RAY_PACKAGE_LIMIT = 100 * 2**20

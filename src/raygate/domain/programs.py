@@ -6,8 +6,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
+from raygate.domain.jobs.specs import JobId, JobSpec, JsonObject, PriorityOrClass
 from raygate.domain.model import Count, Duration, Model, ShortText, Text
-from raygate.domain.specs import JobId, JobSpec, JsonObject, PriorityOrClass
 
 
 class Publication(Model):

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from raygate.domain.packages import MOST_FILES
+from raygate.domain.environments.packages import MOST_FILES
 from raygate.sdk.errors import Invalid, TooLarge
 from raygate.sdk.gateway import home
 from raygate.sdk.ignores import Patterns, Rules

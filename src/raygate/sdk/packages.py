@@ -17,7 +17,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from raygate.domain.packages import MANIFEST, MOST_FILES, file_id, name_of_files, package_name, zip_member
+from raygate.domain.environments.packages import MANIFEST, MOST_FILES, file_id, name_of_files, package_name, zip_member
 from raygate.domain.quantities import format_bytes
 from raygate.sdk.errors import Invalid, TooLarge
 from raygate.sdk.folders import Entry, list_folder, problem_with_name

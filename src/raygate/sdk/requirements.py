@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from raygate.domain.requirements import anchor, logical_lines
+from raygate.domain.environments.requirements import anchor, logical_lines
 from raygate.sdk.errors import Invalid
 from raygate.sdk.folders import read_lines
 

@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import httpx2
 
-from raygate.domain.packages import SMALLEST_BASE
+from raygate.domain.environments.packages import SMALLEST_BASE
 from raygate.domain.views import Identity, PackedFile
 from raygate.sdk.errors import Conflict, Invalid, NotFound, TooLarge
 from raygate.sdk.ignores import include_patterns

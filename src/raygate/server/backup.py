@@ -18,7 +18,7 @@ from raygate.server import wiring
 from raygate.server.settings import key_file, open_vault
 from raygate.server.wiring import DATABASE_FILE, TOKEN_FILE
 from raygate.services.gateway import Gateway
-from raygate.services.log_segments import SEGMENT, SegmentWriter, read_segments
+from raygate.services.jobs.log_segments import SEGMENT, SegmentWriter, read_segments
 from raygate.store import clusters, identity, leases, logs, schema, transfer, waiting
 from raygate.store.database import Database
 

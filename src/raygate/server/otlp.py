@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 
 from raygate.domain.errors import Invalid, missing_extra
-from raygate.services import tracing
+from raygate.services.jobs import tracing
 
 
 @contextlib.contextmanager

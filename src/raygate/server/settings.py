@@ -11,8 +11,8 @@ from raygate.blobs.disk import write_durably
 from raygate.domain.config import Config, load_config
 from raygate.domain.errors import Invalid, RaygateError, Unavailable
 from raygate.domain.yaml_files import load_mapping
+from raygate.services.access.vault import Vault
 from raygate.services.gateway import Gateway
-from raygate.services.vault import Vault
 from raygate.store import identity, signals
 from raygate.store.database import Database
 

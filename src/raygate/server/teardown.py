@@ -9,7 +9,7 @@ from raygate.domain.errors import RaygateError
 from raygate.domain.states import Cause
 from raygate.server.settings import read_config
 from raygate.server.wiring import open_gateway
-from raygate.services import lifecycle
+from raygate.services.jobs import lifecycle
 
 
 def remove_local_clusters(*, config_file: Path | None, data_dir: Path) -> int:

@@ -16,11 +16,11 @@ from raygate.domain.errors import Conflict, Invalid, Unavailable
 from raygate.domain.names import random_name
 from raygate.domain.states import Role
 from raygate.server.settings import key_file, open_vault
-from raygate.services.access import Access
-from raygate.services.build_turns import BuildTurns
+from raygate.services.access.access import Access
+from raygate.services.access.tokens import new_secret, new_token
+from raygate.services.access.vault import Vault
+from raygate.services.environments.build_turns import BuildTurns
 from raygate.services.gateway import Gateway, Settings
-from raygate.services.tokens import new_secret, new_token
-from raygate.services.vault import Vault
 from raygate.store import identity, schema, tokens
 from raygate.store.database import Database, Tx
 

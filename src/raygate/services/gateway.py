@@ -6,9 +6,9 @@ from pathlib import Path
 from raygate.backends.registry import Backends
 from raygate.blobs.base import Blobs
 from raygate.domain.config import Config
-from raygate.services.access import Access
-from raygate.services.build_turns import BuildTurns
-from raygate.services.vault import Vault
+from raygate.services.access.access import Access
+from raygate.services.access.vault import Vault
+from raygate.services.environments.build_turns import BuildTurns
 from raygate.store.database import Database
 
 

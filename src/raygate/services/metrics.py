@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
-from raygate.domain.clusters import Cluster
+from raygate.domain.capacity.clusters import Cluster
 from raygate.domain.config import Config
-from raygate.domain.jobs import Attempt, Job
+from raygate.domain.jobs.records import Attempt, Job
 from raygate.domain.views import QueueInfo
 
 _SECONDS = (0.1, 0.5, 1, 2.5, 5, 10, 20, 30, 60, 120, 300, 600, 1800, 3600, 4 * 3600, 24 * 3600)

@@ -6,8 +6,8 @@ from typing import Any
 
 from sqlalchemy import delete, select, update
 
-from raygate.domain.apps import AppHost, AppVersion
-from raygate.domain.clusters import ClusterSpec
+from raygate.domain.apps.records import AppHost, AppVersion
+from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.store import packages
 from raygate.store.database import Rows, Tx
 from raygate.store.tables import app_hosts, app_versions

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Row, bindparam, func, select, update
 
-from raygate.domain.jobs import Attempt
+from raygate.domain.jobs.records import Attempt
 from raygate.store.database import Rows, Tx
 from raygate.store.tables import attempts
 

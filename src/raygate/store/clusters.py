@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import Row, Select, bindparam, delete, select, update
 
-from raygate.domain.clusters import Cluster, ClusterSpec
+from raygate.domain.capacity.clusters import Cluster, ClusterSpec
 from raygate.domain.states import ClusterState
 from raygate.domain.views import NodeInfo
 from raygate.store import signals

@@ -2,7 +2,7 @@
 
 from sqlalchemy import literal_column, select
 
-from raygate.domain.jobs import UNTIL_BUILT
+from raygate.domain.jobs.records import UNTIL_BUILT
 from raygate.store.database import Tx
 from raygate.store.tables import job_values, jobs
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from sqlalchemy import Row, Select, delete, exists, func, select, update
 
-from raygate.domain.jobs import Job
+from raygate.domain.jobs.records import Job
 from raygate.store.database import Tx
 from raygate.store.tables import event_horizons, events, jobs
 

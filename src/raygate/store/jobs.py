@@ -8,9 +8,9 @@ from sqlalchemy import ColumnElement, bindparam, delete, or_, select, union_all,
 from sqlalchemy.dialects import postgresql, sqlite
 
 from raygate.domain.errors import Conflict
-from raygate.domain.jobs import Job, JobFilter
+from raygate.domain.jobs.records import Job, JobFilter
+from raygate.domain.jobs.transitions import Transition, state_after
 from raygate.domain.states import JobState
-from raygate.domain.transitions import Transition, state_after
 from raygate.store import events, signals
 from raygate.store.database import Rows, Tx
 from raygate.store.tables import jobs

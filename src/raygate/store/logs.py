@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 from sqlalchemy import Select, bindparam, select, update
 
-from raygate.domain.logs import DRIVER, LogRecord
+from raygate.domain.jobs.logs import DRIVER, LogRecord
 from raygate.store import signals
 from raygate.store.database import Tx
 from raygate.store.tables import logs

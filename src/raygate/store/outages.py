@@ -4,7 +4,7 @@ import time
 
 from sqlalchemy import delete, select
 
-from raygate.domain.clusters import ClusterSpec, Outage
+from raygate.domain.capacity.clusters import ClusterSpec, Outage
 from raygate.store import signals
 from raygate.store.database import Tx
 from raygate.store.tables import outages

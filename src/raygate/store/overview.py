@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from sqlalchemy import func, literal_column, select
 
-from raygate.domain.jobs import Job
+from raygate.domain.jobs.records import Job
 from raygate.domain.states import JobState
 from raygate.store.database import Tx
 from raygate.store.jobs import read_all

@@ -2,7 +2,7 @@
 
 from sqlalchemy import bindparam, select
 
-from raygate.domain.jobs import Attempt, Job
+from raygate.domain.jobs.records import Attempt, Job
 from raygate.store.database import Tx
 from raygate.store.tables import attempts, usage
 

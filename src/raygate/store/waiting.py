@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 from sqlalchemy import bindparam, delete, func, literal_column, select
 
-from raygate.domain.jobs import Job
+from raygate.domain.jobs.records import Job
 from raygate.domain.states import QueueMode
 from raygate.scheduler.snapshot import User, Waiting
 from raygate.store import signals

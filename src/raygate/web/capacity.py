@@ -4,7 +4,8 @@ from fastapi import Response
 
 from raygate.domain.model import Name, Text
 from raygate.domain.states import QueueMode
-from raygate.services import clusters, overview, queue_history, queues
+from raygate.services.capacity import clusters, queue_history, queues
+from raygate.services.jobs import overview
 from raygate.web.charts import charts_of
 from raygate.web.edge import page_router
 from raygate.web.visit import TheVisit

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from raygate.domain.views import QueueInfo, QuotaUse
-from raygate.services.queue_history import KEPT, SLOT, key_of
+from raygate.services.capacity.queue_history import KEPT, SLOT, key_of
 from raygate.store.samples import Sample
 
 _SPANS = (3600, 6 * 3600, KEPT)

@@ -5,13 +5,13 @@ from typing import Annotated, Any, Literal
 
 from fastapi import Query, Response
 
+from raygate.domain.capacity.placement import find_project
 from raygate.domain.errors import NotFound
-from raygate.domain.jobs import JobFilter
+from raygate.domain.jobs.records import JobFilter
 from raygate.domain.model import Text
-from raygate.domain.placement import find_project
 from raygate.domain.programs import ProgramName
 from raygate.domain.states import JobState
-from raygate.services import jobs, logs, overview, submission
+from raygate.services.jobs import jobs, logs, overview, submission
 from raygate.web.edge import page_router
 from raygate.web.log_parts import LogReader
 from raygate.web.rendering import indented_json, segment

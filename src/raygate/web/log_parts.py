@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from markupsafe import Markup
 
-from raygate.domain.logs import LogRecord
+from raygate.domain.jobs.logs import LogRecord
 from raygate.services.gateway import Gateway
-from raygate.services.log_segments import read_segments
+from raygate.services.jobs.log_segments import read_segments
 from raygate.web.terminal import Terminal, last_frame, plain
 
 WINDOW = 48 * 2**10

@@ -7,7 +7,7 @@ from fastapi import Query, Response
 from fastapi.responses import StreamingResponse
 
 from raygate.domain.errors import NotFound
-from raygate.services import logs
+from raygate.services.jobs import logs
 from raygate.web.edge import page_router
 from raygate.web.log_parts import LogReader
 from raygate.web.visit import TheVisit

@@ -4,13 +4,14 @@ from typing import Annotated
 
 from fastapi import Depends, Query, Response
 
+from raygate.domain.capacity.placement import find_project
 from raygate.domain.errors import Conflict, Invalid, LimitReached, TooLarge
 from raygate.domain.model import Name, Text
-from raygate.domain.placement import find_project
 from raygate.domain.programs import ProgramName, ProgramRun
 from raygate.domain.views import ProgramInfo
-from raygate.services import jobs, programs
-from raygate.services.submission import Origin
+from raygate.services.jobs import jobs
+from raygate.services.jobs.submission import Origin
+from raygate.services.programs import programs
 from raygate.web import argument_form
 from raygate.web.edge import page_router
 from raygate.web.rendering import indented_json, segment

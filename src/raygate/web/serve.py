@@ -2,7 +2,7 @@
 
 from fastapi import Response
 
-from raygate.services import apps
+from raygate.services.apps import apps
 from raygate.web.edge import page_router
 from raygate.web.visit import TheVisit
 

@@ -4,7 +4,7 @@ from fastapi import Response
 from fastapi.responses import RedirectResponse
 
 from raygate.domain.errors import Unauthenticated
-from raygate.services import sessions
+from raygate.services.access import sessions
 from raygate.web.edge import page_router, sign_in_page
 from raygate.web.visit import Browser, TheBrowser
 

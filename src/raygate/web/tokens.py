@@ -6,7 +6,7 @@ from raygate.domain.errors import Invalid
 from raygate.domain.model import Text
 from raygate.domain.states import Role
 from raygate.domain.views import TokenInfo
-from raygate.services import tokens
+from raygate.services.access import tokens
 from raygate.web.edge import page_router
 from raygate.web.visit import TheVisit, Visit
 

@@ -7,7 +7,8 @@ from fastapi import APIRouter
 from raygate.api.context import PageSize, TheCaller, TheGateway
 from raygate.domain.model import EnvName, Model, Text
 from raygate.domain.views import AuditEntry, Identity, Page, SecretInfo, TokenInfo
-from raygate.services import audit, patches, secrets, tokens
+from raygate.services.access import audit, secrets, tokens
+from raygate.services.environments import patches
 
 router = APIRouter(tags=["access"])
 

@@ -3,10 +3,10 @@
 from fastapi import APIRouter, Response
 
 from raygate.api.context import TheCaller, TheGateway
-from raygate.domain.app_specs import Deploy
 from raygate.domain.app_views import AppInfo
+from raygate.domain.apps.specs import Deploy
 from raygate.domain.model import Text
-from raygate.services import apps
+from raygate.services.apps import apps
 
 router = APIRouter(tags=["apps"])
 

@@ -6,7 +6,7 @@ from raygate.api.context import TheCaller, TheGateway
 from raygate.domain.model import Model, Name, Text
 from raygate.domain.states import QueueMode
 from raygate.domain.views import ClusterInfo, QueueInfo
-from raygate.services import clusters, queues
+from raygate.services.capacity import clusters, queues
 
 router = APIRouter(tags=["queues and clusters"])
 

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query
 from raygate.api.context import PageSize, StreamingCaller, TheGateway
 from raygate.domain.errors import Unavailable
 from raygate.domain.views import JobEvent, Page
-from raygate.services import events
+from raygate.services.jobs import events
 
 router = APIRouter(tags=["events"])
 

@@ -7,7 +7,7 @@ from raygate.api.context import PageSize, StreamingCaller, TheCaller, TheGateway
 from raygate.api.edge import large_body
 from raygate.domain.model import Text
 from raygate.domain.views import FileInfo, Page
-from raygate.services import files
+from raygate.services.programs import files
 
 router = APIRouter(prefix="/files", tags=["files"])
 

@@ -10,7 +10,7 @@ from raygate.api.edge import large_body
 from raygate.api.v1 import files
 from raygate.domain.model import Model, Text
 from raygate.domain.views import FileInfo, Page, Progress
-from raygate.services import in_job
+from raygate.services.jobs import in_job
 
 router = APIRouter(prefix="/attempt", include_in_schema=False)
 

@@ -12,12 +12,13 @@ from pydantic import TypeAdapter
 
 from raygate.api.context import PageSize, StreamingCaller, TheCaller, TheGateway, TheOrigin
 from raygate.domain.errors import NotFound, RaygateError
-from raygate.domain.jobs import JobFilter
+from raygate.domain.jobs.records import JobFilter
+from raygate.domain.jobs.specs import JobId, JobSpec
 from raygate.domain.model import Model, Text
-from raygate.domain.specs import JobId, JobSpec
 from raygate.domain.states import JobState
 from raygate.domain.views import AttemptInfo, EventInfo, Forecast, JobInfo, Page
-from raygate.services import environments, jobs, logs, submission
+from raygate.services.environments import environments
+from raygate.services.jobs import jobs, logs, submission
 
 router = APIRouter(tags=["jobs"])
 

@@ -8,7 +8,7 @@ from raygate.api.context import StreamingCaller, TheCaller, TheGateway
 from raygate.api.edge import large_body
 from raygate.domain.errors import NotFound
 from raygate.domain.model import ShortText
-from raygate.services import packages, patches
+from raygate.services.environments import packages, patches
 
 router = APIRouter(tags=["jobs"])
 

@@ -8,7 +8,8 @@ from raygate.api.context import PageSize, TheCaller, TheGateway, TheOrigin
 from raygate.domain.model import Name, Text
 from raygate.domain.programs import ProgramName, ProgramRun, Publication
 from raygate.domain.views import JobInfo, Page, ProgramInfo
-from raygate.services import jobs, programs
+from raygate.services.jobs import jobs
+from raygate.services.programs import programs
 
 router = APIRouter(prefix="/programs", tags=["programs"])
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fastapi import APIRouter
 
 from raygate.api.context import TheCaller, TheGateway
-from raygate.services import sessions
+from raygate.services.access import sessions
 
 router = APIRouter(tags=["access"])
 

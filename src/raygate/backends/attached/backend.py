@@ -9,7 +9,7 @@ import httpx2
 
 from raygate.backends.attached.config import AttachedConfig
 from raygate.backends.base import ClusterStatus, Phase
-from raygate.domain.clusters import ClusterSpec
+from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.errors import Unavailable
 from raygate.rayclient.client import RayClient
 from raygate.rayclient.endpoint import Endpoint, token_header

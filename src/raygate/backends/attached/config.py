@@ -8,9 +8,9 @@ from pydantic import Field, model_validator
 from raygate.backends.attached.planner import AttachedPlanner
 from raygate.backends.base import Backend, BackendContext, BackendFactory
 from raygate.backends.kubernetes.access import KubernetesAccess
+from raygate.domain.capacity.planning import ClusterRequest, Planner
 from raygate.domain.errors import missing_extra
 from raygate.domain.model import Duration, ShortText
-from raygate.domain.planning import ClusterRequest, Planner
 
 # Checked here, because an HTTP client that refuses one quotes it, and it may be a secret.
 _Headers = dict[

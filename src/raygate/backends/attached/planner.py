@@ -1,8 +1,8 @@
 """Planning a job on an attached cluster, whose nodes are given."""
 
+from raygate.domain.capacity.placement import find_project
+from raygate.domain.capacity.planning import ClusterRequest, Planner
 from raygate.domain.errors import Invalid
-from raygate.domain.placement import find_project
-from raygate.domain.planning import ClusterRequest, Planner
 
 
 class AttachedPlanner(Planner):

@@ -28,7 +28,7 @@ from raygate.backends.kubernetes.objects import (
     labels,
 )
 from raygate.backends.kubernetes.transport import Refused
-from raygate.domain.clusters import ClusterSpec
+from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.errors import Invalid, Unavailable
 from raygate.rayclient.endpoint import Endpoint, token_header
 from raygate.rayclient.versions import Feature

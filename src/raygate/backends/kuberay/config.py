@@ -5,10 +5,10 @@ from typing import Literal
 from raygate.backends.base import Backend, BackendContext, BackendFactory
 from raygate.backends.kuberay.planner import KubeRayPlanner
 from raygate.backends.kubernetes.access import KubernetesAccess
+from raygate.domain.capacity.planning import ClusterRequest, Planner
 from raygate.domain.config import Config, Profile
 from raygate.domain.errors import missing_extra
 from raygate.domain.model import Duration, ShortText
-from raygate.domain.planning import ClusterRequest, Planner
 
 
 class KubeRayConfig(KubernetesAccess, BackendFactory):

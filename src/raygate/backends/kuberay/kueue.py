@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from raygate.backends.base import ClusterStatus, Phase
 from raygate.backends.kubernetes.api import Api
 from raygate.backends.kubernetes.objects import Object, ResourceType, condition
-from raygate.domain.clusters import ClusterSpec
+from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.errors import Unavailable
 from raygate.domain.states import Cause
 

@@ -10,9 +10,9 @@ from raygate.backends.kuberay import network, tls
 from raygate.backends.kuberay.kueue import ELASTIC_ANNOTATION, FLAVOR_LABEL
 from raygate.backends.kuberay.network import PORTS
 from raygate.backends.kubernetes.objects import NETWORK_POLICY, RAY_CLUSTER, SECRET, Object, ResourceType
-from raygate.domain.clusters import ClusterSpec
+from raygate.domain.capacity.clusters import ClusterSpec
+from raygate.domain.environments.runtime_env import REMOVE_UNUSED_FOLDERS
 from raygate.domain.quantities import Resources, custom_resources
-from raygate.domain.runtime_env import REMOVE_UNUSED_FOLDERS
 
 GATEWAY_LABEL = "raygate/gateway"
 

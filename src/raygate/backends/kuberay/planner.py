@@ -2,10 +2,10 @@
 
 import re
 
-from raygate.domain.clusters import ClusterSpec
+from raygate.domain.capacity.clusters import ClusterSpec
+from raygate.domain.capacity.node_planning import NodePlanner
+from raygate.domain.capacity.planning import ClusterRequest
 from raygate.domain.errors import Invalid
-from raygate.domain.node_planning import NodePlanner
-from raygate.domain.planning import ClusterRequest
 from raygate.domain.quantities import Resources
 
 

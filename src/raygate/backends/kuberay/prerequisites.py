@@ -9,12 +9,12 @@ from raygate.backends.kuberay.config import kuberay_backends
 from raygate.backends.kuberay.kueue import DEFAULT_QUEUE_ANNOTATION, Kueue
 from raygate.backends.kuberay.manifests import Manifests, flavor_taint, kubernetes_resource, quantity
 from raygate.backends.kubernetes.objects import NAMESPACE, Object, ResourceType
-from raygate.domain.clusters import ClusterSpec
+from raygate.domain.capacity.clusters import ClusterSpec
+from raygate.domain.capacity.placement import place
 from raygate.domain.config import Config, Project, Quota
 from raygate.domain.errors import Invalid
-from raygate.domain.placement import place
+from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.quantities import Resources, format_resources, parse_quantity, total
-from raygate.domain.specs import JobSpec
 
 MADE_BY_SETUP = {"app.kubernetes.io/managed-by": "raygate-kube-setup"}
 # Kueue refuses a resource that has no quota. None of this is lent, or it would lift the limits of other queues.

@@ -22,10 +22,10 @@ from raygate.backends.local import processes
 from raygate.backends.local.config import LocalConfig
 from raygate.backends.local.environments.cache import EnvironmentCache
 from raygate.backends.local.launch import Launch, os_user, start_head
-from raygate.domain.clusters import ClusterSpec
+from raygate.domain.capacity.clusters import ClusterSpec
+from raygate.domain.environments.runtime_env import REMOVE_UNUSED_FOLDERS
 from raygate.domain.errors import Invalid, Unavailable, missing_extra
 from raygate.domain.names import random_name
-from raygate.domain.runtime_env import REMOVE_UNUSED_FOLDERS
 from raygate.domain.views import NodeInfo
 from raygate.rayclient.endpoint import Endpoint, token_header
 

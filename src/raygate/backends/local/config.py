@@ -6,10 +6,10 @@ from pydantic import BeforeValidator
 
 from raygate.backends.base import Backend, BackendContext, BackendFactory
 from raygate.backends.local.planner import LocalPlanner
-from raygate.domain.backend_config import Machine
+from raygate.domain.capacity.backend_config import Machine
+from raygate.domain.capacity.planning import ClusterRequest, Planner
 from raygate.domain.config import Profile
 from raygate.domain.model import Bytes, EnvName, Quantity, ResourceAmounts, ShortText, Text, named_resources
-from raygate.domain.planning import ClusterRequest, Planner
 from raygate.domain.quantities import Resources
 
 _AsText = BeforeValidator(lambda value: str(value) if isinstance(value, int) else value)

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from raygate.backends.local import cgroups
-from raygate.domain.backend_config import Machine
+from raygate.domain.capacity.backend_config import Machine
 
 _PROCESS = Path("/proc/self")
 _DEVICES = Path("/dev")

@@ -1,7 +1,7 @@
 """Planning a local cluster, which is one node with the resources of the head and all workers."""
 
-from raygate.domain.clusters import ClusterSpec, NodeGroup
-from raygate.domain.node_planning import NodePlanner, require
+from raygate.domain.capacity.clusters import ClusterSpec, NodeGroup
+from raygate.domain.capacity.node_planning import NodePlanner, require
 from raygate.domain.quantities import Resources
 
 

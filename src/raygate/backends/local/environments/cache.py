@@ -20,8 +20,8 @@ import psutil
 
 from raygate.backends.local.environments import worker
 from raygate.backends.local.environments.kept import Kept
-from raygate.domain.recipes import Recipe
-from raygate.domain.runtime_env import RuntimeEnv
+from raygate.domain.environments.recipes import Recipe
+from raygate.domain.environments.runtime_env import RuntimeEnv
 
 _POLL_SECONDS = 0.02
 _LONGEST_OUTPUT = 2**20

@@ -12,7 +12,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from raygate.domain.requirements import FOLDER_VARIABLE
+from raygate.domain.environments.requirements import FOLDER_VARIABLE
 
 PIP_TAKES_OVER = "[raygate] uv could not install them, so pip tries"
 

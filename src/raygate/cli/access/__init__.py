@@ -1,0 +1,1 @@
+"""The commands for logins, tokens and secrets."""

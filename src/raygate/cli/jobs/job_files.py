@@ -1,0 +1,74 @@
+"""What `raygate run` reads from files: a job file, a RayJob manifest, a runtime environment."""
+
+from pathlib import Path
+from typing import Any
+
+from raygate.cli.output import remark
+from raygate.domain.errors import Invalid
+from raygate.domain.jobs.specs import JobSpec
+from raygate.domain.rayjob.job import convert
+from raygate.domain.yaml_files import load_documents, load_mapping
+
+_MOST_BYTES = 2**20
+
+
+def read_job_file(path: Path) -> tuple[dict[str, Any], Path | None]:
+    """Return the spec in a job file or RayJob, and the folder to send if the spec names none.
+
+    That is the file's own folder, or None for a RayJob, whose code is in its image.
+    """
+    content = read_bounded(path)
+    documents = load_documents(content, str(path))
+    manifests = [document for document in documents if isinstance(document, dict) and "kind" in document]
+    spec = _from_manifests(manifests, path) if manifests else load_mapping(content, str(path))
+    env = spec.get("runtime_env") or {}
+    if not isinstance(env, dict):
+        raise Invalid(f"{path}: runtime_env must hold keys with values")
+    for key in ("working_dir", "include", "pip", "env_vars"):
+        if key in spec:
+            raise Invalid(f"{path}: {key} belongs under runtime_env")
+    # A flag may still give the command, and the gateway checks runtime_env once its files are uploaded.
+    JobSpec.parse(spec | {"command": spec.get("command") or "true", "runtime_env": {}}, str(path))
+    return spec | {"runtime_env": anchored(env, path.parent)}, None if manifests else path.parent
+
+
+def read_runtime_env(value: str) -> dict[str, Any]:
+    """Read --runtime-env, which is a file's path or an inline mapping."""
+    if value.lstrip().startswith("{"):
+        return load_mapping(value, "--runtime-env")
+    return anchored(load_mapping(read_bounded(Path(value)), value), Path(value).parent)
+
+
+def read_bounded(path: Path) -> bytes:
+    """Read a file, stopping one byte past the size that the YAML loader accepts."""
+    with path.open("rb") as file:
+        return file.read(_MOST_BYTES + 1)
+
+
+def _from_manifests(manifests: list[dict[str, Any]], path: Path) -> dict[str, Any]:
+    jobs = [manifest for manifest in manifests if str(manifest["kind"]).lower() == "rayjob"]
+    others = ", ".join(sorted({str(manifest["kind"]) for manifest in manifests if manifest not in jobs}))
+    if len(jobs) != 1:
+        raise Invalid(f"{path} must hold one RayJob, and holds {len(jobs) or 'only ' + others}")
+    spec, remarks = convert(jobs[0], str(path))
+    for text in remarks + ([f"ignoring the file's {others}: only the RayJob is read"] if others else []):
+        remark(text)
+    return spec
+
+
+def anchored(env: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Return a copy of a runtime_env whose relative local paths start from `folder`."""
+
+    def anchor(value: object) -> object:
+        is_local = isinstance(value, str) and value and "://" not in value and not value.startswith("~")
+        return str(folder / str(value)) if is_local else value
+
+    env = dict(env)
+    for key, value in env.items():
+        if key in ("pip", "uv") and isinstance(value, dict) and "packages" in value:
+            env[key] = value | {"packages": anchor(value["packages"])}
+        elif key == "py_modules" and isinstance(value, list):
+            env[key] = [anchor(module) for module in value]
+        elif key in ("working_dir", "pip", "uv") or (key == "conda" and str(value).endswith((".yaml", ".yml"))):
+            env[key] = anchor(value)
+    return env

@@ -1,0 +1,193 @@
+"""The flags that describe a job, shared by `run`, `program push` and `program run`."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from raygate.cli.connection import Command
+from raygate.cli.jobs import job_flags
+from raygate.domain.jobs.options import Flag
+
+_KEY_MARK = "__"  # The parameter driver__cpus is the key cpus of the option driver.
+
+
+def parse_pairs(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    pairs = {}
+    for name, equals, value in (value.partition("=") for value in values):
+        if not equals and option.name != "env":
+            raise click.BadParameter("write it as KEY=VALUE")
+        if not equals and name not in os.environ:
+            raise click.BadParameter(f"{name[:60]!r} is not set here; write NAME=VALUE")
+        pairs[name] = value if equals else os.environ[name]
+    return pairs
+
+
+def json_object(context: click.Context, option: click.Parameter, value: str | None) -> dict[str, Any] | None:
+    from raygate.cli.json_input import read_json_object
+
+    return None if value is None else read_json_object(value, option.opts[0])
+
+
+def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def add(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return add
+
+
+def _parameter(option: str, flag: Flag) -> str:
+    return f"{option}{_KEY_MARK}{flag.key}" if flag.key else option
+
+
+def _declared(flags: list[tuple[str, Flag]]) -> Callable[[Command], Command]:
+    """Return a decorator that adds these flags, each as a parameter named after its option."""
+    by_kind: dict[str, dict[str, Any]] = {
+        "text": {},
+        "count": {"type": click.IntRange(0)},
+        "list": {"multiple": True},
+        "pairs": {"multiple": True, "callback": parse_pairs},
+        "json": {"callback": json_object},
+    }
+
+    def option(name: str, flag: Flag) -> Callable[[Command], Command]:
+        choice = {"type": click.Choice(flag.choices, case_sensitive=False)} if flag.choices else {}
+        settings: dict[str, Any] = by_kind[flag.takes] | choice
+        return click.option(flag.name, _parameter(name, flag), metavar=flag.metavar, help=flag.help, **settings)
+
+    return _together(*(option(name, flag) for name, flag in flags))
+
+
+file_option = click.option(
+    "-f",
+    "--file",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A job file or a KubeRay RayJob manifest. Its local paths start from its own folder, and flags override it.",
+)
+
+# What differs from one run of the same work to the next.
+run_options = _declared(job_flags.RUN)
+
+# What a program sets, and its caller may override.
+default_options = _declared(job_flags.DEFAULT)
+
+# The cluster of a project's Serve apps.
+hosting_options = _declared(
+    [(name, replace(flag, help=flag.app_help or flag.help)) for name, flag in job_flags.HOSTING]
+)
+HOSTING_PARAMETERS = [_parameter(name, flag) for name, flag in job_flags.HOSTING]
+
+code_options = _together(
+    click.option(
+        "--working-dir",
+        "--archive",
+        type=click.Path(),
+        metavar="PATH|URI",
+        help="The folder, zip or tar that the command runs in. By default the current folder, or the job file's.",
+    ),
+    click.option("--no-working-dir", is_flag=True, help="Send no folder."),
+    click.option(
+        "--include",
+        metavar="PATTERN",
+        multiple=True,
+        help="Also send these files of the folder, although .gitignore or .rayignore matches them. Repeatable.",
+    ),
+    click.option(
+        "--pip",
+        metavar="REQUIREMENT|FILE",
+        multiple=True,
+        help="A package to install, or a requirements file. Repeatable.",
+    ),
+    click.option(
+        "-e",
+        "--env",
+        metavar="NAME[=VALUE]",
+        multiple=True,
+        callback=parse_pairs,
+        help="An environment variable; without a value, the one that it has here. Repeatable.",
+    ),
+    _declared(job_flags.CODE),
+    click.option(
+        "--runtime-env", metavar="FILE|JSON", help="Ray's runtime_env, as a YAML or JSON file, or inline JSON."
+    ),
+)
+
+# The work itself: its needs, its code and its environment.
+work_options = _together(_declared(job_flags.WORK), code_options)
+
+
+def describe_job(
+    folder: Path | None,
+    command: tuple[str, ...],
+    file: Path | None,
+    runtime_env: str | None,
+    working_dir: str | None,
+    no_working_dir: bool,
+    include: tuple[str, ...],
+    pip: tuple[str, ...],
+    **flags: Any,
+) -> tuple[str | tuple[str, ...], dict[str, Any]]:
+    """Return the command and the SDK's options, from the job file and the flags that override it.
+
+    `folder` is the working directory if neither names one.
+    """
+    spec: dict[str, Any] = {}
+    if file:
+        from raygate.cli.jobs.job_files import read_job_file
+
+        spec, folder = read_job_file(file)
+    in_file = spec.pop("command", None)
+    if not command and not in_file:
+        raise click.UsageError("give a command after --, as in `-- python train.py`, or a job file that has one")
+    env = with_code(spec.get("runtime_env", {}), folder, runtime_env, working_dir, no_working_dir, include, pip)
+    flags["metadata"] = (spec.get("metadata") or {}) | flags.get("metadata", {})
+    flags["secrets"] = list(dict.fromkeys([*(spec.get("secrets") or []), *flags["secrets"]]))
+    options = overridden(spec, flags)
+    options |= {"image": options.get("image") or None, "runtime_env": env}
+    return (command[0] if len(command) == 1 else command or in_file), options
+
+
+def overridden(options: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
+    """Return a copy of `options` with the flags that were given. One that sets a key leaves its option's other keys."""
+    options = dict(options)
+    for parameter, value in flags.items():
+        if value not in (None, ()):
+            name, _, key = parameter.partition(_KEY_MARK)
+            options[name] = (options.get(name) or {}) | {key: value} if key else value
+    return options
+
+
+def with_code(
+    env: dict[str, Any],
+    folder: Path | None,
+    runtime_env: str | None,
+    working_dir: str | None,
+    no_working_dir: bool,
+    include: tuple[str, ...],
+    pip: tuple[str, ...],
+) -> dict[str, Any]:
+    """Return a copy of a runtime_env, overridden by the flags. `folder` is its working_dir if none is named."""
+    env = dict(env)
+    if runtime_env:
+        from raygate.cli.jobs.job_files import read_runtime_env
+
+        env |= read_runtime_env(runtime_env)
+    if working_dir and no_working_dir:
+        raise click.UsageError("give --working-dir or --no-working-dir, not both")
+    working_dir = working_dir or env.get("working_dir") or (str(folder) if folder else None)
+    env["working_dir"] = None if no_working_dir else working_dir
+    if include and isinstance(listed := env.get("include") or [], list):
+        env["include"] = [*listed, *include]
+    if pip:
+        from raygate.sdk.requirements import expand_requirements
+
+        packages = expand_requirements(pip, env["working_dir"])
+        installer = "uv" if env.get("uv") else "pip"
+        settings = env[installer] if isinstance(env.get(installer), dict) else None
+        env[installer] = settings | {"packages": packages} if settings else packages
+    return env

@@ -1,0 +1,248 @@
+"""The commands that act on jobs which exist: ls, status, logs, wait, result, stop, rm and rerun."""
+
+import json
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from raygate.cli.capacity.clusters import print_nodes
+from raygate.cli.completion import job_ids
+from raygate.cli.connection import all_projects_option, with_client
+from raygate.cli.failures import act_on_each
+from raygate.cli.jobs.outcome import ExitsAsJob, detach_option, exit_as, exit_with_result, follow, follow_new
+from raygate.cli.output import json_option, moment, print_facts, print_json, print_table, remark, span
+from raygate.domain.errors import NotFound
+from raygate.domain.quantities import format_resources, parse_duration
+from raygate.domain.states import JobState
+
+if TYPE_CHECKING:
+    from raygate.domain.views import AttemptInfo, ClusterInfo, JobInfo
+    from raygate.sdk.client import Client
+
+job_argument = click.argument("job_id", metavar="ID", shell_complete=job_ids)
+_jobs_argument = click.argument("ids", metavar="ID...", nargs=-1, required=True, shell_complete=job_ids)
+_timeout_option = click.option(
+    "--timeout", type=parse_duration, metavar="DURATION", help="Stop waiting after this long, such as 10m."
+)
+_LONGEST_ARGUMENTS = 500
+
+
+@click.command()
+@click.option(
+    "--state",
+    "states",
+    type=click.Choice([state.value for state in JobState], case_sensitive=False),
+    multiple=True,
+    help="Only jobs in this state. Repeatable.",
+)
+@click.option("--queue", metavar="NAME", help="Only jobs of this queue.")
+@click.option("--user", metavar="NAME", help="Only jobs of this user.")
+@click.option("--search", metavar="TEXT", help="Only jobs whose id or command holds this text.")
+@click.option("-n", "--limit", type=click.IntRange(0), default=50, metavar="N", help="By default 50; 0 lists all.")
+@all_projects_option
+@json_option
+@with_client
+def ls(
+    client: "Client",
+    states: tuple[str, ...],
+    queue: str | None,
+    user: str | None,
+    search: str | None,
+    limit: int,
+    all_projects: bool,
+    as_json: bool,
+) -> None:
+    """List jobs, newest first.
+
+    ELAPSED counts from a job's first start, with any waits between its attempts.
+    """
+    one_more = limit + 1 if limit else None
+    found = list(
+        client.jobs(state=states, queue=queue, user=user, search=search, all_projects=all_projects, limit=one_more)
+    )
+    jobs = found[: limit or None]
+    if as_json:
+        print_json(jobs)
+    else:
+        first = 0 if all_projects else 1
+        headings = ["PROJECT", "ID", "STATE", "QUEUE", "USER", "AGE", "ELAPSED", "COMMAND"]
+        rows = (
+            [j.project, j.id, j.state, j.queue, j.user, span(j.created_at), span(j.started_at, j.ended_at), j.command]
+            for j in jobs
+        )
+        print_table(headings[first:], (row[first:] for row in rows), empty="no jobs")
+    if len(found) > len(jobs):
+        remark(f"these are the newest {limit}; --limit 0 lists all")
+
+
+@click.command()
+@job_argument
+@click.option("--events", "with_events", is_flag=True, help="Also show each change of its state.")
+@json_option
+@with_client
+def status(client: "Client", job_id: str, with_events: bool, as_json: bool) -> None:
+    """Show a job's state and the reason for it, its attempts and its cluster."""
+    job = client.job(job_id)
+    info, attempts, cluster = job.info(), job.attempts(), None
+    if info.cluster and not info.state.ended:
+        with suppress(NotFound):
+            cluster = client.cluster(info.cluster)
+    arguments, events = job.arguments(), job.events() if with_events else []
+    packages: list[str] = []
+    with suppress(NotFound):  # An older gateway has no such route.
+        packages = job.packages()
+    if as_json:
+        details = {
+            "arguments": arguments,
+            "packages": packages,
+            "attempt_details": attempts,
+            "cluster_details": cluster,
+        }
+        print_json(vars(info) | details | ({"events": events} if with_events else {}))
+        return
+    _print_job(info, arguments, packages, attempts, cluster)
+    if events:
+        click.echo()
+        print_table(["TIME", "STATE", "MESSAGE"], ([moment(e.at), e.state, e.message] for e in events))
+
+
+def _print_job(
+    info: "JobInfo",
+    arguments: dict[str, Any],
+    packages: list[str],
+    attempts: list["AttemptInfo"],
+    cluster: "ClusterInfo | None",
+) -> None:
+    from raygate.sdk.job import describe_progress
+
+    given = json.dumps(arguments, ensure_ascii=False) if arguments else ""
+    last = attempts[-1] if attempts and info.state is not JobState.QUEUED else None
+    print_facts(
+        {
+            "Job": info.id,
+            "State": info.state,
+            "Reason": info.reason,
+            "Cause": info.cause,
+            "Exit code": info.exit_code,
+            "Progress": describe_progress(info.progress),
+            "Program": info.program,
+            "Command": info.command,
+            "Arguments": given if len(given) <= _LONGEST_ARGUMENTS else f"{given[:_LONGEST_ARGUMENTS]}... (see --json)",
+            "Packages": ", ".join(packages),
+            "User": f"{info.user}, in project {info.project}",
+            "Queue": f"{info.queue}, priority {info.priority}",
+            "Position": info.position,
+            "Submitted": moment(info.created_at),
+            "Elapsed": span(info.started_at, info.ended_at),
+            "Ended": moment(info.ended_at),
+            "Cluster": f"{cluster.name} ({cluster.state}, on {cluster.backend})" if cluster else info.cluster,
+            "Flavor": last and last.flavor,
+            "Charge": last and format_resources(last.charge),
+            "Log": "; ".join(_log_problems(attempts)),
+        }
+    )
+    if attempts:
+        click.echo()
+        rows = (
+            [a.number, a.cluster, moment(a.admitted_at), span(a.started_at, a.ended_at), a.exit_code, a.cause, a.reason]
+            for a in attempts
+        )
+        print_table(["ATTEMPT", "CLUSTER", "ADMITTED", "RAN", "EXIT", "CAUSE", "REASON"], rows)
+    if cluster and cluster.nodes:
+        click.echo()
+        print_nodes([cluster])
+
+
+@click.command()
+@job_argument
+@click.option("-f", "--follow", "following", is_flag=True, help="Go on until the job has ended.")
+@click.option("-n", "--tail", type=click.IntRange(0), metavar="N", help="Start with the last N lines.")
+@click.option("--attempt", type=click.IntRange(1), metavar="N", help="Only this attempt's log. By default all.")
+@with_client
+def logs(client: "Client", job_id: str, following: bool, tail: int | None, attempt: int | None) -> None:
+    """Print a job's log, byte for byte.
+
+    Exits with 0 however the job ended; `raygate wait` gives the job's code.
+    """
+    if following and attempt:
+        raise click.UsageError("a followed log runs through all attempts; give --follow or --attempt")
+    job = client.job(job_id)
+    if following:
+        follow(job, tail=tail)
+    else:
+        for chunk in job.logs(tail=tail, attempt=attempt):
+            sys.stdout.buffer.write(chunk)
+        sys.stdout.buffer.flush()
+    for problem in _log_problems([each for each in job.attempts() if attempt in (None, each.number)]):
+        remark(problem)
+
+
+def _log_problems(attempts: list["AttemptInfo"]) -> list[str]:
+    return [f"the end of attempt {a.number}'s log may be missing: {a.log_problem}" for a in attempts if a.log_problem]
+
+
+@click.command(cls=ExitsAsJob)
+@job_argument
+@_timeout_option
+@json_option
+@with_client
+def wait(client: "Client", job_id: str, timeout: float | None, as_json: bool) -> None:
+    """Wait for a job to end, and exit with its code."""
+    info = follow(client.job(job_id), log=False, timeout=timeout)
+    if as_json:
+        print_json(info)
+    exit_as(info)
+
+
+@click.command(cls=ExitsAsJob)
+@job_argument
+@_timeout_option
+@with_client
+def result(client: "Client", job_id: str, timeout: float | None) -> None:
+    """Wait for a job to end, and print its result as JSON.
+
+    That is null if it saved none. A job that did not succeed gives no result, only its exit code.
+    """
+    job = client.job(job_id)
+    exit_with_result(job, follow(job, log=False, timeout=timeout))
+
+
+@click.command()
+@_jobs_argument
+@click.option("--no-wait", is_flag=True, help="Return at once, before the jobs have ended.")
+@with_client
+def stop(client: "Client", ids: tuple[str, ...], no_wait: bool) -> None:
+    """Stop jobs, and wait until they have ended.
+
+    A running command gets SIGTERM, and SIGKILL after its profile's grace period.
+    """
+    asked: list[JobInfo] = []
+    complete = act_on_each(ids, lambda job_id: asked.append(client.job(job_id).stop()))
+    for info in asked:
+        latest = info if no_wait or info.state.ended else client.job(info.id).wait()
+        remark(f"job {info.id} {'is ' * (not latest.state.ended)}{latest.state}")
+    sys.exit(0 if complete else 1)
+
+
+@click.command()
+@_jobs_argument
+@with_client
+def rm(client: "Client", ids: tuple[str, ...]) -> None:
+    """Remove ended jobs and their logs."""
+    sys.exit(0 if act_on_each(ids, lambda job_id: client.job(job_id).delete()) else 1)
+
+
+@click.command(cls=ExitsAsJob)
+@job_argument
+@click.option("--id", "new_id", metavar="ID", help="The new job's id. Made up by default.")
+@click.option("--exact", is_flag=True, help="Install the versions of the packages that the job got.")
+@detach_option
+@with_client
+def rerun(client: "Client", job_id: str, new_id: str | None, exact: bool, detach: bool) -> None:
+    """Run a job again, with the same code and settings.
+
+    It becomes a new job, which is followed as by `raygate run`.
+    """
+    follow_new(client.job(job_id).rerun(new_id, exact=exact), detach)

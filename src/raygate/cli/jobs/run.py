@@ -1,0 +1,96 @@
+"""raygate run."""
+
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from raygate.cli.connection import Connect, with_connect
+from raygate.cli.failures import INTERRUPTED
+from raygate.cli.jobs.job_options import default_options, describe_job, file_option, run_options, work_options
+from raygate.cli.jobs.outcome import ExitsAsJob, detach_option, follow_new
+from raygate.cli.output import print_facts, print_json, print_table, printable, remark
+
+if TYPE_CHECKING:
+    from raygate.domain.views import Forecast, PackedFile
+    from raygate.sdk.client import Client
+    from raygate.sdk.job import Job
+
+
+@click.command(cls=ExitsAsJob, context_settings={"allow_interspersed_args": False})
+@click.argument("command", nargs=-1, metavar="-- COMMAND...")
+@file_option
+@detach_option
+@click.option("--dry-run", is_flag=True, help="Say what would happen, list the files to send, and submit nothing.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with --dry-run or --detach.")
+@run_options
+@default_options
+@work_options
+@with_connect
+def run(connect: Connect, detach: bool, dry_run: bool, as_json: bool, **flags: Any) -> None:
+    """Run a command as a job, and follow its log.
+
+    Sends the working directory, without what .gitignore and .rayignore match. The log goes to stdout and progress to
+    stderr. Ctrl-C leaves the job running. If no gateway is set up, the embedded one is started.
+
+    Several words reach the command as they are. A single one is a shell line, in which pipes and variables work, or
+    MODULE:CALLABLE, which is called with --args as keywords; `raygate result` gives what it returned.
+
+    \b
+      raygate run --pip requirements.txt -- python train.py --epochs 3
+      raygate run 'python prepare.py && python train.py'
+      raygate run -f job.yaml --queue gpu
+    """
+    if as_json and not (dry_run or detach):
+        raise click.UsageError("--json needs --dry-run or --detach, since the log goes to stdout")
+    command, options = describe_job(Path(), **flags)
+    client = connect(create=True)
+    if dry_run:
+        forecast = client.forecast(command, **options)
+        print_json(forecast) if as_json else _print_forecast(forecast)
+        return
+    job = _submit(client, command, options)
+    if as_json:
+        print_json(job.info())
+    else:
+        follow_new(job, detach)
+
+
+def _submit(client: "Client", command: str | tuple[str, ...], options: dict[str, Any]) -> "Job":
+    from raygate.cli.jobs.progress import StatusLine
+
+    try:
+        with StatusLine() as line:
+            line.show_if_slow("packing the job's files")
+            return client.submit(command, progress=line.show_upload, **options)
+    except KeyboardInterrupt:
+        remark("interrupted before the gateway confirmed the job; `raygate ls` shows whether it arrived")
+        raise click.exceptions.Exit(INTERRUPTED) from None
+
+
+def _print_forecast(forecast: "Forecast") -> None:
+    from raygate.domain.quantities import format_resources
+
+    print_facts(
+        {
+            "Would": "start now" if forecast.starts_now else "wait",
+            "Reason": forecast.reason,
+            "Queue": forecast.queue,
+            "Priority": forecast.priority,
+            "Profile": forecast.profile,
+            "Flavor": forecast.flavor,
+            "Charge": format_resources(forecast.charge),
+        }
+    )
+    for source, files in groupby(forecast.files, lambda file: file.source):
+        _print_files(source, list(files))
+
+
+def _print_files(source: str, files: list["PackedFile"]) -> None:
+    from raygate.domain.quantities import format_bytes
+
+    size, new = sum(file.size for file in files), sum(file.size for file in files if file.upload)
+    click.echo(f"\nFrom {printable(source)}: {format_bytes(size)}, of which {format_bytes(new)} to upload")
+    rows = ([format_bytes(file.size), "yes" if file.upload else "no", file.name] for file in files)
+    print_table(["SIZE", "UPLOAD", "FILE"], rows)

@@ -1,0 +1,1 @@
+"""The commands that run, back up and restore a gateway."""

@@ -1,0 +1,1 @@
+"""Serve apps, as they are asked for and as they are stored."""

@@ -1,0 +1,165 @@
+"""Serve apps as a user asks for them. Serve checks what is not checked here, once there is a cluster."""
+
+import copy
+import re
+from collections import Counter
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from raygate.domain.environments.runtime_env import RuntimeEnv, check_json, check_runtime_env
+from raygate.domain.jobs.specs import OPTIONS, model_of
+from raygate.domain.model import EnvName, Model, ShortText
+
+MOST_APPS = 100
+OWN_KEY = "raygate"
+"""Holds `public` and `secrets` in a runtime_env, the one place where Serve's own CLI lets an unknown key through."""
+
+AppConfig = dict[str, Any]
+
+
+def runtime_envs(config: AppConfig) -> list[RuntimeEnv]:
+    """The app's and its deployments', to read or to change in place."""
+    places = [config, *(deployment.get("ray_actor_options") or {} for deployment in config.get("deployments", ()))]
+    return [place["runtime_env"] for place in places if place.get("runtime_env")]
+
+
+def _check_deployment(deployment: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(deployment.get("name"), str):
+        raise ValueError("a deployment needs a name")
+    options = deployment.get("ray_actor_options") or {}
+    if not (isinstance(options, dict) and isinstance(env := options.get("runtime_env") or {}, dict)):
+        raise ValueError("ray_actor_options and its runtime_env take keys with values")
+    if not env:
+        return deployment
+    return deployment | {"ray_actor_options": options | {"runtime_env": check_runtime_env(env)}}
+
+
+class AppSpec(Model):
+    """An entry of a Serve config's `applications`, and two keys of Raygate's."""
+
+    name: ShortText = "default"
+    route_prefix: str = Field("/", max_length=255)
+    """Below /apps/PROJECT. With null, the app has no route."""
+    import_path: ShortText
+    runtime_env: Annotated[dict[str, Any], AfterValidator(check_runtime_env)] = {}
+    args: dict[str, Any] = {}
+    deployments: list[Annotated[dict[str, Any], AfterValidator(_check_deployment)]] = []
+    autoscaling_policy: dict[str, Any] | None = None
+    logging_config: dict[str, Any] | None = None
+    external_scaler_enabled: bool = False
+    public: bool = False
+    """Whether it answers requests that have no token."""
+    secrets: list[EnvName] = Field([], max_length=100)
+    """The project's secrets to set as environment variables, with the values that they have at the deploy."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_serve_writes_it(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        check_json(data)
+        if data.get("route_prefix", "/") is None:
+            data = data | {"route_prefix": ""}
+        if isinstance(env := data.get("runtime_env"), dict) and OWN_KEY in env:
+            if not isinstance(own := env[OWN_KEY], dict) or own.keys() - {"public", "secrets"}:
+                raise ValueError(f"runtime_env.{OWN_KEY} takes the keys public and secrets")
+            data = own | data | {"runtime_env": {key: value for key, value in env.items() if key != OWN_KEY}}
+        return data
+
+    @field_validator("name")
+    @classmethod
+    def _addressable(cls, name: str) -> str:
+        if not re.fullmatch(r"\w[\w .-]{0,99}", name):
+            raise ValueError("an app's name takes up to 100 letters, digits, spaces and _ . -")
+        return name
+
+    @field_validator("route_prefix")
+    @classmethod
+    def _plain_path(cls, route: str) -> str:
+        if route != "/" and (not re.fullmatch(r"(/[\w.~:@+=,-]+)*", route) or {".", ".."} & set(route.split("/"))):
+            raise ValueError("write it like / or /models/v1: with a slash first, none last, and no wildcard")
+        return route
+
+    @field_validator("import_path")
+    @classmethod
+    def _names_an_attribute(cls, path: str) -> str:
+        if not re.fullmatch(r"[^:]+:[^:]+|[^:]+\.[^:.]+", path):
+            raise ValueError("write it like module:app")
+        return path
+
+    def config(self) -> AppConfig:
+        """The part that is Serve's."""
+        given = self.model_dump(exclude_unset=True, exclude={"public", "secrets"})
+        return copy.deepcopy({"name": self.name} | given | {"route_prefix": self.route_prefix or None})
+
+
+if TYPE_CHECKING:
+    _HostingOptions = Model
+else:
+    _HostingOptions = model_of(name for name, option in OPTIONS.items() if option.hosting)
+
+
+class Hosting(_HostingOptions):
+    """The cluster of a project's apps, in the words of a job. It grows past `cpus` and `gpus` if a deploy needs it."""
+
+    image: ShortText | Literal[""] | None = None
+    """With "", the profile's again."""
+
+
+class ServeConfig(Model):
+    """A Serve config file."""
+
+    applications: list[AppSpec] = Field(max_length=MOST_APPS)
+    logging_config: dict[str, Any] | None = None
+    """For each app that has none of its own."""
+    target_capacity: float | None = Field(None, ge=0, le=100)
+    http_options: dict[str, Any] = {}
+    """Only request_timeout_s and keep_alive_timeout_s count. The gateway decides where Serve's proxy listens."""
+    proxy_location: str | None = None
+    """Ignored: the proxy runs on the head."""
+    grpc_options: dict[str, Any] = {}
+    """Refused if it names servicer functions."""
+    config_id: str | None = None
+    """Ignored."""
+
+    @field_validator("http_options")
+    @classmethod
+    def _timeouts(cls, options: dict[str, Any]) -> dict[str, Any]:
+        kept = {key: options[key] for key in ("request_timeout_s", "keep_alive_timeout_s") if options.get(key)}
+        if not all(type(seconds) in (int, float) and 0 < seconds < 10**9 for seconds in kept.values()):
+            raise ValueError("a timeout is a positive number of seconds")
+        if kept.get("keep_alive_timeout_s", 0) % 1:
+            raise ValueError("keep_alive_timeout_s is a whole number")
+        return kept
+
+    @field_validator("grpc_options")
+    @classmethod
+    def _no_grpc(cls, options: dict[str, Any]) -> dict[str, Any]:
+        if options.get("grpc_servicer_functions"):
+            raise ValueError("the gateway forwards HTTP and WebSockets, not gRPC; remove grpc_servicer_functions")
+        return options
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        check_json(self.logging_config)
+        for field in ("name", "route_prefix"):
+            for value, count in Counter(getattr(app, field) for app in self.applications).items():
+                if value and count > 1:
+                    raise ValueError(f"{count} applications have the {field} {value!r}; give each its own")
+        return self
+
+    def apps(self) -> list[AppSpec]:
+        shared = {"logging_config": self.logging_config} if self.logging_config else {}
+        return [app if app.logging_config else app.model_copy(update=shared) for app in self.applications]
+
+    def options(self) -> dict[str, Any]:
+        """What it sets for all of the project's apps."""
+        return self.model_dump(include={"http_options", "target_capacity"}, exclude_unset=True)
+
+
+class Deploy(ServeConfig):
+    """A Serve config, whose apps are added or replaced. The project's other apps stay."""
+
+    hosting: Hosting = Hosting()
+    """What is left out stays as it is. A change restarts all of the project's apps on a new cluster."""

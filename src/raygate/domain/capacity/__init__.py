@@ -1,0 +1,1 @@
+"""Where jobs run: clusters, and the placement of a job on one."""

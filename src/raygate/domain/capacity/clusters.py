@@ -1,0 +1,110 @@
+"""A cluster as Raygate wants it, and as it records it."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+from raygate.domain.capacity.backend_config import KubernetesProfile
+from raygate.domain.model import Model
+from raygate.domain.quantities import Resources, total
+from raygate.domain.states import Cause, ClusterState
+from raygate.domain.views import NodeInfo
+
+
+class NodeGroup(Model):
+    name: str
+    resources: Resources
+    replicas: int
+    min_replicas: int
+    max_replicas: int
+
+
+class ClusterSpec(Model):
+    """All that a back end needs to build a cluster. Two jobs may use one cluster only if their specs are equal."""
+
+    project: str
+    """Whose code and secrets run on it."""
+    guest: str | None = None
+    """The other project, if it runs a program that `project` has shared."""
+    backend: str
+    flavor: str
+    profile: str
+    shared: bool
+    idle_timeout: float
+    head: Resources = {}
+    workers: list[NodeGroup] = []
+    autoscaling: bool = False
+
+    run_as: str | None = None
+
+    image: str | None = None
+    namespace: str | None = None
+    queue: str | None = None
+    priority_class: str | None = None
+    node_labels: dict[str, str] = {}
+    tolerations: list[dict[str, Any]] = []
+    kubernetes: KubernetesProfile = KubernetesProfile()
+
+    @property
+    def site(self) -> str:
+        """Equal for clusters that a fault of their platform would strike together."""
+        return f"{self.backend}/{self.project}/{self.queue or ''}"
+
+    def shape(self) -> str:
+        return hashlib.sha256(self.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:32]
+
+    def node_sizes(self) -> list[Resources]:
+        return [self.head, *(group.resources for group in self.workers if group.max_replicas)]
+
+    def largest(self) -> Resources:
+        """The whole cluster with every group at its most."""
+        groups = (
+            {name: amount * group.max_replicas for name, amount in group.resources.items()}
+            for group in self.workers
+            if group.max_replicas
+        )
+        return total([self.head, *groups])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cluster:
+    name: str
+    """A DNS label of at most 50 characters, never used twice."""
+    spec: ClusterSpec
+    state: ClusterState
+    reason: str
+    cause: Cause | None
+    """Once it is deleting: the cause with which any attempt still on it ends."""
+    session: str | None
+    """Ray's session name when it became ready. Another name means another head, which knows none of our jobs."""
+    nodes: list[NodeInfo]
+    sealed: str
+    """Its Ray token, encrypted."""
+    created_at: float
+    ready_at: float | None
+    idle_since: float | None
+    ray_version: str | None
+    checks_tokens: bool | None
+    """Whether its Ray has token authentication. Like the version, it is unknown until the cluster is ready."""
+    location: str | None
+    """Where its back end pointed before it was made. Only a back end that still points there may act on it."""
+    misplaced: bool | None
+    """No replica's back end points there at present."""
+    leftovers: list[str] | None
+    """In words: what ended jobs have left on it that holds resources."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outage:
+    """A back end cannot take a project's jobs, through no fault of theirs."""
+
+    site: str
+    backend: str
+    project: str
+    queue: str | None
+    """Set if the back end keeps queues of its own, of which one may be at fault."""
+    reason: str
+    since: float
+
+    def __str__(self) -> str:
+        return f"back end {self.backend} is unavailable: {self.reason}"

@@ -1,0 +1,92 @@
+"""From what a job asks for to where it may run: its queue, its priority, and a cluster for each flavor."""
+
+from dataclasses import dataclass
+
+from raygate.domain.capacity.planning import ClusterRequest, Option
+from raygate.domain.config import Config, Project
+from raygate.domain.errors import Invalid, unknown
+from raygate.domain.jobs.specs import JobSpec
+
+
+@dataclass(frozen=True)
+class Placement:
+    queue: str
+    profile: str
+    priority: int
+    options: dict[str, Option]
+    """By flavor, in the queue's order. Never empty."""
+
+
+def find_project(config: Config, name: str) -> Project:
+    if name not in config.projects:
+        raise Invalid(unknown("project", name, config.projects))
+    return config.projects[name]
+
+
+def place(config: Config, spec: JobSpec, project: str, owner: str) -> Placement:
+    """Place a job that `project` pays for and whose code is `owner`'s. Raises Invalid if it has nowhere to run."""
+    settings = find_project(config, project)
+    queue = spec.queue or settings.queues[0]
+    if queue not in settings.queues:
+        raise Invalid(unknown("queue", queue, settings.queues))
+    priority = _priority(config, settings, spec)
+    profile = _profile(config, settings, spec, queue)
+
+    options, refusals = {}, []
+    for flavor in _flavors(config, queue, profile):
+        try:
+            request = ClusterRequest(config, spec, project, owner, queue, priority, profile, flavor)
+            options[flavor] = request.backend.planner(request).option()
+        except Invalid as refusal:
+            refusals.append(f"on flavor {flavor}, {refusal}")
+    if not options:
+        why = "; ".join(refusals) or f"profile {profile} is for none of the flavors of queue {queue}"
+        raise Invalid(f"the job could never run: {why}")
+    if spec.image:
+        check_image(spec.image, find_project(config, owner))
+    return Placement(queue, profile, priority, options)
+
+
+def check_image(image: str, project: Project) -> None:
+    repository = image.split("@")[0]
+    if ":" in repository.rpartition("/")[2]:
+        repository = repository.rpartition(":")[0]
+    segments = repository.split("/")
+    prefixes = [registry.rstrip("/").split("/") for registry in project.registries]
+    if ".." in segments or not any(segments[: len(prefix)] == prefix for prefix in prefixes):
+        allowed = ", ".join(project.registries) or "none; an operator can list some under `registries`"
+        raise Invalid(f"the image {image!r} is not from one of the project's registries ({allowed})")
+
+
+def _priority(config: Config, project: Project, spec: JobSpec) -> int:
+    if isinstance(spec.priority, str) and spec.priority not in config.priority_classes:
+        raise Invalid(unknown("priority class", spec.priority, config.priority_classes))
+    priority = config.priority_classes[spec.priority] if isinstance(spec.priority, str) else spec.priority
+    if project.max_priority is None or priority <= project.max_priority:
+        return priority
+    if "priority" not in spec.model_fields_set:
+        return project.max_priority
+    raise Invalid(f"priority {priority} is above the project's cap of {project.max_priority}")
+
+
+def _flavors(config: Config, queue: str, profile: str) -> list[str]:
+    allowed = config.profiles[profile].flavors
+    return [flavor for flavor in config.queues[queue].quota if not allowed or flavor in allowed]
+
+
+def _profile(config: Config, project: Project, spec: JobSpec, queue: str) -> str:
+    """The profile that the job names, or else the project's first that suits its queue and its Python."""
+    if spec.profile and spec.profile not in project.profiles:
+        raise Invalid(unknown("profile", spec.profile, project.profiles))
+    candidates = [spec.profile] if spec.profile else project.profiles
+    if not spec.python:
+        return next((name for name in candidates if _flavors(config, queue, name)), candidates[0])
+    offered: dict[str, str] = {}
+    for name in candidates:
+        for flavor in _flavors(config, queue, name):
+            for version in config.backends[config.flavors[flavor].backend].pythons(config.profiles[name]):
+                offered.setdefault(version, name)
+    if spec.python not in offered:
+        known = ", ".join(sorted(offered)) or "none names a version"
+        raise Invalid(f"no profile of queue {queue} has Python {spec.python} (there is: {known})")
+    return offered[spec.python]

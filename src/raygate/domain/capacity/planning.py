@@ -1,0 +1,104 @@
+"""What every back end's planner starts from: a job's request on one flavor, and the checks that all share."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from raygate.domain.capacity.backend_config import BackendConfig
+from raygate.domain.capacity.clusters import ClusterSpec
+from raygate.domain.config import Config, Profile
+from raygate.domain.errors import Invalid
+from raygate.domain.jobs.specs import JobSpec
+from raygate.domain.quantities import Resources
+
+
+@dataclass(frozen=True)
+class Option:
+    """A cluster that a job could run on, and what its queue would be charged."""
+
+    cluster: ClusterSpec
+    charge: Resources
+
+
+@dataclass(frozen=True)
+class ClusterRequest:
+    """One job on one flavor."""
+
+    config: Config
+    spec: JobSpec
+    project: str
+    """The project that pays."""
+    owner: str
+    """The project whose code runs. It differs from `project` for a shared program."""
+    queue: str
+    priority: int
+    profile_name: str
+    flavor: str
+
+    @property
+    def profile(self) -> Profile:
+        return self.config.profiles[self.profile_name]
+
+    @property
+    def backend_name(self) -> str:
+        return self.config.flavors[self.flavor].backend
+
+    @property
+    def backend(self) -> BackendConfig:
+        return self.config.backends[self.backend_name]
+
+    @property
+    def chooses_nodes(self) -> bool:
+        """Whether the job sets its own head or workers."""
+        return any(part is not None for part in (self.spec.workers, self.spec.cluster.head, self.spec.cluster.workers))
+
+    @property
+    def shared(self) -> bool:
+        """Whether the job pays only for what it books. Otherwise it pays for a whole cluster."""
+        return not self.backend.sizes_clusters or (self.profile.shared and not self.chooses_nodes)
+
+
+class Planner:
+    """Plans a cluster whose nodes Raygate does not choose. A back end overrides what differs. No I/O."""
+
+    runs_images: ClassVar[bool] = False
+
+    def __init__(self, request: ClusterRequest) -> None:
+        self.request = request
+
+    def option(self) -> Option:
+        """Raises Invalid, with the reason, if the job could never run on this flavor."""
+        request, spec = self.request, self.request.spec
+        self.check_request()
+        if spec.image and not self.runs_images:
+            remedy = "leave it out, or give --image ''"
+            raise Invalid(f"clusters are {request.backend.type} and cannot run the image {spec.image!r}; {remedy}")
+        if spec.python and spec.python not in request.backend.pythons(request.profile):
+            raise Invalid(f"there is no Python {spec.python}")
+        cluster = self.cluster()
+        self.check_fit(cluster)
+        return Option(cluster, spec.request() if request.shared else cluster.largest())
+
+    def cluster_names(self) -> list[str]:
+        """The names by which a job may ask for this back end's cluster."""
+        return []
+
+    def check_request(self) -> None:
+        """Raises Invalid if the job asks for something that this back end never gives."""
+        wanted = self.request.spec.cluster.name
+        if wanted and wanted not in self.cluster_names():
+            raise Invalid(f"there is no attached cluster named {wanted!r}")
+
+    def cluster(self) -> ClusterSpec:
+        request = self.request
+        return ClusterSpec(
+            project=request.owner,
+            guest=None if request.owner == request.project else request.project,
+            backend=request.backend_name,
+            flavor=request.flavor,
+            profile=request.profile_name,
+            shared=request.shared,
+            idle_timeout=request.profile.idle_timeout,
+        )
+
+    def check_fit(self, cluster: ClusterSpec) -> None:
+        """Raises Invalid if the job needs more than the cluster has. Here, its size is unknown."""

@@ -1,0 +1,1 @@
+"""What a job runs with: its packages, its requirements and Ray's runtime_env."""

@@ -1,0 +1,273 @@
+"""All that a job's Python environment is built from, and the fingerprint by which a built one is reused."""
+
+import codecs
+import configparser
+import hashlib
+import json
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from raygate.domain.environments.requirements import FOLDER_VARIABLE, LocalPath, anchor, logical_lines, pinned
+from raygate.domain.environments.runtime_env import PACKAGE_SCHEME, RuntimeEnv
+from raygate.domain.errors import Invalid
+
+LOCK_FILES = ("pyproject.toml", "uv.lock")
+
+_INSTALLER_VARIABLE = re.compile(r"(PIP|UV)_\w+")
+_COMPILER_VARIABLE = re.compile(r"CC|CXX|FC|\w*FLAGS|(FORCE_)?CMAKE\w*|CUDA_HOME|FORCE_CUDA|TORCH_CUDA_ARCH_LIST")
+_VARIABLE = re.compile(r"\$\{?(\w+)")
+_PATH_VARIABLES = {"PIP_CONSTRAINT": "-c", "PIP_FIND_LINKS": "-f"}
+_LOCKED_PATH = re.compile(r'\b(?:editable|directory|path|registry) = "([^":]+)"')
+_OWN_PYTHON = ("pip", "uv", "conda", "py_executable", "image_uri", "container")
+_MOST_FILES = 100
+# Ray hands the driver its whole runtime_env in one variable, and Linux stops those at 128Ki.
+_LONGEST_LIST = 16_000
+
+
+class SentFiles(Protocol):
+    """A job's working directory."""
+
+    def digest(self, path: str) -> str | None:
+        """Of a file, or of all that is in a folder. None if it was not sent."""
+
+    def is_file(self, path: str) -> bool: ...
+
+    def read(self, path: str) -> bytes: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    installer: Literal["pip", "uv", "lock"]
+    settings: dict[str, Any] = field(default_factory=dict)
+    """Ray's keys beside `packages`."""
+    lines: list[str] = field(default_factory=list)
+    """With the files that `-r` names read in."""
+    short_lines: list[str] = field(default_factory=list)
+    """Without that."""
+    variables: dict[str, str]
+    """The job's, with what its own pip.conf says."""
+    paths: list[LocalPath]
+    fingerprint: str
+
+    @property
+    def uses_folder(self) -> bool:
+        return any(local.path for local in self.paths)
+
+    @property
+    def compiler(self) -> str:
+        """Equal for recipes that may share the wheels that were built from source."""
+        return _digest({name: value for name, value in self.variables.items() if _COMPILER_VARIABLE.fullmatch(name)})
+
+
+def may_use_lock(env: RuntimeEnv, command: str) -> bool:
+    """Whether the job leaves its packages to a uv.lock in its folder."""
+    return not any(key in env for key in _OWN_PYTHON) and not re.search(r"\buv\s+(run|sync)\b", command)
+
+
+def describe(env: RuntimeEnv) -> str:
+    """Its first few requirements."""
+    names = [line for line in logical_lines(_requested(env)[1]["packages"]) if not line.startswith("-")]
+    return ", ".join(name[:60] for name in names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+
+
+def needs_files(env: RuntimeEnv) -> bool:
+    """Whether `recipe_for` may look at the files that were sent."""
+    _, settings = _requested(env)
+    lines = logical_lines(settings.get("packages", []))
+    return bool(lines and (any(anchor(line)[1] for line in lines) or _paths_beside(settings, env.get("env_vars", {}))))
+
+
+def recipe_for(env: RuntimeEnv, files: SentFiles | None, occasion: str, pins: Sequence[str] = ()) -> Recipe | None:
+    """For `pip` or `uv`, if it has either. `occasion` goes into the fingerprint of what names files that we cannot see.
+
+    Raises Invalid if it names a file that was not sent.
+    """
+    installer, settings = _requested(env)
+    given = logical_lines(settings.pop("packages", []))
+    if not given:
+        return None
+    variables = dict(env.get("env_vars", {}))
+    remote = not env.get("working_dir", PACKAGE_SCHEME).startswith(PACKAGE_SCHEME)
+    reader = _Reader(files, remote)
+    if installer == "pip":
+        variables = reader.pip_config(variables) | variables
+        given += _take_path_variables(variables)
+    lines = reader.expand(given)
+    short_lines = [anchor(line)[0] for line in given]
+    if pins:
+        lines, short_lines = pinned(lines, pins), [*short_lines, *pinned(lines, pins)[len(lines) :]]
+    paths = reader.paths + [local for local in _paths_beside(settings, variables) if reader.digest(local)]
+    # An index in a folder of the cluster's is like any other index.
+    unseen = any(reader.digest(local) is None for local in paths if local.use != "links" or (remote and local.path))
+    named = set(_VARIABLE.findall(json.dumps([lines, reader.constraints, settings])))
+    inputs = [installer, settings, lines, _contents(paths, reader), _inputs(variables, paths, reader, named)]
+    return Recipe(
+        installer=installer,
+        settings=settings,
+        lines=lines,
+        short_lines=short_lines,
+        variables=variables,
+        paths=paths,
+        fingerprint=_digest([*inputs, occasion if unseen else ""]),
+    )
+
+
+def recipe_for_lock(env: RuntimeEnv, files: SentFiles, occasion: str) -> Recipe:
+    reader = _Reader(files, remote=False)
+    variables = dict(env.get("env_vars", {}))
+    sources = {posixpath.normpath(path) for path in _LOCKED_PATH.findall(reader.text("uv.lock"))}
+    paths = [LocalPath("package", path) for path in sorted(sources)]
+    unseen = any(reader.digest(local) is None for local in paths)
+    paths += [LocalPath("requirements", name) for name in (*LOCK_FILES, "uv.toml")] + _paths_beside({}, variables)
+    inputs = ["lock", _contents(paths, reader), _inputs(variables, paths, reader, set()), occasion if unseen else ""]
+    return Recipe(installer="lock", variables=variables, paths=paths, fingerprint=_digest(inputs))
+
+
+def installed_by_ray(env: RuntimeEnv, recipe: Recipe | None, scope: str, attempt: str) -> RuntimeEnv:
+    """`env` for Ray to build. Ray reuses an environment by the text of its list, so the fingerprint goes into that."""
+    if isinstance(conda := env.get("conda"), dict):
+        variables = {
+            name: value for name, value in env.get("env_vars", {}).items() if _INSTALLER_VARIABLE.fullmatch(name)
+        }
+        # Ray creates it by path, so the name is free for this.
+        name = _digest([scope, variables, attempt if FOLDER_VARIABLE in json.dumps(conda) else ""])
+        return env | {"conda": conda | {"name": f"raygate-{name}"}}
+    if recipe is None:
+        return env
+    # An editable package points into the folder of the attempt that installed it.
+    editable = any(local.use == "editable" and local.path for local in recipe.paths)
+    mark = f"# {_digest([recipe.fingerprint, scope, attempt if editable else ''])}"
+    lines = recipe.lines if sum(map(len, recipe.lines)) < _LONGEST_LIST else recipe.short_lines
+    for_pip = {name: value for name, value in recipe.variables.items() if name.startswith("PIP_")}
+    variables = env.get("env_vars", {}) | for_pip
+    return env | {recipe.installer: recipe.settings | {"packages": [*lines, mark]}, "env_vars": variables}
+
+
+class _Reader:
+    """Follows the paths in requirements through the files that were sent."""
+
+    def __init__(self, files: SentFiles | None, remote: bool) -> None:
+        self._files = files
+        self._remote = remote
+        self._opened: set[str] = set()
+        self.paths: list[LocalPath] = []
+        self.constraints: list[str] = []
+
+    def digest(self, local: LocalPath) -> str | None:
+        return self._files.digest(local.path) if self._files and local.path else None
+
+    def is_folder(self, local: LocalPath) -> bool:
+        return bool(self._files and local.path and self.digest(local) and not self._files.is_file(local.path))
+
+    def text(self, path: str) -> str:
+        if self._files is None or not self._files.is_file(path):
+            raise _not_sent(path)
+        content = self._files.read(path)
+        is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace").replace("\0", "")
+
+    def expand(self, lines: list[str], beside: str = ".") -> list[str]:
+        expanded = []
+        for line in lines:
+            anchored, found = anchor(line, beside)
+            for local in found:
+                self.paths.append(local)
+                if local.path is None or self._remote or local.use == "links":
+                    continue
+                if self.digest(local) is None:
+                    raise _not_sent(local.path)
+                if local.use == "constraints":
+                    self.constraints += self._include(local.path)
+                elif local.use == "requirements":
+                    expanded += self._include(local.path)
+                    anchored = ""
+            expanded += [anchored] if anchored else []
+        return expanded
+
+    def pip_config(self, variables: Mapping[str, str]) -> dict[str, str]:
+        """A pip.conf that was sent, as the variables that mean the same. Ray runs pip where it would not find it."""
+        path = _path_in(variables.get("PIP_CONFIG_FILE", ""))
+        if path is None:
+            return {}
+        if self._remote:
+            raise Invalid("PIP_CONFIG_FILE cannot name a file in a remote working_dir; set PIP_INDEX_URL and its like")
+        parser = configparser.RawConfigParser()
+        try:
+            parser.read_string(self.text(path))
+        except configparser.Error:  # Its message quotes the line, which may hold a password.
+            raise Invalid(f"{path[:200]} is not a pip configuration; check it with `pip config list`") from None
+        sections = [parser[name] for name in ("global", "install") if name in parser]
+        return {f"PIP_{k.lstrip('-').upper().replace('-', '_')}": v for each in sections for k, v in each.items()}
+
+    def _include(self, path: str) -> list[str]:
+        if path in self._opened:
+            return []
+        self._opened.add(path)
+        if len(self._opened) > _MOST_FILES:
+            raise Invalid(f"more than {_MOST_FILES} requirements files include one another")
+        return self.expand(logical_lines([self.text(path)]), posixpath.dirname(path))
+
+
+def _requested(env: RuntimeEnv) -> tuple[Literal["pip", "uv"], dict[str, Any]]:
+    installer: Literal["pip", "uv"] = "uv" if env.get("uv") else "pip"
+    given = env.get(installer) or []
+    return installer, dict(given) if isinstance(given, dict) else {"packages": given}
+
+
+def _take_path_variables(variables: dict[str, str]) -> list[str]:
+    """Moves their relative paths into lines, the one place where Ray lets a path start at the job's folder."""
+    lines = []
+    for name, option in _PATH_VARIABLES.items():
+        values = variables.get(name, "").split()
+        if relative := [value for value in values if _path_in(value)]:
+            lines += [f"{option} {value}" for value in relative]
+            variables[name] = " ".join(value for value in values if value not in relative)
+    return lines
+
+
+def _path_in(value: str) -> str | None:
+    """What it would name in the job's folder."""
+    found = anchor(f'-r "{value}"')[1] if value and '"' not in value else []
+    return found[0].path if found else None
+
+
+def _paths_beside(settings: Mapping[str, Any], variables: Mapping[str, str]) -> list[LocalPath]:
+    """What the installer's options and variables may name."""
+    options = [option for key, given in settings.items() if key.endswith("install_options") for option in given]
+    values = [option.partition("=")[2] if option.startswith("-") else option for option in options]
+    values += [
+        part
+        for name, value in variables.items()
+        if re.fullmatch(r"(PIP|UV)_\w*(FILE|CERT|CONSTRAINT|OVERRIDE|LINKS)", name)
+        for part in value.split()
+    ]
+    return [LocalPath("constraints", path) for value in values if (path := _path_in(value))]
+
+
+def _contents(paths: list[LocalPath], reader: _Reader) -> dict[str, str | None]:
+    return {local.path: reader.digest(local) for local in paths if local.path}
+
+
+def _inputs(variables: dict[str, str], paths: list[LocalPath], reader: _Reader, named: set[str]) -> dict[str, str]:
+    """The variables that count. The job's own build scripts may read any."""
+    if any(local.use in ("editable", "package") and reader.is_folder(local) for local in paths):
+        return variables
+    return {
+        name: value
+        for name, value in variables.items()
+        if name in named or _INSTALLER_VARIABLE.fullmatch(name) or _COMPILER_VARIABLE.fullmatch(name)
+    }
+
+
+def _not_sent(path: str) -> Invalid:
+    return Invalid(
+        f"installing needs {path[:200]}, which is not among the files that were sent; "
+        "put it in the working directory, and see that .gitignore and .rayignore do not match it"
+    )
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]

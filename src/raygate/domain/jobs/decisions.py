@@ -1,0 +1,228 @@
+"""The lifecycle's rules, as pure functions from what is stored and what is seen to the next step."""
+
+from dataclasses import asdict, dataclass, field, replace
+from enum import Enum, auto
+from typing import Any
+
+from raygate.domain.jobs.logs import describe_log_problem
+from raygate.domain.jobs.observation import Observation, RayReport
+from raygate.domain.jobs.records import Attempt, Job, Outcome
+from raygate.domain.jobs.transitions import Transition
+from raygate.domain.quantities import format_duration
+from raygate.domain.states import Cause, JobState
+
+FIRST_BACKOFF = 2.0
+_LONGEST_BACKOFF = 300.0
+_RETRIED_AS = {Cause.EXIT: "exit", Cause.OUT_OF_MEMORY: "exit", Cause.CLUSTER_LOST: "cluster_lost"}
+_STOP_INTERVAL = 5.0
+_STOP_PATIENCE = 60.0
+
+
+class Effect(Enum):
+    """Each may be repeated. All but the first two add what they find to the observation."""
+
+    BUILD = auto()  # Begin to build the job's environment, in the background.
+    FOLLOW = auto()  # Copy its log while it runs, in the background.
+    PREPARE = auto()  # Finish that build, and upload its packages.
+    VERIFY = auto()  # Ask whether the cluster is still the Ray that it was.
+    SUBMIT = auto()
+    LOOK = auto()  # Ask Ray for its job.
+    CANCEL = auto()  # Keep a submit that may still arrive from running.
+    STOP = auto()
+    KILL = auto()  # Stop it, and kill Ray's supervisor of it.
+    COLLECT = auto()  # Copy the rest of its log.
+    CLOSE = auto()  # Store what is held back of its log, and free what it has on the cluster.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decision:
+    """The transition is stored before the effect is carried out. With neither, there is nothing to do for now."""
+
+    transition: Transition | None = None
+    job: dict[str, Any] = field(default_factory=dict)
+    attempt: dict[str, Any] = field(default_factory=dict)
+    """The changes to each."""
+    log_problem: str | None = None
+    effect: Effect | None = None
+
+    @property
+    def ends_attempt(self) -> bool:
+        return "ended_at" in self.attempt
+
+
+def decide(job: Job, attempt: Attempt, seen: Observation, now: float) -> Decision:
+    """The next step for a job's live attempt."""
+    if not attempt.ending and not attempt.verdict and (limit := _reason_to_end(job, attempt, seen, now)):
+        return interrupt(job, attempt, *limit, now)
+    if outcome := _outcome(attempt, seen):
+        if not seen.found.closed:
+            return Decision(effect=Effect.CLOSE)
+        return end(job, attempt, replace(outcome, log_problem=seen.found.log_problem), now)
+    if seen.found.trouble:
+        return _explain(job, attempt, seen.found.trouble)
+    if not seen.ready:
+        cluster = seen.cluster
+        waiting = _explain(
+            job, attempt, cluster.reason and f"cluster {cluster.name} is {cluster.state}: {cluster.reason}"
+        )
+        return replace(waiting, effect=None if attempt.accepted_at else Effect.BUILD)
+    if seen.found.submitted:
+        return _update(job, attempt={} if attempt.accepted_at else {"accepted_at": now})
+    if attempt.dispatched_at is None:
+        return _dispatch(attempt, seen, now)
+    if not seen.found.looked:
+        return Decision(effect=Effect.LOOK)
+    if seen.found.report:
+        return _follow(job, attempt, seen, seen.found.report, now)
+    if not seen.found.verified:
+        return Decision(effect=Effect.VERIFY)
+    # Ray does not know the job, and never said that it did. So the submit was lost, or is still on its way.
+    return Decision(effect=Effect.CANCEL) if attempt.ending else _dispatch(attempt, seen, now)
+
+
+def interrupt(job: Job, attempt: Attempt | None, cause: Cause, reason: str, now: float) -> Decision:
+    """Tell a job's attempt to end. A user's stop overrides any other cause, and also ends a job that waits."""
+    if job.state.ended or (cause is not Cause.STOPPED and (attempt is None or attempt.ending)):
+        return Decision()
+    if attempt is None:
+        return Decision(transition=Transition.STOPPED, job={"cause": cause, "reason": reason, "ended_at": now})
+    if attempt.ending is cause:
+        return Decision()
+    told = {"ending": cause, "reason": reason}
+    return Decision(transition=Transition.INTERRUPTED, job={"reason": reason}, attempt=told)
+
+
+def end(job: Job, attempt: Attempt, outcome: Outcome, now: float) -> Decision:
+    """End the attempt, and with it the job unless that runs again."""
+    transition, changes = _after_attempt(job, attempt, outcome, now)
+    ended: dict[str, Any] = {"ended_at": now, "sealed": None, "verdict": None}
+    ended |= {"may_be_running": outcome.may_be_running or None}
+    ended |= {"cause": outcome.cause, "reason": outcome.reason, "exit_code": outcome.exit_code}
+    return Decision(transition=transition, job=changes, attempt=ended, log_problem=outcome.log_problem)
+
+
+def _reason_to_end(job: Job, attempt: Attempt, seen: Observation, now: float) -> tuple[Cause, str] | None:
+    if attempt.started_at is not None:
+        if job.spec.timeout and now - attempt.started_at > job.spec.timeout:
+            return Cause.TIMEOUT, f"it ran past its time limit of {format_duration(job.spec.timeout)}"
+        return None
+    if seen.found.refusal and seen.found.looked:
+        return Cause.SETUP, seen.found.refusal.reason  # A repeat was refused, and the first submit may still arrive.
+    if seen.found.report and seen.found.report.doomed:
+        return Cause.SETUP, seen.found.report.reason
+    limit = job.spec.start_timeout or seen.start_timeout
+    if now - seen.waiting_since > limit:
+        return Cause.START_TIMEOUT, f"it did not start within {format_duration(limit)}; {job.reason}"
+    return None
+
+
+def _outcome(attempt: Attempt, seen: Observation) -> Outcome | None:
+    """How the attempt has ended, once nothing of it can be running on a cluster of ours."""
+    told = Outcome(attempt.ending, attempt.reason) if attempt.ending else None
+    verdict = attempt.outcome_on_ray
+    if attempt.dispatched_at is None and told:
+        return told
+    if seen.found.refusal and not seen.found.looked and not attempt.ending:
+        return seen.found.refusal
+    if seen.gone:
+        return _overruled(verdict, told) if verdict and verdict.is_own else _with_cluster(attempt, seen, told)
+    if attempt.dispatched_at is None and seen.outage:
+        return Outcome(Cause.CLUSTER_START, f"back end {seen.cluster.spec.backend} became unavailable", harmless=True)
+    if verdict and seen.found.collected and (verdict.cause is None or seen.found.verified):
+        return _overruled(verdict, told)
+    if seen.found.looked and seen.found.report is None and seen.found.verified:
+        if verdict:
+            return _overruled(verdict, told)
+        if attempt.accepted_at and not seen.found.submitted:
+            return told or Outcome(Cause.CLUSTER_LOST, f"cluster {attempt.cluster} no longer knows the job")
+        if seen.found.cancelled:
+            return told
+    return None
+
+
+def _overruled(verdict: Outcome, told: Outcome | None) -> Outcome:
+    """A command that had come to its own end was neither preempted nor timed out, and must not run again for that."""
+    stands = told is None or verdict.cause is None or (verdict.is_own and told.cause is not Cause.STOPPED)
+    return told if told and not stands else verdict
+
+
+def _with_cluster(attempt: Attempt, seen: Observation, told: Outcome | None) -> Outcome:
+    cluster, may_be_running = seen.cluster, attempt.dispatched_at is not None and not seen.owned
+    if told:
+        return replace(told, may_be_running=may_be_running)
+    cause = cluster.cause or Cause.CLUSTER_LOST
+    what = "was evicted" if cause is Cause.PREEMPTED else "was lost" if cluster.ready_at else "could not start"
+    was_warm = cluster.ready_at is not None and cluster.ready_at < attempt.admitted_at
+    reason = f"cluster {cluster.name} {what}: {cluster.reason}"
+    return Outcome(cause, reason, harmless=was_warm and attempt.dispatched_at is None, may_be_running=may_be_running)
+
+
+def _dispatch(attempt: Attempt, seen: Observation, now: float) -> Decision:
+    """A repeated submit is a transition too, so that a replica that has lost its lease sends none."""
+    if not seen.found.prepared:
+        return Decision(effect=Effect.PREPARE)
+    # A dead cluster found now costs the job nothing. Found after the transition, it costs an attempt.
+    if not seen.found.verified:
+        return Decision(effect=Effect.VERIFY)
+    dispatched = {"dispatched_at": attempt.dispatched_at or now}
+    return Decision(transition=Transition.DISPATCHED, attempt=dispatched, effect=Effect.SUBMIT)
+
+
+def _follow(job: Job, attempt: Attempt, seen: Observation, report: RayReport, now: float) -> Decision:
+    # First, so that whatever else keeps failing, a time limit still holds.
+    stop_is_due = attempt.ending and now - (attempt.signalled_at or 0) >= _STOP_INTERVAL
+    if stop_is_due and not report.verdict and not seen.found.signalled:
+        ignored = (attempt.signals or 0) * _STOP_INTERVAL > seen.stop_grace + _STOP_PATIENCE
+        return Decision(effect=Effect.KILL if report.driver is None or ignored else Effect.STOP)
+    signalled = (
+        {"signalled_at": now, "signals": (attempt.signals or 0) + 1} if seen.found.signalled and stop_is_due else {}
+    )
+    if (news := _news(job, attempt, report, signalled, now)).transition:
+        return news
+    if report.verdict:
+        # If the platform is taking the cluster away, that is the true cause of a failure.
+        return Decision(effect=Effect.VERIFY if seen.found.collected else Effect.COLLECT)
+    return Decision(effect=Effect.FOLLOW if report.driver else None)
+
+
+def _news(job: Job, attempt: Attempt, report: RayReport, changes: dict[str, Any], now: float) -> Decision:
+    """Record what Ray has said that is not stored yet."""
+    changes = changes | ({} if attempt.accepted_at else {"accepted_at": now})
+    wanted: dict[str, Any] = {} if attempt.ending else {"reason": report.reason}
+    if report.driver:
+        wanted |= {"driver": report.driver, "driver_id": report.driver["job_id"], "started_at": job.started_at or now}
+        changes |= {} if attempt.started_at else {"started_at": now}
+    if report.verdict and not attempt.verdict:
+        changes |= {"verdict": asdict(report.verdict)}
+    if report.driver and job.state is JobState.STARTING:
+        return Decision(transition=Transition.STARTED, job=wanted, attempt=changes)
+    return _update(job, wanted, attempt=changes)
+
+
+def _explain(job: Job, attempt: Attempt, reason: str) -> Decision:
+    return _update(job, {"reason": reason} if reason and not attempt.ending else {}, attempt={})
+
+
+def _update(job: Job, wanted: dict[str, Any] | None = None, *, attempt: dict[str, Any]) -> Decision:
+    changes = {name: value for name, value in (wanted or {}).items() if getattr(job, name) != value}
+    return Decision(transition=Transition.UPDATED, job=changes, attempt=attempt) if changes or attempt else Decision()
+
+
+def _after_attempt(job: Job, attempt: Attempt, outcome: Outcome, now: float) -> tuple[Transition, dict[str, Any]]:
+    short_log = f"; {describe_log_problem(outcome.log_problem)}" if outcome.log_problem else ""
+    ended = {"reason": outcome.reason + short_log, "exit_code": outcome.exit_code, "ended_at": now}
+    if outcome.cause is None:
+        return Transition.SUCCEEDED, ended
+    if Cause.STOPPED in (attempt.ending, outcome.cause):
+        return Transition.STOPPED, ended | {"cause": Cause.STOPPED}
+
+    requeued: dict[str, Any] = dict.fromkeys(("cluster", "driver_id", "driver", "progress"))
+    previous = f"attempt {attempt.number} ended: {outcome.reason}"
+    if outcome.cause is Cause.PREEMPTED or outcome.harmless:
+        return Transition.REQUEUED, requeued | {"reason": previous}
+    if _RETRIED_AS.get(outcome.cause) in job.spec.retry_on and job.retries_used < job.spec.retries:
+        backoff = min(FIRST_BACKOFF * 2 ** min(job.retries_used, 20), _LONGEST_BACKOFF)
+        retry = f"retry {job.retries_used + 1} of {job.spec.retries} after a back-off of {format_duration(backoff)}"
+        spent = {"reason": f"{retry}; {previous}", "retries_used": job.retries_used + 1, "not_before": now + backoff}
+        return Transition.RETRIED, requeued | spent
+    return Transition.FAILED, ended | {"cause": outcome.cause}

@@ -1,0 +1,394 @@
+"""A job as a user asks for it: the body of a submit, and the content of a job file."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, create_model, field_validator, model_validator
+
+from raygate.domain.environments.runtime_env import check_json, check_runtime_env
+from raygate.domain.jobs.options import Flag, JobOption
+from raygate.domain.model import (
+    Bytes,
+    Count,
+    Duration,
+    EnvName,
+    Model,
+    Name,
+    Priority,
+    Quantity,
+    ResourceAmounts,
+    ShortText,
+    Text,
+    named_resources,
+)
+from raygate.domain.names import check_job_id
+from raygate.domain.quantities import Resources
+
+
+def _storable(value: dict[str, Any]) -> dict[str, Any]:
+    check_json(value)
+    return value
+
+
+def _number_in_text(priority: object) -> object:
+    is_number = isinstance(priority, str) and priority.strip().removeprefix("-").isdecimal()
+    return int(str(priority)[:20]) if is_number else priority
+
+
+JobId = Annotated[str, AfterValidator(check_job_id)]
+JsonObject = Annotated[dict[str, Any], AfterValidator(_storable)]
+PriorityOrClass = Annotated[Priority | ShortText, BeforeValidator(_number_in_text)]
+_LONGEST_COMMAND = 100_000  # It is one argument to a shell, and Linux stops those at 128Ki.
+
+
+class Node(Model):
+    """The size of one node."""
+
+    cpu: Quantity | None = None
+    memory: Bytes | None = None
+    gpu: Quantity | None = None
+    resources: ResourceAmounts = {}
+    """Custom Ray resources. On Kubernetes, a name with a slash is an extended resource."""
+
+    def amounts(self) -> Resources:
+        return named_resources(self.cpu, self.memory, self.gpu, self.resources)
+
+
+class WorkerGroup(Node):
+    name: Name = "workers"
+    replicas: Count = 1
+    min_replicas: Count | None = None
+    """With autoscaling; `replicas` by default."""
+    max_replicas: Count | None = None
+    """With autoscaling; `replicas` by default."""
+
+    @model_validator(mode="after")
+    def _replicas_in_range(self) -> Self:
+        if self.name == "head":
+            raise ValueError("a worker group may not be named 'head'")
+        if not self.fewest <= self.replicas <= self.most:
+            raise ValueError(f"replicas ({self.replicas}) must lie between {self.fewest} and {self.most}")
+        return self
+
+    @property
+    def fewest(self) -> int:
+        return self.replicas if self.min_replicas is None else self.min_replicas
+
+    @property
+    def most(self) -> int:
+        return self.replicas if self.max_replicas is None else self.max_replicas
+
+
+class ClusterRequest(Model):
+    """An existing cluster by name, or a dedicated one of this shape within the profile's caps."""
+
+    name: ShortText | None = None
+    """An attached back end, or the RayCluster that it points to."""
+    head: Node | None = None
+    workers: list[WorkerGroup] | None = Field(None, max_length=20)
+    autoscaling: bool | None = None
+
+
+class Needs(Model):
+    cpus: Quantity | None = None
+    memory: Bytes | None = None
+    gpus: Quantity | None = None
+    resources: ResourceAmounts = {}
+    """Custom resources."""
+
+    def amounts(self) -> Resources:
+        return named_resources(self.cpus, self.memory, self.gpus, self.resources)
+
+
+class Driver(Needs):
+    """What Ray reserves for the command itself, apart from its tasks: Ray's entrypoint resources."""
+
+    label_selector: dict[ShortText, ShortText] = {}
+
+    @model_validator(mode="after")
+    def _whole_gpus(self) -> Self:
+        if self.gpus and self.gpus > 1 and not self.gpus.is_integer():
+            raise ValueError("above 1, Ray reserves only whole GPUs")
+        return self
+
+
+class JobSpec(Needs):
+    """A job. `cpus`, `memory`, `gpus` and `resources` are what it books from its queue's quota."""
+
+    cpus: Annotated[
+        Quantity | None,
+        JobOption(
+            "float | str",
+            Flag(
+                "--cpus",
+                "N",
+                "CPUs to book from the queue's quota, such as 4 or 500m. By default 1.",
+                app_help="CPUs for all of the project's apps. By default as many as they need.",
+            ),
+            metadata_example="500m",
+            placement=True,
+            guests_see=True,
+            hosting=True,
+        ),
+    ] = None
+    """CPUs to book from the quota; by default what its driver holds, or else 1."""
+    memory: Annotated[
+        Bytes | None,
+        JobOption(
+            "int | str",
+            Flag(
+                "--memory",
+                "SIZE",
+                "Memory to book, such as 8Gi.",
+                app_help="Memory for all of the project's apps, such as 8Gi.",
+            ),
+            metadata_example="8Gi",
+            placement=True,
+            guests_see=True,
+            hosting=True,
+        ),
+    ] = None
+    """Memory to book; by default what its driver holds."""
+    gpus: Annotated[
+        Quantity | None,
+        JobOption(
+            "float | str",
+            Flag(
+                "--gpus",
+                "N",
+                "GPUs to book.",
+                app_help="GPUs for all of the project's apps. By default as many as they need.",
+            ),
+            metadata_example="1",
+            placement=True,
+            guests_see=True,
+            hosting=True,
+        ),
+    ] = None
+    """GPUs to book; by default what its driver holds."""
+    resources: Annotated[ResourceAmounts, JobOption("Mapping[str, float | str]", placement=True, guests_see=True)] = {}
+    """Custom resources."""
+    command: Text
+    """Run by a shell. `module:callable` is called with the arguments, and what it returns is the job's result."""
+    arguments: Annotated[
+        JsonObject,
+        JobOption(
+            "Mapping[str, Any]",
+            Flag(
+                "--args",
+                "JSON|FILE",
+                "The job's arguments: a JSON object, a file that holds one, or - for stdin.",
+                takes="json",
+            ),
+            scope="run",
+        ),
+    ] = {}
+    """For `raygate_job.arguments()`."""
+    id: Annotated[
+        JobId | None,
+        JobOption("str", Flag("--id", "ID", "The job's id, unique in the project. Made up by default."), scope="run"),
+    ] = None
+    """Unique in the project; made up by default."""
+    runtime_env: Annotated[dict[str, Any], AfterValidator(check_runtime_env), JobOption("Mapping[str, Any]")] = {}
+    """As in Ray: working_dir, py_modules, pip, uv, env_vars and the rest."""
+    metadata: Annotated[
+        dict[Text, Text],
+        JobOption(
+            "Mapping[str, str]",
+            Flag("--metadata", "KEY=VALUE", "A note to keep. Repeatable.", takes="pairs"),
+            scope="run",
+            guests_see=True,
+        ),
+    ] = {}
+    secrets: Annotated[
+        list[EnvName],
+        JobOption(
+            "Sequence[str]",
+            Flag("--secret", "NAME", "A secret to set as a variable. Repeatable.", takes="list"),
+            scope="code",
+            metadata_example="HF_TOKEN,WANDB_API_KEY",
+        ),
+    ] = Field([], max_length=100)
+    """The project's secrets to set as environment variables."""
+    queue: Annotated[
+        ShortText | None,
+        JobOption(
+            "str",
+            Flag(
+                "--queue",
+                "NAME",
+                "By default the project's first.",
+                app_help="The queue that is charged. By default the project's first.",
+            ),
+            scope="run",
+            metadata_example="gpu",
+            guests_see=True,
+            hosting=True,
+        ),
+    ] = None
+    """The queue that it waits in; the project's first by default."""
+    profile: Annotated[
+        ShortText | None,
+        JobOption(
+            "str",
+            Flag("--profile", "NAME", "How the cluster is built. By default the project's first."),
+            scope="default",
+            metadata_example="large",
+            placement=True,
+            guests_see=True,
+            hosting=True,
+        ),
+    ] = None
+    """How its cluster is built; the project's first by default."""
+    priority: Annotated[
+        PriorityOrClass,
+        JobOption(
+            "int | str",
+            Flag(
+                "--priority",
+                "N|CLASS",
+                "Higher goes first. By default 0.",
+                app_help="The cluster's priority in its queue. By default 0.",
+            ),
+            scope="run",
+            metadata_example="10",
+            guests_see=True,
+            hosting=True,
+        ),
+    ] = 0
+    """A number or a priority class. Higher goes first."""
+    retries: Annotated[
+        Count,
+        JobOption(
+            "int",
+            Flag("--retries", "N", "How often to try again after a failure.", takes="count"),
+            scope="default",
+            metadata_example="2",
+            guests_see=True,
+        ),
+    ] = 0
+    """How many more attempts it gets after a failure of a kind in `retry_on`. A preemption spends none."""
+    retry_on: Annotated[
+        list[Literal["exit", "cluster_lost"]],
+        JobOption(
+            'Sequence[Literal["exit", "cluster_lost"]]',
+            Flag(
+                "--retry-on",
+                None,
+                "The cause that --retries covers. By default both.",
+                takes="list",
+                choices=("exit", "cluster_lost"),
+            ),
+            metadata_example="cluster_lost",
+        ),
+    ] = ["exit", "cluster_lost"]
+    """The causes of failure that earn another attempt."""
+    timeout: Annotated[
+        Duration | None,
+        JobOption(
+            "float | str",
+            Flag("--timeout", "DURATION", "How long each attempt may run, such as 90s or 1h30m."),
+            scope="default",
+            metadata_example="1h30m",
+            guests_see=True,
+        ),
+    ] = Field(None, gt=0)
+    """How long each attempt may run."""
+    start_timeout: Annotated[
+        Duration | None,
+        JobOption(
+            "float | str",
+            Flag("--start-timeout", "DURATION", "How long an admitted attempt may take to start running."),
+            metadata_example="90s",
+        ),
+    ] = Field(None, gt=0)
+    """How long an admitted attempt may take to start running; the profile's by default."""
+    driver: Annotated[
+        Driver,
+        JobOption(
+            "Mapping[str, Any]",
+            Flag("--driver-cpus", "N", "CPUs that Ray reserves for the command itself.", key="cpus"),
+            Flag("--driver-memory", "SIZE", "Memory that Ray reserves for the command itself.", key="memory"),
+            Flag("--driver-gpus", "N", "GPUs that Ray reserves for the command itself.", key="gpus"),
+            placement=True,
+        ),
+    ] = Driver()
+    workers: Annotated[
+        Count | None,
+        JobOption(
+            "int",
+            Flag(
+                "--workers",
+                "N",
+                "Run on a dedicated cluster with N workers.",
+                takes="count",
+                app_help="The number of the cluster's workers.",
+            ),
+            metadata_example="4",
+            placement=True,
+            hosting=True,
+        ),
+    ] = None
+    """Asks for a dedicated cluster with this many nodes in the profile's first worker group."""
+    python: Annotated[
+        ShortText | None,
+        JobOption(
+            "str",
+            Flag("--python", "VERSION", "The version of Python, such as 3.12."),
+            metadata_example="3.12",
+            placement=True,
+            hosting=True,
+        ),
+    ] = None
+    """A Python version, such as 3.12."""
+    image: Annotated[
+        ShortText | None,
+        JobOption(
+            "str",
+            Flag("--image", "IMAGE", "A container image from the project's registries; '' for the profile's."),
+            placement=True,
+            hosting=True,
+        ),
+    ] = None
+    """A container image from one of the project's registries."""
+    cluster: Annotated[ClusterRequest, JobOption("Mapping[str, Any]", placement=True, hosting=True)] = ClusterRequest()
+
+    @field_validator("command")
+    @classmethod
+    def _runnable(cls, command: str) -> str:
+        if not command.strip():
+            raise ValueError("it is empty; give a command to run")
+        if len(command.encode()) > _LONGEST_COMMAND:
+            raise ValueError(f"it is longer than {_LONGEST_COMMAND} bytes; put it in a script")
+        return command
+
+    def request(self) -> Resources:
+        """What the job books on a shared cluster: never less than its driver holds, and 1 CPU if it names none."""
+        asked, driver = self.amounts(), self.driver.amounts()
+        request = {name: max(asked.get(name, 0), driver.get(name, 0)) for name in asked | driver}
+        return {"cpu": 1.0} | request
+
+    @property
+    def env_vars(self) -> dict[str, str]:
+        return dict(self.runtime_env.get("env_vars", {}))
+
+    def with_env_vars(self, variables: dict[str, str]) -> "JobSpec":
+        if not variables:
+            return self
+        return self.model_copy(update={"runtime_env": self.runtime_env | {"env_vars": variables}})
+
+
+OPTIONS = {
+    name: option
+    for name, field in JobSpec.model_fields.items()
+    for option in field.metadata
+    if isinstance(option, JobOption)
+}
+PLACEMENT_FIELDS = {name for name, option in OPTIONS.items() if option.placement}
+SHOWN_TO_GUESTS = [name for name, option in OPTIONS.items() if option.guests_see]
+
+
+def model_of(names: Iterable[str]) -> type[Model]:
+    """Return a base class that has these fields of `JobSpec`, each optional and None by default."""
+    fields: dict[str, Any] = {name: (JobSpec.model_fields[name].rebuild_annotation() | None, None) for name in names}
+    return create_model("SomeOptions", __base__=Model, **fields)

@@ -1,0 +1,1 @@
+"""Who may do what: tokens, sessions, secrets and the audit log."""

@@ -1,0 +1,107 @@
+"""From a token to a caller, and cutting off open streams when their token ends."""
+
+import asyncio
+import contextlib
+import hashlib
+import time
+from collections.abc import Callable
+from typing import Any
+
+from raygate.domain.callers import Caller
+from raygate.domain.capacity.placement import find_project
+from raygate.domain.config import Config
+from raygate.domain.errors import Forbidden, LimitReached, Unauthenticated, Unavailable
+from raygate.domain.states import Role
+from raygate.store import signals, tokens
+from raygate.store.database import Database
+
+_RECHECK_SECONDS = 1.0
+_BURST_SECONDS = 5
+
+
+class _TooFast(LimitReached):
+    """The one limit that a client should wait out by itself."""
+
+    headers = {"Retry-After": "1"}
+
+
+def digest_of(token: str) -> str:
+    # Tokens are long and random, so a quick hash is enough.
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+class Access:
+    def __init__(self, db: Database, config: Callable[[], Config]) -> None:
+        self._db = db
+        self._config = config
+        self._recent: dict[str, tokens.Token] = {}
+        self._paid_until: dict[str, float] = {}
+        self._streams: dict[asyncio.Task[Any], str] = {}
+        self._stopping = False
+
+    async def authenticate(self, secret: str | None, project: str | None = None) -> Caller:
+        """`project` is where an operator wants to act."""
+        if not secret:
+            raise Unauthenticated("this needs a token: send it as `Authorization: Bearer TOKEN`")
+        return self.caller_of(await self._find(digest_of(secret)), project)
+
+    def caller_of(self, token: tokens.Token | None, project: str | None) -> Caller:
+        if token is None:
+            raise Unauthenticated("the gateway does not know this token; ask an admin for one")
+        if not token.valid_at(time.time()):
+            ended = "was revoked" if token.revoked_at else "has expired"
+            raise Unauthenticated(f"this token {ended}; ask an admin for a new one")
+        self.charge(token.id)
+        if project and project != token.project:
+            if token.role is not Role.OPERATOR:
+                raise Forbidden(f"this token is for project {token.project}; only an operator can choose another")
+            find_project(self._config(), project)
+        return Caller(token_id=token.id, user=token.user, project=project or token.project, role=token.role)
+
+    def hold(self, caller: Caller) -> None:
+        """Cancel the current task if the caller's token ends, or the server stops, before it is done."""
+        if self._stopping:
+            raise Unavailable("the gateway is stopping; try again")
+        task = asyncio.current_task()
+        assert task
+        self._streams[task] = caller.token_id
+        task.add_done_callback(lambda done: self._streams.pop(done, None))
+
+    def cut_streams(self) -> None:
+        """For good, since their clients come back at once and would hold up the server's stop."""
+        self._stopping = True
+        for task in self._streams:
+            task.cancel()
+
+    def forget(self) -> None:
+        # A new dictionary, so that a look-up that is under way cannot put a stale token back.
+        self._recent = {}
+
+    async def watch(self) -> None:
+        with self._db.signals.listen(signals.TOKENS) as alarm:
+            while True:
+                await alarm.wait(_RECHECK_SECONDS)
+                self.forget()
+                if self._streams:
+                    with contextlib.suppress(Unavailable):
+                        await self._cut_ended_streams()
+
+    async def _cut_ended_streams(self) -> None:
+        in_use = await self._db.read(tokens.by_ids, list(set(self._streams.values())))
+        ended = {token.id for token in in_use if not token.valid_at(time.time())}
+        for task, token_id in self._streams.items():
+            if token_id in ended:
+                task.cancel()
+
+    async def _find(self, digest: str) -> tokens.Token | None:
+        recent = self._recent
+        if digest not in recent and (token := await self._db.read(tokens.by_digest, digest)):
+            recent[digest] = token
+        return recent.get(digest)
+
+    def charge(self, token_id: str) -> None:
+        rate, now = self._config().limits.requests_per_second, time.monotonic()
+        paid_until = max(self._paid_until.get(token_id, 0), now) + 1 / rate
+        if paid_until > now + _BURST_SECONDS:
+            raise _TooFast(f"this token has passed its limit of {rate} requests a second; slow down")
+        self._paid_until[token_id] = paid_until

@@ -1,0 +1,50 @@
+"""Signing a browser in. Its session opens the pages only, so it is worth less than the token that it stands for."""
+
+import secrets
+
+from raygate.domain.callers import Caller
+from raygate.domain.errors import Unauthenticated
+from raygate.services.access.access import digest_of
+from raygate.services.gateway import Gateway
+from raygate.store import sessions
+from raygate.store.database import Tx
+
+SESSION_SECONDS = 7 * 86400
+LINK_SECONDS = 15 * 60
+
+
+async def make_link(gateway: Gateway, caller: Caller) -> str:
+    """The code of a link that signs one browser in as the caller."""
+    return await gateway.db.write(_add, caller.token_id, is_link=True)
+
+
+async def begin(gateway: Gateway, token: str) -> str:
+    caller = await gateway.access.authenticate(token)
+    return await gateway.db.write(_add, caller.token_id, is_link=False)
+
+
+async def begin_by_link(gateway: Gateway, code: str) -> str:
+    def store(tx: Tx) -> str:
+        token_id = sessions.spend_link(tx, digest_of(code))
+        if token_id is None:
+            raise Unauthenticated("this link was used already, or has expired; `raygate up` prints a new one")
+        return _add(tx, token_id, is_link=False)
+
+    return await gateway.db.write(store)
+
+
+async def caller_of(gateway: Gateway, session: str, project: str | None) -> Caller:
+    token = await gateway.db.read(sessions.token_of, digest_of(session))
+    if token is None:
+        raise Unauthenticated("your session has ended; sign in again")
+    return gateway.access.caller_of(token, project)
+
+
+async def end(gateway: Gateway, session: str) -> None:
+    await gateway.db.write(sessions.remove, digest_of(session))
+
+
+def _add(tx: Tx, token_id: str, *, is_link: bool) -> str:
+    secret = secrets.token_urlsafe(24)
+    sessions.add(tx, digest_of(secret), token_id, LINK_SECONDS if is_link else SESSION_SECONDS, is_link=is_link)
+    return secret

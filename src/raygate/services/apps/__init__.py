@@ -1,0 +1,1 @@
+"""Serve apps, the jobs that hold their clusters, and their routes."""

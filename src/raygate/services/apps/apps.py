@@ -1,0 +1,242 @@
+"""Deploying, reading and removing a project's Serve apps. All of it is stored; the apps controller calls Serve."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from raygate.domain.app_views import AppInfo, AppState, DeploymentInfo
+from raygate.domain.apps.records import AppHost, AppVersion, base_path, latest, to_run
+from raygate.domain.apps.specs import MOST_APPS, AppConfig, AppSpec, Hosting, ServeConfig, runtime_envs
+from raygate.domain.callers import Caller
+from raygate.domain.capacity.clusters import Cluster
+from raygate.domain.errors import Conflict, Invalid, NotFound, unknown
+from raygate.domain.jobs.records import Job
+from raygate.domain.states import ClusterState, JobState, Role
+from raygate.services.access import secrets
+from raygate.services.apps import app_holder
+from raygate.services.clock import moment
+from raygate.services.environments.packages import pin
+from raygate.services.gateway import Gateway
+from raygate.services.jobs.jobs import HIDDEN, describe
+from raygate.store import apps, audit, clusters, jobs
+from raygate.store.database import Tx
+
+_STATES = {"RUNNING": AppState.RUNNING, "UNHEALTHY": AppState.UNHEALTHY, "DEPLOY_FAILED": AppState.FAILED}
+
+
+@dataclass(frozen=True)
+class ProjectApps:
+    """All that is stored of one project's apps."""
+
+    host: AppHost
+    versions: list[AppVersion]
+    holder: Job | None
+    cluster: Cluster | None
+    """The holder's, while it is ready and the holder is not leaving it."""
+
+    @property
+    def observed(self) -> dict[str, Any]:
+        """Nothing, if what Serve last said was on an earlier cluster."""
+        return self.host.observed if self.cluster and self.cluster.name == self.host.cluster else {}
+
+
+class SeenApp(NamedTuple):
+    version: AppVersion
+    info: AppInfo
+    observed: dict[str, Any]
+
+
+def read(tx: Tx, project: str) -> ProjectApps | None:
+    if (host := apps.host(tx, project)) is None:
+        return None
+    holder = None if host.holder is None else jobs.get(tx, host.holder)
+    held = holder.cluster if holder and holder.state in (JobState.STARTING, JobState.RUNNING) else None
+    cluster = clusters.get(tx, held) if held else None
+    ready = cluster if cluster and cluster.state is ClusterState.READY else None
+    return ProjectApps(host, apps.versions(tx, project), holder, ready)
+
+
+async def every(gateway: Gateway, caller: Caller, all_projects: bool = False) -> list[AppInfo]:
+    project = caller.scope(all_projects)
+
+    def look(tx: Tx) -> list[AppInfo]:
+        names = [project] if project else apps.projects(tx)
+        return [app.info for name in names for app in _see(tx, gateway, caller, read(tx, name))]
+
+    return await gateway.db.read(look)
+
+
+async def get(gateway: Gateway, caller: Caller, name: str) -> AppInfo:
+    found = {info.name: info for info in await every(gateway, caller)}
+    if name not in found:
+        raise NotFound(unknown("app", name, found))
+    return found[name]
+
+
+async def details(gateway: Gateway, caller: Caller) -> tuple[dict[str, Any], list[SeenApp]]:
+    """The options for all of the project's apps, and the apps."""
+
+    def look(tx: Tx) -> tuple[dict[str, Any], list[SeenApp]]:
+        found = read(tx, caller.project)
+        return found.host.options if found else {}, _see(tx, gateway, caller, found)
+
+    return await gateway.db.read(look)
+
+
+async def deploy(
+    gateway: Gateway, caller: Caller, config: ServeConfig, hosting: Hosting, *, only_these: bool = False
+) -> list[AppInfo]:
+    """Add or replace the config's apps. With `only_these`, the project's others go, as they do in Serve."""
+    caller.require(Role.MEMBER, "deploy apps")
+    names = {app.name for app in config.applications}
+
+    def store(tx: Tx) -> list[AppInfo]:
+        host = apps.claim_host(tx, caller.project, caller.user)
+        versions = apps.versions(tx, caller.project)
+        others = [version for version in versions if version.name not in names]
+        if only_these:
+            _remove(tx, caller, others)
+        else:
+            _check_room(config.applications, others)
+        for spec in config.apps():
+            _add(tx, gateway, caller, spec, [version for version in versions if version.name == spec.name])
+        host = apps.change_host(tx, host, options=({} if only_these else host.options) | config.options())
+        if names:
+            _provide_holder(tx, gateway, host, hosting, first=not versions)
+        tx.notify(apps.WISHES)
+        return [app.info for app in _see(tx, gateway, caller, read(tx, caller.project)) if app.info.name in names]
+
+    return await gateway.db.write(store)
+
+
+async def remove(gateway: Gateway, caller: Caller, name: str | None) -> None:
+    """With None, all of them."""
+    caller.require(Role.MEMBER, "remove apps")
+
+    def store(tx: Tx) -> None:
+        apps.lock_host(tx, caller.project)
+        versions = apps.versions(tx, caller.project)
+        if name is not None and name not in latest(versions):
+            raise NotFound(unknown("app", name, latest(versions)))
+        _remove(tx, caller, [version for version in versions if name in (None, version.name)])
+        tx.notify(apps.WISHES)
+
+    await gateway.db.write(store)
+
+
+def open_version(gateway: Gateway, version: AppVersion) -> tuple[AppConfig, dict[str, str]]:
+    """Its Serve config, and the values of its secrets."""
+    content = gateway.vault.open(version.sealed)
+    return content["config"], content["secrets"]
+
+
+def _provide_holder(tx: Tx, gateway: Gateway, host: AppHost, hosting: Hosting, first: bool) -> None:
+    """Here and not in the controller, so that a cluster that could never run is refused at once."""
+    # What was chosen for apps that have all been removed has lapsed.
+    merged = ({} if first else host.hosting) | hosting.model_dump(mode="json", exclude_none=True, exclude_unset=True)
+    wanted = {key: value for key, value in merged.items() if value != ""}
+    holder = None if host.holder is None else jobs.get(tx, host.holder)
+    if first or app_holder.differ(gateway.config, host.project, host.hosting, wanted):
+        app_holder.start(tx, gateway, host, wanted, {})
+    elif holder is None or holder.state.ended:
+        app_holder.start(tx, gateway, host, wanted, host.grown)
+    else:
+        apps.change_host(tx, host, hosting=wanted)
+
+
+def _check_room(specs: list[AppSpec], others: list[AppVersion]) -> None:
+    if len(specs) + len(latest(others)) > MOST_APPS:
+        raise Conflict(f"a project may have {MOST_APPS} apps; remove some with `raygate app rm`")
+    taken = {version.route: version.name for version in to_run(others)}
+    for spec in specs:
+        if spec.route_prefix in taken:
+            raise Conflict(
+                f"app {taken[spec.route_prefix]} has the route {spec.route_prefix}; "
+                f"give app {spec.name} another route prefix, or remove that app"
+            )
+
+
+def _add(tx: Tx, gateway: Gateway, caller: Caller, spec: AppSpec, earlier: list[AppVersion]) -> None:
+    config, vault = spec.config(), gateway.vault
+    if any(HIDDEN in env.get("env_vars", {}).values() for env in runtime_envs(config)):
+        raise Invalid(f"app {spec.name} has {HIDDEN} in its env_vars, in place of another user's value; give the value")
+    stored = secrets.sealed_for(tx, gateway, caller.project, spec.secrets)
+    # Its own copy, so that a changed secret does not restart this app when another is deployed.
+    values = {name: vault.open(sealed) for name, sealed in stored.items()}
+    pinned = {name: key for env in runtime_envs(config) for name, key in pin(tx, caller.project, env).items()}
+    if earlier and not (last := earlier[-1]).failure:
+        before = (*open_version(gateway, last), last.packages, last.public, last.secrets)
+        if before == (config, values, pinned, spec.public, spec.secrets):
+            return
+    for version in earlier:
+        if not version.proven:
+            apps.remove_version(tx, version)
+    apps.add_version(
+        tx,
+        project=caller.project,
+        name=spec.name,
+        route=config["route_prefix"],
+        public=spec.public,
+        secrets=spec.secrets,
+        sealed=vault.seal({"config": config, "secrets": values}),
+        packages=pinned,
+        user=caller.user,
+    )
+    audit.record(tx, caller, "app.deploy", spec.name)
+
+
+def _remove(tx: Tx, caller: Caller, versions: list[AppVersion]) -> None:
+    for version in versions:
+        apps.remove_version(tx, version)
+    for name in latest(versions):
+        audit.record(tx, caller, "app.remove", name)
+
+
+def _see(tx: Tx, gateway: Gateway, caller: Caller, found: ProjectApps | None) -> list[SeenApp]:
+    if found is None:
+        return []
+    waiting = found.host.trouble or "Serve is starting it"
+    if found.holder and not found.cluster and not found.host.trouble:
+        holder = describe(tx, gateway, caller, [found.holder])[0].info
+        waiting = f"job {holder.id}, which holds the apps' cluster, is {holder.state}: {holder.reason}"
+    return [_see_app(gateway, caller, found, version, waiting) for _, version in sorted(latest(found.versions).items())]
+
+
+def _see_app(gateway: Gateway, caller: Caller, found: ProjectApps, version: AppVersion, waiting: str) -> SeenApp:
+    observed = found.observed.get(version.name, {})
+    state, reason = AppState.DEPLOYING, waiting
+    if version.failure:
+        state, reason = AppState.FAILED, version.failure
+    elif observed.get("version") == version.id:
+        state = _STATES.get(observed["status"], AppState.DEPLOYING)
+        reason = observed["message"] or (waiting if state is AppState.DEPLOYING else "")
+    config, _ = open_version(gateway, version)
+    if (version.user, version.project) != (caller.user, caller.project):
+        for env in runtime_envs(config):
+            env |= {"env_vars": dict.fromkeys(env["env_vars"], HIDDEN)} if "env_vars" in env else {}
+    info = AppInfo(
+        name=version.name,
+        project=version.project,
+        state=state,
+        reason=reason,
+        serving=observed.get("serving", False),
+        path=version.route and base_path(version.project) + version.route,
+        public=version.public,
+        secrets=version.secrets,
+        deployments=[_deployment(deployment) for deployment in observed.get("deployments", {}).values()],
+        job=found.holder.id if found.holder else None,
+        cluster=found.cluster.name if found.cluster else None,
+        deployed_by=version.user,
+        deployed_at=moment(version.deployed_at),
+        config=config,
+    )
+    return SeenApp(version, info, observed)
+
+
+def _deployment(observed: dict[str, Any]) -> DeploymentInfo:
+    return DeploymentInfo(
+        name=observed["name"],
+        status=observed["status"],
+        message=observed["message"],
+        replicas=sum(replica["state"] == "RUNNING" for replica in observed["replicas"]),
+        target_replicas=observed["target_num_replicas"],
+    )

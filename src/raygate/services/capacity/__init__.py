@@ -1,0 +1,1 @@
+"""Queues and clusters, and the scheduler's view of them."""

@@ -1,0 +1,41 @@
+"""The way from a request to a cluster's own ports, on any replica."""
+
+from raygate.backends.base import ClusterStatus
+from raygate.domain.callers import Caller
+from raygate.domain.capacity.clusters import Cluster
+from raygate.domain.errors import Conflict, Unavailable
+from raygate.domain.states import ClusterState, Role
+from raygate.rayclient.endpoint import Endpoint
+from raygate.services.gateway import Gateway
+from raygate.services.jobs.jobs import find
+from raygate.store import attempts, clusters
+from raygate.store.database import Tx
+
+
+async def observe(gateway: Gateway, cluster: Cluster) -> ClusterStatus:
+    backend = gateway.backends.get(cluster.spec.backend)
+    return await backend.observe(cluster.name, cluster.spec, gateway.vault.open(cluster.sealed))
+
+
+async def dashboard_of(gateway: Gateway, caller: Caller, job_id: str) -> Endpoint:
+    """It shows all that runs on the cluster, so it is for those who could take the cluster over anyway."""
+
+    def look(tx: Tx) -> Cluster:
+        job = find(tx, caller, job_id)
+        caller.require(Role.MEMBER, "open a cluster's dashboard")
+        cluster = clusters.get(tx, job.cluster) if job.cluster else None
+        if cluster is None or cluster.state is ClusterState.DELETING:
+            raise Conflict(f"job {job.id} is {job.state}, and has no cluster{' any more' if job.cluster else ' yet'}")
+        if not gateway.backends.get(cluster.spec.backend).owns_clusters or cluster.spec.guest:
+            caller.require(Role.OPERATOR, "open the dashboard of a cluster that holds other projects' work")
+        if not cluster.spec.shared:
+            users = {row.user for row in attempts.live(tx, "cluster", "user") if row.cluster == cluster.name}
+            if users | {job.user} != {caller.user}:
+                caller.require(Role.ADMIN, "open the dashboard of another user's cluster")
+        return cluster
+
+    cluster = await gateway.db.read(look)
+    endpoint = (await observe(gateway, cluster)).endpoint if cluster.state is ClusterState.READY else None
+    if endpoint is None:
+        raise Unavailable(f"cluster {cluster.name} is not ready: {cluster.reason or 'it is starting'}")
+    return endpoint

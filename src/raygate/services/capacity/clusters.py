@@ -1,0 +1,84 @@
+"""Listing and releasing clusters."""
+
+from collections import Counter
+
+from raygate.domain.callers import Caller
+from raygate.domain.capacity.clusters import Cluster
+from raygate.domain.errors import Conflict, NotFound
+from raygate.domain.states import Cause, Role
+from raygate.domain.views import ClusterInfo
+from raygate.rayclient.versions import NO_TOKENS, RayVersion
+from raygate.services.clock import moment
+from raygate.services.gateway import Gateway
+from raygate.services.jobs import lifecycle
+from raygate.store import attempts, audit, clusters
+from raygate.store.database import Tx
+
+
+def find(tx: Tx, caller: Caller, name: str) -> Cluster:
+    cluster = clusters.get(tx, name)
+    if cluster is None or not (caller.role is Role.OPERATOR or _serves(cluster, caller.project)):
+        raise NotFound(f"there is no cluster {name}; `raygate cluster ls` lists them")
+    return cluster
+
+
+async def get(gateway: Gateway, caller: Caller, name: str) -> ClusterInfo:
+    return await gateway.db.read(lambda tx: _describe(tx, [find(tx, caller, name)])[0])
+
+
+async def every(gateway: Gateway, caller: Caller, all_projects: bool = False) -> list[ClusterInfo]:
+    project = caller.scope(all_projects)
+    return await gateway.db.read(
+        lambda tx: _describe(tx, [found for found in clusters.every(tx) if not project or _serves(found, project)])
+    )
+
+
+async def release(gateway: Gateway, caller: Caller, name: str, force: bool) -> None:
+    def store(tx: Tx) -> None:
+        cluster = find(tx, caller, name)
+        caller.require(Role.ADMIN if force else Role.MEMBER, "remove a cluster" + (" by force" if force else ""))
+        if cluster.idle_since is None and not force:
+            raise Conflict(f"cluster {name} has jobs on it; stop them first, or use --force")
+        if cluster.idle_since is None and not gateway.backends.get(cluster.spec.backend).owns_clusters:
+            raise Conflict(f"cluster {name} is attached, so removing it would not end its jobs; stop them first")
+        if force and cluster.misplaced:
+            clusters.change(tx, cluster, location=None, misplaced=None)  # It is given up where it is.
+        lifecycle.release_cluster(tx, name, f"{caller.user} removed it", Cause.CLUSTER_LOST if force else None)
+        audit.record(tx, caller, "cluster.remove", name)
+
+    await gateway.db.write(store)
+
+
+def _serves(cluster: Cluster, project: str) -> bool:
+    return project in (cluster.spec.project, cluster.spec.guest)
+
+
+def _describe(tx: Tx, found: list[Cluster]) -> list[ClusterInfo]:
+    counts = Counter(row.cluster for row in attempts.live(tx, "cluster"))
+    return [
+        ClusterInfo(
+            name=cluster.name,
+            project=cluster.spec.project,
+            backend=cluster.spec.backend,
+            flavor=cluster.spec.flavor,
+            profile=cluster.spec.profile,
+            shared=cluster.spec.shared,
+            state=cluster.state,
+            reason=cluster.reason,
+            resources=cluster.spec.largest(),
+            nodes=cluster.nodes,
+            jobs=counts[cluster.name],
+            created_at=moment(cluster.created_at),
+            idle_since=moment(cluster.idle_since),
+            ray_version=cluster.ray_version,
+            warnings=_warnings(cluster),
+        )
+        for cluster in found
+    ]
+
+
+def _warnings(cluster: Cluster) -> list[str]:
+    too_old = RayVersion(cluster.ray_version).warning if cluster.ray_version else None
+    return [
+        words for words in (too_old, cluster.checks_tokens is False and NO_TOKENS, *(cluster.leftovers or ())) if words
+    ]

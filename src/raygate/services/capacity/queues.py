@@ -1,0 +1,79 @@
+"""Queues: their use against quota, and holding them."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+
+from raygate.domain.callers import Caller
+from raygate.domain.capacity.clusters import Outage
+from raygate.domain.capacity.placement import find_project
+from raygate.domain.config import Config
+from raygate.domain.errors import NotFound, unknown
+from raygate.domain.states import QueueMode, Role
+from raygate.domain.views import OutageInfo, QueueInfo
+from raygate.scheduler.quota import quota_use
+from raygate.services.capacity import snapshots
+from raygate.services.clock import moment
+from raygate.services.gateway import Gateway
+from raygate.store import audit, outages, waiting
+from raygate.store.database import Tx
+
+
+def describe(tx: Tx, gateway: Gateway) -> list[QueueInfo]:
+    queues = gateway.config.queues
+    running = snapshots.running(tx)
+    use, modes, waiting_counts = quota_use(queues, running), waiting.modes(tx), waiting.count_by_queue(tx)
+    running_counts = Counter(attempt.queue for attempt in running)
+    down = outages.every(tx).values()
+    return [
+        QueueInfo(
+            name=name,
+            cohort=queue.cohort,
+            mode=modes.get(name, QueueMode.OPEN),
+            waiting=waiting_counts.get(name, 0),
+            running=running_counts[name],
+            quota=use[name],
+            outages=_outages_of(gateway.config, name, down),
+        )
+        for name, queue in queues.items()
+    ]
+
+
+async def every(gateway: Gateway, caller: Caller) -> list[QueueInfo]:
+    """Those of the caller's project, or all for an operator."""
+    own = find_project(gateway.config, caller.project).queues
+    queues = await gateway.db.read(describe, gateway)
+    if caller.role is Role.OPERATOR:
+        return queues
+    return [
+        replace(queue, outages=[outage for outage in queue.outages if outage.project == caller.project])
+        for queue in queues
+        if queue.name in own
+    ]
+
+
+async def set_mode(gateway: Gateway, caller: Caller, name: str, mode: QueueMode) -> QueueInfo:
+    caller.require(Role.OPERATOR, "hold, drain or resume a queue")
+
+    def store(tx: Tx) -> QueueInfo:
+        waiting.set_mode(tx, name, mode)
+        audit.record(tx, caller, f"queue.{mode}", name)
+        queues = {queue.name: queue for queue in describe(tx, gateway)}
+        if name not in queues:
+            raise NotFound(unknown("queue", name, queues))
+        return queues[name]
+
+    return await gateway.db.write(store)
+
+
+def _outages_of(config: Config, queue: str, down: Iterable[Outage]) -> list[OutageInfo]:
+    found = {
+        (flavor, outage.project): outage
+        for outage in down
+        for flavor in config.queues[queue].quota
+        if outage.backend == config.flavors[flavor].backend and outage.queue in (None, queue)
+    }
+    return [
+        OutageInfo(flavor=flavor, project=project, reason=str(outage), since=moment(outage.since))
+        for (flavor, project), outage in sorted(found.items())
+    ]

@@ -1,0 +1,158 @@
+"""Reads the scheduler's snapshot from the store, and runs the scheduler on it."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from raygate.domain.capacity.clusters import ClusterSpec, Outage
+from raygate.domain.capacity.placement import Placement, place
+from raygate.domain.config import Config
+from raygate.domain.errors import Invalid
+from raygate.domain.jobs.specs import PLACEMENT_FIELDS, JobSpec
+from raygate.scheduler.admission import schedule
+from raygate.scheduler.quota import never_fits
+from raygate.scheduler.snapshot import Decisions, Lane, Running, Snapshot, User, Waiting
+from raygate.store import attempts, jobs, outages, waiting
+from raygate.store.database import Tx
+
+log = logging.getLogger(__name__)
+
+ADMISSIONS_PER_PASS = 50
+
+
+def lane_key(project: str, owner: str, user: str, placement: Placement, spec: JobSpec) -> str:
+    """Return a key that is equal for two jobs only if the scheduler would treat them alike."""
+    needs = spec.model_dump(mode="json", include=PLACEMENT_FIELDS, exclude_defaults=True)
+    identity = [project, owner, user, placement.queue, placement.priority, needs]
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def make_lane(key: str, user: User, placement: Placement, front: Sequence[Waiting]) -> Lane:
+    charges = {flavor: option.charge for flavor, option in placement.options.items()}
+    return Lane(key=key, queue=placement.queue, user=user, priority=placement.priority, charges=charges, jobs=front)
+
+
+def avoiding(config: Config, placement: Placement, down: Mapping[str, Outage]) -> tuple[Placement | None, str]:
+    """Return the placement without the flavors that have an outage, and a text that names those outages.
+
+    The placement is None if the job could never fit on the flavors that are left.
+    """
+    struck = {
+        flavor: down[site] for flavor, option in placement.options.items() if (site := option.cluster.site) in down
+    }
+    if not struck:
+        return placement, ""
+    left = {flavor: option for flavor, option in placement.options.items() if flavor not in struck}
+    usable = left and not never_fits(config.queues, placement.queue, {name: left[name].charge for name in left})
+    return replace(placement, options=left) if usable else None, "; ".join(dict.fromkeys(map(str, struck.values())))
+
+
+def running(tx: Tx) -> list[Running]:
+    rows = attempts.live(tx, "job", "queue", "project", "user", "priority", "flavor", "charge", "admitted_at", "ending")
+    return [
+        Running(
+            job=job,
+            queue=queue,
+            user=User(project, user),
+            priority=priority,
+            flavor=flavor,
+            charge=charge,
+            admitted_at=admitted_at,
+            terminating=ending is not None,
+        )
+        for job, queue, project, user, priority, flavor, charge, admitted_at, ending in rows
+    ]
+
+
+def decide(tx: Tx, snapshot: Snapshot, now: float) -> Decisions:
+    """Run the scheduler. If it uses up a lane of which only the front was read, read on there and run it again."""
+    partly_read = {lane.key: lane for lane in snapshot.lanes if len(lane.jobs) == waiting.FRONT}
+    while True:
+        decisions = schedule(snapshot, now, ADMISSIONS_PER_PASS)
+        longer = {}
+        for key in decisions.exhausted & partly_read.keys():
+            lane = partly_read.pop(key)
+            if more := waiting.behind(tx, key, lane.jobs[-1].job, now, ADMISSIONS_PER_PASS - waiting.FRONT):
+                longer[key] = replace(lane, jobs=[*lane.jobs, *more])
+        if not longer:
+            return decisions
+        snapshot = replace(snapshot, lanes=[longer.get(lane.key, lane) for lane in snapshot.lanes])
+
+
+@dataclass
+class _Placed:
+    user: User
+    placement: Placement
+    last: Lane | None = None
+
+    def lane(self, key: str, front: Sequence[Waiting]) -> Lane:
+        """Return the lane with these jobs. It is reused while they stay the same, as most do between passes."""
+        if self.last is None or self.last.jobs != front:
+            self.last = make_lane(key, self.user, self.placement, front)
+        return self.last
+
+
+class SnapshotReader:
+    """Reads snapshots under one configuration, placing each lane once."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self._lanes: dict[str, _Placed | str] = {}
+        self._outages: dict[str, str] = {}
+
+    def read(self, tx: Tx, now: float) -> Snapshot:
+        """Read the running attempts and the front of each lane. The result holds no reference to `tx`."""
+        holding, fronts = running(tx), waiting.fronts(tx, now)
+        self._lanes = {key: self._lanes.get(key) or self._place(tx, front[0].job) for key, front in fronts.items()}
+        lanes, down, self._outages = [], outages.every(tx), {}
+        for key, placed in self._lanes.items():
+            if isinstance(placed, str):
+                continue
+            placement, why = avoiding(self.config, placed.placement, down) if down else (placed.placement, "")
+            if not why:
+                lanes.append(placed.lane(key, fronts[key]))
+                continue
+            self._outages[key] = why
+            if placement:
+                lanes.append(make_lane(key, placed.user, placement, fronts[key]))
+        users = {(lane.queue, lane.user) for lane in lanes}
+        turns = {(queue, user): attempts.last_turn(tx, queue, user.project, user.name) for queue, user in users}
+        return Snapshot(
+            queues=self.config.queues,
+            cohorts=self.config.cohorts,
+            modes=waiting.modes(tx),
+            lanes=lanes,
+            running=holding,
+            last_turns={turn: at for turn, at in turns.items() if at is not None},
+        )
+
+    def placement(self, lane: str) -> Placement:
+        placed = self._lanes[lane]
+        assert isinstance(placed, _Placed)
+        return placed.placement
+
+    def clusters(self) -> Iterator[ClusterSpec]:
+        placements = (placed.placement for placed in self._lanes.values() if isinstance(placed, _Placed))
+        return (option.cluster for placement in placements for option in placement.options.values())
+
+    def explain(self, reasons: dict[str, str]) -> dict[str, str]:
+        """Return the scheduler's reasons by lane, plus those for lanes with an outage or no placement."""
+        stranded = {key: placed for key, placed in self._lanes.items() if isinstance(placed, str) and placed}
+        struck = {key: f"{why}; {reasons[key]}" if key in reasons else why for key, why in self._outages.items()}
+        return reasons | stranded | struck
+
+    def _place(self, tx: Tx, seq: int) -> _Placed | str:
+        """Place a lane as its first job is placed, or return why that is impossible. Its jobs then wait."""
+        try:
+            if (job := jobs.get(tx, seq)) is None:
+                return ""
+            # It keeps the priority that it was accepted with, whatever has become of its class.
+            spec = job.spec.model_copy(update={"priority": job.priority})
+            return _Placed(User(job.project, job.user), place(self.config, spec, job.project, job.owner))
+        except Invalid as refusal:
+            return f"it cannot start until the configuration changes back: {refusal}"
+        except (ValueError, LookupError):
+            log.error("the record of job number %d cannot be read, so the jobs of its kind wait", seq)
+            return "this version of the gateway cannot read the first job of its kind; upgrade it, or stop that job"

@@ -1,0 +1,1 @@
+"""Uploaded code, and the Python environments that are built from it."""

@@ -1,0 +1,118 @@
+"""A job's Python environment: whether the job waits for it, what it is built from, and what was in it."""
+
+import asyncio
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from raygate.backends.local.environments.cache import EnvironmentCache
+from raygate.domain.callers import Caller
+from raygate.domain.capacity.clusters import ClusterSpec
+from raygate.domain.capacity.placement import Placement
+from raygate.domain.environments.recipes import Recipe, describe, may_use_lock, needs_files, recipe_for, recipe_for_lock
+from raygate.domain.environments.runtime_env import RuntimeEnv, working_dir_name
+from raygate.domain.errors import Invalid
+from raygate.domain.jobs.records import UNTIL_BUILT, Job
+from raygate.domain.jobs.transitions import Transition
+from raygate.domain.masking import mask_text
+from raygate.services.environments import sent_files
+from raygate.services.gateway import Gateway
+from raygate.services.jobs.jobs import find
+from raygate.store import environments, jobs, packages, signals
+from raygate.store.database import Tx
+from raygate.store.packages import Package
+
+
+@dataclass(frozen=True)
+class Source:
+    """What a job or an app gives to be built from."""
+
+    owner: str
+    env: RuntimeEnv
+    folder: Package | None
+    secrets: dict[str, str]
+    submitted_at: float
+
+    def scope(self, gateway: Gateway) -> str:
+        """An environment is shared within one project, and one period of `resolve_after`."""
+        period = self.submitted_at // gateway.config.environments.resolve_after
+        return f"{gateway.id} {self.owner} {period}"
+
+    async def recipe(self, gateway: Gateway, pins: list[str], *, from_lock: bool = False) -> Recipe | None:
+        project = gateway.config.projects.get(self.owner)
+        variables = (project.env if project else {}) | self.env.get("env_vars", {}) | self.secrets
+        env, occasion = self.env | {"env_vars": variables}, str(self.submitted_at)
+        if self.folder is None or not (from_lock or await asyncio.to_thread(needs_files, env)):
+            return await asyncio.to_thread(recipe_for, env, None, occasion, pins)
+        async with sent_files.opened(gateway, self.folder) as files:
+            if from_lock:
+                return await asyncio.to_thread(recipe_for_lock, env, files, occasion)
+            return await asyncio.to_thread(recipe_for, env, files, occasion, pins)
+
+
+def folder_of(tx: Tx, env: RuntimeEnv, keys: dict[str, str]) -> Package | None:
+    name = working_dir_name(env)
+    return packages.get(tx, keys[name]) if name else None
+
+
+def cache_for(gateway: Gateway, cluster: ClusterSpec, env: RuntimeEnv) -> EnvironmentCache | None:
+    """Where Raygate builds `env` itself. None if that is left to Ray."""
+    backend = gateway.backends.local(cluster.backend)
+    has_own_python = any(env.get(key) for key in ("conda", "py_executable", "image_uri", "container"))
+    only_ray_has_the_files = env.get("working_dir") and not working_dir_name(env) and needs_files(env)
+    if backend is None or has_own_python or only_ray_has_the_files:
+        return None
+    return backend.environments(cluster.project, cluster.run_as)
+
+
+def has_lock(job: Job, folder: Package | None) -> bool:
+    """Whether the job leaves its packages to the uv.lock in its folder."""
+    return bool(folder and folder.has_lock and may_use_lock(job.spec.runtime_env, job.spec.command))
+
+
+def takes_locks(gateway: Gateway, project: str) -> bool:
+    """Not where dependencies are limited, since a lock can name any package and any source."""
+    settings = gateway.config.projects.get(project)
+    return settings is None or settings.dependencies is None
+
+
+def hold_until_built(tx: Tx, gateway: Gateway, job: Job, placement: Placement) -> Job:
+    """Keep a new job from admission, if every cluster that it may get needs a build of ours."""
+    env = job.spec.runtime_env
+    if not (env.get("pip") or env.get("uv") or job.packages) or not _are_local(gateway, placement):
+        return job
+    locked = has_lock(job, folder_of(tx, env, job.packages)) and takes_locks(gateway, job.owner)
+    if not (locked or env.get("pip") or env.get("uv")):
+        return job
+    tx.notify(signals.BUILD)
+    return jobs.change(tx, job, Transition.UPDATED, not_before=UNTIL_BUILT, reason=installing(job))
+
+
+def installing(job: Job) -> str:
+    env = job.shown_spec.runtime_env
+    names = describe(env) or ("its requirements" if job.is_guest or env.get("pip") or env.get("uv") else "uv.lock")
+    return mask_text(f"installing {names}", ())
+
+
+def record_packages(tx: Tx, job: Job, lines: Iterable[str], hidden: list[str]) -> None:
+    environments.set_packages(tx, job.seq, [mask_text(line, hidden) for line in lines if line.strip()])
+
+
+def pins_to_repeat(tx: Tx, job: Job) -> list[str]:
+    env, found = job.spec.runtime_env, environments.packages(tx, job.seq) or environments.pins(tx, job.seq)
+    if env.get("conda"):
+        raise Invalid("an exact rerun cannot hold a conda environment to its versions; pin them in its mapping")
+    if not found and (env.get("pip") or env.get("uv")):
+        raise Invalid(f"the packages of job {job.id} are not on record; rerun it without exact")
+    return found
+
+
+async def packages_of(gateway: Gateway, caller: Caller, job_id: str) -> list[str]:
+    def read(tx: Tx) -> list[str]:
+        job = find(tx, caller, job_id)
+        return [] if job.is_guest else environments.packages(tx, job.seq)
+
+    return await gateway.db.read(read)
+
+
+def _are_local(gateway: Gateway, placement: Placement) -> bool:
+    return all(gateway.backends.local(option.cluster.backend) for option in placement.options.values())

@@ -1,0 +1,19 @@
+"""The blob beside a package that says which files it holds: each member's id and size, in the zip's order."""
+
+import struct
+from collections.abc import Iterable, Iterator
+
+from raygate.domain.environments.packages import file_id
+from raygate.services.environments.archives import Member
+
+_RECORD = struct.Struct("<8sQ")
+
+
+def encode(members: Iterable[Member]) -> bytes:
+    return b"".join(_RECORD.pack(bytes.fromhex(file_id(member.digest)), member.size) for member in members)
+
+
+def decode(index: bytes) -> Iterator[tuple[str, int]]:
+    """A damaged index names wrong files at worst, and what is made of them fails its check."""
+    whole = index[: len(index) - len(index) % _RECORD.size]
+    return ((id_.hex(), size) for id_, size in _RECORD.iter_unpack(whole))

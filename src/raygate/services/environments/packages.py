@@ -1,0 +1,138 @@
+"""Uploaded code. It is kept per project, because the names that Ray's client gives it prove nothing."""
+
+import asyncio
+import contextlib
+import hashlib
+import re
+import tempfile
+import time
+from collections.abc import AsyncIterable, AsyncIterator, Iterator
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from raygate.blobs.base import MissingBlob
+from raygate.domain.callers import Caller
+from raygate.domain.environments.packages import SMALLEST_BASE
+from raygate.domain.environments.recipes import LOCK_FILES
+from raygate.domain.environments.runtime_env import ARCHIVE_ENDINGS, RuntimeEnv, package_names
+from raygate.domain.errors import Invalid, Unavailable
+from raygate.domain.names import random_name
+from raygate.domain.states import Role
+from raygate.services.environments import package_index
+from raygate.services.environments.archives import Member, check_archive
+from raygate.services.gateway import Gateway
+from raygate.store import packages, trash
+from raygate.store.database import Tx
+
+_WHEEL = re.compile(r"[^-]+-[^-]+(-\d[^-]*)?-[^-]+-[^-]+-[^-]+\.whl")
+_TOUCH_AFTER = 60
+
+
+@dataclass(frozen=True)
+class Upload:
+    file: BinaryIO
+    size: int
+    digest: str
+
+
+@contextlib.asynccontextmanager
+async def received(gateway: Gateway, content: AsyncIterable[bytes]) -> AsyncIterator[Upload]:
+    """The content in a file without a name, so that an upload that breaks off leaves nothing."""
+    digest = hashlib.sha256()
+    with scratch_file(gateway) as file:
+
+        def take(chunk: bytes) -> None:
+            digest.update(chunk)
+            file.write(chunk)
+
+        async for chunk in content:
+            await asyncio.to_thread(take, chunk)
+        size = file.tell()
+        file.seek(0)
+        yield Upload(file, size, digest.hexdigest())
+
+
+@contextlib.contextmanager
+def scratch_file(gateway: Gateway) -> Iterator[BinaryIO]:
+    try:
+        with tempfile.TemporaryFile(dir=gateway.data_dir) as file:
+            yield file
+    except OSError as error:
+        raise Unavailable(f"the gateway cannot use its disk ({error.strerror}); try again shortly") from error
+
+
+async def exists(gateway: Gateway, caller: Caller, name: str) -> bool:
+    """Whether an upload can be skipped. Never for a wheel, which keeps its name when it is rebuilt."""
+    _check_name(name)
+    package = await gateway.db.read(packages.latest, caller.project, name)
+    if package is None or name.endswith(".whl") or not await has_blob(gateway, package):
+        return False
+    return time.time() - package.used_at < _TOUCH_AFTER or await gateway.db.write(packages.touch, package.key)
+
+
+async def has_blob(gateway: Gateway, package: packages.Package) -> bool:
+    try:
+        return bool(await gateway.blobs.get(package.blob, package.size - 1))
+    except MissingBlob:
+        return False
+
+
+async def put(gateway: Gateway, caller: Caller, name: str, content: AsyncIterable[bytes]) -> None:
+    caller.require(Role.MEMBER, "upload packages")
+    _check_name(name)
+    async with received(gateway, content) as upload:
+        known = await _kept_again(gateway, caller.project, name, upload)
+        if known and await has_blob(gateway, known):
+            return
+        members = await asyncio.to_thread(check_archive, upload.file, name, gateway.config.limits.unpacked_size)
+        await store(gateway, caller.project, name, upload, members)
+
+
+async def store(gateway: Gateway, project: str, name: str, upload: Upload, members: list[Member]) -> None:
+    """Keep an archive that has been checked. One that was lost gets its old key, which jobs and programs hold."""
+    known, now = await _kept_again(gateway, project, name, upload), time.time()
+    package = known or packages.Package(
+        key=random_name(24),
+        project=project,
+        name=name,
+        digest=upload.digest,
+        size=upload.size,
+        uploaded_at=now,
+        used_at=now,
+        has_lock={member.path for member in members}.issuperset(LOCK_FILES),
+    )
+    if not known:
+        await gateway.db.write(trash.begin_upload, packages.blob_prefix(package.key))
+    upload.file.seek(0)
+    await gateway.blobs.put(package.blob, upload.file)
+    if name.endswith(".zip") and upload.size >= SMALLEST_BASE:
+        await gateway.blobs.put(package.index_blob, await asyncio.to_thread(package_index.encode, members))
+    if not known:
+        await gateway.db.write(packages.add, package)
+
+
+async def _kept_again(gateway: Gateway, project: str, name: str, upload: Upload) -> packages.Package | None:
+    """The package of that name if it has these very bytes, kept for another retention period."""
+    known = await gateway.db.read(packages.latest, project, name)
+    is_same = known and known.digest == upload.digest and await gateway.db.write(packages.touch, known.key)
+    return known if is_same else None
+
+
+def pin(tx: Tx, project: str, env: RuntimeEnv) -> dict[str, str]:
+    """The key that each package name in `env` stands for now."""
+    keys = {}
+    for name in package_names(env):
+        package = packages.latest(tx, project, name)
+        if package is None:
+            raise Invalid(f"the package gcs://{name[:200]} has not been uploaded to this project; upload it first")
+        keys[name] = package.key
+    return keys
+
+
+def _check_name(name: str) -> None:
+    is_archive = name.endswith(ARCHIVE_ENDINGS) or _WHEEL.fullmatch(name)
+    if not (re.fullmatch(r"[A-Za-z0-9._+!-]{1,200}", name) and is_archive):
+        raise Invalid(
+            f"a package's name is a wheel's file name, or letters, digits and . _ + - ending in "
+            f"{', '.join(ARCHIVE_ENDINGS)}"
+        )

@@ -1,0 +1,202 @@
+"""Reading, stopping and removing jobs."""
+
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from raygate.domain.callers import Caller
+from raygate.domain.errors import Conflict, NotFound
+from raygate.domain.jobs.logs import LogRecord
+from raygate.domain.jobs.records import Attempt, Job, JobFilter
+from raygate.domain.jobs.specs import JobSpec
+from raygate.domain.states import Cause, JobState, Role
+from raygate.domain.views import AttemptInfo, EventInfo, JobInfo, Page, Progress
+from raygate.services import paging
+from raygate.services.clock import moment
+from raygate.services.gateway import Gateway
+from raygate.services.jobs import lifecycle
+from raygate.store import attempts, audit, events, job_values, jobs, logs, waiting
+from raygate.store.database import Tx
+
+HIDDEN = "<redacted>"
+_SHORTEST_HIDDEN_VALUE = 6
+
+
+class Seen(NamedTuple):
+    """A job, and what one caller is shown of it."""
+
+    job: Job
+    info: JobInfo
+
+
+def find(tx: Tx, caller: Caller, job_id: str) -> Job:
+    """By its id or, as in Ray, by its driver's."""
+    project = caller.project
+    job = (jobs.by_id(tx, project, job_id) or jobs.by_driver(tx, project, job_id)) if job_id.isprintable() else None
+    if job is None:
+        raise NotFound(f"Job {job_id[:200]} does not exist")
+    return job
+
+
+def full_spec(gateway: Gateway, job: Job) -> JobSpec:
+    return job.spec.with_env_vars(gateway.vault.open(job.sealed)) if job.sealed else job.spec
+
+
+def env_values(gateway: Gateway, job: Job) -> list[str]:
+    """Those that are long enough to be worth hiding: its own, and those that its owner gives to every job."""
+    owner = gateway.config.projects.get(job.owner)
+    values = [*(owner.env.values() if owner else ()), *full_spec(gateway, job).env_vars.values()]
+    return [value for value in values if len(value.strip()) >= _SHORTEST_HIDDEN_VALUE]
+
+
+def given_secrets(gateway: Gateway, attempt: Attempt) -> dict[str, str]:
+    """The variables that Raygate gave the attempt, from its dispatch to its end."""
+    return gateway.vault.open(attempt.sealed) if attempt.sealed else {}
+
+
+def hidden_values(gateway: Gateway, job: Job, attempt: Attempt) -> list[str]:
+    """What is masked in all that the attempt's code prints or saves."""
+    given = given_secrets(gateway, attempt).values()
+    return [*given, *(env_values(gateway, job) if job.is_guest else ())]
+
+
+def describe(tx: Tx, gateway: Gateway, caller: Caller, found: Sequence[Job]) -> list[Seen]:
+    queued = [job for job in found if job.state is JobState.QUEUED]
+    positions = waiting.positions(tx, queued)
+    reasons = waiting.reasons(tx, (job.lane for job in queued)) if queued else {}
+    return [Seen(job, _info(gateway, caller, job, positions.get(job.seq), reasons.get(job.lane))) for job in found]
+
+
+async def get(gateway: Gateway, caller: Caller, job_id: str) -> Seen:
+    job = await gateway.db.glance(find, caller, job_id)
+    if job.state is JobState.QUEUED:  # Its position is counted, which is too long for a glance.
+        return (await gateway.db.read(describe, gateway, caller, [job]))[0]
+    return Seen(job, _info(gateway, caller, job, None, None))
+
+
+def just_accepted(gateway: Gateway, caller: Caller, job: Job) -> JobInfo:
+    """Without its position, which would make a submit cost more the longer the queue is."""
+    return _info(gateway, caller, job, None, None)
+
+
+async def page(gateway: Gateway, caller: Caller, wanted: JobFilter, cursor: str | None, limit: int) -> Page[Seen]:
+    """`wanted.project` comes from `caller.scope`."""
+
+    def read(tx: Tx) -> Page[Seen]:
+        found = jobs.page(tx, wanted, paging.position_of(cursor), limit + 1)
+        following = paging.next_cursor([job.seq for job in found], limit)
+        return Page(items=describe(tx, gateway, caller, found[:limit]), next_cursor=following)
+
+    return await gateway.db.read(read)
+
+
+async def attempts_of(gateway: Gateway, caller: Caller, job_id: str) -> list[AttemptInfo]:
+    def read(tx: Tx) -> list[tuple[Attempt, LogRecord]]:
+        seq = find(tx, caller, job_id).seq
+        return list(zip(attempts.of_job(tx, seq), logs.of_drivers(tx, seq), strict=False))
+
+    return [
+        AttemptInfo(
+            number=attempt.number,
+            cluster=attempt.cluster,
+            flavor=attempt.flavor,
+            charge=attempt.charge,
+            admitted_at=moment(attempt.admitted_at),
+            dispatched_at=moment(attempt.dispatched_at),
+            started_at=moment(attempt.started_at),
+            ended_at=moment(attempt.ended_at),
+            cause=attempt.cause,
+            exit_code=attempt.exit_code,
+            reason=attempt.reason,
+            log_size=log.size,
+            log_problem=log.problem,
+        )
+        for attempt, log in await gateway.db.read(read)
+    ]
+
+
+async def events_of(gateway: Gateway, caller: Caller, job_id: str) -> list[EventInfo]:
+    rows = await gateway.db.read(lambda tx: events.of_job(tx, find(tx, caller, job_id).seq))
+    return [EventInfo(at=moment(row.at), state=row.state, attempt=row.attempt, message=row.message) for row in rows]
+
+
+async def arguments_of(gateway: Gateway, caller: Caller, job_id: str) -> dict[str, Any]:
+    return await gateway.db.read(lambda tx: job_values.arguments(tx, find(tx, caller, job_id).seq))
+
+
+async def result_of(gateway: Gateway, caller: Caller, job_id: str) -> str | None:
+    """What its latest attempt has saved, as JSON."""
+
+    def read(tx: Tx) -> str | None:
+        job = find(tx, caller, job_id)
+        return job_values.result(tx, job.seq, job.attempts)
+
+    return await gateway.db.read(read)
+
+
+async def stop(gateway: Gateway, caller: Caller, job_id: str) -> bool:
+    """False if it had ended already."""
+
+    def store(tx: Tx) -> bool:
+        job = _find_own(tx, caller, job_id, "stop")
+        if job.state.ended:
+            return False
+        lifecycle.interrupt(tx, job.seq, Cause.STOPPED, f"stopped by {caller.user}")
+        audit.record(tx, caller, "job.stop", job.id)
+        return True
+
+    return await gateway.db.write(store)
+
+
+async def remove(gateway: Gateway, caller: Caller, job_id: str) -> None:
+    def store(tx: Tx) -> None:
+        job = _find_own(tx, caller, job_id, "remove")
+        if not job.state.ended:
+            raise Conflict(f"job {job.id} is in the non-terminal state {job.state}; stop it first")
+        lifecycle.forget(tx, job.seq)
+        audit.record(tx, caller, "job.remove", job.id)
+
+    await gateway.db.write(store)
+
+
+def _find_own(tx: Tx, caller: Caller, job_id: str, verb: str) -> Job:
+    job = find(tx, caller, job_id)
+    caller.require(Role.MEMBER, f"{verb} jobs")
+    if job.user != caller.user:
+        caller.require(Role.ADMIN, f"{verb} another user's job")
+    return job
+
+
+def _info(gateway: Gateway, caller: Caller, job: Job, position: int | None, lane_reason: str | None) -> JobInfo:
+    spec = job.shown
+    if job.sealed and not job.program and (job.user, job.owner) == (caller.user, caller.project):
+        spec = spec | {"runtime_env": spec["runtime_env"] | {"env_vars": gateway.vault.open(job.sealed)}}
+    return JobInfo(
+        id=job.id,
+        project=job.project,
+        user=job.user,
+        command=job.command,
+        state=job.state,
+        reason=_why_queued(job, position, lane_reason) if job.state is JobState.QUEUED else job.reason,
+        cause=job.cause,
+        exit_code=job.exit_code,
+        queue=job.queue,
+        priority=job.priority,
+        position=position,
+        attempts=job.attempts,
+        cluster=job.cluster,
+        program=job.program,
+        progress=Progress(**job.progress) if job.progress else None,
+        created_at=moment(job.created_at),
+        changed_at=moment(job.changed_at),
+        started_at=moment(job.started_at),
+        ended_at=moment(job.ended_at),
+        spec=spec,
+    )
+
+
+def _why_queued(job: Job, position: int | None, lane_reason: str | None) -> str:
+    if job.not_before > time.time():
+        return job.reason
+    place = f"position {position} in queue {job.queue}" if position else f"in queue {job.queue}"
+    return f"{place}: {lane_reason or 'waiting to be admitted'}" + (f" ({job.reason})" if job.reason else "")

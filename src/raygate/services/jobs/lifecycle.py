@@ -1,0 +1,205 @@
+"""Storing the steps of a job's life, each in one transaction over its own row, its attempt's and its cluster's."""
+
+import secrets
+import time
+from dataclasses import replace
+from functools import partial
+
+from raygate.domain.capacity.clusters import Cluster
+from raygate.domain.capacity.planning import Option
+from raygate.domain.errors import Invalid
+from raygate.domain.jobs import decisions
+from raygate.domain.jobs.decisions import Decision
+from raygate.domain.jobs.logs import LogRecord, describe_log_problem, job_prefix
+from raygate.domain.jobs.observation import Observation
+from raygate.domain.jobs.records import UNTIL_BUILT, Attempt, Job, Outcome
+from raygate.domain.jobs.tokens import TOKEN_VARIABLE, new_token
+from raygate.domain.jobs.transitions import Transition
+from raygate.domain.names import random_name
+from raygate.domain.quantities import Resources
+from raygate.domain.states import Cause, ClusterState, JobState
+from raygate.services import metrics
+from raygate.services.access.secrets import sealed_for
+from raygate.services.gateway import Gateway
+from raygate.services.jobs import outcomes, tracing
+from raygate.store import attempts, clusters, environments, events, jobs, logs, packages, signals, trash, usage
+from raygate.store.database import Tx
+
+_UNASSIGNED_GPUS = (
+    "on a shared cluster its GPUs are only booked: Ray assigns them to tasks by their num_gpus, "
+    "and to the command by --driver-gpus"
+)
+
+
+class AttemptOver(Exception):
+    """Its end was recorded already, by a write whose answer was lost."""
+
+
+class MissingSecret(Exception):
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
+def submission_prefix(gateway: Gateway) -> str:
+    return f"raygate-{gateway.id}-"
+
+
+def package_holder(seq: int) -> str:
+    return f"job:{seq}"
+
+
+def admit(tx: Tx, gateway: Gateway, seq: int, option: Option) -> None:
+    """Begin an attempt on a cluster of the option's shape, unless the job has left the queue meanwhile."""
+    try:
+        job = jobs.lock(tx, seq)
+    except (ValueError, LookupError):
+        return  # Its row cannot be read. Once it is first in its lane, the lane says so.
+    if job is None or job.state is not JobState.QUEUED:
+        return
+    spec = option.cluster
+    if cluster := clusters.lock_usable(tx, spec):
+        name = cluster.name
+        if cluster.idle_since is not None:
+            clusters.change(tx, cluster, idle_since=None)
+    else:
+        name = f"rg-{spec.project[:30].rstrip('-')}-{random_name(8)}"
+        clusters.add(tx, name, spec, gateway.vault.seal(secrets.token_hex(32)))
+    number = job.attempts + 1
+    _add_attempt(tx, gateway, job, name, spec.flavor, option.charge)
+    logs.add(tx, LogRecord(job=seq, attempt=number))
+    tx.after_commit(partial(metrics.admitted, job))
+    reason = f"admitted on flavor {spec.flavor}, to cluster {name}"
+    job = jobs.change(tx, job, Transition.ADMITTED, attempts=number, cluster=name, reason=reason)
+    if spec.shared and "gpu" in option.charge:
+        events.append(tx, job, "note", _UNASSIGNED_GPUS)
+    tx.notify(signals.keyed(signals.attempts_topic(name), seq))
+
+
+def built(tx: Tx, seq: int) -> None:
+    """Let a job that has waited for its environment be admitted."""
+    if job := _lock_building(tx, seq):
+        reason = "without its uv.lock" if environments.lock_problem(tx, seq) else "its environment is ready"
+        jobs.change(tx, job, Transition.UPDATED, not_before=0.0, reason=reason)
+        tx.notify(signals.ADMISSION)
+
+
+def fail_unadmitted(tx: Tx, gateway: Gateway, log: LogRecord, flavor: str, outcome: Outcome) -> None:
+    """End a job whose environment cannot be built. Its one attempt holds the log, and has no cluster and no charge."""
+    if job := _lock_building(tx, log.job):
+        _add_attempt(tx, gateway, job, "", flavor, {})
+        logs.add(tx, log)
+        job, attempt = jobs.change(tx, job, Transition.UPDATED, attempts=log.attempt), attempts.of_job(tx, job.seq)[0]
+        _store(tx, job, attempt, decisions.end(job, attempt, outcome, time.time()))
+
+
+def advance(tx: Tx, gateway: Gateway, attempt: Attempt, seen: Observation) -> tuple[Job, Attempt, Decision]:
+    """Decide again on the locked rows, which a stop may have changed, and store that decision."""
+    job, attempt = _lock(tx, attempt)
+    decision = decisions.decide(job, attempt, seen, time.time())
+    if decision.transition is Transition.DISPATCHED and attempt.dispatched_at is None:
+        sealed = {"sealed": _seal_secrets(tx, gateway, job)}
+        reason = {"reason": outcomes.pending_reason(job.shown_spec)}
+        decision = replace(decision, job=decision.job | reason, attempt=decision.attempt | sealed)
+    return *_store(tx, job, attempt, decision), decision
+
+
+def interrupt(tx: Tx, seq: int, cause: Cause, reason: str) -> None:
+    """Tell a job's attempt to end. A user's stop also ends a job that waits."""
+    if (job := jobs.lock(tx, seq)) is None:
+        return
+    attempt = attempts.live_of_job(tx, seq)
+    decision = decisions.interrupt(job, attempt, cause, reason, time.time())
+    if attempt:
+        _store(tx, job, attempt, decision)
+        tx.notify(signals.keyed(signals.attempts_topic(attempt.cluster), seq))
+    elif decision.transition:
+        tx.notify(signals.BUILD if job.not_before == UNTIL_BUILT else signals.ADMISSION)
+        _report(tx, jobs.change(tx, job, decision.transition, **decision.job), None)
+
+
+def release_cluster(tx: Tx, name: str, reason: str, cause: Cause | None = None) -> Cluster | None:
+    """Begin to delete a cluster. Attempts on it end with `cause`; without one, it is released only if idle."""
+    cluster = clusters.lock(tx, name)
+    if cluster is None or cluster.state is ClusterState.DELETING or (cause is None and cluster.idle_since is None):
+        return cluster
+    return clusters.change(tx, cluster, state=ClusterState.DELETING, cause=cause, reason=reason)
+
+
+def forget(tx: Tx, seq: int) -> None:
+    """Remove an ended job, with its log."""
+    if job := jobs.lock(tx, seq):
+        events.append(tx, job, "removed", "it was removed")
+    jobs.remove(tx, seq)
+    packages.release(tx, package_holder(seq))
+    trash.add(tx, job_prefix(seq))
+
+
+def _store(tx: Tx, job: Job, attempt: Attempt, decision: Decision) -> tuple[Job, Attempt]:
+    if decision.transition is None:
+        return job, attempt
+    if decision.attempt:
+        attempt = attempts.change(tx, attempt, **decision.attempt)
+    if decision.log_problem:
+        events.append(tx, job, "note", describe_log_problem(decision.log_problem))
+    if decision.job or decision.transition is not Transition.UPDATED:
+        job = jobs.change(tx, job, decision.transition, **decision.job)
+    if attempt.ended_at is not None:
+        logs.close(tx, job.seq, attempt.ended_at, decision.log_problem)
+        usage.record(tx, job, attempt)
+        _report(tx, job, attempt)
+        cluster = clusters.lock(tx, attempt.cluster)
+        if cluster and not attempts.any_on_cluster(tx, cluster.name):
+            clusters.change(tx, cluster, idle_since=attempt.ended_at)
+        tx.notify(signals.ADMISSION)
+    return job, attempt
+
+
+def _seal_secrets(tx: Tx, gateway: Gateway, job: Job) -> str:
+    """The attempt keeps its own copy, so that a secret that is changed meanwhile is still masked."""
+    try:
+        stored = sealed_for(tx, gateway, job.owner, job.spec.secrets)
+    except Invalid as missing:
+        reason = f"project {job.owner} no longer has a secret that it needs" if job.is_guest else str(missing)
+        raise MissingSecret(Outcome(Cause.SETUP, reason)) from None
+    given = {name: gateway.vault.open(value) for name, value in stored.items()}
+    return gateway.vault.seal(given | {TOKEN_VARIABLE: new_token(job.seq)})
+
+
+def _add_attempt(tx: Tx, gateway: Gateway, job: Job, cluster: str, flavor: str, charge: Resources) -> None:
+    number = job.attempts + 1
+    attempts.add(
+        tx,
+        job=job.seq,
+        number=number,
+        cluster=cluster,
+        # The random part keeps it apart from any that a restored backup has forgotten.
+        submission_id=f"{submission_prefix(gateway)}{job.seq}-{number}-{random_name(4)}",
+        queue=job.queue,
+        project=job.project,
+        user=job.user,
+        priority=job.priority,
+        flavor=flavor,
+        charge=charge,
+        admitted_at=time.time(),
+    )
+
+
+def _lock_building(tx: Tx, seq: int) -> Job | None:
+    job = jobs.lock(tx, seq)
+    return job if job and job.state is JobState.QUEUED and job.not_before == UNTIL_BUILT else None
+
+
+def _report(tx: Tx, job: Job, attempt: Attempt | None) -> None:
+    """An attempt has ended, or a job that had none under way."""
+    tx.after_commit(lambda: metrics.ended(job, attempt))
+    if tracing.is_on(job):
+        history = attempts.of_job(tx, job.seq)
+        tx.after_commit(lambda: tracing.export(job, history, attempt))
+
+
+def _lock(tx: Tx, attempt: Attempt) -> tuple[Job, Attempt]:
+    job = jobs.lock(tx, attempt.job)
+    current = attempts.live_of_job(tx, attempt.job)
+    if job is None or current is None or current.id != attempt.id:
+        raise AttemptOver
+    return job, current

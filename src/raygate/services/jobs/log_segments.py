@@ -1,0 +1,103 @@
+"""How a log lies in the blob store.
+
+It is cut at every multiple of SEGMENT, and each piece is named for the offset at which it ends. The last, shorter
+piece is written again under a new name whenever it grows. So a name always means the same bytes, whoever writes
+it and however often, and the log's size in its record is all the index there is.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from dataclasses import replace
+
+from raygate.blobs.base import Blobs, MissingBlob
+from raygate.domain.jobs.logs import LogRecord
+from raygate.services.gateway import Gateway
+from raygate.store import logs
+
+SEGMENT = 128 * 2**10
+_READ_AHEAD = 8
+
+
+def _key(log: LogRecord, end: int) -> str:
+    return f"{log.prefix}/{end}"
+
+
+def _floor(offset: int) -> int:
+    return offset - offset % SEGMENT
+
+
+class SegmentWriter:
+    def __init__(self, gateway: Gateway, log: LogRecord) -> None:
+        self._gateway = gateway
+        self._stored = log
+        self._last: bytes | None = None
+        self._obsolete: list[int] = []
+
+    async def append(self, data: bytes, source_offset: int) -> None:
+        """All or nothing, and safe to repeat."""
+        blobs, before = self._gateway.blobs, self._stored
+        start = _floor(before.size)
+        if self._last is None:
+            last = await _piece(blobs, before, start) if before.size > start else None
+            # If the blob is lost, padding keeps the offsets true.
+            self._last = (last or b"").rjust(before.size - start)
+        data = self._last + data
+        pieces = {start + min(at + SEGMENT, len(data)): data[at : at + SEGMENT] for at in range(0, len(data), SEGMENT)}
+        await asyncio.gather(*(blobs.put(_key(before, end), piece) for end, piece in pieces.items()))
+
+        after = self._capped(replace(before, size=start + len(data), source_offset=source_offset))
+        await self._gateway.db.write(logs.grow, after)
+        self._stored, self._last = after, data[_floor(len(data)) :]
+
+        self._obsolete += range(max(before.gap_end, after.gap_start) + SEGMENT, after.gap_end + 1, SEGMENT)
+        if start < before.size < after.size:
+            self._obsolete.append(before.size)
+
+    async def tidy(self) -> None:
+        """Delete the pieces that appends have replaced or dropped."""
+        if self._obsolete:
+            await self._gateway.blobs.delete([_key(self._stored, end) for end in self._obsolete])
+            self._obsolete = []
+
+    def _capped(self, log: LogRecord) -> LogRecord:
+        """Past the limit, the first half of it stays and the second holds the newest bytes."""
+        half = _floor(self._gateway.config.limits.log_size // 2)
+        gap_start, gap_end = log.gap_start or half, _floor(log.size - half)
+        if gap_end <= max(gap_start, log.gap_end):
+            return log
+        return replace(log, gap_start=gap_start, gap_end=gap_end)
+
+
+async def put_whole(gateway: Gateway, log: LogRecord, data: bytes) -> LogRecord:
+    """For a log that has no record yet. Returns the one to store."""
+    for at in range(0, len(data), SEGMENT):
+        await gateway.blobs.put(_key(log, min(at + SEGMENT, len(data))), data[at : at + SEGMENT])
+    return replace(log, size=len(data), source_offset=len(data))
+
+
+async def read_segments(gateway: Gateway, log: LogRecord, start: int, end: int) -> AsyncIterator[tuple[int, bytes]]:
+    """The kept bytes between two offsets, each piece with the offset at which it begins."""
+    while start < end:
+        if log.gap_start <= start < log.gap_end:
+            start = log.gap_end
+            continue
+        stop = min(end, log.gap_start) if start < log.gap_start else end
+        starts = [start, *range(_floor(start) + SEGMENT, stop, SEGMENT)[: _READ_AHEAD - 1]]
+        pieces = await asyncio.gather(*(_piece(gateway.blobs, log, at) for at in starts))
+        for at, piece in zip(starts, pieces, strict=True):
+            if piece is None:
+                # The log has grown or lost its middle since the row was read, or else the blob is truly gone.
+                current = await gateway.db.read(logs.current, log)
+                if (current.size, current.gap_end) == (log.size, log.gap_end):
+                    start = _floor(at) + SEGMENT
+                log = current
+                break
+            yield at, piece[: end - at]
+            start = at + len(piece)
+
+
+async def _piece(blobs: Blobs, log: LogRecord, start: int) -> bytes | None:
+    try:
+        return await blobs.get(_key(log, min(_floor(start) + SEGMENT, log.size)), start % SEGMENT) or None
+    except MissingBlob:
+        return None

@@ -1,0 +1,164 @@
+"""Reading a job's log. Offsets run through all of its attempts, and never change."""
+
+import time
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+
+from raygate.domain.callers import Caller
+from raygate.domain.errors import NotFound
+from raygate.domain.jobs.logs import LogRecord
+from raygate.domain.jobs.records import Job
+from raygate.domain.quantities import format_bytes
+from raygate.domain.states import JobState
+from raygate.domain.views import JobInfo
+from raygate.services.gateway import Gateway
+from raygate.services.jobs.jobs import describe, find
+from raygate.services.jobs.log_segments import SEGMENT, read_segments
+from raygate.store import attempts, jobs, logs, signals
+from raygate.store.database import Tx
+
+READER_INTERVAL = 5.0
+"""A follower says at least this often that it is there, which makes the log be stored without delay."""
+_QUEUED_INTERVAL = 2.0
+_TAIL_BYTES_PER_LINE = 4096
+
+
+@dataclass(frozen=True)
+class Chunk:
+    data: bytes
+    """May begin with a notice of Raygate's own, which takes up no offsets."""
+    end: int
+
+
+@dataclass(frozen=True)
+class Log:
+    """A job's log as far as it was stored when it was opened."""
+
+    gateway: Gateway
+    job: Job
+    records: list[LogRecord]
+    """One for each attempt."""
+
+    @property
+    def size(self) -> int:
+        return sum(record.size for record in self.records)
+
+    async def span(self, offset: int = 0, tail: int | None = None, attempt: int | None = None) -> tuple[int, int]:
+        """The offsets of the whole log or of one attempt's, from `offset` on or cut to the last `tail` lines."""
+        start, end = 0, self.size
+        if attempt is not None:
+            bounds = {found.attempt: (base, base + found.size) for base, found in self._placed()}
+            if attempt not in bounds:
+                raise NotFound(f"job {self.job.id} has no attempt {attempt}; it has had {len(bounds)}")
+            start, end = bounds[attempt]
+        start = min(max(start, offset), end)
+        return (start if tail is None else await self._last_lines(start, end, tail)), end
+
+    async def read(self, start: int, end: int, *, banners: bool = True) -> AsyncIterator[Chunk]:
+        """With `banners`, a line says where each attempt but the first begins."""
+        for base, record in self._placed():
+            at, stop = max(start - base, 0), min(end - base, record.size)
+            notice = await self._banner(record) if banners and at == 0 < stop else b""
+            async for begin, piece in read_segments(self.gateway, record, at, stop):
+                yield Chunk(notice + _gap_notice(begin - at) + piece, base + begin + len(piece))
+                at, notice = begin + len(piece), b""
+            if at < stop:
+                yield Chunk(notice + _gap_notice(stop - at), base + stop)
+
+    async def check(self, start: int = 0) -> None:
+        """Raises Unavailable now, while an error can still be answered, if the blob store is out of reach."""
+        async for _ in self.read(start, start + 1):
+            pass
+
+    def _placed(self) -> Iterator[tuple[int, LogRecord]]:
+        base = 0
+        for record in self.records:
+            yield base, record
+            base += record.size
+
+    async def _banner(self, record: LogRecord) -> bytes:
+        if record.attempt == 1:
+            return b""
+        earlier = await self.gateway.db.read(attempts.of_job, record.job)
+        previous = earlier[record.attempt - 2].reason.partition("\n")[0] if earlier else "it was removed"
+        return f"\n[raygate] attempt {record.attempt}; the one before ended: {previous}\n".encode()
+
+    async def _last_lines(self, start: int, end: int, lines: int) -> int:
+        # A log with no line ends, such as one of progress bars, is not searched to its beginning.
+        start = max(start, end - max(2**20, lines * _TAIL_BYTES_PER_LINE))
+        if lines == 0:
+            return end
+        stop = end - 1  # A final line end starts no line.
+        while stop > start:
+            window = max(start, stop - SEGMENT)
+            for begin, piece in reversed([found async for found in self._pieces(window, stop)]):
+                if piece.count(b"\n") >= lines:
+                    return begin + len(piece.rsplit(b"\n", lines)[0]) + 1
+                lines -= piece.count(b"\n")
+            stop = window
+        return start
+
+    async def _pieces(self, start: int, end: int) -> AsyncIterator[tuple[int, bytes]]:
+        for base, record in self._placed():
+            span = max(start - base, 0), min(end - base, record.size)
+            async for begin, piece in read_segments(self.gateway, record, *span):
+                yield base + begin, piece
+
+
+async def open_log(gateway: Gateway, caller: Caller, job_id: str) -> Log:
+    def read(tx: Tx) -> Log:
+        job = find(tx, caller, job_id)
+        return Log(gateway, job, logs.of_drivers(tx, job.seq))
+
+    log = await gateway.db.read(read)
+    if not log.job.state.ended:
+        gateway.db.notify([signals.reader_topic(log.job.seq)])
+    return log
+
+
+async def follow(
+    gateway: Gateway, caller: Caller, job: Job, offset: int | None
+) -> AsyncIterator[Chunk | JobInfo | None]:
+    """The job whenever it changes, and its log from `offset` unless that is None. The last item is the ended job.
+
+    None is yielded every few seconds, for the transport to show that it is alive.
+    """
+    shown: JobInfo | None = None
+    version, announced_at = 0, 0.0
+
+    def read(tx: Tx) -> tuple[Log, JobInfo | None]:
+        # The job first: if it has ended, the records read after it hold all of its log.
+        current = jobs.get(tx, job.seq)
+        if current is None:
+            raise NotFound(f"Job {job.id} does not exist")
+        changed = current.version != version or current.state is JobState.QUEUED
+        info = describe(tx, gateway, caller, [current])[0].info if changed else None
+        return Log(gateway, current, [] if offset is None else logs.of_drivers(tx, job.seq)), info
+
+    with gateway.db.signals.listen(signals.job_topic(job.seq), signals.lane_topic(job.lane)) as alarm:
+        while True:
+            log, info = await gateway.db.read(read)
+            job, state = log.job, log.job.state
+            if offset is not None and (job.version != version or time.monotonic() > announced_at + READER_INTERVAL):
+                gateway.db.notify([signals.reader_topic(job.seq)])
+                announced_at = time.monotonic()
+            version = job.version
+            if info and info != shown and not state.ended:
+                yield (shown := info)
+            if offset is not None:
+                async for chunk in log.read(offset, log.size):
+                    yield chunk
+                    offset = chunk.end
+            if state.ended:
+                yield info
+                return
+            if not await alarm.wait(_QUEUED_INTERVAL if state is JobState.QUEUED else READER_INTERVAL):
+                yield None
+
+
+def _gap_notice(size: int) -> bytes:
+    if not size:
+        return b""
+    return (
+        f"\n[raygate] {format_bytes(size)} are not kept here: the log passed its size limit or its retention\n".encode()
+    )

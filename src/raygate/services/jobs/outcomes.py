@@ -1,0 +1,91 @@
+"""Saying, in a sentence, what Ray is doing with a job and how it ended."""
+
+import re
+import signal
+
+from raygate.domain.jobs.records import Outcome
+from raygate.domain.jobs.specs import JobSpec
+from raygate.domain.masking import mask_text
+from raygate.domain.states import Cause
+from raygate.rayclient.cancel import GATE_EXIT_CODE
+from raygate.rayclient.client import RayJob
+
+_SIGNALS = {member.value: member.name for member in signal.Signals}
+_SHELL_SIGNAL_BASE = 128
+# Told by how Ray's message begins, since before Ray 2.50 a job has no error_type.
+_SETUP_FAILURES = (
+    "runtime_env setup failed",
+    "Failed to start supervisor actor",
+    "Job supervisor actor could not be scheduled",
+    "Unexpected error occurred: failed to get job supervisor",
+)
+_START_TIMEOUT = "Job supervisor actor failed to start within"
+_EXIT_WITHOUT_CODE = "Job failed due to an application error"  # Before Ray 2.8.
+_ERROR_LINE = re.compile(r"\s*(ERROR: |error: |cause: |[\u00d7\u2570]|[\w.]+(Error|Exception): )")
+_SETUP_TIMEOUT = re.compile(r"Failed to install runtime_env within.*?config\.")
+_TRACEBACK_LINE = re.compile(r'[\^~]+$|File ".*", line \d|Traceback \(most recent')
+_OUT_OF_MEMORY = re.compile(r"running low on memory|OutOfMemoryError")
+# Of Python, NumPy or PyTorch, and the end of Ray's long error for a task that its memory monitor killed.
+_LAST_WORDS_OF_NO_MEMORY = re.compile(r"^[\w.]*MemoryError\b|how to address the out of memory issue", re.MULTILINE)
+
+
+def pending_reason(spec: JobSpec) -> str:
+    if requirements := _requirements(spec):
+        return mask_text(f"installing {requirements}", ())
+    if spec.driver.amounts() or spec.driver.label_selector:
+        return "Ray is finding room for the command's entrypoint resources"
+    return "Ray is starting the command"
+
+
+def is_installing(spec: JobSpec) -> bool:
+    return bool(_requirements(spec))
+
+
+def outcome_of(ended: RayJob, spec: JobSpec, message: str) -> Outcome:
+    """`message` is Ray's, with secrets masked."""
+    code, error_type = ended.record.get("driver_exit_code"), ended.record.get("error_type")
+    if ended.status == "SUCCEEDED":
+        return Outcome(None, "the command succeeded", 0, is_own=True)
+    if ended.status == "STOPPED":
+        return Outcome(Cause.STOPPED, "stopped on the cluster itself, not through the gateway")
+    if code is not None:
+        hint = "; it ran out of memory, by its last lines" if _LAST_WORDS_OF_NO_MEMORY.search(message) else ""
+        is_own = 0 < code < _SHELL_SIGNAL_BASE and code != GATE_EXIT_CODE
+        return Outcome(Cause.EXIT, _exit_reason(code) + hint, code, is_own=is_own)
+    if _OUT_OF_MEMORY.search(message):
+        return Outcome(Cause.OUT_OF_MEMORY, "Ray killed the job because its node ran out of memory")
+    said = ended.record.get("message") or ""
+    if said.startswith(_EXIT_WITHOUT_CODE):
+        return Outcome(Cause.EXIT, "the command failed, and its cluster's Ray is too old to tell the exit code")
+    if said.startswith(_START_TIMEOUT):
+        return Outcome(Cause.START_TIMEOUT, f"Ray gave up on starting it: {gist(message)}")
+    if said.startswith(_SETUP_FAILURES) or error_type == "JOB_ENTRYPOINT_COMMAND_START_ERROR":
+        requirements = _requirements(spec)
+        what = f"installing {requirements}" if requirements else "setting up the job's environment"
+        return Outcome(Cause.SETUP, f"{what} failed: {gist(message)}")
+    return Outcome(Cause.CLUSTER_LOST, f"Ray lost the job's process or its node: {gist(message)}")
+
+
+def _exit_reason(code: int) -> str:
+    name = _SIGNALS.get(-code if code < 0 else code - _SHELL_SIGNAL_BASE)
+    hint = ", most often for running out of memory" if name == "SIGKILL" else ""
+    if code < 0:
+        return f"the command was killed by {name or f'signal {-code}'}{hint}"
+    return f"the command exited with code {code}" + (f" (killed by {name}{hint})" if name else "")
+
+
+def _requirements(spec: JobSpec) -> str:
+    env = spec.runtime_env
+    given = env.get("pip") or env.get("uv") or []
+    names = [line for line in (given["packages"] if isinstance(given, dict) else given) if not line.startswith("-")]
+    listed = ", ".join(name[:60] for name in names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+    return listed or ("the conda environment" if env.get("conda") else "")
+
+
+def gist(message: str) -> str:
+    """The lines of a traceback or of an installer's output that say what went wrong."""
+    if sentence := _SETUP_TIMEOUT.search(message):
+        return sentence[0]
+    lines = [line for line in map(str.strip, message.splitlines()) if line and not _TRACEBACK_LINE.match(line)]
+    errors = [line for line in lines if _ERROR_LINE.match(line) and "SubprocessCalledProcessError" not in line]
+    return "\n".join(line[:400] for line in (list(dict.fromkeys(errors)) or lines)[-4:]) or "Ray gave no reason"

@@ -1,0 +1,1 @@
+"""Programs, their arguments, and a project's files."""

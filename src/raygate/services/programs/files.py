@@ -1,0 +1,98 @@
+"""A project's files, for inputs and outputs that are too large for JSON."""
+
+import time
+from collections.abc import AsyncIterable, AsyncIterator
+
+from raygate.blobs.base import MissingBlob
+from raygate.domain.callers import Caller
+from raygate.domain.errors import Invalid, NotFound, Unavailable
+from raygate.domain.names import random_name
+from raygate.domain.states import Role
+from raygate.domain.views import FileInfo, Page
+from raygate.services.clock import moment
+from raygate.services.environments.packages import received
+from raygate.services.gateway import Gateway
+from raygate.store import audit, files, trash
+from raygate.store.database import Tx
+
+_LONGEST_NAME = 900
+
+
+async def put(gateway: Gateway, caller: Caller, name: str, content: AsyncIterable[bytes]) -> FileInfo:
+    caller.require(Role.MEMBER, "put files")
+    _check_name(name)
+    async with received(gateway, content) as upload:
+        file = files.File(
+            project=caller.project,
+            name=name,
+            key=random_name(24),
+            size=upload.size,
+            updated_by=caller.user,
+            updated_at=time.time(),
+        )
+        await gateway.db.write(trash.begin_upload, files.blob_prefix(file.key))
+        await gateway.blobs.put(file.blob, upload.file)
+
+    def store(tx: Tx) -> None:
+        files.put(tx, file)
+        audit.record(tx, caller, "file.put", name)
+
+    await gateway.db.write(store)
+    return _info(file)
+
+
+async def read(gateway: Gateway, caller: Caller, name: str) -> tuple[int, AsyncIterator[bytes]]:
+    """Its size and its content. The first chunk is fetched here, while an error can still be answered."""
+    _check_name(name)
+    file = await gateway.db.read(files.get, caller.project, name)
+    if file is None:
+        raise _missing(name)
+    chunks = gateway.blobs.stream(file.blob)
+    try:
+        first = await anext(chunks, b"")
+    except MissingBlob:
+        raise Unavailable(f"the file {name} has just changed, or the blob store has lost it; try again") from None
+
+    async def content() -> AsyncIterator[bytes]:
+        yield first
+        async for chunk in chunks:
+            yield chunk
+
+    return file.size, content()
+
+
+async def page(gateway: Gateway, caller: Caller, prefix: str, cursor: str | None, limit: int) -> Page[FileInfo]:
+    """By name."""
+    found = await gateway.db.read(files.page, caller.project, prefix, cursor or "", limit + 1)
+    following = found[limit - 1].name if len(found) > limit else None
+    return Page(items=[_info(file) for file in found[:limit]], next_cursor=following)
+
+
+async def remove(gateway: Gateway, caller: Caller, name: str) -> None:
+    caller.require(Role.MEMBER, "remove files")
+    _check_name(name)
+
+    def store(tx: Tx) -> None:
+        if not files.remove(tx, caller.project, name):
+            raise _missing(name)
+        audit.record(tx, caller, "file.remove", name)
+
+    await gateway.db.write(store)
+
+
+def _check_name(name: str) -> None:
+    # A name also becomes a path on the machine of whoever fetches it.
+    is_path = name.isprintable() and "\\" not in name and not {"", ".", ".."} & set(name.split("/"))
+    if not is_path or len(name.encode()) > _LONGEST_NAME:
+        raise Invalid(
+            f"{name[:60]!r} is not a valid file name; use a relative path such as inputs/data.csv, "
+            f"of up to {_LONGEST_NAME} bytes, without . or .. or a backslash"
+        )
+
+
+def _missing(name: str) -> NotFound:
+    return NotFound(f"there is no file {name}; `raygate file ls` lists them")
+
+
+def _info(file: files.File) -> FileInfo:
+    return FileInfo(name=file.name, size=file.size, updated_by=file.updated_by, updated_at=moment(file.updated_at))

@@ -1,0 +1,202 @@
+"""Publishing, sharing and running programs."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+from raygate.domain.callers import Caller
+from raygate.domain.capacity.placement import check_image, find_project
+from raygate.domain.errors import Forbidden, Invalid, NotFound, unknown
+from raygate.domain.jobs.records import Job
+from raygate.domain.jobs.specs import JobSpec
+from raygate.domain.programs import Program, ProgramName, ProgramRun, Publication
+from raygate.domain.states import Role
+from raygate.domain.views import Page, ProgramInfo
+from raygate.services import paging
+from raygate.services.clock import moment
+from raygate.services.environments.packages import pin
+from raygate.services.gateway import Gateway
+from raygate.services.jobs import jobs, submission
+from raygate.services.jobs.submission import Draft, Origin
+from raygate.services.programs.arguments import check_arguments, check_schema
+from raygate.store import audit, packages, programs
+from raygate.store.database import Tx
+
+_MOST_SUGGESTED = 1000
+# These mean something only within the program's own project.
+_OWNERS_OPTIONS = {"queue", "priority", "metadata"}
+
+
+async def publish(gateway: Gateway, caller: Caller, name: str, publication: Publication, origin: Origin) -> ProgramInfo:
+    caller.require(Role.MEMBER, "push programs")
+    if publication.arguments_schema is not None:
+        await asyncio.to_thread(check_schema, publication.arguments_schema)
+
+    def store(tx: Tx) -> ProgramInfo:
+        last_version = programs.lock(tx, caller.project, name)
+        key = origin.request_key
+        if key and (first := programs.by_request(tx, ProgramName(caller.project, name), key)):
+            return _describe(tx, caller, [first])[0]
+        spec, pinned = _source(tx, gateway, caller, publication)
+        _check(tx, gateway, caller.project, spec)
+        submitted, sealed = submission.stored_form(gateway, spec)
+        program = Program(
+            project=caller.project,
+            name=name,
+            version=last_version + 1,
+            description=publication.description,
+            arguments_schema=publication.arguments_schema,
+            submitted=submitted,
+            sealed=sealed,
+            packages=pinned,
+            request_key=key,
+            created_by=caller.user,
+            created_at=time.time(),
+        )
+        programs.add(tx, program)
+        packages.hold(tx, _package_holder(caller.project, name, program.version), pinned.values())
+        audit.record(tx, caller, "program.push", f"{name}@{program.version}")
+        return _describe(tx, caller, [program])[0]
+
+    return await gateway.db.write(store)
+
+
+async def get(gateway: Gateway, caller: Caller, wanted: ProgramName) -> ProgramInfo:
+    return await gateway.db.read(lambda tx: _describe(tx, caller, [_find(tx, caller, wanted)])[0])
+
+
+async def page(gateway: Gateway, caller: Caller, cursor: str | None, limit: int) -> Page[ProgramInfo]:
+    """The latest version of each program that the caller may run, by project and name."""
+    project, _, name = (cursor or "").partition("/")
+
+    def read(tx: Tx) -> Page[ProgramInfo]:
+        found = programs.latest(tx, caller.project, (project, name), limit + 1)
+        following = f"{found[limit - 1].project}/{found[limit - 1].name}" if len(found) > limit else None
+        return Page(items=_describe(tx, caller, found[:limit]), next_cursor=following)
+
+    return await gateway.db.read(read)
+
+
+async def versions(
+    gateway: Gateway, caller: Caller, wanted: ProgramName, cursor: str | None, limit: int
+) -> Page[ProgramInfo]:
+    """Newest first."""
+
+    def read(tx: Tx) -> Page[ProgramInfo]:
+        latest = _find(tx, caller, wanted).version
+        found = programs.history(tx, wanted, min(paging.position_of(cursor) or latest + 1, latest + 1), limit + 1)
+        following = paging.next_cursor([program.version for program in found], limit)
+        return Page(items=_describe(tx, caller, found[:limit]), next_cursor=following)
+
+    return await gateway.db.read(read)
+
+
+async def run(gateway: Gateway, caller: Caller, wanted: ProgramName, options: ProgramRun, origin: Origin) -> Job:
+    program = await gateway.db.read(_find, caller, wanted)
+    caller.require(Role.MEMBER, "run programs")
+    if program.arguments_schema is not None:
+        await asyncio.to_thread(check_arguments, program.arguments_schema, options.arguments)
+    left_out = set() if program.project == caller.project else _OWNERS_OPTIONS
+    defaults = {key: value for key, value in program.submitted.items() if key not in left_out}
+    spec = JobSpec.parse(defaults | options.model_dump(exclude_unset=True))
+    spec = spec.with_env_vars(gateway.vault.open(program.sealed)) if program.sealed else spec
+    draft = Draft(spec=spec, owner=program.project, packages=program.packages, program=program.full_name)
+    return await gateway.db.write(submission.enqueue, gateway, caller, draft, origin)
+
+
+async def set_shared(gateway: Gateway, caller: Caller, name: str, guest: str, shared: bool) -> None:
+    """Runs that were accepted while it was shared go on."""
+
+    def store(tx: Tx) -> None:
+        own = _lock_own(tx, caller, name, "share")
+        if not shared:
+            if not programs.unshare(tx, own, guest):
+                raise NotFound(f"program {name} is not shared with project {guest}")
+        elif guest == caller.project:
+            raise Invalid(f"project {guest} owns the program; name another")
+        else:
+            find_project(gateway.config, guest)
+            programs.share(tx, own, guest)
+        audit.record(tx, caller, "program.share" if shared else "program.unshare", f"{name} {guest}")
+
+    await gateway.db.write(store)
+
+
+async def remove(gateway: Gateway, caller: Caller, name: str) -> None:
+    """With all its versions. Its jobs hold their own code, and go on."""
+
+    def store(tx: Tx) -> None:
+        for version in programs.remove(tx, _lock_own(tx, caller, name, "remove")):
+            packages.release(tx, _package_holder(caller.project, name, version))
+        audit.record(tx, caller, "program.remove", name)
+
+    await gateway.db.write(store)
+
+
+def _find(tx: Tx, caller: Caller, wanted: ProgramName) -> Program:
+    if program := programs.get(tx, wanted, caller.project):
+        return program
+    if latest := programs.get(tx, ProgramName(wanted.project, wanted.name), caller.project):
+        raise NotFound(f"program {wanted.name} has no version {wanted.version}; its latest is {latest.version}")
+
+    def as_typed(program: Program | ProgramName) -> str:
+        return f"{program.project}/{program.name}".removeprefix(f"{caller.project}/")
+
+    known = programs.latest(tx, caller.project, ("", ""), _MOST_SUGGESTED)
+    raise NotFound(unknown("program", as_typed(wanted), map(as_typed, known)))
+
+
+def _lock_own(tx: Tx, caller: Caller, name: str, verb: str) -> ProgramName:
+    own = ProgramName(caller.project, name)
+    programs.lock(tx, caller.project, name)
+    _find(tx, caller, own)
+    caller.require(Role.MEMBER, f"{verb} programs")
+    return own
+
+
+def _source(tx: Tx, gateway: Gateway, caller: Caller, publication: Publication) -> tuple[JobSpec, dict[str, str]]:
+    """The spec and its package keys."""
+    if spec := publication.spec:
+        if spec.arguments or spec.id:
+            raise Invalid("a program takes its arguments and its job's id from each run; leave them out of its spec")
+        return spec, pin(tx, caller.project, spec.runtime_env)
+    job = jobs.find(tx, caller, publication.from_job or "")
+    if job.is_guest:
+        raise Forbidden(f"job {job.id} ran another project's program, whose code stays there")
+    if job.sealed and (job.program or job.user != caller.user):
+        raise Forbidden(f"job {job.id} has environment variables that only whoever set them may publish")
+    return jobs.full_spec(gateway, job), job.packages
+
+
+def _check(tx: Tx, gateway: Gateway, project: str, spec: JobSpec) -> None:
+    """What would fail in every run. Whether it fits depends on who runs it."""
+    settings = find_project(gateway.config, project)
+    if spec.image:
+        check_image(spec.image, settings)
+    if spec.queue and spec.queue not in settings.queues:
+        raise Invalid(unknown("queue", spec.queue, settings.queues))
+    if spec.profile and spec.profile not in gateway.config.profiles:
+        raise Invalid(unknown("profile", spec.profile, gateway.config.profiles))
+    submission.check_needs(tx, gateway, project, spec)
+
+
+def _package_holder(project: str, name: str, version: int) -> str:
+    return f"program:{ProgramName(project, name, version)}"
+
+
+def _describe(tx: Tx, caller: Caller, found: Sequence[Program]) -> list[ProgramInfo]:
+    guests = programs.guests(tx, caller.project, (program.name for program in found))
+    return [
+        ProgramInfo(
+            project=program.project,
+            name=program.name,
+            version=program.version,
+            description=program.description,
+            arguments_schema=program.arguments_schema,
+            spec=program.submitted if program.project == caller.project else None,
+            shared_with=guests[program.name] if program.project == caller.project else [caller.project],
+            created_by=program.created_by,
+            created_at=moment(program.created_at),
+        )
+        for program in found
+    ]
