@@ -3,12 +3,15 @@
 import threading
 from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 from unittest import mock
 
 import httpx2
 import pytest
 
+from raygate.backends.local import backend as local_backend
 from raygate.controllers import dispatch, log_copier, ray_jobs
+from raygate.domain.errors import Conflict
 from tests.crash.crash_points import impatient
 from tests.support.gateway import log_of, reaches
 from tests.support.stand_in import roomy
@@ -93,6 +96,31 @@ def test_a_cluster_that_rejects_the_token_keeps_its_jobs(start_gateway, stand_in
     stand_in.release()
     assert (running.wait().state, running.info().attempts, log_of(running)) == ("succeeded", 1, "done\n")
     assert waiting.wait().state == "succeeded"
+
+
+def test_a_job_that_cannot_be_stopped_says_why_and_its_cluster_can_be_given_up(start_gateway, stand_in):
+    client = start_gateway({"backends": {"theirs": stand_in.attached()}}, prepare=impatient).client()
+    job = client.submit("hold")
+    cluster = reaches(job, "running").cluster
+    stand_in.set_token("theirs", "revoked")
+    with pytest.raises(Conflict, match="stop them first"):
+        client.delete_cluster(cluster, force=True)
+
+    job.stop()
+    until(lambda: "refuses the gateway's credentials" in job.info().reason, job.info)
+    assert job.info().state == "stopping"
+    client.delete_cluster(cluster, force=True)
+    assert job.wait().state == "stopped"
+
+
+def without_temporary_folder():
+    mock.patch.object(local_backend, "_SHORT_TEMP", Path("/no/such/folder")).start()
+
+
+def test_a_fault_of_the_gateways_machine_keeps_jobs_queued(start_gateway):
+    job = start_gateway(prepare=without_temporary_folder).client().submit("true", start_timeout="1s")
+    waits_because(job, "back end local is unavailable: the gateway's machine cannot keep a cluster")
+    assert "/no/such/folder" in job.info().reason
 
 
 class Other(BaseHTTPRequestHandler):

@@ -7,9 +7,12 @@ from unittest import mock
 import pytest
 from sqlalchemy import exc, text
 
+from raygate.controllers.clusters import _make_room
 from raygate.domain.errors import Conflict
 from raygate.domain.jobs.transitions import Transition
-from raygate.store import jobs
+from raygate.domain.states import ClusterState
+from raygate.store import clusters, jobs
+from tests.backends.configs import cluster_spec, configure
 from tests.support.gateway import log_of, reaches
 from tests.support.stand_in import roomy
 from tests.support.stand_in_backend import StandInBackend
@@ -75,3 +78,19 @@ def test_a_back_end_that_points_elsewhere_leaves_its_clusters_alone_until_one_is
 
     gateway.client().delete_cluster(cluster, force=True)
     until(lambda: job.attempts()[0].cause == "cluster_lost")
+
+
+def test_room_is_made_where_it_is_wanted_whatever_is_stuck_elsewhere(start_held):
+    gateway = start_held()
+    gateway.stop()
+    with transaction(gateway) as tx:
+
+        def add(name, **changes):
+            clusters.add(tx, name, cluster_spec(configure()), "")
+            return clusters.change(tx, clusters.get(tx, name), **changes)
+
+        add("stuck", location="retired", idle_since=1, state=ClusterState.DELETING)
+        add("far", location="other", idle_since=2, state=ClusterState.READY)
+        add("near", location="here", idle_since=3, state=ClusterState.READY)
+        _make_room(tx, add("wanting", location="here"))
+        assert [clusters.get(tx, name).state for name in ("far", "near")] == ["ready", "deleting"]

@@ -8,6 +8,7 @@ from unittest import mock
 import pytest
 from sqlalchemy import text
 
+from raygate.store import clusters, leases
 from tests.crash import crash_points
 from tests.support.gateway import Gateway, log_of, reaches
 from tests.support.stand_in import roomy
@@ -125,6 +126,32 @@ def test_a_cluster_stays_with_its_machine_and_says_so_while_that_is_away(start_g
     first.start()
     stand_in.release()
     assert (job.wait().state, job.info().attempts, log_of(job)) == ("succeeded", 1, "done\n")
+
+
+def without_the_first_ones_clusters(prepare):
+    pinned_to("two", prepare)
+    mock.patch.object(StandInBackend, "names", mock.AsyncMock(return_value=set())).start()
+
+
+def test_after_an_upgrade_a_cluster_is_pinned_by_the_replica_that_has_it(start_gateway, start_replica, stand_in):
+    config = roomy({"profiles": {"default": {}, "second": {}}})
+    first = start_gateway(config, storage="production", prepare=partial(pinned_to, "one", stand_in.prepare))
+    job = first.client().submit("hold", retries=1)
+    cluster = reaches(job, "running").cluster
+    first.stop()
+    with contextlib.closing(database_of(first)) as db:
+        with db.maintenance() as tx:
+            clusters.unpin_all(tx)
+        other = start_replica(first, prepare=partial(without_the_first_ones_clusters, stand_in.prepare))
+        assert other.client().submit("true", profile="second").wait().state == "succeeded"
+        with db.maintenance() as tx:
+            assert (cluster in leases.holders(tx), clusters.get(tx, cluster).location) == (True, None)
+
+        first.start()
+        stand_in.release()
+        assert (job.wait().state, job.info().attempts) == ("succeeded", 1)
+        with db.maintenance() as tx:
+            assert clusters.get(tx, cluster).location == "one"
 
 
 def test_a_replica_that_finds_a_newer_format_stops_cleanly(start_gateway):

@@ -11,7 +11,7 @@ import pytest
 
 from raygate.rayclient.driver_log import DriverLog, with_log_writer
 from raygate.rayclient.errors import LogMissing
-from raygate.rayclient.log_writer import ENDED, EXITED, PART_SIZE, records
+from raygate.rayclient.log_writer import ENDED, EXITED, PART_SIZE, TRUNCATED, records
 from tests.support.waiting import until
 
 # Like Ray's supervisor, it outlives the command until it is told to go.
@@ -74,6 +74,18 @@ def test_every_byte_arrives_once_and_little_is_sent_twice(job, tmp_path, seed):
     supervisor.communicate(b"\n")
     assert ray.read_until(log, lambda: log.phase == ENDED) == b""
     assert ray.sent < 1.2 * len(printed)
+
+
+@pytest.mark.parametrize("rewritten", [b"warn\n", b"warn\n" * 100], ids=["shorter", "longer"])
+def test_a_log_goes_on_after_the_job_has_emptied_its_file(job, tmp_path, rewritten):
+    (printing, _), ray, log = job, Dashboard(tmp_path), DriverLog("one", "node")
+    printing.write(before := b"before\n" * 10)
+    got = ray.read_until(log, lambda: log.offset == len(before))
+    (tmp_path / "job-driver-one.log").write_bytes(rewritten)
+    printing.write(b"after\n")
+    printing.close()
+    got += ray.read_until(log, lambda: log.phase == EXITED)
+    assert got == before + TRUNCATED + rewritten + b"after\n"
 
 
 def test_polling_a_quiet_log_costs_the_same_however_long_it_is(job, tmp_path):

@@ -74,7 +74,7 @@ class ClusterWatch:
             self._cluster.jobs = len(self._attempts)
         if (pause := await self._attempts[seq].reconcile(changed)) is None:
             await self._attempts.pop(seq).close()
-            self._cluster.jobs = len(self._attempts)
+            self._cluster.jobs, self._cluster.job_left_at = len(self._attempts), time.time()
             self._queue.add(seq)  # Its next attempt may be on this cluster already.
         return pause
 

@@ -34,6 +34,7 @@ _CHANGING_INTERVAL = 0.1
 _STEADY_INTERVAL = 2.0
 _PROBE_INTERVAL = 15.0  # An attempt that gets no answer has its cluster probed at once.
 _ROOM_INTERVAL = 2.0
+PIN_PATIENCE = 60.0
 
 
 class ClusterReconciler:
@@ -57,6 +58,8 @@ class ClusterReconciler:
         self.held_until = time.time()
         """The last time that its platform may have been holding it back, or was at fault."""
         self.jobs = 0
+        self.job_left_at = 0.0
+        """When an attempt on it last ended."""
         self._gateway = gateway
         self._health = health
         self._paces = paces
@@ -66,14 +69,20 @@ class ClusterReconciler:
         self._answered_at = self._probed_at = self._asked_room_at = 0.0
         self._silent_since: float | None = None
         self._faulted_at = -math.inf
+        self._began_at = time.monotonic()
         self._reported_trouble = False
 
     @property
     def profile(self) -> Profile:
         return self._gateway.config.profiles.get(self.cluster.spec.profile) or Profile()
 
+    @property
+    def has_one_job(self) -> bool:
+        """On an attached cluster, others' jobs may be running too."""
+        return self.owned and self.jobs == 1
+
     async def run(self) -> None:
-        """Until its row has gone."""
+        """Reconcile the cluster until its row has gone."""
         with self._gateway.db.signals.listen(signals.cluster_topic(self.name)) as alarm:
             changed = False
             while True:
@@ -130,6 +139,9 @@ class ClusterReconciler:
     async def _is_within_reach(self) -> bool:
         """Pins a new cluster. A back end that points elsewhere would find an old one absent, and its jobs lost."""
         self.owned, here, pinned = self._backend.owns_clusters, await self._backend.location(), self.cluster.location
+        if pinned is None and await self._may_be_another_replicas():
+            self.held_until, self._faulted_at = time.time(), time.monotonic()
+            return False
         if pinned is None or pinned == here:
             await self.record(location=here, misplaced=None)
             return True
@@ -142,6 +154,12 @@ class ClusterReconciler:
             self._set(stored)
         self.poller = None
         return False
+
+    async def _may_be_another_replicas(self) -> bool:
+        """After an upgrade or a restore no cluster is pinned, and each replica's sweep pins those that it finds."""
+        in_doubt = self._gateway.db.shared and self.owned and self.cluster.ready_at is not None
+        in_time = time.monotonic() - self._began_at < PIN_PATIENCE
+        return in_doubt and in_time and self.name not in await self._backend.names()
 
     def _unwanted(self) -> str | None:
         cluster = self.cluster
@@ -178,7 +196,7 @@ class ClusterReconciler:
             self.held_until = time.time()
         if seen.wants_room and time.monotonic() - self._asked_room_at > _ROOM_INTERVAL:
             self._asked_room_at = time.monotonic()
-            await self._gateway.db.write(_make_room, cluster)
+            await self._gateway.db.write(_make_room, self.cluster)
         await self.record(nodes=seen.nodes)
         if seen.phase is not Phase.UP:
             self.outage = False
@@ -224,7 +242,7 @@ class ClusterReconciler:
         self._answered_at, self._silent_since, self.outage = asked_at, None, False
         if self.poller is None and not self._deleting:
             self.poller = JobPoller(self._ray, self._paces)
-            self.diagnostics = Diagnostics(self._ray, self.cluster.spec, self.owned)
+            self.diagnostics = Diagnostics(self._ray, self.cluster.spec, unused=starting and self.owned)
             self._on_change()
 
     async def _probe_failed(self, error: RayUnreachable) -> None:
@@ -303,7 +321,7 @@ def _remove_if_unused(tx: Tx, name: str) -> bool:
 def _make_room(tx: Tx, wanting: Cluster) -> None:
     """Release one idle cluster at a time, the likeliest to help first."""
     others = clusters.every(tx, wanting.spec.backend)
-    idle = [other for other in others if other.idle_since is not None]
+    idle = [other for other in others if other.idle_since is not None and other.location == wanting.location]
     if idle and not any(other.state is ClusterState.DELETING for other in idle):
         chosen = min(
             idle, key=lambda other: (other.spec.flavor != wanting.spec.flavor, other.spec.shared, other.idle_since)

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.model import canonical_resource
@@ -20,20 +20,27 @@ _CRASH_IS_NEWS_FOR = 90.0  # Ray tries a worker again after a minute.
 _CRASH = re.compile(r"^(?:Fatal Python error|[\w.]*(?:Error|Exception)|bash|\S*python[\d.]*): .*", re.MULTILINE)
 
 
+class _Crash(NamedTuple):
+    not_before: float
+    seen_at: float
+    error: str
+
+
 class Diagnostics:
     """All of it is a hint, since Ray's state API differs between versions and may fail."""
 
-    def __init__(self, ray: RayClient, spec: ClusterSpec, owned: bool) -> None:
+    def __init__(self, ray: RayClient, spec: ClusterSpec, unused: bool) -> None:
+        """`unused` says that the cluster has run no job yet, so that nothing in its logs is old."""
         self._ray = ray
         self._spec = spec
-        self._owned = owned
+        self._empty_log = (time.time(), b"") if unused else None
         self._waiting: set[str] = set()
         self._unmet: dict[str, Resources] = {}
         self._demands_at = time.monotonic()
-        self._errors: dict[str, bytes] = {}
-        """By node: the end of its raylet's stderr when it was last read."""
+        self._errors: dict[str, tuple[float, bytes]] = {}
+        """By node: when its raylet's stderr was last read, and how that ended."""
         self._errors_at = 0.0
-        self._crash: tuple[float, str] | None = None
+        self._crash: _Crash | None = None
 
     async def tasks_wait(self, driver_id: str) -> bool:
         """Whether that driver has tasks, actors or placement groups that Ray has not placed."""
@@ -48,25 +55,26 @@ class Diagnostics:
         return format_resources(self._unmet[driver_id]) if driver_id in self._unmet else None
 
     async def worker_crash(self, since: float) -> str | None:
-        """The last words of a worker that has lately died while it started. Ray does not say whose it was."""
+        """The error of a worker that died while it started, lately and surely after `since`. It may be any job's."""
         if time.monotonic() - self._errors_at > _CRASH_INTERVAL:
             self._errors_at = time.monotonic()
             with contextlib.suppress(RayUnreachable, KeyError, TypeError):
                 for node in (await self._ray.state("nodes", state="ALIVE"))[:_MOST_NODES]:
-                    with contextlib.suppress(LogMissing):
-                        await self._read_errors(node["node_id"])
-        seen_at, words = self._crash or (0, None)
-        return words if seen_at > max(since, time.time() - _CRASH_IS_NEWS_FOR) else None
+                    await self._read_errors(node["node_id"])
+        crash = self._crash
+        is_news = crash and crash.not_before >= since and time.time() - crash.seen_at < _CRASH_IS_NEWS_FOR
+        return crash.error if crash and is_news else None
 
     async def _read_errors(self, node: str) -> None:
-        # What someone else's cluster wrote before we first looked may be months old.
-        before = self._errors.get(node, b"" if self._owned else None)
-        self._errors.setdefault(node, b"")
-        now = self._errors[node] = await self._ray.log_file(node, "raylet.err", _CRASH_LINES)
-        if before is not None and now != before:
+        previous, asked_at, now = self._errors.get(node, self._empty_log), time.time(), b""
+        with contextlib.suppress(LogMissing):
+            now = await self._ray.log_file(node, "raylet.err", _CRASH_LINES)
+        self._errors[node] = asked_at, now
+        if previous and now != previous[1]:
+            read_at, before = previous
             new = now.rpartition(before[-200:])[2] if before else now
             if lines := _CRASH.findall(new.decode(errors="replace")):
-                self._crash = time.time(), "; ".join(dict.fromkeys(line[:300] for line in lines[-2:]))
+                self._crash = _Crash(read_at, time.time(), "; ".join(dict.fromkeys(line[:300] for line in lines[-2:])))
 
     async def _read_demands(self) -> None:
         tasks = await self._ray.state("tasks", state="PENDING_NODE_ASSIGNMENT")

@@ -36,6 +36,8 @@ async def _sweep(gateway: Gateway, backend_name: str) -> None:
         backend = gateway.backends.get(backend_name)
         # In this order, since a cluster's row is stored before the cluster exists.
         existing = await backend.names()
+        if existing and gateway.db.shared and (location := await backend.location()):
+            await gateway.db.write(clusters.pin_found, backend_name, existing, location)
         for name in existing - await gateway.db.read(clusters.names):
             log.warning("deleting cluster %s, which no job or record accounts for", name)
             await backend.delete(name)

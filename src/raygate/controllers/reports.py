@@ -27,18 +27,15 @@ async def of(gateway: Gateway, cluster: ClusterReconciler, job: Job, attempt: At
     if diagnostics and driver and job.driver_id and await diagnostics.tasks_wait(job.driver_id):
         if unmet := diagnostics.unmet_demand(job.driver_id):
             reason = f"its tasks wait for a node with {unmet}, and the cluster has none so large"
-        elif crash := await diagnostics.worker_crash(since=attempt.started_at or 0):
-            reason = (
-                f"its tasks wait, and a worker on its cluster could not start: {masked(gateway, job, attempt, crash)}"
-            )
+        elif crash := await _worker_crash(gateway, cluster, job, attempt):
+            reason = f"its tasks wait, and a worker on its cluster could not start: {crash}"
         elif held:
             reason = f"its tasks wait, while {held}"
     elif diagnostics and not driver and (pending := time.time() - (attempt.accepted_at or time.time())) > _SLOW_START:
-        if crash := await diagnostics.worker_crash(since=attempt.dispatched_at or 0):
-            # Ray does not say whose worker it was, so only a job that is alone on its cluster is sure to be at fault.
-            alone = cluster.owned and cluster.jobs == 1 and not outcomes.is_installing(job.spec)
+        if crash := await _worker_crash(gateway, cluster, job, attempt):
+            alone = cluster.has_one_job and not outcomes.is_installing(job.spec)
             what = "Ray cannot start the command's process" if alone else f"{reason}; a process there could not start"
-            reason = f"{what}: {masked(gateway, job, attempt, crash)}"
+            reason = f"{what}: {crash}"
             return RayReport(reason=reason, doomed=alone and pending > _HOPELESS_START)
         if held and job.spec.driver.amounts():
             reason = f"{reason}, while {held}"
@@ -50,6 +47,17 @@ def masked(gateway: Gateway, job: Job, attempt: Attempt, message: str) -> str:
     if job.is_guest:
         return f"the details are for project {job.owner} alone, which can run the program to see them"
     return mask_text(message, [*given_secrets(gateway, attempt).values(), *env_values(gateway, job)])
+
+
+async def _worker_crash(gateway: Gateway, cluster: ClusterReconciler, job: Job, attempt: Attempt) -> str | None:
+    """Ray does not say whose worker died. Its error may hold a secret, so only a job that was alone is shown it."""
+    if cluster.diagnostics is None:
+        return None
+    if cluster.has_one_job:
+        crash = await cluster.diagnostics.worker_crash(since=cluster.job_left_at)
+        return crash and masked(gateway, job, attempt, crash)
+    crash = await cluster.diagnostics.worker_crash(since=attempt.dispatched_at or 0)
+    return crash and "raylet.err in Ray's dashboard says why"
 
 
 def _held_by_leftovers(cluster: ClusterReconciler) -> str:

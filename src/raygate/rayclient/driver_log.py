@@ -5,7 +5,7 @@ until the file is next written, which after a job's end is never. So `log_writer
 the log into parts of PART_SIZE. Each line of a part is a record: its number, its offset, the job's phase, and the
 bytes compressed. A reader polls the last few lines, whose numbers tell how many more to ask for.
 
-Ray's own file stays as it is. Offsets are the same in both, so that file can always stand in for the parts.
+Ray's own file stays as it is. Unless the job empties it, offsets are the same in both, so it can stand in for them.
 """
 
 import contextlib

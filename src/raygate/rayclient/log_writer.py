@@ -15,6 +15,7 @@ PART_SIZE = 2**20
 PADDING = 12
 SHORT_RECORD = 256
 RUNNING, EXITED, ENDED = 0, 1, 2
+TRUNCATED = b"\n[raygate] The job emptied its log file, as `>/dev/stderr` does, so lines may be lost. Use `>&2`.\n"
 ESCAPES = ((b"\\", b"\\b"), (b"\n", b"\\n"), (b"\r", b"\\r"))
 
 
@@ -42,12 +43,18 @@ def copy(log: str, shell: int, supervisor: int) -> None:
         return text.count(b"\n")
 
     offset, phase = 0, RUNNING
+    last, notice, warned = b"", b"", False
     line = append(0, records(0, 0, phase, b""), "xb")
     with open(log, "rb", buffering=0) as source:
         while phase != ENDED:
             now = ENDED if _gone(supervisor) else EXITED if _gone(shell) else RUNNING
             part, room = offset // PART_SIZE, PART_SIZE - offset % PART_SIZE
-            data = source.read(room)
+            if os.pread(source.fileno(), len(last), source.tell() - len(last)) != last:
+                source.seek(0)
+                last, notice, warned = b"", notice if warned else TRUNCATED, True
+            data, notice = notice[:room], notice[room:]
+            new = source.read(room - len(data))
+            data, last = data + new, (last + new[-SHORT_RECORD:])[-SHORT_RECORD:]
             if len(data) == room:
                 first = append(part + 1, records(0, offset + room, phase, b""))
                 append(part, records(line, offset, phase, data))

@@ -1,7 +1,7 @@
 """The clusters that exist or are on their way."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -80,6 +80,15 @@ def locations(tx: Tx, name: str | None = None) -> Sequence[Row[str, str, str | N
     """The name, the back end and the location of that cluster, or of each."""
     query = select(clusters.c.name, clusters.c.backend, clusters.c.location)
     return tx.execute(query.where(clusters.c.name == name) if name else query).all()
+
+
+def pin_found(tx: Tx, backend: str, found: Collection[str], location: str) -> None:
+    """Give a location to those of the found clusters that have none."""
+    unpinned = _ALL.where(clusters.c.backend == backend, clusters.c.location.is_(None)).order_by(clusters.c.name)
+    for cluster in _read_all(tx, unpinned.with_for_update()):
+        if cluster.name in found:
+            change(tx, cluster, location=location)
+            tx.notify(signals.keyed(signals.LEASES, cluster.name))
 
 
 def unpin_all(tx: Tx) -> None:

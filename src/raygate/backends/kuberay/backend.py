@@ -44,6 +44,7 @@ class _ClusterCache:
     namespace: str
     has_dependents: bool = False
     """Its Secret and its NetworkPolicy exist."""
+    times_unlisted: int = 0
     endpoints: dict[str, Endpoint] = field(default_factory=dict)
     departed: deque[Object] = field(default_factory=lambda: deque(maxlen=_DEPARTED_PODS))
 
@@ -104,9 +105,8 @@ class KubeRayBackend:
             seen = diagnose(facts)
         seen = replace(seen, reason=seen.reason.replace(token, "***"))  # It may quote a container's output.
         if seen.phase is Phase.STARTING and not known.has_dependents:
-            await self._create_dependents(
-                facts.cluster, spec, token
-            )  # The gateway may have stopped halfway through `ensure`.
+            with _classify_refusals():  # The gateway may have stopped halfway through `ensure`.
+                await self._create_dependents(facts.cluster, spec, token)
         if seen.phase is not Phase.UP:
             return seen
         if not known.endpoints:
@@ -142,9 +142,9 @@ class KubeRayBackend:
                 clusters = await self._api.items(RAY_CLUSTER, namespace, self._own_labels)
             except Refused:
                 continue  # A project that this back end does not serve must not stop the sweep of the others.
-            for cluster in clusters:
-                found.add(cluster["metadata"]["name"])
-                self._known.setdefault(cluster["metadata"]["name"], _ClusterCache(namespace))
+            listed = {cluster["metadata"]["name"] for cluster in clusters}
+            self._sync_cache(namespace, listed)
+            found |= listed
         return found
 
     async def close(self) -> None:
@@ -154,6 +154,16 @@ class KubeRayBackend:
     def _cached(self, name: str, spec: ClusterSpec) -> _ClusterCache:
         assert spec.namespace
         return self._known.setdefault(name, _ClusterCache(spec.namespace))
+
+    def _sync_cache(self, namespace: str, listed: set[str]) -> None:
+        """Forget the clusters that two listings in a row lacked, as another replica has deleted them."""
+        for name in listed:
+            self._known.setdefault(name, _ClusterCache(namespace))
+        for name, known in list(self._known.items()):
+            if known.namespace == namespace:
+                known.times_unlisted = 0 if name in listed else known.times_unlisted + 1
+                if known.times_unlisted == 2:
+                    del self._known[name]
 
     def _manifests(self, name: str, spec: ClusterSpec) -> Manifests:
         return Manifests(name, spec, self._gateway_id, self._config.gpu_resource, not self._api.login.own_namespace)
@@ -173,7 +183,9 @@ class KubeRayBackend:
         version = network.reported_version(facts.pods)
         if version and version.has(Feature.TOKENS):
             manifests = self._manifests(facts.cluster["metadata"]["name"], spec)
-            await self._api.create(NETWORK_POLICY, manifests.open_dashboard(facts.cluster))
+            # An admission policy may forbid so open a rule. The narrow one may do, as the probe will show.
+            with contextlib.suppress(Invalid), _classify_refusals():
+                await self._api.create(NETWORK_POLICY, manifests.open_dashboard(facts.cluster))
 
     async def _create_dependents(self, cluster: Object, spec: ClusterSpec, token: str) -> None:
         name = cluster["metadata"]["name"]

@@ -8,6 +8,7 @@ import math
 import shutil
 import socket
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -71,7 +72,7 @@ class LocalBackend:
         return self._location
 
     async def check(self, spec: ClusterSpec) -> None:
-        await _in_order(os_user, spec.run_as)
+        await _in_order(self._check_machine, spec)
 
     async def ensure(self, name: str, spec: ClusterSpec, token: str) -> None:
         if record := await _in_order(self._read, name):
@@ -114,9 +115,17 @@ class LocalBackend:
     def _cache(self, project: str, run_as: str | None) -> Path:
         return (Path(os_user(run_as).pw_dir, ".cache", "raygate") if run_as else self._caches) / project
 
-    def _start(self, name: str, spec: ClusterSpec, token: str) -> None:
+    def _check_machine(self, spec: ClusterSpec) -> None:
         if importlib.util.find_spec("ray") is None:
-            raise Invalid(str(missing_extra("local", "a local cluster")))
+            raise Unavailable(str(missing_extra("local", "a local cluster")))
+        os_user(spec.run_as)
+        self._records.mkdir(parents=True, exist_ok=True)
+        for folder in (_SHORT_TEMP, self._records):
+            with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+                file.write(b"room")
+
+    def _start(self, name: str, spec: ClusterSpec, token: str) -> None:
+        self._check_machine(spec)
         resources = {"memory": float(self._config.memory or 0)} | spec.largest()
         gpus = self._free_gpus(spec)[: _gpu_count(spec)]
         if len(gpus) < _gpu_count(spec):
@@ -230,7 +239,10 @@ class LocalBackend:
 
 async def _in_order(action: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
     """Run it off the event loop, after all that was asked for earlier."""
-    return await asyncio.get_running_loop().run_in_executor(_RECORDS_THREAD, action, *arguments)
+    try:
+        return await asyncio.get_running_loop().run_in_executor(_RECORDS_THREAD, action, *arguments)
+    except OSError as error:
+        raise Unavailable(f"the gateway's machine cannot keep a cluster: {error}") from error
 
 
 def _gpu_count(spec: ClusterSpec) -> int:

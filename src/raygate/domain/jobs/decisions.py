@@ -188,7 +188,7 @@ def _follow(job: Job, attempt: Attempt, seen: Observation, report: RayReport, no
 def _news(job: Job, attempt: Attempt, report: RayReport, changes: dict[str, Any], now: float) -> Decision:
     """Record what Ray has said that is not stored yet."""
     changes = changes | ({} if attempt.accepted_at else {"accepted_at": now})
-    wanted: dict[str, Any] = {} if attempt.ending else {"reason": report.reason}
+    wanted: dict[str, Any] = {"reason": attempt.reason if attempt.ending else report.reason}
     if report.driver:
         wanted |= {"driver": report.driver, "driver_id": report.driver["job_id"], "started_at": job.started_at or now}
         changes |= {} if attempt.started_at else {"started_at": now}
@@ -200,7 +200,8 @@ def _news(job: Job, attempt: Attempt, report: RayReport, changes: dict[str, Any]
 
 
 def _explain(job: Job, attempt: Attempt, reason: str) -> Decision:
-    return _update(job, {"reason": reason} if reason and not attempt.ending else {}, attempt={})
+    words = f"{attempt.reason}; {reason}" if attempt.ending else reason
+    return _update(job, {"reason": words} if reason else {}, attempt={})
 
 
 def _update(job: Job, wanted: dict[str, Any] | None = None, *, attempt: dict[str, Any]) -> Decision:

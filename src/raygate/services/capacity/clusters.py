@@ -39,7 +39,8 @@ async def release(gateway: Gateway, caller: Caller, name: str, force: bool) -> N
         caller.require(Role.ADMIN if force else Role.MEMBER, "remove a cluster" + (" by force" if force else ""))
         if cluster.idle_since is None and not force:
             raise Conflict(f"cluster {name} has jobs on it; stop them first, or use --force")
-        if cluster.idle_since is None and not gateway.backends.get(cluster.spec.backend).owns_clusters:
+        endings = {row.ending for row in attempts.live(tx, "cluster", "ending") if row.cluster == name}
+        if endings - {Cause.STOPPED} and not gateway.backends.get(cluster.spec.backend).owns_clusters:
             raise Conflict(f"cluster {name} is attached, so removing it would not end its jobs; stop them first")
         if force and cluster.misplaced:
             clusters.change(tx, cluster, location=None, misplaced=None)  # It is given up where it is.
