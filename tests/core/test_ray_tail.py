@@ -43,7 +43,7 @@ async def test_a_line_waits_for_its_end_and_holds_back_no_earlier_one():
 
 
 async def test_an_unfinished_line_waits_while_more_is_stored_and_then_arrives(monkeypatch):
-    monkeypatch.setattr(ray_tail, "LINE_PATIENCE", 0.01)
+    monkeypatch.setattr(ray_tail, "LINE_TIMEOUT", 0.01)
     chunks, answers = asyncio.Queue(), [True, True, False]
 
     async def source():

@@ -38,7 +38,7 @@ def test_postgresql_crashes_and_comes_back(start_gateway, stand_in):
 
 
 def be_impatient(prepare):
-    database.PATIENCE = 4
+    database.TIMEOUT = 4
     prepare()
 
 

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.anyio
 
 
 async def stored(db):
-    return set(await db.read(trash.some, 1000))
+    return set(await db.read(trash.due, 1000))
 
 
 class Pause:
@@ -69,7 +69,7 @@ async def test_nobody_sees_or_hears_of_a_change_before_its_commit(db):
     pause = Pause()
     with db.signals.listen("cleanup") as alarm:
         await pause.begin(db)
-        assert (await stored(db), await db.glance(trash.some, 1), await alarm.wait(0)) == (set(), [], False)
+        assert (await stored(db), await db.read_inline(trash.due, 1), await alarm.wait(0)) == (set(), [], False)
         pause.let_go()
         await pause.write
         assert (await stored(db), await alarm.wait(0)) == ({"paused"}, True)
@@ -116,9 +116,9 @@ async def test_a_failing_callback_fails_neither_the_write_nor_the_next_callback(
 async def test_a_snapshot_sees_one_moment_and_holds_up_no_writer(db):
     await db.write(trash.add, "before")
     with db.maintenance(snapshot=True) as tx:
-        assert trash.some(tx, 10) == ["before"]
+        assert trash.due(tx, 10) == ["before"]
         await db.write(trash.add, "after")
-        assert trash.some(tx, 10) == ["before"]
+        assert trash.due(tx, 10) == ["before"]
 
 
 async def holding(db, name="work"):

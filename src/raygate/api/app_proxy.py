@@ -23,7 +23,7 @@ _LARGEST_BODY = 2**30
 @router.api_route("", methods=_METHODS)
 @router.api_route("/{path:path}", methods=_METHODS)
 async def call_app(request: Request) -> Response:
-    target, client = await _admit(request)
+    target, client = await _route_and_authorize(request)
     body = large_body(request, "the request", _LARGEST_BODY)
     return Forwarded(client, request, target, request_headers(request), body)
 
@@ -31,7 +31,7 @@ async def call_app(request: Request) -> Response:
 @router.websocket("")
 @router.websocket("/{path:path}")
 async def connect_to_app(socket: WebSocket) -> None:
-    target, client = await _admit(socket)
+    target, client = await _route_and_authorize(socket)
     await forward_socket(client, socket, target)
 
 
@@ -40,7 +40,7 @@ def _router(app: FastAPI) -> Router:
     return Router(app.state.gateway)
 
 
-async def _admit(connection: HTTPConnection) -> tuple[str, httpx2.AsyncClient]:
+async def _route_and_authorize(connection: HTTPConnection) -> tuple[str, httpx2.AsyncClient]:
     """Without a token, a private app, a missing one and a missing project all look the same."""
     gateway, token = gateway_of(connection), bearer_token(connection)
     project, path = connection.path_params["project"], "/" + connection.path_params.get("path", "")
@@ -50,7 +50,7 @@ async def _admit(connection: HTTPConnection) -> tuple[str, httpx2.AsyncClient]:
         caller = await gateway.access.authenticate(token)
         if caller.project != project and caller.role is not Role.OPERATOR:
             raise NotFound(f"this token is for project {caller.project}, which has no app at this address")
-        gateway.access.hold(caller)
+        gateway.access.register_stream(caller)
     if isinstance(destination.proxy, RaygateError):
         raise destination.proxy
     return gateway.config.server.path_prefix + target, upstreams_of(connection).client(destination.proxy)

@@ -39,7 +39,7 @@ async def _caller(connection: HTTPConnection) -> Caller:
 
 async def _streaming_caller(connection: HTTPConnection) -> Caller:
     caller = await _caller(connection)
-    gateway_of(connection).access.hold(caller)
+    gateway_of(connection).access.register_stream(caller)
     return caller
 
 

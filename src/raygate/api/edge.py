@@ -26,7 +26,7 @@ _LIMIT = "raygate.body_limit"
 def install(app: FastAPI, gateway: Gateway) -> None:
     app.add_middleware(_Edge, gateway=gateway)
     for kind in (RaygateError, HTTPException, RequestValidationError, ClientDisconnect, Exception):
-        app.add_exception_handler(kind, _answer)
+        app.add_exception_handler(kind, _error_response)
 
 
 def large_body(request: Request, what: str, limit: int) -> AsyncIterator[bytes]:
@@ -79,7 +79,7 @@ def _request_name(scope: Scope) -> str:
     return f"a request for {getattr(scope.get('route'), 'path', 'an unknown route')}"
 
 
-async def _answer(connection: HTTPConnection, error: Exception) -> Response:
+async def _error_response(connection: HTTPConnection, error: Exception) -> Response:
     status, detail = _explain(error)
     headers = dict(getattr(error, "headers", None) or {})
     headers |= {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(status, {})

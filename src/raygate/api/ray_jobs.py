@@ -72,7 +72,7 @@ async def list_jobs(gateway: TheGateway, caller: StreamingCaller) -> Response:
     async def array() -> AsyncIterator[str]:
         page, opening = first, "["
         while True:
-            yield opening + json.dumps([ray_wire.job_record(seen) for seen in page.items])[1:-1]
+            yield opening + json.dumps([ray_wire.job_record(view) for view in page.items])[1:-1]
             if page.next_cursor is None:
                 break
             page = await jobs.page(gateway, caller, wanted, page.next_cursor, _LIST_BATCH)
@@ -84,14 +84,14 @@ async def list_jobs(gateway: TheGateway, caller: StreamingCaller) -> Response:
 
 @router.get("/jobs/{job_id}")
 async def get_job(gateway: TheGateway, caller: TheCaller, job_id: str) -> Response:
-    seen = await jobs.get(gateway, caller, job_id)
+    view = await jobs.get(gateway, caller, job_id)
     last_lines = b""
-    if seen.job.cause is Cause.EXIT:
+    if view.job.cause is Cause.EXIT:
         with contextlib.suppress(Unavailable):
             log = await logs.open_log(gateway, caller, job_id)
-            span = await log.span(log.size - _MESSAGE_BYTES, _MESSAGE_LINES, seen.job.attempts)
+            span = await log.span(log.size - _MESSAGE_BYTES, _MESSAGE_LINES, view.job.attempts)
             last_lines = b"".join([chunk.data async for chunk in log.read(*span, banners=False)])
-    return JSONResponse(ray_wire.job_record(seen, last_lines.decode(errors="replace")))
+    return JSONResponse(ray_wire.job_record(view, last_lines.decode(errors="replace")))
 
 
 @router.post("/jobs/{job_id}/stop")

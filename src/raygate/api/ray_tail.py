@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 
 LONGEST_MESSAGE = 4 * 2**20 - 1
 """In bytes. Ray's client fails on a longer one. A longer line is cut, so this also bounds a tail's memory."""
-LINE_PATIENCE = 1.5
+LINE_TIMEOUT = 1.5
 """How many seconds an unfinished line waits for its end. On Ray it waits between one and two."""
 
 
@@ -15,7 +15,7 @@ async def messages(
 ) -> AsyncGenerator[str, None]:
     """The text of `chunks`, which may be cut anywhere, in pieces that end where a line does.
 
-    An unfinished line is given out after LINE_PATIENCE, unless `more_is_stored` says that only the reading is slow.
+    An unfinished line is given out after LINE_TIMEOUT, unless `more_is_stored` says that only the reading is slow.
     """
     loop, lines = asyncio.get_running_loop(), _LineBuffer()
     deadline: float | None = None
@@ -25,7 +25,7 @@ async def messages(
         try:
             while deadline and not (await asyncio.wait([reading], timeout=max(deadline - loop.time(), 0)))[0]:
                 if await more_is_stored() or reading.done():
-                    deadline = loop.time() + LINE_PATIENCE
+                    deadline = loop.time() + LINE_TIMEOUT
                 else:
                     yield lines.take_rest()
                     deadline = None
@@ -38,7 +38,7 @@ async def messages(
         if chunk is None:
             return
         if lines.held and deadline is None:
-            deadline = loop.time() + LINE_PATIENCE
+            deadline = loop.time() + LINE_TIMEOUT
 
 
 class _LineBuffer:

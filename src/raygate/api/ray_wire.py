@@ -12,7 +12,7 @@ from raygate.domain.jobs.specs import OPTIONS, JobSpec
 from raygate.domain.model import Model, describe_errors
 from raygate.domain.quantities import format_duration
 from raygate.domain.states import Cause, JobState
-from raygate.services.jobs.jobs import Seen
+from raygate.services.jobs.jobs import JobView
 
 # The Ray whose protocol the gateway speaks. Clients use it only to decide which options they may send.
 VERSION = {"version": "4", "ray_version": "2.61.0", "ray_commit": "", "session_name": "raygate"}
@@ -94,8 +94,8 @@ def _in_rays_words(place: tuple[Any, ...]) -> tuple[Any, ...]:
     return place
 
 
-def job_record(seen: Seen, last_lines: str = "") -> dict[str, Any]:
-    job, info = seen
+def job_record(view: JobView, last_lines: str = "") -> dict[str, Any]:
+    job, info = view
     driver = job.driver or {}
     message = info.reason
     if job.state is JobState.STARTING:

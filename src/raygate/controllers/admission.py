@@ -63,7 +63,7 @@ class Admitter:
             self._reader = SnapshotReader(self._gateway.config)
         if self._in_doubt:
             # A write whose answer was lost may still commit, and the next snapshot must include it.
-            await db.write(Tx.take_turns, _ADMISSION_LOCK)
+            await db.write(Tx.advisory_lock, _ADMISSION_LOCK)
         decisions = await db.read(self._decide)
         reasons = self._reader.explain(decisions.reasons)
         if decisions.admissions or reasons != self._reasons:
@@ -84,7 +84,7 @@ class Admitter:
         return decisions
 
     def _store(self, tx: Tx, decisions: Decisions, reasons: dict[str, str]) -> None:
-        tx.take_turns(_ADMISSION_LOCK)
+        tx.advisory_lock(_ADMISSION_LOCK)
         for admission in decisions.admissions:
             option = self._reader.placement(admission.lane).options[admission.flavor]
             lifecycle.admit(tx, self._gateway, admission.job, option)

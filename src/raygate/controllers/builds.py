@@ -29,7 +29,7 @@ async def tidy(gateway: Gateway) -> None:
             repeat(gateway, "discarding copies", partial(_discard_copies, gateway), signals.CLEANUP, every=10)
         )
         while True:
-            cache, key = await gateway.build_turns.unpolished.get()
+            cache, key = await gateway.build_limits.newly_built.get()
             with surviving("tidying the built environments"):
                 settings = gateway.config.environments
                 await cache.polish(key, settings.cache_size, settings.resolve_after)
@@ -65,7 +65,7 @@ class Builds:
                     log = await put_whole(gateway, LogRecord(job=seq, attempt=1), failure.log)
                     await gateway.db.write(lifecycle.fail_unadmitted, gateway, log, cluster.flavor, failure.outcome)
                     return
-            await gateway.db.write(lifecycle.built, seq)
+            await gateway.db.write(lifecycle.mark_built, seq)
 
 
 async def _discard_copies(gateway: Gateway) -> None:

@@ -55,7 +55,7 @@ class Janitor:
         await publish(db)
         while await db.write(events.expire, time.time() - self._gateway.config.retention.events):
             pass
-        while prefixes := await db.read(trash.some, _BATCH):
+        while prefixes := await db.read(trash.due, _BATCH):
             for prefix in prefixes:
                 await self._gateway.blobs.delete_under(prefix)
             await db.write(trash.remove, prefixes)
@@ -69,7 +69,7 @@ class Janitor:
         retention, now = self._gateway.config.retention, time.time()
         old_jobs = [] if retention.jobs is None else jobs.ended_before(tx, now - retention.jobs, _BATCH)
         for seq in old_jobs:
-            lifecycle.forget(tx, seq)
+            lifecycle.remove_job(tx, seq)
         old_logs = [] if retention.logs is None else logs.closed_before(tx, now - retention.logs, _BATCH)
         for record in old_logs:
             logs.expire(tx, record)

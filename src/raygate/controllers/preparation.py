@@ -17,7 +17,14 @@ from raygate.domain.quantities import format_duration
 from raygate.domain.states import Cause
 from raygate.services.access import secrets
 from raygate.services.environments import sent_files
-from raygate.services.environments.environments import Source, cache_for, folder_of, has_lock, installing, takes_locks
+from raygate.services.environments.environments import (
+    Source,
+    allows_lock_files,
+    cache_for,
+    folder_of,
+    has_lock,
+    installing,
+)
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import outcomes
 from raygate.services.jobs.jobs import env_values, full_spec
@@ -59,12 +66,12 @@ async def prepare(gateway: Gateway, job: Job, cluster: ClusterSpec, copy: str | 
     if lock_problem or not (locked or env.get("pip") or env.get("uv")):
         return Prepared(source, notice=lock_problem or "")
     cache = await asyncio.to_thread(cache_for, gateway, cluster, env)
-    if locked and not (cache and takes_locks(gateway, job.owner)):
+    if locked and not (cache and allows_lock_files(gateway, job.owner)):
         why = "the project limits dependencies" if cache else "Raygate does not build this cluster's environments"
         await gateway.db.write(jobs.add_note, job.seq, f"uv.lock is not installed, since {why}")
         return Prepared(source)
     try:
-        async with gateway.build_turns.reading:
+        async with gateway.build_limits.reading:
             recipe = await source.recipe(gateway, pins, from_lock=locked)
         if recipe is None or cache is None:
             return Prepared(source, recipe)
@@ -83,17 +90,17 @@ async def prepare(gateway: Gateway, job: Job, cluster: ClusterSpec, copy: str | 
 async def _provide(
     gateway: Gateway, source: Source, recipe: Recipe, cache: EnvironmentCache, copy: str | None, seconds: float
 ) -> None:
-    turns = gateway.build_turns
+    limits = gateway.build_limits
     key = await asyncio.to_thread(cache.key, recipe, source.scope(gateway))
     # Between a build and its copy, another build may take its room.
     for _ in range(_TRIES):
         if await cache.copy(key, copy) if copy else cache.has(key):
             return
-        async with turns.for_key(key):
+        async with limits.lock_for(key):
             if not cache.has(key):
-                async with turns.building, _archive(gateway, source, recipe) as archive:
+                async with limits.building, _archive(gateway, source, recipe) as archive:
                     await cache.build(key, recipe, archive, seconds)
-                turns.unpolished.put_nowait((cache, key))
+                limits.newly_built.put_nowait((cache, key))
     raise BuildFailed("error: other builds keep taking its room; raise environments.cache_size\n")
 
 

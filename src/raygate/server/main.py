@@ -56,7 +56,7 @@ async def _run(gateway: Gateway, listener: socket.socket, config_file: Path | No
     gateway.settings.url = own_url(listener, config.server.tls is not None, config.server.path_prefix)
     app = create_app(gateway)
     add_pages(app, gateway)
-    server = HttpServer(app, config.server.tls, lambda: _announce(gateway))
+    server = HttpServer(app, config.server.tls, lambda: _write_server_file(gateway))
     gateway.settings.certificate = _certificates(config.server.tls.certificate) if config.server.tls else ""
 
     def stop() -> None:
@@ -103,7 +103,7 @@ def _certificates(file: Path) -> str:
     return "".join(certificate.public_bytes(Encoding.PEM).decode() for certificate in chain)
 
 
-def _announce(gateway: Gateway) -> None:
+def _write_server_file(gateway: Gateway) -> None:
     process = {"pid": os.getpid(), "started": psutil.Process().create_time(), "url": gateway.settings.url}
     write_durably(gateway.data_dir / "server.json", json.dumps(process).encode())
     log.info("listening on %s", gateway.settings.url)

@@ -19,7 +19,7 @@ from raygate.server.settings import key_file, open_vault
 from raygate.services.access.access import Access
 from raygate.services.access.tokens import new_secret, new_token
 from raygate.services.access.vault import Vault
-from raygate.services.environments.build_turns import BuildTurns
+from raygate.services.environments.build_limits import BuildLimits
 from raygate.services.gateway import Gateway, Settings
 from raygate.store import identity, schema, tokens
 from raygate.store.database import Database, Tx
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 DATABASE_FILE = "raygate.db"
 TOKEN_FILE = "admin-token"
 _BLOB_MARK = "raygate"
-_BLOB_PATIENCE = 5.0
+_BLOB_TIMEOUT = 5.0
 _FIRST_START_LOCK = 0x6669_7273
 _SHORTEST_TOKEN = 32
 
@@ -41,8 +41,8 @@ async def open_gateway(config: Config, data_dir: Path, database: str | None = No
     with claimed(data_dir, exclusive=not url), contextlib.closing(Database(url or sqlite_file(data_dir))) as db:
         with db.maintenance() as tx:
             schema.upgrade(tx)
-        await _pair(db, open_blobs(config, data_dir), config.server.blobs or str(data_dir / "blobs"))
-        await db.write(_identify, await open_vault(db, key_file(config, data_dir)), data_dir / TOKEN_FILE)
+        await _check_blob_store(db, open_blobs(config, data_dir), config.server.blobs or str(data_dir / "blobs"))
+        await db.write(_bootstrap, await open_vault(db, key_file(config, data_dir)), data_dir / TOKEN_FILE)
         async with gateway_on(db, config, data_dir) as gateway:
             yield gateway
 
@@ -64,7 +64,7 @@ async def gateway_on(db: Database, config: Config, data_dir: Path) -> AsyncItera
             blobs=open_blobs(config, data_dir),
             backends=backends,
             access=Access(db, lambda: settings.config),
-            build_turns=BuildTurns(config.environments.parallel_builds),
+            build_limits=BuildLimits(config.environments.parallel_builds),
         )
     finally:
         await backends.close()
@@ -106,13 +106,13 @@ def open_blobs(config: Config, data_dir: Path) -> Blobs:
     return BucketBlobs(config.server.blobs)
 
 
-async def _pair(db: Database, blobs: Blobs, place: str) -> None:
+async def _check_blob_store(db: Database, blobs: Blobs, place: str) -> None:
     """Mark a new database's blob store, and refuse any other. In the wrong one, logs and packages would seem lost."""
     if await db.read(identity.get) is None:
         await blobs.put(_BLOB_MARK, b"A Raygate gateway keeps its logs, packages and files here.\n")
         return
     try:
-        async with asyncio.timeout(_BLOB_PATIENCE):
+        async with asyncio.timeout(_BLOB_TIMEOUT):
             await blobs.get(_BLOB_MARK)
     except (Unavailable, TimeoutError):
         log.warning("starting without the blob store, which does not answer")
@@ -123,9 +123,9 @@ async def _pair(db: Database, blobs: Blobs, place: str) -> None:
         ) from None
 
 
-def _identify(tx: Tx, vault: Vault, token_file: Path) -> None:
+def _bootstrap(tx: Tx, vault: Vault, token_file: Path) -> None:
     """Give a new database its identity, and make sure that some operator can get in."""
-    tx.take_turns(_FIRST_START_LOCK)
+    tx.advisory_lock(_FIRST_START_LOCK)
     if identity.get(tx) is None:
         gateway_id = random_name(8)
         identity.create(tx, gateway_id, vault.seal(gateway_id))

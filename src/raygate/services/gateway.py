@@ -8,7 +8,7 @@ from raygate.blobs.base import Blobs
 from raygate.domain.config import Config
 from raygate.services.access.access import Access
 from raygate.services.access.vault import Vault
-from raygate.services.environments.build_turns import BuildTurns
+from raygate.services.environments.build_limits import BuildLimits
 from raygate.store.database import Database
 
 
@@ -34,7 +34,7 @@ class Gateway:
     blobs: Blobs
     backends: Backends
     access: Access
-    build_turns: BuildTurns
+    build_limits: BuildLimits
 
     @property
     def config(self) -> Config:

@@ -66,7 +66,7 @@ def versions(tx: Tx, project: str) -> list[AppVersion]:
 def add_version(tx: Tx, **fields: Any) -> None:
     new = {"deployed_at": time.time(), "accepted": False, "proven": False}
     version_id = tx.execute(app_versions.insert().returning(app_versions.c.id), fields | new).scalar_one()
-    packages.hold(tx, _package_holder(version_id), fields["packages"].values())
+    packages.add_references(tx, _package_referrer(version_id), fields["packages"].values())
 
 
 def change_version(tx: Tx, version_id: int, **changes: Any) -> None:
@@ -75,8 +75,8 @@ def change_version(tx: Tx, version_id: int, **changes: Any) -> None:
 
 def remove_version(tx: Tx, version: AppVersion) -> None:
     tx.execute(delete(app_versions).where(app_versions.c.id == version.id))
-    packages.release(tx, _package_holder(version.id))
+    packages.remove_references(tx, _package_referrer(version.id))
 
 
-def _package_holder(version_id: int) -> str:
+def _package_referrer(version_id: int) -> str:
     return f"app:{version_id}"

@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 Rows = CursorResult[*tuple[Any, ...]]
 
-PATIENCE = 20.0
+TIMEOUT = 20.0
 """How long a PostgreSQL server may be silent before it counts as unavailable."""
 _READERS = 4
 _OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.InternalError, sqlite3.OperationalError, TimeoutError)
@@ -71,7 +71,7 @@ class Tx:
         statement = self.inserting(table).values(values)
         self.execute(statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=values))
 
-    def take_turns(self, key: int) -> None:
+    def advisory_lock(self, key: int) -> None:
         """Wait until no other transaction holds `key`. On SQLite, writers take turns already."""
         if self.connection.dialect.name == "postgresql":
             self.execute(select(func.pg_advisory_xact_lock(key)))
@@ -90,8 +90,8 @@ class Database:
         self._lease_writer: SqliteWriter | PostgresWriter
         if isinstance(location, str):
             self._engine = postgres_engine(location, _READERS + PostgresWriter.THREADS + 1)
-            self._writer = PostgresWriter(self._engine, PATIENCE)
-            self._lease_writer = PostgresWriter(self._engine, PATIENCE, threads=1)
+            self._writer = PostgresWriter(self._engine, TIMEOUT)
+            self._lease_writer = PostgresWriter(self._engine, TIMEOUT, threads=1)
             from raygate.store.broadcast import Broadcast
 
             url = self._engine.url.set(drivername="postgresql").render_as_string(hide_password=False)
@@ -127,15 +127,15 @@ class Database:
                     raise
                 return once()  # The connection may have been closed long ago, by a restart or a proxy.
 
-        with _reported():
-            async with asyncio.timeout(PATIENCE) if self.shared else contextlib.nullcontext():
+        with _outage_as_unavailable():
+            async with asyncio.timeout(TIMEOUT) if self.shared else contextlib.nullcontext():
                 return await asyncio.get_running_loop().run_in_executor(self._readers, run)
 
-    async def glance(self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+    async def read_inline(self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """As `read`, for a few rows by their keys. On SQLite the hop to a thread would cost more than they do."""
         if self.shared:
             return await self.read(query, *args, **kwargs)
-        with _reported(), self._engine.connect() as connection:
+        with _outage_as_unavailable(), self._engine.connect() as connection:
             return query(Tx(connection), *args, **kwargs)
 
     async def write(self, change: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -147,8 +147,8 @@ class Database:
             tx = Tx(connection)
             return tx, change(tx, *args, **kwargs)
 
-        with _reported():
-            done: tuple[Tx, T] = await self._writer.write(run, self._announce)
+        with _outage_as_unavailable():
+            done: tuple[Tx, T] = await self._writer.write(run, self._after_commit)
         return done[1]
 
     @contextlib.contextmanager
@@ -184,7 +184,7 @@ class Database:
         self._readers.shutdown(cancel_futures=True)
         self._engine.dispose()
 
-    def _announce(self, done: tuple[Tx, object]) -> None:
+    def _after_commit(self, done: tuple[Tx, object]) -> None:
         tx, _ = done
         if tx.topics:
             self.notify(tx.topics)
@@ -196,7 +196,7 @@ class Database:
 
 
 @contextlib.contextmanager
-def _reported() -> Iterator[None]:
+def _outage_as_unavailable() -> Iterator[None]:
     try:
         yield
     except _OUTAGES as error:

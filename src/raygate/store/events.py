@@ -51,7 +51,7 @@ def any_unnumbered(tx: Tx) -> bool:
 
 def number(tx: Tx) -> bool:
     """Give the next positions to a batch of committed events. Returns whether more may be waiting."""
-    tx.take_turns(_STREAM_LOCK)
+    tx.advisory_lock(_STREAM_LOCK)
     highest = tx.execute(select(func.max(events.c.position)).where(events.c.position.is_not(None))).scalar()
     last = max(highest or 0, horizon(tx, None))
     batch = _UNNUMBERED.limit(BATCH).subquery()
@@ -81,7 +81,7 @@ def expire(tx: Tx, moment: float) -> bool:
 
     They stay as their job's history. Those whose job has been removed are deleted.
     """
-    tx.take_turns(_STREAM_LOCK)
+    tx.advisory_lock(_STREAM_LOCK)
     old = list(itertools.takewhile(lambda event: event.at < moment, after(tx, None, None, BATCH)))
     for project, position in {event.project: event.position for event in old}.items():
         tx.upsert(event_horizons, project=project, position=position)

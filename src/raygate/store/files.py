@@ -44,7 +44,7 @@ def page(tx: Tx, project: str, prefix: str, after: str, limit: int) -> list[File
 
 
 def remove(tx: Tx, project: str, name: str) -> bool:
-    tx.take_turns(zlib.crc32(f"{project}/{name}".encode()))
+    tx.advisory_lock(zlib.crc32(f"{project}/{name}".encode()))
     key = tx.execute(
         delete(files).where(files.c.project == project, files.c.name == name).returning(files.c.key)
     ).scalar()

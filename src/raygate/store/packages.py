@@ -64,13 +64,13 @@ def touch(tx: Tx, key: str) -> bool:
     return bool(tx.execute(update(packages).where(packages.c.key == key).values(used_at=time.time())).rowcount)
 
 
-def hold(tx: Tx, holder: str, keys: Iterable[str]) -> None:
+def add_references(tx: Tx, referrer: str, keys: Iterable[str]) -> None:
     for key in set(keys):
-        tx.execute(package_uses.insert(), {"holder": holder, "package": key})
+        tx.execute(package_uses.insert(), {"holder": referrer, "package": key})
 
 
-def release(tx: Tx, holder: str) -> None:
-    tx.execute(delete(package_uses).where(package_uses.c.holder == holder))
+def remove_references(tx: Tx, referrer: str) -> None:
+    tx.execute(delete(package_uses).where(package_uses.c.holder == referrer))
 
 
 def remove_unused(tx: Tx, before: float, limit: int) -> int:

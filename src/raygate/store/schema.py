@@ -20,7 +20,7 @@ class NewerFormat(Invalid):
 
 
 def upgrade(tx: Tx) -> None:
-    tx.take_turns(_UPGRADE_LOCK)
+    tx.advisory_lock(_UPGRADE_LOCK)
     if not is_current(tx):
         command.upgrade(_config(tx), "head")
 

@@ -30,9 +30,9 @@ def finish_upload(tx: Tx, prefix: str) -> None:
         raise Unavailable("storing the upload took more than a day; try again")
 
 
-def some(tx: Tx, limit: int) -> list[str]:
-    due = or_(trash.c.due_at.is_(None), trash.c.due_at < time.time())
-    return list(tx.execute(select(trash.c.prefix).where(due).limit(limit)).scalars())
+def due(tx: Tx, limit: int) -> list[str]:
+    is_due = or_(trash.c.due_at.is_(None), trash.c.due_at < time.time())
+    return list(tx.execute(select(trash.c.prefix).where(is_due).limit(limit)).scalars())
 
 
 def remove(tx: Tx, prefixes: list[str]) -> None:

@@ -102,7 +102,7 @@ def queues_in_use(tx: Tx) -> set[str]:
 
 def lock_user(tx: Tx, queue: str, user: User) -> None:
     """Hold back the user's other submits to the queue until this transaction ends."""
-    tx.take_turns(zlib.crc32(f"waiting {queue} {user.project} {user.name}".encode()))
+    tx.advisory_lock(zlib.crc32(f"waiting {queue} {user.project} {user.name}".encode()))
 
 
 def count_of_user(tx: Tx, queue: str, user: User) -> int:

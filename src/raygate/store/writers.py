@@ -89,13 +89,13 @@ class PostgresWriter:
 
     THREADS = 8
 
-    def __init__(self, engine: Engine, patience: float, threads: int = THREADS) -> None:
+    def __init__(self, engine: Engine, timeout: float, threads: int = THREADS) -> None:
         self._engine = engine
-        self._patience = patience
+        self._timeout = timeout
         self.threads = ThreadPoolExecutor(threads, "database-write")
 
     async def write(self, change: Change, committed: Committed) -> Any:
-        loop, deadline = asyncio.get_running_loop(), time.monotonic() + self._patience
+        loop, deadline = asyncio.get_running_loop(), time.monotonic() + self._timeout
 
         def run() -> Any:
             result = self._commit(change, deadline)
@@ -103,7 +103,7 @@ class PostgresWriter:
             return result
 
         # Not wait_for, which in Python 3.11 drops a cancellation that comes together with the result.
-        async with asyncio.timeout(self._patience):
+        async with asyncio.timeout(self._timeout):
             return await loop.run_in_executor(self.threads, run)
 
     def _commit(self, change: Change, deadline: float) -> Any:

@@ -20,7 +20,7 @@ Offset = Annotated[int | None, Query(ge=0)]
 @router.get("/jobs/{job_id}/log")
 async def download(visit: TheVisit, job_id: str) -> Response:
     log = await logs.open_log(visit.gateway, visit.caller, job_id)
-    visit.gateway.access.hold(visit.caller)
+    visit.gateway.access.register_stream(visit.caller)
     headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(log.job.id, safe='')}.log"}
     return StreamingResponse((chunk.data async for chunk in log.read(0, log.size)), 200, headers, "text/plain")
 

@@ -15,46 +15,46 @@ from raygate.services.jobs import in_job
 router = APIRouter(prefix="/attempt", include_in_schema=False)
 
 
-async def _inside(request: Request, gateway: TheGateway) -> in_job.Inside:
+async def _running_attempt(request: Request, gateway: TheGateway) -> in_job.RunningAttempt:
     return await in_job.authenticate(gateway, bearer_token(request))
 
 
-Inside = Annotated[in_job.Inside, Depends(_inside)]
+RunningAttempt = Annotated[in_job.RunningAttempt, Depends(_running_attempt)]
 
 
-class Report(Model):
+class ProgressUpdate(Model):
     fraction: float | None = Field(None, ge=0, le=1)
     message: Annotated[Text, Field(max_length=1000)] = ""
 
 
 @router.get("/arguments")
-async def get_arguments(gateway: TheGateway, inside: Inside) -> dict[str, Any]:
-    return await in_job.arguments(gateway, inside)
+async def get_arguments(gateway: TheGateway, running: RunningAttempt) -> dict[str, Any]:
+    return await in_job.arguments(gateway, running)
 
 
 @router.put("/result", status_code=204)
-async def save_result(request: Request, gateway: TheGateway, inside: Inside) -> None:
+async def save_result(request: Request, gateway: TheGateway, running: RunningAttempt) -> None:
     body = large_body(request, "the result", gateway.config.limits.result_size)
-    await in_job.save_result(gateway, inside, b"".join([chunk async for chunk in body]))
+    await in_job.save_result(gateway, running, b"".join([chunk async for chunk in body]))
 
 
 @router.put("/progress", status_code=204)
-async def report_progress(gateway: TheGateway, inside: Inside, report: Report) -> None:
-    await in_job.report_progress(gateway, inside, Progress(fraction=report.fraction, message=report.message))
+async def report_progress(gateway: TheGateway, running: RunningAttempt, update: ProgressUpdate) -> None:
+    await in_job.report_progress(gateway, running, Progress(fraction=update.fraction, message=update.message))
 
 
 @router.get("/files")
 async def list_files(
-    gateway: TheGateway, inside: Inside, prefix: Text = "", cursor: Text | None = None, limit: PageSize = 1000
+    gateway: TheGateway, running: RunningAttempt, prefix: Text = "", cursor: Text | None = None, limit: PageSize = 1000
 ) -> Page[FileInfo]:
-    return await files.list_files(gateway, await in_job.file_user(gateway, inside, prefix), prefix, cursor, limit)
+    return await files.list_files(gateway, await in_job.file_user(gateway, running, prefix), prefix, cursor, limit)
 
 
 @router.put("/files/{name:path}")
-async def put_file(request: Request, gateway: TheGateway, inside: Inside, name: str) -> FileInfo:
-    return await files.put_file(request, gateway, await in_job.file_user(gateway, inside, name), name)
+async def put_file(request: Request, gateway: TheGateway, running: RunningAttempt, name: str) -> FileInfo:
+    return await files.put_file(request, gateway, await in_job.file_user(gateway, running, name), name)
 
 
 @router.get("/files/{name:path}")
-async def get_file(gateway: TheGateway, inside: Inside, name: str) -> Response:
-    return await files.get_file(gateway, await in_job.file_user(gateway, inside, name), name)
+async def get_file(gateway: TheGateway, running: RunningAttempt, name: str) -> Response:
+    return await files.get_file(gateway, await in_job.file_user(gateway, running, name), name)

@@ -36,7 +36,7 @@ class Rerun(Model):
 @router.post("/jobs", status_code=201)
 async def submit_job(gateway: TheGateway, caller: TheCaller, origin: TheOrigin, spec: JobSpec) -> JobInfo:
     """A repeat with the same Idempotency-Key header returns the first job."""
-    return jobs.just_accepted(gateway, caller, await submission.submit(gateway, caller, spec, origin))
+    return jobs.describe_new(gateway, caller, await submission.submit(gateway, caller, spec, origin))
 
 
 @router.post("/forecasts")
@@ -60,7 +60,7 @@ async def list_jobs(
     """Newest first. `search` matches part of the id or the command."""
     wanted = JobFilter(project=caller.scope(all_projects), states=state, queue=queue, user=user, search=search)
     page = await jobs.page(gateway, caller, wanted, cursor, limit)
-    return Page(items=[seen.info for seen in page.items], next_cursor=page.next_cursor)
+    return Page(items=[view.info for view in page.items], next_cursor=page.next_cursor)
 
 
 @router.get("/jobs/{job_id}")
@@ -86,7 +86,7 @@ async def rerun_job(
 ) -> JobInfo:
     rerun = rerun or Rerun()
     job = await submission.rerun(gateway, caller, job_id, rerun.id, origin, exact=rerun.exact)
-    return jobs.just_accepted(gateway, caller, job)
+    return jobs.describe_new(gateway, caller, job)
 
 
 @router.get("/jobs/{job_id}/packages")

@@ -68,7 +68,7 @@ async def run_program(
     gateway: TheGateway, caller: TheCaller, origin: TheOrigin, wanted: Wanted, run: ProgramRun
 ) -> JobInfo:
     """A repeat with the same Idempotency-Key header returns the first job."""
-    return jobs.just_accepted(gateway, caller, await programs.run(gateway, caller, wanted, run, origin))
+    return jobs.describe_new(gateway, caller, await programs.run(gateway, caller, wanted, run, origin))
 
 
 @router.put("/{name}/shares/{project}", status_code=204)

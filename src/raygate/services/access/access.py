@@ -19,7 +19,7 @@ _RECHECK_SECONDS = 1.0
 _BURST_SECONDS = 5
 
 
-class _TooFast(LimitReached):
+class _RateLimited(LimitReached):
     """The one limit that a client should wait out by itself."""
 
     headers = {"Retry-After": "1"}
@@ -51,14 +51,14 @@ class Access:
         if not token.valid_at(time.time()):
             ended = "was revoked" if token.revoked_at else "has expired"
             raise Unauthenticated(f"this token {ended}; ask an admin for a new one")
-        self.charge(token.id)
+        self.check_rate(token.id)
         if project and project != token.project:
             if token.role is not Role.OPERATOR:
                 raise Forbidden(f"this token is for project {token.project}; only an operator can choose another")
             find_project(self._config(), project)
         return Caller(token_id=token.id, user=token.user, project=project or token.project, role=token.role)
 
-    def hold(self, caller: Caller) -> None:
+    def register_stream(self, caller: Caller) -> None:
         """Cancel the current task if the caller's token ends, or the server stops, before it is done."""
         if self._stopping:
             raise Unavailable("the gateway is stopping; try again")
@@ -73,7 +73,7 @@ class Access:
         for task in self._streams:
             task.cancel()
 
-    def forget(self) -> None:
+    def clear_cache(self) -> None:
         # A new dictionary, so that a look-up that is under way cannot put a stale token back.
         self._recent = {}
 
@@ -81,7 +81,7 @@ class Access:
         with self._db.signals.listen(signals.TOKENS) as alarm:
             while True:
                 await alarm.wait(_RECHECK_SECONDS)
-                self.forget()
+                self.clear_cache()
                 if self._streams:
                     with contextlib.suppress(Unavailable):
                         await self._cut_ended_streams()
@@ -99,9 +99,9 @@ class Access:
             recent[digest] = token
         return recent.get(digest)
 
-    def charge(self, token_id: str) -> None:
+    def check_rate(self, token_id: str) -> None:
         rate, now = self._config().limits.requests_per_second, time.monotonic()
         paid_until = max(self._paid_until.get(token_id, 0), now) + 1 / rate
         if paid_until > now + _BURST_SECONDS:
-            raise _TooFast(f"this token has passed its limit of {rate} requests a second; slow down")
+            raise _RateLimited(f"this token has passed its limit of {rate} requests a second; slow down")
         self._paid_until[token_id] = paid_until

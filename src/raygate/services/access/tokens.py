@@ -79,7 +79,7 @@ async def revoke(gateway: Gateway, caller: Caller, token_id: str) -> None:
         audit.record(tx, replace(caller, project=token.project), "token.revoke", f"{token.id} ({token.user})")
 
     await gateway.db.write(store)
-    gateway.access.forget()
+    gateway.access.clear_cache()
 
 
 def _info(token: tokens.Token) -> TokenInfo:

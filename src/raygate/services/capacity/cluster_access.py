@@ -20,7 +20,7 @@ async def observe(gateway: Gateway, cluster: Cluster) -> ClusterStatus:
 async def dashboard_of(gateway: Gateway, caller: Caller, job_id: str) -> Endpoint:
     """It shows all that runs on the cluster, so it is for those who could take the cluster over anyway."""
 
-    def look(tx: Tx) -> Cluster:
+    def read(tx: Tx) -> Cluster:
         job = find(tx, caller, job_id)
         caller.require(Role.MEMBER, "open a cluster's dashboard")
         cluster = clusters.get(tx, job.cluster) if job.cluster else None
@@ -34,7 +34,7 @@ async def dashboard_of(gateway: Gateway, caller: Caller, job_id: str) -> Endpoin
                 caller.require(Role.ADMIN, "open the dashboard of another user's cluster")
         return cluster
 
-    cluster = await gateway.db.read(look)
+    cluster = await gateway.db.read(read)
     endpoint = (await observe(gateway, cluster)).endpoint if cluster.state is ClusterState.READY else None
     if endpoint is None:
         raise Unavailable(f"cluster {cluster.name} is not ready: {cluster.reason or 'it is starting'}")

@@ -34,19 +34,19 @@ def make_lane(key: str, user: User, placement: Placement, front: Sequence[Waitin
     return Lane(key=key, queue=placement.queue, user=user, priority=placement.priority, charges=charges, jobs=front)
 
 
-def avoiding(config: Config, placement: Placement, down: Mapping[str, Outage]) -> tuple[Placement | None, str]:
+def without_outages(config: Config, placement: Placement, down: Mapping[str, Outage]) -> tuple[Placement | None, str]:
     """Return the placement without the flavors that have an outage, and a text that names those outages.
 
     The placement is None if the job could never fit on the flavors that are left.
     """
-    struck = {
+    affected = {
         flavor: down[site] for flavor, option in placement.options.items() if (site := option.cluster.site) in down
     }
-    if not struck:
+    if not affected:
         return placement, ""
-    left = {flavor: option for flavor, option in placement.options.items() if flavor not in struck}
+    left = {flavor: option for flavor, option in placement.options.items() if flavor not in affected}
     usable = left and not never_fits(config.queues, placement.queue, {name: left[name].charge for name in left})
-    return replace(placement, options=left) if usable else None, "; ".join(dict.fromkeys(map(str, struck.values())))
+    return replace(placement, options=left) if usable else None, "; ".join(dict.fromkeys(map(str, affected.values())))
 
 
 def running(tx: Tx) -> list[Running]:
@@ -110,7 +110,7 @@ class SnapshotReader:
         for key, placed in self._lanes.items():
             if isinstance(placed, str):
                 continue
-            placement, why = avoiding(self.config, placed.placement, down) if down else (placed.placement, "")
+            placement, why = without_outages(self.config, placed.placement, down) if down else (placed.placement, "")
             if not why:
                 lanes.append(placed.lane(key, fronts[key]))
                 continue
@@ -139,9 +139,9 @@ class SnapshotReader:
 
     def explain(self, reasons: dict[str, str]) -> dict[str, str]:
         """Return the scheduler's reasons by lane, plus those for lanes with an outage or no placement."""
-        stranded = {key: placed for key, placed in self._lanes.items() if isinstance(placed, str) and placed}
-        struck = {key: f"{why}; {reasons[key]}" if key in reasons else why for key, why in self._outages.items()}
-        return reasons | stranded | struck
+        unplaced = {key: placed for key, placed in self._lanes.items() if isinstance(placed, str) and placed}
+        affected = {key: f"{why}; {reasons[key]}" if key in reasons else why for key, why in self._outages.items()}
+        return reasons | unplaced | affected
 
     def _place(self, tx: Tx, seq: int) -> _Placed | str:
         """Place a lane as its first job is placed, or return why that is impossible. Its jobs then wait."""

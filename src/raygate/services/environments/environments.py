@@ -69,7 +69,7 @@ def has_lock(job: Job, folder: Package | None) -> bool:
     return bool(folder and folder.has_lock and may_use_lock(job.spec.runtime_env, job.spec.command))
 
 
-def takes_locks(gateway: Gateway, project: str) -> bool:
+def allows_lock_files(gateway: Gateway, project: str) -> bool:
     """Not where dependencies are limited, since a lock can name any package and any source."""
     settings = gateway.config.projects.get(project)
     return settings is None or settings.dependencies is None
@@ -80,7 +80,7 @@ def hold_until_built(tx: Tx, gateway: Gateway, job: Job, placement: Placement) -
     env = job.spec.runtime_env
     if not (env.get("pip") or env.get("uv") or job.packages) or not _are_local(gateway, placement):
         return job
-    locked = has_lock(job, folder_of(tx, env, job.packages)) and takes_locks(gateway, job.owner)
+    locked = has_lock(job, folder_of(tx, env, job.packages)) and allows_lock_files(gateway, job.owner)
     if not (locked or env.get("pip") or env.get("uv")):
         return job
     tx.notify(signals.BUILD)

@@ -81,7 +81,7 @@ async def put(gateway: Gateway, caller: Caller, name: str, content: AsyncIterabl
     caller.require(Role.MEMBER, "upload packages")
     _check_name(name)
     async with received(gateway, content) as upload:
-        known = await _kept_again(gateway, caller.project, name, upload)
+        known = await _touch_if_same(gateway, caller.project, name, upload)
         if known and await has_blob(gateway, known):
             return
         members = await asyncio.to_thread(check_archive, upload.file, name, gateway.config.limits.unpacked_size)
@@ -90,7 +90,7 @@ async def put(gateway: Gateway, caller: Caller, name: str, content: AsyncIterabl
 
 async def store(gateway: Gateway, project: str, name: str, upload: Upload, members: list[Member]) -> None:
     """Keep an archive that has been checked. One that was lost gets its old key, which jobs and programs hold."""
-    known, now = await _kept_again(gateway, project, name, upload), time.time()
+    known, now = await _touch_if_same(gateway, project, name, upload), time.time()
     package = known or packages.Package(
         key=random_name(24),
         project=project,
@@ -111,7 +111,7 @@ async def store(gateway: Gateway, project: str, name: str, upload: Upload, membe
         await gateway.db.write(packages.add, package)
 
 
-async def _kept_again(gateway: Gateway, project: str, name: str, upload: Upload) -> packages.Package | None:
+async def _touch_if_same(gateway: Gateway, project: str, name: str, upload: Upload) -> packages.Package | None:
     """The package of that name if it has these very bytes, kept for another retention period."""
     known = await gateway.db.read(packages.latest, project, name)
     is_same = known and known.digest == upload.digest and await gateway.db.write(packages.touch, known.key)

@@ -41,7 +41,7 @@ async def page(gateway: Gateway, project: str | None, after: str | None, limit: 
 async def publish(db: Database) -> None:
     """Put every committed event in the stream. Any replica may, at any time."""
     async with _numbering:
-        more = await db.glance(events.any_unnumbered)
+        more = await db.read_inline(events.any_unnumbered)
         while more:
             more = await db.write(events.number)
 

@@ -23,43 +23,43 @@ from raygate.store.database import Tx
 
 
 @dataclass(frozen=True)
-class Inside:
+class RunningAttempt:
     job: Job
     attempt: Attempt
 
 
-async def authenticate(gateway: Gateway, token: str | None) -> Inside:
+async def authenticate(gateway: Gateway, token: str | None) -> RunningAttempt:
     if token and (parts := TOKEN.fullmatch(token)):
         seq = int(parts[1])
         job, attempt = await gateway.db.read(lambda tx: (jobs.get(tx, seq), attempts.live_of_job(tx, seq)))
         given = gateway.vault.open(attempt.sealed).get(TOKEN_VARIABLE, "") if attempt and attempt.sealed else ""
         if job and attempt and hmac.compare_digest(given, token):
-            gateway.access.charge(f"jobs of {job.project}")
-            return Inside(job, attempt)
-    raise _over()
+            gateway.access.check_rate(f"jobs of {job.project}")
+            return RunningAttempt(job, attempt)
+    raise _not_running()
 
 
-async def arguments(gateway: Gateway, inside: Inside) -> dict[str, Any]:
-    return await gateway.db.read(job_values.arguments, inside.job.seq)
+async def arguments(gateway: Gateway, running: RunningAttempt) -> dict[str, Any]:
+    return await gateway.db.read(job_values.arguments, running.job.seq)
 
 
-async def save_result(gateway: Gateway, inside: Inside, body: bytes) -> None:
-    as_json = await asyncio.to_thread(_masked_result, body, hidden_values(gateway, inside.job, inside.attempt))
+async def save_result(gateway: Gateway, running: RunningAttempt, body: bytes) -> None:
+    as_json = await asyncio.to_thread(_masked_result, body, hidden_values(gateway, running.job, running.attempt))
     await gateway.db.write(
-        lambda tx: job_values.set_result(tx, _lock_live(tx, inside).seq, inside.attempt.number, as_json)
+        lambda tx: job_values.set_result(tx, _lock_live(tx, running).seq, running.attempt.number, as_json)
     )
 
 
-async def report_progress(gateway: Gateway, inside: Inside, progress: Progress) -> None:
-    masked = _masked(asdict(progress), hidden_values(gateway, inside.job, inside.attempt))
-    await gateway.db.write(lambda tx: jobs.change(tx, _lock_live(tx, inside), Transition.UPDATED, progress=masked))
+async def report_progress(gateway: Gateway, running: RunningAttempt, progress: Progress) -> None:
+    masked = _masked(asdict(progress), hidden_values(gateway, running.job, running.attempt))
+    await gateway.db.write(lambda tx: jobs.change(tx, _lock_live(tx, running), Transition.UPDATED, progress=masked))
 
 
-async def file_user(gateway: Gateway, inside: Inside, name: str) -> Caller:
+async def file_user(gateway: Gateway, running: RunningAttempt, name: str) -> Caller:
     """Whom the job acts as on that file or folder. Another project's code gets only what the arguments name."""
-    job = inside.job
+    job = running.job
     if job.is_guest:
-        named = _texts(await arguments(gateway, inside))
+        named = _strings_in(await arguments(gateway, running))
         if not any(name == text != "" or (text.endswith("/") and name.startswith(text)) for text in named):
             raise Forbidden(
                 f"a shared program may use only the files that its arguments name, and not {name[:200]!r}; "
@@ -68,14 +68,14 @@ async def file_user(gateway: Gateway, inside: Inside, name: str) -> Caller:
     return Caller(token_id="", user=job.user, project=job.project, role=Role.MEMBER)
 
 
-def _lock_live(tx: Tx, inside: Inside) -> Job:
-    job, attempt = jobs.lock(tx, inside.job.seq), attempts.live_of_job(tx, inside.job.seq)
-    if job is None or attempt is None or attempt.id != inside.attempt.id:
-        raise _over()
+def _lock_live(tx: Tx, running: RunningAttempt) -> Job:
+    job, attempt = jobs.lock(tx, running.job.seq), attempts.live_of_job(tx, running.job.seq)
+    if job is None or attempt is None or attempt.id != running.attempt.id:
+        raise _not_running()
     return job
 
 
-def _over() -> Unauthenticated:
+def _not_running() -> Unauthenticated:
     return Unauthenticated("this needs the token of a running attempt, which a job finds in its environment")
 
 
@@ -96,9 +96,9 @@ def _masked(value: Any, hidden: list[str]) -> Any:
     return mask_text(value, hidden) if holds_one else value
 
 
-def _texts(value: object) -> Iterator[str]:
+def _strings_in(value: object) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
+            yield from _strings_in(item)

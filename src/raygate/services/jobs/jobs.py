@@ -22,7 +22,7 @@ HIDDEN = "<redacted>"
 _SHORTEST_HIDDEN_VALUE = 6
 
 
-class Seen(NamedTuple):
+class JobView(NamedTuple):
     """A job, and what one caller is shown of it."""
 
     job: Job
@@ -60,29 +60,29 @@ def hidden_values(gateway: Gateway, job: Job, attempt: Attempt) -> list[str]:
     return [*given, *(env_values(gateway, job) if job.is_guest else ())]
 
 
-def describe(tx: Tx, gateway: Gateway, caller: Caller, found: Sequence[Job]) -> list[Seen]:
+def describe(tx: Tx, gateway: Gateway, caller: Caller, found: Sequence[Job]) -> list[JobView]:
     queued = [job for job in found if job.state is JobState.QUEUED]
     positions = waiting.positions(tx, queued)
     reasons = waiting.reasons(tx, (job.lane for job in queued)) if queued else {}
-    return [Seen(job, _info(gateway, caller, job, positions.get(job.seq), reasons.get(job.lane))) for job in found]
+    return [JobView(job, _info(gateway, caller, job, positions.get(job.seq), reasons.get(job.lane))) for job in found]
 
 
-async def get(gateway: Gateway, caller: Caller, job_id: str) -> Seen:
-    job = await gateway.db.glance(find, caller, job_id)
-    if job.state is JobState.QUEUED:  # Its position is counted, which is too long for a glance.
+async def get(gateway: Gateway, caller: Caller, job_id: str) -> JobView:
+    job = await gateway.db.read_inline(find, caller, job_id)
+    if job.state is JobState.QUEUED:  # Its position is counted, which is too slow for the event loop.
         return (await gateway.db.read(describe, gateway, caller, [job]))[0]
-    return Seen(job, _info(gateway, caller, job, None, None))
+    return JobView(job, _info(gateway, caller, job, None, None))
 
 
-def just_accepted(gateway: Gateway, caller: Caller, job: Job) -> JobInfo:
+def describe_new(gateway: Gateway, caller: Caller, job: Job) -> JobInfo:
     """Without its position, which would make a submit cost more the longer the queue is."""
     return _info(gateway, caller, job, None, None)
 
 
-async def page(gateway: Gateway, caller: Caller, wanted: JobFilter, cursor: str | None, limit: int) -> Page[Seen]:
+async def page(gateway: Gateway, caller: Caller, wanted: JobFilter, cursor: str | None, limit: int) -> Page[JobView]:
     """`wanted.project` comes from `caller.scope`."""
 
-    def read(tx: Tx) -> Page[Seen]:
+    def read(tx: Tx) -> Page[JobView]:
         found = jobs.page(tx, wanted, paging.position_of(cursor), limit + 1)
         following = paging.next_cursor([job.seq for job in found], limit)
         return Page(items=describe(tx, gateway, caller, found[:limit]), next_cursor=following)
@@ -153,7 +153,7 @@ async def remove(gateway: Gateway, caller: Caller, job_id: str) -> None:
         job = _find_own(tx, caller, job_id, "remove")
         if not job.state.ended:
             raise Conflict(f"job {job.id} is in the non-terminal state {job.state}; stop it first")
-        lifecycle.forget(tx, job.seq)
+        lifecycle.remove_job(tx, job.seq)
         audit.record(tx, caller, "job.remove", job.id)
 
     await gateway.db.write(store)

@@ -44,7 +44,7 @@ def submission_prefix(gateway: Gateway) -> str:
     return f"raygate-{gateway.id}-"
 
 
-def package_holder(seq: int) -> str:
+def package_referrer(seq: int) -> str:
     return f"job:{seq}"
 
 
@@ -75,7 +75,7 @@ def admit(tx: Tx, gateway: Gateway, seq: int, option: Option) -> None:
     tx.notify(signals.keyed(signals.attempts_topic(name), seq))
 
 
-def built(tx: Tx, seq: int) -> None:
+def mark_built(tx: Tx, seq: int) -> None:
     """Let a job that has waited for its environment be admitted."""
     if job := _lock_building(tx, seq):
         reason = "without its uv.lock" if environments.lock_problem(tx, seq) else "its environment is ready"
@@ -114,7 +114,7 @@ def interrupt(tx: Tx, seq: int, cause: Cause, reason: str) -> None:
         tx.notify(signals.keyed(signals.attempts_topic(attempt.cluster), seq))
     elif decision.transition:
         tx.notify(signals.BUILD if job.not_before == UNTIL_BUILT else signals.ADMISSION)
-        _report(tx, jobs.change(tx, job, decision.transition, **decision.job), None)
+        _export_ending(tx, jobs.change(tx, job, decision.transition, **decision.job), None)
 
 
 def release_cluster(tx: Tx, name: str, reason: str, cause: Cause | None = None) -> Cluster | None:
@@ -125,12 +125,12 @@ def release_cluster(tx: Tx, name: str, reason: str, cause: Cause | None = None) 
     return clusters.change(tx, cluster, state=ClusterState.DELETING, cause=cause, reason=reason)
 
 
-def forget(tx: Tx, seq: int) -> None:
+def remove_job(tx: Tx, seq: int) -> None:
     """Remove an ended job, with its log."""
     if job := jobs.lock(tx, seq):
         events.append(tx, job, "removed", "it was removed")
     jobs.remove(tx, seq)
-    packages.release(tx, package_holder(seq))
+    packages.remove_references(tx, package_referrer(seq))
     trash.add(tx, job_prefix(seq))
 
 
@@ -146,7 +146,7 @@ def _store(tx: Tx, job: Job, attempt: Attempt, decision: Decision) -> tuple[Job,
     if attempt.ended_at is not None:
         logs.close(tx, job.seq, attempt.ended_at, decision.log_problem)
         usage.record(tx, job, attempt)
-        _report(tx, job, attempt)
+        _export_ending(tx, job, attempt)
         cluster = clusters.lock(tx, attempt.cluster)
         if cluster and not attempts.any_on_cluster(tx, cluster.name):
             clusters.change(tx, cluster, idle_since=attempt.ended_at)
@@ -189,7 +189,7 @@ def _lock_building(tx: Tx, seq: int) -> Job | None:
     return job if job and job.state is JobState.QUEUED and job.not_before == UNTIL_BUILT else None
 
 
-def _report(tx: Tx, job: Job, attempt: Attempt | None) -> None:
+def _export_ending(tx: Tx, job: Job, attempt: Attempt | None) -> None:
     """An attempt has ended, or a job that had none under way."""
     tx.after_commit(lambda: metrics.ended(job, attempt))
     if tracing.is_on(job):

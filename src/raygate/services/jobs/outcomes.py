@@ -26,7 +26,7 @@ _SETUP_TIMEOUT = re.compile(r"Failed to install runtime_env within.*?config\.")
 _TRACEBACK_LINE = re.compile(r'[\^~]+$|File ".*", line \d|Traceback \(most recent')
 _OUT_OF_MEMORY = re.compile(r"running low on memory|OutOfMemoryError")
 # Of Python, NumPy or PyTorch, and the end of Ray's long error for a task that its memory monitor killed.
-_LAST_WORDS_OF_NO_MEMORY = re.compile(r"^[\w.]*MemoryError\b|how to address the out of memory issue", re.MULTILINE)
+_MEMORY_ERROR_LINE = re.compile(r"^[\w.]*MemoryError\b|how to address the out of memory issue", re.MULTILINE)
 
 
 def pending_reason(spec: JobSpec) -> str:
@@ -49,7 +49,7 @@ def outcome_of(ended: RayJob, spec: JobSpec, message: str) -> Outcome:
     if ended.status == "STOPPED":
         return Outcome(Cause.STOPPED, "stopped on the cluster itself, not through the gateway")
     if code is not None:
-        hint = "; it ran out of memory, by its last lines" if _LAST_WORDS_OF_NO_MEMORY.search(message) else ""
+        hint = "; it ran out of memory, by its last lines" if _MEMORY_ERROR_LINE.search(message) else ""
         is_own = 0 < code < _SHELL_SIGNAL_BASE and code != GATE_EXIT_CODE
         return Outcome(Cause.EXIT, _exit_reason(code) + hint, code, is_own=is_own)
     if _OUT_OF_MEMORY.search(message):

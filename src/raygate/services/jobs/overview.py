@@ -22,6 +22,6 @@ async def first_waiting(
 
     def read(tx: Tx, queue: QueueInfo) -> list[JobInfo]:
         found = overview.first_waiting(tx, queue.name, project, limit) if queue.waiting else []
-        return [seen.info for seen in jobs.describe(tx, gateway, caller, found)]
+        return [view.info for view in jobs.describe(tx, gateway, caller, found)]
 
     return await gateway.db.read(lambda tx: {queue.name: read(tx, queue) for queue in queues})

@@ -73,14 +73,16 @@ async def rerun(
 
 
 def enqueue(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft, origin: Origin) -> Job:
-    if first := _repeated(tx, caller, origin):
+    if first := _earlier_submit(tx, caller, origin):
         return first
     placement, most = _check(tx, gateway, caller, draft)
     if most is not None:
         waiting.lock_user(tx, placement.queue, _user(caller))
-        if first := _repeated(tx, caller, origin):  # The submit that held the lock may have been this same request.
+        if first := _earlier_submit(
+            tx, caller, origin
+        ):  # The submit that held the lock may have been this same request.
             return first
-        _check_room(tx, caller, placement.queue, most)
+        _check_waiting_limit(tx, caller, placement.queue, most)
     spec = draft.spec
     pinned = pin(tx, draft.owner, spec.runtime_env) if draft.packages is None else draft.packages
     submitted, sealed = stored_form(gateway, spec)
@@ -102,10 +104,10 @@ def enqueue(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft, origin: Orig
         lane=snapshots.lane_key(caller.project, draft.owner, caller.user, placement, spec),
     )
     if job is None:
-        if first := _repeated(tx, caller, origin):
+        if first := _earlier_submit(tx, caller, origin):
             return first
         raise Conflict(f"a job with the id {spec.id} exists already; choose another id, or remove that job")
-    packages.hold(tx, lifecycle.package_holder(job.seq), pinned.values())
+    packages.add_references(tx, lifecycle.package_referrer(job.seq), pinned.values())
     if spec.arguments:
         job_values.set_arguments(tx, job.seq, spec.arguments)
     if draft.pins:
@@ -131,15 +133,15 @@ def check_needs(tx: Tx, gateway: Gateway, owner: str, spec: JobSpec) -> None:
 async def forecast(gateway: Gateway, caller: Caller, spec: JobSpec) -> Forecast:
     caller.require(Role.MEMBER, "submit jobs")
 
-    def look(tx: Tx) -> Forecast:
+    def read(tx: Tx) -> Forecast:
         placement, most = _check(tx, gateway, caller, Draft(spec=spec, owner=caller.project))
         if most is not None:
-            _check_room(tx, caller, placement.queue, most)
+            _check_waiting_limit(tx, caller, placement.queue, most)
         if spec.id and jobs.by_id(tx, caller.project, spec.id):
             raise Conflict(f"a job with the id {spec.id} exists already; choose another id, or remove that job")
         now = time.time()
         snapshot = snapshots.SnapshotReader(gateway.config).read(tx, now)
-        usable, outage = snapshots.avoiding(gateway.config, placement, outages.every(tx))
+        usable, outage = snapshots.without_outages(gateway.config, placement, outages.every(tx))
         lane = snapshots.make_lane("forecast", _user(caller), usable or placement, [Waiting(sys.maxsize, now)])
         decisions = snapshots.decide(tx, replace(snapshot, lanes=[*snapshot.lanes, lane] if usable else []), now)
         admitted = next((admission.flavor for admission in decisions.admissions if admission.lane == lane.key), None)
@@ -154,14 +156,14 @@ async def forecast(gateway: Gateway, caller: Caller, spec: JobSpec) -> Forecast:
             reason="" if admitted else decisions.reasons.get(lane.key, outage or "other jobs are ahead of it"),
         )
 
-    return await gateway.db.read(look)
+    return await gateway.db.read(read)
 
 
 def _user(caller: Caller) -> User:
     return User(caller.project, caller.user)
 
 
-def _repeated(tx: Tx, caller: Caller, origin: Origin) -> Job | None:
+def _earlier_submit(tx: Tx, caller: Caller, origin: Origin) -> Job | None:
     return jobs.by_request(tx, caller.project, origin.request_key) if origin.request_key else None
 
 
@@ -195,6 +197,6 @@ def _check(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft) -> tuple[Plac
     return placement, config.queues[placement.queue].max_waiting_per_user
 
 
-def _check_room(tx: Tx, caller: Caller, queue: str, most: int) -> None:
+def _check_waiting_limit(tx: Tx, caller: Caller, queue: str, most: int) -> None:
     if waiting.count_of_user(tx, queue, _user(caller)) >= most:
         raise LimitReached(f"queue {queue} lets each user have {most} waiting jobs; wait for one to start, or stop one")

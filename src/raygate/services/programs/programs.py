@@ -54,7 +54,7 @@ async def publish(gateway: Gateway, caller: Caller, name: str, publication: Publ
             created_at=time.time(),
         )
         programs.add(tx, program)
-        packages.hold(tx, _package_holder(caller.project, name, program.version), pinned.values())
+        packages.add_references(tx, _package_referrer(caller.project, name, program.version), pinned.values())
         audit.record(tx, caller, "program.push", f"{name}@{program.version}")
         return _describe(tx, caller, [program])[0]
 
@@ -127,7 +127,7 @@ async def remove(gateway: Gateway, caller: Caller, name: str) -> None:
 
     def store(tx: Tx) -> None:
         for version in programs.remove(tx, _lock_own(tx, caller, name, "remove")):
-            packages.release(tx, _package_holder(caller.project, name, version))
+            packages.remove_references(tx, _package_referrer(caller.project, name, version))
         audit.record(tx, caller, "program.remove", name)
 
     await gateway.db.write(store)
@@ -180,7 +180,7 @@ def _check(tx: Tx, gateway: Gateway, project: str, spec: JobSpec) -> None:
     submission.check_needs(tx, gateway, project, spec)
 
 
-def _package_holder(project: str, name: str, version: int) -> str:
+def _package_referrer(project: str, name: str, version: int) -> str:
     return f"program:{ProgramName(project, name, version)}"
 
 

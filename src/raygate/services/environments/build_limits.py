@@ -8,13 +8,13 @@ from raygate.backends.local.environments.cache import EnvironmentCache
 _READING_AT_ONCE = 4
 
 
-class BuildTurns:
+class BuildLimits:
     def __init__(self, parallel_builds: int) -> None:
         self.reading = asyncio.Semaphore(_READING_AT_ONCE)
         self.building = asyncio.Semaphore(parallel_builds)
-        self.unpolished: asyncio.Queue[tuple[EnvironmentCache, str]] = asyncio.Queue()
+        self.newly_built: asyncio.Queue[tuple[EnvironmentCache, str]] = asyncio.Queue()
         self._by_key: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
-    def for_key(self, key: str) -> asyncio.Lock:
+    def lock_for(self, key: str) -> asyncio.Lock:
         """A job that waits for another's build of the same environment takes no turn meanwhile."""
         return self._by_key.setdefault(key, asyncio.Lock())
