@@ -48,7 +48,7 @@ async def delete_applications(gateway: TheGateway, caller: TheCaller) -> Respons
     return Response()
 
 
-def _application(app: apps.SeenApp) -> dict[str, Any]:
+def _application(app: apps.AppView) -> dict[str, Any]:
     version, info, observed = app
     # The CLI validates this reply, so one config that Serve refuses would hide the status of every app.
     config = {key: value for key, value in info.config.items() if version.accepted or key in _CHECKED_HERE}

@@ -8,7 +8,7 @@ from collections import defaultdict
 from typing import Any
 
 from raygate.controllers.loops import RETRY_PAUSE, repeat, surviving
-from raygate.controllers.serve_instance import Report, ServeInstance, Turns
+from raygate.controllers.serve_instance import ServeInstance, ServeLocks, ServeStatus
 from raygate.domain.apps.records import AppHost, AppVersion, to_run
 from raygate.domain.capacity.clusters import Cluster, ClusterSpec
 from raygate.domain.errors import Invalid, RaygateError, Unavailable
@@ -16,7 +16,7 @@ from raygate.domain.masking import mask_text
 from raygate.domain.quantities import Resources, format_resources, lacking, total
 from raygate.domain.states import ClusterState, JobState
 from raygate.rayclient.errors import RayUnreachable
-from raygate.services.apps import app_holder
+from raygate.services.apps import hosting_jobs
 from raygate.services.apps.apps import ProjectApps, read
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import lifecycle, submission
@@ -27,57 +27,57 @@ log = logging.getLogger(__name__)
 
 _CHANGING_INTERVAL = 0.5
 _STEADY_INTERVAL = 2.0
-_BETWEEN_HOLDERS = 30.0
+_HOSTING_JOB_BACKOFF = 30.0
 
 
 async def run(gateway: Gateway) -> None:
     """Gives each project a task of its own, so that a slow cluster delays no other."""
-    keepers: dict[str, asyncio.Task[None]] = {}
-    turns: Turns = defaultdict(asyncio.Lock)
+    reconcilers: dict[str, asyncio.Task[None]] = {}
+    locks: ServeLocks = defaultdict(asyncio.Lock)
 
     async def step() -> None:
         for project in await gateway.db.read(apps.projects):
-            if project not in keepers or keepers[project].done():
-                keepers[project] = tasks.create_task(AppKeeper(gateway, turns, project).run())
+            if project not in reconcilers or reconcilers[project].done():
+                reconcilers[project] = tasks.create_task(AppReconciler(gateway, locks, project).run())
 
     async with asyncio.TaskGroup() as tasks:
-        await repeat(gateway, "apps", step, apps.WISHES, every=_STEADY_INTERVAL)
+        await repeat(gateway, "apps", step, apps.TOPIC, every=_STEADY_INTERVAL)
 
 
-class AppKeeper:
-    def __init__(self, gateway: Gateway, turns: Turns, project: str) -> None:
+class AppReconciler:
+    def __init__(self, gateway: Gateway, locks: ServeLocks, project: str) -> None:
         self._gateway = gateway
-        self._turns = turns
+        self._locks = locks
         self._project = project
         self._serve: ServeInstance | None = None
 
     async def run(self) -> None:
         db = self._gateway.db
         try:
-            with db.signals.listen(apps.WISHES) as alarm:
+            with db.signals.listen(apps.TOPIC) as alarm:
                 while True:
                     pause = RETRY_PAUSE
                     with surviving(f"the apps of project {self._project}"):
                         if (found := await db.read(read, self._project)) is None:
                             return
-                        await self._step(found)
-                        pause = _STEADY_INTERVAL if _steady(found) else _CHANGING_INTERVAL
+                        await self._reconcile(found)
+                        pause = _STEADY_INTERVAL if _all_running(found) else _CHANGING_INTERVAL
                     await alarm.wait(pause)
         finally:
             if self._serve:
                 await self._serve.close()
 
-    async def _step(self, found: ProjectApps) -> None:
+    async def _reconcile(self, found: ProjectApps) -> None:
         host, cluster, trouble = found.host, found.cluster, ""
         try:
-            if stranded := _stranded(found):
-                await self._gateway.db.write(_give_up, stranded)
-            elif _holder_is_due(found) or _is_over(found):
-                await self._gateway.db.write(self._tend_holder)
+            if failures := _failed_to_start(found):
+                await self._gateway.db.write(_fail_versions, failures)
+            elif _needs_hosting_job(found) or _can_release(found):
+                await self._gateway.db.write(self._reconcile_hosting_job)
             if host.cluster and host.cluster_spec and not (cluster and cluster.name == host.cluster):
-                await self._leave(host.cluster, host.cluster_spec)
-            elif cluster and not _is_over(found):
-                await self._hold(found, cluster)
+                await self._vacate_cluster(host.cluster, host.cluster_spec)
+            elif cluster and not _can_release(found):
+                await self._reconcile_serve(found, cluster)
         except RayUnreachable as error:
             trouble = mask_text(f"Serve on cluster {host.cluster} is not answering: {error}", ())
         except RaygateError as error:
@@ -85,57 +85,59 @@ class AppKeeper:
         if trouble != host.trouble:
             await self._change_host(trouble=trouble)
 
-    def _tend_holder(self, tx: Tx) -> None:
+    def _reconcile_hosting_job(self, tx: Tx) -> None:
         """Decides again under the lock, since a deploy may have come meanwhile."""
         if not (apps.lock_host(tx, self._project) and (found := read(tx, self._project))):
             return
         host = found.host
-        if _holder_is_due(found):
-            app_holder.start(tx, self._gateway, host, host.hosting, host.grown)
-        elif _is_over(found):
-            app_holder.stop(tx, host, "the project has no app to run")
+        if _needs_hosting_job(found):
+            hosting_jobs.start(tx, self._gateway, host, host.hosting, host.grown)
+        elif _can_release(found):
+            hosting_jobs.stop(tx, host, "the project has no app to run")
             if not found.versions and not host.cluster:
                 apps.remove_host(tx, self._project)
-            elif host.holder is not None:
-                apps.change_host(tx, host, holder=None)
+            elif host.hosting_job is not None:
+                apps.change_host(tx, host, hosting_job=None)
 
-    async def _hold(self, found: ProjectApps, cluster: Cluster) -> None:
+    async def _reconcile_serve(self, found: ProjectApps, cluster: Cluster) -> None:
         if found.host.cluster is None:
             await self._change_host(cluster=cluster.name, cluster_spec=cluster.spec)
         versions = to_run(found.versions)
         serve = await self._serve_on(cluster.name, cluster.spec)
-        report = await serve.hold(self._gateway.vault.open(cluster.sealed), versions, found.host.options)
-        for name, app in report.observed.items():
+        result = await serve.reconcile(self._gateway.vault.open(cluster.sealed), versions, found.host.options)
+        for name, app in result.observed.items():
             # While Serve builds a new version, and if that fails, it lists no deployments. The old replicas go on.
             if not app["deployments"] and name in found.observed:
                 app["serving"] = found.observed[name]["serving"]
         new = [version for version in versions if not version.proven]
-        if report.refused or report.observed != found.host.observed or any(not version.accepted for version in new):
-            await self._gateway.db.write(self._record, versions, report)
-        if deploying := [version for version in versions if _status(report, version) == "DEPLOYING"]:
-            await self._make_room(found, deploying, report.demands)
+        if result.refused or result.observed != found.host.observed or any(not version.accepted for version in new):
+            await self._gateway.db.write(self._record, versions, result)
+        if deploying := [version for version in versions if _status(result, version) == "DEPLOYING"]:
+            await self._grow_cluster(found, deploying, result.demands)
 
-    def _record(self, tx: Tx, versions: list[AppVersion], report: Report) -> None:
+    def _record(self, tx: Tx, versions: list[AppVersion], result: ServeStatus) -> None:
         if (host := apps.lock_host(tx, self._project)) is None:
             return
-        if report.refused:
-            _give_up(tx, report.refused)
+        if result.refused:
+            _fail_versions(tx, result.refused)
             return
-        apps.change_host(tx, host, observed=report.observed)
+        apps.change_host(tx, host, observed=result.observed)
         stored = apps.versions(tx, self._project)
         for version in (version for version in versions if version in stored and not version.proven):
-            status = _status(report, version)
+            status = _status(result, version)
             apps.change_version(tx, version.id, accepted=True, proven=status == "RUNNING")
             if status == "DEPLOY_FAILED":
-                _give_up(tx, {version.id: report.observed[version.name]["message"] or "Serve gave no reason"})
+                _fail_versions(tx, {version.id: result.observed[version.name]["message"] or "Serve gave no reason"})
             for earlier in stored if status == "RUNNING" else ():
                 if earlier.name == version.name and earlier.id < version.id:
                     apps.remove_version(tx, earlier)
 
-    async def _make_room(self, found: ProjectApps, deploying: list[AppVersion], demands: dict[int, Resources]) -> None:
+    async def _grow_cluster(
+        self, found: ProjectApps, deploying: list[AppVersion], demands: dict[int, Resources]
+    ) -> None:
         """Only Serve knows what an app needs, once it has imported it. A cluster too small for that is replaced."""
         gateway, host, demand = self._gateway, found.host, total(demands.values())
-        attempt = await gateway.db.read(attempts.live_of_job, host.holder) if host.holder else None
+        attempt = await gateway.db.read(attempts.live_of_job, host.hosting_job) if host.hosting_job else None
         has = attempt.charge if attempt else demand
         needs = {name: float(math.ceil(demand[name])) for name in lacking(demand, has)}
         if not needs:
@@ -144,31 +146,33 @@ class AppKeeper:
         grown = host.grown | {f"{name}s": amount for name, amount in needs.items()}
         extra = host.hosting | {"memory": None, "gpus": None, "cpus": None}
         extra |= {f"{name}s": amount - has.get(name, 0) for name, amount in needs.items()}
-        caller = app_holder.caller_of(host)
+        caller = hosting_jobs.caller_of(host)
         try:
             await submission.forecast(
-                gateway, caller, app_holder.spec_for(gateway.config, host.project, host.hosting | grown)
+                gateway, caller, hosting_jobs.spec_for(gateway.config, host.project, host.hosting | grown)
             )
         except Invalid as refusal:
             reason = f"{why}, and cannot have a cluster so large: {refusal}"
             if not (new := [version for version in deploying if not version.proven]):
                 raise Invalid(reason) from None
-            # Only the hungriest, since the others may fit without it.
-            hungriest = max(new, key=lambda version: [demands[version.id].get(name, 0) for name in sorted(needs)[::-1]])
-            await gateway.db.write(_give_up, {hungriest.id: reason})
+            # Only the largest, since the others may fit without it.
+            largest = max(new, key=lambda version: [demands[version.id].get(name, 0) for name in sorted(needs)[::-1]])
+            await gateway.db.write(_fail_versions, {largest.id: reason})
             return
         # Apps that run must not give up their cluster only to wait in the queue.
         if any(app["serving"] for app in found.observed.values()):
-            room = await submission.forecast(gateway, caller, app_holder.spec_for(gateway.config, host.project, extra))
+            room = await submission.forecast(
+                gateway, caller, hosting_jobs.spec_for(gateway.config, host.project, extra)
+            )
             if not room.starts_now:
                 raise Unavailable(f"{why}, and wait for room in queue {room.queue}: {room.reason}")
-        await gateway.db.write(self._move, host, grown)
+        await gateway.db.write(self._replace_hosting_job, host, grown)
 
-    def _move(self, tx: Tx, seen: AppHost, grown: dict[str, float]) -> None:
-        if (host := apps.lock_host(tx, self._project)) and host.holder == seen.holder:
-            app_holder.start(tx, self._gateway, host, host.hosting, grown)
+    def _replace_hosting_job(self, tx: Tx, seen: AppHost, grown: dict[str, float]) -> None:
+        if (host := apps.lock_host(tx, self._project)) and host.hosting_job == seen.hosting_job:
+            hosting_jobs.start(tx, self._gateway, host, host.hosting, grown)
 
-    async def _leave(self, name: str, spec: ClusterSpec) -> None:
+    async def _vacate_cluster(self, name: str, spec: ClusterSpec) -> None:
         """Apps that nobody is charged for must not go on running."""
         gateway = self._gateway
         owned = gateway.backends.get(spec.backend).owns_clusters
@@ -182,7 +186,7 @@ class AppKeeper:
         if lives_on or not owned:
             try:
                 serve = await self._serve_on(name, spec)
-                await serve.hold(gateway.vault.open(lives_on.sealed) if lives_on else "", [], {})
+                await serve.reconcile(gateway.vault.open(lives_on.sealed) if lives_on else "", [], {})
             except (RayUnreachable, Unavailable) as error:
                 if lives_on:
                     raise
@@ -193,7 +197,7 @@ class AppKeeper:
         if self._serve is None or self._serve.cluster != name:
             if self._serve:
                 await self._serve.close()
-            self._serve = ServeInstance(self._gateway, self._turns, name, spec)
+            self._serve = ServeInstance(self._gateway, self._locks, name, spec)
         return self._serve
 
     async def _change_host(self, **changes: Any) -> None:
@@ -204,47 +208,50 @@ class AppKeeper:
         await self._gateway.db.write(change)
 
 
-def _stranded(found: ProjectApps) -> dict[int, str]:
+def _failed_to_start(found: ProjectApps) -> dict[int, str]:
     """New versions whose cluster could not start. Only for apps that have run is it tried again and again."""
-    holder = found.holder
-    if holder is None or holder.state is not JobState.FAILED or holder.started_at is not None:
+    hosting_job = found.hosting_job
+    if hosting_job is None or hosting_job.state is not JobState.FAILED or hosting_job.started_at is not None:
         return {}
-    why = f"job {holder.id}, which was to hold the apps' cluster, failed: {holder.reason}"
+    why = f"job {hosting_job.id}, which was to hold the apps' cluster, failed: {hosting_job.reason}"
     return {version.id: why for version in to_run(found.versions) if not version.proven}
 
 
-def _holder_is_due(found: ProjectApps) -> bool:
-    holder = found.holder
-    if not to_run(found.versions) or (holder and not holder.state.ended):
+def _needs_hosting_job(found: ProjectApps) -> bool:
+    hosting_job = found.hosting_job
+    if not to_run(found.versions) or (hosting_job and not hosting_job.state.ended):
         return False
-    if holder is None:
+    if hosting_job is None:
         return True
-    return time.time() - (holder.created_at if holder.started_at else holder.changed_at) > _BETWEEN_HOLDERS
+    return (
+        time.time() - (hosting_job.created_at if hosting_job.started_at else hosting_job.changed_at)
+        > _HOSTING_JOB_BACKOFF
+    )
 
 
-def _is_over(found: ProjectApps) -> bool:
-    """The holder or the host has nothing left to do. If every app has failed, the cluster stays warm for the fix."""
+def _can_release(found: ProjectApps) -> bool:
+    """The hosting job or the host has nothing left to do. If every app has failed, the cluster stays warm for the fix."""
     if not found.versions:
         return True
-    if to_run(found.versions) or found.host.holder is None:
+    if to_run(found.versions) or found.host.hosting_job is None:
         return False
     return not found.cluster or time.time() - found.versions[-1].deployed_at > found.cluster.spec.idle_timeout
 
 
-def _steady(found: ProjectApps) -> bool:
+def _all_running(found: ProjectApps) -> bool:
     return bool(found.versions) and all(
         version.proven and found.observed.get(version.name, {}).get("status") == "RUNNING"
         for version in to_run(found.versions)
     )
 
 
-def _status(report: Report, version: AppVersion) -> str | None:
-    status: str | None = report.observed.get(version.name, {}).get("status")
+def _status(result: ServeStatus, version: AppVersion) -> str | None:
+    status: str | None = result.observed.get(version.name, {}).get("status")
     return status
 
 
-def _give_up(tx: Tx, reasons: dict[int, str]) -> None:
+def _fail_versions(tx: Tx, reasons: dict[int, str]) -> None:
     """The next pass goes back to each app's last version that ran, if there is one."""
     for version_id, reason in reasons.items():
         apps.change_version(tx, version_id, failure=reason)
-    tx.notify(apps.WISHES)
+    tx.notify(apps.TOPIC)

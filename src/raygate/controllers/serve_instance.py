@@ -36,12 +36,12 @@ _LONGEST_MESSAGE = 10_000
 _SHORTEST_MASKED_VALUE = 6
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
-Turns = defaultdict[str, asyncio.Lock]
+ServeLocks = defaultdict[str, asyncio.Lock]
 """By dashboard URL. Serve takes all apps at once, so two projects must not read and write it at the same time."""
 
 
 @dataclass
-class Report:
+class ServeStatus:
     refused: dict[int, str] = field(default_factory=dict)
     """By version: why it cannot be deployed. If there is any, nothing was changed or observed."""
     observed: dict[str, Any] = field(default_factory=dict)
@@ -50,10 +50,10 @@ class Report:
 
 
 class ServeInstance:
-    def __init__(self, gateway: Gateway, turns: Turns, cluster: str, spec: ClusterSpec) -> None:
+    def __init__(self, gateway: Gateway, locks: ServeLocks, cluster: str, spec: ClusterSpec) -> None:
         self.cluster = cluster
         self._gateway = gateway
-        self._turns = turns
+        self._locks = locks
         self._spec = spec
         self._owner = f"{gateway.id}/{spec.project}"
         self._base = gateway.config.server.path_prefix + base_path(spec.project)
@@ -66,32 +66,32 @@ class ServeInstance:
         if self._ray:
             await self._ray.close()
 
-    async def hold(self, token: str, versions: Sequence[AppVersion], options: dict[str, Any]) -> Report:
+    async def reconcile(self, token: str, versions: Sequence[AppVersion], options: dict[str, Any]) -> ServeStatus:
         """Make these versions the project's apps. `token` is the cluster's."""
         backend = self._gateway.backends.get(self._spec.backend)
         seen = await backend.observe(self.cluster, self._spec, token)
         ray = await self._client(seen)
-        wish = {version.name: version.id for version in versions}, options
-        async with self._turns[ray.endpoint.url]:
+        desired = {version.name: version.id for version in versions}, options
+        async with self._locks[ray.endpoint.url]:
             details = await serve.details(ray)
             others = {} if backend.owns_clusters else self._others(details)
             if taken := [version for version in versions if version.name in others]:
                 why = f"the cluster of back end {self._spec.backend} has someone else's app of this name; rename yours"
-                return Report(refused={version.id: why for version in taken})
-            if self._applied != wish or self._needs_repair(details, versions):
+                return ServeStatus(refused={version.id: why for version in taken})
+            if self._applied != desired or self._needs_repair(details, versions):
                 settings = await self._settings(ray, seen, details, options, backend.owns_clusters)
                 ours = [await self._render(ray, seen, version) for version in versions]
                 theirs = [config for app in others.values() if (config := app.get("deployed_app_config"))]
-                self._note_superseded(details, wish[0])
+                self._note_superseded(details, desired[0])
                 try:
                     await serve.apply(ray, settings | {"applications": ours + theirs})
                 except serve.ConfigRefused as refusal:
-                    return Report(refused=self._blame(refusal, versions))
-                self._applied, self._applied_at = wish, time.monotonic()
+                    return ServeStatus(refused=self._refused_versions(refusal, versions))
+                self._applied, self._applied_at = desired, time.monotonic()
                 details = await serve.details(ray)
         found = [(version, app) for version in versions if (app := details["applications"].get(version.name))]
-        return Report(
-            observed={version.name: self._keep(version, app) for version, app in found},
+        return ServeStatus(
+            observed={version.name: self._summarize(version, app) for version, app in found},
             demands={version.id: self._demand(version, app) for version, app in found},
         )
 
@@ -152,7 +152,7 @@ class ServeInstance:
         # With the gateway's own path as its route, an app's links and redirects are right as they are.
         return config | {"runtime_env": env, "route_prefix": version.route and (self._base + version.route).rstrip("/")}
 
-    def _blame(self, refusal: serve.ConfigRefused, versions: Sequence[AppVersion]) -> dict[int, str]:
+    def _refused_versions(self, refusal: serve.ConfigRefused, versions: Sequence[AppVersion]) -> dict[int, str]:
         errors = refusal.by_position
         named = [(version, "; ".join(errors[at])) for at, version in enumerate(versions) if at in errors]
         blamed = named or [(version, str(refusal)) for version in versions if not version.accepted]
@@ -160,7 +160,7 @@ class ServeInstance:
             raise Unavailable(f"Serve on cluster {self.cluster} refuses the project's apps: {refusal}")
         return {version.id: self._masked(version, f"Serve refuses its config: {why}") for version, why in blamed}
 
-    def _keep(self, version: AppVersion, app: dict[str, Any]) -> dict[str, Any]:
+    def _summarize(self, version: AppVersion, app: dict[str, Any]) -> dict[str, Any]:
         """Without what may hold secrets, or changes at every look."""
         deployments = app["deployments"]
         for deployment in deployments.values():
@@ -183,14 +183,14 @@ class ServeInstance:
             "deployments": deployments,
         }
 
-    def _note_superseded(self, details: dict[str, Any], wished: dict[str, int]) -> None:
+    def _note_superseded(self, details: dict[str, Any], desired: dict[str, int]) -> None:
         """Until its next pass, Serve may go on showing the deployments of the version before."""
         for name, app in details["applications"].items():
-            if self._applied and self._applied[0].get(name) != wished.get(name):
-                self._superseded[name] = _outline(app)
+            if self._applied and self._applied[0].get(name) != desired.get(name):
+                self._superseded[name] = _deployment_targets(app)
 
     def _demand(self, version: AppVersion, app: dict[str, Any]) -> Resources:
-        is_new = app["status"] == "DEPLOYING" and self._superseded.get(version.name) != _outline(app)
+        is_new = app["status"] == "DEPLOYING" and self._superseded.get(version.name) != _deployment_targets(app)
         demands = []
         for deployment in app["deployments"].values():
             count = deployment["target_num_replicas"] if is_new else _running_replicas(deployment)
@@ -220,6 +220,6 @@ def _running_replicas(deployment: dict[str, Any]) -> int:
     return sum(replica["state"] == "RUNNING" for replica in deployment["replicas"])
 
 
-def _outline(app: dict[str, Any]) -> object:
+def _deployment_targets(app: dict[str, Any]) -> object:
     fields = ("target_version", "target_num_replicas", "required_resources")
     return {name: [deployment.get(key) for key in fields] for name, deployment in app["deployments"].items()}

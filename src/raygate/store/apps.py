@@ -12,14 +12,17 @@ from raygate.store import packages
 from raygate.store.database import Rows, Tx
 from raygate.store.tables import app_hosts, app_versions
 
-WISHES = "apps"  # The topic for a change in what some project wants to run.
+TOPIC = "apps"  # The topic for a change in what some project wants to run.
+_HOSTING_JOB_COLUMN = "holder"
 
 
 def _host(result: Rows) -> AppHost | None:
     if (row := result.mappings().first()) is None:
         return None
     spec = row["cluster_spec"] and ClusterSpec.model_validate(row["cluster_spec"])
-    return AppHost(**{**row, "cluster_spec": spec})
+    fields = {**row, "cluster_spec": spec}
+    fields["hosting_job"] = fields.pop(_HOSTING_JOB_COLUMN)
+    return AppHost(**fields)
 
 
 def projects(tx: Tx) -> list[str]:
@@ -31,7 +34,7 @@ def host(tx: Tx, project: str) -> AppHost | None:
 
 
 def lock_host(tx: Tx, project: str) -> AppHost | None:
-    """Lock it before the project's versions or its holder."""
+    """Lock it before the project's versions or its hosting job."""
     return _host(tx.execute(select(app_hosts).where(app_hosts.c.project == project).with_for_update()))
 
 
@@ -49,7 +52,8 @@ def claim_host(tx: Tx, project: str, user: str) -> AppHost:
 def change_host(tx: Tx, found: AppHost, **changes: Any) -> AppHost:
     spec = changes.get("cluster_spec")
     plain = {"cluster_spec": spec.model_dump(mode="json", exclude_defaults=True)} if spec else {}
-    tx.execute(update(app_hosts).where(app_hosts.c.project == found.project), changes | plain)
+    columns = {_HOSTING_JOB_COLUMN if name == "hosting_job" else name: value for name, value in changes.items()}
+    tx.execute(update(app_hosts).where(app_hosts.c.project == found.project), columns | plain)
     return replace(found, **changes)
 
 

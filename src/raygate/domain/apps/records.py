@@ -36,12 +36,12 @@ class AppHost:
 
     project: str
     user: str
-    """Who deployed last, and so in whose name the holder is submitted."""
+    """Who deployed last, and so in whose name the hosting job is submitted."""
     hosting: dict[str, Any]
     grown: dict[str, float]
     """The `cpus` and `gpus` that the apps have turned out to need, above what `hosting` asks for."""
     options: dict[str, Any]
-    holder: int | None
+    hosting_job: int | None
     """The job that holds the cluster, and through which the queue is charged."""
     cluster: str | None
     """Stored before Serve is first called there, and kept until the apps are off it again."""
@@ -49,7 +49,7 @@ class AppHost:
     observed: dict[str, Any]
     """By app: what Serve last said of it, and of which version."""
     trouble: str
-    """Why the apps cannot be brought to what is wished."""
+    """Why the apps cannot be brought to what is desired."""
 
 
 def latest(versions: Iterable[AppVersion]) -> dict[str, AppVersion]:

@@ -44,18 +44,18 @@ class Router:
 
 
 def destination(found: apps.ProjectApps, proxy: Endpoint | None, path: str) -> Destination:
-    """Serve routes by what it runs, which lags behind what is wished. Only where the two agree is an app public."""
+    """Serve routes by what it runs, which lags behind what is desired. Only where the two agree is an app public."""
     live = {app["route"]: name for name, app in found.observed.items()}
-    wished = {version.route: version.name for version in found.versions} | {
+    desired = {version.route: version.name for version in found.versions} | {
         version.route: version.name for version in to_run(found.versions)
     }
-    route = longest_route([*live, *wished], path)
-    name = live.get(route) or wished.get(route)
+    route = longest_route([*live, *desired], path)
+    name = live.get(route) or desired.get(route)
     versions = [version for version in found.versions if version.name == name]
     if route is None or name is None or not versions:
         where = base_path(found.host.project) + path[:200]
         return Destination(public=False, proxy=NotFound(f"no app answers at {where}; `raygate app ls` lists them"))
-    settled = wished.get(route) == name and all(version.route == route for version in versions if not version.failure)
+    settled = desired.get(route) == name and all(version.route == route for version in versions if not version.failure)
     # A proxy on the way may merge slashes, and so lead to another app.
     public = settled and all(version.public for version in versions) and "//" not in path
     if proxy and route in live and found.observed[name]["serving"]:

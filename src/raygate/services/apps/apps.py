@@ -12,7 +12,7 @@ from raygate.domain.errors import Conflict, Invalid, NotFound, unknown
 from raygate.domain.jobs.records import Job
 from raygate.domain.states import ClusterState, JobState, Role
 from raygate.services.access import secrets
-from raygate.services.apps import app_holder
+from raygate.services.apps import hosting_jobs
 from raygate.services.clock import moment
 from raygate.services.environments.packages import pin
 from raygate.services.gateway import Gateway
@@ -29,9 +29,9 @@ class ProjectApps:
 
     host: AppHost
     versions: list[AppVersion]
-    holder: Job | None
+    hosting_job: Job | None
     cluster: Cluster | None
-    """The holder's, while it is ready and the holder is not leaving it."""
+    """The hosting job's, while it is ready and the hosting job is not leaving it."""
 
     @property
     def observed(self) -> dict[str, Any]:
@@ -39,7 +39,7 @@ class ProjectApps:
         return self.host.observed if self.cluster and self.cluster.name == self.host.cluster else {}
 
 
-class SeenApp(NamedTuple):
+class AppView(NamedTuple):
     version: AppVersion
     info: AppInfo
     observed: dict[str, Any]
@@ -48,21 +48,21 @@ class SeenApp(NamedTuple):
 def read(tx: Tx, project: str) -> ProjectApps | None:
     if (host := apps.host(tx, project)) is None:
         return None
-    holder = None if host.holder is None else jobs.get(tx, host.holder)
-    held = holder.cluster if holder and holder.state in (JobState.STARTING, JobState.RUNNING) else None
+    hosting_job = None if host.hosting_job is None else jobs.get(tx, host.hosting_job)
+    held = hosting_job.cluster if hosting_job and hosting_job.state in (JobState.STARTING, JobState.RUNNING) else None
     cluster = clusters.get(tx, held) if held else None
     ready = cluster if cluster and cluster.state is ClusterState.READY else None
-    return ProjectApps(host, apps.versions(tx, project), holder, ready)
+    return ProjectApps(host, apps.versions(tx, project), hosting_job, ready)
 
 
 async def every(gateway: Gateway, caller: Caller, all_projects: bool = False) -> list[AppInfo]:
     project = caller.scope(all_projects)
 
-    def look(tx: Tx) -> list[AppInfo]:
+    def query(tx: Tx) -> list[AppInfo]:
         names = [project] if project else apps.projects(tx)
-        return [app.info for name in names for app in _see(tx, gateway, caller, read(tx, name))]
+        return [app.info for name in names for app in _views(tx, gateway, caller, read(tx, name))]
 
-    return await gateway.db.read(look)
+    return await gateway.db.read(query)
 
 
 async def get(gateway: Gateway, caller: Caller, name: str) -> AppInfo:
@@ -72,14 +72,14 @@ async def get(gateway: Gateway, caller: Caller, name: str) -> AppInfo:
     return found[name]
 
 
-async def details(gateway: Gateway, caller: Caller) -> tuple[dict[str, Any], list[SeenApp]]:
+async def details(gateway: Gateway, caller: Caller) -> tuple[dict[str, Any], list[AppView]]:
     """The options for all of the project's apps, and the apps."""
 
-    def look(tx: Tx) -> tuple[dict[str, Any], list[SeenApp]]:
+    def query(tx: Tx) -> tuple[dict[str, Any], list[AppView]]:
         found = read(tx, caller.project)
-        return found.host.options if found else {}, _see(tx, gateway, caller, found)
+        return found.host.options if found else {}, _views(tx, gateway, caller, found)
 
-    return await gateway.db.read(look)
+    return await gateway.db.read(query)
 
 
 async def deploy(
@@ -96,14 +96,14 @@ async def deploy(
         if only_these:
             _remove(tx, caller, others)
         else:
-            _check_room(config.applications, others)
+            _check_count_and_routes(config.applications, others)
         for spec in config.apps():
             _add(tx, gateway, caller, spec, [version for version in versions if version.name == spec.name])
         host = apps.change_host(tx, host, options=({} if only_these else host.options) | config.options())
         if names:
-            _provide_holder(tx, gateway, host, hosting, first=not versions)
-        tx.notify(apps.WISHES)
-        return [app.info for app in _see(tx, gateway, caller, read(tx, caller.project)) if app.info.name in names]
+            _ensure_hosting_job(tx, gateway, host, hosting, first=not versions)
+        tx.notify(apps.TOPIC)
+        return [app.info for app in _views(tx, gateway, caller, read(tx, caller.project)) if app.info.name in names]
 
     return await gateway.db.write(store)
 
@@ -118,7 +118,7 @@ async def remove(gateway: Gateway, caller: Caller, name: str | None) -> None:
         if name is not None and name not in latest(versions):
             raise NotFound(unknown("app", name, latest(versions)))
         _remove(tx, caller, [version for version in versions if name in (None, version.name)])
-        tx.notify(apps.WISHES)
+        tx.notify(apps.TOPIC)
 
     await gateway.db.write(store)
 
@@ -129,21 +129,21 @@ def open_version(gateway: Gateway, version: AppVersion) -> tuple[AppConfig, dict
     return content["config"], content["secrets"]
 
 
-def _provide_holder(tx: Tx, gateway: Gateway, host: AppHost, hosting: Hosting, first: bool) -> None:
+def _ensure_hosting_job(tx: Tx, gateway: Gateway, host: AppHost, hosting: Hosting, first: bool) -> None:
     """Here and not in the controller, so that a cluster that could never run is refused at once."""
     # What was chosen for apps that have all been removed has lapsed.
     merged = ({} if first else host.hosting) | hosting.model_dump(mode="json", exclude_none=True, exclude_unset=True)
     wanted = {key: value for key, value in merged.items() if value != ""}
-    holder = None if host.holder is None else jobs.get(tx, host.holder)
-    if first or app_holder.differ(gateway.config, host.project, host.hosting, wanted):
-        app_holder.start(tx, gateway, host, wanted, {})
-    elif holder is None or holder.state.ended:
-        app_holder.start(tx, gateway, host, wanted, host.grown)
+    hosting_job = None if host.hosting_job is None else jobs.get(tx, host.hosting_job)
+    if first or hosting_jobs.differ(gateway.config, host.project, host.hosting, wanted):
+        hosting_jobs.start(tx, gateway, host, wanted, {})
+    elif hosting_job is None or hosting_job.state.ended:
+        hosting_jobs.start(tx, gateway, host, wanted, host.grown)
     else:
         apps.change_host(tx, host, hosting=wanted)
 
 
-def _check_room(specs: list[AppSpec], others: list[AppVersion]) -> None:
+def _check_count_and_routes(specs: list[AppSpec], others: list[AppVersion]) -> None:
     if len(specs) + len(latest(others)) > MOST_APPS:
         raise Conflict(f"a project may have {MOST_APPS} apps; remove some with `raygate app rm`")
     taken = {version.route: version.name for version in to_run(others)}
@@ -191,17 +191,17 @@ def _remove(tx: Tx, caller: Caller, versions: list[AppVersion]) -> None:
         audit.record(tx, caller, "app.remove", name)
 
 
-def _see(tx: Tx, gateway: Gateway, caller: Caller, found: ProjectApps | None) -> list[SeenApp]:
+def _views(tx: Tx, gateway: Gateway, caller: Caller, found: ProjectApps | None) -> list[AppView]:
     if found is None:
         return []
     waiting = found.host.trouble or "Serve is starting it"
-    if found.holder and not found.cluster and not found.host.trouble:
-        holder = describe(tx, gateway, caller, [found.holder])[0].info
-        waiting = f"job {holder.id}, which holds the apps' cluster, is {holder.state}: {holder.reason}"
-    return [_see_app(gateway, caller, found, version, waiting) for _, version in sorted(latest(found.versions).items())]
+    if found.hosting_job and not found.cluster and not found.host.trouble:
+        hosting_job = describe(tx, gateway, caller, [found.hosting_job])[0].info
+        waiting = f"job {hosting_job.id}, which holds the apps' cluster, is {hosting_job.state}: {hosting_job.reason}"
+    return [_view(gateway, caller, found, version, waiting) for _, version in sorted(latest(found.versions).items())]
 
 
-def _see_app(gateway: Gateway, caller: Caller, found: ProjectApps, version: AppVersion, waiting: str) -> SeenApp:
+def _view(gateway: Gateway, caller: Caller, found: ProjectApps, version: AppVersion, waiting: str) -> AppView:
     observed = found.observed.get(version.name, {})
     state, reason = AppState.DEPLOYING, waiting
     if version.failure:
@@ -223,13 +223,13 @@ def _see_app(gateway: Gateway, caller: Caller, found: ProjectApps, version: AppV
         public=version.public,
         secrets=version.secrets,
         deployments=[_deployment(deployment) for deployment in observed.get("deployments", {}).values()],
-        job=found.holder.id if found.holder else None,
+        job=found.hosting_job.id if found.hosting_job else None,
         cluster=found.cluster.name if found.cluster else None,
         deployed_by=version.user,
         deployed_at=moment(version.deployed_at),
         config=config,
     )
-    return SeenApp(version, info, observed)
+    return AppView(version, info, observed)
 
 
 def _deployment(observed: dict[str, Any]) -> DeploymentInfo:

@@ -47,13 +47,13 @@ def differ(config: Config, project: str, old: dict[str, Any], new: dict[str, Any
 
 
 def start(tx: Tx, gateway: Gateway, host: AppHost, hosting: dict[str, Any], grown: dict[str, float]) -> None:
-    """Queue a holder, in place of any that there is. Raises Invalid if it could never run."""
+    """Queue a hosting job, in place of any that there is. Raises Invalid if it could never run."""
     stop(tx, host, "the apps move to another cluster")
     draft = submission.Draft(spec=spec_for(gateway.config, host.project, hosting | grown), owner=host.project)
     job = submission.enqueue(tx, gateway, caller_of(host), draft, submission.Origin())
-    apps.change_host(tx, host, holder=job.seq, hosting=hosting, grown=grown, trouble="")
+    apps.change_host(tx, host, hosting_job=job.seq, hosting=hosting, grown=grown, trouble="")
 
 
 def stop(tx: Tx, host: AppHost, reason: str) -> None:
-    if host.holder is not None:
-        lifecycle.interrupt(tx, host.holder, Cause.STOPPED, reason)
+    if host.hosting_job is not None:
+        lifecycle.interrupt(tx, host.hosting_job, Cause.STOPPED, reason)
