@@ -11,7 +11,7 @@ from statistics import median
 from benchmarks.figures import Figure
 from benchmarks.meters import Watch, medians, timed
 from raygate.server.wiring import DATABASE_FILE
-from tests.support.gateway import Gateway
+from tests.support.gateway import GatewayProcess
 from tests.support.stand_in import StandIn, roomy
 from tests.support.waiting import until
 
@@ -115,7 +115,7 @@ def _scaling(measure, with_many, with_few, **target):
 
 @contextlib.contextmanager
 def _gateway(folder, stand_in, config=None, **backend):
-    with contextlib.closing(Gateway(folder, roomy(config, **backend), prepare=stand_in.prepare)) as gateway:
+    with contextlib.closing(GatewayProcess(folder, roomy(config, **backend), prepare=stand_in.prepare)) as gateway:
         yield gateway.start()
 
 

@@ -19,7 +19,7 @@ import psutil
 from benchmarks.figures import Figure
 from benchmarks.meters import CLIENTS, Watch, medians, rate, timed
 from raygate.backends.local.processes import MARKER
-from tests.support.gateway import Gateway, clean_environment
+from tests.support.gateway import GatewayProcess, clean_environment
 from tests.support.ray_head import RayHead
 from tests.support.waiting import PATIENCE, until
 
@@ -77,7 +77,7 @@ class Server:
 class Pair:
     ours: Server
     stock: Server
-    gateway: Gateway
+    gateway: GatewayProcess
     head: RayHead
 
     def both(self, rounds, measure):
@@ -88,7 +88,7 @@ class Pair:
 def warm_pair(folder):
     with RayHead(folder, _CPUS) as head:
         config = {"backends": {"ray": head.backend()}, "queues": {"default": {"quota": {"default": {"cpu": _CPUS}}}}}
-        with contextlib.closing(Gateway(folder / "gateway", config)) as gateway:
+        with contextlib.closing(GatewayProcess(folder / "gateway", config)) as gateway:
             pair = Pair(_ours(gateway.start()), _stock(head), gateway, head)
             pair.ours.finish()
             yield pair
@@ -179,7 +179,7 @@ def submits(pair, quick):
 
 def cold(folder, quick):
     def ours():
-        with contextlib.closing(Gateway(Path(tempfile.mkdtemp(dir=folder)))) as gateway:
+        with contextlib.closing(GatewayProcess(Path(tempfile.mkdtemp(dir=folder)))) as gateway:
             return timed(_ours(gateway.start()).finish)
 
     def stock():

@@ -13,7 +13,7 @@ from statistics import median
 from benchmarks.beside_ray import Server
 from benchmarks.figures import Figure
 from benchmarks.meters import timed
-from tests.support.gateway import Gateway
+from tests.support.gateway import GatewayProcess
 from tests.support.packages import Index
 from tests.support.ray_head import RayHead
 from tests.support.waiting import until
@@ -68,7 +68,7 @@ def _round(folder, command, env):
         server.finish()
         return timed(lambda: _finish(server, command, env)), time.perf_counter() - began
 
-    with contextlib.closing(Gateway(folder / "gateway")) as gateway:
+    with contextlib.closing(GatewayProcess(folder / "gateway")) as gateway:
         client, times = gateway.start().client(), []
         for _ in range(2):
             times.append(after(time.perf_counter(), Server(gateway.url, gateway.token, gateway.http())))

@@ -17,7 +17,7 @@ from statistics import median
 
 import psutil
 
-from tests.support.gateway import Gateway, log_of
+from tests.support.gateway import GatewayProcess, log_of
 from tests.support.ray_head import RayHead
 from tests.support.relay import Relay
 from tests.support.waiting import PATIENCE, until
@@ -73,7 +73,10 @@ def soak(folder, count):
     with RayHead(folder) as head, contextlib.closing(Relay(head.port)) as link:
         backend = head.backend(url=link.in_place_of_server(head.url))
         config = {"backends": {"ray": backend}, "queues": {"default": {"quota": {"default": {"cpu": _AT_ONCE}}}}}
-        with contextlib.closing(Gateway(folder / "gateway", config)) as gateway, ThreadPoolExecutor(_AT_ONCE) as users:
+        with (
+            contextlib.closing(GatewayProcess(folder / "gateway", config)) as gateway,
+            ThreadPoolExecutor(_AT_ONCE) as users,
+        ):
             client = gateway.start().client(timeout=PATIENCE)
             client.me()
             runs = [users.submit(run_one, client, number) for number in range(count)]

@@ -4,7 +4,7 @@ from multiprocessing import forkserver, resource_tracker
 
 import pytest
 
-from tests.support.gateway import Gateway
+from tests.support.gateway import GatewayProcess
 from tests.support.ray_head import RayHead
 from tests.support.stand_in import StandIn
 from tests.support.storage import fresh_storage, replica_of
@@ -60,7 +60,7 @@ def _starter(tmp_path_factory):
         def start_new(config=None, *, env=None, storage=None, **options):
             server, variables = storages.enter_context(fresh_storage(storage))
             folder = tmp_path_factory.mktemp("gateway")
-            return start(Gateway(folder, config, server=server, env=variables | (env or {}), **options))
+            return start(GatewayProcess(folder, config, server=server, env=variables | (env or {}), **options))
 
         yield start_new
 

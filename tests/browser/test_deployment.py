@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 from playwright.sync_api import expect
 
-from tests.support.gateway import BIN, Gateway, clean_environment
+from tests.support.gateway import BIN, GatewayProcess, clean_environment
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -26,7 +26,7 @@ def test_the_pages_work_from_an_installed_wheel_under_a_path_prefix(page, stand_
     assert where.startswith(bytes(installed))
 
     config = {"server": {"path_prefix": "/ml/gate"}, "backends": {"ray": stand_in.attached()}}
-    gateway = Gateway(tmp_path / "gateway", config)
+    gateway = GatewayProcess(tmp_path / "gateway", config)
     options = ["--config", gateway.config_file, "--data-dir", gateway.data_dir, "--port", "0"]
     command = [str(word) for word in (installed / "bin" / "raygate", "server", *options)]
     gateway.prepare = partial(os.execve, command[0], command, environment)

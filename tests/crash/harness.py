@@ -16,7 +16,7 @@ from functools import partial
 
 from raygate.store import leases
 from tests.crash import checker, crash_points, workload
-from tests.support.gateway import Gateway
+from tests.support.gateway import GatewayProcess
 from tests.support.storage import database_of, fresh_storage, replica_of
 from tests.support.waiting import PATIENCE, until
 
@@ -28,7 +28,7 @@ _USERS = 48
 
 
 @dataclass
-class Report:
+class CrashReport:
     objections: list[str]
     figures: Counter
     points: Counter
@@ -46,7 +46,7 @@ def crash_run(site, folder, *, seed, jobs, strikes, replicas=0, only="", sabotag
     with contextlib.ExitStack() as stack:
         server, env = stack.enter_context(fresh_storage("production" if replicas else "local"))
         users = ThreadPoolExecutor(_USERS), ThreadPoolExecutor(_USERS)
-        gateways = [Gateway(folder / "gateway", site.config, server=server, env=env)]
+        gateways = [GatewayProcess(folder / "gateway", site.config, server=server, env=env)]
         for number in range(max(replicas, 1)):
             gateways += [replica_of(gateways[0])] if number else []
             gateway = gateways[-1]
@@ -130,7 +130,7 @@ class _Run:
             self._figures[f"starts seen by replica {number}"] = gateway.log.count("state=running")
         self._figures["lost answers"] = sum(gateway.log.count("answer was lost") for gateway in self._gateways)
         self._figures["seconds"] = round(time.monotonic() - self._began)
-        return Report(objections, self._figures, self._points)
+        return CrashReport(objections, self._figures, self._points)
 
     def _act(self, wish):
         client = self._clients[int(wish.options["metadata"]["number"]) % len(self._clients)]

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from tests.browser.chromium import chromium
-from tests.support.gateway import Gateway, reaches
+from tests.support.gateway import GatewayProcess, reaches
 
 IMAGES = Path(__file__).parents[2] / "docs" / "images"
 CONFIG = {
@@ -48,7 +48,7 @@ def fill(gateway):
 
 def main():
     IMAGES.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory() as folder, contextlib.closing(Gateway(Path(folder), CONFIG)) as gateway:
+    with tempfile.TemporaryDirectory() as folder, contextlib.closing(GatewayProcess(Path(folder), CONFIG)) as gateway:
         fill(gateway.start())
         with chromium() as browser:
             page = browser.new_page()

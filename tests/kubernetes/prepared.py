@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 from raygate.cli import raygate
 from tests.kubernetes.kube import BACKEND, contents, kubectl, profile
-from tests.support.gateway import Gateway
+from tests.support.gateway import GatewayProcess
 from tests.support.waiting import until
 
 
@@ -38,7 +38,7 @@ def kube(gateway, command, *arguments, exit_code=0):
 @contextmanager
 def prepared(folder, config):
     """The gateway is not started."""
-    gateway = Gateway(folder, config)
+    gateway = GatewayProcess(folder, config)
     kube(gateway, "setup")
     try:
         yield gateway

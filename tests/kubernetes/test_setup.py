@@ -6,7 +6,7 @@ import yaml
 
 from tests.kubernetes.kube import create, items, kubectl, unique
 from tests.kubernetes.prepared import configuration, kube
-from tests.support.gateway import Gateway
+from tests.support.gateway import GatewayProcess
 from tests.support.waiting import until
 
 
@@ -19,7 +19,7 @@ def test_setup_can_be_repeated_and_teardown_removes_only_what_it_made(tmp_path):
     theirs, used = f"{name}-theirs", f"{name}-used"
     config = configuration(name, quota={"cpu": 3}, projects=["theirs", "used"], priority_classes={name: 5})
     config["flavors"][f"{name}-gpu"] = {"backend": "kube", "node_labels": {"example.com/gpu": "none-has-it"}}
-    gateway = Gateway(tmp_path, config)
+    gateway = GatewayProcess(tmp_path, config)
     kubectl("create", "namespace", theirs)
 
     planned = list(yaml.safe_load_all(kube(gateway, "setup", "--dry-run")))
@@ -59,6 +59,6 @@ def test_status_names_the_permissions_that_an_account_lacks(tmp_path):
     access = json.loads(kubectl("config", "view", "--minify", "--flatten", "-ojson"))
     access["users"][0]["user"] = {"token": kubectl("create", "token", "default", "-n", "default").strip()}
     (tmp_path / "kubeconfig").write_text(json.dumps(access))
-    gateway = Gateway(tmp_path, configuration("anywhere"))
+    gateway = GatewayProcess(tmp_path, configuration("anywhere"))
     report = kube(gateway, "status", "--kubeconfig", tmp_path / "kubeconfig", exit_code=1)
     assert "in the namespace anywhere, no permission to create rayclusters, " in report

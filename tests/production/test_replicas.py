@@ -10,7 +10,7 @@ from sqlalchemy import text
 
 from raygate.store import clusters, leases
 from tests.crash import crash_points
-from tests.support.gateway import Gateway, log_of, reaches
+from tests.support.gateway import GatewayProcess, log_of, reaches
 from tests.support.stand_in import roomy
 from tests.support.stand_in_backend import StandInBackend
 from tests.support.stand_in_jobs import numbered_lines
@@ -95,11 +95,11 @@ def test_replicas_that_start_together_on_an_empty_database_become_one_gateway(tm
     (tmp_path / "key").write_text("not-a-real-key" * 3)
     with fresh_storage("production") as (server, variables), contextlib.ExitStack() as stack:
         server |= {"key_file": str(tmp_path / "key")}
-        replicas = [Gateway(tmp_path / str(number), server=server, env=variables) for number in range(3)]
+        replicas = [GatewayProcess(tmp_path / str(number), server=server, env=variables) for number in range(3)]
         for replica in replicas:
             stack.callback(replica.close)
         with ThreadPoolExecutor(3) as threads:
-            list(threads.map(Gateway.start, replicas))
+            list(threads.map(GatewayProcess.start, replicas))
 
         (token,) = [replica.token for replica in replicas if hasattr(replica, "token")]
         assert all(replica.http(token).get("/v1/jobs").is_success for replica in replicas)

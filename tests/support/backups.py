@@ -5,7 +5,7 @@ import contextlib
 from click.testing import CliRunner
 
 from raygate.cli import raygate
-from tests.support.gateway import Gateway
+from tests.support.gateway import GatewayProcess
 from tests.support.storage import fresh_storage
 
 
@@ -25,7 +25,7 @@ def back_up(gateway, folder):
 def unstarted(folder, config=None, storage=None, **options):
     with (
         fresh_storage(storage) as (server, variables),
-        contextlib.closing(Gateway(folder, config, server=server, env=variables, **options)) as gateway,
+        contextlib.closing(GatewayProcess(folder, config, server=server, env=variables, **options)) as gateway,
     ):
         yield gateway
 

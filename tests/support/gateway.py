@@ -42,7 +42,7 @@ def _serve(arguments, environment, log_file, prepare):
     raygate(["server", *arguments], prog_name="raygate")
 
 
-class Gateway:
+class GatewayProcess:
     def __init__(self, folder, config=None, *, server=None, env=None, prepare=None, verify=True):
         """`prepare` is an importable function to call in the server's process before it starts."""
         self.folder = folder

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from obstore.store import LocalStore, S3Store
 
 from raygate.store.database import Database
-from tests.support.gateway import Gateway
+from tests.support.gateway import GatewayProcess
 from tests.support.storage_servers import S3, Postgres
 
 DEFAULT = os.environ.get("RAYGATE_TEST_STORAGE") or "local"
@@ -49,7 +49,7 @@ def replica_of(first, **options):
     """Another gateway on a started one's storage, as if on another machine. The caller starts and closes it."""
     folder = first.folder.with_name(f"{first.folder.name}-replica-{next(_replica_numbers)}")
     options = {"server": first.server, "env": first.env, "prepare": first.prepare} | options
-    replica = Gateway(folder, first.config, **options)
+    replica = GatewayProcess(folder, first.config, **options)
     replica.token = first.token
     replica.data_dir.mkdir()
     shutil.copy(first.data_dir / "secret-key", replica.data_dir)
