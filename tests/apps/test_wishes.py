@@ -148,7 +148,7 @@ def test_a_repeat_changes_nothing_and_a_route_has_one_app(gateway):
         client.deploy_apps(config(app("b", route_prefix="/a")))
 
 
-def test_the_holder_follows_the_hosting_and_ends_with_the_last_app(gateway, terminal):
+def test_the_hosting_job_follows_the_settings_and_ends_with_the_last_app(gateway, terminal):
     client = gateway.client()
     gateway.http().put(f"/q/spare{SERVE}", json=config(app("a")))
     first = client.job(client.app("a").job)

@@ -26,7 +26,7 @@ class StandIn:
         port, self.control_port = map(int, self.process.stdout.readline().split())
         self.url = f"http://127.0.0.1:{port}"
         self.prepare = partial(stand_in_backend.install, self.url, self.control_port)
-        """For `Gateway(prepare=...)`: its `local` back ends then make their clusters here."""
+        """For `GatewayProcess(prepare=...)`: its `local` back ends then make their clusters here."""
 
     def __enter__(self):
         return self

@@ -41,7 +41,10 @@ def _router(app: FastAPI) -> Router:
 
 
 async def _route_and_authorize(connection: HTTPConnection) -> tuple[str, httpx2.AsyncClient]:
-    """Without a token, a private app, a missing one and a missing project all look the same."""
+    """Check the caller's access to the app, and return the upstream path and the client to send it with.
+
+    Without a token, a private app, a missing one and a missing project all look the same.
+    """
     gateway, token = gateway_of(connection), bearer_token(connection)
     project, path = connection.path_params["project"], "/" + connection.path_params.get("path", "")
     target = target_of(connection, after=0)

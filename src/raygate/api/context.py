@@ -1,4 +1,4 @@
-"""What routes are handed: the gateway, the caller, and what the request says of itself."""
+"""FastAPI dependencies: the gateway, the caller, and the request's idempotency key and trace context."""
 
 import re
 from typing import Annotated
@@ -53,6 +53,6 @@ async def _origin(connection: HTTPConnection) -> Origin:
 TheGateway = Annotated[Gateway, Depends(_gateway)]
 TheCaller = Annotated[Caller, Depends(_caller)]
 StreamingCaller = Annotated[Caller, Depends(_streaming_caller)]
-"""For a request that may last: it is cut off when its token ends."""
+"""The caller of a long-lived request, which is cancelled when its token is revoked or expires."""
 TheOrigin = Annotated[Origin, Depends(_origin)]
 PageSize = Annotated[int, Query(ge=1, le=1000)]

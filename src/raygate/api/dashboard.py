@@ -16,7 +16,7 @@ _AS_A_BROWSER = (b"user-agent", b"Mozilla/5.0 (Raygate)")
 
 @router.get("/jobs/{job_id}/dashboard/{path:path}")
 async def read_dashboard(request: Request, gateway: TheGateway, caller: StreamingCaller, job_id: str) -> Response:
-    """Only GET, as Ray allows a browser: a job that was submitted this way would pass by the queues."""
+    """Proxy a GET to the Ray dashboard. No other method is passed on, since a submit would bypass the queues."""
     target = target_of(request, after=len(["v1", "jobs", job_id, "dashboard"]))
     client = upstreams_of(request).client(await dashboard_of(gateway, caller, job_id))
     headers = [(name, value) for name, value in request.headers.raw if name in _PASSED_ON]

@@ -30,7 +30,7 @@ def install(app: FastAPI, gateway: Gateway) -> None:
 
 
 def large_body(request: Request, what: str, limit: int) -> AsyncIterator[bytes]:
-    """The body of a route that takes more than a JSON request may hold."""
+    """Raise this request's body limit to `limit`, and return the body as a stream. Errors call it `what`."""
     request.scope[_LIMIT].update(what=what, limit=limit)
     return request.stream()
 
@@ -75,7 +75,7 @@ class _Edge:
 
 
 def _request_name(scope: Scope) -> str:
-    """By its route's pattern, since a path may hold a sign-in code."""
+    """Name a request for the log by its route's pattern, since the path itself may hold a sign-in code."""
     return f"a request for {getattr(scope.get('route'), 'path', 'an unknown route')}"
 
 

@@ -122,7 +122,7 @@ async def get_log(gateway: TheGateway, caller: StreamingCaller, job_id: str) -> 
 
 @router.websocket("/jobs/{job_id}/logs/tail")
 async def tail_log(socket: WebSocket, gateway: TheGateway, caller: StreamingCaller, job_id: str) -> None:
-    """Ray's client takes any proper close for the job's end, so every other way out drops the connection."""
+    """Stream the log. The socket is closed properly only at the job's end, since Ray's client reads a close so."""
     job = (await jobs.get(gateway, caller, job_id)).job
     await socket.accept()
     offset = 0

@@ -52,7 +52,7 @@ class _Submit(Model):
 
 
 def parse_submit(body: bytes, queue: str | None) -> JobSpec:
-    """`queue` is the one in the address, if any."""
+    """Turn the body of Ray's submit request into a job spec. `queue` is the one in the URL, if any."""
     try:
         submit = _Submit.parse(from_json(body, allow_inf_nan=False))
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""Keeps each project's Serve apps on a cluster, which an ordinary job holds for them."""
+"""Runs each project's Serve apps on a cluster. An ordinary job, the hosting job, keeps that cluster up."""
 
 import asyncio
 import logging
@@ -31,7 +31,7 @@ _HOSTING_JOB_BACKOFF = 30.0
 
 
 async def run(gateway: Gateway) -> None:
-    """Gives each project a task of its own, so that a slow cluster delays no other."""
+    """Run a reconciler for each project with apps, each in its own task so that a slow cluster delays no other."""
     reconcilers: dict[str, asyncio.Task[None]] = {}
     locks: ServeLocks = defaultdict(asyncio.Lock)
 
@@ -45,6 +45,8 @@ async def run(gateway: Gateway) -> None:
 
 
 class AppReconciler:
+    """Brings one project's hosting job and Serve apps in line with its stored app versions."""
+
     def __init__(self, gateway: Gateway, locks: ServeLocks, project: str) -> None:
         self._gateway = gateway
         self._locks = locks
@@ -86,7 +88,7 @@ class AppReconciler:
             await self._change_host(trouble=trouble)
 
     def _reconcile_hosting_job(self, tx: Tx) -> None:
-        """Decides again under the lock, since a deploy may have come meanwhile."""
+        """Start or stop the hosting job. The state is read again under the lock, since a deploy may have come."""
         if not (apps.lock_host(tx, self._project) and (found := read(tx, self._project))):
             return
         host = found.host
@@ -100,6 +102,7 @@ class AppReconciler:
                 apps.change_host(tx, host, hosting_job=None)
 
     async def _reconcile_serve(self, found: ProjectApps, cluster: Cluster) -> None:
+        """Send Serve the versions that should run, store what it answers, and grow the cluster if they need it."""
         if found.host.cluster is None:
             await self._change_host(cluster=cluster.name, cluster_spec=cluster.spec)
         versions = to_run(found.versions)
@@ -116,6 +119,7 @@ class AppReconciler:
             await self._grow_cluster(found, deploying, result.demands)
 
     def _record(self, tx: Tx, versions: list[AppVersion], result: ServeStatus) -> None:
+        """Store Serve's status. Mark new versions as proven or failed, and drop those that a proven one replaces."""
         if (host := apps.lock_host(tx, self._project)) is None:
             return
         if result.refused:
@@ -135,7 +139,10 @@ class AppReconciler:
     async def _grow_cluster(
         self, found: ProjectApps, deploying: list[AppVersion], demands: dict[int, Resources]
     ) -> None:
-        """Only Serve knows what an app needs, once it has imported it. A cluster too small for that is replaced."""
+        """Move the apps to a larger cluster if they need more CPUs or GPUs than the hosting job is charged for.
+
+        This cannot be done at the deploy: only Serve knows what an app needs, once it has imported it.
+        """
         gateway, host, demand = self._gateway, found.host, total(demands.values())
         attempt = await gateway.db.read(attempts.live_of_job, host.hosting_job) if host.hosting_job else None
         has = attempt.charge if attempt else demand
@@ -173,7 +180,7 @@ class AppReconciler:
             hosting_jobs.start(tx, self._gateway, host, host.hosting, grown)
 
     async def _vacate_cluster(self, name: str, spec: ClusterSpec) -> None:
-        """Apps that nobody is charged for must not go on running."""
+        """Take the apps off a cluster that the hosting job has left, so that they do not run uncharged."""
         gateway = self._gateway
         owned = gateway.backends.get(spec.backend).owns_clusters
         cluster = await gateway.db.read(clusters.get, name)
@@ -209,7 +216,10 @@ class AppReconciler:
 
 
 def _failed_to_start(found: ProjectApps) -> dict[int, str]:
-    """New versions whose cluster could not start. Only for apps that have run is it tried again and again."""
+    """Return a failure reason by id for each new version, if the hosting job failed before it started.
+
+    Versions that have run before are left out, so their cluster is tried again.
+    """
     hosting_job = found.hosting_job
     if hosting_job is None or hosting_job.state is not JobState.FAILED or hosting_job.started_at is not None:
         return {}
@@ -218,6 +228,7 @@ def _failed_to_start(found: ProjectApps) -> dict[int, str]:
 
 
 def _needs_hosting_job(found: ProjectApps) -> bool:
+    """Whether there are apps to run and no live hosting job, and the back-off after the last one has passed."""
     hosting_job = found.hosting_job
     if not to_run(found.versions) or (hosting_job and not hosting_job.state.ended):
         return False
@@ -230,7 +241,10 @@ def _needs_hosting_job(found: ProjectApps) -> bool:
 
 
 def _can_release(found: ProjectApps) -> bool:
-    """The hosting job or the host has nothing left to do. If every app has failed, the cluster stays warm for the fix."""
+    """Whether the project has no app to run, so that its hosting job can stop.
+
+    If every app has failed, the cluster stays up until its idle timeout, ready for the fix.
+    """
     if not found.versions:
         return True
     if to_run(found.versions) or found.host.hosting_job is None:
@@ -251,7 +265,7 @@ def _status(result: ServeStatus, version: AppVersion) -> str | None:
 
 
 def _fail_versions(tx: Tx, reasons: dict[int, str]) -> None:
-    """The next pass goes back to each app's last version that ran, if there is one."""
+    """Mark versions as failed. The next pass goes back to each app's last version that ran, if there is one."""
     for version_id, reason in reasons.items():
         apps.change_version(tx, version_id, failure=reason)
     tx.notify(apps.TOPIC)

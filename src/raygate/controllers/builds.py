@@ -23,7 +23,7 @@ async def run(gateway: Gateway) -> None:
 
 
 async def tidy(gateway: Gateway) -> None:
-    """Look after the environments on this machine."""
+    """Keep this machine's environment caches in order: discard ended attempts' copies, and tidy after each build."""
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(
             repeat(gateway, "discarding copies", partial(_discard_copies, gateway), signals.CLEANUP, every=10)
@@ -36,6 +36,8 @@ async def tidy(gateway: Gateway) -> None:
 
 
 class Builds:
+    """Keeps one build task running for each job that waits for its environment."""
+
     def __init__(self, gateway: Gateway, tasks: asyncio.TaskGroup) -> None:
         self._gateway = gateway
         self._tasks = tasks
@@ -69,7 +71,7 @@ class Builds:
 
 
 async def _discard_copies(gateway: Gateway) -> None:
-    """Those of the attempts that have ended."""
+    """Delete the environment copies of attempts that have ended."""
     # In this order, since an attempt is stored before its copy exists.
     for cache, names in await asyncio.to_thread(_copies, gateway):
         live = await gateway.db.read(attempts.live, "submission_id")
@@ -78,6 +80,7 @@ async def _discard_copies(gateway: Gateway) -> None:
 
 
 def _copies(gateway: Gateway) -> list[tuple[EnvironmentCache, set[str]]]:
+    """Return each local environment cache with the names of this gateway's copies in it."""
     config, prefix, found = gateway.config, lifecycle.submission_prefix(gateway), {}
     for backend in filter(None, map(gateway.backends.local, config.backends)):
         for project, settings in config.projects.items():

@@ -1,4 +1,4 @@
-"""Removing what has passed its retention or lost its owner, and finishing a change of key."""
+"""Deletes expired records, unused blobs and orphaned clusters, and re-encrypts stored values after a key change."""
 
 import asyncio
 import logging
@@ -66,6 +66,7 @@ class Janitor:
             log.info("every stored value is encrypted with the first key, %s", vault.key_id)
 
     def _expire_some(self, tx: Tx) -> int:
+        """Remove one batch each of expired jobs, logs and packages. Returns how many there were in all."""
         retention, now = self._gateway.config.retention, time.time()
         old_jobs = [] if retention.jobs is None else jobs.ended_before(tx, now - retention.jobs, _BATCH)
         for seq in old_jobs:

@@ -1,4 +1,4 @@
-"""Looks at the queues from time to time, for the charts of their last day."""
+"""Samples the queues periodically, for the charts of their last day."""
 
 import asyncio
 

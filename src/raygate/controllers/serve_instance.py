@@ -1,4 +1,4 @@
-"""One project's share of the Serve instance on one cluster: what Serve is sent, and what is kept of its answers."""
+"""Applies one project's apps to the Serve instance on one cluster, and reads their status back."""
 
 import asyncio
 import contextlib
@@ -37,11 +37,13 @@ _SHORTEST_MASKED_VALUE = 6
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 ServeLocks = defaultdict[str, asyncio.Lock]
-"""By dashboard URL. Serve takes all apps at once, so two projects must not read and write it at the same time."""
+"""A lock for each dashboard URL. Serve replaces all apps at once, so two projects' updates must not overlap."""
 
 
 @dataclass
 class ServeStatus:
+    """What one call of `ServeInstance.reconcile` found."""
+
     refused: dict[int, str] = field(default_factory=dict)
     """By version: why it cannot be deployed. If there is any, nothing was changed or observed."""
     observed: dict[str, Any] = field(default_factory=dict)
@@ -67,7 +69,7 @@ class ServeInstance:
             await self._ray.close()
 
     async def reconcile(self, token: str, versions: Sequence[AppVersion], options: dict[str, Any]) -> ServeStatus:
-        """Make these versions the project's apps. `token` is the cluster's."""
+        """Make Serve run exactly these versions for the project, and return their status. `token` is the cluster's."""
         backend = self._gateway.backends.get(self._spec.backend)
         seen = await backend.observe(self.cluster, self._spec, token)
         ray = await self._client(seen)
@@ -104,6 +106,8 @@ class ServeInstance:
         return self._ray
 
     def _others(self, details: dict[str, Any]) -> dict[str, Any]:
+        """Return the apps on this Serve instance that are not this project's, by name."""
+
         def owner(app: dict[str, Any]) -> object:
             env = (app.get("deployed_app_config") or {}).get("runtime_env") or {}
             return (env.get("env_vars") or {}).get(_OWNER)
@@ -112,7 +116,7 @@ class ServeInstance:
         return {name: app for name, app in apps if app["status"] != "DELETING" and owner(app) != self._owner}
 
     def _needs_repair(self, details: dict[str, Any], versions: Sequence[AppVersion]) -> bool:
-        """Someone has removed an app, or one that has run before failed to come back."""
+        """Whether to send the same config again: an app has gone, or has failed and is due for a retry."""
         statuses = {details["applications"].get(version.name, {}).get("status", "DELETING") for version in versions}
         overdue = time.monotonic() - self._applied_at > _RETRY_FAILED_AFTER
         return "DELETING" in statuses or ("DEPLOY_FAILED" in statuses and overdue)
@@ -120,6 +124,7 @@ class ServeInstance:
     async def _settings(
         self, ray: RayClient, seen: ClusterStatus, details: dict[str, Any], options: dict[str, Any], owned: bool
     ) -> dict[str, Any]:
+        """Return the instance-wide part of the config. Shuts Serve down if its proxy listens in the wrong place."""
         running = details.get("http_options")
         if running and not owned:
             return {
@@ -135,6 +140,7 @@ class ServeInstance:
         return chosen | {"proxy_location": "HeadOnly", "http_options": chosen.get("http_options", {}) | address}
 
     async def _render(self, ray: RayClient, seen: ClusterStatus, version: AppVersion) -> AppConfig:
+        """Upload a version's packages to the cluster, and return the app config to send to Serve."""
         gateway = self._gateway
         config, secrets = open_version(gateway, version)
         for env in runtime_envs(config):
@@ -153,6 +159,7 @@ class ServeInstance:
         return config | {"runtime_env": env, "route_prefix": version.route and (self._base + version.route).rstrip("/")}
 
     def _refused_versions(self, refusal: serve.ConfigRefused, versions: Sequence[AppVersion]) -> dict[int, str]:
+        """Return a reason by id for each version that Serve's refusal names, or else for each new one."""
         errors = refusal.by_position
         named = [(version, "; ".join(errors[at])) for at, version in enumerate(versions) if at in errors]
         blamed = named or [(version, str(refusal)) for version in versions if not version.accepted]
@@ -161,7 +168,7 @@ class ServeInstance:
         return {version.id: self._masked(version, f"Serve refuses its config: {why}") for version, why in blamed}
 
     def _summarize(self, version: AppVersion, app: dict[str, Any]) -> dict[str, Any]:
-        """Without what may hold secrets, or changes at every look."""
+        """Return the part of Serve's app status to store, without what may hold secrets or changes at every read."""
         deployments = app["deployments"]
         for deployment in deployments.values():
             (deployment["deployment_config"].get("ray_actor_options") or {}).pop("runtime_env", None)
@@ -184,12 +191,13 @@ class ServeInstance:
         }
 
     def _note_superseded(self, details: dict[str, Any], desired: dict[str, int]) -> None:
-        """Until its next pass, Serve may go on showing the deployments of the version before."""
+        """Remember the deployments of apps that are being replaced, which Serve may show until its next pass."""
         for name, app in details["applications"].items():
             if self._applied and self._applied[0].get(name) != desired.get(name):
                 self._superseded[name] = _deployment_targets(app)
 
     def _demand(self, version: AppVersion, app: dict[str, Any]) -> Resources:
+        """Return the CPUs and GPUs of an app's target replicas while it deploys, and else of its running ones."""
         is_new = app["status"] == "DEPLOYING" and self._superseded.get(version.name) != _deployment_targets(app)
         demands = []
         for deployment in app["deployments"].values():

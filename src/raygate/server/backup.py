@@ -26,7 +26,7 @@ _AT_ONCE = 8
 
 
 async def back_up(config: Config, data_dir: Path, database: str | None, backup: Path) -> int:
-    """Returns the number of jobs. The gateway may be running."""
+    """Write a backup to a new folder, and return the number of jobs in it. The gateway may be running."""
     location = database or config.server.database or data_dir / DATABASE_FILE
     if isinstance(location, Path) and not location.exists():
         raise Invalid(f"there is no database in {data_dir}; give the --data-dir, --config and --database of the server")
@@ -45,7 +45,10 @@ async def back_up(config: Config, data_dir: Path, database: str | None, backup: 
 
 
 async def restore(config: Config, data_dir: Path, database: str | None, backup: Path) -> int:
-    """Returns the number of jobs. Until its last step the database stays empty, so it can be run again."""
+    """Restore a backup into an empty database, and return the number of jobs.
+
+    The database stays empty until the last step, so a restore that fails can be run again.
+    """
     url = database or config.server.database
     with _file_errors(), contextlib.ExitStack() as stack:
         if not (backup / DATABASE_FILE).exists():
@@ -89,7 +92,7 @@ async def _save(gateway: Gateway, folder: Path) -> int:
 
 
 async def _copy_log_ends(gateway: Gateway, copy: Gateway) -> None:
-    """The last piece of a running job's log has been replaced by a longer one since its row was copied."""
+    """Copy the last segment of each open log, which may have been replaced since the log's row was copied."""
     for log in await copy.db.read(logs.growing):
         start = log.size - log.size % SEGMENT
         if end := b"".join([piece async for _, piece in read_segments(gateway, log, start, log.size)]):
@@ -118,7 +121,7 @@ async def _copy_blobs(source: Blobs, target: Blobs, copied: set[str], scratch: P
 
 @contextlib.contextmanager
 def _upgraded_copy(backup: Path, scratch: Path) -> Iterator[Database]:
-    """The backup itself stays as it is, and may be on a read-only volume."""
+    """Yield a migrated temporary copy of the backup's database. The backup itself may be read-only."""
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         for file in backup.glob(f"{DATABASE_FILE}*"):  # A server that was killed has left its write-ahead log.
             shutil.copyfile(file, Path(folder, file.name))
@@ -132,7 +135,7 @@ def _upgraded_copy(backup: Path, scratch: Path) -> Iterator[Database]:
 
 @contextlib.contextmanager
 def _new_folder(path: Path) -> Iterator[Path]:
-    """It gets its name only once it is complete."""
+    """Yield a temporary folder, and rename it to `path` once the block has succeeded."""
     if path.exists():
         raise Conflict(f"{path} exists already; name a new folder for the backup")
     path.parent.mkdir(parents=True, exist_ok=True)

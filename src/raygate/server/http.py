@@ -36,7 +36,7 @@ def own_url(listener: socket.socket, secure: bool, prefix: str) -> str:
 
 class _AbruptWebSockets(WebSocketsSansIOProtocol):
     def shutdown(self) -> None:
-        """Ray's client reads a polite close as the end of the job, and exits with success."""
+        """Drop the connection. Ray's client would take a close frame for the job's end, and exit with success."""
         self.transport.close()
 
 
@@ -70,5 +70,5 @@ class HttpServer(uvicorn.Server):
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """The gateway handles them itself."""
+        """Install no signal handlers, since the gateway has its own."""
         yield

@@ -67,7 +67,7 @@ async def _run(gateway: Gateway, listener: socket.socket, config_file: Path | No
         asyncio.get_running_loop().add_signal_handler(number, stop)
 
     async def control() -> BaseException | None:
-        """Returns only if the gateway must not go on."""
+        """Run the controllers. If a newer Raygate migrates the database, stop the server and return that error."""
         try:
             await replica.run(gateway)
         except ExceptionGroup as failures:
@@ -98,7 +98,7 @@ def _innermost(error: BaseException) -> BaseException:
 
 
 def _certificates(file: Path) -> str:
-    """Only those, since the file may hold the key too."""
+    """Return the certificates in a PEM file, without the private key that it may also hold."""
     chain = x509.load_pem_x509_certificates(file.read_bytes())
     return "".join(certificate.public_bytes(Encoding.PEM).decode() for certificate in chain)
 

@@ -13,7 +13,7 @@ from raygate.services.jobs import lifecycle
 
 
 def remove_local_clusters(*, config_file: Path | None, data_dir: Path) -> int:
-    """Returns how many there were. Their jobs end at the gateway's next start."""
+    """Delete all local clusters, and return how many there were. Their jobs end at the gateway's next start."""
     return asyncio.run(_remove(config_file, data_dir))
 
 

@@ -49,7 +49,7 @@ async def open_gateway(config: Config, data_dir: Path, database: str | None = No
 
 @contextlib.asynccontextmanager
 async def gateway_on(db: Database, config: Config, data_dir: Path) -> AsyncIterator[Gateway]:
-    """For a database that a server has started on. Changes nothing."""
+    """Build a Gateway on a database that a server has already set up. Nothing is written."""
     known = await db.read(identity.get)
     if known is None:
         raise Invalid("no gateway has used this database yet")
@@ -72,7 +72,7 @@ async def gateway_on(db: Database, config: Config, data_dir: Path) -> AsyncItera
 
 @contextlib.contextmanager
 def claimed(data_dir: Path, exclusive: bool) -> Iterator[None]:
-    """Replicas on PostgreSQL may share a data folder. A server on SQLite may not."""
+    """Create and lock the data folder. Replicas on PostgreSQL may share the lock; a server on SQLite may not."""
     try:
         data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = (data_dir / "lock").open("w")
@@ -91,7 +91,7 @@ def claimed(data_dir: Path, exclusive: bool) -> Iterator[None]:
 
 
 def sqlite_file(data_dir: Path) -> Path:
-    """Made if it is missing, since SQLite would make it readable by all."""
+    """Return the database's path. A missing file is created here, since SQLite would make it readable by all."""
     path = data_dir / DATABASE_FILE
     if not path.exists():
         path.touch(mode=0o600)

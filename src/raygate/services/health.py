@@ -5,5 +5,5 @@ from raygate.store import identity
 
 
 async def check(gateway: Gateway) -> None:
-    """Raises Unavailable without a database. Most requests need no blobs, so those are not asked."""
+    """Raise Unavailable if the database does not answer. The blob store is not checked: most requests do without it."""
     await gateway.db.read(identity.get)

@@ -25,7 +25,7 @@ _attempts = Counter("raygate_attempts_ended", "Attempts that have ended.", ["que
 
 
 def admitted(job: Job) -> None:
-    """`job` is as it was while it waited."""
+    """Record how long a job waited. Pass the job as it was before its admission."""
     _wait.labels(job.queue).observe(time.time() - job.changed_at)
 
 
@@ -41,7 +41,7 @@ def ended(job: Job, attempt: Attempt | None) -> None:
 
 
 def render(queues: list[QueueInfo], config: Config) -> bytes:
-    """Of those queues alone."""
+    """Return the metrics page, limited to the given queues."""
     return generate_latest(_Scrape(queues, {name: list(queue.quota) for name, queue in config.queues.items()}))
 
 
@@ -49,7 +49,7 @@ def render(queues: list[QueueInfo], config: Config) -> bytes:
 class _Scrape:
     queues: list[QueueInfo]
     flavors: dict[str, list[str]]
-    """By queue."""
+    """Flavor names by queue."""
 
     def collect(self) -> Iterable[Metric]:
         yield from self._gauges()

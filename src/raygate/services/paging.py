@@ -15,5 +15,5 @@ def position_of(cursor: str | None) -> int | None:
 
 
 def next_cursor(positions: Sequence[int], limit: int) -> str | None:
-    """`positions` are those of a query for one row more than `limit`."""
+    """Return the next page's cursor, or None on the last. Pass the positions of a query for `limit + 1` rows."""
     return str(positions[limit - 1]) if len(positions) > limit else None

@@ -34,12 +34,12 @@ def host(tx: Tx, project: str) -> AppHost | None:
 
 
 def lock_host(tx: Tx, project: str) -> AppHost | None:
-    """Lock it before the project's versions or its hosting job."""
+    """Lock and return a project's host row. Take this lock before touching its versions or its hosting job."""
     return _host(tx.execute(select(app_hosts).where(app_hosts.c.project == project).with_for_update()))
 
 
 def claim_host(tx: Tx, project: str, user: str) -> AppHost:
-    """Locked, and made if there is none."""
+    """Lock and return a project's host row with `user` as its user, creating it if there is none."""
     empty: dict[str, Any] = {"hosting": {}, "grown": {}, "options": {}, "observed": {}, "trouble": ""}
     new = tx.inserting(app_hosts).values(project=project, user=user, **empty)
     claimed = _host(
@@ -62,7 +62,7 @@ def remove_host(tx: Tx, project: str) -> None:
 
 
 def versions(tx: Tx, project: str) -> list[AppVersion]:
-    """Oldest first."""
+    """Return the stored versions of all of a project's apps, oldest first."""
     query = select(app_versions).where(app_versions.c.project == project).order_by(app_versions.c.id)
     return [AppVersion(**row) for row in tx.execute(query).mappings()]
 

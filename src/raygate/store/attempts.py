@@ -43,7 +43,7 @@ def live_of_job(tx: Tx, seq: int) -> Attempt | None:
 
 
 def live(tx: Tx, *columns: str) -> Sequence[Row[*tuple[Any, ...]]]:
-    """Only the named columns, since there may be thousands and they are read often."""
+    """Return the named columns of every attempt that has not ended. Name few: there may be thousands of rows."""
     return tx.execute(select(*attempts.c[columns]).where(_IS_LIVE)).all()
 
 
@@ -52,11 +52,12 @@ def any_on_cluster(tx: Tx, name: str) -> bool:
 
 
 def told_to_end(tx: Tx, cluster: str) -> dict[int, bool]:
-    """By job, for each live attempt on the cluster."""
+    """Return, by job, whether each live attempt on the cluster has been told to end."""
     return {job: ending is not None for job, ending in tx.execute(_ON_CLUSTER, {"cluster": cluster})}
 
 
 def last_turn(tx: Tx, queue: str, project: str, user: str) -> float | None:
+    """Return when a job of this user was last admitted in the queue, or None if none was."""
     return tx.execute(_LAST_TURN, {"queue": queue, "project": project, "user": user}).scalar()
 
 
@@ -65,6 +66,6 @@ def submissions_ended_since(tx: Tx, moment: float) -> set[str]:
 
 
 def given_up(tx: Tx, flavors: Sequence[str]) -> list[Attempt]:
-    """Those that may still be running on the attached cluster of these flavors."""
+    """Return the ended attempts on these flavors whose Ray jobs may still run on an attached cluster."""
     query = select(attempts).where(attempts.c.may_be_running.is_not(None), attempts.c.flavor.in_(flavors))
     return _read_all(tx.execute(query))

@@ -54,7 +54,7 @@ def lock(tx: Tx, name: str) -> Cluster | None:
 
 
 def lock_usable(tx: Tx, spec: ClusterSpec) -> Cluster | None:
-    """A cluster of this shape that can take one more attempt."""
+    """Lock and return a cluster of this shape that can take one more attempt, if there is one."""
     query = _ALL.where(clusters.c.shape == spec.shape(), clusters.c.state != ClusterState.DELETING)
     query = query.where(clusters.c.misplaced.is_(None))
     if not spec.shared:
@@ -92,6 +92,7 @@ def pin_found(tx: Tx, backend: str, found: Collection[str], location: str) -> No
 
 
 def unpin_all(tx: Tx) -> None:
+    """Clear every cluster's location, so that any replica may take it over."""
     tx.execute(update(clusters).values(location=None, misplaced=None))
 
 

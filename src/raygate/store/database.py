@@ -27,7 +27,7 @@ T = TypeVar("T")
 Rows = CursorResult[*tuple[Any, ...]]
 
 TIMEOUT = 20.0
-"""How long a PostgreSQL server may be silent before it counts as unavailable."""
+"""Seconds that a PostgreSQL server may take to answer before it counts as unavailable."""
 _READERS = 4
 _OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.InternalError, sqlite3.OperationalError, TimeoutError)
 _LEASE_TOKEN = select(tables.leases.c.token).where(tables.leases.c.name == bindparam("name"))
@@ -37,11 +37,11 @@ _HOLD_LEASE = _LEASE_TOKEN.with_for_update(read=True, key_share=True)
 class Lease(NamedTuple):
     name: str
     token: str
-    """New each time that it is acquired."""
+    """The fencing token, which is new each time that the lease is acquired."""
 
 
 class LeaseLost(Exception):
-    """This replica was taken for dead, and others have its work."""
+    """This replica's lease has ended, and another replica may have taken over its work."""
 
 
 class Tx:
@@ -72,7 +72,7 @@ class Tx:
         self.execute(statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=values))
 
     def advisory_lock(self, key: int) -> None:
-        """Wait until no other transaction holds `key`. On SQLite, writers take turns already."""
+        """Take an exclusive lock on `key` until the transaction ends. A no-op on SQLite, which has one writer."""
         if self.connection.dialect.name == "postgresql":
             self.execute(select(func.pg_advisory_xact_lock(key)))
 
@@ -113,7 +113,7 @@ class Database:
         return reserved
 
     async def read(self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Each statement sees what was committed when it began."""
+        """Run `query` on a reader thread. Each of its statements sees what was committed when that one began."""
 
         def once() -> T:
             with self._engine.connect() as connection:
@@ -132,14 +132,17 @@ class Database:
                 return await asyncio.get_running_loop().run_in_executor(self._readers, run)
 
     async def read_inline(self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """As `read`, for a few rows by their keys. On SQLite the hop to a thread would cost more than they do."""
+        """Like `read`, but on SQLite it runs on the event loop, which is faster. Only for a few rows by key."""
         if self.shared:
             return await self.read(query, *args, **kwargs)
         with _outage_as_unavailable(), self._engine.connect() as connection:
             return query(Tx(connection), *args, **kwargs)
 
     async def write(self, change: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Returns once the change is on disk. An exception undoes all of it. It may be run more than once."""
+        """Run `change` in a transaction, and return its result once that is on disk.
+
+        An exception rolls it back. `change` may be run more than once.
+        """
 
         def run(connection: Connection) -> tuple[Tx, T]:
             if self._lease and connection.scalar(_HOLD_LEASE, {"name": self._lease.name}) != self._lease.token:

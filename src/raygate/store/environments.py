@@ -13,7 +13,7 @@ _BUILDING = select(jobs.c.seq).where(
 
 
 def building(tx: Tx) -> list[int]:
-    """The jobs that wait for theirs."""
+    """Return the numbers of the jobs that wait for their environment to be built."""
     return sorted(tx.execute(_BUILDING).scalars())
 
 
@@ -22,7 +22,7 @@ def set_packages(tx: Tx, seq: int, packages: list[str]) -> None:
 
 
 def packages(tx: Tx, seq: int) -> list[str]:
-    """Those that the job got when it last started."""
+    """Return the Python packages that the job got when it last started."""
     return tx.execute(select(job_values.c.packages).where(job_values.c.job == seq)).scalar() or []
 
 
@@ -31,7 +31,7 @@ def set_pins(tx: Tx, seq: int, pins: list[str]) -> None:
 
 
 def pins(tx: Tx, seq: int) -> list[str]:
-    """The packages of the job that it repeats exactly."""
+    """Return the package versions that the job must get, if it is an exact rerun."""
     return tx.execute(select(job_values.c.pins).where(job_values.c.job == seq)).scalar() or []
 
 
@@ -40,5 +40,5 @@ def set_lock_problem(tx: Tx, seq: int, problem: str) -> None:
 
 
 def lock_problem(tx: Tx, seq: int) -> str | None:
-    """Why it runs without its uv.lock."""
+    """Return why the job runs without its uv.lock, if it does."""
     return tx.execute(select(job_values.c.lock_problem).where(job_values.c.job == seq)).scalar()

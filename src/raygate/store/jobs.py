@@ -53,7 +53,10 @@ def add(tx: Tx, **fields: Any) -> Job | None:
 
 
 def change(tx: Tx, job: Job, transition: Transition, /, **changes: Any) -> Job:
-    """The one way in which a job changes. A new state or reason is recorded as an event with it."""
+    """Apply a transition and other changes to a job. All changes go through here.
+
+    A new state or reason is recorded as an event. Raises Conflict if the job has changed since it was read.
+    """
     changes["state"] = state_after(job.state, transition)
     is_news = (changes["state"], changes.get("reason", job.reason)) != (job.state, job.reason)
     changes |= {"version": job.version + 1} | ({"changed_at": time.time()} if is_news else {})
@@ -67,7 +70,7 @@ def change(tx: Tx, job: Job, transition: Transition, /, **changes: Any) -> Job:
 
 
 def add_note(tx: Tx, seq: int, message: str) -> None:
-    """An event that changes nothing of the job."""
+    """Add an event to a job's history without changing the job."""
     if job := get(tx, seq):
         events.append(tx, job, "note", message)
 
@@ -90,13 +93,13 @@ def by_request(tx: Tx, project: str, request_key: str) -> Job | None:
 
 
 def by_driver(tx: Tx, project: str, driver_id: str) -> Job | None:
-    """The latest, since every cluster numbers its drivers from the start."""
+    """Return the latest job with this driver id. Ids repeat, since each cluster numbers its drivers afresh."""
     query = select(jobs).where(jobs.c.project == project, jobs.c.driver_id == driver_id)
     return _first(tx.execute(query.order_by(jobs.c.seq.desc()).limit(1)))
 
 
 def page(tx: Tx, wanted: JobFilter, before: int | None, limit: int) -> list[Job]:
-    """Newest first."""
+    """Return up to `limit` matching jobs with numbers below `before`, newest first."""
     newest_first = jobs.c.seq.desc()
     query = select(jobs.c.seq).order_by(newest_first).limit(limit)
     for column, value in ((jobs.c.project, wanted.project), (jobs.c.queue, wanted.queue), (jobs.c.user, wanted.user)):

@@ -19,18 +19,18 @@ class Replica:
     id: str
     heartbeat: int
     locations: dict[str, str]
-    """By back end: the place that this replica reaches through it."""
+    """The location that this replica reaches through each back end, by back end."""
 
 
 def join(tx: Tx, locations: dict[str, str]) -> str:
-    """Returns the new replica's id."""
+    """Register a new replica, and return its id."""
     tx.execute(replicas.insert(), {"id": (replica := random_name(12)), "heartbeat": 0, "locations": locations})
     tx.notify(signals.REPLICAS)
     return replica
 
 
 def renew(tx: Tx, replica: str, locations: dict[str, str]) -> None:
-    """Raises LeaseLost if it has been taken for dead."""
+    """Advance a replica's heartbeat. Raises LeaseLost if another replica has expired it."""
     beat = update(replicas).where(replicas.c.id == replica)
     if not tx.execute(beat.values(heartbeat=replicas.c.heartbeat + 1, locations=locations)).rowcount:
         raise LeaseLost
@@ -41,25 +41,28 @@ def members(tx: Tx) -> list[Replica]:
 
 
 def expire(tx: Tx, seen: Replica) -> None:
-    """Remove it unless its heartbeat has moved. This waits for its writes, which hold their leases FOR KEY SHARE."""
+    """Remove a replica and its leases, unless its heartbeat has moved since `seen`.
+
+    This waits for its open writes, which lock their leases FOR KEY SHARE.
+    """
     tx.execute(delete(replicas).where(replicas.c.id == seen.id, replicas.c.heartbeat == seen.heartbeat))
     tx.notify(signals.REPLICAS)
 
 
 def leave(tx: Tx, replica: str | None = None) -> None:
-    """Without a replica, all of them."""
+    """Remove a replica and its leases or, with None, all replicas."""
     tx.execute(delete(replicas).where(replicas.c.id == replica) if replica else delete(replicas))
     tx.notify(signals.REPLICAS)
 
 
 def holders(tx: Tx, name: str | None = None) -> dict[str, str]:
-    """By name: the replica that holds that lease, or each lease."""
+    """Return the replica that holds each lease, by the lease's name. With `name`, only for that lease."""
     query = select(leases.c.name, leases.c.replica)
     return {row.name: row.replica for row in tx.execute(query.where(leases.c.name == name) if name else query)}
 
 
 def acquire(tx: Tx, name: str, replica: str) -> Lease | None:
-    """None if another replica holds it. Any earlier lease of this replica on that name ends."""
+    """Acquire a lease, or return None if another replica holds it. This replica's earlier lease on it ends."""
     own_row = select(replicas.c.id).where(replicas.c.id == replica).with_for_update(read=True, key_share=True)
     if tx.execute(own_row).first() is None:
         raise LeaseLost
@@ -75,6 +78,6 @@ def release(tx: Tx, name: str, replica: str) -> None:
 
 
 def next_term(tx: Tx) -> int:
-    """Count one more leader."""
+    """Start a new leader's term, and return its number."""
     term: int = tx.execute(update(gateway).values(term=gateway.c.term + 1).returning(gateway.c.term)).scalar_one()
     return term

@@ -22,12 +22,12 @@ def add(tx: Tx, log: LogRecord) -> None:
 
 
 def current(tx: Tx, log: LogRecord) -> LogRecord:
-    """As it is stored now, or as it was if it has been removed."""
+    """Read a log's record again. Returns `log` itself if the record has been removed."""
     return next(iter(_read_all(tx, _GET, **_key(log))), log)
 
 
 def of_drivers(tx: Tx, seq: int) -> list[LogRecord]:
-    """One for each of the job's attempts, in their order."""
+    """Return the driver's log record for each of the job's attempts, in their order."""
     return _read_all(tx, _OF_JOB, job=seq)
 
 
@@ -36,7 +36,7 @@ def growing(tx: Tx) -> list[LogRecord]:
 
 
 def grow(tx: Tx, log: LogRecord) -> None:
-    """Store its extent. A write that arrives late cannot shrink it."""
+    """Store a log's new size and gap. A write that arrives late cannot shrink it."""
     extent = {name: getattr(log, name) for name in ("size", "source_offset", "gap_start", "gap_end")}
     tx.execute(_GROW, extent | _key(log) | {"read": log.source_offset})
     tx.notify(signals.job_topic(log.job))
@@ -48,7 +48,7 @@ def close(tx: Tx, seq: int, now: float, problem: str | None) -> None:
 
 
 def closed_before(tx: Tx, moment: float, limit: int) -> list[LogRecord]:
-    """Those of which anything is still kept."""
+    """Return logs that were closed before `moment` and still have stored bytes."""
     is_kept = logs.c.gap_end - logs.c.gap_start < logs.c.size
     return _read_all(tx, select(logs).where(is_kept, logs.c.closed_at < moment).limit(limit))
 

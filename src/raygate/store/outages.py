@@ -13,7 +13,7 @@ _ALL = select(outages)
 
 
 def every(tx: Tx) -> dict[str, Outage]:
-    """By site."""
+    """Return the current outages, by site."""
     return {row["site"]: Outage(**row) for row in tx.execute(_ALL).mappings()}
 
 

@@ -1,4 +1,4 @@
-"""Uploaded packages, and who holds them. A name may be uploaded again, so whatever uses one pins its key."""
+"""Uploaded packages, and references to them. A name may be uploaded again, so a reference is to a key."""
 
 import time
 from collections.abc import Iterable
@@ -29,7 +29,7 @@ class Package:
 
     @property
     def index_blob(self) -> str:
-        """Which files it holds. Not every package has one."""
+        """The key of the blob that lists the package's files. Not every package has one."""
         return f"{blob_prefix(self.key)}/index"
 
 
@@ -53,18 +53,19 @@ def latest(tx: Tx, project: str, name: str) -> Package | None:
 
 
 def recent_zips(tx: Tx, project: str, smallest: int, limit: int) -> list[Package]:
-    """The one that was used last comes first."""
+    """Return a project's zip packages of at least `smallest` bytes, the most recently used first."""
     wanted = (packages.c.project == project, packages.c.name.endswith(".zip"), packages.c.size >= smallest)
     query = select(packages).where(*wanted).order_by(packages.c.used_at.desc()).limit(limit)
     return [Package(**row) for row in tx.execute(query).mappings()]
 
 
 def touch(tx: Tx, key: str) -> bool:
-    """Keep it for another retention period. False if it has just been removed."""
+    """Renew a package's retention period. Returns False if it has just been removed."""
     return bool(tx.execute(update(packages).where(packages.c.key == key).values(used_at=time.time())).rowcount)
 
 
 def add_references(tx: Tx, referrer: str, keys: Iterable[str]) -> None:
+    """Record that a job, a program version or an app version uses these packages, which keeps them from expiring."""
     for key in set(keys):
         tx.execute(package_uses.insert(), {"holder": referrer, "package": key})
 

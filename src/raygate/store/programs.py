@@ -43,7 +43,7 @@ def history(tx: Tx, wanted: ProgramName, before: int | None, limit: int) -> list
 
 
 def latest(tx: Tx, viewer: str, after: tuple[str, str], limit: int) -> list[Program]:
-    """Of the viewer's own programs and those shared with it, by project and name."""
+    """Return the latest version of each program that `viewer` owns or may run, in order of project and name."""
     name = (versions.c.project, versions.c.name)
     is_latest = (programs.c.project == name[0]) & (programs.c.name == name[1])
     query = select(versions).join(programs, is_latest & (programs.c.last_version == versions.c.version))
@@ -51,7 +51,7 @@ def latest(tx: Tx, viewer: str, after: tuple[str, str], limit: int) -> list[Prog
 
 
 def remove(tx: Tx, wanted: ProgramName) -> list[int]:
-    """Returns the versions that it had."""
+    """Delete a program's versions and shares, and return the version numbers."""
     tx.execute(delete(shares).where(*_named(shares, wanted)))
     return list(tx.execute(delete(versions).where(*_named(versions, wanted)).returning(versions.c.version)).scalars())
 

@@ -12,12 +12,12 @@ from raygate.store.tables import queue_samples as samples
 @dataclass(frozen=True, kw_only=True)
 class Sample:
     slot: int
-    """When it begins, in seconds since the epoch."""
+    """The start of the time slot, in seconds since the epoch."""
     queue: str
     waiting: int
     running: int
     used: dict[str, float]
-    """By FLAVOR/RESOURCE."""
+    """The peak use, by FLAVOR/RESOURCE."""
 
 
 def since(tx: Tx, slot: int, queues: Iterable[str]) -> list[Sample]:

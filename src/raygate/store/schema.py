@@ -26,7 +26,7 @@ def upgrade(tx: Tx) -> None:
 
 
 def is_current(tx: Tx) -> bool:
-    """False for an empty database or an older one. A newer one is refused."""
+    """Whether the database has this version's format. Raises NewerFormat if it has a newer one."""
     known, found = _known_formats(), MigrationContext.configure(tx.connection).get_current_revision()
     if found is not None and found not in known:
         raise _newer(found)
@@ -34,7 +34,7 @@ def is_current(tx: Tx) -> bool:
 
 
 def check_unchanged(tx: Tx) -> None:
-    """Cheap enough for a running replica to call each second."""
+    """Raise NewerFormat if a newer Raygate has migrated the database. Cheap enough to call each second."""
     if (found := tx.execute(_FORMAT).scalar_one()) not in _known_formats():
         raise _newer(found)
 
@@ -48,7 +48,7 @@ def _newer(found: str) -> NewerFormat:
 
 @functools.cache
 def _known_formats() -> list[str]:
-    """The newest first."""
+    """Return the formats that this version knows, newest first."""
     return [script.revision for script in ScriptDirectory.from_config(_config(None)).walk_revisions()]
 
 

@@ -26,7 +26,7 @@ def token_of(tx: Tx, digest: str) -> Token | None:
 
 
 def spend_link(tx: Tx, digest: str) -> str | None:
-    """The id of the link's token, the first time only."""
+    """Use up a sign-in link, and return its token's id. None if it is unknown, used or expired."""
     return tx.execute(_SPEND_LINK, {"wanted": digest, "now": time.time()}).scalar()
 
 

@@ -56,12 +56,12 @@ class Alarm:
         self._rung.set()
 
     def take_keys(self) -> set[str]:
-        """Those of the wake-ups since the last call."""
+        """Return and clear the keys of the wake-ups since the last call."""
         keys, self._keys = self._keys, set()
         return keys
 
     async def wait(self, timeout: float | None = None) -> bool:
-        """False if the time ran out first."""
+        """Wait for a wake-up. Returns False if the timeout passed first."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 await self._rung.wait()

@@ -12,7 +12,7 @@ _BATCH = 500
 
 
 def copy_rows(source: Tx, target: Tx) -> dict[str, int]:
-    """Both have the current format, and the target is empty. Returns the number of rows by table."""
+    """Copy all rows into an empty database of the same format. Returns the number of rows by table."""
     counts = dict.fromkeys(metadata.tables, 0)
     for table in metadata.sorted_tables:
         rows = _following(source, table, None)
@@ -33,14 +33,14 @@ def _following(tx: Tx, table: Table, last: Row[*tuple[Any, ...]] | None) -> Sequ
 
 
 def _continue_numbering(tx: Tx, table: Table) -> None:
-    """SQLite does so by itself."""
+    """Advance a table's PostgreSQL sequence past the copied rows. SQLite does so by itself."""
     serial = table.autoincrement_column
     if serial is not None and tx.connection.dialect.name == "postgresql":
         tx.execute(select(func.setval(func.pg_get_serial_sequence(table.name, serial.name), func.max(serial))))
 
 
 def _skip_removed_jobs(tx: Tx) -> None:
-    """A new job must not get the number of a removed one whose events remain, or they would be its history."""
+    """Advance the job numbers past removed jobs whose events remain, so that no new job inherits those."""
     last = max(tx.execute(select(func.max(column))).scalar() or 0 for column in (jobs.c.seq, events.c.job))
     if not last:
         return

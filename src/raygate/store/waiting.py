@@ -96,7 +96,7 @@ def count_by_queue(tx: Tx) -> dict[str, int]:
 
 
 def queues_in_use(tx: Tx) -> set[str]:
-    """Those in which a job waits, or may wait again."""
+    """Return the queues that have a job that has not ended."""
     return set(tx.execute(select(jobs.c.queue).where(jobs.c.ended_at.is_(None)).distinct()).scalars())
 
 

@@ -32,7 +32,7 @@ class _Write:
 
 
 class SqliteWriter:
-    """The changes that come during one commit share the next, and so its sync to disk. Each has a savepoint."""
+    """Group commit: changes that arrive during one commit share the next. Each has its own savepoint."""
 
     THREADS = 1
 

@@ -9,7 +9,7 @@ from raygate.domain.capacity.clusters import ClusterSpec
 
 @dataclass(frozen=True, kw_only=True)
 class AppVersion:
-    """One deploy of one app. An app has its latest and, until that has run, the last one that did."""
+    """One deploy of one app. The latest is kept, and so is the last one that ran until the latest has run."""
 
     id: int
     project: str
@@ -27,12 +27,12 @@ class AppVersion:
     proven: bool
     """It has been seen running."""
     failure: str | None
-    """Why it was given up before it ever ran."""
+    """Why it failed, if it did so before it ever ran."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class AppHost:
-    """Where a project's apps live."""
+    """A project's settings and state for hosting its apps."""
 
     project: str
     user: str
@@ -42,18 +42,18 @@ class AppHost:
     """The `cpus` and `gpus` that the apps have turned out to need, above what `hosting` asks for."""
     options: dict[str, Any]
     hosting_job: int | None
-    """The job that holds the cluster, and through which the queue is charged."""
+    """The number of the job that keeps the cluster up, and through which the queue is charged."""
     cluster: str | None
     """Stored before Serve is first called there, and kept until the apps are off it again."""
     cluster_spec: ClusterSpec | None
     observed: dict[str, Any]
     """By app: what Serve last said of it, and of which version."""
     trouble: str
-    """Why the apps cannot be brought to what is desired."""
+    """Why the stored versions cannot be deployed at present, or ""."""
 
 
 def latest(versions: Iterable[AppVersion]) -> dict[str, AppVersion]:
-    """By name. `versions` are oldest first."""
+    """Return each app's latest version, by name. `versions` must be oldest first."""
     return {version.name: version for version in versions}
 
 
@@ -68,6 +68,6 @@ def base_path(project: str) -> str:
 
 
 def longest_route(routes: Iterable[str | None], path: str) -> str | None:
-    """The one that Serve's proxy would choose."""
+    """Return the longest route that is a prefix of `path`, as Serve's proxy would choose it."""
     matching = (route for route in routes if route and f"{path}/".startswith(route.rstrip("/") + "/"))
     return max(matching, key=len, default=None)

@@ -19,7 +19,7 @@ AppConfig = dict[str, Any]
 
 
 def runtime_envs(config: AppConfig) -> list[RuntimeEnv]:
-    """The app's and its deployments', to read or to change in place."""
+    """Return the runtime_env of the app and of each deployment. They are not copies, so may be changed in place."""
     places = [config, *(deployment.get("ray_actor_options") or {} for deployment in config.get("deployments", ()))]
     return [place["runtime_env"] for place in places if place.get("runtime_env")]
 
@@ -89,7 +89,7 @@ class AppSpec(Model):
         return path
 
     def config(self) -> AppConfig:
-        """The part that is Serve's."""
+        """Return the app's config as Serve takes it, without Raygate's own keys."""
         given = self.model_dump(exclude_unset=True, exclude={"public", "secrets"})
         return copy.deepcopy({"name": self.name} | given | {"route_prefix": self.route_prefix or None})
 
@@ -154,7 +154,7 @@ class ServeConfig(Model):
         return [app if app.logging_config else app.model_copy(update=shared) for app in self.applications]
 
     def options(self) -> dict[str, Any]:
-        """What it sets for all of the project's apps."""
+        """Return the options in this config that apply to all of the project's apps."""
         return self.model_dump(include={"http_options", "target_capacity"}, exclude_unset=True)
 
 

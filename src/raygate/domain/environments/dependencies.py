@@ -1,4 +1,4 @@
-"""Holding a job's pip and uv requirements to a project's allow-list."""
+"""Checks a job's pip and uv requirements against a project's allow-list."""
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet

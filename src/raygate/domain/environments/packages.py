@@ -8,11 +8,11 @@ MOST_FILES = 100_000
 MANIFEST = "manifest"
 """The member of a patch that lists the package's files, each as a line of JSON: [name, executable, id]."""
 SMALLEST_BASE = 64 * 2**10
-"""A smaller package is sent again sooner than it is searched."""
+"""The least size of a package that patches build on. Uploading a smaller one is faster than searching it."""
 
 
 def file_id(digest: str) -> str:
-    """Short, since one is sent for each file. A package's name covers the whole digests, and so catches a clash."""
+    """Shorten a file's SHA-256 to the id that is sent. The package's name uses all of it, and so catches a clash."""
     return digest[:16]
 
 
@@ -21,7 +21,7 @@ def package_name(digest: str) -> str:
 
 
 def name_of_files(files: Iterable[tuple[str, bool, str]]) -> str:
-    """Each file is its name, whether it is executable, and its SHA-256."""
+    """Return the package name for these files, each given as (name, is executable, SHA-256)."""
     digest = hashlib.sha256()
     for name, executable, content in files:
         digest.update(f"{name}\0{executable}\0{content}\0".encode())
@@ -29,7 +29,7 @@ def name_of_files(files: Iterable[tuple[str, bool, str]]) -> str:
 
 
 def zip_member(name: str, executable: bool, size: int) -> zipfile.ZipInfo:
-    """Without a time or an owner. A folder's name ends in a slash."""
+    """Return a zip entry with no time or owner, so that archives are reproducible. A folder's name ends in a slash."""
     member = zipfile.ZipInfo(name)
     member.create_system, member.compress_type, member.file_size = 3, zipfile.ZIP_DEFLATED, size
     member.external_attr = (0o40755 if member.is_dir() else 0o100755 if executable else 0o100644) << 16

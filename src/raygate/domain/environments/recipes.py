@@ -31,7 +31,7 @@ class SentFiles(Protocol):
     """A job's working directory."""
 
     def digest(self, path: str) -> str | None:
-        """Of a file, or of all that is in a folder. None if it was not sent."""
+        """Return the digest of a file, or of a folder's contents. None if the path was not uploaded."""
 
     def is_file(self, path: str) -> bool: ...
 
@@ -44,11 +44,11 @@ class Recipe:
     settings: dict[str, Any] = field(default_factory=dict)
     """Ray's keys beside `packages`."""
     lines: list[str] = field(default_factory=list)
-    """With the files that `-r` names read in."""
+    """The requirement lines, with the files that `-r` names inlined."""
     short_lines: list[str] = field(default_factory=list)
-    """Without that."""
+    """The requirement lines, with `-r` left as it is."""
     variables: dict[str, str]
-    """The job's, with what its own pip.conf says."""
+    """The job's environment variables, plus the settings of its pip.conf as variables."""
     paths: list[LocalPath]
     fingerprint: str
 
@@ -58,7 +58,7 @@ class Recipe:
 
     @property
     def compiler(self) -> str:
-        """Equal for recipes that may share the wheels that were built from source."""
+        """A digest of the compiler variables. Recipes with the same one may share wheels built from source."""
         return _digest({name: value for name, value in self.variables.items() if _COMPILER_VARIABLE.fullmatch(name)})
 
 
@@ -68,7 +68,7 @@ def may_use_lock(env: RuntimeEnv, command: str) -> bool:
 
 
 def describe(env: RuntimeEnv) -> str:
-    """Its first few requirements."""
+    """Return the first few requirements in `env`, for a message."""
     names = [line for line in logical_lines(_requested(env)[1]["packages"]) if not line.startswith("-")]
     return ", ".join(name[:60] for name in names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
 
@@ -81,9 +81,10 @@ def needs_files(env: RuntimeEnv) -> bool:
 
 
 def recipe_for(env: RuntimeEnv, files: SentFiles | None, occasion: str, pins: Sequence[str] = ()) -> Recipe | None:
-    """For `pip` or `uv`, if it has either. `occasion` goes into the fingerprint of what names files that we cannot see.
+    """Return the recipe for the `pip` or `uv` requirements in `env`, or None if there are none.
 
-    Raises Invalid if it names a file that was not sent.
+    If they name files that cannot be read here, `occasion` goes into the fingerprint to prevent a stale reuse. Raises
+    Invalid if they name a file that was not uploaded.
     """
     installer, settings = _requested(env)
     given = logical_lines(settings.pop("packages", []))
@@ -127,7 +128,10 @@ def recipe_for_lock(env: RuntimeEnv, files: SentFiles, occasion: str) -> Recipe:
 
 
 def installed_by_ray(env: RuntimeEnv, recipe: Recipe | None, scope: str, attempt: str) -> RuntimeEnv:
-    """`env` for Ray to build. Ray reuses an environment by the text of its list, so the fingerprint goes into that."""
+    """Return `env` rewritten for Ray to install.
+
+    Ray reuses an environment by the text of its requirements, so the fingerprint is added to that text.
+    """
     if isinstance(conda := env.get("conda"), dict):
         variables = {
             name: value for name, value in env.get("env_vars", {}).items() if _INSTALLER_VARIABLE.fullmatch(name)
@@ -188,7 +192,7 @@ class _Reader:
         return expanded
 
     def pip_config(self, variables: Mapping[str, str]) -> dict[str, str]:
-        """A pip.conf that was sent, as the variables that mean the same. Ray runs pip where it would not find it."""
+        """Return an uploaded pip.conf as PIP_* variables, since Ray runs pip where it would not find the file."""
         path = _path_in(variables.get("PIP_CONFIG_FILE", ""))
         if path is None:
             return {}
@@ -218,7 +222,10 @@ def _requested(env: RuntimeEnv) -> tuple[Literal["pip", "uv"], dict[str, Any]]:
 
 
 def _take_path_variables(variables: dict[str, str]) -> list[str]:
-    """Moves their relative paths into lines, the one place where Ray lets a path start at the job's folder."""
+    """Remove relative paths from pip's path variables, and return them as requirement lines.
+
+    Only in those lines does Ray let a path start at the job's folder.
+    """
     lines = []
     for name, option in _PATH_VARIABLES.items():
         values = variables.get(name, "").split()
@@ -229,13 +236,13 @@ def _take_path_variables(variables: dict[str, str]) -> list[str]:
 
 
 def _path_in(value: str) -> str | None:
-    """What it would name in the job's folder."""
+    """Return `value` as a path within the job's folder, or None if it is a URL or an absolute path."""
     found = anchor(f'-r "{value}"')[1] if value and '"' not in value else []
     return found[0].path if found else None
 
 
 def _paths_beside(settings: Mapping[str, Any], variables: Mapping[str, str]) -> list[LocalPath]:
-    """What the installer's options and variables may name."""
+    """Return the paths in the job's folder that the installer's options and variables may name."""
     options = [option for key, given in settings.items() if key.endswith("install_options") for option in given]
     values = [option.partition("=")[2] if option.startswith("-") else option for option in options]
     values += [
@@ -252,7 +259,7 @@ def _contents(paths: list[LocalPath], reader: _Reader) -> dict[str, str | None]:
 
 
 def _inputs(variables: dict[str, str], paths: list[LocalPath], reader: _Reader, named: set[str]) -> dict[str, str]:
-    """The variables that count. The job's own build scripts may read any."""
+    """Return the variables that go into the fingerprint: all of them, if the job has build scripts of its own."""
     if any(local.use in ("editable", "package") and reader.is_folder(local) for local in paths):
         return variables
     return {

@@ -34,7 +34,7 @@ class LocalPath:
 
 
 def logical_lines(lines: Iterable[str]) -> list[str]:
-    """Without comments and blank lines, and with continued lines joined."""
+    """Return the lines without comments and blanks, and with continued lines joined."""
     text = "\n".join(_COMMENT.sub("", line) for line in "\n".join(lines).lstrip("\ufeff").splitlines()) + "\n"
     return [" ".join(line.split()) for line in text.replace("\\\n", "").split("\n") if line.strip()]
 
@@ -86,7 +86,7 @@ def names_in(lines: Iterable[str]) -> list[str]:
 
 
 def pinned(lines: list[str], packages: Iterable[str]) -> list[str]:
-    """`lines`, held to the `packages` that an earlier job got."""
+    """Return `lines` pinned to the versions in `packages`, which an earlier job got."""
     if any("--hash" in line for line in lines):
         return lines  # They are exact already, and pip would refuse a line without a hash.
     pins = []

@@ -134,7 +134,7 @@ def package_names(env: RuntimeEnv) -> list[str]:
 
 
 def working_dir_name(env: RuntimeEnv) -> str | None:
-    """Of the uploaded package that is its working directory."""
+    """Return the name of the uploaded package that is the working directory, if there is one."""
     return next(iter(package_names({"working_dir": env.get("working_dir", "")})), None)
 
 

@@ -20,7 +20,7 @@ _BURST_SECONDS = 5
 
 
 class _RateLimited(LimitReached):
-    """The one limit that a client should wait out by itself."""
+    """A token has passed its request rate. Unlike with other limits, the client should wait and retry."""
 
     headers = {"Retry-After": "1"}
 
@@ -40,7 +40,7 @@ class Access:
         self._stopping = False
 
     async def authenticate(self, secret: str | None, project: str | None = None) -> Caller:
-        """`project` is where an operator wants to act."""
+        """Return the caller for a bearer token. An operator may name another `project` to act in."""
         if not secret:
             raise Unauthenticated("this needs a token: send it as `Authorization: Bearer TOKEN`")
         return self.caller_of(await self._find(digest_of(secret)), project)
@@ -68,7 +68,7 @@ class Access:
         task.add_done_callback(lambda done: self._streams.pop(done, None))
 
     def cut_streams(self) -> None:
-        """For good, since their clients come back at once and would hold up the server's stop."""
+        """Cancel all open streams and refuse new ones, since their clients reconnect and would delay a shutdown."""
         self._stopping = True
         for task in self._streams:
             task.cancel()
@@ -78,6 +78,7 @@ class Access:
         self._recent = {}
 
     async def watch(self) -> None:
+        """Keep clearing the token cache, and cancelling the streams of revoked or expired tokens."""
         with self._db.signals.listen(signals.TOKENS) as alarm:
             while True:
                 await alarm.wait(_RECHECK_SECONDS)
@@ -100,6 +101,7 @@ class Access:
         return recent.get(digest)
 
     def check_rate(self, token_id: str) -> None:
+        """Count one request against a token's rate limit, and raise if it is over."""
         rate, now = self._config().limits.requests_per_second, time.monotonic()
         paid_until = max(self._paid_until.get(token_id, 0), now) + 1 / rate
         if paid_until > now + _BURST_SECONDS:

@@ -1,4 +1,4 @@
-"""Signing a browser in. Its session opens the pages only, so it is worth less than the token that it stands for."""
+"""Browser sessions. A session stands for a token, but opens only the web pages and not the API."""
 
 import secrets
 

@@ -21,14 +21,14 @@ class Destination:
 
 
 class Router:
-    """Remembers for a moment what it has read, but only to forward: a refusal always rests on a fresh look."""
+    """Finds the destination of a request to an app. It forwards from a short-lived cache, but never refuses from it."""
 
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._recent: dict[str, tuple[float, apps.ProjectApps, Endpoint | None]] = {}
 
     async def find(self, project: str, path: str, *, anonymous: bool) -> Destination:
-        """`path` is what follows the project's name, decoded."""
+        """Return the destination for `path`, which is the decoded part of the URL after the project's name."""
         if (recent := self._recent.get(project)) and time.monotonic() - recent[0] < _FRESH_SECONDS:
             known = destination(recent[1], recent[2], path)
             if isinstance(known.proxy, Endpoint) and (known.public or not anonymous):
@@ -44,7 +44,10 @@ class Router:
 
 
 def destination(found: apps.ProjectApps, proxy: Endpoint | None, path: str) -> Destination:
-    """Serve routes by what it runs, which lags behind what is desired. Only where the two agree is an app public."""
+    """Match a path to an app, and return its proxy or the error to answer with.
+
+    Serve's routes lag behind the stored ones, so an app counts as public only where the two agree.
+    """
     live = {app["route"]: name for name, app in found.observed.items()}
     desired = {version.route: version.name for version in found.versions} | {
         version.route: version.name for version in to_run(found.versions)

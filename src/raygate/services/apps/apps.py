@@ -31,15 +31,17 @@ class ProjectApps:
     versions: list[AppVersion]
     hosting_job: Job | None
     cluster: Cluster | None
-    """The hosting job's, while it is ready and the hosting job is not leaving it."""
+    """The hosting job's cluster, if it is ready and the job is starting or running."""
 
     @property
     def observed(self) -> dict[str, Any]:
-        """Nothing, if what Serve last said was on an earlier cluster."""
+        """Serve's last status by app name. Empty if that status came from an earlier cluster."""
         return self.host.observed if self.cluster and self.cluster.name == self.host.cluster else {}
 
 
 class AppView(NamedTuple):
+    """An app's latest version, what one caller is shown of it, and Serve's last status of it."""
+
     version: AppVersion
     info: AppInfo
     observed: dict[str, Any]
@@ -73,7 +75,7 @@ async def get(gateway: Gateway, caller: Caller, name: str) -> AppInfo:
 
 
 async def details(gateway: Gateway, caller: Caller) -> tuple[dict[str, Any], list[AppView]]:
-    """The options for all of the project's apps, and the apps."""
+    """Return the project-wide Serve options, and the project's apps."""
 
     def query(tx: Tx) -> tuple[dict[str, Any], list[AppView]]:
         found = read(tx, caller.project)
@@ -109,7 +111,7 @@ async def deploy(
 
 
 async def remove(gateway: Gateway, caller: Caller, name: str | None) -> None:
-    """With None, all of them."""
+    """Remove the named app or, if `name` is None, all of the project's apps."""
     caller.require(Role.MEMBER, "remove apps")
 
     def store(tx: Tx) -> None:
@@ -124,13 +126,16 @@ async def remove(gateway: Gateway, caller: Caller, name: str | None) -> None:
 
 
 def open_version(gateway: Gateway, version: AppVersion) -> tuple[AppConfig, dict[str, str]]:
-    """Its Serve config, and the values of its secrets."""
+    """Decrypt a version. Returns its Serve config and the values of its secrets."""
     content = gateway.vault.open(version.sealed)
     return content["config"], content["secrets"]
 
 
 def _ensure_hosting_job(tx: Tx, gateway: Gateway, host: AppHost, hosting: Hosting, first: bool) -> None:
-    """Here and not in the controller, so that a cluster that could never run is refused at once."""
+    """Store the hosting settings, and start a hosting job if there is none or they call for another cluster.
+
+    The deploy does this and not the controller, so that a cluster that could never run is refused at once.
+    """
     # What was chosen for apps that have all been removed has lapsed.
     merged = ({} if first else host.hosting) | hosting.model_dump(mode="json", exclude_none=True, exclude_unset=True)
     wanted = {key: value for key, value in merged.items() if value != ""}
@@ -156,6 +161,7 @@ def _check_count_and_routes(specs: list[AppSpec], others: list[AppVersion]) -> N
 
 
 def _add(tx: Tx, gateway: Gateway, caller: Caller, spec: AppSpec, earlier: list[AppVersion]) -> None:
+    """Store a new version of an app, unless it equals the latest and that has not failed."""
     config, vault = spec.config(), gateway.vault
     if any(HIDDEN in env.get("env_vars", {}).values() for env in runtime_envs(config)):
         raise Invalid(f"app {spec.name} has {HIDDEN} in its env_vars, in place of another user's value; give the value")

@@ -1,4 +1,4 @@
-"""The job that holds the cluster of a project's apps. It only sleeps, and is admitted and charged like any other."""
+"""The hosting job keeps up the cluster of a project's apps. It only sleeps, and is charged like any other job."""
 
 import contextlib
 from typing import Any
@@ -24,6 +24,7 @@ def caller_of(host: AppHost) -> Caller:
 
 
 def spec_for(config: Config, project: str, hosting: dict[str, Any]) -> JobSpec:
+    """Return the spec of a hosting job with these settings."""
     spec = JobSpec.parse(hosting | {"command": _COMMAND, "id": f"apps-{random_name(8)}"})
     placement = place(config, spec, project, project)
     backends = (config.backends[option.cluster.backend] for option in placement.options.values())
@@ -47,7 +48,7 @@ def differ(config: Config, project: str, old: dict[str, Any], new: dict[str, Any
 
 
 def start(tx: Tx, gateway: Gateway, host: AppHost, hosting: dict[str, Any], grown: dict[str, float]) -> None:
-    """Queue a hosting job, in place of any that there is. Raises Invalid if it could never run."""
+    """Stop the current hosting job, if any, and queue a new one. Raises Invalid if it could never run."""
     stop(tx, host, "the apps move to another cluster")
     draft = submission.Draft(spec=spec_for(gateway.config, host.project, hosting | grown), owner=host.project)
     job = submission.enqueue(tx, gateway, caller_of(host), draft, submission.Origin())

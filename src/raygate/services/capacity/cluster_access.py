@@ -1,4 +1,4 @@
-"""The way from a request to a cluster's own ports, on any replica."""
+"""Finds a cluster's endpoints for a request. It works on any replica."""
 
 from raygate.backends.base import ClusterStatus
 from raygate.domain.callers import Caller
@@ -18,7 +18,10 @@ async def observe(gateway: Gateway, cluster: Cluster) -> ClusterStatus:
 
 
 async def dashboard_of(gateway: Gateway, caller: Caller, job_id: str) -> Endpoint:
-    """It shows all that runs on the cluster, so it is for those who could take the cluster over anyway."""
+    """Return the endpoint of the Ray dashboard of a job's cluster, if the caller may open it.
+
+    It shows all that runs on the cluster, so it is only for those who could take the cluster over anyway.
+    """
 
     def read(tx: Tx) -> Cluster:
         job = find(tx, caller, job_id)

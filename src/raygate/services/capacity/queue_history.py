@@ -31,7 +31,7 @@ async def record(gateway: Gateway) -> None:
 
 
 async def last_day(gateway: Gateway, shown: list[QueueInfo]) -> dict[str, list[Sample]]:
-    """By queue, oldest first, and up to this moment. A slot in which no gateway ran has no sample."""
+    """Return each queue's samples up to now, oldest first. A slot in which no gateway ran has no sample."""
     slot = _current_slot()
     slots: dict[str, dict[int, Sample]] = {queue.name: {} for queue in shown}
     for sample in await gateway.db.read(samples.since, slot - KEPT + SLOT, list(slots)):

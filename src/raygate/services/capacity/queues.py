@@ -40,7 +40,7 @@ def describe(tx: Tx, gateway: Gateway) -> list[QueueInfo]:
 
 
 async def every(gateway: Gateway, caller: Caller) -> list[QueueInfo]:
-    """Those of the caller's project, or all for an operator."""
+    """Return the queues of the caller's project, or all queues for an operator."""
     own = find_project(gateway.config, caller.project).queues
     queues = await gateway.db.read(describe, gateway)
     if caller.role is Role.OPERATOR:

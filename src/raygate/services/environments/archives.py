@@ -85,7 +85,7 @@ def _tar_members(file: BinaryIO, name: str) -> Iterator[tuple[str, int, IO[bytes
 
 
 class _SmallReads(io.BufferedReader):
-    """tarfile reads a header into memory whole, however large it says it is."""
+    """Refuses large reads, since tarfile reads a header into memory whole, however large it claims to be."""
 
     def read(self, size: int | None = -1) -> bytes:
         if size and size > _CHUNK:

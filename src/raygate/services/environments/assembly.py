@@ -23,7 +23,7 @@ class Part:
 
 
 def assemble(target: BinaryIO, files: Iterable[tuple[str, bool, str]], parts: Mapping[str, Part], limit: int) -> None:
-    """Each file is its name, whether it is executable, and its key in `parts`."""
+    """Write a zip of `files` to `target`. Each is given as (name, is executable, key in `parts`)."""
     members = []
     for name, executable, key in files:
         source = parts[key].member

@@ -1,4 +1,4 @@
-"""What the builds of one process share, so that only a few run at a time."""
+"""Limits how many environment builds run at once in one process."""
 
 import asyncio
 import weakref
@@ -16,5 +16,5 @@ class BuildLimits:
         self._by_key: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
     def lock_for(self, key: str) -> asyncio.Lock:
-        """A job that waits for another's build of the same environment takes no turn meanwhile."""
+        """Return the lock for one environment. Take it before `building`, so that waiting for it uses no build slot."""
         return self._by_key.setdefault(key, asyncio.Lock())

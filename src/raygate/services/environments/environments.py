@@ -24,7 +24,7 @@ from raygate.store.packages import Package
 
 @dataclass(frozen=True)
 class Source:
-    """What a job or an app gives to be built from."""
+    """The inputs from which the environment of a job or an app is built."""
 
     owner: str
     env: RuntimeEnv
@@ -33,7 +33,7 @@ class Source:
     submitted_at: float
 
     def scope(self, gateway: Gateway) -> str:
-        """An environment is shared within one project, and one period of `resolve_after`."""
+        """Return the key within which environments are reused: one project, and one period of `resolve_after`."""
         period = self.submitted_at // gateway.config.environments.resolve_after
         return f"{gateway.id} {self.owner} {period}"
 
@@ -55,7 +55,7 @@ def folder_of(tx: Tx, env: RuntimeEnv, keys: dict[str, str]) -> Package | None:
 
 
 def cache_for(gateway: Gateway, cluster: ClusterSpec, env: RuntimeEnv) -> EnvironmentCache | None:
-    """Where Raygate builds `env` itself. None if that is left to Ray."""
+    """Return the cache in which Raygate builds `env`, or None if building it is left to Ray."""
     backend = gateway.backends.local(cluster.backend)
     has_own_python = any(env.get(key) for key in ("conda", "py_executable", "image_uri", "container"))
     only_ray_has_the_files = env.get("working_dir") and not working_dir_name(env) and needs_files(env)
@@ -70,7 +70,7 @@ def has_lock(job: Job, folder: Package | None) -> bool:
 
 
 def allows_lock_files(gateway: Gateway, project: str) -> bool:
-    """Not where dependencies are limited, since a lock can name any package and any source."""
+    """Whether a uv.lock may be installed. Not if the project limits dependencies: a lock can name any package."""
     settings = gateway.config.projects.get(project)
     return settings is None or settings.dependencies is None
 

@@ -14,6 +14,6 @@ def encode(members: Iterable[Member]) -> bytes:
 
 
 def decode(index: bytes) -> Iterator[tuple[str, int]]:
-    """A damaged index names wrong files at worst, and what is made of them fails its check."""
+    """Yield each member's id and size. Damage is not detected here: a package made from a bad index fails its check."""
     whole = index[: len(index) - len(index) % _RECORD.size]
     return ((id_.hex(), size) for id_, size in _RECORD.iter_unpack(whole))

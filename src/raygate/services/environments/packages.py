@@ -37,7 +37,7 @@ class Upload:
 
 @contextlib.asynccontextmanager
 async def received(gateway: Gateway, content: AsyncIterable[bytes]) -> AsyncIterator[Upload]:
-    """The content in a file without a name, so that an upload that breaks off leaves nothing."""
+    """Spool content to a temporary file and hash it. The file has no name, so a broken upload leaves nothing."""
     digest = hashlib.sha256()
     with scratch_file(gateway) as file:
 
@@ -89,7 +89,7 @@ async def put(gateway: Gateway, caller: Caller, name: str, content: AsyncIterabl
 
 
 async def store(gateway: Gateway, project: str, name: str, upload: Upload, members: list[Member]) -> None:
-    """Keep an archive that has been checked. One that was lost gets its old key, which jobs and programs hold."""
+    """Store a checked archive as a package. If only its blob was lost it keeps its key, which jobs refer to."""
     known, now = await _touch_if_same(gateway, project, name, upload), time.time()
     package = known or packages.Package(
         key=random_name(24),
@@ -112,7 +112,7 @@ async def store(gateway: Gateway, project: str, name: str, upload: Upload, membe
 
 
 async def _touch_if_same(gateway: Gateway, project: str, name: str, upload: Upload) -> packages.Package | None:
-    """The package of that name if it has these very bytes, kept for another retention period."""
+    """If the named package has the same bytes as the upload, renew its retention and return it."""
     known = await gateway.db.read(packages.latest, project, name)
     is_same = known and known.digest == upload.digest and await gateway.db.write(packages.touch, known.key)
     return known if is_same else None

@@ -50,6 +50,7 @@ class Found:
 
 
 async def search(gateway: Gateway, caller: Caller, content: AsyncIterable[bytes]) -> Found:
+    """Choose the earlier packages that hold most of the listed files, and say which files they lack."""
     caller.require(Role.MEMBER, "upload packages")
     missing = await asyncio.to_thread(_wanted, b"".join([chunk async for chunk in content]))
     recent = await gateway.db.read(packages.recent_zips, caller.project, SMALLEST_BASE, _SEARCHED)
@@ -66,7 +67,7 @@ async def search(gateway: Gateway, caller: Caller, content: AsyncIterable[bytes]
 
 
 async def put(gateway: Gateway, caller: Caller, name: str, bases: Sequence[str], content: AsyncIterable[bytes]) -> None:
-    """The result is an ordinary package, which has passed the checks of one that is uploaded whole."""
+    """Assemble a package from a patch and its bases, check it like a whole upload, and store it."""
     caller.require(Role.MEMBER, "upload packages")
     limits = gateway.config.limits
     async with contextlib.AsyncExitStack() as stack:
@@ -93,7 +94,7 @@ def _wanted(body: bytes) -> set[str]:
 
 
 async def _index(gateway: Gateway, package: packages.Package) -> bytes:
-    """Empty for a package that has none."""
+    """Return a package's index of files, or no bytes if it has none."""
     try:
         return await gateway.blobs.get(package.index_blob)
     except MissingBlob:
@@ -122,13 +123,13 @@ async def _fetch(gateway: Gateway, project: str, name: str, stack: contextlib.As
 
 
 def _parts(file: BinaryIO, ids: Iterable[str], wanted: set[str]) -> dict[str, Part]:
-    """`ids` are those of the zip's members, in their order."""
+    """Return the zip's members whose ids are `wanted`, by id. `ids` lists all members' ids in order."""
     with zipfile.ZipFile(file) as archive:
         return {id_: Part(file, member) for id_, member in zip(ids, archive.infolist(), strict=False) if id_ in wanted}
 
 
 def _read_patch(file: BinaryIO, unpacked_limit: int) -> tuple[list[_File], dict[str, Part]]:
-    """The files that its manifest lists, and those that it holds. These are known by content, and not by name."""
+    """Return the files that a patch's manifest lists, and by id those whose content is in the patch."""
     members = check_archive(file, "patch.zip", unpacked_limit + MANIFEST_LIMIT)
     with zipfile.ZipFile(file) as archive:
         files = _read_manifest(archive)
@@ -154,7 +155,7 @@ def _read_manifest(archive: zipfile.ZipFile) -> list[_File]:
 
 
 def _verified(file: BinaryIO, name: str, files: list[_File], unpacked_limit: int) -> tuple[Upload, list[Member]]:
-    """Reads back what was assembled. The name covers every file's path, mode and whole digest."""
+    """Check an assembled archive, and that its files' paths, modes and digests give the package name `name`."""
     size = file.tell()
     members = check_archive(file, "package.zip", unpacked_limit)
     found = ((path, executable, member.digest) for (path, executable, _), member in zip(files, members, strict=True))

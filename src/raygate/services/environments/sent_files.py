@@ -21,7 +21,7 @@ _CHUNK = 2**20
 
 
 class ArchiveFiles:
-    """Its methods read from disk, so they belong in a thread."""
+    """Reads the files in a package's archive. Its methods block on the disk, so call them in a thread."""
 
     def __init__(self, file: BinaryIO, package: Package) -> None:
         self._digests: dict[str, str | None] = {".": package.digest}

@@ -24,6 +24,8 @@ from raygate.store.database import Tx
 
 @dataclass(frozen=True)
 class RunningAttempt:
+    """The job and the attempt that a request from inside a job comes from."""
+
     job: Job
     attempt: Attempt
 
@@ -56,7 +58,10 @@ async def report_progress(gateway: Gateway, running: RunningAttempt, progress: P
 
 
 async def file_user(gateway: Gateway, running: RunningAttempt, name: str) -> Caller:
-    """Whom the job acts as on that file or folder. Another project's code gets only what the arguments name."""
+    """Return the caller as whom the job may use this file or folder.
+
+    Raises Forbidden if it runs another project's program, and its arguments do not name the file.
+    """
     job = running.job
     if job.is_guest:
         named = _strings_in(await arguments(gateway, running))

@@ -30,7 +30,7 @@ class JobView(NamedTuple):
 
 
 def find(tx: Tx, caller: Caller, job_id: str) -> Job:
-    """By its id or, as in Ray, by its driver's."""
+    """Return the job with this id or, as in Ray, with this driver id. Raises NotFound if there is none."""
     project = caller.project
     job = (jobs.by_id(tx, project, job_id) or jobs.by_driver(tx, project, job_id)) if job_id.isprintable() else None
     if job is None:
@@ -43,7 +43,7 @@ def full_spec(gateway: Gateway, job: Job) -> JobSpec:
 
 
 def env_values(gateway: Gateway, job: Job) -> list[str]:
-    """Those that are long enough to be worth hiding: its own, and those that its owner gives to every job."""
+    """Return the values of the job's and its owner's environment variables that are long enough to mask."""
     owner = gateway.config.projects.get(job.owner)
     values = [*(owner.env.values() if owner else ()), *full_spec(gateway, job).env_vars.values()]
     return [value for value in values if len(value.strip()) >= _SHORTEST_HIDDEN_VALUE]
@@ -55,7 +55,7 @@ def given_secrets(gateway: Gateway, attempt: Attempt) -> dict[str, str]:
 
 
 def hidden_values(gateway: Gateway, job: Job, attempt: Attempt) -> list[str]:
-    """What is masked in all that the attempt's code prints or saves."""
+    """Return the values to mask in all that the attempt's code prints or saves."""
     given = given_secrets(gateway, attempt).values()
     return [*given, *(env_values(gateway, job) if job.is_guest else ())]
 
@@ -75,12 +75,12 @@ async def get(gateway: Gateway, caller: Caller, job_id: str) -> JobView:
 
 
 def describe_new(gateway: Gateway, caller: Caller, job: Job) -> JobInfo:
-    """Without its position, which would make a submit cost more the longer the queue is."""
+    """Describe a job that was just submitted. Its position is left out, since counting would slow submits."""
     return _info(gateway, caller, job, None, None)
 
 
 async def page(gateway: Gateway, caller: Caller, wanted: JobFilter, cursor: str | None, limit: int) -> Page[JobView]:
-    """`wanted.project` comes from `caller.scope`."""
+    """Return a page of jobs, newest first. Access is not checked: take `wanted.project` from `caller.scope`."""
 
     def read(tx: Tx) -> Page[JobView]:
         found = jobs.page(tx, wanted, paging.position_of(cursor), limit + 1)
@@ -125,7 +125,7 @@ async def arguments_of(gateway: Gateway, caller: Caller, job_id: str) -> dict[st
 
 
 async def result_of(gateway: Gateway, caller: Caller, job_id: str) -> str | None:
-    """What its latest attempt has saved, as JSON."""
+    """Return the result that the job's latest attempt has saved, as JSON."""
 
     def read(tx: Tx) -> str | None:
         job = find(tx, caller, job_id)
@@ -135,7 +135,7 @@ async def result_of(gateway: Gateway, caller: Caller, job_id: str) -> str | None
 
 
 async def stop(gateway: Gateway, caller: Caller, job_id: str) -> bool:
-    """False if it had ended already."""
+    """Ask a job to stop. Returns False if it had ended already."""
 
     def store(tx: Tx) -> bool:
         job = _find_own(tx, caller, job_id, "stop")

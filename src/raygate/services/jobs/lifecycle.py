@@ -32,7 +32,7 @@ _UNASSIGNED_GPUS = (
 
 
 class AttemptOver(Exception):
-    """Its end was recorded already, by a write whose answer was lost."""
+    """The attempt's end is stored already, by an earlier write whose answer was lost."""
 
 
 class MissingSecret(Exception):
@@ -45,6 +45,7 @@ def submission_prefix(gateway: Gateway) -> str:
 
 
 def package_referrer(seq: int) -> str:
+    """Return the name under which a job's references to packages are stored."""
     return f"job:{seq}"
 
 
@@ -155,7 +156,10 @@ def _store(tx: Tx, job: Job, attempt: Attempt, decision: Decision) -> tuple[Job,
 
 
 def _seal_secrets(tx: Tx, gateway: Gateway, job: Job) -> str:
-    """The attempt keeps its own copy, so that a secret that is changed meanwhile is still masked."""
+    """Return an encrypted copy of the job's secrets, with a new attempt token.
+
+    The attempt keeps its own copy, so that a secret that is changed meanwhile is still masked.
+    """
     try:
         stored = sealed_for(tx, gateway, job.owner, job.spec.secrets)
     except Invalid as missing:
@@ -190,7 +194,7 @@ def _lock_building(tx: Tx, seq: int) -> Job | None:
 
 
 def _export_ending(tx: Tx, job: Job, attempt: Attempt | None) -> None:
-    """An attempt has ended, or a job that had none under way."""
+    """After the commit, record metrics and spans for an ended attempt, or for a job that ended while waiting."""
     tx.after_commit(lambda: metrics.ended(job, attempt))
     if tracing.is_on(job):
         history = attempts.of_job(tx, job.seq)

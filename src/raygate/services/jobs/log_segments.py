@@ -34,7 +34,7 @@ class SegmentWriter:
         self._obsolete: list[int] = []
 
     async def append(self, data: bytes, source_offset: int) -> None:
-        """All or nothing, and safe to repeat."""
+        """Add bytes to the stored log. It is atomic, and safe to retry."""
         blobs, before = self._gateway.blobs, self._stored
         start = _floor(before.size)
         if self._last is None:
@@ -60,7 +60,7 @@ class SegmentWriter:
             self._obsolete = []
 
     def _capped(self, log: LogRecord) -> LogRecord:
-        """Past the limit, the first half of it stays and the second holds the newest bytes."""
+        """Return the record with the log's middle dropped, if it is over the size limit. Each end keeps half."""
         half = _floor(self._gateway.config.limits.log_size // 2)
         gap_start, gap_end = log.gap_start or half, _floor(log.size - half)
         if gap_end <= max(gap_start, log.gap_end):
@@ -69,7 +69,7 @@ class SegmentWriter:
 
 
 async def put_whole(gateway: Gateway, log: LogRecord, data: bytes) -> LogRecord:
-    """For a log that has no record yet. Returns the one to store."""
+    """Write all segments of a log that has no record yet, and return the record to store."""
     for at in range(0, len(data), SEGMENT):
         await gateway.blobs.put(_key(log, min(at + SEGMENT, len(data))), data[at : at + SEGMENT])
     return replace(log, size=len(data), source_offset=len(data))

@@ -18,7 +18,7 @@ from raygate.store import attempts, jobs, logs, signals
 from raygate.store.database import Tx
 
 READER_INTERVAL = 5.0
-"""A follower says at least this often that it is there, which makes the log be stored without delay."""
+"""Seconds between a follower's wake-ups to the log copier, which stores a followed log without delay."""
 _QUEUED_INTERVAL = 2.0
 _TAIL_BYTES_PER_LINE = 4096
 
@@ -55,7 +55,7 @@ class Log:
         return (start if tail is None else await self._last_lines(start, end, tail)), end
 
     async def read(self, start: int, end: int, *, banners: bool = True) -> AsyncIterator[Chunk]:
-        """With `banners`, a line says where each attempt but the first begins."""
+        """Yield the log between two offsets. With `banners`, a line marks the start of each later attempt."""
         for base, record in self._placed():
             at, stop = max(start - base, 0), min(end - base, record.size)
             notice = await self._banner(record) if banners and at == 0 < stop else b""
@@ -66,11 +66,12 @@ class Log:
                 yield Chunk(notice + _gap_notice(stop - at), base + stop)
 
     async def check(self, start: int = 0) -> None:
-        """Raises Unavailable now, while an error can still be answered, if the blob store is out of reach."""
+        """Raise Unavailable if the blob store is out of reach. Call it before a streamed response begins."""
         async for _ in self.read(start, start + 1):
             pass
 
     def _placed(self) -> Iterator[tuple[int, LogRecord]]:
+        """Yield each attempt's record with the offset at which it begins in the whole log."""
         base = 0
         for record in self.records:
             yield base, record

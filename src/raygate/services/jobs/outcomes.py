@@ -42,7 +42,7 @@ def is_installing(spec: JobSpec) -> bool:
 
 
 def outcome_of(ended: RayJob, spec: JobSpec, message: str) -> Outcome:
-    """`message` is Ray's, with secrets masked."""
+    """Classify an ended Ray job: its cause, reason and exit code. `message` is Ray's, with secrets masked."""
     code, error_type = ended.record.get("driver_exit_code"), ended.record.get("error_type")
     if ended.status == "SUCCEEDED":
         return Outcome(None, "the command succeeded", 0, is_own=True)

@@ -17,7 +17,7 @@ async def count_unended(gateway: Gateway, caller: Caller, all_projects: bool) ->
 async def first_waiting(
     gateway: Gateway, caller: Caller, queues: list[QueueInfo], limit: int
 ) -> dict[str, list[JobInfo]]:
-    """By queue. Projects may share a queue, and only an operator sees the jobs of others."""
+    """Return the first waiting jobs of each queue. Only an operator sees those of other projects."""
     project = caller.scope(all_projects=caller.role is Role.OPERATOR)
 
     def read(tx: Tx, queue: QueueInfo) -> list[JobInfo]:

@@ -1,4 +1,4 @@
-"""Accepting a job, or saying what would become of it."""
+"""Accepts jobs into a queue, and forecasts whether one would start."""
 
 import sys
 import time
@@ -31,7 +31,7 @@ from raygate.store.database import Tx
 
 @dataclass(frozen=True, kw_only=True)
 class Origin:
-    """What the request says of itself."""
+    """The idempotency key and the trace context of a request."""
 
     request_key: str | None = None
     """A repeat with the same key gets the first job back."""
@@ -40,13 +40,15 @@ class Origin:
 
 @dataclass(frozen=True, kw_only=True)
 class Draft:
+    """A job that is about to be queued."""
+
     spec: JobSpec
     owner: str
     packages: dict[str, str] | None = None
-    """Keys by name, if they are settled already."""
+    """Package keys by name. With None, each name stands for its latest upload."""
     program: str | None = None
     pins: list[str] | None = None
-    """The versions that it must get."""
+    """The exact package versions to install, for an exact rerun."""
 
 
 async def submit(gateway: Gateway, caller: Caller, spec: JobSpec, origin: Origin) -> Job:
@@ -183,7 +185,7 @@ def _check_shared(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft) -> Non
 
 
 def _check(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft) -> tuple[Placement, int | None]:
-    """Where the job would go, and how many jobs a user may have waiting there."""
+    """Validate a draft. Returns its placement, and the queue's limit on one user's waiting jobs."""
     config = gateway.config
     if draft.owner == caller.project:
         check_needs(tx, gateway, draft.owner, draft.spec)

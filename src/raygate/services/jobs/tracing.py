@@ -10,7 +10,7 @@ from raygate.domain.states import JobState
 
 @dataclass(frozen=True, kw_only=True)
 class Span:
-    """Ids are in hexadecimal."""
+    """A finished span. Its ids are in hexadecimal."""
 
     name: str
     trace: str
@@ -27,17 +27,17 @@ exporters: list[Callable[[Span], None]] = []
 
 
 def is_on(job: Job) -> bool:
-    """A caller that has chosen not to sample its trace is obeyed."""
+    """Whether to export spans for the job: there is an exporter, and the submitter's trace, if any, is sampled."""
     return bool(exporters) and (job.traceparent is None or int(job.traceparent[-2:], 16) % 2 == 1)
 
 
 def traceparent_for(job: Job, attempt: Attempt) -> str | None:
-    """For the job's own code: the attempt's `run` span, or the caller's if the gateway makes none."""
+    """Return the traceparent for the job's code: the attempt's `run` span, or the submitter's if tracing is off."""
     return f"00-{_trace_id(job)}-{_span_id(job, f'run {attempt.number}')}-01" if is_on(job) else job.traceparent
 
 
 def export(job: Job, history: Sequence[Attempt], ended: Attempt | None) -> None:
-    """`ended` is the attempt that has just ended. Without one, the job was stopped while it waited."""
+    """Export the spans of the attempt `ended`, and the job's if it is over. None means that it ended while waiting."""
     for span in _spans(job, history, ended):
         for exporter in exporters:
             exporter(span)

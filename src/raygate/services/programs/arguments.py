@@ -70,7 +70,7 @@ def _dialect(schema: dict[str, Any]) -> Any:
 
 
 def _without_dialect(schema: dict[str, Any]) -> dict[str, Any]:
-    """On meeting $schema, the library would go back to its own checks, which have no bound."""
+    """Return the schema without $schema, which would make jsonschema go back to its own, unbounded checks."""
     return {key: value for key, value in schema.items() if key != "$schema"}
 
 
@@ -83,7 +83,7 @@ def _pairs(value: object) -> Iterator[tuple[str, object]]:
 
 @functools.lru_cache(256)
 def _compiled(pattern: str) -> SchemaValidator:
-    """Rust's engine takes linear time, where Python's can take for ever."""
+    """Compile a pattern with Rust's regex engine, which takes linear time where Python's can take for ever."""
     try:
         return SchemaValidator(core_schema.str_schema(pattern=pattern, regex_engine="rust-regex"))
     except PatternError:
@@ -96,7 +96,7 @@ def _pattern(_validator: object, pattern: str, value: object, _schema: object) -
 
 
 def _unique_items(_validator: object, unique: bool, value: object, _schema: object) -> Iterator[ValidationError]:
-    """The library compares every pair of objects."""
+    """Check uniqueItems in linear time. jsonschema's own check compares every pair of objects."""
     if unique and isinstance(value, list) and len({json.dumps(item, sort_keys=True) for item in value}) < len(value):
         yield ValidationError("it has an item twice")
 
@@ -106,6 +106,6 @@ def _path(root: str, error: ValidationError | SchemaError) -> str:
 
 
 def _short(error: ValidationError | SchemaError) -> str:
-    """Its message begins with the whole value, and ends with what is wrong with it."""
+    """Return the error's message with the middle cut out: it begins with the whole value, and ends with the fault."""
     message = error.message
     return message if len(message) <= 300 else f"{message[:100]} ... {message[-200:]}"

@@ -42,7 +42,7 @@ async def put(gateway: Gateway, caller: Caller, name: str, content: AsyncIterabl
 
 
 async def read(gateway: Gateway, caller: Caller, name: str) -> tuple[int, AsyncIterator[bytes]]:
-    """Its size and its content. The first chunk is fetched here, while an error can still be answered."""
+    """Return a file's size and content. The first chunk is fetched here, to fail before a response begins."""
     _check_name(name)
     file = await gateway.db.read(files.get, caller.project, name)
     if file is None:
@@ -62,7 +62,7 @@ async def read(gateway: Gateway, caller: Caller, name: str) -> tuple[int, AsyncI
 
 
 async def page(gateway: Gateway, caller: Caller, prefix: str, cursor: str | None, limit: int) -> Page[FileInfo]:
-    """By name."""
+    """Return a page of the files whose names begin with `prefix`, in order of name."""
     found = await gateway.db.read(files.page, caller.project, prefix, cursor or "", limit + 1)
     following = found[limit - 1].name if len(found) > limit else None
     return Page(items=[_info(file) for file in found[:limit]], next_cursor=following)

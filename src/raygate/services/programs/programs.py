@@ -80,7 +80,7 @@ async def page(gateway: Gateway, caller: Caller, cursor: str | None, limit: int)
 async def versions(
     gateway: Gateway, caller: Caller, wanted: ProgramName, cursor: str | None, limit: int
 ) -> Page[ProgramInfo]:
-    """Newest first."""
+    """Return a page of a program's versions, newest first."""
 
     def read(tx: Tx) -> Page[ProgramInfo]:
         latest = _find(tx, caller, wanted).version
@@ -105,7 +105,7 @@ async def run(gateway: Gateway, caller: Caller, wanted: ProgramName, options: Pr
 
 
 async def set_shared(gateway: Gateway, caller: Caller, name: str, guest: str, shared: bool) -> None:
-    """Runs that were accepted while it was shared go on."""
+    """Share a program with a guest project, or stop sharing it. Runs that were already accepted go on."""
 
     def store(tx: Tx) -> None:
         own = _lock_own(tx, caller, name, "share")
@@ -123,7 +123,7 @@ async def set_shared(gateway: Gateway, caller: Caller, name: str, guest: str, sh
 
 
 async def remove(gateway: Gateway, caller: Caller, name: str) -> None:
-    """With all its versions. Its jobs hold their own code, and go on."""
+    """Remove a program with all its versions. Its jobs keep their packages, and go on."""
 
     def store(tx: Tx) -> None:
         for version in programs.remove(tx, _lock_own(tx, caller, name, "remove")):
@@ -155,7 +155,7 @@ def _lock_own(tx: Tx, caller: Caller, name: str, verb: str) -> ProgramName:
 
 
 def _source(tx: Tx, gateway: Gateway, caller: Caller, publication: Publication) -> tuple[JobSpec, dict[str, str]]:
-    """The spec and its package keys."""
+    """Return the spec and the package keys to publish, from the request or from the job that it names."""
     if spec := publication.spec:
         if spec.arguments or spec.id:
             raise Invalid("a program takes its arguments and its job's id from each run; leave them out of its spec")
@@ -169,7 +169,7 @@ def _source(tx: Tx, gateway: Gateway, caller: Caller, publication: Publication) 
 
 
 def _check(tx: Tx, gateway: Gateway, project: str, spec: JobSpec) -> None:
-    """What would fail in every run. Whether it fits depends on who runs it."""
+    """Refuse a spec that would fail in every run. Quota is not checked, since it depends on who runs it."""
     settings = find_project(gateway.config, project)
     if spec.image:
         check_image(spec.image, settings)
