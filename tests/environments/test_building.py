@@ -164,7 +164,7 @@ def test_the_least_recently_used_go_first(builder, index):
     index.publish("large", more={"data.bin": "x" * 10**7})
     used, unused, newest = (builder.build(uv=["large"], variables={"UV_HTTP_TIMEOUT": f"6{n}"}) for n in range(3))
     builder.copy(used)
-    asyncio.run(builder.cache.polish(newest, 25 * 10**6, 3600))
+    asyncio.run(builder.cache.trim_and_compile(newest, 25 * 10**6, 3600))
     assert [builder.cache.has(key) for key in (used, unused, newest)] == [True, False, True]
     assert list(builder.copy(newest).rglob("large.*.pyc"))
 

@@ -32,7 +32,7 @@ async def tidy(gateway: Gateway) -> None:
             cache, key = await gateway.build_limits.newly_built.get()
             with surviving("tidying the built environments"):
                 settings = gateway.config.environments
-                await cache.polish(key, settings.cache_size, settings.resolve_after)
+                await cache.trim_and_compile(key, settings.cache_size, settings.resolve_after)
 
 
 class Builds:

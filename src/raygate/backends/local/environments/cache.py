@@ -72,8 +72,8 @@ class EnvironmentCache:
             archive=archive,
         )
 
-    async def polish(self, key: str, size: int, unused_for: float) -> None:
-        await self._run("polish", key=key, size=size, unused_for=unused_for)
+    async def trim_and_compile(self, key: str, size: int, unused_for: float) -> None:
+        await self._run("trim_and_compile", key=key, size=size, unused_for=unused_for)
 
     async def copy(self, key: str, name: str) -> bool:
         """False if it must be built first. A whole copy of this name stays as it is, since it may be in use."""

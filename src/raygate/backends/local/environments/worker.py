@@ -79,8 +79,8 @@ def copy(root: Path, key: str, name: str) -> None:
         kept.copy_to(root / "copies" / name)
 
 
-def polish(root: Path, key: str, size: int, unused_for: float) -> None:
-    """What follows a build, and no job waits for."""
+def trim_and_compile(root: Path, key: str, size: int, unused_for: float) -> None:
+    """Trim the cache to its size, and compile a new environment's bytecode. No job waits for this."""
     os.nice(19)
     kept, downloads = Kept(root / "kept" / key), root / "downloads"
     others = {lock.with_suffix("") for lock in kept.folder.parent.glob("*.lock")} - {kept.folder}
@@ -119,7 +119,7 @@ def _end_with_the_gateway() -> None:
 
 
 def main() -> None:
-    tasks: dict[str, Callable[..., None]] = {task.__name__: task for task in (build, copy, polish, discard)}
+    tasks: dict[str, Callable[..., None]] = {task.__name__: task for task in (build, copy, trim_and_compile, discard)}
     arguments = json.loads(sys.stdin.readline())
     threading.Thread(target=_end_with_the_gateway, daemon=True).start()
     try:
