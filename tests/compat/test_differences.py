@@ -11,7 +11,7 @@ import pytest
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobStatus, JobType
 
-from raygate.api.ray_wire import OPTIONS
+from raygate.api.ray_wire import METADATA_OPTIONS
 from raygate.rayclient.cancel import cancel
 from raygate.rayclient.client import RayClient
 from raygate.rayclient.endpoint import Endpoint, token_header
@@ -249,4 +249,4 @@ def test_no_test_tells_the_two_apart_without_a_mark():
 
 def test_the_manual_lists_exactly_the_metadata_keys():
     listed = re.findall(r"`raygate\.(\w+)`", " ".join(first_column("Options")))
-    assert sorted(listed) == sorted(OPTIONS)
+    assert sorted(listed) == sorted(METADATA_OPTIONS)

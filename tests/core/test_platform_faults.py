@@ -10,7 +10,7 @@ import httpx2
 import pytest
 
 from raygate.backends.local import backend as local_backend
-from raygate.controllers import dispatch, log_copier, ray_jobs
+from raygate.controllers import clusters, dispatch, health, log_copier, ray_jobs
 from raygate.domain.errors import Conflict
 from tests.crash.crash_points import impatient
 from tests.support.gateway import log_of, reaches
@@ -58,6 +58,24 @@ def test_while_the_platform_refuses_jobs_wait_say_why_and_spend_nothing(start_ga
     assert {job.wait().state for job in jobs} == {"succeeded"}
     assert max(job.info().attempts for job in jobs) <= 2
     assert f"{metric}0.0" in gateway.http().get("/metrics").text
+
+
+def with_slow_clusters_and_quick_checks(prepare):
+    prepare()
+    mock.patch.object(clusters, "_STEADY_INTERVAL", 4).start()
+    mock.patch.object(health, "_UNWELL_INTERVAL", 0.1).start()
+
+
+def test_a_cluster_that_has_not_seen_the_outage_end_sends_no_job_back(start_gateway, stand_in):
+    prepare = partial(with_slow_clusters_and_quick_checks, stand_in.prepare)
+    client = start_gateway(roomy(), prepare=prepare).client()
+    reaches(client.submit("hold"), "running")
+    for route in ("check", "observe"):
+        stand_in.fault(route, "503", times=None)
+    until(lambda: client.queues()[0].outages)
+    waits_because(job := client.submit("true"), "is unavailable")
+    stand_in.heal()
+    assert (job.wait().state, job.info().attempts <= 2) == ("succeeded", True)
 
 
 def test_another_flavor_is_tried_and_a_project_sees_only_its_own_outages(start_gateway, stand_in):

@@ -97,7 +97,8 @@ class AttemptReconciler:
             ready=cluster.poller is not None,
             gone=cluster.gone,
             owned=cluster.owned,
-            outage=cluster.outage,
+            # An attempt that was admitted since then shows that the outage may be over.
+            outage=cluster.outage_at > self._began,
             waiting_since=max(self._began, cluster.held_until),
             start_timeout=profile.start_timeout,
             stop_grace=profile.stop_grace,

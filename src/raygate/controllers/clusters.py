@@ -53,8 +53,8 @@ class ClusterReconciler:
         """Deleting it ends its jobs."""
         self.gone = False
         """It has been deleted."""
-        self.outage = False
-        """Its back end cannot take jobs."""
+        self.outage_at = 0.0
+        """When its back end was last found unable to take jobs; 0 once it has mended."""
         self.held_until = time.time()
         """The last time that its platform may have been holding it back, or was at fault."""
         self.jobs = 0
@@ -149,7 +149,7 @@ class ClusterReconciler:
             f"it is at {pinned}, which no replica reaches through back end {self.cluster.spec.backend}; "
             f"bring that back, or give the cluster up with `raygate cluster rm --force {self.name}`"
         )
-        self.outage, self.held_until, self._faulted_at = True, time.time(), time.monotonic()
+        self.outage_at, self.held_until, self._faulted_at = time.time(), time.time(), time.monotonic()
         if not self.cluster.misplaced and (stored := await self._gateway.db.write(_misplace, self.name, reason)):
             self._set(stored)
         self.poller = None
@@ -179,7 +179,7 @@ class ClusterReconciler:
             seen = await self._backend.observe(cluster.name, cluster.spec, token)
             if seen.phase is Phase.ABSENT and starting:
                 await self._backend.ensure(cluster.name, cluster.spec, token)
-                self.outage = False
+                self.outage_at = 0
                 return
         except RaygateError as error:
             if starting and isinstance(error, Invalid):
@@ -199,7 +199,7 @@ class ClusterReconciler:
             await self._gateway.db.write(_make_room, self.cluster)
         await self.record(nodes=seen.nodes)
         if seen.phase is not Phase.UP:
-            self.outage = False
+            self.outage_at = 0
             await self._note_silence(seen.reason)
             return
         in_doubt = starting or self._silent_since or cluster.reason != seen.reason
@@ -239,7 +239,7 @@ class ClusterReconciler:
             await self._release("its head was replaced", Cause.CLUSTER_LOST)
             return
         await self.record(reason=seen.reason, ray_version=str(version))
-        self._answered_at, self._silent_since, self.outage = asked_at, None, False
+        self._answered_at, self._silent_since, self.outage_at = asked_at, None, 0
         if self.poller is None and not self._deleting:
             self.poller = JobPoller(self._ray, self._paces)
             self.diagnostics = Diagnostics(self._ray, self.cluster.spec, unused=starting and self.owned)
@@ -258,9 +258,9 @@ class ClusterReconciler:
 
     async def _blame_platform(self, reason: str) -> None:
         """Its jobs' start timeouts stand still. If the back end fails its check too, they go back to their queues."""
-        self.held_until = time.time()
+        self.held_until = asked_at = time.time()
         await self.record(reason=reason)
-        self.outage = await self._health.check(self.cluster.spec) is not None
+        self.outage_at = asked_at if await self._health.check(self.cluster.spec) else 0
         self.held_until, self._faulted_at = time.time(), time.monotonic()
 
     async def _note_silence(self, reason: str) -> None:
