@@ -8,6 +8,7 @@ bytes compressed. A reader polls the last few lines, whose numbers tell how many
 Ray's own file stays as it is. Unless the job empties it, offsets are the same in both, so it can stand in for them.
 """
 
+import base64
 import contextlib
 import functools
 import inspect
@@ -114,4 +115,6 @@ def _unpacked(packed: bytes) -> bytes | None:
 
 @functools.cache
 def _writer_source() -> str:
-    return inspect.getsource(log_writer)
+    """One line without escapes: Ray shows it to the job in JSON, whose escapes a shell's `echo` would undo."""
+    encoded = base64.b64encode(zlib.compress(inspect.getsource(log_writer).encode())).decode()
+    return f"import binascii, zlib; exec(zlib.decompress(binascii.a2b_base64('{encoded}')))  # Raygate log writer"

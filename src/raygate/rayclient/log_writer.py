@@ -1,6 +1,6 @@
 """Runs beside a job's command, and copies its log into parts that `driver_log` can read from any offset.
 
-This source is sent with each job. So it uses the standard library of any Python 3, and no dollar sign.
+This source is sent with each job. So it uses only the standard library of any Python 3.
 """
 
 # It starts with every job, and importing pathlib would double that time.
