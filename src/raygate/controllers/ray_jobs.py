@@ -18,7 +18,7 @@ from raygate.store.database import Tx
 SWEEP_INTERVAL = 60.0
 KEPT_FOR = 60.0
 """While Ray has an ended job, it refuses a late copy of its submit, whichever node that would run on."""
-_REST_PER_SWEEP = 20  # So that a cluster with a long list of other people's jobs is rarely asked for it.
+_REST_PER_LISTING = 20  # So that a cluster with a long list of other people's jobs is rarely asked for it.
 
 
 async def keep_sweeping(gateway: Gateway, cluster: ClusterReconciler) -> None:
@@ -26,11 +26,16 @@ async def keep_sweeping(gateway: Gateway, cluster: ClusterReconciler) -> None:
     while True:
         rest = RETRY_PAUSE
         if current := cluster.poller:
-            began = time.monotonic()
+            rest = SWEEP_INTERVAL
             # The cluster's own task tells of a Ray that does not answer.
             with surviving(f"sweeping the jobs of cluster {cluster.name}"), contextlib.suppress(RayUnreachable):
-                await _sweep(gateway, current.ray, await current.list_all())
-            rest = max(SWEEP_INTERVAL, _REST_PER_SWEEP * min(time.monotonic() - began, SWEEP_INTERVAL))
+                began = time.monotonic()
+                try:
+                    listed = await current.list_all()
+                finally:
+                    # The deletes do not count, or a sweep that is behind would fall further behind.
+                    rest = max(rest, _REST_PER_LISTING * min(time.monotonic() - began, SWEEP_INTERVAL))
+                await _sweep(gateway, current.ray, listed)
         await asyncio.sleep(rest)
 
 
