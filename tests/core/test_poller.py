@@ -28,7 +28,7 @@ def listings_in_a_minute(monkeypatch, listing_takes):
         while now < end:
             seen = await asyncio.gather(*(shared.look(name, len(JOBS), in_step=True) for name in JOBS))
             assert {job.status for job in seen} == {"RUNNING"}
-            now += shared.pause(age=3600, jobs=len(JOBS)).seconds + 1e-6
+            now += shared.pause(age=3600, jobs=len(JOBS), started=True).seconds + 1e-6
 
     monkeypatch.setattr(poller, "time", SimpleNamespace(monotonic=lambda: now))
     monkeypatch.setattr(poller, "random", SimpleNamespace(uniform=lambda *_: 0.5))

@@ -109,7 +109,8 @@ class AttemptReconciler:
         if found.building:
             return Pause(0)  # That pass has waited for the build already.
         if (poller := self._cluster.poller) and self._attempt.accepted_at and not found.trouble:
-            return poller.pause(time.time() - self._job.changed_at, self._cluster.jobs)
+            age = time.time() - self._job.changed_at
+            return poller.pause(age, self._cluster.jobs, started=self._attempt.started_at is not None)
         return Pause(RETRY_PAUSE)
 
 

@@ -11,6 +11,7 @@ from raygate.rayclient.client import RayClient, RayJob
 from raygate.rayclient.errors import RayUnreachable
 
 _QUICKEST = 0.05
+_QUICKEST_ALONE = 0.01  # For a command that has just begun. Looking so often while Ray starts it would slow Ray.
 _SLOWEST = 1.5
 _LISTED_PER_LOOK = 20  # Ray's list holds other people's jobs and ended ones, so it pays only while it is short.
 _LISTING_SECONDS = 120
@@ -40,10 +41,11 @@ class JobPoller:
         self._listing_good_until = 0.0
         self._listing_lock = asyncio.Lock()
 
-    def pause(self, age: float, jobs: int) -> Pause:
+    def pause(self, age: float, jobs: int, started: bool) -> Pause:
         """Young jobs are looked at often, unless there are too many. The others wake together, to share one listing."""
         now = time.monotonic()
-        seconds = max(age / 20, _QUICKEST * jobs, self._quick_looks.backlog(now))
+        least = _QUICKEST_ALONE if started and jobs == 1 else _QUICKEST * jobs
+        seconds = max(age / 20, least, self._quick_looks.backlog(now))
         if seconds >= _SLOWEST:
             return Pause(_SLOWEST - (now + self._phase) % _SLOWEST, in_step=True)
         self._quick_looks.book(now)
