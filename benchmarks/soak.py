@@ -24,7 +24,7 @@ from tests.support.waiting import PATIENCE, until
 
 _AT_ONCE = 4
 _KILLS = 20
-_MOST_GROWTH = {"MiB": 1.15, "sockets": 1.5, "threads": 1.25}
+_MOST_GROWTH = {"MiB": 1.05, "sockets": 1.5, "threads": 1.25}
 
 
 def run_one(client, number):

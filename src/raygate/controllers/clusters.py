@@ -140,7 +140,7 @@ class ClusterReconciler:
         """Pins a new cluster. A back end that points elsewhere would find an old one absent, and its jobs lost."""
         self.owned, here, pinned = self._backend.owns_clusters, await self._backend.location(), self.cluster.location
         if pinned is None and await self._may_be_another_replicas():
-            self.held_until, self._faulted_at = time.time(), time.monotonic()
+            self._note_fault()
             return False
         if pinned is None or pinned == here:
             await self.record(location=here, misplaced=None)
@@ -149,7 +149,8 @@ class ClusterReconciler:
             f"it is at {pinned}, which no replica reaches through back end {self.cluster.spec.backend}; "
             f"bring that back, or give the cluster up with `raygate cluster rm --force {self.name}`"
         )
-        self.outage_at, self.held_until, self._faulted_at = time.time(), time.time(), time.monotonic()
+        self.outage_at = time.time()
+        self._note_fault()
         if not self.cluster.misplaced and (stored := await self._gateway.db.write(_misplace, self.name, reason)):
             self._set(stored)
         self.poller = None
@@ -261,6 +262,10 @@ class ClusterReconciler:
         self.held_until = asked_at = time.time()
         await self.record(reason=reason)
         self.outage_at = asked_at if await self._health.check(self.cluster.spec) else 0
+        self._note_fault()
+
+    def _note_fault(self) -> None:
+        """The time until now is not held against its jobs, and the next look can wait."""
         self.held_until, self._faulted_at = time.time(), time.monotonic()
 
     async def _note_silence(self, reason: str) -> None:

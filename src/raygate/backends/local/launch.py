@@ -135,6 +135,9 @@ def _environment(launch: Launch, home: Path, python: Path) -> dict[str, str]:
         "UV_CACHE_DIR": str(launch.cache / "uv"),
         # Workers that are started ahead have no runtime env, and so could serve none of our jobs.
         "RAY_prestart_worker_first_driver": "0",
+        # Ray's agent keeps the metrics of every worker that ever ran, which is 0.13 MiB for each job.
+        "RAY_enable_metrics_collection": "0",
+        "RAY_maximum_gcs_destroyed_actor_cached_count": "10000",
         "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",
         "RAY_JOB_START_TIMEOUT_SECONDS": str(10**8),  # Raygate keeps the time.
     }
