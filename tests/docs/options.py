@@ -39,6 +39,7 @@ def _keywords():
         f'"""The types of a job\'s options as keywords. {_NOTICE}"""\n\n'
         "from collections.abc import Mapping, Sequence\n"
         "from typing import Any, Literal, TypedDict\n\n"
+        "from raygate.domain.jobs.options import JobHandle\n\n"
         "class RunOptions(TypedDict, total=False):\n"
         '    """What the caller of a program may choose."""\n\n'
         f"{body(of_a_run)}\n"

@@ -9,17 +9,24 @@ from typing import Any, NoReturn
 from raygate.domain.errors import Invalid, TooLarge
 
 _MOST_BYTES = 16 * 2**20
+_QUOTING = "; put the whole object in single quotes, and its keys in double quotes"
 
 
 def read_json_object(value: str, flag: str) -> dict[str, Any]:
     inline = value.lstrip().startswith(("{", "["))
-    source = flag if inline or value == "-" else value
+    if inline:
+        return parse_json_object(value, flag, hint=_QUOTING)
+    return parse_json_object(_read(value, flag), flag if value == "-" else value)
+
+
+def parse_json_object(text: str | bytes, name: str, line: int | None = None, hint: str = "") -> dict[str, Any]:
+    """`name` is the flag or the file, and `line` is given if the text is one line of that file."""
+    source = f"{name}, line {line}" if line else name
     try:
-        parsed = json.loads(value if inline else _read(value, flag), object_pairs_hook=_object, parse_constant=_refuse)
+        parsed = json.loads(text, object_pairs_hook=_object, parse_constant=_refuse)
     except json.JSONDecodeError as error:
-        hint = "; put the whole object in single quotes, and its keys in double quotes" if inline else ""
-        place = f"line {error.lineno}, column {error.colno}"
-        raise Invalid(f"{source}, {place}: not valid JSON: {error.msg}{hint}") from None
+        place = f"line {line or error.lineno}, column {error.colno}"
+        raise Invalid(f"{name}, {place}: not valid JSON: {error.msg}{hint}") from None
     except UnicodeError:
         raise Invalid(f"{source} is not UTF-8 text; save it as UTF-8") from None
     except RecursionError:

@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from raygate.domain.views import JobInfo
 from raygate.sdk.errors import Invalid
+from raygate.sdk.job import JobCalls
 from raygate.sdk.keywords import RunOptions, SpecOptions
 
 __all__ = ["JobOptions", "RunOptions", "job_spec", "plain"]
@@ -23,7 +25,7 @@ class JobOptions(SpecOptions, total=False):
     env: Mapping[str, str] | None
 
 
-def job_spec(command: str | Sequence[str], options: Mapping[str, Any]) -> dict[str, Any]:
+def job_spec(command: str | Sequence[str] | None, options: Mapping[str, Any]) -> dict[str, Any]:
     """Return the body of a submit. Its `runtime_env` may still name local files, and nothing is validated."""
     spec = {key: plain(value) for key, value in options.items() if value is not None}
     env = spec.pop("runtime_env", {})
@@ -34,12 +36,24 @@ def job_spec(command: str | Sequence[str], options: Mapping[str, Any]) -> dict[s
         if not isinstance(env.get("env_vars") or {}, dict):
             raise Invalid("runtime_env.env_vars takes keys with values")
         env["env_vars"] = (env.get("env_vars") or {}) | variables
-    line = command if isinstance(command, str) else shlex.join(map(str, command))
-    return spec | {"command": line, "runtime_env": env}
+    if isinstance(steps := spec.get("steps"), dict):
+        spec["steps"] = {name: _step(step) for name, step in steps.items()}
+    if command is not None:
+        spec["command"] = shlex.join(map(str, command)) if isinstance(command, list | tuple) else command
+    return spec | {"runtime_env": env}
+
+
+def _step(step: object) -> object:
+    if not isinstance(step, dict):
+        return step
+    spec = job_spec(step.get("command"), step)
+    return {key: value for key, value in spec.items() if value or key != "runtime_env"}
 
 
 def plain(value: Any) -> Any:
-    """Return a copy that JSON can hold: mappings as dicts, tuples as lists, and paths as text."""
+    """Return a copy that JSON can hold: mappings as dicts, tuples as lists, paths as text, and jobs as their ids."""
+    if isinstance(value, JobCalls | JobInfo):
+        return value.id
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -32,6 +32,14 @@ def json_object(context: click.Context, option: click.Parameter, value: str | No
     return None if value is None else read_json_object(value, option.opts[0])
 
 
+def _rows(context: click.Context, option: click.Parameter, value: str | None) -> list[dict[str, Any]] | None:
+    if value is None:
+        return None
+    from raygate.cli.jobs.row_files import read_rows
+
+    return read_rows(value)
+
+
 def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
     def add(command: Command) -> Command:
         for option in reversed(options):
@@ -53,6 +61,7 @@ def _declared(flags: list[tuple[str, Flag]]) -> Callable[[Command], Command]:
         "list": {"multiple": True},
         "pairs": {"multiple": True, "callback": parse_pairs},
         "json": {"callback": json_object},
+        "rows": {"callback": _rows},
     }
 
     def option(name: str, flag: Flag) -> Callable[[Command], Command]:

@@ -1,9 +1,16 @@
 """What a field of `JobSpec` declares about itself, beyond its type: where users can set it, and what it affects."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Protocol
 
 Scope = Literal["run", "default", "work", "code"]
+
+
+class JobHandle(Protocol):
+    """What stands for a job where the SDK takes its id."""
+
+    @property
+    def id(self) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -13,8 +20,8 @@ class Flag:
     name: str
     metavar: str | None
     help: str
-    takes: Literal["text", "count", "list", "pairs", "json"] = "text"
-    """`list` and `pairs` are repeatable, and `pairs` is written KEY=VALUE."""
+    takes: Literal["text", "count", "list", "pairs", "json", "rows"] = "text"
+    """`list` and `pairs` are repeatable, and `pairs` is written KEY=VALUE. `rows` is a CSV or JSON Lines file."""
     choices: tuple[str, ...] = ()
     key: str | None = None
     """If the option is a mapping: the one key of it that the flag sets."""

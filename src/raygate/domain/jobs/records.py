@@ -57,6 +57,29 @@ class Job:
     changed_at: float
     started_at: float | None
     ended_at: float | None
+    kind: str | None = None
+    """Of a group: "array" or "pipeline"."""
+    tally: dict[str, Any] | None = None
+    """Of a group: how far its members have come."""
+    parent: int | None = None
+    """Of a member: the number of its group."""
+    root: int | None = None
+    """Of a member: the number of its outermost group, which is the pipeline if its array is a step."""
+    step: str | None = None
+    array_index: int | None = None
+    array_size: int | None = None
+    held: bool | None = None
+    """It is in no queue yet, since its dependencies or its group have not released it. It stays so if skipped."""
+
+    @property
+    def group_id(self) -> str | None:
+        return None if self.parent is None else self.id.removesuffix(f"_{self.step or self.array_index}")
+
+    @property
+    def array_variables(self) -> dict[str, str]:
+        if self.array_index is None:
+            return {}
+        return {"RAYGATE_ARRAY_INDEX": str(self.array_index), "RAYGATE_ARRAY_SIZE": str(self.array_size)}
 
     @cached_property
     def spec(self) -> JobSpec:

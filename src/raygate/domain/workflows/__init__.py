@@ -1,0 +1,1 @@
+"""Groups of jobs, dependencies and schedules."""
