@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from raygate.domain.errors import unknown
+from raygate.domain.errors import Invalid, unknown
 
 MOST_STEPS = 1000
 CONDITIONS = ("after", "after_any", "after_failure")
@@ -44,19 +44,19 @@ def with_defaults(pipeline: Mapping[str, Any], step: Mapping[str, Any]) -> dict[
 
 
 def in_order(dependencies: Mapping[str, Collection[str]]) -> list[str]:
-    """Return the steps, each after those that it depends on. Raises ValueError for a cycle or an unknown step."""
+    """Return the steps, each after those that it depends on. Raises Invalid for a cycle or an unknown step."""
     if sum(map(len, dependencies.values())) > _MOST_DEPENDENCIES:
-        raise ValueError(f"steps: together they name more than {_MOST_DEPENDENCIES} dependencies; use an array")
+        raise Invalid(f"steps: together they name more than {_MOST_DEPENDENCIES} dependencies; use an array")
     graph = graphlib.TopologicalSorter[str](dict.fromkeys(dependencies, ()))
     for step, needed in dependencies.items():
         if (name := next((name for name in needed if name not in dependencies), None)) is not None:
-            raise ValueError(f"steps.{step}: {unknown('step', name, dependencies)}")
+            raise Invalid(f"steps.{step}: {unknown('step', name, dependencies)}")
         graph.add(step, *needed)
     try:
         return list(graph.static_order())
     except graphlib.CycleError as error:
         path = " after ".join(reversed(error.args[1]))
-        raise ValueError(f"steps: they wait for each other in a cycle: {path}; remove one of these") from None
+        raise Invalid(f"steps: they wait for each other in a cycle: {path}; remove one of these") from None
 
 
 def _merged(base: Mapping[str, Any], over: Mapping[str, Any], mappings: Collection[str]) -> dict[str, Any]:
