@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from sqlalchemy import bindparam, delete, func, literal_column, select
 
 from raygate.domain.jobs.records import Job
-from raygate.domain.states import QueueMode
+from raygate.domain.states import JobState, QueueMode
 from raygate.scheduler.snapshot import User, Waiting
 from raygate.store import signals
 from raygate.store.database import Tx
@@ -18,8 +18,8 @@ FRONT = 2
 """The jobs read of every lane: enough to admit one, and to see that the next does not fit."""
 
 # Spelt out, because a partial index is not used for a bound value.
-_IS_QUEUED = jobs.c.state == literal_column("'queued'")
-_CAN_START = (_IS_QUEUED, jobs.c.not_before <= bindparam("now"))
+IS_QUEUED = (jobs.c.state == literal_column("'queued'")) & jobs.c.held.is_(None) & jobs.c.kind.is_(None)
+_CAN_START = (IS_QUEUED, jobs.c.not_before <= bindparam("now"))
 _FIRST = select(jobs.c.seq).where(*_CAN_START).order_by(jobs.c.lane, jobs.c.seq).limit(literal_column("1"))
 _seen = jobs.alias("seen")
 # Hops through the index from each lane's first job to the next lane's.
@@ -41,7 +41,7 @@ _BEHIND = (
     .order_by(jobs.c.seq)
     .limit(bindparam("limit"))
 )
-_IN_QUEUE = (_IS_QUEUED, jobs.c.queue == bindparam("queue"))
+_IN_QUEUE = (IS_QUEUED, jobs.c.queue == bindparam("queue"))
 _SAME_PRIORITY = (*_IN_QUEUE, jobs.c.priority == bindparam("priority"))
 _AHEAD = select(
     select(func.count()).where(*_IN_QUEUE, jobs.c.priority > bindparam("priority")).scalar_subquery()
@@ -91,7 +91,7 @@ def positions(tx: Tx, waiting: Iterable[Job]) -> dict[int, int]:
 
 
 def count_by_queue(tx: Tx) -> dict[str, int]:
-    rows = tx.execute(select(jobs.c.queue, func.count()).where(_IS_QUEUED).group_by(jobs.c.queue))
+    rows = tx.execute(select(jobs.c.queue, func.count()).where(IS_QUEUED).group_by(jobs.c.queue))
     return {row[0]: row[1] for row in rows}
 
 
@@ -106,8 +106,10 @@ def lock_user(tx: Tx, queue: str, user: User) -> None:
 
 
 def count_of_user(tx: Tx, queue: str, user: User) -> int:
-    query = select(func.count()).where(*_IN_QUEUE, jobs.c.project == user.project, jobs.c.user == user.name)
-    count: int = tx.execute(query, {"queue": queue}).scalar_one()
+    """A group counts as one job, and its members as none."""
+    theirs = (jobs.c.project == user.project, jobs.c.user == user.name, jobs.c.queue == queue)
+    query = select(func.count()).where(*theirs, jobs.c.state == JobState.QUEUED, jobs.c.root.is_(None))
+    count: int = tx.execute(query).scalar_one()
     return count
 
 
