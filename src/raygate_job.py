@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 from urllib.parse import quote, urlencode, urlsplit
 
-__all__ = ["JobError", "arguments", "get_file", "list_files", "put_file", "report_progress", "save_result"]
+__all__ = ["JobError", "arguments", "get_file", "inputs", "list_files", "put_file", "report_progress", "save_result"]
 
 _T = TypeVar("_T")
 _PATIENCE = 300  # Seconds, enough for a gateway to restart.
@@ -36,6 +36,11 @@ class JobError(Exception):
 def arguments() -> dict[str, Any]:
     """The JSON object that this job was given; empty if it has none."""
     return dict(_call("GET", "arguments", json.load))
+
+
+def inputs() -> dict[str, Any]:
+    """The results of the jobs that this one ran after, by step name or id. One that did not succeed gives None."""
+    return dict(_call("GET", "inputs", json.load))
 
 
 def save_result(result: object) -> None:

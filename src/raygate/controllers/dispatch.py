@@ -112,6 +112,7 @@ def submission(
     }
     ours = {
         "RAYGATE_JOB_ID": job.id,
+        **job.array_variables,
         "RAYGATE_ATTEMPT": str(attempt.number),
         "RAYGATE_JOB_URL": gateway.config.server.public_url or gateway.settings.url,
         "RAYGATE_JOB_CERTIFICATE": gateway.settings.certificate,

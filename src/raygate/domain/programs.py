@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from raygate.domain.jobs.specs import JobId, JobSpec, JsonObject, PriorityOrClass
+from raygate.domain.jobs.specs import Indices, JobId, JobIds, JobSpec, JsonObject, PriorityOrClass, Rows
 from raygate.domain.model import Count, Duration, Model, ShortText, Text
 
 
@@ -32,6 +32,11 @@ class ProgramRun(Model):
     """What is left out comes from the program."""
 
     arguments: JsonObject = {}
+    array: Indices | None = None
+    each: Rows | None = None
+    after: JobIds = []
+    after_any: JobIds = []
+    after_failure: JobIds = []
     id: JobId | None = None
     queue: ShortText | None = None
     profile: ShortText | None = None

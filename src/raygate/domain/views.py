@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
+from raygate.domain.group_views import Members
 from raygate.domain.states import Cause, ClusterState, JobState, QueueMode, Role
 
 T = TypeVar("T")
@@ -64,6 +65,10 @@ class JobInfo:
     ended_at: datetime | None
     spec: dict[str, Any]
     """As submitted. Only the submitter sees the values of `env_vars`."""
+    group: str | None = None
+    """Of a member: the id of its array or pipeline."""
+    members: Members | None = None
+    """Set if it is a group."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,10 +3,17 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
+from raygate.domain.jobs.options import JobHandle
+
 
 class RunOptions(TypedDict, total=False):
     """What the caller of a program may choose."""
 
+    array: str | None
+    each: Sequence[Mapping[str, Any]] | None
+    after: Sequence[str | JobHandle] | str | JobHandle | None
+    after_any: Sequence[str | JobHandle] | str | JobHandle | None
+    after_failure: Sequence[str | JobHandle] | str | JobHandle | None
     id: str | None
     metadata: Mapping[str, str] | None
     queue: str | None
@@ -24,6 +31,7 @@ class SpecOptions(RunOptions, total=False):
     gpus: float | str | None
     resources: Mapping[str, float | str] | None
     arguments: Mapping[str, Any] | None
+    steps: Mapping[str, Mapping[str, Any]] | None
     runtime_env: Mapping[str, Any] | None
     secrets: Sequence[str] | None
     retry_on: Sequence[Literal["exit", "cluster_lost"]] | None

@@ -77,6 +77,9 @@ leases = Table(
     _required("token", Text),
 )
 
+IN_A_QUEUE = "state = 'queued' AND held IS NULL AND kind IS NULL"
+"""The jobs that admission sees."""
+
 # A trigger refuses to change an ended job, but for `sealed`, which a change of key rewrites.
 jobs = Table(
     "jobs",
@@ -112,6 +115,14 @@ jobs = Table(
     _required("changed_at", Double),
     Column("started_at", Double),
     Column("ended_at", Double),
+    Column("kind", Text),
+    Column("tally", JSON(none_as_null=True)),
+    Column("parent", BigInteger),
+    Column("root", BigInteger),
+    Column("step", Text),
+    Column("array_index", Integer),
+    Column("array_size", Integer),
+    Column("held", Boolean),
     UniqueConstraint("project", "id"),
     CheckConstraint("(state IN ('succeeded', 'failed', 'stopped')) = (ended_at IS NOT NULL)", name="jobs_end_once"),
     Index("jobs_by_project", "project", "seq"),
@@ -124,8 +135,12 @@ jobs = Table(
     _partial_index("jobs_by_driver", "project", "driver_id", "seq", where="driver_id IS NOT NULL"),
     _partial_index("jobs_by_end", "ended_at", where="ended_at IS NOT NULL"),
     _partial_index("jobs_building", "seq", where="state = 'queued' AND not_before = 100000000000"),
-    _partial_index("jobs_in_lanes", "lane", "seq", where="state = 'queued'"),
-    _partial_index("jobs_in_order", "queue", text("priority DESC"), "seq", "user", where="state = 'queued'"),
+    _partial_index("jobs_listed", "project", "seq", where="parent IS NULL"),
+    _partial_index("members_in_order", "parent", "array_index", where="parent IS NOT NULL", unique=True),
+    _partial_index("members_by_state", "parent", "state", where="parent IS NOT NULL"),
+    _partial_index("members_by_root", "root", where="root IS NOT NULL"),
+    _partial_index("jobs_in_lanes", "lane", "seq", where=IN_A_QUEUE),
+    _partial_index("jobs_in_order", "queue", text("priority DESC"), "seq", "user", where=IN_A_QUEUE),
     sqlite_autoincrement=True,
 )
 
@@ -356,6 +371,7 @@ job_values = Table(
     Column("packages", JSON(none_as_null=True)),
     Column("pins", JSON(none_as_null=True)),
     Column("lock_problem", Text),
+    Column("pipeline", JSON(none_as_null=True)),
 )
 
 # A row outlives its program, so that NAME@3 never comes to mean other code.
@@ -446,4 +462,48 @@ sessions = Table(
     _required("is_link", Boolean),
     _required("expires_at", Double),
     Index("sessions_by_expiry", "expires_at"),
+)
+
+# `needs` is the job that is waited for, and `root` that job's outermost group, or itself.
+dependencies = Table(
+    "dependencies",
+    metadata,
+    Column("job", BigInteger, ForeignKey("jobs.seq", ondelete="CASCADE"), primary_key=True),
+    Column("needs", BigInteger, primary_key=True),
+    Column("condition", Text, primary_key=True),
+    _required("name", Text),
+    _required("root", BigInteger),
+    Index("dependencies_by_needs", "needs"),
+    Index("dependencies_by_root", "root"),
+)
+
+# The rows of an array, a hundred at a time, as JSON Lines.
+array_rows = Table(
+    "array_rows",
+    metadata,
+    Column("job", BigInteger, ForeignKey("jobs.seq", ondelete="CASCADE"), primary_key=True),
+    Column("chunk", Integer, primary_key=True),
+    _required("lines", Text),
+)
+
+# A group or a held job must be looked at again. `ended` is the member whose end it has still to count.
+due_jobs = Table(
+    "due_jobs",
+    metadata,
+    Column("id", _Serial, primary_key=True),
+    _required("job", BigInteger),
+    Column("ended", BigInteger),
+    Index("due_jobs_by_job", "job", "id"),
+)
+
+# A group's members in the order in which they ended, with the place of each one's log in the group's.
+member_ends = Table(
+    "member_ends",
+    metadata,
+    Column("job", BigInteger, ForeignKey("jobs.seq", ondelete="CASCADE"), primary_key=True),
+    Column("rank", Integer, primary_key=True),
+    _required("member", BigInteger),
+    _required("log_start", BigInteger),
+    _required("log_end", BigInteger),
+    _partial_index("member_ends_by_log", "job", "log_end", where="log_end > log_start"),
 )

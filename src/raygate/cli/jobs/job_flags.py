@@ -12,6 +12,20 @@ RUN: list[tuple[str, Flag]] = [
             takes="json",
         ),
     ),
+    (
+        "array",
+        Flag("--array", "INDICES", "Run it once for each index: 0-99, 1,5,9 or 0-99:10. 0-99%8 runs 8 at a time."),
+    ),
+    (
+        "each",
+        Flag("--each", "FILE", "Run it once for each row of a CSV or JSON Lines file; - for stdin.", takes="rows"),
+    ),
+    ("after", Flag("--after", "ID", "Wait until this job has succeeded. Repeatable.", takes="list")),
+    ("after_any", Flag("--after-any", "ID", "Wait until this job has ended, well or badly. Repeatable.", takes="list")),
+    (
+        "after_failure",
+        Flag("--after-failure", "ID", "Run only if this job fails or is stopped. Repeatable.", takes="list"),
+    ),
     ("id", Flag("--id", "ID", "The job's id, unique in the project. Made up by default.")),
     ("metadata", Flag("--metadata", "KEY=VALUE", "A note to keep. Repeatable.", takes="pairs")),
     (

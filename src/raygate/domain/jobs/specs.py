@@ -1,11 +1,13 @@
 """A job as a user asks for it: the body of a submit, and the content of a job file."""
 
+import json
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, create_model, field_validator, model_validator
 
 from raygate.domain.environments.runtime_env import check_json, check_runtime_env
+from raygate.domain.errors import Invalid
 from raygate.domain.jobs.options import Flag, JobOption
 from raygate.domain.model import (
     Bytes,
@@ -23,6 +25,8 @@ from raygate.domain.model import (
 )
 from raygate.domain.names import check_job_id
 from raygate.domain.quantities import Resources
+from raygate.domain.workflows.arrays import MOST_MEMBERS, check_array
+from raygate.domain.workflows.pipelines import CONDITIONS, check_steps, in_order, with_defaults
 
 
 def _storable(value: dict[str, Any]) -> dict[str, Any]:
@@ -35,9 +39,19 @@ def _number_in_text(priority: object) -> object:
     return int(str(priority)[:20]) if is_number else priority
 
 
+def _as_list(ids: object) -> object:
+    return [ids] if isinstance(ids, str) else ids
+
+
 JobId = Annotated[str, AfterValidator(check_job_id)]
+JobIds = Annotated[list[JobId], Field(max_length=1000), BeforeValidator(_as_list)]
+Indices = Annotated[str, BeforeValidator(check_array)]
 JsonObject = Annotated[dict[str, Any], AfterValidator(_storable)]
 PriorityOrClass = Annotated[Priority | ShortText, BeforeValidator(_number_in_text)]
+Rows = Annotated[list[JsonObject], Field(min_length=1, max_length=MOST_MEMBERS)]
+Steps = Annotated[dict[str, JsonObject], BeforeValidator(check_steps)]
+_JOBS = "Sequence[str | JobHandle] | str | JobHandle"
+_LARGEST_PIPELINE = 4 * 2**20
 _LONGEST_COMMAND = 100_000  # It is one argument to a shell, and Linux stops those at 128Ki.
 
 
@@ -168,7 +182,7 @@ class JobSpec(Needs):
     """GPUs to book; by default what its driver holds."""
     resources: Annotated[ResourceAmounts, JobOption("Mapping[str, float | str]", placement=True, guests_see=True)] = {}
     """Custom resources."""
-    command: Text
+    command: Text = ""
     """Run by a shell. `module:callable` is called with the arguments, and what it returns is the job's result."""
     arguments: Annotated[
         JsonObject,
@@ -184,6 +198,61 @@ class JobSpec(Needs):
         ),
     ] = {}
     """For `raygate_job.arguments()`."""
+    array: Annotated[
+        Indices | None,
+        JobOption(
+            "str",
+            Flag("--array", "INDICES", "Run it once for each index: 0-99, 1,5,9 or 0-99:10. 0-99%8 runs 8 at a time."),
+            scope="run",
+            metadata_example="0-99%8",
+            guests_see=True,
+        ),
+    ] = None
+    """The indices of an array's members, and after % how many may run at once."""
+    each: Annotated[
+        Rows | None,
+        JobOption(
+            "Sequence[Mapping[str, Any]]",
+            Flag("--each", "FILE", "Run it once for each row of a CSV or JSON Lines file; - for stdin.", takes="rows"),
+            scope="run",
+        ),
+    ] = None
+    """An array with a member for each of these rows, which is added to its arguments."""
+    after: Annotated[
+        JobIds,
+        JobOption(
+            _JOBS,
+            Flag("--after", "ID", "Wait until this job has succeeded. Repeatable.", takes="list"),
+            scope="run",
+            metadata_example="prepare,download",
+            guests_see=True,
+        ),
+    ] = []
+    """It waits until these jobs have succeeded."""
+    after_any: Annotated[
+        JobIds,
+        JobOption(
+            _JOBS,
+            Flag("--after-any", "ID", "Wait until this job has ended, well or badly. Repeatable.", takes="list"),
+            scope="run",
+            metadata_example="train",
+            guests_see=True,
+        ),
+    ] = []
+    """It waits until these jobs have ended, well or badly."""
+    after_failure: Annotated[
+        JobIds,
+        JobOption(
+            _JOBS,
+            Flag("--after-failure", "ID", "Run only if this job fails or is stopped. Repeatable.", takes="list"),
+            scope="run",
+            metadata_example="train",
+            guests_see=True,
+        ),
+    ] = []
+    """It waits until these jobs have failed or been stopped."""
+    steps: Annotated[Steps | None, JobOption("Mapping[str, Mapping[str, Any]]")] = None
+    """A pipeline's steps by name. Each takes a job's keys, and the keys beside `steps` are its defaults."""
     id: Annotated[
         JobId | None,
         JobOption("str", Flag("--id", "ID", "The job's id, unique in the project. Made up by default."), scope="run"),
@@ -362,6 +431,31 @@ class JobSpec(Needs):
             raise ValueError(f"it is longer than {_LONGEST_COMMAND} bytes; put it in a script")
         return command
 
+    @model_validator(mode="after")
+    def _has_work(self) -> Self:
+        if not (self.command or self.steps):
+            raise ValueError("command: it is missing; give a command to run, or a pipeline's steps")
+        if self.steps and (self.array or self.each):
+            raise ValueError("a pipeline cannot be an array; give `array` or `each` to a step")
+        return self
+
+    def dependencies(self) -> list[tuple[str, str]]:
+        """Each job or step that it names, with the condition."""
+        return [(name, condition) for condition in CONDITIONS for name in dict.fromkeys(getattr(self, condition))]
+
+    def step_specs(self) -> dict[str, "JobSpec"]:
+        """A pipeline's steps with their defaults, each after those that it depends on. Raises Invalid."""
+        if not self.steps:
+            return {}
+        defaults = self.model_dump(mode="json", exclude_unset=True, exclude={"steps"})
+        if len(json.dumps(defaults)) * len(self.steps) > _LARGEST_PIPELINE:
+            raise Invalid("the defaults, repeated for every step, pass 4Mi; move large values to the steps or to files")
+        specs = {
+            name: JobSpec.parse(with_defaults(defaults, step), f"step {name}") for name, step in self.steps.items()
+        }
+        order = in_order({name: [needed for needed, _ in spec.dependencies()] for name, spec in specs.items()})
+        return {name: specs[name] for name in order}
+
     def request(self) -> Resources:
         """What the job books on a shared cluster: never less than its driver holds, and 1 CPU if it names none."""
         asked, driver = self.amounts(), self.driver.amounts()
@@ -370,12 +464,30 @@ class JobSpec(Needs):
 
     @property
     def env_vars(self) -> dict[str, str]:
-        return dict(self.runtime_env.get("env_vars", {}))
+        """Its variables, and those of each step under the names STEP=NAME."""
+        steps = (self.steps or {}).items()
+        of_steps = {f"{name}={key}": value for name, step in steps for key, value in _variables_of(step).items()}
+        return dict(self.runtime_env.get("env_vars", {})) | of_steps
 
     def with_env_vars(self, variables: dict[str, str]) -> "JobSpec":
-        if not variables:
-            return self
-        return self.model_copy(update={"runtime_env": self.runtime_env | {"env_vars": variables}})
+        """The reverse of `env_vars`."""
+        by_step: dict[str, dict[str, str]] = {}
+        for key, value in variables.items():
+            step, _, name = key.rpartition("=")
+            by_step.setdefault(step, {})[name] = value
+        update: dict[str, Any] = {"runtime_env": self.runtime_env | {"env_vars": by_step[""]}} if "" in by_step else {}
+        if self.steps:
+            update["steps"] = {
+                name: step
+                | ({"runtime_env": step["runtime_env"] | {"env_vars": by_step[name]}} if name in by_step else {})
+                for name, step in self.steps.items()
+            }
+        return self.model_copy(update=update) if update else self
+
+
+def _variables_of(step: dict[str, Any]) -> dict[str, str]:
+    env = step.get("runtime_env")
+    return env["env_vars"] if isinstance(env, dict) and isinstance(env.get("env_vars"), dict) else {}
 
 
 OPTIONS = {

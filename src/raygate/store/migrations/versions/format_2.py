@@ -83,6 +83,7 @@ def upgrade() -> None:
     _record_environments()
     _replace_the_leader_by_leases()
     _store_the_whole_lifecycle()
+    _add_groups()
     _protect_ended_jobs()
 
 
@@ -145,6 +146,51 @@ def _store_the_whole_lifecycle() -> None:
     op.execute("UPDATE attempts SET project = (SELECT project FROM jobs WHERE jobs.seq = attempts.job)")
     op.drop_index("attempts_by_turn")
     op.create_index("attempts_by_turn", "attempts", ["queue", "project", "user", "admitted_at"])
+
+
+def _add_groups() -> None:
+    op.add_column("jobs", Column("kind", Text))
+    op.add_column("jobs", Column("tally", JSON(none_as_null=True)))
+    op.add_column("jobs", Column("parent", BigInteger))
+    op.add_column("jobs", Column("root", BigInteger))
+    op.add_column("jobs", Column("step", Text))
+    op.add_column("jobs", Column("array_index", Integer))
+    op.add_column("jobs", Column("array_size", Integer))
+    op.add_column("jobs", Column("held", Boolean))
+    op.add_column("job_values", Column("pipeline", JSON(none_as_null=True)))
+    _partial_index("jobs_listed", "jobs", ["project", "seq"], "parent IS NULL")
+    _partial_index("members_in_order", "jobs", ["parent", "array_index"], "parent IS NOT NULL", unique=True)
+    _partial_index("members_by_state", "jobs", ["parent", "state"], "parent IS NOT NULL")
+    _partial_index("members_by_root", "jobs", ["root"], "root IS NOT NULL")
+    for name, columns in (("jobs_in_lanes", "lane, seq"), ("jobs_in_order", 'queue, priority DESC, seq, "user"')):
+        op.drop_index(name)
+        op.execute(f"CREATE INDEX {name} ON jobs ({columns}) WHERE state = 'queued' AND held IS NULL AND kind IS NULL")
+
+    def job(table: str) -> Column[Any]:
+        return _required("job", BigInteger, ForeignKey("jobs.seq", ondelete="CASCADE", name=f"{table}_job_fk"))
+
+    _create(
+        "dependencies",
+        ["job", "needs", "condition"],
+        job("dependencies"),
+        _required("needs", BigInteger),
+        _required("condition", Text),
+        _required("name", Text),
+        _required("root", BigInteger),
+    )
+    op.create_index("dependencies_by_needs", "dependencies", ["needs"])
+    op.create_index("dependencies_by_root", "dependencies", ["root"])
+    _create("array_rows", ["job", "chunk"], job("array_rows"), _required("chunk", Integer), _required("lines", Text))
+    _create("due_jobs", ["id"], _required("id", _SERIAL), _required("job", BigInteger), Column("ended", BigInteger))
+    op.create_index("due_jobs_by_job", "due_jobs", ["job", "id"])
+    _create(
+        "member_ends",
+        ["job", "rank"],
+        job("member_ends"),
+        _required("rank", Integer),
+        *(_required(name, BigInteger) for name in ("member", "log_start", "log_end")),
+    )
+    _partial_index("member_ends_by_log", "member_ends", ["job", "log_end"], "log_end > log_start")
 
 
 def _protect_ended_jobs() -> None:
