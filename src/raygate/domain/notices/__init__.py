@@ -1,0 +1,1 @@
+"""Notices: who wants them, where they may go, and how they read."""

@@ -1,0 +1,58 @@
+"""The entries of `notify`: NAME or NAME:TYPE,TYPE."""
+
+from collections.abc import Iterable, Sequence
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from raygate.domain.errors import unknown
+from raygate.domain.names import check_name
+
+ENDINGS = ("succeeded", "failed", "stopped")
+JOB_TYPES = ("started", *ENDINGS)
+BUDGET = "budget"
+NONE = "none"
+"""As a job's one entry, it turns off the project's defaults."""
+RESERVED = (*JOB_TYPES, BUDGET, NONE)
+
+
+def channel_names(entries: Iterable[str]) -> list[str]:
+    return [entry.partition(":")[0] for entry in entries if entry != NONE]
+
+
+def subscribed(entries: Iterable[str], kind: str) -> list[str]:
+    """The channels that want this type of notice. An entry that names no type wants all but `started`."""
+    parts = (entry.partition(":") for entry in entries if entry != NONE)
+    wanting = (name for name, _, kinds in parts if kind in (kinds.split(",") if kinds else (*ENDINGS, BUDGET)))
+    return list(dict.fromkeys(wanting))
+
+
+def _as_list(entries: object) -> object:
+    return [entries] if isinstance(entries, str) else entries
+
+
+def _checked(kinds: Sequence[str]) -> AfterValidator:
+    def check(entries: list[str]) -> list[str]:
+        # Ray's metadata is one text, in which commas part the entries and their types alike.
+        found: list[str] = []
+        for word in (word.strip().lower() for entry in entries for word in entry.split(",")):
+            name, colon, kind = (part.strip() for part in word.partition(":"))
+            if not colon and name in kinds and found and ":" in found[-1]:
+                found[-1] += f",{name}"
+            elif colon and kind not in kinds:
+                raise ValueError(unknown("type of notice", kind, kinds))
+            elif name in RESERVED and word != NONE:
+                raise ValueError(f"{name!r} is not a channel; write the channel first, as in ops:failed")
+            else:
+                found.append(f"{check_name(name)}{colon}{kind}")
+        if NONE in found and len(found) > 1:
+            raise ValueError("`none` turns notices off, so it cannot stand beside a channel")
+        return found
+
+    return AfterValidator(check)
+
+
+_Entry = Annotated[str, Field(max_length=255)]
+_ONE_OR_MORE = BeforeValidator(_as_list, json_schema_input_type=list[str] | str)
+JobSubscriptions = Annotated[list[_Entry], Field(max_length=20), _checked(JOB_TYPES), _ONE_OR_MORE]
+ProjectSubscriptions = Annotated[list[_Entry], Field(max_length=20), _checked((*JOB_TYPES, BUDGET)), _ONE_OR_MORE]

@@ -1,0 +1,1 @@
+"""Usage: what attempts add up to, what that costs, and budgets."""

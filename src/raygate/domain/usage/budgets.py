@@ -1,0 +1,46 @@
+"""Prices, budgets and their periods."""
+
+from datetime import date, timedelta
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from raygate.domain.model import Model, ResourceName
+
+WARNING_PERCENT = 80
+_MONTHS = {"month": 1, "quarter": 3, "year": 12}
+
+Price = dict[ResourceName, Annotated[float, Field(ge=0, le=10**9)]]
+
+
+class Budget(Model):
+    amount: float = Field(ge=0, le=10**15)
+    """In the unit of the flavors' prices."""
+    per: Literal["day", "week", "month", "quarter", "year"] = "month"
+    """A period of the calendar, in UTC. A week begins on Monday."""
+
+    def period(self, today: date) -> tuple[date, date]:
+        """The first day of the current period, and of the next."""
+        if self.per == "day":
+            return today, today + timedelta(1)
+        if self.per == "week":
+            monday = today - timedelta(today.weekday())
+            return monday, monday + timedelta(7)
+        length = _MONTHS[self.per]
+        first = (today.month - 1) // length * length
+        return date(today.year, first + 1, 1), date(today.year + (first + length) // 12, (first + length) % 12 + 1, 1)
+
+    def level(self, spent: float) -> int:
+        """The highest mark that this has reached, in percent: 0, 80 or 100."""
+        return next((mark for mark in (100, WARNING_PERCENT) if 100 * spent >= mark * self.amount), 0)
+
+    def describe(self, project: str, level: int, today: date) -> str:
+        budget = f"its budget of {format_cost(self.amount)} for this {self.per}"
+        if level < 100:
+            return f"project {project} has spent {level}% of {budget}; at 100% its new jobs will wait"
+        renewal = self.period(today)[1]
+        return f"project {project} has spent {budget}; new jobs wait until {renewal} UTC, or until an operator raises it"
+
+
+def format_cost(cost: float) -> str:
+    return f"{cost:,.2f}"

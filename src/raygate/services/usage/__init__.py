@@ -1,0 +1,1 @@
+"""Reports of usage, budgets, and the limit on a project's stored data."""
