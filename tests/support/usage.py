@@ -11,7 +11,7 @@ def ledger(gateway):
         (row["job_id"], row["attempt"]): {
             name: moment(value) if name.endswith("_at") else value
             for name, value in row.items()
-            if name not in ("id", "job_id", "attempt")
+            if name not in ("id", "job_id", "attempt", "cost")
         }
         for row in rows
     }
