@@ -19,6 +19,7 @@ NO_EFFECT_ON_PLACEMENT = {
     "metadata": {"a": "b"},
     "secrets": ["KEY"],
     "retries": 3,
+    "notify": ["ops"],
     "retry_on": ["exit"],
     "timeout": 5,
     "start_timeout": 7,

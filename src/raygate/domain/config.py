@@ -24,7 +24,10 @@ from raygate.domain.model import (
     Text,
     canonical_resource,
 )
+from raygate.domain.notices.settings import Notices, Smtp
+from raygate.domain.notices.subscriptions import ProjectSubscriptions
 from raygate.domain.quantities import parse_bytes
+from raygate.domain.usage.budgets import Budget, Price
 
 _LowerCase = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
 _RAY_PACKAGE_LIMIT = 100 * 2**20
@@ -37,6 +40,8 @@ class Flavor(Model):
     node_labels: dict[ShortText, Text] = {}
     tolerations: list[dict[str, Any]] = []
     """As in a pod's spec."""
+    price: Price = {}
+    """By resource: the cost of one for an hour. For memory, of a GiB."""
 
 
 class Profile(Model):
@@ -151,6 +156,12 @@ class Project(Model):
     """Set for every job, unless the job sets them itself."""
     secrets: list[EnvName] = []
     """Given to every job."""
+    notify: ProjectSubscriptions = []
+    """The channels of jobs that name none, each as NAME or NAME:TYPES. They also get the budget's warnings."""
+    budget: Budget | None = None
+    """Once it is spent, the project's jobs wait."""
+    storage_limit: Bytes | None = None
+    """Of the files, packages and logs that the gateway keeps for it. Past it, uploads are refused."""
     run_as: ShortText | None = None
     """The OS user of its local clusters. The gateway must run as root."""
     namespace: ShortText | None = None
@@ -218,7 +229,8 @@ class Server(Model):
     path_prefix: str = Field("", pattern=r"^(/[A-Za-z0-9._~-]+)*$")
     """The path under which a reverse proxy serves the gateway."""
     public_url: str | None = Field(None, pattern=r"^https?://")
-    """Where jobs on other machines reach the gateway."""
+    """Where jobs on other machines reach the gateway, and where the links in notices lead."""
+    smtp: Smtp | None = None
 
 
 class Config(Model):
@@ -238,6 +250,7 @@ class Config(Model):
     """The project named default always exists."""
     limits: Limits = Limits()
     retention: Retention = Retention()
+    notices: Notices = Notices()
     environments: Environments = Environments()
 
     @field_validator("profiles", "cohorts", "projects", mode="before")
@@ -310,3 +323,5 @@ def _check_references(config: Config, source: str) -> None:
     for name, project in config.projects.items():
         check(f"projects.{name}.queues", "queue", project.queues, config.queues)
         check(f"projects.{name}.profiles", "profile", project.profiles, config.profiles)
+        if project.budget and not any(flavor.price for flavor in config.flavors.values()):
+            raise Invalid(f"{source + ': ' if source else ''}projects.{name}.budget: give a flavor a `price` first")

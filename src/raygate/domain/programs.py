@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 
 from raygate.domain.jobs.specs import Indices, JobId, JobIds, JobSpec, JsonObject, PriorityOrClass, Rows
 from raygate.domain.model import Count, Duration, Model, ShortText, Text
+from raygate.domain.notices.subscriptions import JobSubscriptions
 
 
 class Publication(Model):
@@ -44,6 +45,7 @@ class ProgramRun(Model):
     retries: Count | None = None
     timeout: Duration | None = Field(None, gt=0)
     metadata: dict[Text, Text] = {}
+    notify: JobSubscriptions = []
 
 
 @dataclass(frozen=True)

@@ -212,6 +212,8 @@ events = Table(
     _required("attempt", Integer),
     Column("cause", _word(Cause)),
     _required("message", Text),
+    # The job's own subscriptions, on the events that a notice can tell of. The job may be gone when they are read.
+    Column("notify", JSON(none_as_null=True)),
     Index("events_by_job", "job", "id"),
     _partial_index("events_unnumbered", "id", where="position IS NULL"),
     _partial_index("events_in_order", "position", where="position IS NOT NULL", unique=True),
@@ -241,6 +243,8 @@ usage = Table(
     Column("started_at", Double),
     _required("ended_at", Double),
     Column("cause", _word(Cause)),
+    Column("cost", Double),  # Set when the row is added to `usage_days`.
+    _partial_index("usage_unsummed", "id", where="cost IS NULL"),
     Index("usage_by_end", "ended_at"),
     Index("usage_by_project", "project", "ended_at"),
 )
@@ -506,4 +510,60 @@ member_ends = Table(
     _required("log_start", BigInteger),
     _required("log_end", BigInteger),
     _partial_index("member_ends_by_log", "job", "log_end", where="log_end > log_start"),
+)
+# The ledger's sums. Each attempt is in them once for each dimension, such as `user` or `metadata.team`.
+usage_days = Table(
+    "usage_days",
+    metadata,
+    Column("dimension", Text, primary_key=True),
+    Column("project", Text, primary_key=True),
+    Column("day", Integer, primary_key=True),
+    Column("value", Text, primary_key=True),
+    _required("attempts", BigInteger),
+    *(_required(name, Double) for name in ("cpu_hours", "gpu_hours", "memory_gib_hours", "waiting_hours", "cost")),
+)
+
+# What a project was last seen to have spent since `first_day`, and the percentage that it has been warned of.
+budgets = Table(
+    "budgets",
+    metadata,
+    Column("project", Text, primary_key=True),
+    _required("first_day", Integer),
+    _required("spent", Double),
+    _required("level", Integer),
+)
+
+channels = Table(
+    "channels",
+    metadata,
+    Column("id", _Serial, primary_key=True),
+    _required("project", Text),
+    _required("name", Text),
+    _required("kind", Text),
+    _required("target", Text),
+    _required("sealed", Text),
+    _required("position", BigInteger),  # Of the last event that has been looked at for it.
+    Column("problem", Text),
+    _required("updated_by", Text),
+    _required("updated_at", Double),
+    UniqueConstraint("project", "name"),
+    sqlite_autoincrement=True,
+)
+
+# A row is pending for as long as it has a `due_at`.
+deliveries = Table(
+    "deliveries",
+    metadata,
+    Column("id", _Serial, primary_key=True),
+    _required("channel", BigInteger, ForeignKey("channels.id", ondelete="CASCADE")),
+    _required("notice", JSON),
+    _required("tries", Integer),
+    Column("problem", Text),
+    _required("created_at", Double),
+    Column("due_at", Double),
+    Column("ended_at", Double),
+    Index("deliveries_by_channel", "channel", "id"),
+    _partial_index("deliveries_due", "channel", "due_at", "id", where="due_at IS NOT NULL"),
+    _partial_index("deliveries_by_end", "ended_at", where="ended_at IS NOT NULL"),
+    sqlite_autoincrement=True,
 )

@@ -46,6 +46,15 @@ RUN: list[tuple[str, Flag]] = [
             app_help="The cluster's priority in its queue. By default 0.",
         ),
     ),
+    (
+        "notify",
+        Flag(
+            "--notify",
+            "NAME[:TYPES]",
+            "A channel to tell when it ends, or only on some of started,succeeded,failed,stopped. Repeatable.",
+            takes="list",
+        ),
+    ),
 ]
 DEFAULT: list[tuple[str, Flag]] = [
     ("profile", Flag("--profile", "NAME", "How the cluster is built. By default the project's first.")),

@@ -24,6 +24,7 @@ from raygate.domain.model import (
     named_resources,
 )
 from raygate.domain.names import check_job_id
+from raygate.domain.notices.subscriptions import JobSubscriptions
 from raygate.domain.quantities import Resources
 from raygate.domain.workflows.arrays import MOST_MEMBERS, check_array
 from raygate.domain.workflows.pipelines import CONDITIONS, check_steps, in_order, with_defaults
@@ -372,6 +373,22 @@ class JobSpec(Needs):
         ),
     ] = Field(None, gt=0)
     """How long an admitted attempt may take to start running; the profile's by default."""
+    notify: Annotated[
+        JobSubscriptions,
+        JobOption(
+            "Sequence[str] | str",
+            Flag(
+                "--notify",
+                "NAME[:TYPES]",
+                "A channel to tell when it ends, or only on some of started,succeeded,failed,stopped. Repeatable.",
+                takes="list",
+            ),
+            scope="run",
+            metadata_example="ops:failed,stopped",
+            guests_see=True,
+        ),
+    ] = []
+    """The channels to tell, each as NAME or NAME:TYPES; the project's by default, and `none` for none."""
     driver: Annotated[
         Driver,
         JobOption(

@@ -24,7 +24,7 @@ from raygate.store.database import Tx
 
 _MOST_SUGGESTED = 1000
 # These mean something only within the program's own project.
-_OWNERS_OPTIONS = {"queue", "priority", "metadata"}
+_OWNERS_OPTIONS = {"queue", "priority", "metadata", "notify"}
 
 
 async def publish(gateway: Gateway, caller: Caller, name: str, publication: Publication, origin: Origin) -> ProgramInfo:

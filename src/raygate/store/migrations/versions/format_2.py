@@ -14,6 +14,7 @@ from sqlalchemy import (
     PrimaryKeyConstraint,
     String,
     Text,
+    UniqueConstraint,
     inspect,
     sql,
     text,
@@ -84,7 +85,64 @@ def upgrade() -> None:
     _replace_the_leader_by_leases()
     _store_the_whole_lifecycle()
     _add_groups()
+    _sum_up_usage()
+    _add_channels()
     _protect_ended_jobs()
+
+
+def _sum_up_usage() -> None:
+    op.add_column("usage", Column("cost", Double))
+    _partial_index("usage_unsummed", "usage", ["id"], "cost IS NULL")
+    _create(
+        "usage_days",
+        ["dimension", "project", "day", "value"],
+        _required("dimension", Text),
+        _required("project", Text),
+        _required("day", Integer),
+        _required("value", Text),
+        _required("attempts", BigInteger),
+        *(_required(name, Double) for name in ("cpu_hours", "gpu_hours", "memory_gib_hours", "waiting_hours", "cost")),
+    )
+    _create(
+        "budgets",
+        ["project"],
+        _required("project", Text),
+        _required("first_day", Integer),
+        _required("spent", Double),
+        _required("level", Integer),
+    )
+
+
+def _add_channels() -> None:
+    op.add_column("events", Column("notify", JSON(none_as_null=True)))
+    op.create_table(
+        "channels",
+        _required("id", _SERIAL),
+        *(_required(name, Text) for name in ("project", "name", "kind", "target", "sealed")),
+        _required("position", BigInteger),
+        Column("problem", Text),
+        _required("updated_by", Text),
+        _required("updated_at", Double),
+        PrimaryKeyConstraint("id", name="channels_pk"),
+        UniqueConstraint("project", "name", name="channels_project_name_unique"),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "deliveries",
+        _required("id", _SERIAL),
+        _required("channel", BigInteger, ForeignKey("channels.id", ondelete="CASCADE", name="deliveries_channel_fk")),
+        _required("notice", JSON),
+        _required("tries", Integer),
+        Column("problem", Text),
+        _required("created_at", Double),
+        Column("due_at", Double),
+        Column("ended_at", Double),
+        PrimaryKeyConstraint("id", name="deliveries_pk"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("deliveries_by_channel", "deliveries", ["channel", "id"])
+    _partial_index("deliveries_due", "deliveries", ["channel", "due_at", "id"], "due_at IS NOT NULL")
+    _partial_index("deliveries_by_end", "deliveries", ["ended_at"], "ended_at IS NOT NULL")
 
 
 def _record_environments() -> None:
