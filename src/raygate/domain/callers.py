@@ -1,6 +1,7 @@
 """Who is asking."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from raygate.domain.errors import Forbidden
 from raygate.domain.states import Role
@@ -11,12 +12,19 @@ class Caller:
     token_id: str
     user: str
     project: str
-    """The project in which it acts. Only an operator can choose."""
+    """The project in which it acts. An operator can choose any, and a person one of `granted`."""
     role: Role
+    granted: Mapping[str, Role] = field(default_factory=dict, compare=False)
+    """A person's role in each of their projects. Empty for a token that is for one project."""
 
     def require(self, role: Role, action: str) -> None:
         if not self.role.covers(role):
             raise Forbidden(f"to {action} takes the {role} role, and this token has the {self.role} role")
+
+    def role_in(self, project: str) -> Role | None:
+        if self.role is Role.OPERATOR or project == self.project:
+            return self.role
+        return self.granted.get(project)
 
     def scope(self, all_projects: bool) -> str | None:
         """The project to list, or None for all."""

@@ -1,4 +1,4 @@
-"""Projects' secrets, and re-encrypting whatever is sealed in any table."""
+"""Projects' and users' secrets, and re-encrypting whatever is sealed in any table."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Row, delete, select, update
 
 from raygate.store.database import Tx
-from raygate.store.tables import metadata, secrets
+from raygate.store.tables import metadata, personal_secrets, secrets
 
 
 def put(tx: Tx, project: str, name: str, sealed: str, user: str) -> None:
@@ -20,6 +20,19 @@ def of_project(tx: Tx, project: str) -> Sequence[Row[*tuple[Any, ...]]]:
 
 def remove(tx: Tx, project: str, name: str) -> bool:
     return bool(tx.execute(delete(secrets).where(secrets.c.project == project, secrets.c.name == name)).rowcount)
+
+
+def put_personal(tx: Tx, project: str, user: str, name: str, sealed: str) -> None:
+    tx.upsert(personal_secrets, project=project, user=user, name=name, sealed=sealed, updated_at=time.time())
+
+
+def of_user(tx: Tx, project: str, user: str) -> Sequence[Row[*tuple[Any, ...]]]:
+    query = select(personal_secrets).filter_by(project=project, user=user)
+    return tx.execute(query.order_by(personal_secrets.c.name)).all()
+
+
+def remove_personal(tx: Tx, project: str, user: str, name: str) -> bool:
+    return bool(tx.execute(delete(personal_secrets).filter_by(project=project, user=user, name=name)).rowcount)
 
 
 def reseal_some(tx: Tx, key_id: str, reseal: Callable[[str], str], limit: int) -> int:

@@ -2,14 +2,14 @@
 
 import time
 
-from sqlalchemy import bindparam, delete, select
+from sqlalchemy import bindparam, delete
 
 from raygate.store.database import Tx
 from raygate.store.tables import sessions, tokens
-from raygate.store.tokens import Token
+from raygate.store.tokens import WITH_PERSON, Token, from_row
 
 _CURRENT = (sessions.c.digest == bindparam("wanted"), sessions.c.expires_at > bindparam("now"))
-_TOKEN_OF_SESSION = select(tokens).join(sessions).where(*_CURRENT, ~sessions.c.is_link)
+_TOKEN_OF_SESSION = WITH_PERSON.join(sessions, sessions.c.token == tokens.c.id).where(*_CURRENT, ~sessions.c.is_link)
 _SPEND_LINK = delete(sessions).where(*_CURRENT, sessions.c.is_link).returning(sessions.c.token)
 
 
@@ -21,8 +21,8 @@ def add(tx: Tx, digest: str, token_id: str, lifetime: float, *, is_link: bool) -
 
 
 def token_of(tx: Tx, digest: str) -> Token | None:
-    row = tx.execute(_TOKEN_OF_SESSION, {"wanted": digest, "now": time.time()}).mappings().first()
-    return Token(**row) if row else None
+    row = tx.execute(_TOKEN_OF_SESSION, {"wanted": digest, "now": time.time()}).first()
+    return from_row(row) if row else None
 
 
 def spend_link(tx: Tx, digest: str) -> str | None:

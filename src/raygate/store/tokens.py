@@ -1,16 +1,26 @@
-"""Tokens, stored as digests. A revoked one keeps its row, so that it can never come back."""
+"""Tokens, stored as digests. A revoked one keeps its row, so that it can never come back.
+
+Those that sign-on gives are short-lived, and their rows go a while after they have expired.
+"""
 
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from typing import Any
 
-from sqlalchemy import bindparam, select, update
+from sqlalchemy import ColumnElement, Row, bindparam, delete, or_, select, update
 
 from raygate.domain.states import Role
 from raygate.store import signals
 from raygate.store.database import Tx
-from raygate.store.tables import tokens
+from raygate.store.people import Person
+from raygate.store.tables import people, sessions, tokens
 
-_BY_DIGEST = select(tokens).where(tokens.c.digest == bindparam("digest"))
+_OWN = [column.name for column in tokens.c if column.name != "is_personal"]
+WITH_PERSON = select(*tokens.c[*_OWN], people).outerjoin_from(
+    tokens, people, tokens.c.is_personal & (people.c.user == tokens.c.user)
+)
+_BY_DIGEST = WITH_PERSON.where(tokens.c.digest == bindparam("digest"))
+_UNREVOKED = tokens.c.revoked_at.is_(None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,31 +33,74 @@ class Token:
     created_at: float
     expires_at: float | None = None
     revoked_at: float | None = None
+    sign_in: str | None = None
+    """The id of the sign-in that it came from, if it came from sign-on."""
+    person: Person | None = None
+    """If it is a person's. Their grants then decide its role, and `project` is only its default."""
 
     def valid_at(self, moment: float) -> bool:
         return self.revoked_at is None and (self.expires_at is None or moment < self.expires_at)
 
 
+def from_row(row: Row[*tuple[Any, ...]]) -> Token:
+    """Read a row of `WITH_PERSON`."""
+    own, theirs = row[: len(_OWN)], row[len(_OWN) :]
+    person = Person(**dict(zip(people.c.keys(), theirs, strict=True))) if theirs[0] else None
+    return Token(**dict(zip(_OWN, own, strict=True)), person=person)
+
+
 def add(tx: Tx, token: Token) -> None:
-    tx.execute(tx.inserting(tokens).on_conflict_do_nothing(index_elements=["digest"]), asdict(token))
+    row = {name: getattr(token, name) for name in _OWN} | {"is_personal": token.person is not None}
+    tx.execute(tx.inserting(tokens).on_conflict_do_nothing(index_elements=["digest"]), row)
 
 
 def by_digest(tx: Tx, digest: str) -> Token | None:
-    row = tx.execute(_BY_DIGEST, {"digest": digest}).mappings().first()
-    return Token(**row) if row else None
+    row = tx.execute(_BY_DIGEST, {"digest": digest}).first()
+    return from_row(row) if row else None
 
 
 def by_ids(tx: Tx, ids: list[str]) -> list[Token]:
-    return [Token(**row) for row in tx.execute(select(tokens).where(tokens.c.id.in_(ids))).mappings()]
+    return _where(tx, tokens.c.id.in_(ids))
 
 
 def unrevoked(tx: Tx, project: str | None) -> list[Token]:
-    query = select(tokens).where(tokens.c.revoked_at.is_(None)).order_by(tokens.c.created_at)
-    return [
-        Token(**row) for row in tx.execute(query.where(tokens.c.project == project) if project else query).mappings()
-    ]
+    """The tokens that admins have made."""
+    return _where(tx, _UNREVOKED, tokens.c.sign_in.is_(None), *([tokens.c.project == project] if project else []))
+
+
+def valid_of_user(tx: Tx, user: str) -> list[Token]:
+    unexpired = or_(tokens.c.expires_at.is_(None), tokens.c.expires_at > time.time())
+    return _where(tx, tokens.c.user == user, _UNREVOKED, unexpired)
+
+
+def users(tx: Tx, project: str | None) -> list[str]:
+    """Everyone who has or had a token."""
+    query = select(tokens.c.user).distinct()
+    return list(tx.execute(query.where(tokens.c.project == project) if project else query).scalars())
 
 
 def revoke(tx: Tx, token_id: str) -> None:
-    tx.execute(update(tokens).where(tokens.c.id == token_id).values(revoked_at=time.time()))
+    _revoke(tx, tokens.c.id == token_id)
+
+
+def revoke_of_sign_in(tx: Tx, sign_in: str) -> None:
+    _revoke(tx, tokens.c.sign_in == sign_in)
+
+
+def revoke_of_person(tx: Tx, user: str) -> None:
+    _revoke(tx, tokens.c.user == user, tokens.c.is_personal.is_(True))
+
+
+def remove_short_lived(tx: Tx, expired_before: float) -> None:
+    old = (tokens.c.sign_in.is_not(None), tokens.c.expires_at < expired_before)
+    tx.execute(delete(sessions).where(sessions.c.token.in_(select(tokens.c.id).where(*old))))
+    tx.execute(delete(tokens).where(*old))
+
+
+def _where(tx: Tx, *conditions: ColumnElement[bool]) -> list[Token]:
+    return [from_row(row) for row in tx.execute(WITH_PERSON.where(*conditions).order_by(tokens.c.created_at))]
+
+
+def _revoke(tx: Tx, *conditions: ColumnElement[bool]) -> None:
+    tx.execute(update(tokens).where(_UNREVOKED, *conditions).values(revoked_at=time.time()))
     tx.notify(signals.TOKENS)

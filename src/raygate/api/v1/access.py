@@ -64,6 +64,17 @@ async def delete_secret(gateway: TheGateway, caller: TheCaller, name: EnvName) -
     await secrets.remove(gateway, caller, name)
 
 
+@router.put("/me/secrets/{name}", status_code=204)
+async def set_personal_secret(gateway: TheGateway, caller: TheCaller, name: EnvName, secret: SecretValue) -> None:
+    """In the caller's jobs of this project, it goes before the project's secret of that name."""
+    await secrets.put(gateway, caller, name, secret.value, mine=True)
+
+
+@router.delete("/me/secrets/{name}", status_code=204)
+async def delete_personal_secret(gateway: TheGateway, caller: TheCaller, name: EnvName) -> None:
+    await secrets.remove_mine(gateway, caller, name)
+
+
 @router.get("/audit")
 async def list_audit(
     gateway: TheGateway, caller: TheCaller, all_projects: bool = False, cursor: str | None = None, limit: PageSize = 50

@@ -10,13 +10,15 @@ from typing import Any
 from raygate.domain.callers import Caller
 from raygate.domain.capacity.placement import find_project
 from raygate.domain.config import Config
-from raygate.domain.errors import Forbidden, LimitReached, Unauthenticated, Unavailable
+from raygate.domain.errors import Forbidden, LimitReached, RaygateError, Unauthenticated, Unavailable
 from raygate.domain.states import Role
+from raygate.services.access.membership import caller_for
 from raygate.store import signals, tokens
 from raygate.store.database import Database
 
 _RECHECK_SECONDS = 1.0
 _BURST_SECONDS = 5
+_SIGN_ON_RATE = 50
 
 
 class _RateLimited(LimitReached):
@@ -36,11 +38,11 @@ class Access:
         self._config = config
         self._recent: dict[str, tokens.Token] = {}
         self._paid_until: dict[str, float] = {}
-        self._streams: dict[asyncio.Task[Any], str] = {}
+        self._streams: dict[asyncio.Task[Any], Caller] = {}
         self._stopping = False
 
     async def authenticate(self, secret: str | None, project: str | None = None) -> Caller:
-        """Return the caller for a bearer token. An operator may name another `project` to act in."""
+        """Return the caller for a bearer token. An operator or a person may name another `project` to act in."""
         if not secret:
             raise Unauthenticated("this needs a token: send it as `Authorization: Bearer TOKEN`")
         return self.caller_of(await self._find(digest_of(secret)), project)
@@ -48,10 +50,16 @@ class Access:
     def caller_of(self, token: tokens.Token | None, project: str | None) -> Caller:
         if token is None:
             raise Unauthenticated("the gateway does not know this token; ask an admin for one")
+        caller = self._identify(token, project)
+        self.check_rate(token.id)
+        return caller
+
+    def _identify(self, token: tokens.Token, project: str | None) -> Caller:
         if not token.valid_at(time.time()):
             ended = "was revoked" if token.revoked_at else "has expired"
-            raise Unauthenticated(f"this token {ended}; ask an admin for a new one")
-        self.check_rate(token.id)
+            raise Unauthenticated(f"this token {ended}; {'sign in again' if token.sign_in else 'ask an admin for a new one'}")
+        if token.person:
+            return caller_for(self._config(), token.person, project or token.project, token.id)
         if project and project != token.project:
             if token.role is not Role.OPERATOR:
                 raise Forbidden(f"this token is for project {token.project}; only an operator can choose another")
@@ -64,7 +72,7 @@ class Access:
             raise Unavailable("the gateway is stopping; try again")
         task = asyncio.current_task()
         assert task
-        self._streams[task] = caller.token_id
+        self._streams[task] = caller
         task.add_done_callback(lambda done: self._streams.pop(done, None))
 
     def cut_streams(self) -> None:
@@ -78,21 +86,30 @@ class Access:
         self._recent = {}
 
     async def watch(self) -> None:
-        """Keep clearing the token cache, and cancelling the streams of revoked or expired tokens."""
+        """Keep clearing the token cache, and cancelling the streams of callers who have lost their access."""
         with self._db.signals.listen(signals.TOKENS) as alarm:
             while True:
                 await alarm.wait(_RECHECK_SECONDS)
                 self.clear_cache()
+                now = time.monotonic()
+                self._paid_until = {key: until for key, until in self._paid_until.items() if until > now}
                 if self._streams:
                     with contextlib.suppress(Unavailable):
                         await self._cut_ended_streams()
 
     async def _cut_ended_streams(self) -> None:
-        in_use = await self._db.read(tokens.by_ids, list(set(self._streams.values())))
-        ended = {token.id for token in in_use if not token.valid_at(time.time())}
-        for task, token_id in self._streams.items():
-            if token_id in ended:
+        streams = dict(self._streams)
+        found = await self._db.read(tokens.by_ids, list({caller.token_id for caller in streams.values()}))
+        by_id = {token.id: token for token in found}
+        for task, caller in streams.items():
+            if caller.token_id in by_id and not self._still_holds(by_id[caller.token_id], caller):
                 task.cancel()
+
+    def _still_holds(self, token: tokens.Token, caller: Caller) -> bool:
+        try:
+            return self._identify(token, caller.project if token.person else None).role.covers(caller.role)
+        except RaygateError:
+            return False
 
     async def _find(self, digest: str) -> tokens.Token | None:
         recent = self._recent
@@ -102,8 +119,15 @@ class Access:
 
     def check_rate(self, token_id: str) -> None:
         """Count one request against a token's rate limit, and raise if it is over."""
-        rate, now = self._config().limits.requests_per_second, time.monotonic()
-        paid_until = max(self._paid_until.get(token_id, 0), now) + 1 / rate
+        self._count(token_id, "this token", self._config().limits.requests_per_second)
+
+    def check_sign_on_rate(self, address: str) -> None:
+        """Count one step of a sign-in, which has no token yet, against the limit of the address that it came from."""
+        self._count(f"from {address}", "signing in from this address", _SIGN_ON_RATE)
+
+    def _count(self, key: str, who: str, rate: int) -> None:
+        now = time.monotonic()
+        paid_until = max(self._paid_until.get(key, 0), now) + 1 / rate
         if paid_until > now + _BURST_SECONDS:
-            raise _RateLimited(f"this token has passed its limit of {rate} requests a second; slow down")
-        self._paid_until[token_id] = paid_until
+            raise _RateLimited(f"{who} has passed its limit of {rate} requests a second; slow down")
+        self._paid_until[key] = paid_until

@@ -1,10 +1,12 @@
 """Browser sessions. A session stands for a token, but opens only the web pages and not the API."""
 
+import contextlib
 import secrets
 
 from raygate.domain.callers import Caller
-from raygate.domain.errors import Unauthenticated
+from raygate.domain.errors import Forbidden, Unauthenticated
 from raygate.services.access.access import digest_of
+from raygate.services.access.membership import roles_of
 from raygate.services.gateway import Gateway
 from raygate.store import sessions
 from raygate.store.database import Tx
@@ -15,12 +17,12 @@ LINK_SECONDS = 15 * 60
 
 async def make_link(gateway: Gateway, caller: Caller) -> str:
     """The code of a link that signs one browser in as the caller."""
-    return await gateway.db.write(_add, caller.token_id, is_link=True)
+    return await gateway.db.write(add, caller.token_id, is_link=True)
 
 
 async def begin(gateway: Gateway, token: str) -> str:
     caller = await gateway.access.authenticate(token)
-    return await gateway.db.write(_add, caller.token_id, is_link=False)
+    return await gateway.db.write(add, caller.token_id, is_link=False)
 
 
 async def begin_by_link(gateway: Gateway, code: str) -> str:
@@ -28,7 +30,7 @@ async def begin_by_link(gateway: Gateway, code: str) -> str:
         token_id = sessions.spend_link(tx, digest_of(code))
         if token_id is None:
             raise Unauthenticated("this link was used already, or has expired; `raygate up` prints a new one")
-        return _add(tx, token_id, is_link=False)
+        return add(tx, token_id, is_link=False)
 
     return await gateway.db.write(store)
 
@@ -37,6 +39,11 @@ async def caller_of(gateway: Gateway, session: str, project: str | None) -> Call
     token = await gateway.db.read(sessions.token_of, digest_of(session))
     if token is None:
         raise Unauthenticated("your session has ended; sign in again")
+    if token.person and not project:
+        with contextlib.suppress(Forbidden):
+            return gateway.access.caller_of(token, None)
+        # They have lost the project that they signed in to, and a page shows which one it is in.
+        project = next(iter(roles_of(gateway.config, token.person)))
     return gateway.access.caller_of(token, project)
 
 
@@ -44,7 +51,7 @@ async def end(gateway: Gateway, session: str) -> None:
     await gateway.db.write(sessions.remove, digest_of(session))
 
 
-def _add(tx: Tx, token_id: str, *, is_link: bool) -> str:
+def add(tx: Tx, token_id: str, *, is_link: bool) -> str:
     secret = secrets.token_urlsafe(24)
     sessions.add(tx, digest_of(secret), token_id, LINK_SECONDS if is_link else SESSION_SECONDS, is_link=is_link)
     return secret

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from raygate.domain.callers import Caller
 from raygate.domain.capacity.placement import find_project
-from raygate.domain.errors import NotFound
+from raygate.domain.errors import Conflict, NotFound
 from raygate.domain.model import Duration, Model, ShortText
 from raygate.domain.names import random_name
 from raygate.domain.states import Role
@@ -16,7 +16,7 @@ from raygate.domain.views import TokenInfo
 from raygate.services.access.access import digest_of
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
-from raygate.store import audit, tokens
+from raygate.store import audit, offboardings, tokens
 from raygate.store.database import Tx
 
 
@@ -55,6 +55,9 @@ async def create(gateway: Gateway, caller: Caller, request: TokenRequest) -> Tok
     token = new_token(secret, request.user, project, request.role, request.expires_in)
 
     def store(tx: Tx) -> None:
+        if offboardings.bars(tx, token.user):
+            raise Conflict(f"{token.user} was offboarded; an operator can undo that with `raygate user restore`")
+        offboardings.remove(tx, token.user, project)
         tokens.add(tx, token)
         audit.record(tx, replace(caller, project=project), "token.create", f"{token.id} ({token.role} {token.user})")
 

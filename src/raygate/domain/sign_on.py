@@ -1,0 +1,149 @@
+"""The settings of single sign-on, and the roles that its grants give."""
+
+import ipaddress
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from raygate.domain.errors import Forbidden
+from raygate.domain.model import Duration, Model, Name, ShortText, Text
+from raygate.domain.states import Role
+
+Claims = Mapping[str, Any]
+
+_PERSONS_NAME = re.compile(r"[\w.@+'-]{1,100}")
+_OWN_PARAMETERS = re.compile(r"client_id|code_\w+|nonce|redirect_uri|response_(type|mode)|scope|state|url")
+
+
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def check_provider_url(url: str) -> str:
+    parts = urlsplit(url)
+    if not parts.hostname or parts.scheme not in (("https", "http") if is_loopback(url) else ("https",)):
+        raise ValueError("a provider's address starts with https://; only one on loopback may do without TLS")
+    return url
+
+
+def _claim_text(value: object) -> object:
+    """Return a number or a boolean as text. Providers differ in which claims they quote, and so do YAML files."""
+    return str(value).lower() if isinstance(value, int) else value
+
+
+Issuer = Annotated[ShortText, AfterValidator(check_provider_url)]
+_ClaimValue = Annotated[ShortText, BeforeValidator(_claim_text, json_schema_input_type=str | int | bool)]
+
+
+class Grant(Model):
+    """A role in a project, for whoever has the group and all of the claims."""
+
+    group: _ClaimValue | None = None
+    claims: dict[ShortText, _ClaimValue] = {}
+    """Each must equal the token's claim of that name, or be in it if that is a list."""
+    project: Name = "default"
+    role: Annotated[Role, BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)] = Role.MEMBER
+    issuer: Issuer | None = None
+    """A CI system that signs its own tokens; the provider of `sso.issuer` by default."""
+    audience: ShortText | None = None
+    """The `aud` of a CI system's token; `sso.client_id` by default."""
+    user: str = Field("ci", pattern=r"^[\w.@+-]{1,100}$")
+    """The user that a CI system's token stands for."""
+
+    @model_validator(mode="after")
+    def _names_somebody(self) -> Self:
+        if not (self.group or self.claims):
+            raise ValueError("a grant needs a group or claims")
+        if self.group and self.model_fields_set & {"issuer", "audience", "user"}:
+            raise ValueError("issuer, audience and user are for a CI system's token, and go with claims, not a group")
+        return self
+
+    def has_claims_of(self, claims: Claims) -> bool:
+        return all(_holds(claims.get(name), value) for name, value in self.claims.items())
+
+
+class Sso(Model):
+    """Single sign-on through an OpenID Connect provider."""
+
+    issuer: Issuer
+    """Exactly as the provider's tokens give it."""
+    client_id: ShortText
+    client_secret_file: Path | None = None
+    """Without it, the gateway is a public client."""
+    ca_file: Path | None = None
+    """The certificates to trust for `issuer`, if its CA is private."""
+    redirect_url: str | None = Field(None, pattern=r"^https?://\S+/sso/callback$")
+    """By default /sso/callback at the address that the browser used. Set it behind a proxy."""
+    scopes: list[ShortText] | None = None
+    """By default those of profile, email, groups and offline_access that the provider lists."""
+    parameters: dict[ShortText, Text] = {"prompt": "consent"}
+    """Added to the authorization request. The standard wants the default for a refresh token."""
+    user_claim: ShortText = "email"
+    groups_claim: ShortText = "groups"
+    grants: list[Grant] = []
+    """The first that a person has names their default project."""
+    contact: ShortText = "an operator of this gateway"
+    """Whom a person without a grant is told to ask."""
+    recheck: Duration = Field(600, gt=0)
+    """How often the provider is asked about each person."""
+    token_lifetime: Duration = Field(3600, gt=0)
+    """Of the token that the CLI renews, and of a CI system's."""
+    session_lifetime: Duration = Field(12 * 3600, gt=0)
+    """Of a browser's session and of `raygate env`'s token. Also how long access outlasts the provider's last answer."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.recheck >= self.session_lifetime:
+            raise ValueError("recheck must be shorter than session_lifetime")
+        if taken := [name for name in self.parameters if _OWN_PARAMETERS.fullmatch(name)]:
+            raise ValueError(f"the gateway sets the parameter {taken[0]} itself")
+        return self
+
+    def roles_of_person(self, claims: Claims) -> dict[str, Role]:
+        """The highest role in each project that a person with these claims has, the default project first."""
+        groups = claims.get(self.groups_claim)
+        return highest_roles(
+            grant
+            for grant in self.grants
+            if (grant.issuer or self.issuer) == self.issuer
+            and (not grant.group or _holds(groups, grant.group))
+            and grant.has_claims_of(claims)
+        )
+
+    def exchange_grants(self, issuer: object) -> list[Grant]:
+        """The grants for which this issuer's tokens may be exchanged."""
+        return [grant for grant in self.grants if not grant.group and (grant.issuer or self.issuer) == issuer]
+
+    def grants_to_audience(self, grants: Iterable[Grant], claims: Claims) -> list[Grant]:
+        return [grant for grant in grants if _holds(claims.get("aud"), grant.audience or self.client_id)]
+
+    def name_of_person(self, claims: Claims) -> str:
+        name = claims.get(self.user_claim)
+        if not isinstance(name, str) or not _PERSONS_NAME.fullmatch(name):
+            raise Forbidden(f"the provider gave no {self.user_claim} that can name a user; ask {self.contact}")
+        if self.user_claim == "email" and _claim_text(claims.get("email_verified")) == "false":
+            raise Forbidden(f"the provider has not verified the address {name}; do so there, or ask {self.contact}")
+        return name.lower()
+
+    def no_grant(self, who: str) -> str:
+        return f"{who} has no role in any project here; ask {self.contact} for access"
+
+
+def highest_roles(grants: Iterable[Grant]) -> dict[str, Role]:
+    roles: dict[str, Role] = {}
+    for grant in grants:
+        if grant.role.covers(roles.get(grant.project, Role.VIEWER)):
+            roles[grant.project] = grant.role
+    return roles
+
+
+def _holds(claim: object, wanted: str) -> bool:
+    return wanted in map(_claim_text, claim if isinstance(claim, list) else [claim])
