@@ -56,7 +56,7 @@ async def prepare(gateway: Gateway, job: Job, cluster: ClusterSpec, copy: str | 
     env = full_spec(gateway, job).runtime_env
 
     def read(tx: Tx) -> tuple[Source, list[str], str | None]:
-        sealed = secrets.sealed_for(tx, gateway, job.owner, job.spec.secrets)
+        sealed = secrets.sealed_for_job(tx, gateway, job)
         opened = {name: gateway.vault.open(value) for name, value in sealed.items()}
         source = Source(job.owner, env, folder_of(tx, env, job.packages), opened, job.created_at)
         return source, environments.pins(tx, job.seq), environments.lock_problem(tx, job.seq)

@@ -27,6 +27,7 @@ from raygate.domain.model import (
 from raygate.domain.notices.settings import Notices, Smtp
 from raygate.domain.notices.subscriptions import ProjectSubscriptions
 from raygate.domain.quantities import parse_bytes
+from raygate.domain.sign_on import Sso
 from raygate.domain.usage.budgets import Budget, Price
 
 _LowerCase = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
@@ -248,6 +249,7 @@ class Config(Model):
     """Names for priorities."""
     projects: dict[Name, Project] = {}
     """The project named default always exists."""
+    sso: Sso | None = None
     limits: Limits = Limits()
     retention: Retention = Retention()
     notices: Notices = Notices()
@@ -308,6 +310,8 @@ def _check_references(config: Config, source: str) -> None:
             if name not in known:
                 raise Invalid(f"{source + ': ' if source else ''}{place}: {unknown(kind, name, known)}")
 
+    for place, grant in enumerate(config.sso.grants if config.sso else ()):
+        check(f"sso.grants.{place}.project", "project", [grant.project], config.projects)
     for name, flavor in config.flavors.items():
         check(f"flavors.{name}.backend", "back end", [flavor.backend], config.backends)
     for name, profile in config.profiles.items():

@@ -233,6 +233,8 @@ class SecretInfo:
     name: str
     updated_by: str
     updated_at: datetime
+    mine: bool = False
+    """Whether it is the caller's personal secret, and not the project's."""
 
 
 @dataclass(frozen=True, kw_only=True)

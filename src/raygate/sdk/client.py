@@ -162,16 +162,18 @@ class Calls(ProgramCalls[J], FileCalls, AppCalls):
 
     @call
     async def secrets(self) -> list[SecretInfo]:
-        """The project's secrets, without their values."""
+        """The project's secrets and your personal ones, without their values."""
         return await self._link.ask(list[SecretInfo], "GET", route("secrets"))
 
     @call
-    async def set_secret(self, name: str, value: str) -> None:
-        await self._link.send("PUT", route("secrets", name), json={"value": value})
+    async def set_secret(self, name: str, value: str, *, mine: bool = False) -> None:
+        """With `mine` it is personal: only your jobs get it, and it goes before the project's."""
+        path = route("me", "secrets", name) if mine else route("secrets", name)
+        await self._link.send("PUT", path, json={"value": value})
 
     @call
-    async def delete_secret(self, name: str) -> None:
-        await self._link.send("DELETE", route("secrets", name))
+    async def delete_secret(self, name: str, *, mine: bool = False) -> None:
+        await self._link.send("DELETE", route("me", "secrets", name) if mine else route("secrets", name))
 
     @call
     async def tokens(self, *, all_projects: bool = False) -> list[TokenInfo]:

@@ -328,7 +328,61 @@ tokens = Table(
     _required("created_at", Double),
     Column("expires_at", Double),
     Column("revoked_at", Double),
+    Column("sign_in", Text),
+    Column("is_personal", Boolean),
     UniqueConstraint("digest"),
+    Index("tokens_by_user", "user"),
+)
+
+people = Table(
+    "people",
+    metadata,
+    Column("user", Text, primary_key=True),
+    _required("issuer", Text),
+    _required("subject", Text),
+    Column("claims", JSON(none_as_null=True)),
+    Column("sealed", Text),
+    _required("signed_in_at", Double),
+    _required("confirmed_at", Double),
+    _required("asked_at", Double),
+    Index("people_by_subject", "issuer", "subject", unique=True),
+)
+
+sign_ins = Table(
+    "sign_ins",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("digest", Text),
+    Column("code", Text),
+    Column("user", Text),
+    Column("refusal", Text),
+    _required("expires_at", Double),
+    Index("sign_ins_by_digest", "digest", unique=True),
+    Index("sign_ins_by_code", "code", unique=True),
+)
+
+spent_states = Table(
+    "spent_states", metadata, Column("digest", Text, primary_key=True), _required("expires_at", Double)
+)
+
+offboardings = Table(
+    "offboardings",
+    metadata,
+    Column("user", Text, primary_key=True),
+    Column("project", Text, primary_key=True),
+    _required("by", Text),
+    _required("at", Double),
+    _required("settled", Boolean),
+)
+
+personal_secrets = Table(
+    "personal_secrets",
+    metadata,
+    Column("project", Text, primary_key=True),
+    Column("user", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    _required("sealed", Text),
+    _required("updated_at", Double),
 )
 
 secrets = Table(

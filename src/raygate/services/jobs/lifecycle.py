@@ -19,7 +19,7 @@ from raygate.domain.names import random_name
 from raygate.domain.quantities import Resources
 from raygate.domain.states import Cause, ClusterState, JobState
 from raygate.services import metrics
-from raygate.services.access.secrets import sealed_for
+from raygate.services.access.secrets import sealed_for_job
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import outcomes, tracing
 from raygate.store import attempts, clusters, environments, events, jobs, logs, packages, signals, trash, usage
@@ -161,7 +161,7 @@ def _seal_secrets(tx: Tx, gateway: Gateway, job: Job) -> str:
     The attempt keeps its own copy, so that a secret that is changed meanwhile is still masked.
     """
     try:
-        stored = sealed_for(tx, gateway, job.owner, job.spec.secrets)
+        stored = sealed_for_job(tx, gateway, job)
     except Invalid as missing:
         reason = f"project {job.owner} no longer has a secret that it needs" if job.is_guest else str(missing)
         raise MissingSecret(Outcome(Cause.SETUP, reason)) from None

@@ -126,9 +126,9 @@ def stored_form(gateway: Gateway, spec: JobSpec) -> tuple[dict[str, Any], str | 
     return as_json, gateway.vault.seal(variables) if variables else None
 
 
-def check_needs(tx: Tx, gateway: Gateway, owner: str, spec: JobSpec) -> None:
-    """Refuse a spec whose secrets or dependencies its owner does not have."""
-    secrets.sealed_for(tx, gateway, owner, spec.secrets)
+def check_needs(tx: Tx, gateway: Gateway, owner: str, spec: JobSpec, user: str | None = None) -> None:
+    """Refuse a spec whose secrets or dependencies its owner does not have. Personal secrets of `user` count too."""
+    secrets.sealed_for(tx, gateway, owner, spec.secrets, user)
     check_dependencies(spec.runtime_env, find_project(gateway.config, owner).dependencies)
 
 
@@ -188,7 +188,7 @@ def _check(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft) -> tuple[Plac
     """Validate a draft. Returns its placement, and the queue's limit on one user's waiting jobs."""
     config = gateway.config
     if draft.owner == caller.project:
-        check_needs(tx, gateway, draft.owner, draft.spec)
+        check_needs(tx, gateway, draft.owner, draft.spec, caller.user)
     else:
         _check_shared(tx, gateway, caller, draft)
     check_launch_size(draft.spec.runtime_env, draft.spec.metadata, AT_SUBMIT)

@@ -87,6 +87,7 @@ def upgrade() -> None:
     _add_groups()
     _sum_up_usage()
     _add_channels()
+    _store_people()
     _protect_ended_jobs()
 
 
@@ -249,6 +250,44 @@ def _add_groups() -> None:
         *(_required(name, BigInteger) for name in ("member", "log_start", "log_end")),
     )
     _partial_index("member_ends_by_log", "member_ends", ["job", "log_end"], "log_end > log_start")
+
+
+def _store_people() -> None:
+    op.add_column("tokens", Column("sign_in", Text))
+    op.add_column("tokens", Column("is_personal", Boolean))
+    op.create_index("tokens_by_user", "tokens", ["user"])
+    _create(
+        "people",
+        ["user"],
+        *(_required(name, Text) for name in ("user", "issuer", "subject")),
+        Column("claims", JSON(none_as_null=True)),
+        Column("sealed", Text),
+        *(_required(name, Double) for name in ("signed_in_at", "confirmed_at", "asked_at")),
+    )
+    op.create_index("people_by_subject", "people", ["issuer", "subject"], unique=True)
+    _create(
+        "sign_ins",
+        ["id"],
+        *(_required(name, Text) for name in ("id", "digest")),
+        *(Column(name, Text) for name in ("code", "user", "refusal")),
+        _required("expires_at", Double),
+    )
+    op.create_index("sign_ins_by_digest", "sign_ins", ["digest"], unique=True)
+    op.create_index("sign_ins_by_code", "sign_ins", ["code"], unique=True)
+    _create("spent_states", ["digest"], _required("digest", Text), _required("expires_at", Double))
+    _create(
+        "offboardings",
+        ["user", "project"],
+        *(_required(name, Text) for name in ("user", "project", "by")),
+        _required("at", Double),
+        _required("settled", Boolean),
+    )
+    _create(
+        "personal_secrets",
+        ["project", "user", "name"],
+        *(_required(name, Text) for name in ("project", "user", "name", "sealed")),
+        _required("updated_at", Double),
+    )
 
 
 def _protect_ended_jobs() -> None:
