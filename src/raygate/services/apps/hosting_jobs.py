@@ -19,6 +19,10 @@ from raygate.store.database import Tx
 _COMMAND = "echo This job holds the cluster for Serve apps. It ends when the last app is removed.; sleep 2000000000"
 
 
+def is_hosting(spec: JobSpec) -> bool:
+    return spec.command == _COMMAND
+
+
 def caller_of(host: AppHost) -> Caller:
     return Caller(token_id="", user=host.user, project=host.project, role=Role.MEMBER)
 
