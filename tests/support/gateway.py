@@ -28,7 +28,7 @@ _forks.set_forkserver_preload(["raygate.server.main", "raygate.cli.operating.ser
 def clean_environment(**variables):
     """Without whatever would point a client at the developer's own gateway or cluster."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith(("RAY", "OTEL_", "AWS_"))}
-    return kept | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"} | variables
+    return kept | {"KUBECONFIG": os.devnull, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"} | variables
 
 
 def _serve(arguments, environment, log_file, prepare):

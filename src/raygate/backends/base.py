@@ -35,6 +35,8 @@ class ClusterStatus:
     awaits_platform: bool = False
     """It is STARTING, and the next move is the platform's own. No start timeout runs meanwhile."""
     nodes: list[NodeInfo] = field(default_factory=list)
+    lost_workers: dict[str, str] = field(default_factory=dict)
+    """The latest workers that it has lost, each with a sentence for the events of its jobs."""
     endpoint: Endpoint | None = None
     """Set when UP."""
     serve_endpoint: Endpoint | None = None

@@ -189,6 +189,8 @@ class ClusterReconciler:
                 self._silent_since = None
                 await self._blame_platform(str(error))
             return
+        if news := [words for name, words in seen.lost_workers.items() if name not in self.status.lost_workers]:
+            await self._gateway.db.write(_tell_jobs, self.name, news)
         self.status = seen
         if seen.phase in (Phase.FAILED, Phase.ABSENT):
             await self._release(seen.reason or "it no longer exists", seen.cause or failure)
@@ -247,7 +249,7 @@ class ClusterReconciler:
             self._on_change()
 
     async def _probe_failed(self, error: RayUnreachable) -> None:
-        reason = f"Ray is not answering: {error}"
+        reason = "; ".join(filter(None, (self.status.reason, f"Ray is not answering: {error}")))
         if isinstance(error, RayUnauthorized):
             # It is there and its jobs go on, so it is not given up for lost.
             self._silent_since = None
@@ -332,6 +334,12 @@ def _make_room(tx: Tx, wanting: Cluster) -> None:
             idle, key=lambda other: (other.spec.flavor != wanting.spec.flavor, other.spec.shared, other.idle_since)
         )
         lifecycle.release_cluster(tx, chosen.name, "a waiting job needs its room")
+
+
+def _tell_jobs(tx: Tx, name: str, notes: list[str]) -> None:
+    for seq in attempts.told_to_end(tx, name):
+        for note in notes:
+            jobs.add_note(tx, seq, note)
 
 
 def _report_trouble(tx: Tx, name: str, error: str) -> None:

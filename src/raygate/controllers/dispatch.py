@@ -14,6 +14,7 @@ from typing import Any
 import raygate_job
 from raygate.backends.base import ClusterStatus
 from raygate.controllers.preparation import Prepared
+from raygate.domain.capacity.clusters import COMMAND_RESOURCE, ClusterSpec
 from raygate.domain.environments.recipes import installed_by_ray
 from raygate.domain.environments.requirements import names_in
 from raygate.domain.environments.runtime_env import ARCHIVE_ENDINGS, PACKAGE_SCHEME, RuntimeEnv, rename_packages
@@ -25,6 +26,7 @@ from raygate.rayclient.client import RayClient
 from raygate.rayclient.driver_log import with_log_writer
 from raygate.rayclient.package_list import with_package_list
 from raygate.rayclient.versions import Feature, RayVersion
+from raygate.services.apps import hosting_jobs
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import tracing
 from raygate.store import packages
@@ -139,6 +141,18 @@ def submission(
     body = with_log_writer(body)
     check_launch_size(body["runtime_env"], body["metadata"], AT_DISPATCH)
     return body
+
+
+def beside_its_gpus(body: dict[str, Any], job: Job, cluster: ClusterSpec) -> dict[str, Any]:
+    """The body of a submit, changed to run the command where its GPUs are. It holds none, so its tasks still can."""
+    if not cluster.command_gpus or hosting_jobs.is_hosting(job.spec):
+        return body
+    body = body | {"entrypoint_resources": body.get("entrypoint_resources", {}) | {COMMAND_RESOURCE: 1}}
+    if "CUDA_VISIBLE_DEVICES" in body["runtime_env"]["env_vars"]:
+        return body
+    # In the shell, since an older Ray empties the variable for a command that holds no GPU.
+    devices = ",".join(map(str, range(cluster.command_gpus)))
+    return body | {"entrypoint": f"export CUDA_VISIBLE_DEVICES={devices}; {body['entrypoint']}"}
 
 
 def _entrypoint(job: Job, variables: dict[str, str], notice: str) -> str:

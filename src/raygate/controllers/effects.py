@@ -136,7 +136,8 @@ class Effects:
         env = dispatch.with_requirements(gateway, self._env, prepared, attempt)
         secrets = given_secrets(gateway, attempt)
         env = dispatch.cluster_env(gateway, cluster.status, await ray.version(), job.owner, env, secrets)
-        await ray.submit(dispatch.submission(gateway, job, attempt, env, prepared, cluster.profile.stop_grace))
+        body = dispatch.submission(gateway, job, attempt, env, prepared, cluster.profile.stop_grace)
+        await ray.submit(dispatch.beside_its_gpus(body, job, cluster.cluster.spec))
 
     async def _look(self, job: Job, attempt: Attempt, found: Findings, pause: Pause) -> Findings | None:
         if (poller := self._cluster.poller) is None:

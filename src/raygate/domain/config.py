@@ -41,6 +41,8 @@ class Flavor(Model):
     node_labels: dict[ShortText, Text] = {}
     tolerations: list[dict[str, Any]] = []
     """As in a pod's spec."""
+    node: Node | None = None
+    """On Kubernetes, what one of its nodes can give a pod. A job that needs a larger pod is refused at submit."""
     price: Price = {}
     """By resource: the cost of one for an hour. For memory, of a GiB."""
 
@@ -61,7 +63,7 @@ class Profile(Model):
     flavors: list[Name] = []
     """The flavors that it may be built on; all by default."""
     image: ShortText | None = None
-    """For Kubernetes. It must hold Ray."""
+    """For Kubernetes. It must hold Ray. By default Ray's own image for `python`."""
     images: dict[ShortText, ShortText] = {}
     """Images by Python version. Without `image`, the first is the default."""
     python: ShortText | None = None

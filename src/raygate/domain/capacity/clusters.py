@@ -10,6 +10,8 @@ from raygate.domain.quantities import Resources, total
 from raygate.domain.states import Cause, ClusterState
 from raygate.domain.views import NodeInfo
 
+COMMAND_RESOURCE = "raygate-command"
+
 
 class NodeGroup(Model):
     name: str
@@ -44,6 +46,10 @@ class ClusterSpec(Model):
     node_labels: dict[str, str] = {}
     tolerations: list[dict[str, Any]] = []
     kubernetes: KubernetesProfile = KubernetesProfile()
+    head_apart: bool = False
+    """The flavor's nodes have GPUs and the head needs none, so it runs elsewhere."""
+    command_gpus: int = 0
+    """The GPUs that its job's command sees. It runs on a node that has as many, and so has COMMAND_RESOURCE."""
 
     @property
     def site(self) -> str:
