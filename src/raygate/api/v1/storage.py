@@ -1,0 +1,27 @@
+"""A job's storage."""
+
+from fastapi import APIRouter, Response
+from fastapi.responses import StreamingResponse
+
+from raygate.api.context import PageSize, StreamingCaller, TheCaller, TheGateway
+from raygate.domain.model import Text
+from raygate.domain.storage_views import StorageFile
+from raygate.domain.views import Page
+from raygate.services.storage import storage
+
+router = APIRouter(prefix="/jobs/{job_id}/storage", tags=["storage"])
+
+
+@router.get("")
+async def list_storage(
+    gateway: TheGateway, caller: TheCaller, job_id: str, path: Text = "", cursor: Text | None = None, limit: PageSize = 50
+) -> Page[StorageFile]:
+    """The files at or under `path`, in order of path. A group's storage is the one that its members share."""
+    return await storage.page(gateway, caller, job_id, path, cursor, limit)
+
+
+@router.get("/{name:path}", response_class=StreamingResponse)
+async def get_storage_file(gateway: TheGateway, caller: StreamingCaller, job_id: str, name: str) -> Response:
+    size, content = await storage.read(gateway, caller, job_id, name)
+    headers = {"Content-Length": str(size), "X-Content-Type-Options": "nosniff"}
+    return StreamingResponse(content, headers=headers, media_type="application/octet-stream")

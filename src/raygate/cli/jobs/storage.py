@@ -1,0 +1,71 @@
+"""raygate storage."""
+
+import sys
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
+
+import click
+
+from raygate.cli.completion import job_ids
+from raygate.cli.connection import with_client
+from raygate.cli.output import json_option, moment, print_json, print_table, remark
+from raygate.domain.errors import Invalid, NotFound
+from raygate.domain.quantities import format_bytes
+
+if TYPE_CHECKING:
+    from raygate.sdk.client import Client
+
+_job_argument = click.argument("job_id", metavar="ID", shell_complete=job_ids)
+
+
+@click.group()
+def storage() -> None:
+    """Read what a job has written to RAYGATE_STORAGE.
+
+    A group's id stands for RAYGATE_GROUP_STORAGE.
+    """
+
+
+@storage.command()
+@_job_argument
+@click.argument("name", default="")
+@json_option
+@with_client
+def ls(client: "Client", job_id: str, name: str, as_json: bool) -> None:
+    """List the files in a job's storage, or in its folder NAME."""
+    files = list(client.storage_files(job_id, name))
+    rows = ([format_bytes(file.size), moment(file.updated_at), file.name] for file in files)
+    print_json(files) if as_json else print_table(["SIZE", "UPDATED", "NAME"], rows, empty="no files")
+
+
+@storage.command()
+@_job_argument
+@click.argument("name", default=".")
+@click.argument("path", type=click.Path(allow_dash=True, readable=False), default=".")
+@with_client
+def get(client: "Client", job_id: str, name: str, path: str) -> None:
+    """Fetch a file or a folder of a job's storage, or all of it.
+
+    As with cp, it goes into PATH if that is a folder, and else becomes PATH. All of a storage is a folder named after
+    its job. A PATH of - writes a file to stdout.
+    """
+    from raygate.cli.jobs.progress import StatusLine
+
+    wanted = PurePosixPath(name.lstrip("/"))
+    files = list(client.storage_files(job_id, str(wanted)))
+    if not files:
+        raise NotFound(f"the storage of job {job_id} has {f'no {wanted}' if wanted.name else 'no files'}")
+    if path == "-":
+        if files[0].name != str(wanted):
+            raise Invalid(f"only one file can go to stdout; name one, such as {files[0].name}")
+        sys.stdout.buffer.writelines(client.read_storage_file(job_id, files[0].name))
+        return
+    target = Path(path, wanted.name or job_id) if path.endswith("/") or Path(path).is_dir() else Path(path)
+    with StatusLine() as line:
+        for file in files:
+            inner = PurePosixPath(file.name).relative_to(wanted)
+            if ".." in inner.parts:
+                raise Invalid(f"the file {file.name} would land outside {target}")
+            (target / inner).parent.mkdir(parents=True, exist_ok=True)
+            client.get_storage_file(job_id, file.name, target / inner, progress=line.show_download)
+    remark(f"saved {target} ({format_bytes(sum(file.size for file in files))})")

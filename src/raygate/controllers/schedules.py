@@ -1,0 +1,32 @@
+"""Fires schedules when their time has come."""
+
+import time
+
+from raygate.controllers.loops import RETRY_PAUSE, surviving
+from raygate.services.gateway import Gateway
+from raygate.services.schedules import ticks
+from raygate.store import schedules
+from raygate.store.database import Tx
+
+_RESYNC_INTERVAL = 10.0
+
+
+async def run(gateway: Gateway) -> None:
+    with gateway.db.signals.listen(schedules.TOPIC) as alarm:
+        while True:
+            pause = RETRY_PAUSE
+            with surviving("reading the schedules"):
+                began = time.time()
+                for project, name in await gateway.db.read(schedules.due, began):
+                    with surviving(f"schedule {name} of project {project}"):
+                        await ticks.fire(gateway, project, name)
+                pause = await gateway.db.read(_pause, began)
+            await alarm.wait(pause)
+
+
+def _pause(tx: Tx, began: float) -> float:
+    """The seconds until the next pass. A schedule that was due when this one began, and still is, has failed."""
+    longest = RETRY_PAUSE if schedules.any_waiting(tx) else _RESYNC_INTERVAL
+    if (earliest := schedules.earliest(tx)) is None:
+        return longest
+    return RETRY_PAUSE if earliest <= began else min(max(earliest - time.time(), 0), longest)

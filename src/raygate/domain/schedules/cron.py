@@ -1,0 +1,100 @@
+"""The times that a cron line names in a time zone."""
+
+import functools
+import zoneinfo
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import islice, takewhile
+
+from cronsim import CronSim, CronSimError
+
+from raygate.domain.errors import unknown
+
+_NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+# By cronsim's names for the fields, in the order of a line with six.
+_FIELDS = {
+    "second": "0-59",
+    "minute": "0-59",
+    "hour": "0-23",
+    "day-of-month": "1-31 as far as the month has them, or L for the last",
+    "month": "1-12 or JAN-DEC",
+    "day-of-week": "0-7 or SUN-SAT",
+}
+
+
+@dataclass(frozen=True)
+class Cron:
+    """A line and a zone that have passed `check_cron` and `check_timezone`. Times are seconds since the epoch."""
+
+    line: str
+    timezone: str
+
+    def after(self, moment: float) -> Iterator[float]:
+        # On the night of a clock change cronsim can give a time twice, or one that has passed.
+        for time in self._times(moment, reverse=False):
+            if time > moment:
+                yield (moment := time)
+
+    def latest_between(self, start: float, end: float, most: int) -> list[float]:
+        """The last `most` times after `start` and up to `end`, oldest first. A long gap costs no more than a short."""
+        recent = takewhile(lambda time: time > start, islice(self._times(end, reverse=True), most + 1))
+        first = min(recent, default=end)
+        return list(takewhile(lambda time: time <= end, self.after(max(start, first - 3600))))[-most:]
+
+    def _times(self, moment: float, reverse: bool) -> Iterator[float]:
+        start = datetime.fromtimestamp(moment, zoneinfo.ZoneInfo(self.timezone))
+        return (time.timestamp() for time in CronSim(_expanded(self.line), start, reverse))
+
+
+def check_cron(line: str) -> str:
+    """Return the line with single spaces. Raises ValueError, naming the field at fault."""
+    line = " ".join(line.split())
+    if line.startswith("@") and line.lower() not in _NICKNAMES:
+        raise ValueError(unknown("nickname", line, _NICKNAMES))
+    if line.upper().startswith(("TZ=", "CRON_TZ=")):
+        raise ValueError("give the time zone apart from the line, as --timezone")
+    fields = _expanded(line).split()
+    if len(fields) not in (5, 6):
+        raise ValueError(
+            f"{line!r} has {len(fields)} of the 5 fields minute, hour, day-of-month, month and day-of-week; "
+            "in a shell, quote it, as in '0 2 * * *'"
+        )
+    try:
+        next(CronSim(" ".join(fields), datetime.now(UTC)))
+    except CronSimError as error:
+        name = str(error).removeprefix("Bad ")
+        given = dict(zip(reversed(_FIELDS), reversed(fields), strict=False))[name]
+        raise ValueError(f"the {name} field {given!r} of {line!r} is not valid; it takes {_FIELDS[name]}") from None
+    except StopIteration:
+        raise ValueError(f"{line!r} names no date that exists; check its day-of-month, month and day-of-week") from None
+    return line
+
+
+def check_timezone(name: str) -> str:
+    """Return the zone's name as the time zone database spells it."""
+    zones, wanted = _zones(), name.strip().lower().replace(" ", "_")
+    if wanted in zones:
+        return zones[wanted]
+    of_city = sorted(zone for key, zone in zones.items() if key.endswith(f"/{wanted}"))
+    if of_city:
+        raise ValueError(f"unknown time zone {name!r}; did you mean {of_city[0]!r}?")
+    advice = unknown("time zone", name, zones.values())
+    raise ValueError(advice if advice.endswith("?") else f"unknown time zone {name!r}; write it like Europe/Berlin")
+
+
+def _expanded(line: str) -> str:
+    return _NICKNAMES.get(line.lower(), line).replace("?", "*")  # Kubernetes takes ? for *.
+
+
+@functools.cache
+def _zones() -> dict[str, str]:
+    return {zone.lower(): zone for zone in zoneinfo.available_timezones() - {"localtime"}}

@@ -1,0 +1,30 @@
+"""Reads KubeRay's RayCronJob as a schedule's settings and a RayJob."""
+
+from typing import Any
+
+from raygate.domain.errors import Invalid
+from raygate.domain.rayjob.fields import Fields, Findings, without_empty
+
+
+def is_cron_job(document: object) -> bool:
+    return isinstance(document, dict) and str(document.get("kind")).lower() == "raycronjob"
+
+
+def split(manifest: dict[str, Any], source: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the schedule's name and settings, as far as they are given, and its template as a RayJob manifest."""
+    root = Fields(manifest, "", Findings(source))
+    fields = root.child("spec")
+    settings = without_empty(
+        name=Fields(root.rest.get("metadata"), "metadata", root.findings).text("name"),
+        cron=fields.text("schedule"),
+        timezone=fields.text("timeZone"),
+        paused=fields.take("suspend"),
+    )
+    template = fields.child("jobTemplate").rest
+    fields.close()
+    if refused := root.findings.refused:
+        lines = (f"\n  {', '.join(places)}: {why}" for why, places in refused.items())
+        raise Invalid(f"{source} has fields that Raygate cannot honour; remove or correct them:{''.join(lines)}")
+    if not template:
+        raise Invalid(f"{source}: a RayCronJob holds its RayJob's spec in spec.jobTemplate")
+    return settings, root.rest | {"kind": "RayJob", "spec": template}

@@ -1,0 +1,27 @@
+"""A schedule as a user asks for it."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, field_validator
+
+from raygate.domain.jobs.specs import JobSpec
+from raygate.domain.model import Model, ShortText
+from raygate.domain.schedules.cron import check_cron, check_timezone
+
+
+class ScheduleSpec(Model):
+    cron: Annotated[ShortText, AfterValidator(check_cron)]
+    """Minute, hour, day of the month, month and day of the week, or a nickname such as @daily."""
+    timezone: Annotated[ShortText, AfterValidator(check_timezone)] = "UTC"
+    overlap: Literal["skip", "queue", "replace"] = "skip"
+    """What a tick does while the schedule's last job has not ended."""
+    paused: bool | None = None
+    """By default a new schedule is active, and one that exists stays as it is."""
+    job: JobSpec
+
+    @field_validator("job")
+    @classmethod
+    def _without_id(cls, job: JobSpec) -> JobSpec:
+        if job.id:
+            raise ValueError("each tick's job is named after the schedule and the time; leave the id out")
+        return job

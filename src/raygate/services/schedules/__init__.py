@@ -1,0 +1,1 @@
+"""Keeping schedules, and submitting their jobs."""

@@ -1,0 +1,1 @@
+"""The folders and URIs in which jobs keep what must outlive an attempt."""

@@ -1,0 +1,113 @@
+"""Giving jobs their storage, handing it on to a rerun, and reading it."""
+
+from collections.abc import AsyncIterator
+
+from raygate.blobs.trees import Tree
+from raygate.domain.callers import Caller
+from raygate.domain.capacity.clusters import ClusterSpec
+from raygate.domain.errors import Conflict, Forbidden, NotFound
+from raygate.domain.jobs.records import Job
+from raygate.domain.jobs.storage import DEFAULT_ROOT, Storage, new_key, parts_of
+from raygate.domain.storage_views import StorageFile
+from raygate.domain.views import Page
+from raygate.services.gateway import Gateway
+from raygate.services.jobs.jobs import find
+from raygate.services.storage.places import root_on_cluster, tree_of
+from raygate.store import jobs, storage
+from raygate.store.database import Tx
+
+_FORMER_GROUP = "group"
+"""In place of a member: the storage of the group that a job was in before it was rerun on its own."""
+
+
+async def variables_for(gateway: Gateway, job: Job, cluster: ClusterSpec) -> dict[str, str]:
+    """RAYGATE_STORAGE and RAYGATE_GROUP_STORAGE for an attempt, each if its cluster can reach it.
+
+    A storage is recorded before any attempt learns of it, and stays where it is when the configuration changes.
+    """
+    settings = gateway.config.projects.get(job.owner)
+    choices = [settings.storage, DEFAULT_ROOT] if settings and settings.storage else [DEFAULT_ROOT]
+    root = next((root for root in choices if root_on_cluster(gateway, root, cluster)), None)
+
+    def assign_storage(tx: Tx) -> dict[str, Storage | None]:
+        holder, member = _address(tx, job)
+
+        def of(member: str, job_id: str) -> Storage | None:
+            if root is None:
+                return storage.get(tx, holder.seq, member)
+            new = Storage(project=job.owner, backend=cluster.backend, root=root, key=new_key(job_id))
+            return storage.add(tx, holder.seq, member, new)
+
+        shared = storage.get(tx, holder.seq, _FORMER_GROUP) or (of("", holder.id) if member else None)
+        return {"RAYGATE_STORAGE": of(member, job.id), "RAYGATE_GROUP_STORAGE": shared}
+
+    found = await (gateway.db.read if root is None else gateway.db.write)(assign_storage)
+    return {
+        name: f"{seen}/{each.key}"
+        for name, each in found.items()
+        if each and (seen := root_on_cluster(gateway, each.root, cluster))
+    }
+
+
+def hand_on(tx: Tx, old: Job, new: Job, *, resume: bool, failed: bool = False) -> None:
+    """Give a new job what its rerun of `old` keeps.
+
+    With `resume` that is all storage. With `failed` it is the group's, and that of the members that succeeded. A member
+    that is rerun on its own always keeps its group's.
+    """
+    holder, member = _address(tx, old)
+    jobs.lock(tx, holder.seq)  # Or it might be removed meanwhile, and its storage with it.
+    if resume:
+        if not old.state.ended:
+            raise Conflict(f"job {old.id} is {old.state}, and may still write to its storage; stop it first")
+        if other := storage.unended_holder(tx, holder.seq, member):
+            raise Conflict(f"job {other} has the storage of job {old.id}, and has not ended; wait for it, or stop it")
+        if not storage.hand_on(tx, holder.seq, member, new.seq) and old.started_at:
+            raise Conflict(f"job {old.id} has no storage to resume from: it had none, or that has expired")
+    elif failed:
+        storage.hand_on(tx, holder.seq, member, new.seq, succeeded_in=(holder.project, holder.id))
+    if shared := storage.get(tx, holder.seq, _FORMER_GROUP) or (storage.get(tx, holder.seq, "") if member else None):
+        storage.add(tx, new.seq, _FORMER_GROUP, shared)
+
+
+async def page(
+    gateway: Gateway, caller: Caller, job_id: str, path: str, cursor: str | None, limit: int
+) -> Page[StorageFile]:
+    """Return a page of the files at or under `path`, in order of path."""
+    tree, key = await _open(gateway, caller, job_id)
+    found = await tree.files(key, parts_of(path), parts_of(cursor or ""), limit + 1)
+    return Page(items=found[:limit], next_cursor=found[limit - 1].name if found[limit:] else None)
+
+
+async def read(gateway: Gateway, caller: Caller, job_id: str, path: str) -> tuple[int, AsyncIterator[bytes]]:
+    """Return a file's size and content."""
+    tree, key = await _open(gateway, caller, job_id)
+    if (parts := parts_of(path)) and (found := await tree.read(key, parts)):
+        return found
+    raise NotFound(f"the storage of job {job_id} has no file {path}; `raygate storage ls` lists them")
+
+
+async def _open(gateway: Gateway, caller: Caller, job_id: str) -> tuple[Tree, str]:
+    def look(tx: Tx) -> Storage:
+        job = find(tx, caller, job_id)
+        if job.is_guest:
+            raise Forbidden(f"job {job.id} ran another project's program, whose storage stays there")
+        holder, member = _address(tx, job)
+        if found := storage.get(tx, holder.seq, member):
+            return found
+        if not job.started_at:
+            raise NotFound(f"job {job.id} has no storage, since it has not started")
+        raise NotFound(f"job {job.id} has no storage: that has expired, or project {job.owner} has no `storage` key")
+
+    found = await gateway.db.read(look)
+    tree = tree_of(gateway, found.project, found.root)
+    if tree and await tree.has(found.key):
+        return tree, found.key
+    place = f"{found.root}/{found.key}" if found.root else "the machine that ran it"
+    raise Conflict(f"the storage of job {job_id} is at {place}, where this gateway cannot see it; read it from a job")
+
+
+def _address(tx: Tx, job: Job) -> tuple[Job, str]:
+    """The job that holds this one's storage, and the member as which it does."""
+    holder = (jobs.get(tx, job.root) if job.root else None) or job
+    return holder, job.id.removeprefix(holder.id)
