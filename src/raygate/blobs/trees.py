@@ -109,7 +109,9 @@ def _entered(name: str, parent: int) -> Iterator[int]:
         os.close(folder)
 
 
-def _walk(folder: int, at: list[str], only: list[str], after: list[str], budget: Iterator[int]) -> Iterator[StorageFile]:
+def _walk(
+    folder: int, at: list[str], only: list[str], after: list[str], budget: Iterator[int]
+) -> Iterator[StorageFile]:
     for name in only or _names_in(folder, budget):
         path = [*at, name]
         if path < after[: len(path)]:

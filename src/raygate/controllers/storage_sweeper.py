@@ -85,7 +85,7 @@ async def _delete_on_a_cluster(gateway: Gateway, site: Site, keys: list[str]) ->
 async def _run(ray: RayClient, folders: str) -> bool:
     # Named for its work, so that another replica, or the next pass, waits for the same one.
     name = f"raygate_storage_{hashlib.sha256(folders.encode()).hexdigest()[:20]}"
-    await ray.submit({"submission_id": name, "entrypoint": f"set -- {folders}; chmod -Rf u+rwX \"$@\"; rm -rf \"$@\""})
+    await ray.submit({"submission_id": name, "entrypoint": f'set -- {folders}; chmod -Rf u+rwX "$@"; rm -rf "$@"'})
     deadline = time.monotonic() + _LONGEST_WAIT
     while (job := await ray.job(name)) and time.monotonic() < deadline:
         if job.ended:

@@ -44,13 +44,7 @@ class FileCalls:
         self, name: str, path: str | Path, *, progress: Callable[[str, int, int], None] | None = None
     ) -> None:
         """Save a file at `path`, which is replaced only once all of it has arrived."""
-        async with self._link.open(_route(name)) as response:
-            size = int(response.headers.get("Content-Length", 0))
-            with _local_errors("write", path), _replacing(Path(path)) as file:
-                async for chunk in response.aiter_bytes():
-                    await self._link.work(file.write, chunk)
-                    if progress and size:
-                        progress(name, response.num_bytes_downloaded, size)
+        await save_download(self._link, _route(name), name, path, progress)
 
     @stream
     async def read_file(self, name: str) -> AsyncIterator[bytes]:
@@ -62,6 +56,19 @@ class FileCalls:
     @call
     async def delete_file(self, name: str) -> None:
         await self._link.send("DELETE", _route(name))
+
+
+async def save_download(
+    link: Link, source: str, name: str, path: str | Path, progress: Callable[[str, int, int], None] | None
+) -> None:
+    """Save what the route `source` answers. `name` is for `progress`."""
+    async with link.open(source) as response:
+        size = int(response.headers.get("Content-Length", 0))
+        with _local_errors("write", path), _replacing(Path(path)) as file:
+            async for chunk in response.aiter_bytes():
+                await link.work(file.write, chunk)
+                if progress and size:
+                    progress(name, response.num_bytes_downloaded, size)
 
 
 def _route(name: str) -> str:

@@ -40,8 +40,8 @@ def names(tx: Tx, project: str) -> list[str]:
     return list(tx.execute(select(schedules.c.name).where(schedules.c.project == project)).scalars())
 
 
-def of_user(tx: Tx, user_project: str, user: str) -> list[Schedule]:
-    query = _ALL.where(schedules.c.user_project == user_project, schedules.c.user == user)
+def of_user(tx: Tx, user: str, project: str | None) -> list[Schedule]:
+    query = _ALL.where(schedules.c.user == user, *([schedules.c.project == project] if project else []))
     return _read(tx, query.order_by(schedules.c.project, schedules.c.name))
 
 
@@ -75,7 +75,9 @@ def due(tx: Tx, now: float) -> list[tuple[str, str]]:
     running = exists().where(jobs.c.seq == schedules.c.last_job, jobs.c.ended_at.is_(None))
     its_ticks = (ticks.c.project == name[0]) & (ticks.c.name == name[1])
     freed = select(*name).join(ticks, its_ticks).where(_IS_WAITING, ~running)
-    return [(row.project, row.name) for row in tx.execute(union(select(*name).where(schedules.c.next_at <= now), freed))]
+    return [
+        (row.project, row.name) for row in tx.execute(union(select(*name).where(schedules.c.next_at <= now), freed))
+    ]
 
 
 def earliest(tx: Tx) -> float | None:

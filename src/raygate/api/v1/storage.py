@@ -14,7 +14,12 @@ router = APIRouter(prefix="/jobs/{job_id}/storage", tags=["storage"])
 
 @router.get("")
 async def list_storage(
-    gateway: TheGateway, caller: TheCaller, job_id: str, path: Text = "", cursor: Text | None = None, limit: PageSize = 50
+    gateway: TheGateway,
+    caller: TheCaller,
+    job_id: str,
+    path: Text = "",
+    cursor: Text | None = None,
+    limit: PageSize = 50,
 ) -> Page[StorageFile]:
     """The files at or under `path`, in order of path. A group's storage is the one that its members share."""
     return await storage.page(gateway, caller, job_id, path, cursor, limit)

@@ -87,7 +87,15 @@ def ls(client: "Client", as_json: bool) -> None:
     """List the project's schedules."""
     found = list(client.schedules())
     rows = (
-        [s.name, s.cron, s.timezone, _time(s.next_times[0]) if s.next_times else "paused", s.last_state, s.user, s.command]
+        [
+            s.name,
+            s.cron,
+            s.timezone,
+            _time(s.next_times[0]) if s.next_times else "paused",
+            s.last_state,
+            s.user,
+            s.command,
+        ]
         for s in found
     )
     headings = ["NAME", "CRON", "ZONE", "NEXT", "LAST", "USER", "COMMAND"]

@@ -17,8 +17,6 @@ class Schedule:
     name: str
     user: str
     """Who set it last. Its jobs are theirs."""
-    user_project: str
-    """The project of that user. Only an operator's can differ from `project`."""
     cron: str
     timezone: str
     overlap: str

@@ -23,7 +23,7 @@ from raygate.services.gateway import Gateway
 from raygate.services.jobs import submission
 from raygate.services.jobs.submission import Draft, Origin
 from raygate.services.schedules import ticks
-from raygate.store import audit, jobs, packages, schedules, tokens
+from raygate.store import audit, jobs, packages, schedules
 from raygate.store.database import Tx
 
 MOST_IN_A_PROJECT = 1000
@@ -49,11 +49,10 @@ async def put(gateway: Gateway, caller: Caller, name: str, wanted: ScheduleSpec)
             project=caller.project,
             name=name,
             user=caller.user,
-            user_project=tokens.by_ids(tx, [caller.token_id])[0].project,
             cron=cron.line,
             timezone=cron.timezone,
             overlap=wanted.overlap,
-            command=spec.command,
+            command=spec.command or f"pipeline: {', '.join(spec.steps or ())}",
             packages=pin(tx, caller.project, spec.runtime_env),
             paused=None,
             next_at=kept_time or next(cron.after(now), None),
@@ -62,6 +61,7 @@ async def put(gateway: Gateway, caller: Caller, name: str, wanted: ScheduleSpec)
         )
         sealed = gateway.vault.seal(spec.model_dump(mode="json", exclude_unset=True))
         shown = submission.stored_form(gateway, spec)[0] | ({"arguments": spec.arguments} if spec.arguments else {})
+        shown.pop("each", None)  # It may be megabytes.
         schedules.put(tx, schedule, shown, sealed)
         packages.remove_references(tx, _package_referrer(schedule))
         packages.add_references(tx, _package_referrer(schedule), schedule.packages.values())
@@ -97,7 +97,9 @@ async def history(gateway: Gateway, caller: Caller, name: str, cursor: str | Non
         found = schedules.history(tx, schedule, paging.position_of(cursor), limit + 1)
         states = {seq: state for seq, (_, state) in schedules.job_states(tx, (tick.job for tick in found)).items()}
         items = [
-            TickInfo(at=_in_zone(schedule, t.at), outcome=t.outcome, reason=t.reason, job=t.job_id, state=states.get(t.job))
+            TickInfo(
+                at=_in_zone(schedule, t.at), outcome=t.outcome, reason=t.reason, job=t.job_id, state=states.get(t.job)
+            )
             for t in found[:limit]
         ]
         return Page(items=items, next_cursor=paging.next_cursor([tick.id for tick in found], limit))
@@ -165,13 +167,14 @@ async def remove(gateway: Gateway, caller: Caller, name: str) -> None:
     await gateway.db.write(store)
 
 
-def pause_of_user(tx: Tx, project: str, user: str, reason: str) -> list[str]:
-    """Pause every active schedule that this user of `project` has set, and return their names."""
-    paused = []
-    for listed in schedules.of_user(tx, project, user):
+def pause_of_user(tx: Tx, user: str, project: str | None, reason: str) -> int:
+    """Pause the active schedules that a user has set, in one project or in all. Returns how many there were."""
+    paused = 0
+    for listed in schedules.of_user(tx, user, project):
         schedule = schedules.lock(tx, listed.project, listed.name)
         if schedule and schedule.user == user and not schedule.paused:
-            paused.append(ticks.pause(tx, schedule, reason).name)
+            ticks.pause(tx, schedule, reason)
+            paused += 1
     return paused
 
 

@@ -15,11 +15,12 @@ from raygate.domain.names import random_name
 from raygate.domain.schedules.cron import Cron
 from raygate.domain.schedules.records import Schedule, Tick, TickOutcome
 from raygate.domain.states import Cause, Role
+from raygate.services.access.membership import has_access
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import lifecycle, submission
 from raygate.services.jobs.submission import Draft, Origin
-from raygate.store import jobs, schedules, tokens
+from raygate.store import jobs, schedules
 from raygate.store.database import Tx
 
 _MOST_MISSED = 100
@@ -97,13 +98,9 @@ def unended_job(tx: Tx, schedule: Schedule) -> Job | None:
 
 def lost_access(tx: Tx, gateway: Gateway, schedule: Schedule) -> str | None:
     """Why the schedule's user may no longer submit its jobs, or None if they may."""
-    if schedule.project not in gateway.config.projects:
-        return f"project {schedule.project} is no longer configured"
-    needed, now = Role.MEMBER if schedule.user_project == schedule.project else Role.OPERATOR, time.time()
-    own = (token for token in tokens.unrevoked(tx, schedule.user_project) if token.user == schedule.user)
-    if any(token.valid_at(now) and token.role.covers(needed) for token in own):
+    if has_access(tx, gateway.config, schedule.user, schedule.project):
         return None
-    return f"{schedule.user}, who set it, no longer has a token that may submit jobs here"
+    return f"{schedule.user}, who set it, may no longer submit jobs in project {schedule.project}"
 
 
 def _record_missed(tx: Tx, schedule: Schedule, missed: list[float]) -> None:
