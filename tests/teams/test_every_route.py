@@ -31,14 +31,15 @@ LEAST_ROLE = {
     r"\w+ /apps/.*|POST /v1/sign-in-links": "viewer",
 }
 # These name a thing of the caller's own project, whether or not another project has one of that name.
-OWN_NAMES = r"PUT .*/(packages|files|secrets)/.*|POST /v1/programs/\{name\}/versions"
+OWN_NAMES = r"PUT .*/(packages|files|secrets)/.*|PUT /v1/schedules/.*|POST /v1/programs/\{name\}/versions"
 # Here the owner gets no success either: there is no Serve or dashboard behind the stand-in, and no result.
-NOTHING_TO_SHOW = r"\w+ /apps/.*|GET .*/(dashboard/.*|result)"
+NOTHING_TO_SHOW = r"\w+ /apps/.*|GET .*/(dashboard/.*|storage.*|result)"
 APPS = {"applications": [{"name": "thing", "import_path": "module:app"}]}
 BODIES = {
     r"POST .*/api/jobs/": {"entrypoint": "true"},
     r"POST /v1/(jobs|forecasts)": {"command": "true"},
     r"POST /v1/programs/.*/versions": {"spec": {"command": "true"}},
+    r"PUT /v1/schedules/.*": {"cron": "@daily", "paused": True, "job": {"command": "true"}},
     r"POST /v1/tokens": {"user": "new"},
     r"POST /tokens": b"user=new",
     r"POST /programs/.*": b"",
@@ -90,6 +91,7 @@ class World:
         http.post("/v1/programs/thing/versions", json={"spec": {"command": "echo insider"}}).raise_for_status()
         http.put("/v1/programs/thing/shares/default").raise_for_status()
         http.post("/v1/apps", json=APPS).raise_for_status()
+        self.owner.set_schedule("thing", "echo insider", cron="@daily", paused=True)
         self.cluster = job.cluster
         self._samples = {
             r"(?<=/clusters/)\{name\}": job.cluster,

@@ -6,13 +6,40 @@ from fastapi import FastAPI, Request
 
 from raygate.api import app_proxy, dashboard, edge, metrics, probes, ray_jobs, ray_serve
 from raygate.api.context import TheCaller
-from raygate.api.v1 import access, apps, capacity, events, files, in_job, jobs, packages, programs, sign_in
+from raygate.api.v1 import (
+    access,
+    apps,
+    capacity,
+    events,
+    files,
+    in_job,
+    jobs,
+    packages,
+    programs,
+    schedules,
+    sign_in,
+    storage,
+)
 from raygate.services.gateway import Gateway
 
 _RAY_ROUTERS = [ray_jobs.router, ray_serve.router]
 _V1_ROUTERS = [
     module.router
-    for module in (packages, jobs, events, programs, files, in_job, capacity, access, apps, dashboard, sign_in)
+    for module in (
+        packages,
+        jobs,
+        events,
+        programs,
+        files,
+        in_job,
+        capacity,
+        access,
+        apps,
+        dashboard,
+        schedules,
+        storage,
+        sign_in,
+    )
 ]
 _PROBLEM = {
     "description": "An error, as problem details. `detail` says what to do.",

@@ -20,6 +20,8 @@ COMMANDS = {
     "rerun": "jobs.jobs:rerun",
     "events": "jobs.events:events",
     "dashboard": "jobs.dashboard:dashboard",
+    "storage": "jobs.storage:storage",
+    "schedule": "schedules.schedules:schedule",
     "program": "programs.programs:program",
     "file": "programs.files:file",
     "app": "apps.apps:app",

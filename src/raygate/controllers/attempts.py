@@ -101,7 +101,7 @@ class AttemptReconciler:
             outage=cluster.outage_at > self._began,
             waiting_since=max(self._began, cluster.held_until),
             start_timeout=profile.start_timeout,
-            stop_grace=profile.stop_grace,
+            stop_grace=profile.grace_for(self._job.spec.stop_grace),
             found=found,
         )
 

@@ -32,6 +32,7 @@ from raygate.services.jobs import tracing
 from raygate.store import packages
 
 _CALLABLE = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
+_STORAGE_VARIABLES = ("RAYGATE_STORAGE", "RAYGATE_GROUP_STORAGE")
 # Ray's own defaults, without the option that turns the cache off.
 _CACHING_OPTIONS: dict[str, tuple[Feature, dict[str, list[str]]]] = {
     "pip": (Feature.PIP_OPTIONS, {"pip_install_options": ["--disable-pip-version-check"]}),
@@ -104,7 +105,13 @@ async def send_job_module(ray: RayClient, env: RuntimeEnv) -> RuntimeEnv:
 
 
 def submission(
-    gateway: Gateway, job: Job, attempt: Attempt, env: RuntimeEnv, prepared: Prepared, stop_grace: float
+    gateway: Gateway,
+    job: Job,
+    attempt: Attempt,
+    env: RuntimeEnv,
+    prepared: Prepared,
+    stop_grace: float,
+    storage: dict[str, str],
 ) -> dict[str, Any]:
     """Raises Invalid if Ray could not start it."""
     defaults = {
@@ -113,6 +120,8 @@ def submission(
         "RAY_OVERRIDE_JOB_RUNTIME_ENV": "1",
     }
     ours = {
+        "RAY_JOB_STOP_SIGNAL": job.spec.stop_signal,
+        **storage,
         "RAYGATE_JOB_ID": job.id,
         **job.array_variables,
         "RAYGATE_ATTEMPT": str(attempt.number),
@@ -159,6 +168,8 @@ def _entrypoint(job: Job, variables: dict[str, str], notice: str) -> str:
     command = job.spec.command
     if _CALLABLE.fullmatch(command.strip()):
         command = f"python -m raygate_job {command.strip()}"
+    if folders := [f'"${name}"' for name in _STORAGE_VARIABLES if variables.get(name, "").startswith("/")]:
+        command = f"mkdir -p -m 700 {' '.join(folders)}; {command}"
     # Not among its variables, since Ray sets it for each task from the task's own CPUs. For a driver, Ray sets 1.
     if "OMP_NUM_THREADS" not in variables and (cpus := math.floor(job.spec.request()["cpu"])) > 1:
         command = f"export OMP_NUM_THREADS={cpus}; {command}"

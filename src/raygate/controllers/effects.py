@@ -27,6 +27,7 @@ from raygate.services.environments import environments
 from raygate.services.gateway import Gateway
 from raygate.services.jobs.jobs import full_spec, given_secrets, hidden_values
 from raygate.services.jobs.log_segments import SegmentWriter
+from raygate.services.storage.storage import variables_for
 from raygate.store import logs
 
 _PACKAGE_LIST_TRIES = 20
@@ -136,7 +137,9 @@ class Effects:
         env = dispatch.with_requirements(gateway, self._env, prepared, attempt)
         secrets = given_secrets(gateway, attempt)
         env = dispatch.cluster_env(gateway, cluster.status, await ray.version(), job.owner, env, secrets)
-        body = dispatch.submission(gateway, job, attempt, env, prepared, cluster.profile.stop_grace)
+        storage = await variables_for(gateway, job, cluster.cluster.spec)
+        grace = cluster.profile.grace_for(job.spec.stop_grace)
+        body = dispatch.submission(gateway, job, attempt, env, prepared, grace, storage)
         await ray.submit(dispatch.beside_its_gpus(body, job, cluster.cluster.spec))
 
     async def _look(self, job: Job, attempt: Attempt, found: Findings, pause: Pause) -> Findings | None:

@@ -9,7 +9,7 @@ from raygate.controllers.loops import repeat, surviving
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import lifecycle
 from raygate.services.jobs.events import publish
-from raygate.store import clusters, events, jobs, logs, packages, secrets, signals, trash
+from raygate.store import clusters, events, jobs, logs, packages, secrets, signals, storage, trash
 from raygate.store.database import Tx
 
 log = logging.getLogger(__name__)
@@ -75,4 +75,10 @@ class Janitor:
         for record in old_logs:
             logs.expire(tx, record)
             trash.add(tx, record.prefix)
-        return len(old_jobs) + len(old_logs) + packages.remove_unused(tx, now - retention.packages, _BATCH)
+        holders = [] if retention.storage is None else storage.holders_ended_before(tx, now - retention.storage, _BATCH)
+        for seq in holders:
+            jobs.lock(tx, seq)
+            storage.release(tx, seq)
+        return (
+            len(holders) + len(old_jobs) + len(old_logs) + packages.remove_unused(tx, now - retention.packages, _BATCH)
+        )

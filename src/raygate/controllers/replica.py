@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from raygate.controllers import admission, apps, builds, janitor
+from raygate.controllers import admission, apps, builds, janitor, schedules, storage_sweeper
 from raygate.controllers.cluster_watch import ClusterWatch
 from raygate.controllers.health import Health
 from raygate.controllers.loops import RETRY_PAUSE, repeat, surviving
@@ -36,6 +36,7 @@ async def run(gateway: Gateway) -> None:
         # These tidy this replica's own machine, and so need no lease.
         tasks.create_task(janitor.sweep_backends(gateway))
         tasks.create_task(builds.tidy(gateway))
+        tasks.create_task(storage_sweeper.run(gateway))
         while True:
             replica = await _join(gateway)
             log.info("joined as replica %s", replica)
@@ -89,6 +90,7 @@ class _Membership:
             "apps": apps.run,
             "builds": builds.run,
             "janitor": janitor.run,
+            "schedules": schedules.run,
         }
         """Each runs on whichever replica asks first. All other leases are named for clusters."""
         self._running: dict[str, asyncio.Task[None]] = {}

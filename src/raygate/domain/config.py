@@ -10,6 +10,7 @@ from raygate.domain.capacity.backend_config import BackendConfig, KubernetesProf
 from raygate.domain.environments.dependencies import check_requirement
 from raygate.domain.errors import Invalid, unknown
 from raygate.domain.jobs.specs import Node, WorkerGroup
+from raygate.domain.jobs.storage import check_root
 from raygate.domain.model import (
     Bytes,
     Count,
@@ -57,7 +58,9 @@ class Profile(Model):
     start_timeout: Duration = Field(900, gt=0)
     """How long an admitted job may take to start running."""
     stop_grace: Duration = 10
-    """The time between SIGTERM and SIGKILL."""
+    """The time between a job's stop signal and SIGKILL, unless the job asks for another."""
+    max_stop_grace: Duration = 300
+    """The most that a job may ask for. A job that preempts it may have to wait this long."""
     end_leftovers: bool = False
     """End the named, detached actors that a job leaves behind on a cluster that lives on."""
     flavors: list[Name] = []
@@ -77,6 +80,10 @@ class Profile(Model):
     max_node: Node = Node()
     """The largest node that a job may ask for."""
     kubernetes: KubernetesProfile = KubernetesProfile()
+
+    def grace_for(self, asked: float | None) -> float:
+        """The stop grace of a job that asks for this one, or for none."""
+        return self.stop_grace if asked is None else min(asked, max(self.max_stop_grace, self.stop_grace))
 
 
 class Quota(Model):
@@ -167,6 +174,8 @@ class Project(Model):
     """Of the files, packages and logs that the gateway keeps for it. Past it, uploads are refused."""
     run_as: ShortText | None = None
     """The OS user of its local clusters. The gateway must run as root."""
+    storage: Annotated[ShortText, AfterValidator(check_root)] | None = None
+    """Where its jobs get their storage: a folder that all nodes see, pvc://CLAIM or a URI. Local clusters need none."""
     namespace: ShortText | None = None
     """Its Kubernetes namespace; raygate-PROJECT by default."""
     registries: list[ShortText] = []
@@ -197,6 +206,8 @@ class Retention(Model):
     """How long an ended job is kept; for ever by default."""
     logs: Duration | None = None
     """How long an ended job's log is kept; as long as the job by default."""
+    storage: Duration | None = None
+    """How long an ended job's storage is kept; as long as the job by default."""
     packages: Duration = 7 * 86400
     """How long a package is kept once nothing refers to it."""
     events: Duration = 7 * 86400

@@ -27,11 +27,13 @@ from raygate.sdk.job import AsyncJob, Job
 from raygate.sdk.link import Link, new_job, route
 from raygate.sdk.options import JobOptions, job_spec
 from raygate.sdk.programs import J, ProgramCalls
+from raygate.sdk.schedules import ScheduleCalls
+from raygate.sdk.storage import StorageCalls
 
 _EVENT_WAIT = 20  # Seconds that the gateway holds a request; below the idle limit of most proxies.
 
 
-class Calls(ProgramCalls[J], FileCalls, AppCalls):
+class Calls(ProgramCalls[J], ScheduleCalls[J], StorageCalls, FileCalls, AppCalls):
     def __init__(
         self,
         address: str | None = None,

@@ -621,3 +621,51 @@ deliveries = Table(
     _partial_index("deliveries_by_end", "ended_at", where="ended_at IS NOT NULL"),
     sqlite_autoincrement=True,
 )
+
+# `sealed` is its whole job, and `submitted` what is shown of that.
+schedules = Table(
+    "schedules",
+    metadata,
+    Column("project", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    *(_required(name, Text) for name in ("user", "cron", "timezone", "overlap", "command", "sealed")),
+    _required("submitted", JSON),
+    _required("packages", JSON),
+    Column("paused", Text),
+    Column("next_at", Double),
+    Column("last_job", BigInteger),
+    _required("updated_at", Double),
+    Index("schedules_by_time", "next_at"),
+)
+
+# A row outlives its job.
+ticks = Table(
+    "ticks",
+    metadata,
+    Column("id", _Serial, primary_key=True),
+    *(_required(name, Text) for name in ("project", "name", "outcome", "reason")),
+    _required("at", Double),
+    Column("job", BigInteger),
+    Column("job_id", Text),
+    Index("ticks_by_schedule", "project", "name", "id"),
+    _partial_index("ticks_by_job", "job", where="job IS NOT NULL"),
+    _partial_index("ticks_waiting", "project", "name", where="outcome = 'waiting'", unique=True),
+)
+
+storage = Table(
+    "storage",
+    metadata,
+    Column("job", BigInteger, ForeignKey("jobs.seq", ondelete="CASCADE"), primary_key=True),
+    Column("member", Text, primary_key=True),
+    *(_required(name, Text) for name in ("project", "backend", "root", "key")),
+    Index("storage_by_key", "key"),
+)
+
+storage_trash = Table(
+    "storage_trash",
+    metadata,
+    Column("id", _Serial, primary_key=True),
+    *(_required(name, Text) for name in ("project", "backend", "root", "key")),
+    _required("at", Double),
+    sqlite_autoincrement=True,
+)

@@ -100,6 +100,14 @@ WORK: list[tuple[str, Flag]] = [
         ),
     ),
     ("start_timeout", Flag("--start-timeout", "DURATION", "How long an admitted attempt may take to start running.")),
+    (
+        "stop_signal",
+        Flag("--stop-signal", "SIGNAL", "What tells it to end: SIGTERM by default, or SIGINT, as Ray Tune needs."),
+    ),
+    (
+        "stop_grace",
+        Flag("--stop-grace", "DURATION", "The time between that signal and SIGKILL. By default the profile's."),
+    ),
     ("driver", Flag("--driver-cpus", "N", "CPUs that Ray reserves for the command itself.", key="cpus")),
     ("driver", Flag("--driver-memory", "SIZE", "Memory that Ray reserves for the command itself.", key="memory")),
     ("driver", Flag("--driver-gpus", "N", "GPUs that Ray reserves for the command itself.", key="gpus")),

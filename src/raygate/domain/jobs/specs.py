@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, create_model, field
 from raygate.domain.environments.runtime_env import check_json, check_runtime_env
 from raygate.domain.errors import Invalid
 from raygate.domain.jobs.options import Flag, JobOption
+from raygate.domain.jobs.stopping import StopSignal
 from raygate.domain.model import (
     Bytes,
     Count,
@@ -373,6 +374,24 @@ class JobSpec(Needs):
         ),
     ] = Field(None, gt=0)
     """How long an admitted attempt may take to start running; the profile's by default."""
+    stop_signal: Annotated[
+        StopSignal | None,
+        JobOption(
+            'Literal["SIGTERM", "SIGINT"]',
+            Flag("--stop-signal", "SIGNAL", "What tells it to end: SIGTERM by default, or SIGINT, as Ray Tune needs."),
+            metadata_example="SIGINT",
+        ),
+    ] = None
+    """What its processes get when it is stopped, preempted or timed out; SIGTERM by default."""
+    stop_grace: Annotated[
+        Duration | None,
+        JobOption(
+            "float | str",
+            Flag("--stop-grace", "DURATION", "The time between that signal and SIGKILL. By default the profile's."),
+            metadata_example="2m",
+        ),
+    ] = None
+    """The time between `stop_signal` and SIGKILL, up to the profile's `max_stop_grace`; its `stop_grace` by default."""
     notify: Annotated[
         JobSubscriptions,
         JobOption(

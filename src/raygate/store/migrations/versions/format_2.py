@@ -88,7 +88,55 @@ def upgrade() -> None:
     _sum_up_usage()
     _add_channels()
     _store_people()
+    _add_schedules()
+    _add_storage()
     _protect_ended_jobs()
+
+
+def _add_schedules() -> None:
+    _create(
+        "schedules",
+        ["project", "name"],
+        *(_required(name, Text) for name in ("project", "name", "user", "cron", "timezone", "overlap", "command")),
+        _required("sealed", Text),
+        *(_required(name, JSON) for name in ("submitted", "packages")),
+        Column("paused", Text),
+        Column("next_at", Double),
+        Column("last_job", BigInteger),
+        _required("updated_at", Double),
+    )
+    op.create_index("schedules_by_time", "schedules", ["next_at"])
+    _create(
+        "ticks",
+        ["id"],
+        _required("id", _SERIAL),
+        *(_required(name, Text) for name in ("project", "name", "outcome", "reason")),
+        _required("at", Double),
+        Column("job", BigInteger),
+        Column("job_id", Text),
+    )
+    op.create_index("ticks_by_schedule", "ticks", ["project", "name", "id"])
+    _partial_index("ticks_by_job", "ticks", ["job"], "job IS NOT NULL")
+    _partial_index("ticks_waiting", "ticks", ["project", "name"], "outcome = 'waiting'", unique=True)
+
+
+def _add_storage() -> None:
+    place = ("project", "backend", "root", "key")
+    _create(
+        "storage",
+        ["job", "member"],
+        _required("job", BigInteger, ForeignKey("jobs.seq", ondelete="CASCADE", name="storage_job_fk")),
+        *(_required(name, Text) for name in ("member", *place)),
+    )
+    op.create_index("storage_by_key", "storage", ["key"])
+    op.create_table(
+        "storage_trash",
+        _required("id", _SERIAL),
+        *(_required(name, Text) for name in place),
+        _required("at", Double),
+        PrimaryKeyConstraint("id", name="storage_trash_pk"),
+        sqlite_autoincrement=True,
+    )
 
 
 def _sum_up_usage() -> None:
