@@ -6,6 +6,7 @@ from typing import Annotated
 from fastapi import Depends, Query
 from starlette.requests import HTTPConnection
 
+from raygate.api.ray_cookie import cookie_token
 from raygate.domain.callers import Caller
 from raygate.domain.errors import Invalid
 from raygate.services.gateway import Gateway
@@ -25,7 +26,7 @@ def bearer_token(connection: HTTPConnection) -> str | None:
         scheme, _, token = connection.headers.get(header, "").partition(" ")
         if scheme.lower() == "bearer":
             return token.strip()
-    return None
+    return cookie_token(connection)
 
 
 async def _gateway(connection: HTTPConnection) -> Gateway:

@@ -35,6 +35,14 @@ def large_body(request: Request, what: str, limit: int) -> AsyncIterator[bytes]:
     return request.stream()
 
 
+def on_rays_routes(connection: HTTPConnection) -> bool:
+    return _path(connection).startswith(("/api/", "/q/"))
+
+
+def _path(connection: HTTPConnection) -> str:
+    return str(connection.scope["path"].removeprefix(connection.scope["root_path"]))
+
+
 class _Edge:
     def __init__(self, app: ASGIApp, gateway: Gateway) -> None:
         self._app = app
@@ -83,13 +91,11 @@ async def _error_response(connection: HTTPConnection, error: Exception) -> Respo
     status, detail = _explain(error)
     headers = dict(getattr(error, "headers", None) or {})
     headers |= {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(status, {})
-    path = connection.scope["path"].removeprefix(connection.scope["root_path"])
-    if path.startswith("/v1/"):
+    if _path(connection).startswith("/v1/"):
         problem = {"title": HTTPStatus(status).phrase, "status": status, "detail": detail}
         return JSONResponse(problem, status, headers, media_type="application/problem+json")
     # KubeRay's client would read a JSON error as success, and Ray's blames the token for any 403.
-    on_rays_routes = path.startswith(("/api/", "/q/"))
-    return PlainTextResponse(detail, 400 if on_rays_routes and status in (403, 409) else status, headers)
+    return PlainTextResponse(detail, 400 if on_rays_routes(connection) and status in (403, 409) else status, headers)
 
 
 def _explain(error: Exception) -> tuple[int, str]:

@@ -2,13 +2,17 @@
 
 import re
 from dataclasses import dataclass
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from raygate.domain.callers import Caller
+from raygate.domain.errors import Forbidden, Invalid
 from raygate.domain.jobs.specs import Indices, JobId, JobIds, JobSpec, JsonObject, PriorityOrClass, Rows
 from raygate.domain.model import Count, Duration, Model, ShortText, Text
 from raygate.domain.notices.subscriptions import JobSubscriptions
+
+_WORKER_COUNTS = {"workers", "min_workers", "max_workers"}
 
 
 class Publication(Model):
@@ -46,6 +50,37 @@ class ProgramRun(Model):
     timeout: Duration | None = Field(None, gt=0)
     metadata: dict[Text, Text] = {}
     notify: JobSubscriptions = []
+    workers: Count | None = None
+    min_workers: Count | None = None
+    max_workers: Count | None = None
+    python: ShortText | None = None
+    image: ShortText | Literal[""] | None = None
+    """With "", the profile's."""
+
+    def over(self, defaults: dict[str, Any]) -> dict[str, Any]:
+        """Return a program's stored spec with these options. Any number of workers replaces all that it names."""
+        given = self.model_dump(exclude_unset=True)
+        if given.keys() & _WORKER_COUNTS:
+            defaults = {key: value for key, value in defaults.items() if key not in _WORKER_COUNTS}
+        if self.metadata:
+            given["metadata"] = defaults.get("metadata", {}) | self.metadata
+        return defaults | given | ({"image": None} if self.image == "" else {})
+
+    def check_allowed(self, program: "Program", caller: Caller) -> None:
+        """An image is code, and would run beside the program's secrets and variables."""
+        if self.image is not None and caller.project != program.project:
+            raise Forbidden(f"only project {program.project} may choose the image of its program; leave it out")
+        if self.image and program.sealed and caller.user != program.created_by:
+            raise Forbidden(
+                f"program {program.name} has environment variables that only {program.created_by} may use "
+                "with another image; leave it out"
+            )
+        if (
+            self.image is None
+            and program.submitted.get("image")
+            and self.python not in (None, program.submitted.get("python"))
+        ):
+            raise Invalid(f"program {program.name} has an image of its own, which decides its Python; leave that out")
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,13 @@ import ipaddress
 import json
 import os
 import re
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any, Unpack
 from urllib.parse import urlsplit
 
+from raygate.sdk.client_settings import ClientSettings, checked
 from raygate.sdk.errors import Invalid, Unauthenticated, Unreachable
 
 CONFIG_FILE = "config.yaml"
@@ -15,11 +18,41 @@ CONFIG_FILE = "config.yaml"
 
 @dataclass(frozen=True)
 class Login:
-    """A gateway's address, the token for it, and the certificate of its CA if that is private."""
+    """A gateway's address, the token for it, the certificate of its CA if that is private, and `ClientSettings`."""
 
     address: str
     token: str = field(repr=False)
     ca_file: str | None = None
+    headers: dict[str, str] = field(default_factory=dict, repr=False)
+    cookies: dict[str, str] = field(default_factory=dict, repr=False)
+    metadata: dict[str, str] = field(default_factory=dict)
+    verify: bool = True
+
+    @property
+    def proxy_headers(self) -> dict[str, str]:
+        """The headers and the cookies, as they are sent."""
+        cookies = [self.headers.get("Cookie"), *(f"{name}={value}" for name, value in self.cookies.items())]
+        return self.headers | ({"Cookie": "; ".join(filter(None, cookies))} if self.cookies else {})
+
+    @property
+    def token_header(self) -> str:
+        """The name of the header for the token. A proxy that wants Authorization for itself keeps it."""
+        return "X-Ray-Authorization" if "Authorization" in self.headers else "Authorization"
+
+    def with_settings(self, settings: ClientSettings) -> "Login":
+        if unknown := settings.keys() - ClientSettings.__annotations__.keys():
+            raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
+        verify, metadata = settings.get("verify"), settings.get("metadata") or {}
+        if not isinstance(metadata, Mapping):
+            raise Invalid("metadata takes keys with values")
+        return replace(
+            self,
+            ca_file=str(verify) if isinstance(verify, str | Path) else self.ca_file,
+            headers=self.headers | checked("header", settings.get("headers")),
+            cookies=self.cookies | checked("cookie", settings.get("cookies")),
+            metadata=self.metadata | dict(metadata),
+            verify=self.verify if verify is None else verify is not False,
+        )
 
     @property
     def is_loopback(self) -> bool:
@@ -40,13 +73,20 @@ def home() -> Path:
     return platformdirs.user_data_path("raygate", appauthor=False)
 
 
-def find_gateway(address: str | None = None, token: str | None = None, ca_file: str | Path | None = None) -> Login:
+def find_gateway(
+    address: str | None = None,
+    token: str | None = None,
+    ca_file: str | Path | None = None,
+    **settings: Unpack[ClientSettings],
+) -> Login:
     """Return the login to use: from the arguments, the environment, the saved login, or the embedded gateway.
 
-    The first of those wins. A stored token is used only for the address that it was stored with.
+    The first of those wins. A stored token and stored settings are used only for the address that they were stored with.
     """
     address = address or os.environ.get("RAYGATE_ADDRESS")
     address = check_address(address) if address else None
+    if ca_file and settings.get("verify") is None:
+        settings["verify"] = True
     ca_file = ca_file or os.environ.get("RAYGATE_CA_FILE")
     candidates = (find() for find in (saved_login, embedded_gateway))
     known = next((login for login in candidates if login and address in (None, login.address)), None)
@@ -59,7 +99,8 @@ def find_gateway(address: str | None = None, token: str | None = None, ca_file: 
         raise Unauthenticated(
             f"there is no token for {address}; use `raygate login {address}`, or set RAYGATE_ADDRESS and RAYGATE_TOKEN"
         )
-    return Login(address, _check_token(token), str(ca_file) if ca_file else None)
+    login = replace(known or Login(address, ""), token=_check_token(token), ca_file=str(ca_file) if ca_file else None)
+    return login.with_settings(settings)
 
 
 def environment_token(address: str) -> str | None:
@@ -91,10 +132,11 @@ def saved_login() -> Login | None:
     path = home() / "login.json"
     try:
         saved = json.loads(path.read_bytes())
-        return Login(str(saved["address"]), str(saved["token"]), saved.get("ca_file"))
+        settings: Any = {key: saved.get(key) for key in ClientSettings.__annotations__}
+        return Login(str(saved["address"]), str(saved["token"]), saved.get("ca_file")).with_settings(settings)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except (OSError, ValueError, KeyError, TypeError):
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, Invalid):
         raise Invalid(f"the saved login in {path} cannot be read; use `raygate logout`, then log in again") from None
 
 

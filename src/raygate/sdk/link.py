@@ -14,7 +14,7 @@ import httpx2
 
 from raygate.sdk.blocking import BlockingTransport
 from raygate.sdk.decoding import decode
-from raygate.sdk.errors import Invalid, RaygateError, TooLarge, Unauthenticated, Unavailable, Unreachable
+from raygate.sdk.errors import Forbidden, Invalid, RaygateError, TooLarge, Unauthenticated, Unavailable, Unreachable
 from raygate.sdk.gateway import Login
 from raygate.sdk.tracing import trace_header
 
@@ -58,7 +58,8 @@ class Link:
         self._blocking = blocking
         self._answered = False
         self._token_in_variable = os.environ.get("RAYGATE_TOKEN", "").strip() == login.token
-        headers = {"Authorization": f"Bearer {login.token}"}
+        self._metadata = login.metadata
+        headers = login.proxy_headers | {login.token_header: f"Bearer {login.token}"}
         if project:
             headers["X-Raygate-Project"] = quote(project)
         transport = BlockingTransport if blocking else httpx2.AsyncHTTPTransport
@@ -68,6 +69,11 @@ class Link:
             transport=transport(verify=_tls_context(login), proxy=_proxy(login)),
             trust_env=False,
         )
+
+    def with_metadata(self, job: dict[str, Any]) -> dict[str, Any]:
+        """Return the body of a submit with the client's default metadata under its own."""
+        own = job.get("metadata") or {}
+        return job | {"metadata": self._metadata | own} if self._metadata and isinstance(own, dict) else job
 
     async def close(self) -> None:
         await self._http.aclose()
@@ -243,6 +249,12 @@ class Link:
         status = f"{response.status_code} {response.reason_phrase}"
         if response.status_code == 413:
             return TooLarge(f"a proxy in front of {self.address} answered {status}; raise its limit on body size")
+        if response.status_code in (401, 403, 407):
+            kind = Forbidden if response.status_code == 403 else Unauthenticated
+            return kind(
+                f"{self.address} answered {status}, and not as a gateway does; if a proxy is in front of it, give that "
+                "its credentials with `raygate login --header` or `--cookie`, or the client's `headers` or `cookies`"
+            )
         if response.status_code >= 500:
             return Unavailable(f"{self.address} answered {status}; try again later")
         if response.has_redirect_location:
@@ -254,8 +266,8 @@ class Link:
 def _tls_context(login: Login) -> ssl.SSLContext | bool:
     if login.address.startswith("http:"):
         return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Never used, so spare the time that loading roots takes.
-    if not login.ca_file:
-        return True
+    if not (login.verify and login.ca_file):
+        return login.verify
     try:
         context = ssl.create_default_context(cafile=login.ca_file)
     except OSError as error:

@@ -72,7 +72,9 @@ class ProgramCalls(Generic[J]):
         """Queue a job that runs [PROJECT/]NAME[@VERSION], once the arguments have passed its schema."""
         name, which = _parse(program)
         body, path = plain({"arguments": arguments, **options}), route("programs", name, "runs")
-        info = await self._link.ask(JobInfo, "POST", path, params=which, json=body, headers=new_job())
+        info = await self._link.ask(
+            JobInfo, "POST", path, params=which, json=self._link.with_metadata(body), headers=new_job()
+        )
         return self._job_type(self._link, info)
 
     @call

@@ -31,7 +31,6 @@ def get_job_submission_client_cluster_info(
     """
     gateway = find_gateway()
     address = gateway.address if queue in ("", ".") else f"{gateway.address}/q/{quote(queue, safe='')}"
-    headers = dict(headers or {})
-    if "authorization" not in map(str.lower, headers):
-        headers["Authorization"] = f"Bearer {gateway.token}"
-    return _ClusterInfo(address, cookies, metadata, headers)
+    given = {name.title(): value for name, value in (headers or {}).items()}
+    headers = gateway.headers | {gateway.token_header: f"Bearer {gateway.token}"} | given
+    return _ClusterInfo(address, gateway.cookies | (cookies or {}), gateway.metadata | (metadata or {}), headers)

@@ -28,6 +28,8 @@ class ClusterSpec(Model):
     """Whose code and secrets run on it."""
     guest: str | None = None
     """The other project, if it runs a program that `project` has shared."""
+    user: str | None = None
+    """The one user whose jobs run on it, if its profile has `scope: user`."""
     backend: str
     flavor: str
     profile: str
