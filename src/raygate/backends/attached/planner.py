@@ -18,6 +18,8 @@ class AttachedPlanner(Planner):
         request, config = self.request, self.request.config
         if request.chooses_nodes:
             raise Invalid("the cluster is attached, so a job cannot choose its nodes")
+        if request.profile.scope == "user":
+            raise Invalid(f"the cluster is attached, and profile {request.profile_name} gives each user their own")
         queues = find_project(config, request.owner).queues
         used = {config.flavors[flavor].backend for queue in queues for flavor in config.queues[queue].quota}
         if request.backend_name not in used:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from raygate.domain.capacity.backend_config import KubernetesProfile
+from raygate.domain.jobs.pods import Pod
 from raygate.domain.model import Model
 from raygate.domain.quantities import Resources, total
 from raygate.domain.states import Cause, ClusterState
@@ -19,6 +20,8 @@ class NodeGroup(Model):
     replicas: int
     min_replicas: int
     max_replicas: int
+    hosts: int = 1
+    """The counts are of nodes, which come and go in sets of this many."""
 
 
 class ClusterSpec(Model):
@@ -38,6 +41,8 @@ class ClusterSpec(Model):
     head: Resources = {}
     workers: list[NodeGroup] = []
     autoscaling: bool = False
+    pod: Pod = Pod()
+    """What its job adds to each node. A volume here is one of the profile's, with its name."""
 
     run_as: str | None = None
 

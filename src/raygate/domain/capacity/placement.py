@@ -23,7 +23,7 @@ def find_project(config: Config, name: str) -> Project:
     return config.projects[name]
 
 
-def place(config: Config, spec: JobSpec, project: str, owner: str) -> Placement:
+def place(config: Config, spec: JobSpec, project: str, owner: str, user: str | None = None) -> Placement:
     """Place a job that `project` pays for and whose code is `owner`'s. Raises Invalid if it has nowhere to run."""
     settings = find_project(config, project)
     queue = spec.queue or settings.queues[0]
@@ -35,7 +35,7 @@ def place(config: Config, spec: JobSpec, project: str, owner: str) -> Placement:
     options, refusals = {}, []
     for flavor in _flavors(config, queue, profile):
         try:
-            request = ClusterRequest(config, spec, project, owner, queue, priority, profile, flavor)
+            request = ClusterRequest(config, spec, project, owner, queue, priority, profile, flavor, user)
             options[flavor] = request.backend.planner(request).option()
         except Invalid as refusal:
             refusals.append(f"on flavor {flavor}, {refusal}")

@@ -5,8 +5,10 @@ from typing import ClassVar
 
 from raygate.domain.capacity.backend_config import BackendConfig
 from raygate.domain.capacity.clusters import ClusterSpec
+from raygate.domain.capacity.pod_grants import check_needs_no_kubernetes, granted
 from raygate.domain.config import Config, Profile
 from raygate.domain.errors import Invalid
+from raygate.domain.jobs.pods import Pod
 from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.quantities import Resources
 
@@ -33,6 +35,8 @@ class ClusterRequest:
     priority: int
     profile_name: str
     flavor: str
+    user: str | None = None
+    """Who submitted it, where that matters."""
 
     @property
     def profile(self) -> Profile:
@@ -48,8 +52,19 @@ class ClusterRequest:
 
     @property
     def chooses_nodes(self) -> bool:
-        """Whether the job sets its own head or workers."""
-        return any(part is not None for part in (self.spec.workers, self.spec.cluster.head, self.spec.cluster.workers))
+        """Whether the job sets its own head or workers, or adds to their pods."""
+        asked = self.spec.cluster
+        return self.counts_workers or any(part is not None for part in (asked.head, asked.workers, asked.pod))
+
+    @property
+    def counts_workers(self) -> bool:
+        return any(count is not None for count in (self.spec.workers, self.spec.min_workers, self.spec.max_workers))
+
+    @property
+    def gives_worker_range(self) -> bool:
+        """Whether the job names a bound for its workers, and so asks for autoscaling."""
+        fewest, most = self.spec.min_workers, self.spec.max_workers
+        return (fewest is not None or most is not None) and fewest != most
 
     @property
     def shared(self) -> bool:
@@ -73,7 +88,8 @@ class Planner:
             remedy = "leave it out, or give --image ''"
             raise Invalid(f"clusters are {request.backend.type} and cannot run the image {spec.image!r}; {remedy}")
         if spec.python and spec.python not in request.backend.pythons(request.profile):
-            raise Invalid(f"there is no Python {spec.python}")
+            offered = ", ".join(request.backend.pythons(request.profile)) or "it names no version"
+            raise Invalid(f"profile {request.profile_name} has no Python {spec.python} (there is: {offered})")
         cluster = self.cluster()
         self.check_fit(cluster)
         return Option(cluster, spec.request() if request.shared else cluster.largest())
@@ -93,12 +109,21 @@ class Planner:
         return ClusterSpec(
             project=request.owner,
             guest=None if request.owner == request.project else request.project,
+            user=request.user if request.profile.scope == "user" else None,
             backend=request.backend_name,
             flavor=request.flavor,
             profile=request.profile_name,
             shared=request.shared,
             idle_timeout=request.profile.idle_timeout,
+            pod=self._pod(),
         )
+
+    def _pod(self) -> Pod:
+        request, pod = self.request, self.request.spec.cluster.pod or Pod()
+        if self.runs_images:
+            return granted(pod, request.profile.kubernetes, request.profile_name)
+        check_needs_no_kubernetes(pod, request.backend.type)
+        return pod
 
     def check_fit(self, cluster: ClusterSpec) -> None:
         """Raises Invalid if the job needs more than the cluster has. Here, its size is unknown."""
