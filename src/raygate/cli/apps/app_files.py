@@ -17,9 +17,8 @@ def read_app_file(path: Path) -> tuple[dict[str, Any], dict[str, Any], Path | No
     """
     content = read_bounded(path)
     manifests = [each for each in load_documents(content, str(path)) if isinstance(each, dict) and "kind" in each]
-    config, hosting, variables = (
-        _from_manifests(manifests, path) if manifests else (load_mapping(content, str(path)), {}, {})
-    )
+    config, spec = _from_manifests(manifests, path) if manifests else (load_mapping(content, str(path)), {})
+    variables = spec.get("runtime_env", {}).get("env_vars", {})
     apps = config.get("applications")
     if not (apps and isinstance(apps, list) and all(isinstance(app, dict) for app in apps)):
         raise Invalid(f"{path} must list its apps under `applications`, each with an import_path")
@@ -29,33 +28,35 @@ def read_app_file(path: Path) -> tuple[dict[str, Any], dict[str, Any], Path | No
             raise Invalid(f"{path}: runtime_env and its env_vars must hold keys with values")
         inherited = {"env_vars": variables | (env.get("env_vars") or {})} if variables else {}
         app["runtime_env"] = anchored(env, path.parent) | inherited
+        own = env["raygate"] if isinstance(env.get("raygate"), dict) else {}
+        if "secrets" in spec and isinstance(listed := app.get("secrets") or own.get("secrets") or [], list):
+            app["secrets"] = [*listed, *(name for name in spec["secrets"] if name not in listed)]
         for deployment in app["deployments"] if isinstance(app.get("deployments"), list) else ():
             options = deployment.get("ray_actor_options") if isinstance(deployment, dict) else None
             if isinstance(options, dict) and isinstance(options.get("runtime_env"), dict):
                 options["runtime_env"] = anchored(options["runtime_env"], path.parent)
+    hosting = {key: spec[key] for key in ("queue", "priority", "cluster", "image") if key in spec}
     return config, hosting, None if manifests else path.parent
 
 
-def _from_manifests(
-    manifests: list[dict[str, Any]], path: Path
-) -> tuple[dict[str, Any], dict[str, Any], dict[str, str]]:
-    """The Serve config, its hosting, and the variables of the cluster's containers."""
+def _from_manifests(manifests: list[dict[str, Any]], path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The Serve config, and the spec of a job with the same cluster."""
     services = [manifest for manifest in manifests if str(manifest["kind"]).lower() == "rayservice"]
-    others = ", ".join(sorted({str(manifest["kind"]) for manifest in manifests if manifest not in services}))
+    others = [manifest for manifest in manifests if manifest not in services]
     if len(services) != 1:
-        raise Invalid(f"{path} must hold one RayService, and holds {len(services) or 'only ' + others}")
+        kinds = ", ".join(sorted({str(manifest["kind"]) for manifest in others}))
+        raise Invalid(f"{path} must hold one RayService, and holds {len(services) or 'only ' + kinds}")
     fields = services[0].get("spec")
     if not (isinstance(fields, dict) and isinstance(fields.get("serveConfigV2"), str)):
         raise Invalid(f"{path}: a RayService has its Serve config in spec.serveConfigV2, as a string")
     config = load_mapping(fields.pop("serveConfigV2"), f"{path}: spec.serveConfigV2")
     # Its cluster is written as a RayJob's is, and the same rules hold for it.
     as_job = services[0] | {"apiVersion": "ray.io/v1", "spec": {"rayClusterSpec": fields.pop("rayClusterConfig", None)}}
-    spec, remarks = convert(as_job, str(path))
+    spec, remarks = convert(as_job, str(path), others)
     if fields:
         remarks.append(
             f"ignoring {', '.join(f'spec.{key}' for key in fields)}: the gateway watches and exposes the apps"
         )
-    for text in remarks + ([f"ignoring the file's {others}: only the RayService is read"] if others else []):
+    for text in remarks:
         remark(text)
-    hosting: dict[str, Any] = {key: spec[key] for key in ("queue", "priority", "cluster", "image") if key in spec}
-    return config, hosting, spec.get("runtime_env", {}).get("env_vars", {})
+    return config, spec

@@ -7,6 +7,11 @@ from raygate.domain.capacity.backend_config import KubernetesProfile
 from raygate.domain.errors import Invalid
 from raygate.domain.jobs.pods import IDS, Mount, Pod, is_within
 
+_INSTEAD = {
+    "configMap": "add the ConfigMap to the manifest's file, after a line `---`",
+    "secret": "remove it and read a variable that --secret sets",
+}
+
 
 def granted(pod: Pod, profile: KubernetesProfile, profile_name: str) -> Pod:
     """Return the pod with each volume as the profile has it. Raises Invalid if it asks for more than that."""
@@ -59,8 +64,9 @@ def _granted_mount(mount: Mount, profile: KubernetesProfile) -> Mount | None:
     if not matches:
         offered = ", ".join(dict.fromkeys(_in_words(source) for _, source in theirs)) or "none"
         raise Invalid(
-            f"does not grant the volume at {mount.path}, {_in_words(mount.volume)} (it has {offered}); remove it, or "
-            "have an operator copy it into the profile's kubernetes.volumes and volume_mounts"
+            f"does not grant the volume at {mount.path}, {_in_words(mount.volume)} (it has {offered}); "
+            f"{_INSTEAD.get(next(iter(mount.volume), ''), 'remove it')}, or have an operator copy it into the "
+            "profile's kubernetes.volumes and volume_mounts"
         )
     if there:
         if there not in matches or (mount.sub_path and mount.sub_path != there[0].get("subPath")):

@@ -2,6 +2,7 @@
 
 import base64
 import re
+from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, StrictBool, StrictInt, model_validator
@@ -44,7 +45,9 @@ def lowers_rights(key: str, value: object) -> bool:
 
 def _relative(path: str) -> str:
     parts = path.split("/")
-    if path.startswith("..") or not all(re.fullmatch(r"[\w@+=,. -]+", p) and p not in (".", "..") for p in parts):
+    if path.startswith("..") or not all(
+        re.fullmatch(r"[\w@+=,. -]+", p, re.ASCII) and p not in (".", "..") for p in parts
+    ):
         raise ValueError("write a path with letters, digits and _ . - between single slashes, and without ..")
     return path
 
@@ -100,15 +103,18 @@ class Mount(Model):
             raise ValueError(f"it has more than {MOST_FILES} files; send them as the job's working_dir")
         if sum([bool(names), self.volume is not None, bool(self.in_memory or self.size)]) > 1:
             raise ValueError("give files, or a volume, or in_memory and size")
-        if any(sum(is_within(other, name) for other in names) > 1 for name in names):
-            raise ValueError("two of its files have one name, or one is the other's folder")
+        if len(set(names)) < len(names):
+            raise ValueError("a name is in both files and binary_files")
         if names and self.sub_path and not any(is_within(name, self.sub_path) for name in names):
             raise ValueError(f"none of its files is {self.sub_path}")
         return self
 
     def contents(self) -> dict[str, bytes]:
+        """The files that it shows, by their whole paths."""
         binary = {name: base64.b64decode(encoded) for name, encoded in self.binary_files.items()}
-        return {name: text.encode() for name, text in self.files.items()} | binary
+        every, top = {name: text.encode() for name, text in self.files.items()} | binary, f"/{self.sub_path or ''}"
+        shown = {f"/{name}": content for name, content in every.items() if is_within(f"/{name}", top)}
+        return {self.path + name.removeprefix(top.rstrip("/")): content for name, content in shown.items()}
 
 
 class Pod(Model):
@@ -129,11 +135,16 @@ class Pod(Model):
         for key, value in self.security_context.items():
             if not lowers_rights(key, value):
                 raise ValueError(f"security_context.{key} would raise the pod's rights, which only a profile can")
-        contents = [content for mount in self.mounts for content in mount.contents().values()]
-        if len(contents) > MOST_FILES or sum(map(len, contents)) > MOST_FILE_BYTES:
+        contents = [content for mount in self.mounts for content in (mount.files | mount.binary_files).values()]
+        if len(contents) > MOST_FILES or sum(len(content.encode()) for content in contents) > MOST_FILE_BYTES:
             raise ValueError(f"its mounts may hold {MOST_FILES} files and 256Ki; send more as the job's working_dir")
         if len({mount.path for mount in self.mounts}) < len(self.mounts):
             raise ValueError("two mounts have the same path")
+        files = [path for mount in self.mounts for path in mount.contents()]
+        places = sorted(f"{path}/" for path in files + [mount.path for mount in self.mounts if not mount.contents()])
+        for place, following in pairwise(places):
+            if following.startswith(place) and place[:-1] in files:
+                raise ValueError(f"{place[:-1]} is a file, and also another file or a folder")
         return self
 
 

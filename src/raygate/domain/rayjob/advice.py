@@ -4,8 +4,10 @@ _OURS = "Raygate sets up the cluster's connections and its own submitter"
 _IDLE = "the profile's idle_timeout decides when a cluster goes"
 _FLAVOR = "the queue's flavors decide where pods run"
 PROFILE = "the profile decides this"
-PRIVILEGE = "a job cannot give itself privileges; an operator can, in a profile"
-SECRET = "use `raygate secret set` and --secret"
+PRIVILEGE = (
+    "a job cannot give itself privileges; remove it, and if the job needs it, have an operator set it in the "
+    "profile's kubernetes.pod_template"
+)
 
 # Fields whose absence leaves the job doing the same, by what takes their place.
 IGNORED = {
@@ -17,7 +19,9 @@ IGNORED = {
         _IDLE: "shutdownAfterJobFinishes ttlSecondsAfterFinished deletionStrategy deletionPolicy",
         _FLAVOR: "nodeSelector tolerations affinity topologySpreadConstraints schedulerName priorityClassName",
         PROFILE: "imagePullPolicy imagePullSecrets autoscalerOptions idleTimeoutSeconds upgradeStrategy scaleStrategy "
-        "terminationGracePeriodSeconds object-store-memory ephemeral-storage priority historyServerOptions",
+        "terminationGracePeriodSeconds object-store-memory ephemeral-storage priority historyServerOptions "
+        "automountServiceAccountToken enableServiceLinks fsGroupChangePolicy",
+        "Raygate stops the job before it removes the pods": "preStop",
         "the image decides the version of Ray": "rayVersion",
         "the project decides the namespace": "namespace",
         "Raygate makes the objects; for the job's own notes use spec.metadata": "metadata labels annotations",
@@ -28,10 +32,12 @@ IGNORED = {
 REFUSED = {
     key: why
     for why, keys in {
-        PRIVILEGE: "serviceAccountName serviceAccount hostNetwork hostPID hostIPC runtimeClassName",
-        SECRET: "envFrom valueFrom",
-        "only Ray runs in a pod; an operator can add to it in a profile": "initContainers lifecycle command args",
-        "the command runs on the cluster, and there is no submitter pod": "submitterPodTemplate",
+        PRIVILEGE: "hostNetwork hostPID hostIPC runtimeClassName",
+        "only Ray runs in a pod; remove it, and do that work in the image or at the start of the entrypoint, or have "
+        "an operator add it to the profile's kubernetes.pod_template": "initContainers postStart command args",
+        "remove it; when a head is lost, Raygate makes a new cluster for the apps, or for a job that has a "
+        "backoffLimit": "gcsFaultToleranceOptions",
+        "remove it, and start the entrypoint with `cd FOLDER &&`; for an app, set PYTHONPATH": "workingDir",
     }.items()
     for key in keys.split()
 }

@@ -36,7 +36,16 @@ class Fields:
         value = self.take(key, "")
         if isinstance(value, dict | list):
             raise Invalid(f"{self.findings.source}: {self.at(key)} must be a string")
-        return str(value)
+        return str(value).lower() if isinstance(value, bool) else str(value)
+
+    def texts(self, key: str) -> dict[str, str]:
+        mapping = self.child(key)
+        return {name: mapping.text(name) for name in list(mapping.rest)}
+
+    def words(self, key: str) -> list[str]:
+        if not isinstance(items := self.take(key, []), list):
+            raise Invalid(f"{self.findings.source}: {self.at(key)} must be a list")
+        return [str(item) for item in items]
 
     def count(self, key: str) -> int | None:
         text = self.text(key)
@@ -78,7 +87,7 @@ class Fields:
                 self.ignore(key, IGNORED[key])
             elif value is not False and value not in ({}, [], ""):
                 near = difflib.get_close_matches(str(key), self._known, n=1, cutoff=0.85)
-                otherwise = f"did you mean {near[0]!r}?" if near else "Raygate has nothing like it"
+                otherwise = f"did you mean {near[0]!r}?" if near else "Raygate has nothing like it; remove it"
                 self.refuse(key, REFUSED.get(key, otherwise))
 
 

@@ -1,18 +1,24 @@
 """Converts a RayJob's own fields, and its choice of cluster."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from raygate.domain.errors import Invalid
 from raygate.domain.rayjob.advice import IGNORED
+from raygate.domain.rayjob.beside import Beside
 from raygate.domain.rayjob.fields import Fields, Findings, without_empty
 from raygate.domain.rayjob.pods import PodReader
+from raygate.domain.rayjob.submitter import submitted_by
 from raygate.domain.yaml_files import load_mapping
 
 
-def convert(manifest: dict[str, Any], source: str) -> tuple[dict[str, Any], list[str]]:
+def convert(
+    manifest: dict[str, Any], source: str, others: Iterable[dict[str, Any]] = ()
+) -> tuple[dict[str, Any], list[str]]:
     """Return the job's spec, not yet validated, and a remark for each group of ignored fields.
 
-    Raises Invalid, listing every refused field. `source` names the file in messages.
+    Raises Invalid, listing every refused field. `source` names the file in messages, and `others` are the file's
+    other objects, among which ConfigMaps are looked up.
     """
     findings = Findings(source)
     root = Fields(manifest, "", findings)
@@ -37,13 +43,16 @@ def convert(manifest: dict[str, Any], source: str) -> tuple[dict[str, Any], list
             resources=fields.json_object("entrypointResources"),
         ),
     }
+    spec |= submitted_by(fields)
     if spec["timeout"]:
         findings.ignored["it limits the time spent running; --start-timeout limits the start"] = [
             "the cluster's start in spec.activeDeadlineSeconds"
         ]
     if fields.take("suspend") and not spec["queue"]:  # With a queue it only means "wait for Kueue".
-        fields.refuse("suspend", "a job starts as soon as its queue admits it")
-    _add_cluster(fields, spec)
+        fields.refuse("suspend", "a job starts as soon as its queue admits it; remove it")
+    beside = Beside(others, findings)
+    _add_cluster(fields, spec, beside)
+    beside.close()
     for key in labels.rest:
         labels.ignore(key, IGNORED["labels"])
     for key in identity.rest:
@@ -56,7 +65,7 @@ def convert(manifest: dict[str, Any], source: str) -> tuple[dict[str, Any], list
     return without_empty(**spec), [f"ignoring {', '.join(places)}: {why}" for why, places in findings.ignored.items()]
 
 
-def _add_cluster(fields: Fields, spec: dict[str, Any]) -> None:
+def _add_cluster(fields: Fields, spec: dict[str, Any], beside: Beside) -> None:
     selector, cluster = fields.child("clusterSelector"), fields.child("rayClusterSpec")
     name = selector.text("ray.io/cluster")
     selector.close()
@@ -67,15 +76,17 @@ def _add_cluster(fields: Fields, spec: dict[str, Any]) -> None:
         return
     if not cluster.rest:
         return
-    pods = PodReader()
+    pods = PodReader(beside)
     autoscaling = cluster.take("enableInTreeAutoscaling", False)
     head = pods.node(cluster.child("headGroupSpec"))
     workers = [_worker_group(group, pods, autoscaling) for group in cluster.children("workerGroupSpecs")]
     spec["cluster"] = {"head": head, "workers": workers, "autoscaling": autoscaling}
+    spec["cluster"] |= without_empty(pod=pods.additions())
+    spec["secrets"] = list(pods.variables.of_kind("secret")) or None
     spec["image"] = pods.image
-    if pods.env:
+    if env := pods.variables.of_kind("value"):
         given = Fields(spec["runtime_env"].get("env_vars"), "spec.runtimeEnvYAML.env_vars", fields.findings).rest
-        spec["runtime_env"]["env_vars"] = pods.env | given
+        spec["runtime_env"]["env_vars"] = env | given
         fields.findings.ignored["it is set for the job on every node, and not for Ray's own processes"] = [
             "the scope of the containers' env"
         ]
@@ -85,9 +96,9 @@ def _add_cluster(fields: Fields, spec: dict[str, Any]) -> None:
 def _worker_group(group: Fields, pods: PodReader, autoscaling: bool) -> dict[str, Any]:
     replicas, fewest, most = group.count("replicas") or 0, group.count("minReplicas") or 0, group.count("maxReplicas")
     if autoscaling and most is None:
-        group.refuse("maxReplicas", "it is missing, and quota is charged for the cluster at its largest")
-    if group.count("numOfHosts") not in (None, 1):
-        group.refuse("numOfHosts", "a replica is one pod")
+        group.refuse("maxReplicas", "give it, since quota is charged for the cluster at its largest")
     replicas = max(fewest, replicas if most is None else min(replicas, most))  # KubeRay clamps it too.
-    limits = {"min_replicas": fewest, "max_replicas": most} if autoscaling else {}
-    return without_empty(name=group.text("groupName").lower(), replicas=replicas, **limits) | pods.node(group)
+    hosts = group.count("numOfHosts") or 1
+    counts = {"replicas": replicas} | ({"min_replicas": fewest, "max_replicas": most or 0} if autoscaling else {})
+    nodes = {key: count * hosts for key, count in counts.items()} | ({"hosts": hosts} if hosts > 1 else {})
+    return without_empty(name=group.text("groupName").lower(), **nodes) | pods.node(group)

@@ -1,24 +1,37 @@
-"""Converts the pod template of a head or worker group to the size of a node."""
+"""Converts the pod template of a head or worker group to the size of a node, and to additions to all pods."""
 
 import re
-from dataclasses import dataclass, field
 from typing import Any
 
+from raygate.domain.jobs.pods import lowers_rights
 from raygate.domain.quantities import parse_quantity
-from raygate.domain.rayjob.advice import PRIVILEGE, PROFILE, REFUSED, SECRET
+from raygate.domain.rayjob.advice import IGNORED, PRIVILEGE, PROFILE, REFUSED
+from raygate.domain.rayjob.beside import Beside
 from raygate.domain.rayjob.fields import Fields, without_empty
+from raygate.domain.rayjob.variables import Variables
+from raygate.domain.rayjob.volumes import Mounts
 
-_RESTRICTIONS = {"runAsNonRoot": True, "allowPrivilegeEscalation": False, "privileged": False}
 _USUAL_GPU = "nvidia.com/gpu"
 _GPU = re.compile(r".*gpu|nvidia\.com/mig-\d+g\.\d+gb")  # What KubeRay counts as one.
 
 
-@dataclass
 class PodReader:
-    """Reads each group's pod, and collects the image and variables, which all nodes of a job share."""
+    """Reads each group's pod, and collects what all nodes of a job share."""
 
-    image: str = ""
-    env: dict[str, str] = field(default_factory=dict)
+    def __init__(self, beside: Beside) -> None:
+        self.image = ""
+        self.variables = Variables(beside)
+        self._mounts = Mounts(beside)
+        self._security: dict[str, Any] = {}
+        self._account = ""
+
+    def additions(self) -> dict[str, Any]:
+        return without_empty(
+            mounts=list(self._mounts.by_path.values()) or None,
+            field_env=self.variables.of_kind("field"),
+            security_context=self._security,
+            service_account=self._account,
+        )
 
     def node(self, group: Fields) -> dict[str, Any]:
         template = group.child("template")
@@ -29,26 +42,41 @@ class PodReader:
         container.take("name")
         image = container.text("image")
         if image and self.image not in ("", image):
-            container.refuse("image", "all nodes of a cluster run one image")
+            container.refuse("image", "all nodes of a cluster run one image; give every group that of the workers")
         self.image = self.image or image
-        self._read_env(container)
-        _check_volumes(pod, container)
-        _check_security(pod)
-        _check_security(container)
+        self.variables.read(container)
+        self._mounts.read(pod, container)
+        self._read_account(pod)
+        self._read_security(pod, container)
         node = _size(container.child("resources"))
         _add_ray_resources(group, node)
-        for fields in (container, pod, template, group):
+        for fields in (container.child("lifecycle"), container, pod, template, group):
             fields.close()
         return without_empty(**node)
 
-    def _read_env(self, container: Fields) -> None:
-        for variable in container.children("env"):
-            name, value = variable.text("name"), variable.text("value")
-            if "$(" in value:
-                variable.refuse("value", "$(NAME) is not expanded; write the value out")
-            elif self.env.setdefault(name, value) != value:
-                variable.refuse("value", "a variable has one value on all nodes")
-            variable.close()
+    def _read_account(self, pod: Fields) -> None:
+        older_name = pod.text("serviceAccount")
+        account = pod.text("serviceAccountName") or older_name
+        if account in ("", "default"):
+            return
+        if self._account not in ("", account):
+            pod.refuse("serviceAccountName", "all nodes have one service account; give every group the same")
+        self._account = account
+
+    def _read_security(self, pod: Fields, container: Fields) -> None:
+        """A container's entry wins over its pod's, as in Kubernetes."""
+        contexts = (pod.child("securityContext"), container.child("securityContext"))
+        for key, context in {key: context for context in contexts for key in context.rest}.items():
+            value = context.rest[key]
+            if key == "capabilities" and isinstance(value, dict):
+                value = {verb: names for verb, names in value.items() if names}
+            if lowers_rights(key, value):
+                if self._security.setdefault(key, value) != value:
+                    context.refuse(key, "all nodes have one securityContext; give every group the same")
+            elif value is False or key in IGNORED:
+                context.ignore(key, PROFILE)
+            else:
+                context.refuse(key, PRIVILEGE)
 
 
 def _size(resources: Fields) -> dict[str, Any]:
@@ -74,50 +102,26 @@ def _add_ray_resources(group: Fields, node: dict[str, Any]) -> None:
     params, declared = group.child("rayStartParams"), group.child("resources")
     for key, param in (("cpu", "num-cpus"), ("gpu", "num-gpus"), ("memory", "memory")):
         for fields, name in ((params, param), (declared, key), (declared, key.upper())):
-            if (amount := fields.take(name)) is None:
-                continue
-            if key == "cpu" and _same(amount, 0):
-                fields.ignore(name, "Ray may use the CPUs of every node")
-            elif _same(amount, node[key] or 0):
-                continue
-            elif node[key] is None and key != "gpu":
-                node[key] = amount
-            else:
-                report = fields.refuse if key == "gpu" else fields.ignore
-                report(name, "Ray is given what the container has")
+            if (amount := fields.take(name)) is not None:
+                _tell_ray(fields, name, amount, node, key)
     node["resources"] |= params.json_object("resources") | declared.rest
     params.close()
     if group.take("labels"):
-        group.refuse("labels", "nodes cannot be given Ray labels; use custom resources")
+        group.refuse("labels", "nodes cannot be given Ray labels; remove them, and use custom resources")
 
 
-def _same(one: object, other: object) -> bool:
+def _tell_ray(fields: Fields, name: str, amount: object, node: dict[str, Any], key: str) -> None:
+    """Ray is told just what a node has. So a node grows to what the manifest tells Ray, or its tasks would wait."""
     try:
-        return parse_quantity(one) == parse_quantity(other)
+        told, has = parse_quantity(amount), parse_quantity(node[key] or 0)
     except ValueError:
-        return False
-
-
-def _check_volumes(pod: Fields, container: Fields) -> None:
-    if container.take("volumeMounts") and not pod.rest.get("volumes"):
-        container.refuse("volumeMounts", "an operator can add volumes, in a profile")
-    for volume in pod.children("volumes"):
-        volume.take("name")
-        for kind in volume.rest or ["emptyDir"]:
-            if kind == "emptyDir":
-                volume.ignore(kind, "scratch files go to the container's own disk")
-            elif kind == "configMap":
-                volume.refuse(kind, "send the files with --working-dir, and name them by relative paths")
-            else:
-                advice = {"hostPath": PRIVILEGE, "secret": SECRET}
-                volume.refuse(kind, advice.get(kind, "an operator can add volumes, in a profile"))
-
-
-def _check_security(owner: Fields) -> None:
-    context = owner.child("securityContext")
-    for key, value in context.rest.items():
-        only_drops = key == "capabilities" and isinstance(value, dict) and not value.get("add")
-        if only_drops or _RESTRICTIONS.get(key) is value or value == {"type": "RuntimeDefault"}:
-            context.ignore(key, PROFILE)
-        else:
-            context.refuse(key, PRIVILEGE)
+        fields.refuse(name, f"write it, and the container's {key}, as a number or a quantity")
+        return
+    if key == "cpu" and told == 0:
+        fields.ignore(name, "Ray may use the CPUs of every node")
+    elif told < has:
+        fields.ignore(name, "Ray is given what the container has")
+    elif told > has:
+        if node[key] is not None or key == "gpu":
+            fields.ignore(f"{name}'s difference from the container", f"the node really gets that much {key}")
+        node[key] = amount

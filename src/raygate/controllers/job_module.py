@@ -1,0 +1,50 @@
+"""Delivering raygate_job to a job."""
+
+import base64
+import functools
+import hashlib
+import inspect
+import io
+import shlex
+import zipfile
+from collections.abc import AsyncIterator
+
+import raygate_job
+from raygate.domain.environments.runtime_env import PACKAGE_SCHEME, RuntimeEnv
+from raygate.rayclient import job_site
+from raygate.rayclient.client import RayClient
+
+_VARIABLE = "RAYGATE_JOB_MODULE"
+_DECODE = f"import binascii, os, sys; sys.stdout.buffer.write(binascii.a2b_base64(os.environ['{_VARIABLE}']))"
+# The archive goes beside the log, in the one folder that Ray shares between a node's containers.
+_UNPACK = (
+    f'{_VARIABLE}_PATH="$(readlink /proc/$$/fd/1).zip"; /proc/$PPID/exe -ISc {shlex.quote(_DECODE)} >"${_VARIABLE}_PATH"; '
+    f'export PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}${_VARIABLE}_PATH"; unset {_VARIABLE}; '
+)
+
+
+async def send_job_module(ray: RayClient, env: RuntimeEnv) -> RuntimeEnv:
+    """`env` with raygate_job among its modules. Ray allows none beside a container, so there it is in a variable."""
+    archive = _archive()
+    if env.get("image_uri") or env.get("container"):
+        return env | {"env_vars": env.get("env_vars", {}) | {_VARIABLE: base64.b64encode(archive).decode()}}
+
+    async def content() -> AsyncIterator[bytes]:
+        yield archive
+
+    name = f"_ray_pkg_{hashlib.sha256(archive).hexdigest()[:40]}.zip"
+    await ray.ensure_package(name, len(archive), content)
+    return env | {"py_modules": [*env.get("py_modules", []), PACKAGE_SCHEME + name]}
+
+
+def with_job_module(command: str, variables: dict[str, str]) -> str:
+    """The command, after whatever it takes to import a raygate_job that came in a variable."""
+    return _UNPACK + command if _VARIABLE in variables else command
+
+
+@functools.cache
+def _archive() -> bytes:
+    with zipfile.ZipFile(archive := io.BytesIO(), "w") as package:
+        for name, module in (("raygate_job.py", raygate_job), ("sitecustomize.py", job_site)):
+            package.writestr(zipfile.ZipInfo(name), inspect.getsource(module), zipfile.ZIP_DEFLATED)
+    return archive.getvalue()
