@@ -2,12 +2,13 @@
 
 import base64
 import re
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, StrictBool, StrictInt, model_validator
 
-from raygate.domain.environments.runtime_env import check_json
+from raygate.domain.environments.runtime_env import RuntimeEnv, check_json
 from raygate.domain.model import Bytes, EnvName, Model, ShortText, Text
 
 MOST_FILE_BYTES = 256 * 2**10
@@ -154,3 +155,18 @@ def relocated(text: str, moved: dict[str, str]) -> str:
         return text
     paths = "|".join(map(re.escape, sorted(moved, key=len, reverse=True)))
     return re.sub(rf"(?<![\w./~}})-])({paths})(?![\w.-])", lambda found: moved[found[1]], text)
+
+
+def relocated_env(env: RuntimeEnv, moved: dict[str, str]) -> RuntimeEnv:
+    """Return a runtime_env whose variables, and whose packages on the node's own disk, point to the new places."""
+
+    def package(uri: str) -> str:
+        scheme, mark, path = uri.partition("://")
+        return scheme + mark + relocated(path, moved) if scheme in ("file", "local") else uri
+
+    changes: dict[str, Callable[[Any], Any]] = {
+        "env_vars": lambda variables: {name: relocated(value, moved) for name, value in variables.items()},
+        "working_dir": package,
+        "py_modules": lambda uris: list(map(package, uris)),
+    }
+    return env | {key: change(env[key]) for key, change in changes.items() if key in env}
