@@ -211,11 +211,13 @@ def test_a_wrong_token(target):
         target.client_of("wrong")
 
 
-@differs("A token in a cookie")
+@differs("A token in a cookie, sent by a web page")
 def test_a_token_in_a_cookie(target):
     request = target.http.build_request("GET", "/api/version")
     del request.headers["Authorization"]
     request.headers["Cookie"] = f"ray-authentication-token={target.token}"
+    assert target.http.send(request).status_code == 200
+    request.headers["Sec-Fetch-Site"] = "same-origin"
     assert target.http.send(request).status_code == target.expects(ray=200, raygate=401)
 
 

@@ -43,6 +43,8 @@ class ClusterStatus:
     """Its Serve proxy, where the back end knows the way there."""
     job_env: dict[str, str] = field(default_factory=dict)
     """Environment variables that its jobs need."""
+    moved_mounts: dict[str, str] = field(default_factory=dict)
+    """Where its job's mounts really are, by their paths, if it could not put them there."""
     caches_downloads: bool = False
     """Its pip and uv caches outlive it, so Ray should not turn them off."""
 

@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import inspect
 import io
 import math
 import re
@@ -11,14 +10,15 @@ import zipfile
 from collections.abc import AsyncIterator
 from typing import Any
 
-import raygate_job
 from raygate.backends.base import ClusterStatus
+from raygate.controllers.job_module import with_job_module
 from raygate.controllers.preparation import Prepared
 from raygate.domain.capacity.clusters import COMMAND_RESOURCE, ClusterSpec
 from raygate.domain.environments.recipes import installed_by_ray
 from raygate.domain.environments.requirements import names_in
 from raygate.domain.environments.runtime_env import ARCHIVE_ENDINGS, PACKAGE_SCHEME, RuntimeEnv, rename_packages
 from raygate.domain.jobs.launch_size import AT_DISPATCH, check_launch_size
+from raygate.domain.jobs.pods import relocated, relocated_env
 from raygate.domain.jobs.records import Attempt, Job
 from raygate.rayclient.attempt_packages import expire_package, put_package
 from raygate.rayclient.cancel import gated
@@ -75,6 +75,7 @@ def cluster_env(
     gateway: Gateway, seen: ClusterStatus, version: RayVersion, project: str, env: RuntimeEnv, secrets: dict[str, str]
 ) -> RuntimeEnv:
     """`env` with what the cluster and the project add to it. Secrets come last, and so win."""
+    env = relocated_env(env, seen.moved_mounts)
     settings = gateway.config.projects.get(project)
     exact = {name: _unexpandable(value) for name, value in secrets.items()}
     variables = seen.job_env | (settings.env if settings else {}) | env.get("env_vars", {}) | exact
@@ -95,15 +96,6 @@ def with_requirements(gateway: Gateway, env: RuntimeEnv, prepared: Prepared, att
     return installed_by_ray(env, prepared.recipe, prepared.source.scope(gateway), attempt.submission_id)
 
 
-async def send_job_module(ray: RayClient, env: RuntimeEnv) -> RuntimeEnv:
-    """`env` with raygate_job among its modules. Ray allows none beside a container of the job's own."""
-    if env.get("image_uri") or env.get("container"):
-        return env
-    name, archive = _job_module()
-    await ray.ensure_package(name, len(archive), lambda: _as_stream(archive))
-    return env | {"py_modules": [*env.get("py_modules", []), PACKAGE_SCHEME + name]}
-
-
 def submission(
     gateway: Gateway,
     job: Job,
@@ -111,6 +103,7 @@ def submission(
     env: RuntimeEnv,
     prepared: Prepared,
     stop_grace: float,
+    moved: dict[str, str],
     storage: dict[str, str],
 ) -> dict[str, Any]:
     """Raises Invalid if Ray could not start it."""
@@ -141,7 +134,7 @@ def submission(
     }
     body: dict[str, Any] = {
         "submission_id": attempt.submission_id,
-        "entrypoint": _entrypoint(job, variables, prepared.notice),
+        "entrypoint": _entrypoint(job, variables, prepared.notice, moved),
         "runtime_env": env | {"env_vars": variables},
         "metadata": {"job_name": job.id} | spec.metadata,
     } | {field: value for field, value in reserved.items() if value}
@@ -164,8 +157,8 @@ def beside_its_gpus(body: dict[str, Any], job: Job, cluster: ClusterSpec) -> dic
     return body | {"entrypoint": f"export CUDA_VISIBLE_DEVICES={devices}; {body['entrypoint']}"}
 
 
-def _entrypoint(job: Job, variables: dict[str, str], notice: str) -> str:
-    command = job.spec.command
+def _entrypoint(job: Job, variables: dict[str, str], notice: str, moved: dict[str, str]) -> str:
+    command = relocated(job.spec.command, moved)
     if _CALLABLE.fullmatch(command.strip()):
         command = f"python -m raygate_job {command.strip()}"
     if folders := [f'"${name}"' for name in _STORAGE_VARIABLES if variables.get(name, "").startswith("/")]:
@@ -175,14 +168,7 @@ def _entrypoint(job: Job, variables: dict[str, str], notice: str) -> str:
         command = f"export OMP_NUM_THREADS={cpus}; {command}"
     if notice:
         command = f"printf '[raygate] %s\\n' {shlex.quote(' '.join(notice.split()))}; {command}"
-    return gated(command)
-
-
-@functools.cache
-def _job_module() -> tuple[str, bytes]:
-    """Its name on a cluster, and its archive."""
-    archive = _zip_of({"raygate_job.py": inspect.getsource(raygate_job)})
-    return f"_ray_pkg_{hashlib.sha256(archive).hexdigest()[:40]}.zip", archive
+    return gated(with_job_module(command, variables))
 
 
 def _zip_of(files: dict[str, str]) -> bytes:

@@ -8,6 +8,7 @@ from typing import assert_never
 from raygate.blobs.base import MissingBlob
 from raygate.controllers import dispatch, reports
 from raygate.controllers.clusters import ClusterReconciler
+from raygate.controllers.job_module import send_job_module
 from raygate.controllers.log_copier import UNREACHED, LogCopier
 from raygate.controllers.loops import RETRY_PAUSE
 from raygate.controllers.poller import Pause
@@ -130,7 +131,7 @@ class Effects:
         # Elsewhere, a job without a folder may count on the files of its image.
         if gateway.backends.local(self._cluster.cluster.spec.backend):
             env = await dispatch.send_empty_folder(ray, env, attempt)
-        self._env = await dispatch.send_job_module(ray, env)
+        self._env = await send_job_module(ray, env)
 
     async def _submit(self, job: Job, attempt: Attempt, prepared: Prepared) -> None:
         gateway, ray, cluster = self._gateway, self._ray, self._cluster
@@ -139,7 +140,7 @@ class Effects:
         env = dispatch.cluster_env(gateway, cluster.status, await ray.version(), job.owner, env, secrets)
         storage = await variables_for(gateway, job, cluster.cluster.spec)
         grace = cluster.profile.grace_for(job.spec.stop_grace)
-        body = dispatch.submission(gateway, job, attempt, env, prepared, grace, storage)
+        body = dispatch.submission(gateway, job, attempt, env, prepared, grace, cluster.status.moved_mounts, storage)
         await ray.submit(dispatch.beside_its_gpus(body, job, cluster.cluster.spec))
 
     async def _look(self, job: Job, attempt: Attempt, found: Findings, pause: Pause) -> Findings | None:

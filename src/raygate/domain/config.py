@@ -42,6 +42,8 @@ class Flavor(Model):
     node_labels: dict[ShortText, Text] = {}
     tolerations: list[dict[str, Any]] = []
     """As in a pod's spec."""
+    max_node: Node | None = None
+    """The most that one of its machines can give a pod; more is refused at submit. Without `gpu`, it has no GPUs."""
     node: Node | None = None
     """On Kubernetes, what one of its nodes can give a pod. A job that needs a larger pod is refused at submit."""
     price: Price = {}
@@ -53,6 +55,8 @@ class Profile(Model):
 
     shared: bool = True
     """Whether a project's jobs share one cluster, or each has a dedicated one."""
+    scope: Annotated[Literal["project", "user"], _LowerCase] = "project"
+    """With `user`, a cluster only ever runs the jobs of one user, so each has a shared or warm one of their own."""
     idle_timeout: Duration = 600
     """How long a cluster without jobs stays warm."""
     start_timeout: Duration = Field(900, gt=0)

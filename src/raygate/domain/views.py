@@ -202,6 +202,8 @@ class ClusterInfo:
     ray_version: str | None = None
     warnings: list[str] = field(default_factory=list)
     """Such as a Ray that is too old, or that has no token authentication."""
+    user: str | None = None
+    """The one user whose jobs run on it, if its profile has `scope: user`."""
 
 
 @dataclass(frozen=True, kw_only=True)

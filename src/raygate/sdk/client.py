@@ -20,6 +20,7 @@ from raygate.domain.views import (
 )
 from raygate.sdk.apps import AppCalls
 from raygate.sdk.blocking import Awaiting, Blocking, call, stream
+from raygate.sdk.client_settings import ClientSettings
 from raygate.sdk.decoding import decode
 from raygate.sdk.files import FileCalls
 from raygate.sdk.gateway import find_gateway
@@ -42,13 +43,15 @@ class Calls(ProgramCalls[J], ScheduleCalls[J], StorageCalls, FileCalls, AppCalls
         project: str | None = None,
         ca_file: str | Path | None = None,
         timeout: float = 60,
+        **settings: Unpack[ClientSettings],
     ) -> None:
         """What is left out comes from RAYGATE_ADDRESS, RAYGATE_TOKEN, RAYGATE_PROJECT and RAYGATE_CA_FILE, then from
         the saved login, then from the embedded gateway.
 
         `project` lets an operator act in another project. `timeout` is how many seconds a call keeps trying.
+        The settings `headers`, `cookies`, `metadata` and `verify` are as in Ray's job client.
         """
-        gateway = find_gateway(address, token, ca_file)
+        gateway = find_gateway(address, token, ca_file, **settings)
         self.address = gateway.address
         self.project = project or os.environ.get("RAYGATE_PROJECT") or None
         self._link = Link(gateway, self.project, timeout, blocking=isinstance(self, Blocking))
@@ -87,7 +90,9 @@ class Calls(ProgramCalls[J], ScheduleCalls[J], StorageCalls, FileCalls, AppCalls
 
         spec = job_spec(command, options)
         spec["runtime_env"] = await upload_runtime_env(self._link, spec["runtime_env"], progress)
-        info = await self._link.ask(JobInfo, "POST", route("jobs"), json=spec, headers=new_job())
+        info = await self._link.ask(
+            JobInfo, "POST", route("jobs"), json=self._link.with_metadata(spec), headers=new_job()
+        )
         return self._job_type(self._link, info)
 
     @call

@@ -22,6 +22,11 @@ class RunOptions(TypedDict, total=False):
     retries: int | None
     timeout: float | str | None
     notify: Sequence[str] | str | None
+    workers: int | None
+    min_workers: int | None
+    max_workers: int | None
+    python: str | None
+    image: str | None
 
 
 class SpecOptions(RunOptions, total=False):
@@ -40,7 +45,4 @@ class SpecOptions(RunOptions, total=False):
     stop_signal: Literal["SIGTERM", "SIGINT"] | None
     stop_grace: float | str | None
     driver: Mapping[str, Any] | None
-    workers: int | None
-    python: str | None
-    image: str | None
     cluster: Mapping[str, Any] | None

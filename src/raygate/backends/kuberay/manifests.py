@@ -6,6 +6,7 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
+from raygate.backends.job_pod import file_data, with_job_pod
 from raygate.backends.kuberay import network, tls
 from raygate.backends.kuberay.kueue import ELASTIC_ANNOTATION, FLAVOR_LABEL
 from raygate.backends.kuberay.network import PORTS
@@ -86,9 +87,10 @@ class Manifests:
         workers = [
             {
                 "groupName": group.name,
-                "replicas": group.replicas,
-                "minReplicas": group.min_replicas,
-                "maxReplicas": group.max_replicas,
+                "replicas": group.replicas // group.hosts,
+                "minReplicas": group.min_replicas // group.hosts,
+                "maxReplicas": group.max_replicas // group.hosts,
+                **({"numOfHosts": group.hosts} if group.hosts > 1 else {}),
                 **self._group(group.resources, head=False),
             }
             for group in self.spec.workers
@@ -106,7 +108,12 @@ class Manifests:
         secrets = {_TOKEN_KEY: token} | (tls.new_authority() if self.spec.kubernetes.tls else {})
         policy = network.admitting(self.name, gateway)
         return [
-            (SECRET, SECRET.object(self._owned_by(cluster), stringData=secrets, immutable=True)),
+            (
+                SECRET,
+                SECRET.object(
+                    self._owned_by(cluster), stringData=secrets, data=file_data(self.spec.pod), immutable=True
+                ),
+            ),
             (NETWORK_POLICY, NETWORK_POLICY.object(self._owned_by(cluster), spec=policy)),
         ]
 
@@ -135,7 +142,8 @@ class Manifests:
         parameters = {f"num-{name}s": str(math.ceil(resources.get(name, 0))) for name in ("cpu", "gpu")}
         if custom:
             parameters["resources"] = shlex.quote(json.dumps(custom))  # KubeRay pastes it into a shell line.
-        return {"rayStartParams": parameters, "template": self._template(resources, head=head)}
+        template = with_job_pod(self._template(resources, head=head), self.spec.pod, self.name)
+        return {"rayStartParams": parameters, "template": template}
 
     def _template(self, resources: Resources, *, head: bool) -> Object:
         profile = self.spec.kubernetes

@@ -19,7 +19,7 @@ from typing import TypeVar, TypeVarTuple
 import psutil
 
 from raygate.backends.base import ClusterStatus, Phase
-from raygate.backends.local import processes
+from raygate.backends.local import pod, processes
 from raygate.backends.local.config import LocalConfig
 from raygate.backends.local.environments.cache import EnvironmentCache
 from raygate.backends.local.launch import Launch, os_user, start_head
@@ -142,10 +142,13 @@ class LocalBackend:
             folder=folder,
             cache=self._cache(spec.project, spec.run_as),
             user=user,
-            env=(REMOVE_UNUSED_FOLDERS if spec.shared else {}) | self._config.env,
+            env=(REMOVE_UNUSED_FOLDERS if spec.shared else {})
+            | pod.field_variables(name, spec, resources)
+            | self._config.env,
         )
         self._write(name, record)
         folder.mkdir(mode=0o700)
+        pod.write_mounts(spec.pod, folder)
         try:
             process, port, serve_port = start_head(launch, self._output(name))
         except PermissionError:
@@ -177,6 +180,7 @@ class LocalBackend:
             endpoint=Endpoint(url=f"http://127.0.0.1:{record.port}", headers=token_header(token)),
             serve_endpoint=Endpoint(url=f"http://127.0.0.1:{record.serve_port}"),
             job_env={"HOME": home},
+            moved_mounts=pod.moved_mounts(spec.pod, Path(record.folder)),
             caches_downloads=not spec.run_as or Path(home).is_dir(),
         )
 

@@ -3,13 +3,18 @@
 import os
 import shlex
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from raygate.cli.access.access import read_hidden
+from raygate.cli.client_options import client_options
 from raygate.cli.connection import address_option, start_embedded_if_current
 from raygate.cli.output import json_option, print_json, remark
 from raygate.domain.errors import Invalid
+
+if TYPE_CHECKING:
+    from raygate.sdk.client_settings import ClientSettings
 
 
 @click.command()
@@ -20,7 +25,8 @@ from raygate.domain.errors import Invalid
     envvar="RAYGATE_CA_FILE",
     help="The certificate of the private CA that signed the gateway's.",
 )
-def login(url: str, ca_file: Path | None) -> None:
+@client_options
+def login(url: str, ca_file: Path | None, settings: "ClientSettings") -> None:
     """Check a token, and save it with the gateway's address.
 
     The token comes from RAYGATE_TOKEN, or else from stdin or a hidden prompt. It is kept in RAYGATE_HOME, in a file
@@ -32,13 +38,15 @@ def login(url: str, ca_file: Path | None) -> None:
     address = check_address(url)
     if not (token := environment_token(address) or read_hidden("Token").strip()):
         raise Invalid("no token came on standard input; pipe it in, or set RAYGATE_TOKEN")
-    gateway = find_gateway(address, token, ca_file)
-    with Client(address, token, ca_file=gateway.ca_file) as client:
+    gateway = find_gateway(address, token, ca_file, **settings)
+    with Client(address, token, ca_file=ca_file, **settings) as client:
         me = client.me()
     save_login(gateway)
     remark(f"logged in to {address} as {me.user} ({me.role} of project {me.project})")
     if address.startswith("http:") and not gateway.is_loopback:
         remark("this address has no TLS, so the token crosses the network in clear")
+    if not gateway.verify:
+        remark("the gateway's certificate is not verified, so anyone on the way can read the token")
     if os.environ.get("RAYGATE_ADDRESS", address).rstrip("/") != address:
         remark("RAYGATE_ADDRESS names another gateway and goes first; unset it to use this login")
 
@@ -79,8 +87,10 @@ def env(address: str | None, as_json: bool) -> None:
         "RAY_AUTH_TOKEN": gateway.token,
     }
     old_version = old_ray.version_on_path()
-    if old_version or old_ray.headers_hold_a_token():
-        variables["RAY_JOB_HEADERS"] = old_ray.job_headers(gateway.token)
+    if old_version or gateway.proxy_headers or old_ray.headers_hold_a_token():
+        variables["RAY_JOB_HEADERS"] = old_ray.job_headers(gateway.token, gateway.proxy_headers)
+    if not gateway.verify:
+        remark("the gateway's certificate is not verified, so give `ray job` the option --verify false")
     if old_version:
         where = "give `ray job`" if as_json else "`ray job` finds the gateway in this shell only; in a script, give it"
         remark(f'with Ray {old_version}, {where} --address "$RAYGATE_ADDRESS"')

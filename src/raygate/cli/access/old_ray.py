@@ -42,9 +42,11 @@ def headers_hold_a_token() -> bool:
     return _TOKEN_HEADER in os.environ.get("RAY_JOB_HEADERS", "")
 
 
-def job_headers(token: str) -> str:
-    """A value for RAY_JOB_HEADERS: the headers that it has now, and the token."""
+def job_headers(token: str, for_proxy: dict[str, str]) -> str:
+    """A value for RAY_JOB_HEADERS: the headers that it has now, the login's, and the token."""
     try:
-        return json.dumps(json.loads(os.environ.get("RAY_JOB_HEADERS") or "{}") | {_TOKEN_HEADER: f"Bearer {token}"})
+        return json.dumps(
+            json.loads(os.environ.get("RAY_JOB_HEADERS") or "{}") | for_proxy | {_TOKEN_HEADER: f"Bearer {token}"}
+        )
     except (ValueError, TypeError):
         raise Invalid("RAY_JOB_HEADERS does not hold a JSON object; correct it or unset it") from None

@@ -47,11 +47,12 @@ def read_bounded(path: Path) -> bytes:
 
 def _from_manifests(manifests: list[dict[str, Any]], path: Path) -> dict[str, Any]:
     jobs = [manifest for manifest in manifests if str(manifest["kind"]).lower() == "rayjob"]
-    others = ", ".join(sorted({str(manifest["kind"]) for manifest in manifests if manifest not in jobs}))
+    others = [manifest for manifest in manifests if manifest not in jobs]
     if len(jobs) != 1:
-        raise Invalid(f"{path} must hold one RayJob, and holds {len(jobs) or 'only ' + others}")
-    spec, remarks = convert(jobs[0], str(path))
-    for text in remarks + ([f"ignoring the file's {others}: only the RayJob is read"] if others else []):
+        kinds = ", ".join(sorted({str(manifest["kind"]) for manifest in others}))
+        raise Invalid(f"{path} must hold one RayJob, and holds {len(jobs) or 'only ' + kinds}")
+    spec, remarks = convert(jobs[0], str(path), others)
+    for text in remarks:
         remark(text)
     return spec
 

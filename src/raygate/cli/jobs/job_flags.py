@@ -60,6 +60,20 @@ DEFAULT: list[tuple[str, Flag]] = [
     ("profile", Flag("--profile", "NAME", "How the cluster is built. By default the project's first.")),
     ("retries", Flag("--retries", "N", "How often to try again after a failure.", takes="count")),
     ("timeout", Flag("--timeout", "DURATION", "How long each attempt may run, such as 90s or 1h30m.")),
+    (
+        "workers",
+        Flag(
+            "--workers",
+            "N",
+            "Run on a dedicated cluster with N workers.",
+            takes="count",
+            app_help="The number of the cluster's workers.",
+        ),
+    ),
+    ("min_workers", Flag("--min-workers", "N", "Autoscale a dedicated cluster, down to N workers.", takes="count")),
+    ("max_workers", Flag("--max-workers", "N", "Autoscale a dedicated cluster, up to N workers.", takes="count")),
+    ("python", Flag("--python", "VERSION", "The version of Python, such as 3.12.")),
+    ("image", Flag("--image", "IMAGE", "A container image from the project's registries; '' for the profile's.")),
 ]
 WORK: list[tuple[str, Flag]] = [
     (
@@ -111,18 +125,6 @@ WORK: list[tuple[str, Flag]] = [
     ("driver", Flag("--driver-cpus", "N", "CPUs that Ray reserves for the command itself.", key="cpus")),
     ("driver", Flag("--driver-memory", "SIZE", "Memory that Ray reserves for the command itself.", key="memory")),
     ("driver", Flag("--driver-gpus", "N", "GPUs that Ray reserves for the command itself.", key="gpus")),
-    (
-        "workers",
-        Flag(
-            "--workers",
-            "N",
-            "Run on a dedicated cluster with N workers.",
-            takes="count",
-            app_help="The number of the cluster's workers.",
-        ),
-    ),
-    ("python", Flag("--python", "VERSION", "The version of Python, such as 3.12.")),
-    ("image", Flag("--image", "IMAGE", "A container image from the project's registries; '' for the profile's.")),
 ]
 CODE: list[tuple[str, Flag]] = [
     ("secrets", Flag("--secret", "NAME", "A secret to set as a variable. Repeatable.", takes="list")),
@@ -184,6 +186,8 @@ HOSTING: list[tuple[str, Flag]] = [
             app_help="The number of the cluster's workers.",
         ),
     ),
+    ("min_workers", Flag("--min-workers", "N", "Autoscale a dedicated cluster, down to N workers.", takes="count")),
+    ("max_workers", Flag("--max-workers", "N", "Autoscale a dedicated cluster, up to N workers.", takes="count")),
     ("python", Flag("--python", "VERSION", "The version of Python, such as 3.12.")),
     ("image", Flag("--image", "IMAGE", "A container image from the project's registries; '' for the profile's.")),
 ]

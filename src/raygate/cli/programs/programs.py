@@ -131,7 +131,8 @@ def run(client: "Client", reference: str, detach: bool, arguments: dict[str, Any
       raygate program run train --args '{"epochs": 3}'
       raygate program run research/train@2 --args arguments.json
     """
-    options["metadata"] = options["metadata"] or None  # An empty one would replace the program's own.
+    # An older gateway would replace the program's own metadata with an empty one, and refuse a key that is new.
+    options = {name: value for name, value in options.items() if value not in (None, {}, ())}
     job = client.run_program(reference, arguments, **options)
     if detach:
         click.echo(job.id)

@@ -4,6 +4,7 @@ from typing import ClassVar
 
 from raygate.domain.capacity.clusters import ClusterSpec, NodeGroup
 from raygate.domain.capacity.planning import Planner
+from raygate.domain.capacity.worker_counts import resized
 from raygate.domain.errors import Invalid
 from raygate.domain.jobs.specs import WorkerGroup
 from raygate.domain.quantities import Resources, format_amount, format_resources, lacking
@@ -17,6 +18,7 @@ class NodePlanner(Planner):
         request, asked, profile = self.request, self.request.spec.cluster, self.request.profile
         own_choice = request.chooses_nodes and asked.autoscaling is not None
         autoscaling = bool(asked.autoscaling if own_choice else profile.autoscaling)
+        autoscaling |= request.gives_worker_range
         workers = self._workers(autoscaling)
         nodes = {"head": self._head(workers), "workers": workers, "autoscaling": autoscaling}
         return super().cluster().model_copy(update=nodes)
@@ -46,11 +48,9 @@ class NodePlanner(Planner):
         spec = self.request.spec
         groups = self.request.profile.workers if spec.cluster.workers is None else spec.cluster.workers
         workers = [self._group(group, autoscaling) for group in groups]
-        if (count := spec.workers) is not None:
+        if self.request.counts_workers:
             first = workers[0] if workers else self._group(WorkerGroup(), autoscaling)
-            fewest = min(first.min_replicas, count) if autoscaling else count
-            sized = {"replicas": fewest, "min_replicas": fewest, "max_replicas": count}
-            workers[:1] = [first.model_copy(update=sized)]
+            workers[:1] = [resized(first, spec, autoscaling)]
         if len({group.name for group in workers}) < len(workers):
             raise Invalid("two worker groups have the same name")
         if self.request.chooses_nodes:
@@ -60,6 +60,7 @@ class NodePlanner(Planner):
     def _group(self, group: WorkerGroup, autoscaling: bool) -> NodeGroup:
         return NodeGroup(
             name=group.name,
+            hosts=group.hosts,
             resources=self.smallest_node | group.amounts(),
             replicas=group.replicas,
             min_replicas=group.fewest if autoscaling else group.replicas,

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, create_model, field_validator, model_validator
@@ -9,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, create_model, field
 from raygate.domain.environments.runtime_env import check_json, check_runtime_env
 from raygate.domain.errors import Invalid
 from raygate.domain.jobs.options import Flag, JobOption
+from raygate.domain.jobs.pods import Pod
 from raygate.domain.jobs.stopping import StopSignal
 from raygate.domain.model import (
     Bytes,
@@ -77,9 +79,13 @@ class WorkerGroup(Node):
     """With autoscaling; `replicas` by default."""
     max_replicas: Count | None = None
     """With autoscaling; `replicas` by default."""
+    hosts: Count = Field(1, ge=1)
+    """Its nodes come and go in sets of this many, as a TPU slice's do. The numbers of replicas count nodes."""
 
     @model_validator(mode="after")
     def _replicas_in_range(self) -> Self:
+        if any(count % self.hosts for count in (self.fewest, self.replicas, self.most)):
+            raise ValueError(f"its numbers of replicas must be multiples of hosts ({self.hosts})")
         if self.name == "head":
             raise ValueError("a worker group may not be named 'head'")
         if not self.fewest <= self.replicas <= self.most:
@@ -103,6 +109,7 @@ class ClusterRequest(Model):
     head: Node | None = None
     workers: list[WorkerGroup] | None = Field(None, max_length=20)
     autoscaling: bool | None = None
+    pod: Pod | None = None
 
 
 class Needs(Model):
@@ -429,17 +436,47 @@ class JobSpec(Needs):
                 takes="count",
                 app_help="The number of the cluster's workers.",
             ),
+            scope="default",
+            guests_see=True,
             metadata_example="4",
             placement=True,
             hosting=True,
         ),
     ] = None
     """Asks for a dedicated cluster with this many nodes in the profile's first worker group."""
+    min_workers: Annotated[
+        Count | None,
+        JobOption(
+            "int",
+            Flag("--min-workers", "N", "Autoscale a dedicated cluster, down to N workers.", takes="count"),
+            scope="default",
+            metadata_example="1",
+            placement=True,
+            guests_see=True,
+            hosting=True,
+        ),
+    ] = None
+    """Asks for a dedicated cluster that autoscales down to this many workers. `workers` is then its first size."""
+    max_workers: Annotated[
+        Count | None,
+        JobOption(
+            "int",
+            Flag("--max-workers", "N", "Autoscale a dedicated cluster, up to N workers.", takes="count"),
+            scope="default",
+            metadata_example="8",
+            placement=True,
+            guests_see=True,
+            hosting=True,
+        ),
+    ] = None
+    """Asks for a dedicated cluster that autoscales up to this many workers, all of which are charged."""
     python: Annotated[
         ShortText | None,
         JobOption(
             "str",
             Flag("--python", "VERSION", "The version of Python, such as 3.12."),
+            scope="default",
+            guests_see=True,
             metadata_example="3.12",
             placement=True,
             hosting=True,
@@ -451,6 +488,7 @@ class JobSpec(Needs):
         JobOption(
             "str",
             Flag("--image", "IMAGE", "A container image from the project's registries; '' for the profile's."),
+            scope="default",
             placement=True,
             hosting=True,
         ),
@@ -491,6 +529,14 @@ class JobSpec(Needs):
         }
         order = in_order({name: [needed for needed, _ in spec.dependencies()] for name, spec in specs.items()})
         return {name: specs[name] for name in order}
+
+    @model_validator(mode="after")
+    def _workers_in_order(self) -> Self:
+        names = [name for name in ("min_workers", "workers", "max_workers") if getattr(self, name) is not None]
+        for lower, upper in pairwise(names):
+            if getattr(self, lower) > getattr(self, upper):
+                raise ValueError(f"{lower} ({getattr(self, lower)}) is above {upper} ({getattr(self, upper)})")
+        return self
 
     def request(self) -> Resources:
         """What the job books on a shared cluster: never less than its driver holds, and 1 CPU if it names none."""

@@ -64,6 +64,7 @@ def _describe(tx: Tx, found: list[Cluster]) -> list[ClusterInfo]:
             flavor=cluster.spec.flavor,
             profile=cluster.spec.profile,
             shared=cluster.spec.shared,
+            user=cluster.spec.user,
             state=cluster.state,
             reason=cluster.reason,
             resources=cluster.spec.largest(),

@@ -150,7 +150,7 @@ class SnapshotReader:
                 return ""
             # It keeps the priority that it was accepted with, whatever has become of its class.
             spec = job.spec.model_copy(update={"priority": job.priority})
-            return _Placed(User(job.project, job.user), place(self.config, spec, job.project, job.owner))
+            return _Placed(User(job.project, job.user), place(self.config, spec, job.project, job.owner, job.user))
         except Invalid as refusal:
             return f"it cannot start until the configuration changes back: {refusal}"
         except (ValueError, LookupError):

@@ -94,11 +94,12 @@ async def versions(
 async def run(gateway: Gateway, caller: Caller, wanted: ProgramName, options: ProgramRun, origin: Origin) -> Job:
     program = await gateway.db.read(_find, caller, wanted)
     caller.require(Role.MEMBER, "run programs")
+    options.check_allowed(program, caller)
     if program.arguments_schema is not None:
         await asyncio.to_thread(check_arguments, program.arguments_schema, options.arguments)
     left_out = set() if program.project == caller.project else _OWNERS_OPTIONS
     defaults = {key: value for key, value in program.submitted.items() if key not in left_out}
-    spec = JobSpec.parse(defaults | options.model_dump(exclude_unset=True))
+    spec = JobSpec.parse(options.over(defaults))
     spec = spec.with_env_vars(gateway.vault.open(program.sealed)) if program.sealed else spec
     draft = Draft(spec=spec, owner=program.project, packages=program.packages, program=program.full_name)
     return await gateway.db.write(submission.enqueue, gateway, caller, draft, origin)
