@@ -14,7 +14,7 @@ from raygate.domain.jobs.logs import LogRecord
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import lifecycle
 from raygate.services.jobs.log_segments import put_whole
-from raygate.store import attempts, environments, jobs, signals
+from raygate.store import environments, holds, jobs, signals
 
 
 async def run(gateway: Gateway) -> None:
@@ -74,7 +74,7 @@ async def _discard_copies(gateway: Gateway) -> None:
     """Delete the environment copies of attempts that have ended."""
     # In this order, since an attempt is stored before its copy exists.
     for cache, names in await asyncio.to_thread(_copies, gateway):
-        live = await gateway.db.read(attempts.live, "submission_id")
+        live = await gateway.db.read(holds.live_or_held, "submission_id")
         if ended := names - {name for (name,) in live}:
             await cache.discard(ended)
 

@@ -11,15 +11,15 @@ class Pace:
 
 
 @contextlib.contextmanager
-def pause(least: float, *paces: Pace) -> Iterator[float]:
+def pause(least: float, *paces: Pace, weight: int = 1) -> Iterator[float]:
     """The seconds to wait inside the block: more than `least` if so many wait that a pace would be passed."""
     for pace in paces:
-        pace.pausing += 1
+        pace.pausing += weight
     try:
         yield max(least, *(pace.pausing / pace.per_second for pace in paces))
     finally:
         for pace in paces:
-            pace.pausing -= 1
+            pace.pausing -= weight
 
 
 class Slots:
@@ -43,3 +43,4 @@ class ReplicaPaces:
     def __init__(self) -> None:
         self.quick_looks = Slots(100)
         self.unfollowed_logs = Pace(100)
+        self.sampled_jobs = Pace(100)

@@ -9,10 +9,11 @@ from raygate.controllers.clusters import ClusterReconciler
 from raygate.controllers.loops import RETRY_PAUSE, surviving
 from raygate.rayclient.cancel import CANCEL_SUFFIX
 from raygate.rayclient.client import RayClient, RayJob
+from raygate.rayclient.companions import attempt_of
 from raygate.rayclient.errors import RayUnreachable
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import lifecycle
-from raygate.store import attempts
+from raygate.store import attempts, holds
 from raygate.store.database import Tx
 
 SWEEP_INTERVAL = 60.0
@@ -46,14 +47,14 @@ async def _sweep(gateway: Gateway, ray: RayClient, listed: dict[str, RayJob]) ->
     # After the listing, since an attempt is stored before Ray is sent it.
     live, recent = await gateway.db.read(_live_and_recent)
     for name, job in ours.items():
-        if (attempt := name.removesuffix(CANCEL_SUFFIX)) in live:
+        if (attempt := attempt_of(name.removesuffix(CANCEL_SUFFIX))) in live:
             continue
         if job.ended and attempt not in recent:
             await ray.delete(name)
-        elif not job.ended and attempt == name and (now := await ray.job(name)) and not now.ended:
+        elif not job.ended and not name.endswith(CANCEL_SUFFIX) and (now := await ray.job(name)) and not now.ended:
             await strays.stop(ray, name, now)
 
 
 def _live_and_recent(tx: Tx) -> tuple[set[str], set[str]]:
-    live = {row.submission_id for row in attempts.live(tx, "submission_id")}
+    live = {row.submission_id for row in holds.live_or_held(tx, "submission_id")}
     return live, attempts.submissions_ended_since(tx, time.time() - KEPT_FOR)

@@ -1,10 +1,11 @@
 """Runs beside a job's command, and copies its log into parts that `driver_log` can read from any offset.
+It also measures the command's processes, for `use`.
 
 This source is sent with each job. So it uses only the standard library of any Python 3.
 """
 
 # It starts with every job, and importing pathlib would double that time.
-# ruff: noqa: PTH103, PTH110, PTH115, PTH123
+# ruff: noqa: PTH103, PTH110, PTH115, PTH123, PTH208
 
 import os
 import sys
@@ -16,6 +17,8 @@ PADDING = 12
 SHORT_RECORD = 256
 RUNNING, EXITED, ENDED = 0, 1, 2
 TRUNCATED = b"\n[raygate] The job emptied its log file, as `>/dev/stderr` does, so lines may be lost. Use `>&2`.\n"
+USE_FILE = "raygate/use"
+USE_INTERVAL = 5
 ESCAPES = ((b"\\", b"\\b"), (b"\n", b"\\n"), (b"\r", b"\\r"))
 
 
@@ -33,6 +36,49 @@ def records(line: int, offset: int, phase: int, data: bytes) -> bytes:
     return b"".join([b"%d %d %d %s\n" % (line, offset, phase, packed), *empty])
 
 
+class Meter:
+    """Adds lines to the node's USE_FILE: the log's name, and the command's cores, bytes of memory and process ids."""
+
+    def __init__(self, log: str, shell: int) -> None:
+        self.folder, self.name = os.path.split(log)
+        self.shell = shell
+        self.others: set[int] = set()
+        self.at, self.ticks = time.monotonic(), 0
+
+    def measure_if_due(self) -> None:
+        if (seconds := time.monotonic() - self.at) < USE_INTERVAL:
+            return
+        self.at += seconds
+        ours = self._processes()
+        # A process that has ended counts on in its parent's figures.
+        before, self.ticks = self.ticks, sum(int(ticks) for stat in ours.values() for ticks in stat[11:15])
+        cores = max(self.ticks - before, 0) / os.sysconf("SC_CLK_TCK") / seconds
+        memory = sum(int(stat[21]) for stat in ours.values()) * os.sysconf("SC_PAGE_SIZE")
+        try:
+            with open(f"{self.folder}/{USE_FILE}", "a") as file:
+                if file.tell() > 4 * PART_SIZE:
+                    file.truncate(0)
+                file.write(f"{self.name} {cores:.2f} {memory} {' '.join(map(str, list(ours)[:64]))}\n")
+        except OSError:
+            pass
+
+    def _processes(self) -> "dict[int, list[bytes]]":
+        """The fields of /proc/PID/stat from the third on, for the shell's session and all its descendants."""
+        pids, stats = {int(name) for name in os.listdir("/proc") if name.isdigit()}, {}
+        for pid in pids - self.others:
+            try:
+                with open(f"/proc/{pid}/stat", "rb") as file:
+                    stats[pid] = file.read().rpartition(b")")[2].split()
+            except OSError:
+                pass
+        ours: dict[int, list[bytes]] = {}
+        for _, pid in sorted((int(stat[19]), pid) for pid, stat in stats.items() if len(stat) > 21):
+            if self.shell in (pid, int(stats[pid][3])) or int(stats[pid][1]) in ours:
+                ours[pid] = stats[pid]
+        self.others = pids - set(ours)
+        return ours
+
+
 def copy(log: str, shell: int, supervisor: int) -> None:
     folder, name = os.path.split(log)
     os.makedirs(f"{folder}/raygate", exist_ok=True)
@@ -42,11 +88,12 @@ def copy(log: str, shell: int, supervisor: int) -> None:
             file.write(text)
         return text.count(b"\n")
 
-    offset, phase = 0, RUNNING
+    offset, phase, meter = 0, RUNNING, Meter(log, shell)
     last, notice, warned = b"", b"", False
     line = append(0, records(0, 0, phase, b""), "xb")
     with open(log, "rb", buffering=0) as source:
         while phase != ENDED:
+            meter.measure_if_due()
             now = ENDED if _gone(supervisor) else EXITED if _gone(shell) else RUNNING
             part, room = offset // PART_SIZE, PART_SIZE - offset % PART_SIZE
             if os.pread(source.fileno(), len(last), source.tell() - len(last)) != last:

@@ -29,7 +29,7 @@ class AppCalls:
         An app may also have the keys `public` and `secrets`. `hosting` has a job's keys for the apps' cluster: queue,
         profile, priority, cpus, memory, gpus, workers, python, image and cluster. This does not wait for the apps.
         """
-        from raygate.sdk.uploads import upload_runtime_env
+        from raygate.sdk.uploads import upload_files
 
         body = plain(config)
         if not (isinstance(body, dict) and (applications := _mappings(body.get("applications")))):
@@ -37,7 +37,7 @@ class AppCalls:
         deployments = [deployment for app in applications for deployment in _mappings(app.get("deployments"))]
         for place in applications + _mappings([deployment.get("ray_actor_options") for deployment in deployments]):
             if isinstance(env := place.get("runtime_env"), dict):
-                place["runtime_env"] = await upload_runtime_env(self._link, env, progress)
+                place["runtime_env"] = await upload_files(self._link, env, progress)
         body["hosting"] = plain(hosting)
         return await self._link.ask(list[AppInfo], "POST", route("apps"), json=body, harmless=True)
 

@@ -10,9 +10,10 @@ from typing import IO, Any
 
 import httpx2
 
-from raygate.domain.environments.packages import SMALLEST_BASE
+from raygate.domain.environments.packages import GIT_COMMIT, SMALLEST_BASE
 from raygate.domain.views import Identity, PackedFile
 from raygate.sdk.errors import Conflict, Invalid, NotFound, TooLarge
+from raygate.sdk.git import commit_of
 from raygate.sdk.ignores import include_patterns
 from raygate.sdk.link import Link, route
 from raygate.sdk.packages import CHUNK, Files, Package, Tar, module_package, working_dir_package
@@ -25,11 +26,18 @@ _logger = logging.getLogger("raygate")
 
 
 async def upload_runtime_env(link: Link, env: dict[str, Any], progress: Progress | None = None) -> dict[str, Any]:
+    """Return a job's `env` with its local files uploaded, and with the commit that its folder is at."""
+    sent = await upload_files(link, env, progress)
+    commit = await link.work(commit_of, folder) if (folder := _local(env.get("working_dir"))) else None
+    return {GIT_COMMIT: commit} | sent if commit else sent
+
+
+async def upload_files(link: Link, env: dict[str, Any], progress: Progress | None) -> dict[str, Any]:
     return await _with_uris(link, env, lambda package, me: _upload(link, package, me, progress))
 
 
 async def preview_runtime_env(link: Link, env: dict[str, Any]) -> tuple[dict[str, Any], list[PackedFile]]:
-    """What `upload_runtime_env` would return, and the files of its packages. Nothing is uploaded."""
+    """What `upload_files` would return, and the files of its packages. Nothing is uploaded."""
     files: list[PackedFile] = []
 
     async def preview(package: Package, me: Identity) -> str:

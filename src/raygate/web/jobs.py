@@ -11,8 +11,10 @@ from raygate.domain.jobs.records import JobFilter
 from raygate.domain.model import Text
 from raygate.domain.programs import ProgramName
 from raygate.domain.states import JobState
+from raygate.services.inspecting import diff, use
 from raygate.services.jobs import jobs, logs, overview, submission
 from raygate.web.edge import page_router
+from raygate.web.inspecting import use_charts
 from raygate.web.log_parts import LogReader
 from raygate.web.rendering import indented_json, segment
 from raygate.web.timeline import timeline
@@ -75,6 +77,7 @@ async def show_job(visit: TheVisit, job_id: str, attempt: int | None = None) -> 
         last_lines = await LogReader(gateway, log.records[-1]).last_lines(_LAST_LINES)
     # While a retry starts, the log of the attempt before it is the one worth reading.
     latest = max(attempts, key=lambda found: (found.log_size > 0, found.number), default=None)
+    used = await use.of_job(gateway, caller, job.id)
     return visit.page(
         "job.html",
         job=job,
@@ -83,6 +86,9 @@ async def show_job(visit: TheVisit, job_id: str, attempt: int | None = None) -> 
         timeline=timeline(job, attempts),
         events=await jobs.events_of(gateway, caller, job.id),
         last_lines=last_lines,
+        last_success=await diff.last_success(gateway, caller, job.id) if job.state is JobState.FAILED else None,
+        use=used,
+        use_charts=use_charts(used),
         program=ProgramName.parse(job.program) if job.program else None,
         arguments=await jobs.arguments_of(gateway, caller, job.id),
         result=_readable(await jobs.result_of(gateway, caller, job.id)),

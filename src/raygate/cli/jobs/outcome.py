@@ -70,6 +70,8 @@ def exit_code(info: "JobInfo") -> int:
 def exit_as(info: "JobInfo") -> NoReturn:
     failed = info.state is not JobState.SUCCEEDED
     remark(f"job {info.id} {info.state}" + (f": {info.reason}" if failed and info.reason else ""))
+    if info.state is JobState.FAILED and info.started_at and info.spec.get("keep_on_failure"):
+        remark(f"while its cluster is kept, `raygate exec {shlex.quote(info.id)} -- COMMAND` runs there")
     raise click.exceptions.Exit(exit_code(info))
 
 

@@ -5,6 +5,8 @@ import zipfile
 from collections.abc import Iterable
 
 MOST_FILES = 100_000
+GIT_COMMIT = "git_commit"
+"""The key of a job's runtime_env that says which commit its working_dir was at. Ray is not sent it."""
 MANIFEST = "manifest"
 """The member of a patch that lists the package's files, each as a line of JSON: [name, executable, id]."""
 SMALLEST_BASE = 64 * 2**10

@@ -11,7 +11,7 @@ from raygate.rayclient.versions import NO_TOKENS, RayVersion
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import lifecycle
-from raygate.store import attempts, audit, clusters
+from raygate.store import attempts, audit, clusters, holds
 from raygate.store.database import Tx
 
 
@@ -55,7 +55,7 @@ def _serves(cluster: Cluster, project: str) -> bool:
 
 
 def _describe(tx: Tx, found: list[Cluster]) -> list[ClusterInfo]:
-    counts = Counter(row.cluster for row in attempts.live(tx, "cluster"))
+    counts = Counter(row.cluster for row in holds.live_or_held(tx, "cluster"))
     return [
         ClusterInfo(
             name=cluster.name,

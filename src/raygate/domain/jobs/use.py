@@ -1,0 +1,97 @@
+"""What an attempt has used, in a record of bounded size, and what follows from that."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+from raygate.domain.jobs.specs import JobSpec
+from raygate.domain.quantities import Resources, format_amount
+
+MOST_POINTS = 120
+IDLE_GPU = 0.02
+"""Below this many fully busy devices, a job's GPUs count as idle."""
+_FEWEST_FOR_ADVICE = 4
+_GI = 2**30
+
+
+@dataclass(frozen=True, kw_only=True)
+class UseRecord:
+    """Amounts are by resource. A sample lacks a resource that could not be measured."""
+
+    began_at: float
+    sampled_at: float
+    latest: Resources = field(default_factory=dict)
+    counts: dict[str, int] = field(default_factory=dict)
+    sums: Resources = field(default_factory=dict)
+    step: float = 10
+    points: list[tuple[int, Resources]] = field(default_factory=list)
+    """The peaks within each `step` seconds, by the number of steps since `began_at`."""
+    idle_gpu_seconds: float | None = None
+    """For how long every sample has found its GPUs idle."""
+    problem: str = ""
+    """What the figures leave out."""
+
+    def with_sample(self, sample: Resources, now: float, longest_gap: float, problem: str) -> "UseRecord":
+        """Of a longer gap between samples, as after an outage, only `longest_gap` counts as idle time."""
+        slot = int(max(now - self.began_at, 0) // self.step)
+        step, points = self.step, _merged([*self.points, (slot, sample)])
+        while len(points) > MOST_POINTS:
+            step, points = 2 * step, _merged([(slot // 2, peaks) for slot, peaks in points])
+        gap = min(max(now - self.sampled_at, 0), longest_gap)
+        idle = 0 if self.idle_gpu_seconds is None else self.idle_gpu_seconds + gap
+        return replace(
+            self,
+            sampled_at=now,
+            latest=sample,
+            counts=self.counts | {name: self.counts.get(name, 0) + 1 for name in sample},
+            sums=self.sums | {name: self.sums.get(name, 0) + amount for name, amount in sample.items()},
+            step=step,
+            points=points,
+            idle_gpu_seconds=idle if sample.get("gpu", math.inf) < IDLE_GPU else None,
+            problem=problem,
+        )
+
+    def mean(self, resource: str) -> float:
+        return round(self.sums[resource] / self.counts[resource], 3)
+
+    def peak(self, resource: str) -> float:
+        return max(peaks.get(resource, 0) for _, peaks in self.points)
+
+
+def advice(record: UseRecord, booked: Resources, spec: JobSpec) -> str:
+    """Say what to ask for instead, for each resource of which half or less would have been ample."""
+    ample = {name: _ample(name, record.peak(name)) for name in ("cpu", "memory", "gpu") if name in record.counts}
+    less = {
+        name: amount
+        for name, amount in ample.items()
+        if name in booked and amount <= booked[name] / 2 and record.counts[name] >= _FEWEST_FOR_ADVICE
+    }
+    if record.peak("gpu_memory") and less.get("gpu") == 0:  # It would fail without the GPU that holds its data.
+        less = {name: amount for name, amount in (less | {"gpu": 1}).items() if amount <= booked[name] / 2}
+    if not less or record.problem:
+        return ""
+    used = " and ".join(
+        f"{format_amount(name, record.peak(name))} of {format_amount(name, booked[name])} {name}" for name in less
+    )
+    if spec.workers or spec.cluster.workers or spec.cluster.head:
+        wanted = ", ".join(f"{format_amount(name, amount)} {name}" for name, amount in less.items())
+        return f"at its peak it used {used}; ask for fewer or smaller nodes, with about {wanted} in all"
+    flags = {"cpu": "--cpus", "memory": "--memory", "gpu": "--gpus"}
+    wanted = " ".join(f"{flags[name]} {format_amount(name, amount)}" for name, amount in less.items())
+    return f"at its peak it used {used}; ask for {wanted}"
+
+
+def _ample(resource: str, peak: float) -> float:
+    """Samples miss short peaks, and too little memory ends a job, so that gets the most room."""
+    if resource == "memory":
+        return _GI * math.ceil(2 * peak / _GI + 0.5)
+    if resource == "gpu":
+        return 0 if peak < IDLE_GPU else math.ceil(peak)
+    return max(1, math.ceil(1.2 * peak - 0.25))
+
+
+def _merged(points: list[tuple[int, Resources]]) -> list[tuple[int, Resources]]:
+    by_slot: dict[int, Resources] = {}
+    for slot, peaks in points:
+        known = by_slot.get(slot)
+        by_slot[slot] = {n: max(known.get(n, 0), peaks.get(n, 0)) for n in known | peaks} if known else peaks
+    return list(by_slot.items())

@@ -1,0 +1,120 @@
+"""What the processes of a cluster use.
+
+Ray reports its own workers and drivers. It knows nothing of a command that never calls `ray.init`, or of a driver's
+children, so `log_writer` measures each command and adds a line to one file for the whole node.
+"""
+
+import contextlib
+import json
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from raygate.rayclient.client import RayClient
+from raygate.rayclient.errors import LogMissing, RayUnreachable
+from raygate.rayclient.log_writer import USE_FILE
+
+_MI = 2**20
+_MOST_NODES = 99  # One less than the state API lists.
+_LARGEST_REPORT = 32 * _MI
+
+
+class NotReported(Exception):
+    """Ray will not tell what its workers use. The message says why."""
+
+
+class CommandUse(NamedTuple):
+    cpu: float
+    memory: float
+    pids: frozenset[int]
+
+
+class WorkerUse(NamedTuple):
+    pid: int
+    driver_id: str
+    cpu: float
+    memory: float
+
+
+class GpuUse(NamedTuple):
+    busy: float | None
+    """From 0 to 1, if the device tells."""
+    memory: float
+    memory_by_pid: dict[int, float]
+
+
+@dataclass
+class NodeUse:
+    commands: dict[str, CommandUse] = field(default_factory=dict)
+    """By submission id."""
+    workers: list[WorkerUse] = field(default_factory=list)
+    gpus: list[GpuUse] = field(default_factory=list)
+    """All that the node can see, which on a machine with several clusters is more than it was given."""
+    gpus_given: float = 0
+
+
+async def read_commands(ray: RayClient, node: str, jobs: int) -> dict[str, CommandUse]:
+    """The latest figures of each command on a node that runs about so many jobs."""
+    found = {}
+    with contextlib.suppress(LogMissing):
+        for line in (await ray.log_file(node, USE_FILE, 2 * jobs + 20)).decode(errors="replace").splitlines():
+            with contextlib.suppress(ValueError):  # A job's code could write there too.
+                log, cpu, memory, *pids = line.split()
+                use = CommandUse(_amount(cpu), _amount(memory), frozenset(map(int, pids)))
+                found[log.removeprefix("job-driver-").removesuffix(".log")] = use
+    return found
+
+
+async def read_nodes(ray: RayClient) -> dict[str, NodeUse]:
+    """The workers and GPUs of each live node. Ray renews these figures every 15 s. Raises NotReported."""
+    try:
+        alive = await ray.state("nodes", state="ALIVE")
+        if len(alive) > _MOST_NODES:
+            raise NotReported(f"its cluster has more than {_MOST_NODES} nodes")
+        return {node["node_id"]: parse_node(await _report(ray, node["node_id"])) for node in alive}
+    except (KeyError, TypeError, ValueError, AttributeError):
+        raise NotReported("its cluster's Ray reports on its nodes in an unknown form") from None
+
+
+def parse_node(detail: dict[str, Any]) -> NodeUse:
+    """From the `detail` of the dashboard's /nodes/ID."""
+    workers = [
+        WorkerUse(
+            int(worker["pid"]),
+            str(worker["jobId"]),
+            _amount(worker.get("cpuPercent") or 0) / 100,
+            _amount((worker.get("memoryInfo") or {}).get("rss", 0)),
+        )
+        for worker in detail.get("workers", ())
+    ]
+    gpus = [
+        GpuUse(
+            None if gpu.get("utilizationGpu") in (None, -1) else _amount(gpu["utilizationGpu"]) / 100,
+            _amount(gpu["memoryUsed"]) * _MI,
+            {int(each["pid"]): _amount(each["gpuMemoryUsage"]) * _MI for each in gpu.get("processesPids") or ()},
+        )
+        for gpu in detail.get("gpus", ())
+    ]
+    given = detail["raylet"].get("resourcesTotal", {}).get("GPU", 0)
+    return NodeUse(workers=workers, gpus=gpus, gpus_given=_amount(given))
+
+
+async def _report(ray: RayClient, node: str) -> Any:
+    content = bytearray()
+    async with ray.http.download(f"/nodes/{node}", {}, silence=10) as response:
+        if response.status in (403, 404):
+            raise NotReported("its cluster's dashboard does not serve /nodes")
+        if response.status != 200:
+            raise RayUnreachable(f"it answers HTTP {response.status}")
+        while chunk := await response.content.readany():
+            content += chunk
+            if len(content) > _LARGEST_REPORT:
+                raise NotReported("Ray's report on a node is too large, as with many thousands of actors")
+    return json.loads(content)["data"]["detail"]
+
+
+def _amount(value: Any) -> float:
+    amount = float(value)
+    if not (math.isfinite(amount) and 0 <= amount < 2**60):
+        raise ValueError
+    return amount

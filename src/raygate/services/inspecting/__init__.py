@@ -1,0 +1,1 @@
+"""Looking into jobs: their use, commands on their clusters, and what differs between them."""

@@ -1,0 +1,140 @@
+"""What differs between two jobs."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from raygate.blobs.base import MissingBlob
+from raygate.domain.callers import Caller
+from raygate.domain.environments.packages import GIT_COMMIT
+from raygate.domain.environments.runtime_env import PACKAGE_SCHEME
+from raygate.domain.errors import NotFound
+from raygate.domain.inspecting_views import Change, FileChange, JobDiff
+from raygate.domain.jobs.differences import changes, versions
+from raygate.domain.jobs.records import Job
+from raygate.domain.jobs.specs import PLACEMENT_FIELDS
+from raygate.domain.quantities import format_bytes, format_resources
+from raygate.services.gateway import Gateway
+from raygate.services.inspecting import code
+from raygate.services.jobs.jobs import HIDDEN, find, full_spec
+from raygate.store import attempts, clusters, comparing, environments, job_values, packages, secrets
+from raygate.store.database import Tx
+from raygate.store.packages import Package
+
+_MOST_CHANGES = 500
+_INSTALLERS = ("pip", "uv", "conda")
+
+
+@dataclass(frozen=True)
+class _Side:
+    """One job, as far as the caller's project may see it."""
+
+    job: Job
+    sections: dict[str, dict[str, Any]]
+    resolved: dict[str, str]
+    variables: dict[str, str]
+    code: list[Package]
+
+
+async def between(gateway: Gateway, caller: Caller, job_id: str, since: str | None, *, values: bool = True) -> JobDiff:
+    """Compare a job with the job `since`, by default its last success. Without `values`, variables go by name."""
+
+    def read(tx: Tx) -> tuple[_Side, _Side, list[Change]]:
+        job = find(tx, caller, job_id)
+        earlier = comparing.last_success(tx, job) if since is None else find(tx, caller, since)
+        if earlier is None:
+            raise NotFound(f"no job of the same schedule, program or command succeeded before {job.id}; name two jobs")
+        return _side(tx, gateway, earlier), _side(tx, gateway, job), _secrets_set_between(tx, gateway, earlier, job)
+
+    old, new, rotated = await gateway.db.read(read)
+    notes = [
+        f"job {side.job.id} runs a program of project {side.job.owner}, whose code and environment are not shown"
+        for side in (old, new)
+        if side.job.is_guest
+    ]
+    comparable = not notes
+    found = {name: changes(name, old.sections[name], new.sections[name]) for name in old.sections}
+    files: list[FileChange] = []
+    if comparable:
+        found["variables"] = [*_variables(caller, old, new, values), *found["variables"], *rotated]
+        if unknown := [side.job.id for side in (old, new) if side.sections["packages"] and not side.resolved]:
+            notes += [f"the packages that job {each} got are not on record" for each in unknown]
+        else:
+            found["packages"] += changes("packages", old.resolved, new.resolved)
+        try:
+            files, left_out = await code.compare(gateway, caller, old.code, new.code)
+            notes += left_out
+        except MissingBlob:
+            notes.append("the files are not compared, since some code is missing from the gateway's blob store")
+    for name, section in found.items():
+        if len(section) > _MOST_CHANGES:
+            notes.append(f"{len(section):,} {name} differ, of which the first {_MOST_CHANGES} are listed")
+    listed = [change for section in found.values() for change in section[:_MOST_CHANGES]]
+    return JobDiff(before=old.job.id, after=new.job.id, changes=listed, files=files, notes=notes)
+
+
+async def last_success(gateway: Gateway, caller: Caller, job_id: str) -> str | None:
+    """Return the id of the job that `between` would compare this one with by default."""
+    found = await gateway.db.read(lambda tx: comparing.last_success(tx, find(tx, caller, job_id)))
+    return found.id if found else None
+
+
+def _side(tx: Tx, gateway: Gateway, job: Job) -> _Side:
+    spec = job.shown_spec.model_dump(mode="json", exclude_defaults=True, exclude={"command", "secrets"})
+    env = {key: value for key, value in spec.pop("runtime_env", {}).items() if key != "env_vars"}
+    uris = [uri for uri in (env.pop("working_dir", ""), *env.pop("py_modules", ())) if uri]
+    asked = {name: spec.pop(name) for name in list(spec) if name in PLACEMENT_FIELDS or name == "queue"}
+    if "memory" in asked:
+        asked["memory"] = format_bytes(asked["memory"])
+    sections: dict[str, dict[str, Any]] = {
+        "command": {"program": job.program, "command": None if job.is_guest else job.command},
+        "code": {
+            "git commit": env.pop(GIT_COMMIT, None),
+            "fetched by the cluster": [uri for uri in uris if not uri.startswith(PACKAGE_SCHEME)] or None,
+        },
+        "packages": {f"asked of {name}": env.pop(name) for name in _INSTALLERS if name in env},
+        "variables": dict.fromkeys(job.shown_spec.secrets, "a secret"),
+        "arguments": job_values.arguments(tx, job.seq),
+        "cluster": asked | _as_it_ran(tx, job),
+        "options": spec | ({"runtime_env": env} if env else {}),
+    }
+    for name in ("command", "code"):
+        sections[name] = {key: value for key, value in sections[name].items() if value}
+    if job.is_guest:
+        return _Side(job, sections, {}, {}, [])
+    sent = [packages.get(tx, key) for key in job.packages.values()]
+    return _Side(job, sections, versions(environments.packages(tx, job.seq)), full_spec(gateway, job).env_vars, sent)
+
+
+def _as_it_ran(tx: Tx, job: Job) -> dict[str, str]:
+    last = next(reversed(attempts.of_job(tx, job.seq)), None)
+    if last is None or not last.cluster:
+        return {}
+    cluster = clusters.get(tx, last.cluster) if last.ended_at is None else None
+    facts = comparing.facts_of(cluster) if cluster else comparing.cluster_of(tx, job.seq)
+    return {"flavor": last.flavor, "charge": format_resources(last.charge)} | ({} if job.is_guest else facts)
+
+
+def _variables(caller: Caller, old: _Side, new: _Side, values: bool) -> list[Change]:
+    """Only a job's submitter is shown its values, as by `status`."""
+
+    def shown(side: _Side, value: str | None) -> str | None:
+        is_own = values and side.job.user == caller.user and not side.job.program
+        return value if is_own or value is None else HIDDEN
+
+    return [
+        replace(change, before=shown(old, change.before), after=shown(new, change.after))
+        for change in changes("variables", old.variables, new.variables)
+    ]
+
+
+def _secrets_set_between(tx: Tx, gateway: Gateway, one: Job, other: Job) -> list[Change]:
+    if one.started_at is None or other.started_at is None or one.is_guest or other.is_guest:
+        return []
+    project = gateway.config.projects.get(one.owner)
+    given = {*(project.secrets if project else ()), *(set(one.spec.secrets) & set(other.spec.secrets))}
+    first, last = sorted((one.started_at, other.started_at))
+    return [
+        Change(section="variables", name=row.name, before="a secret", after="a secret, set again between the two")
+        for row in secrets.of_project(tx, one.owner)
+        if row.name in given and first < row.updated_at < last
+    ]

@@ -1,0 +1,53 @@
+"""Holds: failed jobs whose clusters are kept for `exec`. Each goes on being charged as its last attempt was."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import Row, bindparam, delete, or_, select, union_all
+
+from raygate.domain.states import ClusterState
+from raygate.store.database import Tx
+from raygate.store.tables import attempts, clusters, holds
+
+_WITH_ATTEMPT = holds.join(attempts, (attempts.c.job == holds.c.job) & (attempts.c.number == holds.c.attempt))
+_ON_CLUSTER = select(holds.c.job).select_from(_WITH_ATTEMPT).where(attempts.c.cluster == bindparam("cluster")).limit(1)
+
+
+class Hold(NamedTuple):
+    job: int
+    attempt: int
+    until: float
+    sealed: str | None
+    """The variables that Raygate gave the attempt, encrypted, so that what `exec` prints can be masked."""
+
+
+def add(tx: Tx, hold: Hold) -> None:
+    tx.execute(holds.insert(), hold._asdict())
+
+
+def get(tx: Tx, seq: int) -> Hold | None:
+    row = tx.execute(select(holds).where(holds.c.job == seq)).first()
+    return Hold(**row._asdict()) if row else None
+
+
+def remove(tx: Tx, seq: int) -> bool:
+    return bool(tx.execute(delete(holds).where(holds.c.job == seq)).rowcount)
+
+
+def live_or_held(tx: Tx, *columns: str) -> Sequence[Row[*tuple[Any, ...]]]:
+    """Return the named columns of every attempt that is charged: those that have not ended, and those of holds."""
+    wanted = select(*attempts.c[columns])
+    # One statement, so that an attempt which becomes a hold meanwhile is seen once.
+    return tx.execute(union_all(wanted.where(attempts.c.ended_at.is_(None)), wanted.select_from(_WITH_ATTEMPT))).all()
+
+
+def any_on_cluster(tx: Tx, name: str) -> bool:
+    return tx.execute(_ON_CLUSTER, {"cluster": name}).first() is not None
+
+
+def due(tx: Tx, now: float) -> dict[int, bool]:
+    """Return, by job, the holds that must end: True if their time is up, and False if their cluster is going."""
+    joined = _WITH_ATTEMPT.outerjoin(clusters, clusters.c.name == attempts.c.cluster)
+    is_over = or_(holds.c.until <= now, clusters.c.name.is_(None), clusters.c.state == ClusterState.DELETING)
+    rows = tx.execute(select(holds.c.job, holds.c.until).select_from(joined).where(is_over))
+    return {job: until <= now for job, until in rows}
