@@ -28,18 +28,20 @@ LEAST_ROLE = {
     r"\w+ (/v1)?/tokens.*|GET /v1/audit": "admin",
     r"(PUT /v1|POST )/queues/.*": "operator",
     r"GET .*/dashboard/.*": "member",
+    r"GET .*/jobs/.*/code": "member",
     r"\w+ /apps/.*|POST /v1/sign-in-links": "viewer",
 }
 # These name a thing of the caller's own project, whether or not another project has one of that name.
 OWN_NAMES = r"PUT .*/(packages|files|secrets)/.*|PUT /v1/schedules/.*|POST /v1/programs/\{name\}/versions"
 # Here the owner gets no success either: there is no Serve or dashboard behind the stand-in, and no result.
-NOTHING_TO_SHOW = r"\w+ /apps/.*|GET .*/(dashboard/.*|storage.*|result)"
+NOTHING_TO_SHOW = r"\w+ /apps/.*|GET .*/(dashboard/.*|storage.*|code|diff|result)"
 APPS = {"applications": [{"name": "thing", "import_path": "module:app"}]}
 BODIES = {
     r"POST .*/api/jobs/": {"entrypoint": "true"},
     r"POST /v1/(jobs|forecasts)": {"command": "true"},
     r"POST /v1/programs/.*/versions": {"spec": {"command": "true"}},
     r"PUT /v1/schedules/.*": {"cron": "@daily", "paused": True, "job": {"command": "true"}},
+    r"POST /v1/jobs/.*/exec": {"command": "true"},
     r"POST /v1/tokens": {"user": "new"},
     r"POST /tokens": b"user=new",
     r"POST /programs/.*": b"",

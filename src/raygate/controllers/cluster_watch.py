@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from raygate.controllers import leftovers, ray_jobs
+from raygate.controllers import leftovers, ray_jobs, use
 from raygate.controllers.attempts import AttemptReconciler
 from raygate.controllers.clusters import ClusterReconciler
 from raygate.controllers.health import Health
@@ -21,6 +21,7 @@ RESYNC_INTERVAL = 5.0
 class ClusterWatch:
     def __init__(self, gateway: Gateway, health: Health, paces: ReplicaPaces, cluster: Cluster) -> None:
         self._gateway = gateway
+        self._paces = paces
         self._cluster = ClusterReconciler(gateway, health, paces, cluster, self._wake_all)
         self._attempts: dict[int, AttemptReconciler] = {}
         """By job."""
@@ -34,6 +35,7 @@ class ClusterWatch:
             async with self._tasks as tasks:
                 helpers = (self._listen(), ray_jobs.keep_sweeping(gateway, cluster), leftovers.watch(gateway, cluster))
                 running = [tasks.create_task(helper) for helper in helpers]
+                running.append(tasks.create_task(use.keep_sampling(gateway, cluster, self._paces.sampled_jobs)))
                 await cluster.run()
                 for task in running:
                     task.cancel()

@@ -14,6 +14,7 @@ from raygate.backends.base import ClusterStatus
 from raygate.controllers.job_module import with_job_module
 from raygate.controllers.preparation import Prepared
 from raygate.domain.capacity.clusters import COMMAND_RESOURCE, ClusterSpec
+from raygate.domain.environments.packages import GIT_COMMIT
 from raygate.domain.environments.recipes import installed_by_ray
 from raygate.domain.environments.requirements import names_in
 from raygate.domain.environments.runtime_env import ARCHIVE_ENDINGS, PACKAGE_SCHEME, RuntimeEnv, rename_packages
@@ -82,7 +83,7 @@ def cluster_env(
     if "PATH" in variables and not re.search(r"\$(PATH\b|\{PATH\})", variables["PATH"]):
         # Ray looks for bash on it to start a worker, and waits in silence if that fails.
         variables["PATH"] = f"{variables['PATH']}:${{PATH}}".lstrip(":")
-    env = env | {"env_vars": variables}
+    env = {key: value for key, value in env.items() if key != GIT_COMMIT} | {"env_vars": variables}
     for installer, (feature, options) in _CACHING_OPTIONS.items():
         if seen.caches_downloads and version.has(feature) and (given := env.get(installer)):
             env[installer] = options | (given if isinstance(given, dict) else {"packages": given})

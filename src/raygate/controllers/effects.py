@@ -8,6 +8,7 @@ from typing import assert_never
 from raygate.blobs.base import MissingBlob
 from raygate.controllers import dispatch, reports
 from raygate.controllers.clusters import ClusterReconciler
+from raygate.controllers.holds import send_keeper
 from raygate.controllers.job_module import send_job_module
 from raygate.controllers.log_copier import UNREACHED, LogCopier
 from raygate.controllers.loops import RETRY_PAUSE
@@ -141,7 +142,9 @@ class Effects:
         storage = await variables_for(gateway, job, cluster.cluster.spec)
         grace = cluster.profile.grace_for(job.spec.stop_grace)
         body = dispatch.submission(gateway, job, attempt, env, prepared, grace, cluster.status.moved_mounts, storage)
-        await ray.submit(dispatch.beside_its_gpus(body, job, cluster.cluster.spec))
+        body = dispatch.beside_its_gpus(body, job, cluster.cluster.spec)
+        await send_keeper(ray, job, body)
+        await ray.submit(body)
 
     async def _look(self, job: Job, attempt: Attempt, found: Findings, pause: Pause) -> Findings | None:
         if (poller := self._cluster.poller) is None:

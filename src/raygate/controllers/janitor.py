@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 
-from raygate.controllers import sampler
+from raygate.controllers import holds, sampler
 from raygate.controllers.loops import repeat, surviving
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import lifecycle
@@ -21,6 +21,7 @@ SWEEP_INTERVAL = 60.0
 async def run(gateway: Gateway) -> None:
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(sampler.run(gateway))
+        tasks.create_task(holds.end_in_time(gateway))
         await repeat(gateway, "clean-up", Janitor(gateway).clean_store, signals.CLEANUP, every=60)
 
 

@@ -145,6 +145,8 @@ class Queue(Model):
     max_running_per_user: Count | None = None
     max_waiting_per_user: Count | None = None
     """Past it, a submit is refused."""
+    idle_gpu_timeout: Duration | None = Field(None, gt=0)
+    """A job that has booked GPUs is stopped once all of them have been idle for this long; never by default."""
 
     @model_validator(mode="after")
     def _limits_need_a_cohort(self) -> Self:
@@ -203,6 +205,8 @@ class Limits(Model):
     """Kept per attempt. Past it the middle is dropped, and the start and the end stay."""
     requests_per_second: Count = Field(5000, gt=0)
     """Per token and replica."""
+    keep_on_failure: Duration = 7200
+    """The longest that a job may ask to keep its cluster after a failure."""
 
 
 class Retention(Model):

@@ -9,10 +9,11 @@ from raygate.domain.views import AttemptInfo, EventInfo, JobInfo, Progress
 from raygate.sdk.blocking import Awaiting, Blocking, call, stream
 from raygate.sdk.errors import Invalid, JobFailed, NotFound
 from raygate.sdk.following import follow as follow_job
+from raygate.sdk.inspecting import InspectingCalls
 from raygate.sdk.link import Link, new_job, route
 
 
-class JobCalls:
+class JobCalls(InspectingCalls):
     id: str
 
     def __init__(self, link: Link, job: str | JobInfo) -> None:

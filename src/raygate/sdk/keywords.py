@@ -42,6 +42,7 @@ class SpecOptions(RunOptions, total=False):
     secrets: Sequence[str] | None
     retry_on: Sequence[Literal["exit", "cluster_lost"]] | None
     start_timeout: float | str | None
+    keep_on_failure: float | str | None
     stop_signal: Literal["SIGTERM", "SIGINT"] | None
     stop_grace: float | str | None
     driver: Mapping[str, Any] | None

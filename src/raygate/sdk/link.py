@@ -120,9 +120,9 @@ class Link:
         return await self._send_with_retries(method, path, stream=False, **request)
 
     @asynccontextmanager
-    async def open(self, path: str, **request: Any) -> AsyncIterator[httpx2.Response]:
-        """A GET whose body is read as it comes."""
-        response = await self._send_with_retries("GET", path, stream=True, **request)
+    async def open(self, path: str, method: str = "GET", **request: Any) -> AsyncIterator[httpx2.Response]:
+        """A request whose answer is read as it comes."""
+        response = await self._send_with_retries(method, path, stream=True, **request)
         try:
             yield response
         except httpx2.RequestError as error:

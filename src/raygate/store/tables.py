@@ -429,6 +429,7 @@ job_values = Table(
     Column("packages", JSON(none_as_null=True)),
     Column("pins", JSON(none_as_null=True)),
     Column("lock_problem", Text),
+    Column("cluster", JSON(none_as_null=True)),
     Column("pipeline", JSON(none_as_null=True)),
 )
 
@@ -668,4 +669,22 @@ storage_trash = Table(
     *(_required(name, Text) for name in ("project", "backend", "root", "key")),
     _required("at", Double),
     sqlite_autoincrement=True,
+)
+
+attempt_use = Table(
+    "attempt_use",
+    metadata,
+    Column("job", BigInteger, ForeignKey("jobs.seq", ondelete="CASCADE"), primary_key=True),
+    Column("attempt", Integer, primary_key=True),
+    _required("record", JSON),
+)
+
+# A row goes once the failed job's cluster is no longer kept.
+holds = Table(
+    "holds",
+    metadata,
+    Column("job", BigInteger, ForeignKey("jobs.seq", ondelete="CASCADE"), primary_key=True),
+    _required("attempt", Integer),
+    _required("until", Double),
+    Column("sealed", Text),
 )

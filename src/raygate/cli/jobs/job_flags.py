@@ -115,6 +115,10 @@ WORK: list[tuple[str, Flag]] = [
     ),
     ("start_timeout", Flag("--start-timeout", "DURATION", "How long an admitted attempt may take to start running.")),
     (
+        "keep_on_failure",
+        Flag("--keep-on-failure", "DURATION", "If it fails, keep its cluster this long for `exec`, still charged."),
+    ),
+    (
         "stop_signal",
         Flag("--stop-signal", "SIGNAL", "What tells it to end: SIGTERM by default, or SIGINT, as Ray Tune needs."),
     ),

@@ -11,6 +11,7 @@ from raygate.cli.capacity.clusters import print_nodes
 from raygate.cli.completion import job_ids
 from raygate.cli.connection import all_projects_option, with_client
 from raygate.cli.failures import act_on_each
+from raygate.cli.jobs.inspecting import use_facts
 from raygate.cli.jobs.outcome import ExitsAsJob, detach_option, exit_as, exit_with_result, follow, follow_new
 from raygate.cli.output import json_option, moment, print_facts, print_json, print_table, remark, span
 from raygate.domain.errors import NotFound
@@ -102,7 +103,7 @@ def status(client: "Client", job_id: str, with_events: bool, as_json: bool) -> N
         }
         print_json(vars(info) | details | ({"events": events} if with_events else {}))
         return
-    _print_job(info, arguments, packages, attempts, cluster)
+    _print_job(info, arguments, packages, attempts, cluster, use_facts(job, info))
     if events:
         click.echo()
         print_table(["TIME", "STATE", "MESSAGE"], ([moment(e.at), e.state, e.message] for e in events))
@@ -114,6 +115,7 @@ def _print_job(
     packages: list[str],
     attempts: list["AttemptInfo"],
     cluster: "ClusterInfo | None",
+    use: dict[str, object],
 ) -> None:
     from raygate.sdk.job import describe_progress
 
@@ -140,6 +142,7 @@ def _print_job(
             "Cluster": f"{cluster.name} ({cluster.state}, on {cluster.backend})" if cluster else info.cluster,
             "Flavor": last and last.flavor,
             "Charge": last and format_resources(last.charge),
+            **use,
             "Log": "; ".join(_log_problems(attempts)),
         }
     )

@@ -381,6 +381,15 @@ class JobSpec(Needs):
         ),
     ] = Field(None, gt=0)
     """How long an admitted attempt may take to start running; the profile's by default."""
+    keep_on_failure: Annotated[
+        Duration | None,
+        JobOption(
+            "float | str",
+            Flag("--keep-on-failure", "DURATION", "If it fails, keep its cluster this long for `exec`, still charged."),
+            metadata_example="30m",
+        ),
+    ] = None
+    """How long its cluster is kept for `exec` if it fails. It stays charged meanwhile."""
     stop_signal: Annotated[
         StopSignal | None,
         JobOption(

@@ -14,7 +14,7 @@ from raygate.domain.jobs.specs import PLACEMENT_FIELDS, JobSpec
 from raygate.scheduler.admission import schedule
 from raygate.scheduler.quota import never_fits
 from raygate.scheduler.snapshot import Decisions, Lane, Running, Snapshot, User, Waiting
-from raygate.store import attempts, jobs, outages, waiting
+from raygate.store import attempts, holds, jobs, outages, waiting
 from raygate.store.database import Tx
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,9 @@ def without_outages(config: Config, placement: Placement, down: Mapping[str, Out
 
 
 def running(tx: Tx) -> list[Running]:
-    rows = attempts.live(tx, "job", "queue", "project", "user", "priority", "flavor", "charge", "admitted_at", "ending")
+    rows = holds.live_or_held(
+        tx, "job", "queue", "project", "user", "priority", "flavor", "charge", "admitted_at", "ending"
+    )
     return [
         Running(
             job=job,

@@ -14,6 +14,7 @@ from raygate.domain.views import AttemptInfo, EventInfo, JobInfo, Page, Progress
 from raygate.services import paging
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
+from raygate.services.inspecting import holds
 from raygate.services.jobs import lifecycle
 from raygate.store import attempts, audit, events, job_values, jobs, logs, waiting
 from raygate.store.database import Tx
@@ -140,6 +141,8 @@ async def stop(gateway: Gateway, caller: Caller, job_id: str) -> bool:
     def store(tx: Tx) -> bool:
         job = _find_own(tx, caller, job_id, "stop")
         if job.state.ended:
+            if holds.end(tx, job.seq, f"freed by {caller.user}"):
+                audit.record(tx, caller, "job.stop", job.id)
             return False
         lifecycle.interrupt(tx, job.seq, Cause.STOPPED, f"stopped by {caller.user}")
         audit.record(tx, caller, "job.stop", job.id)

@@ -21,6 +21,7 @@ from raygate.domain.states import Cause, ClusterState, JobState
 from raygate.services import metrics
 from raygate.services.access.secrets import sealed_for_job
 from raygate.services.gateway import Gateway
+from raygate.services.inspecting import holds
 from raygate.services.jobs import outcomes, tracing
 from raygate.store import attempts, clusters, environments, events, jobs, logs, packages, signals, trash, usage
 from raygate.store.database import Tx
@@ -108,6 +109,8 @@ def interrupt(tx: Tx, seq: int, cause: Cause, reason: str) -> None:
     """Tell a job's attempt to end. A user's stop also ends a job that waits."""
     if (job := jobs.lock(tx, seq)) is None:
         return
+    if job.state is JobState.FAILED:
+        holds.end(tx, seq, reason)
     attempt = attempts.live_of_job(tx, seq)
     decision = decisions.interrupt(job, attempt, cause, reason, time.time())
     if attempt:
@@ -129,6 +132,7 @@ def release_cluster(tx: Tx, name: str, reason: str, cause: Cause | None = None) 
 def remove_job(tx: Tx, seq: int) -> None:
     """Remove an ended job, with its log."""
     if job := jobs.lock(tx, seq):
+        holds.end(tx, seq, "the job is removed")
         events.append(tx, job, "removed", "it was removed")
     jobs.remove(tx, seq)
     packages.remove_references(tx, package_referrer(seq))
@@ -138,6 +142,7 @@ def remove_job(tx: Tx, seq: int) -> None:
 def _store(tx: Tx, job: Job, attempt: Attempt, decision: Decision) -> tuple[Job, Attempt]:
     if decision.transition is None:
         return job, attempt
+    sealed = attempt.sealed
     if decision.attempt:
         attempt = attempts.change(tx, attempt, **decision.attempt)
     if decision.log_problem:
@@ -148,9 +153,7 @@ def _store(tx: Tx, job: Job, attempt: Attempt, decision: Decision) -> tuple[Job,
         logs.close(tx, job.seq, attempt.ended_at, decision.log_problem)
         usage.record(tx, job, attempt)
         _export_ending(tx, job, attempt)
-        cluster = clusters.lock(tx, attempt.cluster)
-        if cluster and not attempts.any_on_cluster(tx, cluster.name):
-            clusters.change(tx, cluster, idle_since=attempt.ended_at)
+        holds.leave_cluster(tx, job, attempt, sealed)
         tx.notify(signals.ADMISSION)
     return job, attempt
 

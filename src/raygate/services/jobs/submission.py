@@ -23,6 +23,7 @@ from raygate.services.capacity import snapshots
 from raygate.services.environments.environments import hold_until_built, pins_to_repeat
 from raygate.services.environments.packages import pin
 from raygate.services.gateway import Gateway
+from raygate.services.inspecting import holds
 from raygate.services.jobs import lifecycle
 from raygate.services.jobs.jobs import HIDDEN, find, full_spec
 from raygate.store import audit, environments, job_values, jobs, outages, packages, programs, waiting
@@ -192,6 +193,7 @@ def _check(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft) -> tuple[Plac
     else:
         _check_shared(tx, gateway, caller, draft)
     check_launch_size(draft.spec.runtime_env, draft.spec.metadata, AT_SUBMIT)
+    holds.check(config, draft.spec)
     placement = place(config, draft.spec, caller.project, draft.owner)
     charges = {flavor: option.charge for flavor, option in placement.options.items()}
     if why := never_fits(config.queues, placement.queue, charges):

@@ -84,6 +84,7 @@ def upgrade() -> None:
     _record_environments()
     _replace_the_leader_by_leases()
     _store_the_whole_lifecycle()
+    _record_use_and_holds()
     _add_groups()
     _sum_up_usage()
     _add_channels()
@@ -381,6 +382,16 @@ def _make_events_a_stream() -> None:
     _partial_index("events_in_order", "events", ["position"], "position IS NOT NULL", unique=True)
     _partial_index("events_by_project", "events", ["project", "position"], "position IS NOT NULL")
     _create("event_horizons", ["project"], _required("project", Text), _required("position", BigInteger))
+
+
+def _record_use_and_holds() -> None:
+    def of_attempt(table: str) -> list[Column[Any]]:
+        job = ForeignKey("jobs.seq", ondelete="CASCADE", name=f"{table}_job_fk")
+        return [_required("job", BigInteger, job), _required("attempt", Integer)]
+
+    op.add_column("job_values", Column("cluster", JSON))
+    _create("attempt_use", ["job", "attempt"], *of_attempt("attempt_use"), _required("record", JSON))
+    _create("holds", ["job"], *of_attempt("holds"), _required("until", Double), Column("sealed", Text))
 
 
 def _start_the_usage_ledger() -> None:
