@@ -1,6 +1,6 @@
 """What the native API answers about usage. Plain dataclasses, as in `views`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import datetime
 
 
@@ -62,3 +62,11 @@ class StorageUse:
     used: int
     parts: dict[str, int]
     """`used`, by kind: files, packages and logs."""
+
+
+def as_table(report: UsageReport) -> list[list[object]]:
+    """A report's headings and rows, for CSV."""
+    amounts = [field.name for field in fields(Usage)]
+    table = [["project", report.by, *amounts]]
+    table += [[row.project, row.name, *(getattr(row, name) for name in amounts)] for row in report.rows]
+    return [list(row[1:] if report.by == "project" else row) for row in table]

@@ -13,8 +13,9 @@ from typing import Any
 from sqlalchemy import Row, Select, delete, exists, func, select, update
 
 from raygate.domain.jobs.records import Job
+from raygate.domain.notices.subscriptions import JOB_TYPES
 from raygate.store.database import Tx
-from raygate.store.tables import event_horizons, events, jobs
+from raygate.store.tables import channels, event_horizons, events, jobs
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +36,8 @@ def append(tx: Tx, job: Job, type: str, message: str) -> None:  # noqa: A002
     """Record an event in the transaction of the change that it tells of. `job` is the job after that change."""
     fields = {"project": job.project, "state": job.state, "attempt": job.attempts}
     event = {"job": job.seq, "job_id": job.id, "user": job.user, "cause": job.cause, "type": type, "message": message}
-    tx.execute(_ADD, event | fields | {"at": time.time()})
+    notify = job.submitted.get("notify", []) if type in JOB_TYPES else None
+    tx.execute(_ADD, event | fields | {"at": time.time(), "notify": notify})
     tx.notify(topic(job.project), topic(None))
     tx.after_commit(lambda: log.info("%s", message, extra={"project": job.project, "job": job.id} | fields))
 
@@ -52,12 +54,16 @@ def any_unnumbered(tx: Tx) -> bool:
 def number(tx: Tx) -> bool:
     """Give the next positions to a batch of committed events. Returns whether more may be waiting."""
     tx.advisory_lock(_STREAM_LOCK)
-    highest = tx.execute(select(func.max(events.c.position)).where(events.c.position.is_not(None))).scalar()
-    last = max(highest or 0, horizon(tx, None))
+    last = last_position(tx)
     batch = _UNNUMBERED.limit(BATCH).subquery()
     ranked = select(batch.c.id, func.row_number().over(order_by=batch.c.id).label("rank")).subquery()
     numbering = update(events).where(events.c.id == ranked.c.id).values(position=last + ranked.c.rank)
     return tx.execute(numbering).rowcount == BATCH
+
+
+def last_position(tx: Tx) -> int:
+    highest = tx.execute(select(func.max(events.c.position)).where(events.c.position.is_not(None))).scalar()
+    return max(highest or 0, horizon(tx, None))
 
 
 def after(tx: Tx, project: str | None, position: int | None, limit: int) -> Sequence[EventRow]:
@@ -79,10 +85,13 @@ def horizon(tx: Tx, project: str | None) -> int:
 def expire(tx: Tx, moment: float) -> bool:
     """Take a batch of the events before `moment` out of the stream. Returns whether more may be due.
 
-    They stay as their job's history. Those whose job has been removed are deleted.
+    They stay as their job's history. Those whose job has been removed are deleted. None leaves before the
+    channels have seen it.
     """
     tx.advisory_lock(_STREAM_LOCK)
-    old = list(itertools.takewhile(lambda event: event.at < moment, after(tx, None, None, BATCH)))
+    seen = tx.execute(select(func.min(channels.c.position))).scalar()
+    front = [event for event in after(tx, None, None, BATCH) if seen is None or event.position <= seen]
+    old = list(itertools.takewhile(lambda event: event.at < moment, front))
     for project, position in {event.project: event.position for event in old}.items():
         tx.upsert(event_horizons, project=project, position=position)
     if old:

@@ -1,4 +1,4 @@
-"""The usage ledger: one row for each ended attempt, which nothing changes or removes."""
+"""The usage ledger: one row for each ended attempt. It is priced once, and never removed."""
 
 from sqlalchemy import bindparam, select
 

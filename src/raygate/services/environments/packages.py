@@ -21,6 +21,7 @@ from raygate.domain.states import Role
 from raygate.services.environments import package_index
 from raygate.services.environments.archives import Member, check_archive
 from raygate.services.gateway import Gateway
+from raygate.services.usage import storage_limit
 from raygate.store import packages, trash
 from raygate.store.database import Tx
 
@@ -101,14 +102,21 @@ async def store(gateway: Gateway, project: str, name: str, upload: Upload, membe
         used_at=now,
         has_lock={member.path for member in members}.issuperset(LOCK_FILES),
     )
+    room = await storage_limit.room(gateway, project, replaced=upload.size if known else 0)
+    room.check(upload.size)
     if not known:
         await gateway.db.write(trash.begin_upload, packages.blob_prefix(package.key))
     upload.file.seek(0)
     await gateway.blobs.put(package.blob, upload.file)
     if name.endswith(".zip") and upload.size >= SMALLEST_BASE:
         await gateway.blobs.put(package.index_blob, await asyncio.to_thread(package_index.encode, members))
+
+    def add(tx: Tx) -> None:
+        room.confirm(tx, package.size)
+        packages.add(tx, package)
+
     if not known:
-        await gateway.db.write(packages.add, package)
+        await gateway.db.write(add)
 
 
 async def _touch_if_same(gateway: Gateway, project: str, name: str, upload: Upload) -> packages.Package | None:

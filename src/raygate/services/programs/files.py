@@ -12,6 +12,7 @@ from raygate.domain.views import FileInfo, Page
 from raygate.services.clock import moment
 from raygate.services.environments.packages import received
 from raygate.services.gateway import Gateway
+from raygate.services.usage import storage_limit
 from raygate.store import audit, files, trash
 from raygate.store.database import Tx
 
@@ -21,7 +22,9 @@ _LONGEST_NAME = 900
 async def put(gateway: Gateway, caller: Caller, name: str, content: AsyncIterable[bytes]) -> FileInfo:
     caller.require(Role.MEMBER, "put files")
     _check_name(name)
-    async with received(gateway, content) as upload:
+    old = await gateway.db.read(files.get, caller.project, name)
+    room = await storage_limit.room(gateway, caller.project, replaced=old.size if old else 0)
+    async with received(gateway, room.within(content)) as upload:
         file = files.File(
             project=caller.project,
             name=name,
@@ -34,6 +37,7 @@ async def put(gateway: Gateway, caller: Caller, name: str, content: AsyncIterabl
         await gateway.blobs.put(file.blob, upload.file)
 
     def store(tx: Tx) -> None:
+        room.confirm(tx, file.size)
         files.put(tx, file)
         audit.record(tx, caller, "file.put", name)
 

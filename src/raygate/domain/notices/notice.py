@@ -1,0 +1,102 @@
+"""A notice, and how it reads on each kind of channel."""
+
+import base64
+import hashlib
+import hmac
+import json
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from email.message import EmailMessage
+from email.policy import SMTP
+from email.utils import format_datetime
+from html import escape
+
+SECRET_PREFIX = "whsec_"
+_SLACK_TEXT = 3000  # The most characters that Slack takes in one section.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Notice:
+    id: str
+    type: str
+    """job.started, job.succeeded, job.failed, job.stopped, project.budget or channel.test."""
+    at: float
+    project: str
+    reason: str
+    job: str | None = None
+    seq: int | None = None
+    """The job's number, since its id may be used again."""
+    user: str | None = None
+    attempt: int | None = None
+    cause: str | None = None
+    # These are filled in just before it is sent.
+    exit_code: int | None = None
+    lines: list[str] = field(default_factory=list)
+    link: str = ""
+
+    @property
+    def title(self) -> str:
+        kind = self.type.partition(".")[2]
+        if self.job is None:
+            return f"{kind.capitalize()} notice for project {self.project}"
+        cause = f" ({self.cause})" if self.cause and kind == "failed" else ""
+        return f"Job {self.job} of {self.user} in {self.project} {kind}{cause}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Delivery:
+    """A notice on its way to one channel."""
+
+    id: int
+    channel: int
+    notice: Notice
+    tries: int
+    problem: str | None
+    created_at: float
+    due_at: float | None
+    ended_at: float | None
+
+
+def webhook_body(notice: Notice) -> bytes:
+    data = {name: value for name, value in asdict(notice).items() if name not in ("id", "type", "at", "seq")}
+    timestamp = datetime.fromtimestamp(notice.at, UTC).isoformat()
+    return json.dumps({"type": notice.type, "timestamp": timestamp, "data": data}).encode()
+
+
+def signature_headers(notice: Notice, body: bytes, secret: str, now: float) -> dict[str, str]:
+    """As the Standard Webhooks specification has them."""
+    key, timestamp = base64.b64decode(secret.removeprefix(SECRET_PREFIX)), str(int(now))
+    digest = hmac.digest(key, f"{notice.id}.{timestamp}.".encode() + body, hashlib.sha256)
+    signature = f"v1,{base64.b64encode(digest).decode()}"
+    return {"webhook-id": notice.id, "webhook-timestamp": timestamp, "webhook-signature": signature}
+
+
+def slack_body(notice: Notice) -> bytes:
+    """Users' text goes only where Slack does not look for mentions, links or formatting."""
+
+    def plain(text: str) -> dict[str, object]:
+        return {"type": "plain_text", "text": text[:_SLACK_TEXT], "emoji": False}
+
+    blocks: list[object] = [{"type": "section", "text": plain(text)} for text in (notice.title, notice.reason) if text]
+    if log := "\n".join(notice.lines)[-_SLACK_TEXT:]:
+        code = {"type": "rich_text_preformatted", "elements": [{"type": "text", "text": log}]}
+        blocks.append({"type": "rich_text", "elements": [code]})
+    link = {"type": "mrkdwn", "text": f"<{escape(notice.link, quote=False)}|Open in Raygate>", "verbatim": True}
+    blocks.append({"type": "context", "elements": [link, plain(notice.id)]})
+    # Services that only imitate Slack show `text`, and may find mentions in it.
+    text = escape(notice.title, quote=False).replace("@", "@\N{ZERO WIDTH SPACE}")
+    return json.dumps({"text": text, "mrkdwn": False, "unfurl_links": False, "blocks": blocks}).encode()
+
+
+def mail(notice: Notice, sender: str, recipients: list[str]) -> EmailMessage:
+    message = EmailMessage(SMTP)
+    message["From"], message["To"] = sender, ", ".join(recipients)
+    # Python would decode an encoded word in the subject, and so let a job's id hold any character.
+    message["Subject"] = f"[Raygate] {' '.join(notice.title.split())}".replace("=?", "= ?")
+    message["Date"] = format_datetime(datetime.fromtimestamp(notice.at, UTC))
+    message["Message-ID"] = f"<{notice.id}@{sender.partition('@')[2]}>"
+    message["Auto-Submitted"] = "auto-generated"
+    log = "The end of its log:\n" + "\n".join(f"    {line}" for line in notice.lines) if notice.lines else ""
+    paragraphs = (notice.title, notice.reason, log, notice.link)
+    message.set_content("\n\n".join(filter(None, paragraphs)), cte="quoted-printable")
+    return message

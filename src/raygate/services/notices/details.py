@@ -1,0 +1,55 @@
+"""What a notice gains just before it is sent: a link, and the end of its job's log."""
+
+import asyncio
+import re
+from dataclasses import replace
+from urllib.parse import quote
+
+from raygate.blobs.base import MissingBlob
+from raygate.domain.errors import RaygateError
+from raygate.domain.masking import mask_text
+from raygate.domain.notices.notice import Notice
+from raygate.services.gateway import Gateway
+from raygate.services.jobs.logs import Log
+from raygate.store import jobs, logs
+from raygate.store.database import Tx
+
+LINES = 20
+_LONGEST_LINE = 300
+_TAIL_BYTES = 32 * 2**10
+_LOG_TIMEOUT = 5.0
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
+_PAGES = {"project.budget": "/usage", "channel.test": "/channels"}
+
+
+async def complete(gateway: Gateway, notice: Notice) -> Notice:
+    """A notice goes without its lines if its job has been removed, or the blob store is out of reach."""
+    page = _PAGES.get(notice.type) or f"/jobs/{quote(notice.job or '', safe='')}"
+    address = (gateway.config.server.public_url or gateway.settings.url).rstrip("/")
+    notice = replace(notice, link=f"{address}{page}?project={notice.project}")
+    if notice.seq is None or notice.type == "job.started":
+        return notice
+    if not (log := await gateway.db.read(_log_of, gateway, notice.seq)):
+        return notice
+    try:
+        async with asyncio.timeout(_LOG_TIMEOUT):
+            lines = await _last_lines(log)
+    except (RaygateError, MissingBlob, TimeoutError):
+        lines = []
+    return replace(notice, exit_code=log.job.exit_code, lines=lines)
+
+
+def _log_of(tx: Tx, gateway: Gateway, seq: int) -> Log | None:
+    job = jobs.get(tx, seq)
+    return Log(gateway, job, logs.of_drivers(tx, seq)) if job else None
+
+
+async def _last_lines(log: Log) -> list[str]:
+    """Of the last attempt. Its secrets were masked before it was stored."""
+    if not log.records:
+        return []
+    start = log.size - min(log.records[-1].size, _TAIL_BYTES)
+    tail = b"".join([chunk.data async for chunk in log.read(start, log.size, banners=False)]).decode(errors="replace")
+    # A progress bar is shown as it was left.
+    frames = (line.rstrip("\r").rpartition("\r")[2] for line in tail.rstrip().split("\n")[-LINES:] if tail.strip())
+    return [mask_text(_TERMINAL_CODES.sub("", frame), ())[:_LONGEST_LINE] for frame in frames]

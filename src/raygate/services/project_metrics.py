@@ -1,0 +1,49 @@
+"""Prometheus gauges by project: budgets, stored bytes and pending notices."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from prometheus_client import Metric, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+
+from raygate.domain.callers import Caller
+from raygate.domain.states import Role
+from raygate.services.gateway import Gateway
+from raygate.services.usage import budgets, storage_limit
+from raygate.store import deliveries
+
+
+@dataclass
+class _Gauges:
+    families: list[Metric]
+
+    def add(self, name: str, meaning: str, labels: list[str], samples: Iterable[tuple[list[str], float]]) -> None:
+        family = GaugeMetricFamily(f"raygate_{name}", meaning, labels=labels)
+        for values, amount in samples:
+            family.add_metric(values, amount)
+        self.families.append(family)
+
+    def collect(self) -> Iterable[Metric]:
+        return self.families
+
+
+async def render(gateway: Gateway, caller: Caller) -> bytes:
+    """Return this part of the metrics page, for the caller's project or, for an operator, all."""
+    scope, now, gauges = caller.scope(caller.role is Role.OPERATOR), time.time(), _Gauges([])
+    spending = await budgets.every(gateway, caller, scope is None)
+    gauges.add("budget_amount", "The budget for this period.", ["project"], (([b.project], b.amount) for b in spending))
+    gauges.add("budget_spent", "The cost in this period.", ["project"], (([b.project], b.spent) for b in spending))
+    storage = [
+        await gateway.db.read(storage_limit.measure, name, project.storage_limit)
+        for name, project in gateway.config.projects.items()
+        if project.storage_limit is not None and scope in (None, name)
+    ]
+    gauges.add("storage_limit_bytes", "What it may keep.", ["project"], (([s.project], s.limit or 0) for s in storage))
+    gauges.add("storage_used_bytes", "What it keeps.", ["project"], (([s.project], s.used) for s in storage))
+    backlogs, labels = await gateway.db.read(deliveries.backlogs, scope), ["project", "channel"]
+    pending = (([each.project, each.channel], each.pending) for each in backlogs)
+    gauges.add("notices_pending", "Notices that have yet to arrive.", labels, pending)
+    ages = (([each.project, each.channel], now - (each.oldest or now)) for each in backlogs)
+    gauges.add("notice_delay_seconds", "The age of the oldest pending notice.", labels, ages)
+    return generate_latest(gauges)
