@@ -6,6 +6,7 @@ import time
 from typing import NamedTuple
 
 from raygate.controllers.loops import RETRY_PAUSE, surviving
+from raygate.domain.errors import RaygateError
 from raygate.domain.notices.channels import Channel
 from raygate.domain.notices.notice import Delivery
 from raygate.services.gateway import Gateway
@@ -30,7 +31,10 @@ async def run(gateway: Gateway) -> None:
     db, tidied_at = gateway.db, 0.0
     async with asyncio.TaskGroup() as tasks:
         senders = _Senders(gateway, tasks)
-        with db.signals.listen(channels.TOPIC) as changed, db.signals.listen(channels.TOPIC, events.topic(None)) as news:
+        with (
+            db.signals.listen(channels.TOPIC) as changed,
+            db.signals.listen(channels.TOPIC, events.topic(None)) as news,
+        ):
             while True:
                 alarm, interval = news, RETRY_PAUSE
                 with surviving("finding the notices to send"):
@@ -111,6 +115,12 @@ class _Senders:
             await sending.send(self._gateway, channel, delivery.notice)
         except sending.NotSent as error:
             failure = error
+        except RaygateError as error:
+            failure = sending.NotSent(str(error))
+        except Exception:
+            # Recorded like any failure, so that it does not hold up the channel's other notices.
+            log.exception("a notice to channel %s could not be made", channel.name)
+            failure = sending.NotSent("the gateway failed; its log says why")
         problem = str(failure) if failure else None
         due_at = time.time() + _backoff(delivery.tries + 1, _LONGEST_PAUSE) if failure else None
 

@@ -2,9 +2,9 @@
 
 import time
 from dataclasses import asdict
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import Select, delete, exists, func, select, update
+from sqlalchemy import Executable, delete, exists, func, select, update
 
 from raygate.domain.notices.notice import Delivery, Notice
 from raygate.store.channels import TOPIC
@@ -32,8 +32,7 @@ def add(tx: Tx, channel: int, notice: Notice) -> None:
 def add_ended(tx: Tx, channel: int, notice: Notice, problem: str | None) -> Delivery:
     """Record a notice that has had its one try."""
     row = {"notice": asdict(notice), "tries": 1, "problem": problem, "created_at": notice.at, "ended_at": time.time()}
-    tx.execute(deliveries.insert(), row | {"channel": channel})
-    return page(tx, channel, None, 1)[0]
+    return _read_all(tx, deliveries.insert().values(channel=channel, **row).returning(deliveries))[0]
 
 
 def record_try(tx: Tx, delivery: Delivery, problem: str | None, due_at: float | None) -> None:
@@ -86,5 +85,5 @@ def expire(tx: Tx, ended_before: float) -> bool:
     return tx.execute(delete(deliveries).where(deliveries.c.id.in_(old))).rowcount == _BATCH
 
 
-def _read_all(tx: Tx, query: Select[*tuple[Any, ...]]) -> list[Delivery]:
+def _read_all(tx: Tx, query: Executable) -> list[Delivery]:
     return [Delivery(**dict(row, notice=Notice(**row["notice"]))) for row in tx.execute(query).mappings()]

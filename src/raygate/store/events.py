@@ -36,7 +36,7 @@ def append(tx: Tx, job: Job, type: str, message: str) -> None:  # noqa: A002
     """Record an event in the transaction of the change that it tells of. `job` is the job after that change."""
     fields = {"project": job.project, "state": job.state, "attempt": job.attempts}
     event = {"job": job.seq, "job_id": job.id, "user": job.user, "cause": job.cause, "type": type, "message": message}
-    notify = job.submitted.get("notify", []) if type in JOB_TYPES else None
+    notify = job.submitted.get("notify", []) if type in JOB_TYPES and job.parent is None else None
     tx.execute(_ADD, event | fields | {"at": time.time(), "notify": notify})
     tx.notify(topic(job.project), topic(None))
     tx.after_commit(lambda: log.info("%s", message, extra={"project": job.project, "job": job.id} | fields))

@@ -38,7 +38,9 @@ def set_channel(client: "Client", name: str, url: str, kind: str | None, as_json
     if as_json:
         print_json(made)
         return
-    remark(f"set {made.kind} channel {name}, to {made.target}" + ("; its signing secret:" if made.signing_secret else ""))
+    remark(
+        f"set {made.kind} channel {name}, to {made.target}" + ("; its signing secret:" if made.signing_secret else "")
+    )
     if made.signing_secret:
         click.echo(made.signing_secret)
 

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 @click.command()
 @click.option("--since", default="30d", metavar="DAY", help="The first day: 2026-11-15, 2026-11, or by default 30d.")
 @click.option("--until", metavar="DAY", help="The last day. By default today.")
-@click.option("--by", default="user", metavar="KEY", help="user (the default), project, queue, flavor or a metadata key.")
+@click.option(
+    "--by", default="user", metavar="KEY", help="user (the default), project, queue, flavor or a metadata key."
+)
 @all_projects_option
 @json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")

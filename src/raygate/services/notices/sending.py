@@ -39,7 +39,9 @@ async def send(gateway: Gateway, channel: Channel, notice: Notice) -> None:
                 await _post(hidden["url"], slack_body(notice), {}, allowed)
             else:
                 body = webhook_body(notice)
-                await _post(hidden["url"], body, signature_headers(notice, body, hidden["secret"], time.time()), allowed)
+                await _post(
+                    hidden["url"], body, signature_headers(notice, body, hidden["secret"], time.time()), allowed
+                )
     except TimeoutError:
         raise NotSent(f"there was no answer within {TIMEOUT:g} s") from None
 

@@ -40,7 +40,10 @@ def holds(tx: Tx, config: Config, now: float) -> dict[str, str]:
 async def every(gateway: Gateway, caller: Caller, all_projects: bool) -> list[BudgetInfo]:
     scope, today = caller.scope(all_projects), date_of(day_at(time.time()))
     wanted = {project: budget for project, budget in configured(gateway.config).items() if scope in (None, project)}
-    spent = await gateway.db.read(_spent, gateway.config, wanted, today) if wanted else {}
+    if not wanted:
+        return []
+    await reports.sum_up(gateway)
+    spent = await gateway.db.read(_spent, gateway.config, wanted, today)
     return [
         BudgetInfo(
             project=project,

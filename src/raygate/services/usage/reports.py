@@ -19,8 +19,8 @@ from raygate.store.database import Tx
 MOST_ROWS = 10_000
 _TRIES = 20
 _SHARED_BY_PROJECTS = ("queue", "flavor")
-# One at a time, so that reports take only one of the database's threads and do not disturb each other's reads.
-_turn = asyncio.Lock()
+# Neither reports nor summing may take all of the database's threads.
+_reading, _summing = asyncio.Semaphore(2), asyncio.Lock()
 
 ByDay = dict[tuple[str, int], Totals]
 ByValue = dict[tuple[str, str], Totals]
@@ -49,7 +49,7 @@ async def report(
         )
 
     await sum_up(gateway)
-    async with _turn:
+    async with _reading:
         return await gateway.db.read(build)
 
 
@@ -57,7 +57,7 @@ async def sum_up(gateway: Gateway) -> None:
     """Price the attempts that have ended, and add them to the sums. Any replica may, at any time."""
     more = await gateway.db.read(usage_days.any_unsummed)
     while more:
-        async with _turn:
+        async with _summing:
             more = await gateway.db.write(usage_days.sum_up, _prices(gateway.config))
 
 
