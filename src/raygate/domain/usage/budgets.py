@@ -39,7 +39,7 @@ class Budget(Model):
         if level < 100:
             return f"project {project} has spent {level}% of {budget}; at 100% its new jobs will wait"
         renewal = self.period(today)[1]
-        return f"project {project} has spent {budget}; new jobs wait until {renewal} UTC, or until an operator raises it"
+        return f"project {project} has spent {budget}; new jobs wait until {renewal} UTC, unless an operator raises it"
 
 
 def format_cost(cost: float) -> str:
