@@ -25,6 +25,7 @@ READS = ("GET", "HEAD", "SOCKET")
 OPEN = r"GET /(healthz|readyz|static/.*|sign-in)|POST /sign-out"
 FOR_JOBS_ONLY = r"\w+ /v1/attempt/.*"
 LEAST_ROLE = {
+    r"(PUT|POST|DELETE) /v1/channels/.*": "admin",
     r"\w+ (/v1)?/tokens.*|GET /v1/audit": "admin",
     r"(PUT /v1|POST )/queues/.*": "operator",
     r"GET .*/dashboard/.*": "member",
@@ -32,11 +33,12 @@ LEAST_ROLE = {
     r"\w+ /apps/.*|POST /v1/sign-in-links": "viewer",
 }
 # These name a thing of the caller's own project, whether or not another project has one of that name.
-OWN_NAMES = r"PUT .*/(packages|files|secrets)/.*|PUT /v1/schedules/.*|POST /v1/programs/\{name\}/versions"
+OWN_NAMES = r"PUT .*/(packages|channels|files|secrets)/.*|PUT /v1/schedules/.*|POST /v1/programs/\{name\}/versions"
 # Here the owner gets no success either: there is no Serve or dashboard behind the stand-in, and no result.
 NOTHING_TO_SHOW = r"\w+ /apps/.*|GET .*/(dashboard/.*|storage.*|code|diff|result)"
 APPS = {"applications": [{"name": "thing", "import_path": "module:app"}]}
 BODIES = {
+    r"PUT /v1/channels/.*": {"url": "http://127.0.0.1/never-called"},
     r"POST .*/api/jobs/": {"entrypoint": "true"},
     r"POST /v1/(jobs|forecasts)": {"command": "true"},
     r"POST /v1/programs/.*/versions": {"spec": {"command": "true"}},
@@ -94,6 +96,7 @@ class World:
         http.put("/v1/programs/thing/shares/default").raise_for_status()
         http.post("/v1/apps", json=APPS).raise_for_status()
         self.owner.set_schedule("thing", "echo insider", cron="@daily", paused=True)
+        self.owner.set_channel("thing", f"{gateway.url}/healthz")
         self.cluster = job.cluster
         self._samples = {
             r"(?<=/clusters/)\{name\}": job.cluster,
@@ -136,7 +139,15 @@ class World:
 def world(start_for_module):
     with StandIn() as stand_in:
         yield World(
-            start_for_module(roomy({"projects": {"ours": {}, "theirs": {}, "makers": {}}}), prepare=stand_in.prepare)
+            start_for_module(
+                roomy(
+                    {
+                        "notices": {"allowed_networks": ["127.0.0.1"]},
+                        "projects": {"ours": {}, "theirs": {}, "makers": {}},
+                    }
+                ),
+                prepare=stand_in.prepare,
+            )
         )
 
 

@@ -10,6 +10,7 @@ from raygate.api.v1 import (
     access,
     apps,
     capacity,
+    channels,
     events,
     files,
     in_job,
@@ -20,6 +21,7 @@ from raygate.api.v1 import (
     schedules,
     sign_in,
     storage,
+    usage,
 )
 from raygate.services.gateway import Gateway
 
@@ -27,6 +29,8 @@ _RAY_ROUTERS = [ray_jobs.router, ray_serve.router]
 _V1_ROUTERS = [
     module.router
     for module in (
+        channels,
+        usage,
         packages,
         jobs,
         events,

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from raygate.api.context import TheCaller, TheGateway
-from raygate.services import metrics
+from raygate.services import metrics, project_metrics
 from raygate.services.capacity import queues
 
 router = APIRouter(include_in_schema=False)
@@ -13,4 +13,5 @@ router = APIRouter(include_in_schema=False)
 @router.get("/metrics")
 async def scrape(gateway: TheGateway, caller: TheCaller) -> Response:
     page = metrics.render(await queues.every(gateway, caller), gateway.config)
+    page += await project_metrics.render(gateway, caller)
     return Response(page, media_type=CONTENT_TYPE_PLAIN_0_0_4)

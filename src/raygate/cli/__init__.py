@@ -31,6 +31,8 @@ COMMANDS = {
     "app": "apps.apps:app",
     "queue": "capacity.queues:queue",
     "cluster": "capacity.clusters:cluster",
+    "usage": "usage.usage:usage",
+    "channel": "notices.channels:channel",
     "secret": "access.access:secret",
     "token": "access.access:token",
     "audit": "access.access:audit",

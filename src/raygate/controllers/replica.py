@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from raygate.controllers import admission, apps, builds, janitor, schedules, storage_sweeper
+from raygate.controllers import admission, apps, builds, janitor, notices, schedules, storage_sweeper, usage
 from raygate.controllers.cluster_watch import ClusterWatch
 from raygate.controllers.health import Health
 from raygate.controllers.loops import RETRY_PAUSE, repeat, surviving
@@ -90,6 +90,8 @@ class _Membership:
             "apps": apps.run,
             "builds": builds.run,
             "janitor": janitor.run,
+            "notices": notices.run,
+            "usage": usage.run,
             "schedules": schedules.run,
         }
         """Each runs on whichever replica asks first. All other leases are named for clusters."""

@@ -20,6 +20,7 @@ from raygate.domain.views import (
 )
 from raygate.sdk.apps import AppCalls
 from raygate.sdk.blocking import Awaiting, Blocking, call, stream
+from raygate.sdk.channels import ChannelCalls
 from raygate.sdk.client_settings import ClientSettings
 from raygate.sdk.decoding import decode
 from raygate.sdk.files import FileCalls
@@ -30,11 +31,12 @@ from raygate.sdk.options import JobOptions, job_spec
 from raygate.sdk.programs import J, ProgramCalls
 from raygate.sdk.schedules import ScheduleCalls
 from raygate.sdk.storage import StorageCalls
+from raygate.sdk.usage import UsageCalls
 
 _EVENT_WAIT = 20  # Seconds that the gateway holds a request; below the idle limit of most proxies.
 
 
-class Calls(ProgramCalls[J], ScheduleCalls[J], StorageCalls, FileCalls, AppCalls):
+class Calls(ProgramCalls[J], ScheduleCalls[J], StorageCalls, ChannelCalls, UsageCalls, FileCalls, AppCalls):
     def __init__(
         self,
         address: str | None = None,

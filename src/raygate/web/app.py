@@ -3,10 +3,23 @@
 from fastapi import FastAPI, Response
 
 from raygate.services.gateway import Gateway
-from raygate.web import assets, capacity, inspecting, jobs, logs, programs, schedules, serve, sign_in, tokens
+from raygate.web import (
+    assets,
+    capacity,
+    channels,
+    inspecting,
+    jobs,
+    logs,
+    programs,
+    schedules,
+    serve,
+    sign_in,
+    tokens,
+    usage,
+)
 from raygate.web.visit import TheBrowser
 
-_SECTIONS = [assets, inspecting, sign_in, schedules, jobs, logs, capacity, programs, serve, tokens]
+_SECTIONS = [assets, usage, channels, inspecting, sign_in, schedules, jobs, logs, capacity, programs, serve, tokens]
 
 
 def add_pages(app: FastAPI, gateway: Gateway) -> None:

@@ -26,6 +26,8 @@ from raygate.services.gateway import Gateway
 from raygate.services.inspecting import holds
 from raygate.services.jobs import lifecycle
 from raygate.services.jobs.jobs import HIDDEN, find, full_spec
+from raygate.services.notices.outbox import check_channels
+from raygate.services.usage import budgets
 from raygate.store import audit, environments, job_values, jobs, outages, packages, programs, waiting
 from raygate.store.database import Tx
 
@@ -145,6 +147,8 @@ async def forecast(gateway: Gateway, caller: Caller, spec: JobSpec) -> Forecast:
         now = time.time()
         snapshot = snapshots.SnapshotReader(gateway.config).read(tx, now)
         usable, outage = snapshots.without_outages(gateway.config, placement, outages.every(tx))
+        if over_budget := budgets.holds(tx, gateway.config, now).get(caller.project):
+            usable, outage = None, over_budget
         lane = snapshots.make_lane("forecast", _user(caller), usable or placement, [Waiting(sys.maxsize, now)])
         decisions = snapshots.decide(tx, replace(snapshot, lanes=[*snapshot.lanes, lane] if usable else []), now)
         admitted = next((admission.flavor for admission in decisions.admissions if admission.lane == lane.key), None)
@@ -193,6 +197,7 @@ def _check(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft) -> tuple[Plac
     else:
         _check_shared(tx, gateway, caller, draft)
     check_launch_size(draft.spec.runtime_env, draft.spec.metadata, AT_SUBMIT)
+    check_channels(tx, caller.project, draft.spec.notify)
     holds.check(config, draft.spec)
     placement = place(config, draft.spec, caller.project, draft.owner)
     charges = {flavor: option.charge for flavor, option in placement.options.items()}
