@@ -8,6 +8,7 @@ from typing import assert_never
 from raygate.blobs.base import MissingBlob
 from raygate.controllers import dispatch, reports
 from raygate.controllers.clusters import ClusterReconciler
+from raygate.controllers.evidence import Evidence
 from raygate.controllers.holds import send_keeper
 from raygate.controllers.job_module import send_job_module
 from raygate.controllers.log_copier import UNREACHED, LogCopier
@@ -48,6 +49,7 @@ class Effects:
         self._cluster = cluster
         self._building: asyncio.Task[Prepared] | None = None
         self._copier: LogCopier | None = None
+        self._evidence = Evidence(gateway, cluster)
         self._package_list_tries = _PACKAGE_LIST_TRIES
 
     async def carry_out(
@@ -60,6 +62,7 @@ class Effects:
                 return None
             case Effect.FOLLOW:
                 (await self._log(job, attempt)).follow()
+                self._evidence.follow(job, attempt, self._ray_job)
                 await self._record_packages(job, attempt)
                 return None
             case Effect.VERIFY:
@@ -81,7 +84,9 @@ class Effects:
                 await self._collect(job, attempt)
                 return replace(found, collected=True, verified=False)
             case Effect.CLOSE:
-                return replace(found, closed=True, log_problem=await self._finish(job, attempt))
+                problem = await self._finish(job, attempt)
+                explanation = await self._evidence.finish(job, attempt)
+                return replace(found, closed=True, log_problem=problem, explanation=explanation)
             case _:
                 assert_never(effect)
 
@@ -92,6 +97,7 @@ class Effects:
             await asyncio.gather(self._building, return_exceptions=True)
         if self._copier:
             await self._copier.stop_following()
+        await self._evidence.close()
 
     @property
     def _ray(self) -> RayClient:
@@ -152,13 +158,18 @@ class Effects:
         if (seen := await poller.look(attempt.submission_id, self._cluster.jobs, pause.in_step)) is None:
             return replace(found, looked=True, report=None)
         self._ray_job = seen
-        return replace(found, looked=True, report=await reports.of(self._gateway, self._cluster, job, attempt, seen))
+        printed_at = self._copier and (self._copier.grew_at or attempt.started_at)
+        report = await reports.of(self._gateway, self._cluster, job, attempt, seen, printed_at)
+        if not report.verdict and (report.waits or not attempt.signals):
+            self._evidence.waits = report.waits
+        return replace(found, looked=True, report=report)
 
     async def _collect(self, job: Job, attempt: Attempt) -> None:
         ended = self._ray_job
         if ended.node:
             await self._record_packages(job, attempt)
             await (await self._log(job, attempt)).catch_up(self._ray, ended)
+            await self._evidence.collect(job, attempt, ended)
         elif not attempt.ending and (message := ended.record.get("message")):
             await self._log_instead(
                 attempt, f"{reports.masked(self._gateway, job, attempt, message).rstrip()}\n".encode()

@@ -63,6 +63,11 @@ class LogCopier:
         self._rereads = False
         """The job has no log writer, so Ray's own file is read."""
 
+    @property
+    def grew_at(self) -> float | None:
+        """When the stored log last grew."""
+        return self._writer.grew_at
+
     def follow(self) -> None:
         """Keep copying in the background."""
         self._following = self._following or asyncio.create_task(self._follow())

@@ -1,7 +1,7 @@
 """Ray's Jobs, packages, logs and state routes, with a deadline on every call."""
 
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,6 +11,7 @@ from raygate.rayclient.errors import LogMissing, RayRefused, RayUnreachable
 from raygate.rayclient.versions import Feature, RayVersion
 
 ALL_LINES = -1
+STATE_ROWS = 100
 _SLOW_SECONDS = 60
 _LOG_BLOCK = 2**16
 _NO_SUCH_LOG = ("is not found at", "doesn't exist", "Could not find", "is not available")
@@ -145,14 +146,35 @@ class RayClient:
                     left -= len(chunk)
                     yield chunk
 
-    async def state(self, kind: str, unless: dict[str, str] | None = None, **filters: str) -> list[dict[str, Any]]:
-        """Up to 100 rows of Ray's state API, such as "tasks" or "nodes", that match `filters` and not `unless`."""
-        unless = unless or {}
+    async def log_names(self, node: str, glob: str) -> list[str]:
+        """The paths that match in a node's log folder."""
+        answer = await self.http.request("GET", "/api/v0/logs", params={"node_id": node, "glob": glob})
+        try:
+            return [str(name) for names in answer.json(dict)["data"]["result"].values() for name in names]
+        except (KeyError, TypeError, AttributeError):
+            raise RayUnreachable("its list of log files is not Ray's") from None
+
+    async def nodes(self) -> dict[str, str]:
+        """The address of each node that is alive, by its id."""
+        try:
+            return {node["node_id"]: node["node_ip"] for node in await self.state("nodes", brief=True, state="ALIVE")}
+        except (KeyError, TypeError):
+            raise RayUnreachable("its list of nodes is not Ray's") from None
+
+    async def state(
+        self, kind: str, unless: Sequence[tuple[str, str]] | dict[str, str] = (), *, brief: bool = False, **filters: str
+    ) -> list[dict[str, Any]]:
+        """Rows of Ray's state API, such as "tasks" or "nodes", that match `filters` and none of `unless`.
+
+        It gives up to STATE_ROWS with all their fields, or if `brief` ten times as many with the main ones.
+        """
+        excluded = list(unless.items() if isinstance(unless, dict) else unless)
         query = {
-            "detail": "1",
-            "filter_keys": [*filters, *unless],
-            "filter_values": [*filters.values(), *unless.values()],
-            "filter_predicates": ["="] * len(filters) + ["!="] * len(unless),
+            "detail": "0" if brief else "1",
+            "limit": 10 * STATE_ROWS if brief else STATE_ROWS,
+            "filter_keys": [*filters, *(key for key, _ in excluded)],
+            "filter_values": [*filters.values(), *(value for _, value in excluded)],
+            "filter_predicates": ["="] * len(filters) + ["!="] * len(excluded),
         }
         answer = await self.http.request("GET", f"/api/v0/{kind}", params=query)
         return list(answer.json(dict)["data"]["result"]["result"])

@@ -1,6 +1,6 @@
 """The records of logs."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from sqlalchemy import Select, bindparam, select, update
 
@@ -10,7 +10,9 @@ from raygate.store.database import Tx
 from raygate.store.tables import logs
 
 _IS_OPEN = logs.c.closed_at.is_(None)
-_OF_JOB = select(logs).where(logs.c.job == bindparam("job"), logs.c.source == DRIVER).order_by(logs.c.attempt)
+_OF_JOB = (
+    select(logs).where(logs.c.job == bindparam("job"), logs.c.source == bindparam("source")).order_by(logs.c.attempt)
+)
 _THE_ONE = [column == bindparam(f"its_{column.name}") for column in logs.primary_key]
 _GET = select(logs).where(*_THE_ONE)
 _CHANGE = update(logs).where(*_THE_ONE)
@@ -21,6 +23,12 @@ def add(tx: Tx, log: LogRecord) -> None:
     tx.execute(logs.insert(), asdict(log))
 
 
+def open_beside_driver(tx: Tx, log: LogRecord) -> None:
+    """Add another log to an attempt, unless it is there. It is closed together with the driver's."""
+    for driver in _read_all(tx, _GET, **_key(replace(log, source=DRIVER))):
+        tx.execute(tx.inserting(logs).on_conflict_do_nothing(), asdict(replace(log, closed_at=driver.closed_at)))
+
+
 def current(tx: Tx, log: LogRecord) -> LogRecord:
     """Read a log's record again. Returns `log` itself if the record has been removed."""
     return next(iter(_read_all(tx, _GET, **_key(log))), log)
@@ -28,7 +36,17 @@ def current(tx: Tx, log: LogRecord) -> LogRecord:
 
 def of_drivers(tx: Tx, seq: int) -> list[LogRecord]:
     """Return the driver's log record for each of the job's attempts, in their order."""
-    return _read_all(tx, _OF_JOB, job=seq)
+    return _read_all(tx, _OF_JOB, job=seq, source=DRIVER)
+
+
+def of_source(tx: Tx, seq: int, source: str) -> list[LogRecord]:
+    """As `of_drivers`, for any source. An attempt that has no such log gets an empty record."""
+    drivers = of_drivers(tx, seq)
+    if source == DRIVER:
+        return drivers
+    found = {log.attempt: log for log in _read_all(tx, _OF_JOB, job=seq, source=source)}
+    empty = (LogRecord(job=seq, attempt=log.attempt, source=source, closed_at=log.closed_at) for log in drivers)
+    return [found.get(log.attempt, log) for log in empty]
 
 
 def growing(tx: Tx) -> list[LogRecord]:
@@ -37,7 +55,7 @@ def growing(tx: Tx) -> list[LogRecord]:
 
 def grow(tx: Tx, log: LogRecord) -> None:
     """Store a log's new size and gap. A write that arrives late cannot shrink it."""
-    extent = {name: getattr(log, name) for name in ("size", "source_offset", "gap_start", "gap_end")}
+    extent = {name: getattr(log, name) for name in ("size", "source_offset", "gap_start", "gap_end", "grew_at")}
     tx.execute(_GROW, extent | _key(log) | {"read": log.source_offset})
     tx.notify(signals.job_topic(log.job))
 

@@ -5,6 +5,8 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from raygate.domain.jobs.logs import DRIVER
+
 ADMISSION = "admission"  # The scheduler may now decide differently.
 LEASES = "leases"  # By name: a lease is free, or its cluster was added or removed.
 REPLICAS = "replicas"  # One has come or gone.
@@ -33,9 +35,14 @@ def job_topic(seq: int) -> str:
     return f"job:{seq}"
 
 
-def reader_topic(seq: int) -> str:
-    """Someone is reading the job's log."""
-    return f"reader:{seq}"
+def reader_topic(seq: int, source: str = DRIVER) -> str:
+    """Someone is reading that log of the job."""
+    return f"reader:{seq}" if source == DRIVER else f"reader:{seq}:{source}"
+
+
+def copied_topic(seq: int) -> str:
+    """The job's workers' log has been brought up to date for a reader."""
+    return f"copied:{seq}"
 
 
 def lane_topic(lane: str) -> str:

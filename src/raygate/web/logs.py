@@ -1,12 +1,13 @@
 """What the log viewer fetches."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 from urllib.parse import quote
 
 from fastapi import Query, Response
 from fastapi.responses import StreamingResponse
 
 from raygate.domain.errors import NotFound
+from raygate.domain.jobs.logs import DRIVER
 from raygate.services.jobs import logs
 from raygate.web.edge import page_router
 from raygate.web.log_parts import LogReader
@@ -15,13 +16,15 @@ from raygate.web.visit import TheVisit
 router = page_router()
 
 Offset = Annotated[int | None, Query(ge=0)]
+Source = Literal["driver", "workers", "ray"]
 
 
 @router.get("/jobs/{job_id}/log")
-async def download(visit: TheVisit, job_id: str) -> Response:
-    log = await logs.open_log(visit.gateway, visit.caller, job_id)
+async def download(visit: TheVisit, job_id: str, source: Source = "driver") -> Response:
+    log = await logs.open_log(visit.gateway, visit.caller, job_id, source)
+    name = quote(log.job.id, safe="") + ("" if source == DRIVER else f".{source}")
     visit.gateway.access.register_stream(visit.caller)
-    headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(log.job.id, safe='')}.log"}
+    headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{name}.log"}
     return StreamingResponse((chunk.data async for chunk in log.read(0, log.size)), 200, headers, "text/plain")
 
 
@@ -34,9 +37,10 @@ async def show_part(
     before: Offset = None,
     near: Offset = None,
     search: Annotated[str, Query(max_length=200)] = "",
+    source: Source = "driver",
 ) -> Response:
     """Without an offset, the end of the attempt's log."""
-    log = await logs.open_log(visit.gateway, visit.caller, job_id)
+    log = await logs.open_log(visit.gateway, visit.caller, job_id, source)
     if not 1 <= number <= len(log.records):
         raise NotFound(f"job {log.job.id} has no attempt {number}")
     record = log.records[number - 1]

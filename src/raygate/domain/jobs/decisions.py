@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
 
+from raygate.domain.jobs.explanations import MORE_MEMORY
 from raygate.domain.jobs.logs import describe_log_problem
 from raygate.domain.jobs.observation import Observation, RayReport
 from raygate.domain.jobs.records import Attempt, Job, Outcome
@@ -57,7 +58,8 @@ def decide(job: Job, attempt: Attempt, seen: Observation, now: float) -> Decisio
     if outcome := _outcome(attempt, seen):
         if not seen.found.closed:
             return Decision(effect=Effect.CLOSE)
-        return end(job, attempt, replace(outcome, log_problem=seen.found.log_problem), now)
+        reason = _explained(attempt, outcome, seen.found.explanation)
+        return end(job, attempt, replace(outcome, reason=reason, log_problem=seen.found.log_problem), now)
     if seen.found.trouble:
         return _explain(job, attempt, seen.found.trouble)
     if not seen.ready:
@@ -138,6 +140,17 @@ def _outcome(attempt: Attempt, seen: Observation) -> Outcome | None:
         if seen.found.cancelled:
             return told
     return None
+
+
+def _explained(attempt: Attempt, outcome: Outcome, explanation: str | None) -> str:
+    """The outcome's reason. The error that a command ended with comes first, since a list shows only its start."""
+    if outcome.cause is Cause.OUT_OF_MEMORY and MORE_MEMORY not in outcome.reason:
+        return f"{outcome.reason}; {MORE_MEMORY}"
+    if explanation and outcome.cause is Cause.EXIT:
+        return f"{explanation}; {outcome.reason}"
+    if explanation and outcome.cause and outcome.cause is attempt.ending:
+        return f"{outcome.reason}; {explanation}"
+    return outcome.reason
 
 
 def _overruled(verdict: Outcome, told: Outcome | None) -> Outcome:

@@ -3,6 +3,11 @@
 from dataclasses import dataclass
 
 DRIVER = "driver"
+WORKERS = "workers"
+RAY = "ray"
+"""What Ray and the platform said of a failed attempt."""
+STACKS = "stacks"
+"""As JSON: those that were taken before a timeout."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +24,7 @@ class LogRecord:
     """The bytes from gap_start to gap_end are no longer kept."""
     problem: str | None = None
     """Why its end may be missing."""
+    grew_at: float | None = None
     closed_at: float | None = None
     """From then on it does not grow."""
 

@@ -15,6 +15,8 @@ class RayReport:
     """Set once the command has begun."""
     reason: str = ""
     """What it is doing, or what holds it up."""
+    waits: str | None = None
+    """The reason, if it tells what its tasks wait for."""
     doomed: bool = False
     """Its driver cannot start, for that reason, and Ray will go on trying."""
     verdict: Outcome | None = None
@@ -41,6 +43,8 @@ class Findings:
     collected: bool = False
     closed: bool = False
     log_problem: str | None = None
+    explanation: str | None = None
+    """The error that its command ended with, or what it was doing when it was told to end."""
 
 
 @dataclass(frozen=True, kw_only=True)

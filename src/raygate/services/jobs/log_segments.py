@@ -6,6 +6,7 @@ it and however often, and the log's size in its record is all the index there is
 """
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from dataclasses import replace
 
@@ -33,6 +34,10 @@ class SegmentWriter:
         self._last: bytes | None = None
         self._obsolete: list[int] = []
 
+    @property
+    def grew_at(self) -> float | None:
+        return self._stored.grew_at
+
     async def append(self, data: bytes, source_offset: int) -> None:
         """Add bytes to the stored log. It is atomic, and safe to retry."""
         blobs, before = self._gateway.blobs, self._stored
@@ -45,7 +50,7 @@ class SegmentWriter:
         pieces = {start + min(at + SEGMENT, len(data)): data[at : at + SEGMENT] for at in range(0, len(data), SEGMENT)}
         await asyncio.gather(*(blobs.put(_key(before, end), piece) for end, piece in pieces.items()))
 
-        after = self._capped(replace(before, size=start + len(data), source_offset=source_offset))
+        after = self._capped(replace(before, size=start + len(data), source_offset=source_offset, grew_at=time.time()))
         await self._gateway.db.write(logs.grow, after)
         self._stored, self._last = after, data[_floor(len(data)) :]
 
@@ -73,6 +78,13 @@ async def put_whole(gateway: Gateway, log: LogRecord, data: bytes) -> LogRecord:
     for at in range(0, len(data), SEGMENT):
         await gateway.blobs.put(_key(log, min(at + SEGMENT, len(data))), data[at : at + SEGMENT])
     return replace(log, size=len(data), source_offset=len(data))
+
+
+async def store_once(gateway: Gateway, log: LogRecord, data: bytes) -> None:
+    """Give a live attempt a log that is written in one piece, unless it has it."""
+    await gateway.db.write(logs.open_beside_driver, log)
+    if not (await gateway.db.read(logs.current, log)).size:
+        await SegmentWriter(gateway, log).append(data, len(data))
 
 
 async def read_segments(gateway: Gateway, log: LogRecord, start: int, end: int) -> AsyncIterator[tuple[int, bytes]]:

@@ -1,12 +1,12 @@
 """Reading a job's log. Offsets run through all of its attempts, and never change."""
 
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from dataclasses import dataclass
 
 from raygate.domain.callers import Caller
 from raygate.domain.errors import NotFound
-from raygate.domain.jobs.logs import LogRecord
+from raygate.domain.jobs.logs import DRIVER, LogRecord
 from raygate.domain.jobs.records import Job
 from raygate.domain.quantities import format_bytes
 from raygate.domain.states import JobState
@@ -54,7 +54,7 @@ class Log:
         start = min(max(start, offset), end)
         return (start if tail is None else await self._last_lines(start, end, tail)), end
 
-    async def read(self, start: int, end: int, *, banners: bool = True) -> AsyncIterator[Chunk]:
+    async def read(self, start: int, end: int, *, banners: bool = True) -> AsyncGenerator[Chunk]:
         """Yield the log between two offsets. With `banners`, a line marks the start of each later attempt."""
         for base, record in self._placed():
             at, stop = max(start - base, 0), min(end - base, record.size)
@@ -106,14 +106,14 @@ class Log:
                 yield base + begin, piece
 
 
-async def open_log(gateway: Gateway, caller: Caller, job_id: str) -> Log:
+async def open_log(gateway: Gateway, caller: Caller, job_id: str, source: str = DRIVER) -> Log:
     def read(tx: Tx) -> Log:
         job = find(tx, caller, job_id)
-        return Log(gateway, job, logs.of_drivers(tx, job.seq))
+        return Log(gateway, job, logs.of_source(tx, job.seq, source))
 
     log = await gateway.db.read(read)
     if not log.job.state.ended:
-        gateway.db.notify([signals.reader_topic(log.job.seq)])
+        gateway.db.notify([signals.reader_topic(log.job.seq, source)])
     return log
 
 

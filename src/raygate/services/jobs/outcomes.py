@@ -3,6 +3,7 @@
 import re
 import signal
 
+from raygate.domain.jobs.explanations import memory_kill
 from raygate.domain.jobs.records import Outcome
 from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.masking import mask_text
@@ -22,11 +23,12 @@ _SETUP_FAILURES = (
 _START_TIMEOUT = "Job supervisor actor failed to start within"
 _EXIT_WITHOUT_CODE = "Job failed due to an application error"  # Before Ray 2.8.
 _ERROR_LINE = re.compile(r"\s*(ERROR: |error: |cause: |[\u00d7\u2570]|[\w.]+(Error|Exception): )")
+_CAUSE_LINE = re.compile(r"cause: |\u2570|ERROR: Could not find a version|(?!ray\.|RuntimeError)[\w.]+Error: ")
+_BUILD_ERROR_LINE = re.compile(r"[\w.]+Error: ")
 _SETUP_TIMEOUT = re.compile(r"Failed to install runtime_env within.*?config\.")
 _TRACEBACK_LINE = re.compile(r'[\^~]+$|File ".*", line \d|Traceback \(most recent')
 _OUT_OF_MEMORY = re.compile(r"running low on memory|OutOfMemoryError")
-# Of Python, NumPy or PyTorch, and the end of Ray's long error for a task that its memory monitor killed.
-_MEMORY_ERROR_LINE = re.compile(r"^[\w.]*MemoryError\b|how to address the out of memory issue", re.MULTILINE)
+_MEMORY_ERROR_LINE = re.compile(r"^(?!ray\.)[\w.]*MemoryError\b", re.MULTILINE)  # Of Python, NumPy or PyTorch.
 
 
 def pending_reason(spec: JobSpec) -> str:
@@ -53,7 +55,8 @@ def outcome_of(ended: RayJob, spec: JobSpec, message: str) -> Outcome:
         is_own = 0 < code < _SHELL_SIGNAL_BASE and code != GATE_EXIT_CODE
         return Outcome(Cause.EXIT, _exit_reason(code) + hint, code, is_own=is_own)
     if _OUT_OF_MEMORY.search(message):
-        return Outcome(Cause.OUT_OF_MEMORY, "Ray killed the job because its node ran out of memory")
+        reason = memory_kill(message) or "Ray killed the job because its node ran out of memory"
+        return Outcome(Cause.OUT_OF_MEMORY, reason)
     said = ended.record.get("message") or ""
     if said.startswith(_EXIT_WITHOUT_CODE):
         return Outcome(Cause.EXIT, "the command failed, and its cluster's Ray is too old to tell the exit code")
@@ -83,9 +86,13 @@ def _requirements(spec: JobSpec) -> str:
 
 
 def gist(message: str) -> str:
-    """The lines of a traceback or of an installer's output that say what went wrong."""
+    """The lines of a traceback or of an installer's output that say what went wrong, the cause first."""
     if sentence := _SETUP_TIMEOUT.search(message):
         return sentence[0]
     lines = [line for line in map(str.strip, message.splitlines()) if line and not _TRACEBACK_LINE.match(line)]
     errors = [line for line in lines if _ERROR_LINE.match(line) and "SubprocessCalledProcessError" not in line]
-    return "\n".join(line[:400] for line in (list(dict.fromkeys(errors)) or lines)[-4:]) or "Ray gave no reason"
+    # An installer begins with what it could not do, and gives each cause after its effect.
+    causes = [line for line in reversed(errors) if _CAUSE_LINE.match(line)]
+    causes.sort(key=lambda line: not _BUILD_ERROR_LINE.match(line))
+    chosen = list(dict.fromkeys([*causes[:2], *list(dict.fromkeys(errors))[-4:]]))[:4] or lines[-4:]
+    return "\n".join(line[:400] for line in chosen) or "Ray gave no reason"

@@ -1,0 +1,93 @@
+"""Reading, from the end of a driver's log, which error ended it and where."""
+
+import re
+from pathlib import PurePosixPath
+
+from raygate.domain.quantities import format_bytes
+
+MORE_MEMORY = "ask for more with --memory"
+_LONGEST_ERROR = 300
+_LONGEST_LINE = 4000
+_MOST_LINES_AFTER = 20
+"""With more after it, an error was most likely caught and printed."""
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_FORWARDED = re.compile(r"\((?:.{0,200}\bpid=\d+|raylet|autoscaler|cluster-wide)[^)]*\)( |$)")
+_FRAME = re.compile(r'  File "(.*)", line (\d+)')
+_REMOTE = re.compile(r"ray::(\S{1,200})\(\) \(pid=\d+, ip=([^,)]+)(, (?:actor_id|repr)=)?")
+_ERROR = re.compile(r"(?:[\w<>]+\.)*(\w+)(?:\([\w.]+\))?(: .*|:?$)")
+_KILLED = re.compile(r"name=(.{1,200}?), pid=(\d+), (?:actual )?memory used=(\d+\.?\d*)GB")
+_NODE_MEMORY = re.compile(r"Memory on the node \(IP: ([^,]+), .*?was (\d+\.?\d*)GB(?: used)? / (\d+\.?\d*)GB")
+_DEAD_ACTOR = re.compile(r"\tclass_name: (.{1,100})")
+_NO_CAUSE_KNOWN = "died without an error, most often for running out of memory or for a crash in native code"
+
+
+def last_error(log_end: str) -> str | None:
+    """The uncaught Python exception that the log ends with, and the task or actor that raised it."""
+    lines = [_COLOUR.sub("", line[:_LONGEST_LINE]).rstrip() for line in log_end.split("\n")]
+    lines = [line for line in lines if line and not _FORWARDED.match(line)]
+    # Python prints these while it exits, after the error that it exits for.
+    lines = lines[: next((at for at in _from_last_error(lines) if lines[at].startswith("Exception ignored")), None)]
+    frame, remote, error_at = None, None, None
+    for at, line in enumerate(lines):
+        if line.startswith("Traceback (most recent call last)"):
+            remote = None
+        elif found := _FRAME.match(line):
+            frame, error_at = found, None
+        elif found := _REMOTE.search(line):
+            frame, remote, error_at = None, found, None
+        elif error_at is None and (frame or remote) and _ERROR.match(line):
+            error_at = at
+    if error_at is None or not (error := _ERROR.match(lines[error_at])):
+        return None
+    if lines[error_at].startswith("ray.exceptions.") and (death := _death(error[1], "\n".join(lines[error_at:]))):
+        return death
+    if len(lines) - error_at > _MOST_LINES_AFTER:
+        return None
+    who = f"{'actor' if remote[3] else 'task'} {remote[1]}" if remote else "the driver"
+    places = [f"{PurePosixPath(frame[1]).name[:100]}:{frame[2]}"] if frame else []
+    places += [f"on node {remote[2][:100]}"] if remote else []
+    said = error[1] + error[2].removesuffix(":")
+    said = said if len(said) <= _LONGEST_ERROR else f"{said[:_LONGEST_ERROR]}..."
+    return f"{who} raised {said} ({', '.join(places)})" + (f"; {MORE_MEMORY}" if error[1] == "MemoryError" else "")
+
+
+def memory_kill(message: str) -> str | None:
+    """From the message of Ray's memory monitor: what it killed, how large that was, and the node's limit."""
+    if "running low on memory" not in message:
+        return None
+    words = "Ray killed a worker because its node ran out of memory"
+    if killed := _KILLED.search(message):
+        name = killed[1].removesuffix(".__init__")
+        who = f"{'task' if name == killed[1] else 'actor'} {name}".replace(
+            "actor JobSupervisor", "the job's supervisor"
+        )
+        words = f"Ray killed {who} (pid {killed[2]}, using {_size(killed[3])}) because its node ran out of memory"
+    if node := _NODE_MEMORY.search(message):
+        words += f": node {node[1]} had {_size(node[2])} in use, of a limit of {_size(node[3])}"
+    return f"{words}; {MORE_MEMORY}"
+
+
+def _from_last_error(lines: list[str]) -> range:
+    """The lines from the last traceback that is not one of those which Python ignores."""
+    starts = (at for at in reversed(range(len(lines))) if lines[at].startswith("Traceback (most recent call last)"))
+    start = next((at for at in starts if not at or not lines[at - 1].startswith("Exception ignored")), 0)
+    return range(start, len(lines))
+
+
+def _death(error: str, message: str) -> str | None:
+    """Ray's error for a worker whose process has gone."""
+    if kill := memory_kill(message):
+        return kill
+    if error == "WorkerCrashedError":
+        return f"the worker of a task {_NO_CAUSE_KNOWN}; `raygate logs --ray` names the task"
+    if actor := _DEAD_ACTOR.search(message):
+        if "SYSTEM_ERROR" in message:
+            return f"actor {actor[1]} {_NO_CAUSE_KNOWN}"
+        why = next((line for line in message.splitlines() if line.startswith("The actor is dead because")), "")
+        return f"actor {actor[1]} died" + why.removeprefix("The actor is dead").rstrip(".")[:_LONGEST_ERROR]
+    return None
+
+
+def _size(rays_gigabytes: str) -> str:
+    """Ray divides by 2**30."""
+    return format_bytes(round(float(rays_gigabytes) * 1024) * 2**20)

@@ -1,0 +1,143 @@
+"""Where a job's driver and busy workers are, now or shortly before its time limit."""
+
+import asyncio
+import itertools
+import time
+from collections import defaultdict
+from dataclasses import replace
+from typing import NamedTuple
+
+from pydantic import TypeAdapter
+
+from raygate.domain.callers import Caller
+from raygate.domain.capacity.clusters import Cluster
+from raygate.domain.errors import Forbidden, Unavailable
+from raygate.domain.jobs.logs import STACKS, LogRecord
+from raygate.domain.jobs.records import Attempt, Job
+from raygate.domain.jobs.worker_lines import plain_name
+from raygate.domain.masking import mask_text
+from raygate.domain.stack_views import Stack, Stacks
+from raygate.rayclient.client import RayClient
+from raygate.rayclient.errors import RayUnreachable
+from raygate.rayclient.stacks import NoStack, pythons_of_command, stack_of
+from raygate.services.capacity.cluster_access import observe
+from raygate.services.clock import moment
+from raygate.services.gateway import Gateway
+from raygate.services.jobs.jobs import find, hidden_values
+from raygate.services.jobs.log_segments import read_segments, store_once
+from raygate.store import attempts, clusters, logs
+from raygate.store.database import Tx
+
+MOST_PROCESSES = 64
+SECONDS = 15.0
+_AT_ONCE = 4
+_codec = TypeAdapter(Stacks)
+_taking: dict[str, asyncio.Task[Stacks]] = {}
+"""By submission id. py-spy pauses a process for a moment, so all who ask at once share one answer."""
+
+
+class _Process(NamedTuple):
+    name: str
+    node: str
+    pid: int
+
+
+async def of_job(gateway: Gateway, caller: Caller, job_id: str) -> Stacks:
+    def read(tx: Tx) -> tuple[Job, Attempt | None, Cluster | None, LogRecord]:
+        job = find(tx, caller, job_id)
+        attempt = attempts.live_of_job(tx, job.seq)
+        kept = logs.current(tx, LogRecord(job=job.seq, attempt=job.attempts, source=STACKS))
+        return job, attempt, attempt and clusters.get(tx, attempt.cluster), kept
+
+    job, attempt, cluster, kept = await gateway.db.read(read)
+    if job.is_guest:
+        raise Forbidden(f"its stacks show the code of project {job.owner}, which can run the program to see them")
+    if attempt and cluster and attempt.started_at and not attempt.verdict:
+        if (key := attempt.submission_id) not in _taking:
+            _taking[key] = asyncio.create_task(_take_now(gateway, job, attempt, cluster))
+            _taking[key].add_done_callback(lambda _: _taking.pop(key))
+        return await asyncio.shield(_taking[key])
+    if stored := b"".join([piece async for _, piece in read_segments(gateway, kept, 0, kept.size)]):
+        return _codec.validate_json(stored)
+    why = "they have passed their retention" if kept.size else "stacks are kept only of a job that reached its timeout"
+    if not job.attempts or not (job.state.ended or (attempt and attempt.verdict)):
+        why = "it has no process"
+    return Stacks(taken_at=None, kept=False, stacks=[], problems=[f"job {job.id} is {job.state}, and {why}"])
+
+
+async def keep(gateway: Gateway, attempt: Attempt, taken: Stacks) -> None:
+    record = LogRecord(job=attempt.job, attempt=attempt.number, source=STACKS)
+    await store_once(gateway, record, _codec.dump_json(replace(taken, kept=True)))
+
+
+async def take(gateway: Gateway, ray: RayClient, job: Job, attempt: Attempt, seconds: float = SECONDS) -> Stacks:
+    """Whatever can be had in that time."""
+    taken_at, hidden = time.time(), hidden_values(gateway, job, attempt)
+    texts: dict[_Process, str] = {}
+    refusals: dict[_Process, str] = {}
+    processes: list[_Process] = []
+    addresses: dict[str, str] = {}
+    problems = []
+
+    async def work() -> None:
+        for process in waiting:
+            try:
+                texts[process] = await stack_of(ray, process.node, addresses[process.node], process.pid)
+            except (NoStack, RayUnreachable) as error:
+                refusals[process] = str(error)
+
+    try:
+        async with asyncio.timeout(seconds):
+            addresses = await ray.nodes()
+            processes = [process for process in await _processes(ray, attempt) if process.node in addresses]
+            waiting = iter(processes[:MOST_PROCESSES])
+            await asyncio.gather(*(work() for _ in range(_AT_ONCE)))
+        if len(processes) > MOST_PROCESSES:
+            problems.append(f"it has more than {MOST_PROCESSES} busy processes, and the others are left out")
+        elif not processes:
+            problems.append("it has no Python process")
+    except TimeoutError:
+        problems.append(f"Ray gave only {len(texts)} of its stacks in {seconds:.0f}s")
+    except (RayUnreachable, KeyError, TypeError) as error:
+        problems.append(f"Ray would not list its processes: {error}")
+
+    def grouped(found: dict[_Process, str]) -> dict[str, list[str]]:
+        groups = defaultdict(list)
+        for process in filter(found.__contains__, processes):
+            name = plain_name(mask_text(process.name, hidden))
+            groups[mask_text(found[process], hidden)].append(
+                f"{name}, pid {process.pid}, node {addresses[process.node]}"
+            )
+        return groups
+
+    for why, (first, *others) in grouped(refusals).items():
+        problems.append(f"no stack of {first}{f' and {len(others)} more' if others else ''}: {why}")
+    stacks = [Stack(processes=names, text=text) for text, names in (await asyncio.to_thread(grouped, texts)).items()]
+    return Stacks(taken_at=moment(taken_at), kept=False, stacks=stacks, problems=problems)
+
+
+async def _take_now(gateway: Gateway, job: Job, attempt: Attempt, cluster: Cluster) -> Stacks:
+    if (endpoint := (await observe(gateway, cluster)).endpoint) is None:
+        raise Unavailable(f"cluster {cluster.name} is not ready: {cluster.reason or 'it is starting'}")
+    async with RayClient(endpoint) as ray:
+        return await take(gateway, ray, job, attempt)
+
+
+async def _processes(ray: RayClient, attempt: Attempt) -> list[_Process]:
+    """The driver first, then one of each name in turn, so that a limit leaves out those that are most alike."""
+    if not (seen := await ray.job(attempt.submission_id)) or not seen.node:
+        return []
+    driver = [int(info["pid"])] if (info := seen.record.get("driver_info")) else []
+    pids = [*driver, *await pythons_of_command(ray, seen.node, attempt.submission_id)]
+    names = {(seen.node, pid): "driver" if pid == pids[0] else "process of the command" for pid in pids}
+    if driver_id := seen.record.get("job_id"):
+        # An actor that runs no task may be busy in a thread of its own.
+        for actor in await ray.state("actors", brief=True, job_id=driver_id, state="ALIVE"):
+            names[actor["node_id"], actor["pid"]] = f"actor {actor['class_name']}"
+        for task in await ray.state("tasks", brief=True, job_id=driver_id, state="RUNNING"):
+            if pid := task.get("worker_pid"):
+                names[task["node_id"], pid] = f"{'actor' if task['actor_id'] else 'task'} {task['name']}"
+    alike = defaultdict(list)
+    for (node, pid), name in names.items():
+        alike[name].append(_Process(name, node, pid))
+    return [process for turn in itertools.zip_longest(*alike.values()) for process in turn if process]
