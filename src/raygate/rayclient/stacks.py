@@ -6,6 +6,7 @@ from raygate.rayclient.client import RayClient
 from raygate.rayclient.errors import LogMissing
 
 _LONGEST_STACK = 2**15
+_LISTED_LINES = 1000
 _THREAD = re.compile(r"^Thread \S+ \([\w+]+\):?", re.MULTILINE)
 _ADVICE = {
     "Profiling is disabled": "its Ray has profiling turned off; start the head with RAY_DASHBOARD_ENABLE_PROFILING=1",
@@ -21,6 +22,10 @@ class NoStack(Exception):
     """It says why, and what to allow."""
 
 
+class Unreadable(NoStack):
+    """It has ended, or is not Python."""
+
+
 async def stack_of(ray: RayClient, node: str, address: str, pid: int) -> str:
     """Its threads, with nothing that differs between two processes at the same place. Raises RayUnreachable too."""
     # Older versions of Ray know a node here only by its address.
@@ -32,7 +37,7 @@ async def stack_of(ray: RayClient, node: str, address: str, pid: int) -> str:
         if advice := next((advice for words, advice in _ADVICE.items() if words in answer.text), None):
             raise NoStack(advice)
         if answer.status == 500:
-            raise NoStack("py-spy could not read it; it may have just ended")
+            raise Unreadable("py-spy could not read it; it may have just ended")
         answer.check()
     # What comes before the threads has the command line.
     threads = [thread.rstrip() for thread in _THREAD.split(answer.text)[1:] if "\n " in thread]
@@ -40,10 +45,12 @@ async def stack_of(ray: RayClient, node: str, address: str, pid: int) -> str:
     return text if len(text) <= _LONGEST_STACK else text[:_LONGEST_STACK].rpartition("\n")[0] + "\n    ..."
 
 
-async def pythons_of_command(ray: RayClient, node: str, submission_id: str) -> list[int]:
-    """The Python processes that a job's command has started, as its log writer last listed them."""
+async def processes_of_command(ray: RayClient, node: str, submission_id: str) -> list[int]:
+    """The processes of a job's command, oldest first, as its log writer last listed them. Not all are Python."""
     try:
-        listed = await ray.log_file(node, f"raygate/job-driver-{submission_id}.log.pids", lines=1, limit=2**12)
+        lines = (await ray.log_file(node, "raygate/use", _LISTED_LINES)).split(b"\n")[:-1]
     except LogMissing:
         return []
-    return [int(word) for word in listed[: 2**12].split() if word.isdigit()]
+    name = f"job-driver-{submission_id}.log ".encode()
+    last = next((line for line in reversed(lines) if line.startswith(name)), b"")
+    return [int(word) for word in last.split()[3:] if word.isdigit()]

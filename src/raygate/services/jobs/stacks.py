@@ -19,7 +19,7 @@ from raygate.domain.masking import mask_text
 from raygate.domain.stack_views import Stack, Stacks
 from raygate.rayclient.client import RayClient
 from raygate.rayclient.errors import RayUnreachable
-from raygate.rayclient.stacks import NoStack, pythons_of_command, stack_of
+from raygate.rayclient.stacks import NoStack, Unreadable, processes_of_command, stack_of
 from raygate.services.capacity.cluster_access import observe
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
@@ -31,6 +31,7 @@ from raygate.store.database import Tx
 MOST_PROCESSES = 64
 SECONDS = 15.0
 _AT_ONCE = 4
+_OF_COMMAND = "command"
 _codec = TypeAdapter(Stacks)
 _taking: dict[str, asyncio.Task[Stacks]] = {}
 """By submission id. py-spy pauses a process for a moment, so all who ask at once share one answer."""
@@ -84,7 +85,8 @@ async def take(gateway: Gateway, ray: RayClient, job: Job, attempt: Attempt, sec
             try:
                 texts[process] = await stack_of(ray, process.node, addresses[process.node], process.pid)
             except (NoStack, RayUnreachable) as error:
-                refusals[process] = str(error)
+                if process.name != _OF_COMMAND or not isinstance(error, Unreadable):
+                    refusals[process] = str(error)
 
     try:
         async with asyncio.timeout(seconds):
@@ -94,8 +96,8 @@ async def take(gateway: Gateway, ray: RayClient, job: Job, attempt: Attempt, sec
             await asyncio.gather(*(work() for _ in range(_AT_ONCE)))
         if len(processes) > MOST_PROCESSES:
             problems.append(f"it has more than {MOST_PROCESSES} busy processes, and the others are left out")
-        elif not processes:
-            problems.append("it has no Python process")
+        elif not texts and not refusals:
+            problems.append("it has no Python process, or has only just started one")
     except TimeoutError:
         problems.append(f"Ray gave only {len(texts)} of its stacks in {seconds:.0f}s")
     except (RayUnreachable, KeyError, TypeError) as error:
@@ -128,8 +130,8 @@ async def _processes(ray: RayClient, attempt: Attempt) -> list[_Process]:
     if not (seen := await ray.job(attempt.submission_id)) or not seen.node:
         return []
     driver = [int(info["pid"])] if (info := seen.record.get("driver_info")) else []
-    pids = [*driver, *await pythons_of_command(ray, seen.node, attempt.submission_id)]
-    names = {(seen.node, pid): "driver" if pid == pids[0] else "process of the command" for pid in pids}
+    pids = [*driver, *await processes_of_command(ray, seen.node, attempt.submission_id)]
+    names = {(seen.node, pid): "driver" if pid in driver else _OF_COMMAND for pid in pids}
     if driver_id := seen.record.get("job_id"):
         # An actor that runs no task may be busy in a thread of its own.
         for actor in await ray.state("actors", brief=True, job_id=driver_id, state="ALIVE"):
