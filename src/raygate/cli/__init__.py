@@ -13,6 +13,7 @@ COMMANDS = {
     "ls": "jobs.jobs:ls",
     "status": "jobs.jobs:status",
     "logs": "jobs.jobs:logs",
+    "stack": "jobs.diagnosis:stack",
     "wait": "jobs.jobs:wait",
     "result": "jobs.jobs:result",
     "stop": "jobs.jobs:stop",

@@ -86,6 +86,8 @@ class AttemptInfo:
     exit_code: int | None
     reason: str
     log_size: int
+    last_output_at: datetime | None = None
+    """When its log last grew. None if it has printed nothing."""
     log_problem: str | None = None
     """Why the end of its log may be missing. None if all of it was fetched."""
 

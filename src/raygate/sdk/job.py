@@ -7,13 +7,14 @@ from typing import Any, Self
 from raygate.domain.states import JobState
 from raygate.domain.views import AttemptInfo, EventInfo, JobInfo, Progress
 from raygate.sdk.blocking import Awaiting, Blocking, call, stream
+from raygate.sdk.diagnosis import DiagnosisCalls
 from raygate.sdk.errors import Invalid, JobFailed, NotFound
 from raygate.sdk.following import follow as follow_job
 from raygate.sdk.inspecting import InspectingCalls
 from raygate.sdk.link import Link, new_job, route
 
 
-class JobCalls(InspectingCalls):
+class JobCalls(DiagnosisCalls, InspectingCalls):
     id: str
 
     def __init__(self, link: Link, job: str | JobInfo) -> None:

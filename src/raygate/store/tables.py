@@ -192,6 +192,7 @@ logs = Table(
     _required("gap_start", BigInteger),
     _required("gap_end", BigInteger),
     Column("problem", Text),
+    Column("grew_at", Double),
     Column("closed_at", Double),
     _partial_index("logs_kept", "closed_at", where="gap_end - gap_start < size"),
 )

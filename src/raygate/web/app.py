@@ -7,6 +7,7 @@ from raygate.web import (
     assets,
     capacity,
     channels,
+    diagnosis,
     inspecting,
     jobs,
     logs,
@@ -19,7 +20,21 @@ from raygate.web import (
 )
 from raygate.web.visit import TheBrowser
 
-_SECTIONS = [assets, usage, channels, inspecting, sign_in, schedules, jobs, logs, capacity, programs, serve, tokens]
+_SECTIONS = [
+    diagnosis,
+    assets,
+    usage,
+    channels,
+    inspecting,
+    sign_in,
+    schedules,
+    jobs,
+    logs,
+    capacity,
+    programs,
+    serve,
+    tokens,
+]
 
 
 def add_pages(app: FastAPI, gateway: Gateway) -> None:

@@ -28,6 +28,7 @@ from raygate.backends.kubernetes.objects import (
     labels,
 )
 from raygate.backends.kubernetes.transport import Refused
+from raygate.backends.pod_events import event_lines
 from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.errors import Invalid, Unavailable
 from raygate.rayclient.endpoint import Endpoint, token_header
@@ -134,6 +135,9 @@ class KubeRayBackend:
             raise refusal
         self._known.pop(name, None)
         return True
+
+    async def events(self, name: str, spec: ClusterSpec) -> list[str]:
+        return event_lines(await self._api.items(EVENT, spec.namespace), name)
 
     async def names(self) -> set[str]:
         found = set()

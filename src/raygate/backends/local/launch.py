@@ -135,6 +135,7 @@ def _environment(launch: Launch, home: Path, python: Path) -> dict[str, str]:
         "UV_CACHE_DIR": str(launch.cache / "uv"),
         # Workers that are started ahead have no runtime env, and so could serve none of our jobs.
         "RAY_prestart_worker_first_driver": "0",
+        "RAY_DASHBOARD_ENABLE_PROFILING": "1",  # For stacks. Whoever has the token can run code on it anyway.
         # Ray's agent keeps the metrics of every worker that ever ran, which is 0.13 MiB for each job.
         "RAY_enable_metrics_collection": "0",
         "RAY_maximum_gcs_destroyed_actor_cached_count": "10000",

@@ -11,6 +11,7 @@ from raygate.cli.capacity.clusters import print_nodes
 from raygate.cli.completion import job_ids
 from raygate.cli.connection import all_projects_option, with_client
 from raygate.cli.failures import act_on_each
+from raygate.cli.jobs.diagnosis import listed_command, listed_reason, print_other_log, silence, source_options
 from raygate.cli.jobs.inspecting import use_facts
 from raygate.cli.jobs.outcome import ExitsAsJob, detach_option, exit_as, exit_with_result, follow, follow_new
 from raygate.cli.output import json_option, moment, print_facts, print_json, print_table, remark, span
@@ -68,9 +69,19 @@ def ls(
         print_json(jobs)
     else:
         first = 0 if all_projects else 1
-        headings = ["PROJECT", "ID", "STATE", "QUEUE", "USER", "AGE", "ELAPSED", "COMMAND"]
+        headings = ["PROJECT", "ID", "STATE", "QUEUE", "USER", "AGE", "ELAPSED", "COMMAND", "REASON"]
         rows = (
-            [j.project, j.id, j.state, j.queue, j.user, span(j.created_at), span(j.started_at, j.ended_at), j.command]
+            [
+                j.project,
+                j.id,
+                j.state,
+                j.queue,
+                j.user,
+                span(j.created_at),
+                span(j.started_at, j.ended_at),
+                listed_command(j),
+                listed_reason(j),
+            ]
             for j in jobs
         )
         print_table(headings[first:], (row[first:] for row in rows), empty="no jobs")
@@ -138,6 +149,7 @@ def _print_job(
             "Position": info.position,
             "Submitted": moment(info.created_at),
             "Elapsed": span(info.started_at, info.ended_at),
+            "Silent for": silence(info, last),
             "Ended": moment(info.ended_at),
             "Cluster": f"{cluster.name} ({cluster.state}, on {cluster.backend})" if cluster else info.cluster,
             "Flavor": last and last.flavor,
@@ -163,8 +175,9 @@ def _print_job(
 @click.option("-f", "--follow", "following", is_flag=True, help="Go on until the job has ended.")
 @click.option("-n", "--tail", type=click.IntRange(0), metavar="N", help="Start with the last N lines.")
 @click.option("--attempt", type=click.IntRange(1), metavar="N", help="Only this attempt's log. By default all.")
+@source_options
 @with_client
-def logs(client: "Client", job_id: str, following: bool, tail: int | None, attempt: int | None) -> None:
+def logs(client: "Client", job_id: str, following: bool, tail: int | None, attempt: int | None, **source: Any) -> None:
     """Print a job's log, byte for byte.
 
     Exits with 0 however the job ended; `raygate wait` gives the job's code.
@@ -172,6 +185,9 @@ def logs(client: "Client", job_id: str, following: bool, tail: int | None, attem
     if following and attempt:
         raise click.UsageError("a followed log runs through all attempts; give --follow or --attempt")
     job = client.job(job_id)
+    if any(source.values()):
+        print_other_log(job, following, tail, attempt, **source)
+        return
     if following:
         follow(job, tail=tail)
     else:

@@ -110,6 +110,7 @@ async def attempts_of(gateway: Gateway, caller: Caller, job_id: str) -> list[Att
             exit_code=attempt.exit_code,
             reason=attempt.reason,
             log_size=log.size,
+            last_output_at=moment(log.grew_at),
             log_problem=log.problem,
         )
         for attempt, log in await gateway.db.read(read)

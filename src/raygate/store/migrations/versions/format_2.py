@@ -212,6 +212,7 @@ def _give_logs_their_own_records() -> None:
         _required("source", Text),
         *(_required(name, BigInteger) for name in ("size", "source_offset", "gap_start", "gap_end")),
         Column("problem", Text),
+        Column("grew_at", Double),
         Column("closed_at", Double),
     )
     op.execute(
