@@ -20,10 +20,11 @@ class Job:
     priority: int
     charges: dict
     since: float
+    time_limit: float | None = None
 
     @property
     def lane(self):
-        return repr((self.queue, self.user, self.priority, self.charges))
+        return repr((self.queue, self.user, self.priority, self.charges, self.time_limit))
 
 
 class World:
@@ -39,10 +40,10 @@ class World:
         self.last_turns = {}
         self.decisions = None
 
-    def submit(self, queue, cpu=1, *, user="researcher", project="lab", priority=0, flavors=None, **resources):
+    def submit(self, queue, cpu=1, *, user="researcher", project="lab", priority=0, flavors=None, time_limit=None, **resources):
         job = len(self.jobs) + 1
         charges = {flavor: {"cpu": cpu} | resources for flavor in flavors or self.queues[queue].quota}
-        self.jobs[job] = Job(queue, User(project, user), priority, charges, self.now)
+        self.jobs[job] = Job(queue, User(project, user), priority, charges, self.now, time_limit)
         self.waiting.add(job)
         return job
 
@@ -70,11 +71,25 @@ class World:
         self.decisions = schedule(self.snapshot(), self.now, self.limit)
         for admission in self.decisions.admissions:
             assert admission.lane == self.jobs[admission.job].lane
-            self._admit(admission.job, admission.flavor)
+            self._admit(admission.job, admission.flavor, admission.backfilled)
         for eviction in self.decisions.evictions:
             assert not self.running[eviction.job].terminating
             self.stop(eviction.job)
         return [each.job for each in self.decisions.admissions], [each.job for each in self.decisions.evictions]
+
+    def settle(self):
+        """Passes until nothing changes. Evicted jobs wait again at once. Returns the jobs admitted."""
+        admitted = []
+        while any(changes := self.step()):
+            admitted += changes[0]
+            self.requeue(*changes[1])
+        return admitted
+
+    def end_next(self, length):
+        """Move on to the next end, given each job's `length`, and end that job."""
+        job = min(self.running, key=lambda job: self.running[job].admitted_at + length(job))
+        self.now = max(self.now, self.running[job].admitted_at + length(job))
+        self.end(job)
 
     def stop(self, job):
         self.running[job] = replace(self.running[job], terminating=True)
@@ -97,13 +112,14 @@ class World:
         first = self.jobs[jobs[0]]
         waiting = [Waiting(job, self.jobs[job].since) for job in jobs]
         return Lane(
-            key=key, queue=first.queue, user=first.user, priority=first.priority, charges=first.charges, jobs=waiting
+            key=key, queue=first.queue, user=first.user, priority=first.priority, charges=first.charges, jobs=waiting, time_limit=first.time_limit,
         )
 
-    def _admit(self, job, flavor):
+    def _admit(self, job, flavor, backfilled=False):
         self.waiting.remove(job)
         details = self.jobs[job]
-        self.last_turns[details.queue, details.user] = self.now
+        if not backfilled:
+            self.last_turns[details.queue, details.user] = self.now
         self.running[job] = Running(
             job=job,
             queue=details.queue,
@@ -112,5 +128,7 @@ class World:
             flavor=flavor,
             charge=details.charges[flavor],
             admitted_at=self.now,
+            limit_at=details.time_limit and self.now + details.time_limit,
+            backfilled=backfilled,
         )
         self.now += 0.001

@@ -47,8 +47,10 @@ class Health:
         unasked: dict[str, float] = {}
         async with asyncio.TaskGroup() as tasks:
             while True:
+                pause = _UNWELL_INTERVAL
                 with surviving("checking the back ends"):
                     unwell = await self._gateway.db.read(outages.every)
+                    pause = _UNWELL_INTERVAL / 2 if unwell else pause
                     wanted = {spec.site: spec for spec in awaited()}
                     for site, spec in wanted.items():
                         interval = _UNWELL_INTERVAL if site in unwell else _WELL_INTERVAL
@@ -58,7 +60,7 @@ class Health:
                     # No job waits for these, so nothing would tell when they mend.
                     for site in (site for site, since in unasked.items() if time.monotonic() - since > _FORGET_AFTER):
                         await self._gateway.db.write(outages.remove, site)
-                await asyncio.sleep(_UNWELL_INTERVAL / 2)
+                await asyncio.sleep(pause)
 
     async def _check_apart(self, spec: ClusterSpec) -> None:
         with surviving(f"checking back end {spec.backend}"):

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from raygate.controllers import admission, apps, builds, janitor, notices, schedules, storage_sweeper, usage
+from raygate.controllers import admission, apps, builds, estimates, janitor, notices, schedules, storage_sweeper, usage
 from raygate.controllers.cluster_watch import ClusterWatch
 from raygate.controllers.health import Health
 from raygate.controllers.loops import RETRY_PAUSE, repeat, surviving
@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 LEASE_SECONDS = 8.0
 _BEATS_PER_LEASE = 8
 _RESYNC_INTERVAL = 2.0
+_LONE_RESYNC_INTERVAL = 10.0  # Within one process, no wake-up is lost.
 
 Controller = Callable[[Gateway], Awaitable[None]]
 
@@ -89,6 +90,7 @@ class _Membership:
             "admission": partial(admission.lead, health=self._health),
             "apps": apps.run,
             "builds": builds.run,
+            "estimates": estimates.run,
             "janitor": janitor.run,
             "notices": notices.run,
             "usage": usage.run,
@@ -101,9 +103,10 @@ class _Membership:
 
     async def run(self) -> None:
         gateway = self._gateway
+        interval = _RESYNC_INTERVAL if gateway.db.shared else _LONE_RESYNC_INTERVAL
         with gateway.db.signals.listen(signals.LEASES) as alarm:
             async with self._tasks as tasks:
-                tasks.create_task(repeat(gateway, "leases", self._resync, signals.REPLICAS, every=_RESYNC_INTERVAL))
+                tasks.create_task(repeat(gateway, "leases", self._resync, signals.REPLICAS, every=interval))
                 if gateway.db.shared:
                     tasks.create_task(self._keep_beating())
                     tasks.create_task(self._expire_the_dead())

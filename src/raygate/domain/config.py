@@ -139,6 +139,8 @@ class Queue(Model):
     """Whether a job that fits may pass one that does not."""
     starvation_timeout: Duration = 600
     """Once a blocked job has waited this long, no later job passes it."""
+    backfill: bool = True
+    """Whether a job with a time limit may still pass it, if it will end before the blocked one could start."""
     preemption: Preemption = Preemption()
     weight: Quantity = 1
     """Its share of what the cohort lends, under fair sharing."""

@@ -52,7 +52,7 @@ class JobInfo:
     queue: str
     priority: int
     position: int | None
-    """While queued: its place by priority, then arrival. The first is 1."""
+    """While queued: its place by priority, then by its user's turn, then by arrival. The first is 1."""
     attempts: int
     cluster: str | None
     program: str | None
@@ -69,6 +69,10 @@ class JobInfo:
     """Of a member: the id of its array or pipeline."""
     members: Members | None = None
     """Set if it is a group."""
+    expected_start: datetime | None = None
+    """While queued: when it is expected to start, if there is a basis for that."""
+    expected_start_basis: str | None = None
+    """`time_limits` if every job before it is taken to run up to its limit, and otherwise `past_runs`."""
 
 
 @dataclass(frozen=True, kw_only=True)

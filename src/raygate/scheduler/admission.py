@@ -13,6 +13,7 @@ from itertools import chain
 
 from raygate.domain.states import QueueMode
 from raygate.scheduler import reasons
+from raygate.scheduler.backfill import Reservations
 from raygate.scheduler.order import Cursor, JobClass, LaneHeap
 from raygate.scheduler.preemption import Candidate, Candidates, VictimSearch
 from raygate.scheduler.quota import Amounts, QueueUsage, empty_usages
@@ -46,6 +47,7 @@ class _Assignment:
     ready: bool = False
     """The quota is free now, and not only once terminating jobs have ended."""
     victims: list[Candidate] = field(default_factory=list)
+    backfills: bool = False
 
 
 @dataclass
@@ -77,6 +79,7 @@ class _Pass:
         """By queue: the first job admitted on borrowed quota that a later job of this pass would preempt."""
         self._snapshot = snapshot
         self._limit = limit
+        self._reservations = Reservations(snapshot, now)
         self._decisions = Decisions([], [], {}, set())
         self._present = empty_usages(snapshot.queues)
         self._future = empty_usages(snapshot.queues)
@@ -136,7 +139,8 @@ class _Pass:
                 self._decisions.reasons[lane.key] = f"queue {lane.queue} is no longer configured"
                 continue
             # Many lanes differ only in their user, and share what is worked out for one of them.
-            shape = (lane.queue, lane.priority, *((flavor, *charge.items()) for flavor, charge in lane.charges.items()))
+            charges = ((flavor, *charge.items()) for flavor, charge in lane.charges.items())
+            shape = (lane.queue, lane.priority, lane.time_limit, lane.margin, *charges)
             job_class = classes.get(shape) or classes.setdefault(shape, JobClass(usage.flavors(lane.charges)))
             if not job_class.flavors:
                 why = usage.why_never(lane.charges)
@@ -183,12 +187,16 @@ class _Pass:
         return None
 
     def _assign(self, queue: _QueueState, cursor: Cursor) -> _Assignment | None:
-        """Choose the first flavor that fits now; else one that soon will; else one that preemption can free."""
+        """Choose the first flavor that fits now; else one that soon will; else backfill; else preempt."""
         # Under fair sharing, whom a job may evict depends on when it came.
         case = (cursor.job_class, cursor.job.since if queue.fair else 0)
         if case in self._unassignable:
             return None
-        assignment = self._assign_free(queue, cursor) or self._assign_by_preempting(queue, cursor)
+        assignment = (
+            self._assign_free(queue, cursor)
+            or self._assign_reserved(queue, cursor)
+            or self._assign_by_preempting(queue, cursor)
+        )
         if assignment is None:
             self._unassignable.add(case)
         return assignment
@@ -203,6 +211,18 @@ class _Pass:
                 return _Assignment(flavor, need, borrows, ready=True)
             coming = coming or _Assignment(flavor, need, borrows)
         return coming
+
+    def _assign_reserved(self, queue: _QueueState, cursor: Cursor) -> _Assignment | None:
+        """Backfill: take quota that is reserved, if the job is sure to give it back before it is needed."""
+        if cursor.lane.time_limit is None:
+            return None
+        usage, hold = queue.future, cursor.lane.time_limit + cursor.lane.margin
+        for flavor, need in cursor.job_class.flavors.items():
+            if queue.present.lacks(need) or ((borrows := usage.borrows(need)) and not queue.may_borrow):
+                continue
+            if not usage.lacks_unreserved(need) and self._reservations.can_spare(usage, need, hold):
+                return _Assignment(flavor, need, borrows, ready=True, backfills=True)
+        return None
 
     def _assign_by_preempting(self, queue: _QueueState, cursor: Cursor) -> _Assignment | None:
         usage = queue.future
@@ -228,7 +248,7 @@ class _Pass:
     def _place_head(self, queue: _QueueState, cursor: Cursor, assignment: _Assignment | None) -> None:
         """Admit the job or hold quota for it. One without an assignment is starving, and gets a reservation."""
         if assignment is None:
-            queue.future.reserve(_reservation(queue.future, cursor))
+            self._reservations.add(queue.future, _reservation(queue.future, cursor), cursor.lane.priority)
             self._skip(queue, cursor)
             return
         lane, job = cursor.lane, cursor.job.job
@@ -238,7 +258,9 @@ class _Pass:
             self._evict(victim, queue, cursor, assignment, deciding)
         queue.future.take(assignment.need)
         self._unassignable.clear()
-        queue.lanes.take_turn(lane.user)
+        queue.lanes.add_running(lane.user)
+        if not assignment.backfills:
+            queue.lanes.take_turn(lane.user)
         if assignment.borrows:
             loan = Candidate(job, queue.future, lane.priority, assignment.need, loan=queue.loans)
             self._candidates[lane.queue].add_loan(loan)
@@ -254,7 +276,7 @@ class _Pass:
             self._decisions.reasons[lane.key] = queue.barrier
         else:
             queue.present.take(assignment.need)
-            self._decisions.admissions.append(Admission(job, lane.key, assignment.flavor))
+            self._decisions.admissions.append(Admission(job, lane.key, assignment.flavor, assignment.backfills))
 
         cursor.index += 1
         if cursor.index >= self._limit:

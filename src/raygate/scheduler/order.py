@@ -14,7 +14,7 @@ from raygate.scheduler.snapshot import Lane, Running, User, Waiting
 
 @dataclass(frozen=True, eq=False)
 class JobClass:
-    """Jobs of one queue, priority and size. If one does not fit none does, so it is worked out once."""
+    """Jobs of one queue, priority, size and time limit. If one does not fit none does, so it is worked out once."""
 
     flavors: dict[str, Amounts]
     """What such a job needs on each flavor that could hold it, in the order to try."""
@@ -65,9 +65,11 @@ class LaneHeap:
         heapq.heappop(self._heap)
 
     def take_turn(self, user: User) -> None:
-        """Count one more running job for the user, and move their lanes behind the other users'."""
+        """Move the user's lanes behind the other users'."""
         self._turns_taken += 1
         self._turns[user] = self._turns_taken
+
+    def add_running(self, user: User) -> None:
         self._added[user] += 1
 
     def running_for(self, user: User) -> int:
@@ -79,7 +81,8 @@ class LaneHeap:
 
     @cached_property
     def _latest(self) -> dict[User, Running]:
-        return {attempt.user: attempt for attempt in sorted(self._running, key=attrgetter("admitted_at", "job"))}
+        in_order = sorted(self._running, key=attrgetter("admitted_at", "job"))
+        return {attempt.user: attempt for attempt in in_order if not attempt.backfilled}
 
     def is_starving(self, cursor: Cursor) -> bool:
         return cursor.job.since <= self._starving_since

@@ -130,6 +130,15 @@ class QueueUsage:
         """Return the resources of which less is free than `need`."""
         return [key for key, amount in need.items() if not self._has(key, amount)]
 
+    def lacks_unreserved(self, need: Amounts) -> bool:
+        """Whether `need` would not fit even if nothing were reserved."""
+        for key, amount in need.items():
+            balance = self.balances[key]
+            draw = max(balance.used + amount, balance.unlent) - max(balance.used, balance.unlent)
+            if balance.used + amount > balance.cap or draw > max(0, self.cohort.size[key] - self.cohort.drawn[key]):
+                return True
+        return False
+
     def borrows(self, need: Amounts) -> bool:
         """Whether the queue would be above nominal with `need` added."""
         return any(self.balances[key].used + amount > self.balances[key].nominal for key, amount in need.items())

@@ -35,6 +35,10 @@ class Lane:
     """What one of its jobs would be charged, for each flavor that it can use."""
     jobs: Sequence[Waiting]
     """The first few, oldest first. `Decisions.exhausted` says when they were too few."""
+    time_limit: float | None = None
+    """For how many seconds one of its jobs may run."""
+    margin: float = 0
+    """For how many more it may hold quota, while it starts and stops."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +54,9 @@ class Running:
     admitted_at: float
     terminating: bool = False
     """It was told to end. Its quota stays taken until it has."""
+    limit_at: float | None = None
+    """When its time limit runs out, at the earliest."""
+    backfilled: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +77,8 @@ class Admission:
     job: int
     lane: str
     flavor: str
+    backfilled: bool = False
+    """It uses quota that is reserved for another job, and so takes no turn."""
 
 
 @dataclass(frozen=True)

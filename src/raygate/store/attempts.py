@@ -16,7 +16,7 @@ _ALL_OF_JOB = _OF_JOB.order_by(attempts.c.number)
 _LIVE_OF_JOB = _OF_JOB.where(_IS_LIVE)
 _CHANGE = update(attempts).where(attempts.c.id == bindparam("which"))
 _LAST_TURN = select(func.max(attempts.c.admitted_at)).where(
-    *(attempts.c[name] == bindparam(name) for name in ("queue", "project", "user"))
+    *(attempts.c[name] == bindparam(name) for name in ("queue", "project", "user")), attempts.c.backfilled.is_(None)
 )
 _ON_CLUSTER = select(attempts.c.job, attempts.c.ending).where(attempts.c.cluster == bindparam("cluster"), _IS_LIVE)
 
@@ -57,7 +57,7 @@ def told_to_end(tx: Tx, cluster: str) -> dict[int, bool]:
 
 
 def last_turn(tx: Tx, queue: str, project: str, user: str) -> float | None:
-    """Return when a job of this user was last admitted in the queue, or None if none was."""
+    """Return when a job of this user was last admitted in the queue, or None if none was. Backfill is no turn."""
     return tx.execute(_LAST_TURN, {"queue": queue, "project": project, "user": user}).scalar()
 
 

@@ -6,10 +6,10 @@ from sqlalchemy import func, select
 
 from raygate.domain.jobs.records import Job
 from raygate.domain.states import JobState
+from raygate.store import positions
 from raygate.store.database import Tx
 from raygate.store.jobs import read_all
 from raygate.store.tables import jobs
-from raygate.store.waiting import IS_QUEUED
 
 _UNENDED = [state for state in JobState if not state.ended]
 
@@ -20,9 +20,5 @@ def count_unended(tx: Tx, projects: Collection[str]) -> dict[JobState, int]:
 
 
 def first_waiting(tx: Tx, queue: str, project: str | None, limit: int) -> list[Job]:
-    query = select(jobs.c.seq).where(IS_QUEUED, jobs.c.queue == queue)
-    if project is not None:
-        query = query.where(jobs.c.project == project)
-    in_order = (jobs.c.priority.desc(), jobs.c.seq)
-    first = query.order_by(*in_order).limit(limit)
-    return read_all(tx.execute(select(jobs).where(jobs.c.seq.in_(first)).order_by(*in_order)))
+    first = positions.first(tx, queue, project, limit)
+    return sorted(read_all(tx.execute(select(jobs).where(jobs.c.seq.in_(first)))), key=lambda job: first.index(job.seq))

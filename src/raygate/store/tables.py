@@ -140,7 +140,7 @@ jobs = Table(
     _partial_index("members_by_state", "parent", "state", where="parent IS NOT NULL"),
     _partial_index("members_by_root", "root", where="root IS NOT NULL"),
     _partial_index("jobs_in_lanes", "lane", "seq", where=IN_A_QUEUE),
-    _partial_index("jobs_in_order", "queue", text("priority DESC"), "seq", "user", where=IN_A_QUEUE),
+    _partial_index("jobs_in_order", "queue", text("priority DESC"), "project", "user", "seq", where=IN_A_QUEUE),
     sqlite_autoincrement=True,
 )
 
@@ -172,6 +172,8 @@ attempts = Table(
     Column("signals", Integer),
     Column("signalled_at", Double),
     Column("verdict", JSON(none_as_null=True)),
+    Column("time_limit", Double),
+    Column("backfilled", Boolean),
     UniqueConstraint("job", "number"),
     _partial_index("attempts_one_live", "job", where="ended_at IS NULL", unique=True),
     _partial_index("attempts_on_cluster", "cluster", where="ended_at IS NULL"),
@@ -251,6 +253,15 @@ usage = Table(
 )
 
 lane_reasons = Table("lane_reasons", metadata, Column("lane", Text, primary_key=True), _required("reason", Text))
+
+# When waiting jobs are expected to start. All rows are replaced together.
+estimates = Table(
+    "estimates",
+    metadata,
+    Column("job", BigInteger, primary_key=True, autoincrement=False),
+    _required("at", Double),
+    _required("basis", Text),
+)
 
 queue_modes = Table(
     "queue_modes", metadata, Column("queue", Text, primary_key=True), _required("mode", _word(QueueMode))

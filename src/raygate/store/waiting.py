@@ -1,13 +1,10 @@
 """The waiting jobs, read so that the cost grows with the number of lanes and not of jobs."""
 
-import bisect
 import zlib
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from sqlalchemy import bindparam, delete, func, literal_column, select
 
-from raygate.domain.jobs.records import Job
 from raygate.domain.states import JobState, QueueMode
 from raygate.scheduler.snapshot import User, Waiting
 from raygate.store import signals
@@ -41,17 +38,7 @@ _BEHIND = (
     .order_by(jobs.c.seq)
     .limit(bindparam("limit"))
 )
-_IN_QUEUE = (IS_QUEUED, jobs.c.queue == bindparam("queue"))
-_SAME_PRIORITY = (*_IN_QUEUE, jobs.c.priority == bindparam("priority"))
-_AHEAD = select(
-    select(func.count()).where(*_IN_QUEUE, jobs.c.priority > bindparam("priority")).scalar_subquery()
-    + select(func.count()).where(*_SAME_PRIORITY, jobs.c.seq < bindparam("first")).scalar_subquery()
-)
-_BETWEEN = (
-    select(jobs.c.seq)
-    .where(*_SAME_PRIORITY, jobs.c.seq >= bindparam("first"), jobs.c.seq < bindparam("last"))
-    .order_by(jobs.c.seq)
-)
+IN_QUEUE = (IS_QUEUED, jobs.c.queue == bindparam("queue"))
 _REASONS = select(lane_reasons)
 _SOME_REASONS = _REASONS.where(lane_reasons.c.lane.in_(bindparam("lanes", expanding=True)))
 _MODES = select(queue_modes)
@@ -74,20 +61,6 @@ def behind(tx: Tx, lane: str, job: int, now: float, limit: int) -> list[Waiting]
 
 def _waiting(seq: int, created_at: float, not_before: float) -> Waiting:
     return Waiting(seq, max(created_at, not_before))
-
-
-def positions(tx: Tx, waiting: Iterable[Job]) -> dict[int, int]:
-    """By seq: each job's place in its queue, by priority and then arrival."""
-    groups = defaultdict(list)
-    for job in waiting:
-        groups[job.queue, job.priority].append(job.seq)
-    found: dict[int, int] = {}
-    for (queue, priority), seqs in groups.items():
-        span = {"queue": queue, "priority": priority, "first": min(seqs), "last": max(seqs)}
-        ahead = tx.execute(_AHEAD, span).scalar_one()
-        between = tx.execute(_BETWEEN, span).scalars().all() if len(seqs) > 1 else []
-        found |= {seq: ahead + bisect.bisect_left(between, seq) + 1 for seq in seqs}
-    return found
 
 
 def count_by_queue(tx: Tx) -> dict[str, int]:

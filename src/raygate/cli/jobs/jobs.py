@@ -147,6 +147,8 @@ def _print_job(
             "User": f"{info.user}, in project {info.project}",
             "Queue": f"{info.queue}, priority {info.priority}",
             "Position": info.position,
+            "Expected start": info.expected_start
+            and f"{moment(info.expected_start)}, going by {str(info.expected_start_basis).replace('_', ' ')}",
             "Submitted": moment(info.created_at),
             "Elapsed": span(info.started_at, info.ended_at),
             "Silent for": silence(info, last),

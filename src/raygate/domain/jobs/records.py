@@ -148,6 +148,9 @@ class Attempt:
     signalled_at: float | None
     verdict: dict[str, Any] | None
     """While its log is being collected: how Ray says that it ended."""
+    time_limit: float | None = None
+    """Its job's, kept here for the scheduler."""
+    backfilled: bool | None = None
 
     @property
     def outcome_on_ray(self) -> "Outcome | None":

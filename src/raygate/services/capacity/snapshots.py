@@ -22,17 +22,34 @@ log = logging.getLogger(__name__)
 
 ADMISSIONS_PER_PASS = 50
 
+Limit = tuple[float | None, float]
+"""A lane's time limit and margin."""
+
 
 def lane_key(project: str, owner: str, user: str, placement: Placement, spec: JobSpec) -> str:
     """Return a key that is equal for two jobs only if the scheduler would treat them alike."""
     needs = spec.model_dump(mode="json", include=PLACEMENT_FIELDS, exclude_defaults=True)
-    identity = [project, owner, user, placement.queue, placement.priority, needs]
+    limits = [spec.timeout, spec.start_timeout, spec.stop_grace] if spec.timeout else []
+    identity = [project, owner, user, placement.queue, placement.priority, needs, *limits]
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:24]
 
 
-def make_lane(key: str, user: User, placement: Placement, front: Sequence[Waiting]) -> Lane:
-    charges = {flavor: option.charge for flavor, option in placement.options.items()}
-    return Lane(key=key, queue=placement.queue, user=user, priority=placement.priority, charges=charges, jobs=front)
+def make_lane(key: str, user: User, placement: Placement, front: Sequence[Waiting], limit: Limit = (None, 0)) -> Lane:
+    return Lane(
+        key=key,
+        queue=placement.queue,
+        user=user,
+        priority=placement.priority,
+        charges={flavor: option.charge for flavor, option in placement.options.items()},
+        jobs=front,
+        time_limit=limit[0],
+        margin=limit[1],
+    )
+
+
+def limit_of(config: Config, placement: Placement, spec: JobSpec) -> Limit:
+    profile = config.profiles[placement.profile]
+    return spec.timeout, (spec.start_timeout or profile.start_timeout) + profile.grace_for(spec.stop_grace)
 
 
 def without_outages(config: Config, placement: Placement, down: Mapping[str, Outage]) -> tuple[Placement | None, str]:
@@ -51,9 +68,8 @@ def without_outages(config: Config, placement: Placement, down: Mapping[str, Out
 
 
 def running(tx: Tx) -> list[Running]:
-    rows = holds.live_or_held(
-        tx, "job", "queue", "project", "user", "priority", "flavor", "charge", "admitted_at", "ending"
-    )
+    columns = "job queue project user priority flavor charge admitted_at ending started_at time_limit backfilled"
+    rows = holds.live_or_held(tx, *columns.split())
     return [
         Running(
             job=job,
@@ -64,8 +80,10 @@ def running(tx: Tx) -> list[Running]:
             charge=charge,
             admitted_at=admitted_at,
             terminating=ending is not None,
+            limit_at=limit and (started_at or admitted_at) + limit,
+            backfilled=bool(filled),
         )
-        for job, queue, project, user, priority, flavor, charge, admitted_at, ending in rows
+        for job, queue, project, user, priority, flavor, charge, admitted_at, ending, started_at, limit, filled in rows
     ]
 
 
@@ -88,12 +106,13 @@ def decide(tx: Tx, snapshot: Snapshot, now: float) -> Decisions:
 class _Placed:
     user: User
     placement: Placement
+    limit: Limit
     last: Lane | None = None
 
     def lane(self, key: str, front: Sequence[Waiting]) -> Lane:
         """Return the lane with these jobs. It is reused while they stay the same, as most do between passes."""
         if self.last is None or self.last.jobs != front:
-            self.last = make_lane(key, self.user, self.placement, front)
+            self.last = make_lane(key, self.user, self.placement, front, self.limit)
         return self.last
 
 
@@ -123,7 +142,7 @@ class SnapshotReader:
                 continue
             self._outages[key] = why
             if placement:
-                lanes.append(make_lane(key, placed.user, placement, fronts[key]))
+                lanes.append(make_lane(key, placed.user, placement, fronts[key], placed.limit))
         users = {(lane.queue, lane.user) for lane in lanes}
         turns = {(queue, user): attempts.last_turn(tx, queue, user.project, user.name) for queue, user in users}
         return Snapshot(
@@ -157,7 +176,11 @@ class SnapshotReader:
                 return ""
             # It keeps the priority that it was accepted with, whatever has become of its class.
             spec = job.spec.model_copy(update={"priority": job.priority})
-            return _Placed(User(job.project, job.user), place(self.config, spec, job.project, job.owner, job.user))
+            placement = place(self.config, spec, job.project, job.owner, job.user)
+            # Format 1 put jobs with different time limits in one lane.
+            alike = job.lane == lane_key(job.project, job.owner, job.user, placement, spec)
+            limit = limit_of(self.config, placement, spec) if alike else (None, 0)
+            return _Placed(User(job.project, job.user), placement, limit)
         except Invalid as refusal:
             return f"it cannot start until the configuration changes back: {refusal}"
         except (ValueError, LookupError):

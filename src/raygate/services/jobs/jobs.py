@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from raygate.domain.callers import Caller
@@ -11,12 +12,13 @@ from raygate.domain.jobs.records import Attempt, Job, JobFilter
 from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.states import Cause, JobState, Role
 from raygate.domain.views import AttemptInfo, EventInfo, JobInfo, Page, Progress
+from raygate.scheduler.estimates import Expected
 from raygate.services import paging
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
 from raygate.services.inspecting import holds
 from raygate.services.jobs import lifecycle
-from raygate.store import attempts, audit, events, job_values, jobs, logs, waiting
+from raygate.store import attempts, audit, estimates, events, job_values, jobs, logs, positions, waiting
 from raygate.store.database import Tx
 
 HIDDEN = "<redacted>"
@@ -63,9 +65,11 @@ def hidden_values(gateway: Gateway, job: Job, attempt: Attempt) -> list[str]:
 
 def describe(tx: Tx, gateway: Gateway, caller: Caller, found: Sequence[Job]) -> list[JobView]:
     queued = [job for job in found if job.state is JobState.QUEUED]
-    positions = waiting.positions(tx, queued)
+    places = positions.of(tx, queued)
     reasons = waiting.reasons(tx, (job.lane for job in queued)) if queued else {}
-    return [JobView(job, _info(gateway, caller, job, positions.get(job.seq), reasons.get(job.lane))) for job in found]
+    starts = estimates.of(tx, list(places)) if places else {}
+    infos = (_info(gateway, caller, job, places.get(job.seq), reasons.get(job.lane)) for job in found)
+    return [JobView(job, _with_start(info, starts.get(job.seq))) for job, info in zip(found, infos, strict=True)]
 
 
 async def get(gateway: Gateway, caller: Caller, job_id: str) -> JobView:
@@ -197,6 +201,12 @@ def _info(gateway: Gateway, caller: Caller, job: Job, position: int | None, lane
         ended_at=moment(job.ended_at),
         spec=spec,
     )
+
+
+def _with_start(info: JobInfo, start: Expected | None) -> JobInfo:
+    if start is None:
+        return info
+    return replace(info, expected_start=moment(max(start.seconds, time.time())), expected_start_basis=start.basis)
 
 
 def _why_queued(job: Job, position: int | None, lane_reason: str | None) -> str:

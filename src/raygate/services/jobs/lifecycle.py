@@ -26,6 +26,7 @@ from raygate.services.jobs import outcomes, tracing
 from raygate.store import attempts, clusters, environments, events, jobs, logs, packages, signals, trash, usage
 from raygate.store.database import Tx
 
+_BY_BACKFILL = ", by backfill: it will end before a job ahead of it can start"
 _UNASSIGNED_GPUS = (
     "on a shared cluster its GPUs are only booked: Ray assigns them to tasks by their num_gpus, "
     "and to the command by --driver-gpus"
@@ -50,7 +51,7 @@ def package_referrer(seq: int) -> str:
     return f"job:{seq}"
 
 
-def admit(tx: Tx, gateway: Gateway, seq: int, option: Option) -> None:
+def admit(tx: Tx, gateway: Gateway, seq: int, option: Option, backfilled: bool = False) -> None:
     """Begin an attempt on a cluster of the option's shape, unless the job has left the queue meanwhile."""
     try:
         job = jobs.lock(tx, seq)
@@ -67,10 +68,10 @@ def admit(tx: Tx, gateway: Gateway, seq: int, option: Option) -> None:
         name = f"rg-{spec.project[:30].rstrip('-')}-{random_name(8)}"
         clusters.add(tx, name, spec, gateway.vault.seal(secrets.token_hex(32)))
     number = job.attempts + 1
-    _add_attempt(tx, gateway, job, name, spec.flavor, option.charge)
+    _add_attempt(tx, gateway, job, name, spec.flavor, option.charge, backfilled)
     logs.add(tx, LogRecord(job=seq, attempt=number))
     tx.after_commit(partial(metrics.admitted, job))
-    reason = f"admitted on flavor {spec.flavor}, to cluster {name}"
+    reason = f"admitted on flavor {spec.flavor}, to cluster {name}{_BY_BACKFILL * backfilled}"
     job = jobs.change(tx, job, Transition.ADMITTED, attempts=number, cluster=name, reason=reason)
     if spec.shared and "gpu" in option.charge:
         events.append(tx, job, "note", _UNASSIGNED_GPUS)
@@ -172,7 +173,9 @@ def _seal_secrets(tx: Tx, gateway: Gateway, job: Job) -> str:
     return gateway.vault.seal(given | {TOKEN_VARIABLE: new_token(job.seq)})
 
 
-def _add_attempt(tx: Tx, gateway: Gateway, job: Job, cluster: str, flavor: str, charge: Resources) -> None:
+def _add_attempt(
+    tx: Tx, gateway: Gateway, job: Job, cluster: str, flavor: str, charge: Resources, backfilled: bool = False
+) -> None:
     number = job.attempts + 1
     attempts.add(
         tx,
@@ -187,6 +190,8 @@ def _add_attempt(tx: Tx, gateway: Gateway, job: Job, cluster: str, flavor: str, 
         priority=job.priority,
         flavor=flavor,
         charge=charge,
+        time_limit=job.spec.timeout,
+        backfilled=backfilled or None,
         admitted_at=time.time(),
     )
 

@@ -91,6 +91,7 @@ def upgrade() -> None:
     _store_people()
     _add_schedules()
     _add_storage()
+    _look_ahead()
     _protect_ended_jobs()
 
 
@@ -271,7 +272,7 @@ def _add_groups() -> None:
     _partial_index("members_in_order", "jobs", ["parent", "array_index"], "parent IS NOT NULL", unique=True)
     _partial_index("members_by_state", "jobs", ["parent", "state"], "parent IS NOT NULL")
     _partial_index("members_by_root", "jobs", ["root"], "root IS NOT NULL")
-    for name, columns in (("jobs_in_lanes", "lane, seq"), ("jobs_in_order", 'queue, priority DESC, seq, "user"')):
+    for name, columns in (("jobs_in_lanes", "lane, seq"), ("jobs_in_order", 'queue, priority DESC, project, "user", seq')):
         op.drop_index(name)
         op.execute(f"CREATE INDEX {name} ON jobs ({columns}) WHERE state = 'queued' AND held IS NULL AND kind IS NULL")
 
@@ -338,6 +339,13 @@ def _store_people() -> None:
         *(_required(name, Text) for name in ("project", "user", "name", "sealed")),
         _required("updated_at", Double),
     )
+
+
+def _look_ahead() -> None:
+    op.add_column("attempts", Column("time_limit", Double))
+    op.add_column("attempts", Column("backfilled", Boolean))
+    job = Column("job", BigInteger, nullable=False, autoincrement=False)
+    _create("estimates", ["job"], job, _required("at", Double), _required("basis", Text))
 
 
 def _protect_ended_jobs() -> None:

@@ -1,0 +1,84 @@
+"""When waiting jobs are expected to start, found by running the scheduler forward."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from statistics import median
+from typing import Literal, NamedTuple
+
+from raygate.scheduler.admission import schedule
+from raygate.scheduler.snapshot import Admission, Running, Snapshot
+
+Basis = Literal["time_limits", "past_runs"]
+
+_LIKE_RUNS = 20
+_MOST_WORK = 100_000  # Lanes and running jobs, summed over all passes.
+
+
+class Expected(NamedTuple):
+    seconds: float
+    """A length of time, or a moment since the epoch."""
+    basis: Basis
+
+
+def expected_length(past: Sequence[float], time_limit: float | None, so_far: float = 0) -> Expected | None:
+    """How long a job will hold quota: as long as like runs that lasted beyond `so_far`, or its time limit."""
+    longer = [seconds for seconds in past[:_LIKE_RUNS] if seconds > so_far]
+    if longer and (time_limit is None or median(longer) < time_limit):
+        return Expected(median(longer), "past_runs")
+    return None if time_limit is None else Expected(time_limit, "time_limits")
+
+
+def expected_starts(snapshot: Snapshot, lengths: Mapping[int, Expected], now: float) -> dict[int, Expected]:
+    """By job. `lengths` says for how long from its admission a job holds quota; one that it lacks never ends.
+
+    No job arrives, and an evicted one does not return. Jobs that start now or too far ahead are left out.
+    """
+    starts: dict[int, Expected] = {}
+    bases: dict[object, Basis] = {}
+    began, work = now, 0
+    while snapshot.lanes and (work := work + len(snapshot.lanes) + len(snapshot.running) + 20) < _MOST_WORK:
+        decisions = schedule(snapshot, now)
+        gone = {eviction.job for eviction in decisions.evictions}
+        gone |= {attempt.job for attempt in snapshot.running if attempt.terminating}
+        snapshot = _admitted(snapshot, decisions.admissions, now)
+        for attempt in snapshot.running[len(snapshot.running) - len(decisions.admissions) :] if now > began else ():
+            starts[attempt.job] = Expected(now, bases.get(_cohort(snapshot, attempt), "time_limits"))
+        if not gone and not decisions.admissions:
+            ends = {a.job: a.admitted_at + lengths[a.job].seconds for a in snapshot.running if a.job in lengths}
+            if not ends:
+                break
+            now = max(now, began + 1, min(ends.values()))
+            gone = {job for job, end in ends.items() if end <= now}
+            guessed = (each for each in snapshot.running if each.job in gone and lengths[each.job].basis == "past_runs")
+            bases |= {_cohort(snapshot, attempt): "past_runs" for attempt in guessed}
+        snapshot = replace(snapshot, running=[attempt for attempt in snapshot.running if attempt.job not in gone])
+    return starts
+
+
+def _cohort(snapshot: Snapshot, attempt: Running) -> object:
+    queue = snapshot.queues.get(attempt.queue)
+    return (queue and queue.cohort) or (attempt.queue,)
+
+
+def _admitted(snapshot: Snapshot, admissions: list[Admission], now: float) -> Snapshot:
+    """The snapshot after these admissions, whose jobs come last in `running`."""
+    lanes, running, turns = {lane.key: lane for lane in snapshot.lanes}, [*snapshot.running], {**snapshot.last_turns}
+    for order, admission in enumerate(admissions):
+        lane = lanes[admission.lane]
+        lanes[lane.key] = replace(lane, jobs=[each for each in lane.jobs if each.job != admission.job])
+        running.append(
+            Running(
+                job=admission.job,
+                queue=lane.queue,
+                user=lane.user,
+                priority=lane.priority,
+                flavor=admission.flavor,
+                charge=lane.charges[admission.flavor],
+                admitted_at=now + order * 1e-5,
+                limit_at=None if lane.time_limit is None else now + lane.time_limit,
+                backfilled=admission.backfilled,
+            )
+        )
+        if not admission.backfilled:
+            turns[lane.queue, lane.user] = running[-1].admitted_at
+    return replace(snapshot, lanes=[lane for lane in lanes.values() if lane.jobs], running=running, last_turns=turns)
