@@ -10,7 +10,7 @@ RAY = "stock Ray"
 class Figure:
     measure: str
     value: float
-    unit: Literal["s", "ms", "/s", "kB", "MiB", "% of a core"]
+    unit: Literal["s", "ms", "/s", "kB", "MiB", "%", "% of a core"]
     against: float | None = None
     against_what: str = RAY
     times_better: float | None = None

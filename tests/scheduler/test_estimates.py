@@ -37,7 +37,9 @@ def test_nothing_is_said_of_a_job_behind_one_of_unknown_length():
 @pytest.mark.parametrize("seed", range(20))
 def test_with_true_lengths_and_no_arrivals_every_estimate_is_right(seed):
     rng = random.Random(seed)
-    queues = {name: each.model_copy(update={"preemption": queue(1).preemption}) for name, each in random_queues(rng).items()}
+    queues = {
+        name: each.model_copy(update={"preemption": queue(1).preemption}) for name, each in random_queues(rng).items()
+    }
     world = World(**queues, always=queue(2))
     for name in [*rng.choices(list(queues), k=30), *["always"] * 5]:
         world.submit(name, rng.choice([1, 2]), user=rng.choice("xyz"), time_limit=rng.uniform(20, 900))

@@ -40,7 +40,9 @@ class World:
         self.last_turns = {}
         self.decisions = None
 
-    def submit(self, queue, cpu=1, *, user="researcher", project="lab", priority=0, flavors=None, time_limit=None, **resources):
+    def submit(
+        self, queue, cpu=1, *, user="researcher", project="lab", priority=0, flavors=None, time_limit=None, **resources
+    ):
         job = len(self.jobs) + 1
         charges = {flavor: {"cpu": cpu} | resources for flavor in flavors or self.queues[queue].quota}
         self.jobs[job] = Job(queue, User(project, user), priority, charges, self.now, time_limit)
@@ -112,7 +114,13 @@ class World:
         first = self.jobs[jobs[0]]
         waiting = [Waiting(job, self.jobs[job].since) for job in jobs]
         return Lane(
-            key=key, queue=first.queue, user=first.user, priority=first.priority, charges=first.charges, jobs=waiting, time_limit=first.time_limit,
+            key=key,
+            queue=first.queue,
+            user=first.user,
+            priority=first.priority,
+            charges=first.charges,
+            jobs=waiting,
+            time_limit=first.time_limit,
         )
 
     def _admit(self, job, flavor, backfilled=False):

@@ -272,7 +272,10 @@ def _add_groups() -> None:
     _partial_index("members_in_order", "jobs", ["parent", "array_index"], "parent IS NOT NULL", unique=True)
     _partial_index("members_by_state", "jobs", ["parent", "state"], "parent IS NOT NULL")
     _partial_index("members_by_root", "jobs", ["root"], "root IS NOT NULL")
-    for name, columns in (("jobs_in_lanes", "lane, seq"), ("jobs_in_order", 'queue, priority DESC, project, "user", seq')):
+    for name, columns in (
+        ("jobs_in_lanes", "lane, seq"),
+        ("jobs_in_order", 'queue, priority DESC, project, "user", seq'),
+    ):
         op.drop_index(name)
         op.execute(f"CREATE INDEX {name} ON jobs ({columns}) WHERE state = 'queued' AND held IS NULL AND kind IS NULL")
 
