@@ -35,7 +35,9 @@ class AttachedBackend:
             async with RayClient(endpoint) as ray:
                 refusal = (await ray.version()).refusal
         except RayUnreachable as error:
-            raise Unavailable(f"Ray is not answering: {error}") from None
+            url, found = self._config.url, self._config.dashboard_url
+            advice = f"; {url} was taken to have its dashboard at {found}. If it is elsewhere, give that as the url"
+            raise Unavailable(f"Ray is not answering: {error}{advice if found != url else ''}") from None
         if refusal:
             raise Unavailable(refusal)
 
@@ -66,7 +68,7 @@ class AttachedBackend:
             raise Unavailable(f"cannot read certificates from the ca_file {ca_file}: {error.strerror}") from None
         if ca_file:
             context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13's default, which many private CAs fail.
-        urls = {"dashboard": self._config.url, "serve": self._config.serve_url}
+        urls = {"dashboard": self._config.dashboard_url, "serve": self._config.serve_url}
         return {port: Endpoint(url=url.rstrip("/"), ssl_context=context) for port, url in urls.items() if url}
 
     def _headers(self) -> dict[str, str]:

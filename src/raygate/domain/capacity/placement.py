@@ -1,11 +1,17 @@
 """From what a job asks for to where it may run: its queue, its priority, and a cluster for each flavor."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice, product
 
 from raygate.domain.capacity.planning import ClusterRequest, Option
-from raygate.domain.config import Config, Project
+from raygate.domain.config import Config, Project, Quota
 from raygate.domain.errors import Invalid, unknown
 from raygate.domain.jobs.specs import JobSpec
+from raygate.domain.quantities import Resources
+
+_MOST_OFFERS = 3
+_MOST_TRIED = 50
 
 
 @dataclass(frozen=True)
@@ -30,8 +36,20 @@ def place(config: Config, spec: JobSpec, project: str, owner: str, user: str | N
     if queue not in settings.queues:
         raise Invalid(unknown("queue", queue, settings.queues))
     priority = _priority(config, settings, spec)
-    profile = _profile(config, settings, spec, queue)
+    try:
+        placement = _place_in(config, spec, project, owner, user, queue, priority)
+    except Invalid as refusal:
+        offers = list(islice(_other_choices(config, spec, project, owner, priority), _MOST_OFFERS))
+        raise Invalid(f"{refusal}. It could run with {' or '.join(offers)}") if offers else refusal from None
+    if spec.image:
+        check_image(spec.image, find_project(config, owner))
+    return placement
 
+
+def _place_in(
+    config: Config, spec: JobSpec, project: str, owner: str, user: str | None, queue: str, priority: int
+) -> Placement:
+    profile = _profile(config, config.projects[project], spec, queue)
     options, refusals = {}, []
     for flavor in _flavors(config, queue, profile):
         try:
@@ -42,9 +60,32 @@ def place(config: Config, spec: JobSpec, project: str, owner: str, user: str | N
     if not options:
         why = "; ".join(refusals) or f"profile {profile} is for none of the flavors of queue {queue}"
         raise Invalid(f"the job could never run: {why}")
-    if spec.image:
-        check_image(spec.image, find_project(config, owner))
     return Placement(queue, profile, priority, options)
+
+
+def _other_choices(config: Config, spec: JobSpec, project: str, owner: str, priority: int) -> Iterator[str]:
+    """The flags with which a refused job would be placed, within its queue's own quota."""
+    settings = config.projects[project]
+    own = spec.queue or settings.queues[0]
+    choices = product(dict.fromkeys([own, *settings.queues]), dict.fromkeys([spec.profile, *settings.profiles]))
+    served = set()
+    for queue, profile in islice(choices, _MOST_TRIED):
+        if queue in served:
+            continue
+        try:
+            changed = spec.model_copy(update={"profile": profile})
+            options = _place_in(config, changed, project, owner, None, queue, priority).options
+        except Invalid:
+            continue
+        quotas = config.queues[queue].quota
+        if any(_within(option.charge, quotas[flavor]) for flavor, option in options.items()):
+            served.add(queue)
+            flags = {f"--queue {queue}": queue != own, f"--profile {profile}": profile != spec.profile}
+            yield " ".join(flag for flag, needed in flags.items() if needed)
+
+
+def _within(charge: Resources, quotas: dict[str, Quota]) -> bool:
+    return all(charge.get(name, 0) <= quota.nominal for name, quota in quotas.items())
 
 
 def check_image(image: str, project: Project) -> None:
@@ -88,5 +129,6 @@ def _profile(config: Config, project: Project, spec: JobSpec, queue: str) -> str
                 offered.setdefault(version, name)
     if spec.python not in offered:
         known = ", ".join(sorted(offered)) or "none names a version"
-        raise Invalid(f"no profile of queue {queue} has Python {spec.python} (there is: {known})")
+        lacks = f"profile {spec.profile} has no" if spec.profile else f"no profile of queue {queue} has"
+        raise Invalid(f"{lacks} Python {spec.python} (there is: {known})")
     return offered[spec.python]

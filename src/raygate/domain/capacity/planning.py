@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from raygate.domain.capacity.backend_config import BackendConfig
 from raygate.domain.capacity.clusters import ClusterSpec
+from raygate.domain.capacity.flavor_limits import check_has_gpus, check_node_sizes
 from raygate.domain.capacity.pod_grants import check_needs_no_kubernetes, granted
 from raygate.domain.config import Config, Profile
 from raygate.domain.errors import Invalid
@@ -90,8 +91,12 @@ class Planner:
         if spec.python and spec.python not in request.backend.pythons(request.profile):
             offered = ", ".join(request.backend.pythons(request.profile)) or "it names no version"
             raise Invalid(f"profile {request.profile_name} has no Python {spec.python} (there is: {offered})")
+        check_has_gpus(request.config, request.queue, request.flavor, spec.request())
         cluster = self.cluster()
+        if not request.shared:
+            check_has_gpus(request.config, request.queue, request.flavor, cluster.largest())
         self.check_fit(cluster)
+        check_node_sizes(request.config, cluster)
         return Option(cluster, spec.request() if request.shared else cluster.largest())
 
     def cluster_names(self) -> list[str]:
