@@ -105,6 +105,35 @@ def test_what_kuberay_counts_as_a_gpu_is_one(name):
     assert any(name in remark for remark in remarks)
 
 
+def test_a_node_grows_to_what_ray_is_told():
+    spec, remarks = convert(changed(GROUP, rayStartParams={"num-cpus": "6", "num-gpus": "2"}), "job.yaml")
+    (workers,) = spec["cluster"]["workers"]
+    assert (workers["cpu"], workers["gpu"]) == (6, 2)
+    assert any("really gets that much gpu" in remark for remark in remarks)
+
+
+@pytest.mark.parametrize(
+    ("container", "command", "pip"),
+    [
+        ({"image": "own"}, "python train.py", ["numpy"]),
+        (
+            {"command": ["/submitter"], "args": ["--runtime-env-json", '{"pip": ["six"]}', "--", "echo", "a b"]},
+            "echo 'a b'",
+            ["six"],
+        ),
+    ],
+)
+def test_what_a_submitter_pod_would_submit_is_the_job(container, command, pip):
+    spec, _ = convert(changed(["spec"], submitterPodTemplate={"spec": {"containers": [container]}}), "job.yaml")
+    assert (spec["command"], spec["runtime_env"]["pip"]) == (command, pip)
+
+
+def test_a_submitter_pod_that_does_more_is_refused():
+    template = {"spec": {"containers": [{"command": ["sh", "-c", "prepare && ray job submit -- true"]}]}}
+    with pytest.raises(Invalid, match=r"give what it submits as spec\.entrypoint"):
+        convert(changed(["spec"], submitterPodTemplate=template), "job.yaml")
+
+
 def test_a_selector_names_an_existing_cluster():
     spec, remarks = convert(changed(["spec"], clusterSelector={"ray.io/cluster": "shared"}), "job.yaml")
     assert spec["cluster"] == {"name": "shared"}
@@ -115,21 +144,19 @@ def test_a_selector_names_an_existing_cluster():
 @pytest.mark.parametrize(
     ("place", "fields", "named"),
     [
-        (POD, {"volumes": [{"name": "root", "hostPath": {"path": "/"}}]}, "volumes[0].hostPath"),
-        (POD, {"volumes": [{"name": "code", "configMap": {"name": "code"}}]}, "--working-dir"),
         (POD, {"hostNetwork": True}, "hostNetwork"),
-        (POD, {"serviceAccountName": "admin"}, "serviceAccountName"),
         (POD, {"securityContext": {"runAsUser": 0}}, "runAsUser"),
         (POD, {"initContainers": [{"name": "fetch"}]}, "initContainers"),
         (POD, {"containers": [{}, {"name": "sidecar"}]}, "containers[1]"),
         (CONTAINER, {"securityContext": {"privileged": True}}, "privileged"),
         (CONTAINER, {"securityContext": {"capabilities": {"add": ["SYS_ADMIN"]}}}, "capabilities"),
-        (CONTAINER, {"env": [{"name": "KEY", "valueFrom": {"secretKeyRef": {"name": "key"}}}]}, "--secret"),
+        (CONTAINER, {"envFrom": [{"secretRef": {"name": "keys"}}]}, "--secret"),
+        (CONTAINER, {"lifecycle": {"postStart": {"exec": {"command": ["true"]}}}}, "postStart"),
+        (CONTAINER, {"volumeMounts": [{"name": "code", "mountPath": "/code"}]}, "no volume 'code'"),
         (CONTAINER, {"env": [{"name": "REGION", "value": "south"}]}, "one value on all nodes"),
         (CONTAINER, {"image": "another"}, "one image"),
-        (GROUP, {"numOfHosts": 4}, "numOfHosts"),
         (GROUP, {"maxReplicas": None}, "maxReplicas"),
-        (GROUP, {"rayStartParams": {"num-gpus": "8"}}, "num-gpus"),
+        (GROUP, {"rayStartParams": {"num-gpus": "many"}}, "num-gpus"),
         (GROUP, {"replicas": "many"}, "replicas must be a whole number"),
         (GROUP, {"template": "text"}, "template must hold keys"),
         (["spec"], {"entrypointResources": "licence=1"}, "JSON object"),

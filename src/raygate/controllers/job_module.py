@@ -18,7 +18,8 @@ _VARIABLE = "RAYGATE_JOB_MODULE"
 _DECODE = f"import binascii, os, sys; sys.stdout.buffer.write(binascii.a2b_base64(os.environ['{_VARIABLE}']))"
 # The archive goes beside the log, in the one folder that Ray shares between a node's containers.
 _UNPACK = (
-    f'{_VARIABLE}_PATH="$(readlink /proc/$$/fd/1).zip"; /proc/$PPID/exe -ISc {shlex.quote(_DECODE)} >"${_VARIABLE}_PATH"; '
+    f'{_VARIABLE}_PATH="$(readlink /proc/$$/fd/1).zip"; '
+    f'/proc/$PPID/exe -ISc {shlex.quote(_DECODE)} >"${_VARIABLE}_PATH"; '
     f'export PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}${_VARIABLE}_PATH"; unset {_VARIABLE}; '
 )
 

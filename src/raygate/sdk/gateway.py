@@ -81,7 +81,7 @@ def find_gateway(
 ) -> Login:
     """Return the login to use: from the arguments, the environment, the saved login, or the embedded gateway.
 
-    The first of those wins. A stored token and stored settings are used only for the address that they were stored with.
+    The first of those wins. A stored token, and the settings beside it, are used only for their own address.
     """
     address = address or os.environ.get("RAYGATE_ADDRESS")
     address = check_address(address) if address else None

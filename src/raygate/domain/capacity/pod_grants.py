@@ -18,8 +18,9 @@ def granted(pod: Pod, profile: KubernetesProfile, profile_name: str) -> Pod:
     try:
         if pod.service_account not in (None, profile.service_account):
             raise Invalid(
-                f"does not grant the service account {pod.service_account!r} (it has {profile.service_account or 'none'}"
-                "); remove it, or have an operator set it as the profile's kubernetes.service_account"
+                f"does not grant the service account {pod.service_account!r} (it has "
+                f"{profile.service_account or 'none'}); remove it, or have an operator set it as the profile's "
+                "kubernetes.service_account"
             )
         _check_ids(pod, profile)
         mounts = [kept for mount in pod.mounts if (kept := _granted_mount(mount, profile))]

@@ -66,7 +66,7 @@ class PodReader:
     def _read_security(self, pod: Fields, container: Fields) -> None:
         """A container's entry wins over its pod's, as in Kubernetes."""
         contexts = (pod.child("securityContext"), container.child("securityContext"))
-        for key, context in {key: context for context in contexts for key in context.rest}.items():
+        for key, context in {key: each for each in contexts for key in each.rest}.items():
             value = context.rest[key]
             if key == "capabilities" and isinstance(value, dict):
                 value = {verb: names for verb, names in value.items() if names}
