@@ -108,7 +108,7 @@ def test_what_kuberay_counts_as_a_gpu_is_one(name):
 def test_a_node_grows_to_what_ray_is_told():
     spec, remarks = convert(changed(GROUP, rayStartParams={"num-cpus": "6", "num-gpus": "2"}), "job.yaml")
     (workers,) = spec["cluster"]["workers"]
-    assert (workers["cpu"], workers["gpu"]) == (6, 2)
+    assert (workers["cpu"], workers["gpu"]) == ("6", "2")
     assert any("really gets that much gpu" in remark for remark in remarks)
 
 

@@ -1,5 +1,7 @@
 """Headers, cookies, default metadata and verify, and a token in Ray's cookie."""
 
+import json
+
 import httpx2
 import pytest
 
@@ -53,7 +55,7 @@ def test_verify_and_the_saved_login(start_gateway, tmp_path):
     terminal = Terminal(tmp_path)
     login = terminal(f"login {gateway.url} --no-verify --metadata team=red --cookie a=1", stdin=gateway.token)
     assert "not verified" in login.stderr
-    assert terminal.json("run -d --no-working-dir true")["spec"]["metadata"] == {"team": "red"}
+    assert json.loads(terminal("run -d --json --no-working-dir true").stdout)["spec"]["metadata"] == {"team": "red"}
     assert '"Cookie": "a=1"' in terminal.json("env")["RAY_JOB_HEADERS"]
     assert "private CA" in terminal.error(f"login {gateway.url} --verify", stdin=gateway.token)
 

@@ -8,7 +8,7 @@ from raygate.domain.quantities import Resources, format_amount, format_resources
 
 def check_has_gpus(config: Config, queue: str, flavor: str, wanted: Resources) -> None:
     if wanted.get("gpu") and (why := _why_no_gpus(config, config.queues[queue], flavor)):
-        raise Invalid(f"it needs {format_amount('gpu', wanted['gpu'])} and the flavor has no GPUs ({why})")
+        raise Invalid(f"it needs {format_amount('gpu', wanted['gpu'])} gpu and the flavor has no GPUs ({why})")
 
 
 def check_node_sizes(config: Config, cluster: ClusterSpec) -> None:
