@@ -11,6 +11,7 @@ from tests.support import stand_in_backend
 from tests.support.waiting import PATIENCE
 
 RAY_ROUTES = ("version", "mode", "package", "upload", "submit", "list", "info", "stop", "forget", "log", "state")
+RAY_ROUTES += ("files", "stack")
 PLATFORM_ROUTES = ("check", "ensure", "observe", "delete", "names")
 FAULTS = ("503", "drop_request", "drop_reply", "delay_request", "delay_reply", "hang")
 
@@ -79,6 +80,25 @@ class StandIn:
 
     def set_token(self, cluster, token):
         self._call("set_token", cluster, token)
+
+    def worker_prints(self, job, data, *, pid=1, node="10.0.0.1", times=1, workers=1):
+        """Add to the stdout of a worker of a job that has run `init`, or of so many from that pid on."""
+        self._call("worker_prints", job, data.hex(), pid, node, times, workers)
+
+    def lose_node(self, node):
+        self._call("lose_node", node)
+
+    def set_state(self, kind, rows):
+        """What every cluster's state API has of a kind, such as "tasks". A `job_id` may be a job's name."""
+        self._call("set_state", kind, rows)
+
+    def set_stacks(self, answers):
+        """What Ray answers for the stack of each pid, as its status and its text."""
+        self._call("set_stacks", answers)
+
+    def requests(self):
+        """How often each of Ray's routes has been asked."""
+        return self._call("count_requests")
 
     def lose_logs(self, cluster):
         """As when the node that held them has gone."""

@@ -12,6 +12,7 @@ and these are the stand-in's own:
     hold                    wait until the test releases the job
     linger SECONDS          from here on, take this long to end when stopped
     flaky N                 exit with 1 in the first N attempts
+    init                    become a driver, as with ray.init()
     unwritten               kill the log writer
     setup SECONDS|fail      as the first statement: stay PENDING so long, or fail as an install does
 """
@@ -23,6 +24,7 @@ import secrets
 import shlex
 import time
 import zipfile
+from collections import defaultdict
 
 from raygate.rayclient.cancel import CANCEL_SUFFIX, GATE_EXIT_CODE, gated
 from raygate.rayclient.driver_log import START_WRITER
@@ -55,6 +57,7 @@ class Cluster:
         self.session = f"session_{secrets.token_hex(6)}"
         self.node = secrets.token_hex(28)
         self.jobs, self.packages, self.logs, self.begun = {}, {}, {}, set()
+        self.nodes, self.worker_files, self.drivers = {self.node: "10.0.0.1"}, defaultdict(dict), {}
 
 
 class Job:
@@ -195,6 +198,12 @@ class Job:
             case ("hold",):
                 if not self.cluster.world.released & {self.name, None}:
                     await self.released.wait()
+            case ("init",):
+                driver = self.cluster.drivers[self.name] = next(self.cluster.world.drivers).to_bytes(4, "little").hex()
+                self.record |= {
+                    "job_id": driver,
+                    "driver_info": {"id": driver, "node_ip_address": "10.0.0.1", "pid": "99"},
+                }
             case ("unwritten",):
                 self.log.end_writer()
             case "linger", seconds:

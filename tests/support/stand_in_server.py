@@ -6,12 +6,15 @@ calls a method of `World`.
 
 import asyncio
 import contextlib
+import itertools
 import json
 import random
 import resource
 import sys
 import time
+from collections import Counter
 from dataclasses import dataclass, field
+from fnmatch import fnmatch
 
 import uvloop
 from aiohttp import web
@@ -47,6 +50,7 @@ class World:
         self.entries = []
         self.released = set()
         self.faults = []
+        self.state, self.stacks, self.requests, self.drivers = {}, {}, Counter(), itertools.count(2)
         self.random = random.Random(0)
         self.start_seconds = self.delete_seconds = 0
 
@@ -127,6 +131,29 @@ class World:
     def set_token(self, name, token):
         self.clusters[name].token = token
 
+    def worker_prints(self, job, digits, first, address, times, workers):
+        [cluster] = [cluster for cluster in self.clusters.values() if job in cluster.drivers]
+        node = next((node for node, known in cluster.nodes.items() if known == address), address)
+        cluster.nodes[node], files = address, cluster.worker_files[node]
+        for pid in range(first, first + workers):
+            name = f"worker-{pid:056x}-{cluster.drivers[job]}-{pid}"
+            files.setdefault(f"{name}.out", []).extend((bytes.fromhex(digits) * times).splitlines(keepends=True))
+            files.setdefault(f"{name}.err", [])
+
+    def lose_node(self, node):
+        for cluster in self.clusters.values():
+            cluster.nodes.pop(node, None)
+            cluster.worker_files.pop(node, None)
+
+    def set_state(self, kind, rows):
+        self.state[kind] = rows
+
+    def set_stacks(self, answers):
+        self.stacks = answers
+
+    def count_requests(self):
+        return self.requests
+
     def lose_logs(self, name):
         self.clusters[name].logs.clear()
 
@@ -170,6 +197,7 @@ class Dashboard:
         _, name, *path = request.path.split("/")
         body = await request.content.read()
         route, act = _route(request.method, path, request.query, body)
+        self._world.requests[route] += 1
         cluster = self._world.clusters.get(name)
         head = cluster.session if cluster and time.monotonic() >= cluster.ready_at else None
 
@@ -228,9 +256,13 @@ def _route(method, path, query, body):
         case "DELETE", "api", "jobs", job_id:
             return "forget", _with_job(job_id, 404, _forget)
         case "GET", "api", "v0", "logs", "file":
-            return "log", lambda cluster: _log_file(cluster, query["filename"], int(query["lines"]))
-        case "GET", "api", "v0", _:
-            return "state", lambda _: web.json_response({"data": {"result": {"result": []}}})
+            return "log", lambda cluster: _log_file(cluster, query["node_id"], query["filename"], int(query["lines"]))
+        case "GET", "api", "v0", "logs":
+            return "files", lambda cluster: _list_files(cluster, query["node_id"], query["glob"])
+        case "GET", "api", "v0", kind:
+            return "state", lambda cluster: _state(cluster, kind, query)
+        case "GET", "worker", "traceback":
+            return "stack", lambda cluster: _stack(cluster.world.stacks, query["pid"])
     return "other", lambda _: web.Response(status=404, text="404: Not Found")
 
 
@@ -260,9 +292,36 @@ def _forget(job):
     return web.json_response({"deleted": True})
 
 
-def _log_file(cluster, filename, lines):
+def _state(cluster, kind, query):
+    nodes = [
+        {"node_id": node, "node_ip": address, "state": "ALIVE", "is_head_node": node == cluster.node}
+        | {"resources_total": {"CPU": 2}}
+        for node, address in cluster.nodes.items()
+    ]
+    given = [
+        {"node_id": cluster.node} | row | {"job_id": cluster.drivers.get(row.get("job_id"), row.get("job_id"))}
+        for row in cluster.world.state.get(kind, ())
+    ]
+    rows = nodes if kind == "nodes" else given
+    parts = (query.getall(f"filter_{part}", ()) for part in ("keys", "predicates", "values"))
+    for key, predicate, value in zip(*parts, strict=True):
+        rows = [row for row in rows if (row.get(key) == value) == (predicate == "=")]
+    return web.json_response({"data": {"result": {"result": rows[: int(query.get("limit", 100))]}}})
+
+
+def _stack(answers, pid):
+    status, text = answers.get(pid, (404, "404: Not Found"))
+    return web.Response(status=status, text=text)
+
+
+def _list_files(cluster, node, glob):
+    names = [name for name in cluster.worker_files[node] if fnmatch(name, glob.removeprefix("**/"))]
+    return web.json_response({"data": {"result": {"worker_out": names}}})
+
+
+def _log_file(cluster, node, filename, lines):
     name, _, part = filename.removeprefix("raygate/").rpartition(".")
-    found = None
+    found = cluster.worker_files[node].get(filename)
     if log := cluster.logs.get(filename):
         found = log.original
     elif log := cluster.logs.get(name):

@@ -5,8 +5,8 @@ import time
 from raygate.controllers.clusters import ClusterReconciler
 from raygate.domain.jobs.observation import RayReport
 from raygate.domain.jobs.records import Attempt, Job
-from raygate.domain.masking import mask_text
 from raygate.domain.jobs.worker_lines import plain_name
+from raygate.domain.masking import mask_text
 from raygate.domain.quantities import format_duration, format_resources
 from raygate.rayclient.client import RayJob
 from raygate.services.gateway import Gateway
