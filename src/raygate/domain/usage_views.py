@@ -61,7 +61,7 @@ class StorageUse:
     limit: int | None
     used: int
     parts: dict[str, int]
-    """`used`, by kind: files, packages and logs."""
+    """`used`, by kind: files, packages, logs and, if there is a limit, job storage."""
 
 
 def as_table(report: UsageReport) -> list[list[object]]:

@@ -35,9 +35,9 @@ async def render(gateway: Gateway, caller: Caller) -> bytes:
     gauges.add("budget_amount", "The budget for this period.", ["project"], (([b.project], b.amount) for b in spending))
     gauges.add("budget_spent", "The cost in this period.", ["project"], (([b.project], b.spent) for b in spending))
     storage = [
-        await gateway.db.read(storage_limit.measure, name, project.storage_limit)
-        for name, project in gateway.config.projects.items()
-        if project.storage_limit is not None and scope in (None, name)
+        await gateway.db.read(storage_limit.measure, project, limit)
+        for project, limit in storage_limit.limits(gateway.config).items()
+        if scope in (None, project)
     ]
     gauges.add("storage_limit_bytes", "What it may keep.", ["project"], (([s.project], s.limit or 0) for s in storage))
     gauges.add("storage_used_bytes", "What it keeps.", ["project"], (([s.project], s.used) for s in storage))

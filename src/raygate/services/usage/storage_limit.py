@@ -4,12 +4,15 @@ from collections.abc import AsyncIterable, AsyncIterator
 from dataclasses import dataclass
 
 from raygate.domain.callers import Caller
+from raygate.domain.config import Config
 from raygate.domain.errors import TooLarge
 from raygate.domain.quantities import format_bytes
 from raygate.domain.usage_views import StorageUse
 from raygate.services.gateway import Gateway
 from raygate.store import stored_bytes
 from raygate.store.database import Tx
+
+_MAKE_ROOM = "make room with `raygate rm` or `raygate file rm`, or ask an operator to raise `storage_limit`"
 
 
 @dataclass(frozen=True)
@@ -44,22 +47,35 @@ class Room:
 
 
 async def room(gateway: Gateway, project: str, replaced: int = 0) -> Room:
-    limit = _limit(gateway, project)
+    limit = limits(gateway.config).get(project)
     return Room(project, None if limit is None else await gateway.db.read(measure, project, limit), replaced)
 
 
 async def every(gateway: Gateway, caller: Caller, all_projects: bool) -> list[StorageUse]:
     projects = [caller.project] if caller.scope(all_projects) else gateway.config.projects
-    return [await gateway.db.read(measure, project, _limit(gateway, project)) for project in projects]
+    return [await gateway.db.read(measure, project, limits(gateway.config).get(project)) for project in projects]
+
+
+def limits(config: Config) -> dict[str, int]:
+    return {name: each.storage_limit for name, each in config.projects.items() if each.storage_limit is not None}
+
+
+def holds(tx: Tx, config: Config) -> dict[str, str]:
+    """By project: why its jobs may not start. Nothing else bounds what they write."""
+    wanted = limits(config)
+    return {
+        project: f"project {project} keeps {format_bytes(used)}, over its storage limit of "
+        f"{format_bytes(wanted[project])}; {_MAKE_ROOM}"
+        for project, used in (stored_bytes.totals(tx) if wanted else {}).items()
+        if used > wanted.get(project, used)
+    }
 
 
 def measure(tx: Tx, project: str, limit: int | None) -> StorageUse:
-    return _use(project, limit, stored_bytes.of_uploads(tx, project) | {"logs": stored_bytes.of_logs(tx, project)})
-
-
-def _limit(gateway: Gateway, project: str) -> int | None:
-    settings = gateway.config.projects.get(project)
-    return settings.storage_limit if settings else None
+    parts = stored_bytes.of_uploads(tx, project) | {"logs": stored_bytes.of_logs(tx, project)}
+    if limit is not None:  # Only then is it measured.
+        parts["job storage"] = stored_bytes.of_job_storage(tx, project)
+    return _use(project, limit, parts)
 
 
 def _use(project: str, limit: int | None, parts: dict[str, int]) -> StorageUse:
@@ -71,5 +87,5 @@ def _refuse_if_over(use: StorageUse, growth: int) -> None:
         parts = ", ".join(f"{format_bytes(size)} of {kind}" for kind, size in use.parts.items())
         raise TooLarge(
             f"this would take project {use.project} past its storage limit of {format_bytes(use.limit)}; it keeps "
-            f"{parts}. Make room with `raygate file rm` or `raygate rm`, or ask an operator to raise `storage_limit`"
+            f"{parts}; {_MAKE_ROOM}"
         )
