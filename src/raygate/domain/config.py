@@ -179,7 +179,7 @@ class Project(Model):
     budget: Budget | None = None
     """Once it is spent, the project's jobs wait."""
     storage_limit: Bytes | None = None
-    """Of the files, packages and logs that the gateway keeps for it. Past it, uploads are refused."""
+    """Of its files, packages, logs and jobs' storage. Past it, uploads are refused and its jobs wait."""
     run_as: ShortText | None = None
     """The OS user of its local clusters. The gateway must run as root."""
     storage: Annotated[ShortText, AfterValidator(check_root)] | None = None

@@ -671,6 +671,10 @@ storage = Table(
     Column("job", BigInteger, ForeignKey("jobs.seq", ondelete="CASCADE"), primary_key=True),
     Column("member", Text, primary_key=True),
     *(_required(name, Text) for name in ("project", "backend", "root", "key")),
+    # Measured only in a project that has a storage limit. The size is settled once it was taken after the job's end.
+    Column("size", BigInteger),
+    Column("settled", Boolean),
+    _partial_index("storage_unsettled", "project", "job", "member", where="settled IS NULL"),
     Index("storage_by_key", "key"),
 )
 
@@ -699,4 +703,8 @@ holds = Table(
     _required("attempt", Integer),
     _required("until", Double),
     Column("sealed", Text),
+)
+# What a project that has a storage limit was last seen to keep.
+stored_totals = Table(
+    "stored_totals", metadata, Column("project", Text, primary_key=True), _required("used", BigInteger)
 )

@@ -14,7 +14,7 @@ from raygate.domain.jobs.specs import PLACEMENT_FIELDS, JobSpec
 from raygate.scheduler.admission import schedule
 from raygate.scheduler.quota import never_fits
 from raygate.scheduler.snapshot import Decisions, Lane, Running, Snapshot, User, Waiting
-from raygate.services.usage import budgets
+from raygate.services.usage.holds import held_projects
 from raygate.store import attempts, holds, jobs, outages, waiting
 from raygate.store.database import Tx
 
@@ -129,12 +129,12 @@ class SnapshotReader:
         holding, fronts = running(tx), waiting.fronts(tx, now)
         self._lanes = {key: self._lanes.get(key) or self._place(tx, front[0].job) for key, front in fronts.items()}
         lanes, down, self._outages = [], outages.every(tx), {}
-        over_budget = budgets.holds(tx, self.config, now)
+        held = held_projects(tx, self.config, now)
         for key, placed in self._lanes.items():
             if isinstance(placed, str):
                 continue
-            if placed.user.project in over_budget:
-                self._outages[key] = over_budget[placed.user.project]
+            if placed.user.project in held:
+                self._outages[key] = held[placed.user.project]
                 continue
             placement, why = without_outages(self.config, placed.placement, down) if down else (placed.placement, "")
             if not why:

@@ -27,7 +27,7 @@ from raygate.services.inspecting import holds
 from raygate.services.jobs import lifecycle
 from raygate.services.jobs.jobs import HIDDEN, find, full_spec
 from raygate.services.notices.outbox import check_channels
-from raygate.services.usage import budgets
+from raygate.services.usage.holds import held_projects
 from raygate.store import audit, environments, job_values, jobs, outages, packages, programs, waiting
 from raygate.store.database import Tx
 
@@ -147,8 +147,8 @@ async def forecast(gateway: Gateway, caller: Caller, spec: JobSpec) -> Forecast:
         now = time.time()
         snapshot = snapshots.SnapshotReader(gateway.config).read(tx, now)
         usable, outage = snapshots.without_outages(gateway.config, placement, outages.every(tx))
-        if over_budget := budgets.holds(tx, gateway.config, now).get(caller.project):
-            usable, outage = None, over_budget
+        if hold := held_projects(tx, gateway.config, now).get(caller.project):
+            usable, outage = None, hold
         lane = snapshots.make_lane("forecast", _user(caller), usable or placement, [Waiting(sys.maxsize, now)])
         decisions = snapshots.decide(tx, replace(snapshot, lanes=[*snapshot.lanes, lane] if usable else []), now)
         admitted = next((admission.flavor for admission in decisions.admissions if admission.lane == lane.key), None)

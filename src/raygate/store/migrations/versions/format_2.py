@@ -131,6 +131,10 @@ def _add_storage() -> None:
         *(_required(name, Text) for name in ("member", *place)),
     )
     op.create_index("storage_by_key", "storage", ["key"])
+    op.add_column("storage", Column("size", BigInteger))
+    op.add_column("storage", Column("settled", Boolean))
+    _partial_index("storage_unsettled", "storage", ["project", "job", "member"], "settled IS NULL")
+    _create("stored_totals", ["project"], _required("project", Text), _required("used", BigInteger))
     op.create_table(
         "storage_trash",
         _required("id", _SERIAL),
