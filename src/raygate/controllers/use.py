@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from raygate.controllers import pacing
 from raygate.controllers.clusters import ClusterReconciler
@@ -45,7 +46,9 @@ async def keep_sampling(gateway: Gateway, cluster: ClusterReconciler, pace: paci
         least = min(max(INTERVAL, _REST_PER_READ * (time.monotonic() - began)), 20 * INTERVAL)
 
 
-def attribute(running: Sequence[Sampled], nodes: dict[str, NodeUse], alone: bool) -> dict[int, Resources]:
+def attribute(
+    running: Sequence[Sampled], nodes: dict[str, NodeUse], alone: bool, own_gpus: list[str] | None = None
+) -> dict[int, Resources]:
     """Divide what the nodes use among the jobs, by their numbers. `alone` says that one job has the whole cluster."""
     by_submission = {each.submission_id: each.job for each in running}
     by_driver = {each.driver["job_id"]: each.job for each in running if each.driver}
@@ -66,10 +69,18 @@ def attribute(running: Sequence[Sampled], nodes: dict[str, NodeUse], alone: bool
                 used[job]["cpu"] += worker.cpu
                 used[job]["memory"] += worker.memory
                 owners[name][worker.pid] = job
+    if own_gpus is not None:
+        nodes = {name: _without_others_gpus(node, own_gpus, owners[name]) for name, node in nodes.items()}
     with_gpus = [each.job for each in running if each.charge.get("gpu")]
     for job, amounts in _attribute_gpus(with_gpus, nodes, owners, alone).items():
         used[job] |= amounts
     return {job: {name: round(amount, 2) for name, amount in amounts.items()} for job, amounts in used.items()}
+
+
+def _without_others_gpus(node: NodeUse, own: list[str], owners: dict[int, int]) -> NodeUse:
+    """By process as well as by name, since CUDA may number the devices in another order than Ray's report does."""
+    kept = [gpu for gpu in node.gpus if set(gpu.names) & set(own) or gpu.memory_by_pid.keys() & owners.keys()]
+    return replace(node, gpus=kept)
 
 
 def _attribute_gpus(
@@ -107,7 +118,7 @@ async def _sample(gateway: Gateway, cluster: ClusterReconciler, ray: RayClient, 
     for node in {each.driver["driver_node_id"] for each in running if each.driver}:
         if node:
             nodes.setdefault(node, NodeUse()).commands = await read_commands(ray, node, cluster.jobs)
-    samples = attribute(running, nodes, cluster.has_one_job)
+    samples = attribute(running, nodes, cluster.has_one_job, cluster.status.gpus)
     if measured := [(each, samples.get(each.job, {})) for each in running if problem or each.job in samples]:
         await gateway.db.write(_store, gateway, cluster.name, measured, problem, longest_gap)
 

@@ -37,6 +37,8 @@ class WorkerUse(NamedTuple):
 
 
 class GpuUse(NamedTuple):
+    names: tuple[str, str]
+    """Its index and its UUID."""
     busy: float | None
     """From 0 to 1, if the device tells."""
     memory: float
@@ -89,6 +91,7 @@ def parse_node(detail: dict[str, Any]) -> NodeUse:
     ]
     gpus = [
         GpuUse(
+            (str(gpu["index"]), str(gpu["uuid"])),
             None if gpu.get("utilizationGpu") in (None, -1) else _amount(gpu["utilizationGpu"]) / 100,
             _amount(gpu["memoryUsed"]) * _MI,
             {int(each["pid"]): _amount(each["gpuMemoryUsage"]) * _MI for each in gpu.get("processesPids") or ()},

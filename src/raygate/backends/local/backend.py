@@ -180,6 +180,7 @@ class LocalBackend:
             endpoint=Endpoint(url=f"http://127.0.0.1:{record.port}", headers=token_header(token)),
             serve_endpoint=Endpoint(url=f"http://127.0.0.1:{record.serve_port}"),
             job_env={"HOME": home},
+            gpus=record.gpus,
             moved_mounts=pod.moved_mounts(spec.pod, Path(record.folder)),
             caches_downloads=not spec.run_as or Path(home).is_dir(),
         )

@@ -87,7 +87,8 @@ def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
 def _shown(values: Mapping[str, Any], name: str) -> str | None:
     if name not in values:
         return None
-    text = _encodable(value if isinstance(value := values[name], str) else json.dumps(value, ensure_ascii=False))
+    value = values[name]
+    text = _encodable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
     return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
 
 

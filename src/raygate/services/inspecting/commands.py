@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import time
 from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -36,6 +37,7 @@ _CHECK_SECONDS = 2.0
 _LAST_OUTPUT_SECONDS = 3.0
 _STOP_SECONDS = 10.0
 _LONGEST_AUDITED = 500
+_RAYS_FIRST_LINE = re.compile(rb"\A[^\n]*Runtime env is setting up\.[^\n]*\n")
 
 _running: Counter[str] = Counter()
 _stopping: set[asyncio.Task[None]] = set()
@@ -80,7 +82,6 @@ async def authorize(gateway: Gateway, caller: Caller, job_id: str, command: str)
 
 async def run(gateway: Gateway, target: Target, command: str) -> AsyncGenerator[bytes | int]:
     """Yield what the command prints, masked, and last its exit code. While it is silent, yield empty bytes."""
-    masker = Replacer(masks(target.hidden))
     try:
         async with _session(target) as (ray, unended):
             if (beside := await ray.job(target.attempt.submission_id)) is None:
@@ -88,9 +89,12 @@ async def run(gateway: Gateway, target: Target, command: str) -> AsyncGenerator[
             body = await command_beside(ray, beside, command)
             unended.append(body["submission_id"])
             await ray.submit(body)
+            announcement = f"Running entrypoint for job {body['submission_id']}: {body['entrypoint']}\n"
+            masker, has_begun = Replacer(masks(target.hidden) | {announcement.encode(): b""}), False
             async for item in _follow(gateway, target, ray, body["submission_id"]):
                 if isinstance(item, bytes):
-                    yield masker.feed(item)
+                    yield masker.feed(item if has_begun else _RAYS_FIRST_LINE.sub(b"", item))
+                    has_begun |= bool(item)
                 else:
                     unended.clear()
                     yield masker.finish()

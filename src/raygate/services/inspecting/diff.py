@@ -12,7 +12,7 @@ from raygate.domain.inspecting_views import Change, FileChange, JobDiff
 from raygate.domain.jobs.differences import changes, versions
 from raygate.domain.jobs.records import Job
 from raygate.domain.jobs.specs import PLACEMENT_FIELDS
-from raygate.domain.quantities import format_bytes, format_resources
+from raygate.domain.quantities import format_amount, format_duration, format_resources
 from raygate.services.gateway import Gateway
 from raygate.services.inspecting import code
 from raygate.services.jobs.jobs import HIDDEN, find, full_spec
@@ -21,6 +21,7 @@ from raygate.store.database import Tx
 from raygate.store.packages import Package
 
 _MOST_CHANGES = 500
+_DURATIONS = ("timeout", "start_timeout", "stop_grace", "keep_on_failure")
 _INSTALLERS = ("pip", "uv", "conda")
 
 
@@ -82,9 +83,8 @@ def _side(tx: Tx, gateway: Gateway, job: Job) -> _Side:
     spec = job.shown_spec.model_dump(mode="json", exclude_defaults=True, exclude={"command", "secrets"})
     env = {key: value for key, value in spec.pop("runtime_env", {}).items() if key != "env_vars"}
     uris = [uri for uri in (env.pop("working_dir", ""), *env.pop("py_modules", ())) if uri]
+    spec = {name: _readable(name, value) for name, value in spec.items()}
     asked = {name: spec.pop(name) for name in list(spec) if name in PLACEMENT_FIELDS or name == "queue"}
-    if "memory" in asked:
-        asked["memory"] = format_bytes(asked["memory"])
     sections: dict[str, dict[str, Any]] = {
         "command": {"program": job.program, "command": None if job.is_guest else job.command},
         "code": {
@@ -103,6 +103,12 @@ def _side(tx: Tx, gateway: Gateway, job: Job) -> _Side:
         return _Side(job, sections, {}, {}, [])
     sent = [packages.get(tx, key) for key in job.packages.values()]
     return _Side(job, sections, versions(environments.packages(tx, job.seq)), full_spec(gateway, job).env_vars, sent)
+
+
+def _readable(option: str, value: Any) -> Any:
+    if option in ("cpus", "gpus", "memory"):
+        return format_amount(option, value)
+    return format_duration(value) if option in _DURATIONS else value
 
 
 def _as_it_ran(tx: Tx, job: Job) -> dict[str, str]:
