@@ -43,6 +43,8 @@ class ClusterStatus:
     """Its Serve proxy, where the back end knows the way there."""
     job_env: dict[str, str] = field(default_factory=dict)
     """Environment variables that its jobs need."""
+    gpus: list[str] | None = None
+    """The indexes or UUIDs of its GPUs, if its nodes can also see those of other clusters."""
     moved_mounts: dict[str, str] = field(default_factory=dict)
     """Where its job's mounts really are, by their paths, if it could not put them there."""
     caches_downloads: bool = False
