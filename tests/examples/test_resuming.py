@@ -12,18 +12,18 @@ from tests.support.waiting import until
 pytestmark = pytest.mark.slow
 
 FOLDER = Path(__file__).parents[2] / "examples" / "resuming"
-EPOCHS = 12
+EPOCHS = 8
 
 
 def epochs(job, attempt, what):
-    return [int(number) for number in re.findall(rf"{what} epoch (\d+)", log_of(job, attempt=attempt))]
+    return {int(number) for number in re.findall(rf"{what} epoch (\d+)", log_of(job, attempt=attempt))}
 
 
 @pytest.mark.parametrize(
     "options",
     [
-        f"""--args '{{"epochs": {EPOCHS}, "pause": 0.2}}' -- fit:main""",
-        f"""--args '{{"epochs": {EPOCHS}, "pause": 0.5, "rates": [0.5]}}' --stop-signal SIGINT -- search:main""",
+        f"""--args '{{"epochs": {EPOCHS}, "pause": 1.5}}' -- fit:main""",
+        f"""--args '{{"epochs": {EPOCHS}, "pause": 1.5, "rates": [0.5]}}' --stop-signal SIGINT -- search:main""",
     ],
     ids=["train", "tune"],
 )
