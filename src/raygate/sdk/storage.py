@@ -15,7 +15,7 @@ class StorageCalls:
     @stream
     async def storage_files(self, job: str, path: str = "", *, limit: int | None = None) -> AsyncIterator[StorageFile]:
         """The files in a job's storage, or those at or under `path`. A group's is the one that its members share."""
-        async for file in self._link.pages(StorageFile, route("jobs", job, "storage"), limit, path=path or None):
+        async for file in self._link.pages(StorageFile, route("jobs", job, "storage"), limit, under=path or None):
             yield file
 
     @call

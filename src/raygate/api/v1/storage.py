@@ -17,12 +17,12 @@ async def list_storage(
     gateway: TheGateway,
     caller: TheCaller,
     job_id: str,
-    path: Text = "",
+    under: Text = "",
     cursor: Text | None = None,
     limit: PageSize = 50,
 ) -> Page[StorageFile]:
-    """The files at or under `path`, in order of path. A group's storage is the one that its members share."""
-    return await storage.page(gateway, caller, job_id, path, cursor, limit)
+    """All files, or the file or folder `under`, in order of path. A group's storage is the one that its members share."""
+    return await storage.page(gateway, caller, job_id, under, cursor, limit)
 
 
 @router.get("/{name:path}", response_class=StreamingResponse)
