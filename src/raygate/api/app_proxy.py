@@ -1,6 +1,7 @@
 """/apps/PROJECT/...: requests to a project's Serve apps."""
 
 import functools
+from dataclasses import replace
 
 import httpx2
 from fastapi import APIRouter, FastAPI, Request, Response, WebSocket
@@ -11,7 +12,6 @@ from raygate.api.edge import large_body
 from raygate.api.forwarding import Forwarded, forward_socket, request_headers, target_of
 from raygate.api.upstreams import upstreams_of
 from raygate.domain.errors import NotFound, RaygateError
-from raygate.domain.states import Role
 from raygate.services.apps.app_routes import Router
 
 router = APIRouter(prefix="/apps/{project}", include_in_schema=False)
@@ -51,8 +51,10 @@ async def _route_and_authorize(connection: HTTPConnection) -> tuple[str, httpx2.
     destination = await _router(connection.app).find(project, path, anonymous=not token)
     if not destination.public:
         caller = await gateway.access.authenticate(token)
-        if caller.project != project and caller.role is not Role.OPERATOR:
+        if not caller.role_in(project):
             raise NotFound(f"this token is for project {caller.project}, which has no app at this address")
+        if project in caller.granted:
+            caller = replace(caller, project=project, role=caller.granted[project])
         gateway.access.register_stream(caller)
     if isinstance(destination.proxy, RaygateError):
         raise destination.proxy

@@ -79,7 +79,7 @@ class Sso(Model):
     client_secret_file: Path | None = None
     """Without it, the gateway is a public client."""
     ca_file: Path | None = None
-    """The certificates to trust for `issuer`, if its CA is private."""
+    """The certificates of private CAs to trust for issuers, besides the system's."""
     redirect_url: str | None = Field(None, pattern=r"^https?://\S+/sso/callback$")
     """By default /sso/callback at the address that the browser used. Set it behind a proxy."""
     scopes: list[ShortText] | None = None

@@ -37,11 +37,19 @@ def is_unsettled(tx: Tx, user: str, project: str) -> bool:
     return tx.execute(query.with_for_update()).first() is not None
 
 
-def settle(tx: Tx, user: str, project: str) -> None:
-    if project == EVERYWHERE:
-        tx.execute(update(offboardings).filter_by(user=user, project=project).values(settled=True))
-    else:
-        remove(tx, user, project)
+def settle(tx: Tx, user: str, project: str, at: float) -> None:
+    done = update(offboardings).values(settled=True) if project == EVERYWHERE else delete(offboardings)
+    tx.execute(done.filter_by(user=user, project=project, at=at))
+
+
+def users_with_work(tx: Tx, project: str) -> set[str]:
+    """Whoever has a job that has not ended, or a personal secret."""
+    queries = (select(jobs.c.user).where(jobs.c.ended_at.is_(None)), select(personal_secrets.c.user))
+    return {
+        user
+        for query in queries
+        for user in tx.execute((query.filter_by(project=project) if project else query).distinct()).scalars()
+    }
 
 
 def unended_jobs(tx: Tx, user: str, project: str) -> Sequence[Row[*tuple[Any, ...]]]:

@@ -23,7 +23,7 @@ async def sign_in(browser: TheBrowser) -> Response:
     if not token:
         return sign_in_page(browser, "enter a token", then)
     try:
-        return _signed_in(browser, await sessions.begin(browser.gateway, token), then)
+        return signed_in(browser, await sessions.begin(browser.gateway, token), then)
     except Unauthenticated as refusal:
         return sign_in_page(browser, str(refusal), then)
 
@@ -33,7 +33,7 @@ async def follow_link(browser: TheBrowser, code: str) -> Response:
     # Another site must not be able to sign a visitor in as somebody else.
     if browser.request.headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
         return browser.page("sign_in_link.html", code=code)
-    return _signed_in(browser, await sessions.begin_by_link(browser.gateway, code), "/")
+    return signed_in(browser, await sessions.begin_by_link(browser.gateway, code), "/")
 
 
 @router.post("/sign-out")
@@ -43,13 +43,13 @@ async def sign_out(browser: TheBrowser) -> Response:
     return _with_cookie(browser, browser.go_to("/sign-in", project=None), "", 0)
 
 
-def _signed_in(browser: Browser, session: str, then: str) -> Response:
+def signed_in(browser: Browser, session: str, then: str, *, secure: bool = False) -> Response:
     # Exactly one slash leads, so this stays on the gateway. The redirect quotes whatever a browser would skip.
     onwards = RedirectResponse(f"{browser.prefix}/{then.lstrip('/')}", 303)
-    return _with_cookie(browser, onwards, session, sessions.SESSION_SECONDS)
+    return _with_cookie(browser, onwards, session, sessions.SESSION_SECONDS, secure=secure)
 
 
-def _with_cookie(browser: Browser, response: Response, session: str, seconds: int) -> Response:
+def _with_cookie(browser: Browser, response: Response, session: str, seconds: int, *, secure: bool = False) -> Response:
     request = browser.request
     # Behind a proxy that ends TLS, only the browser knows the scheme.
     schemes = (request.scope["scheme"], request.headers.get("origin", "").partition(":")[0])
@@ -58,7 +58,7 @@ def _with_cookie(browser: Browser, response: Response, session: str, seconds: in
         session,
         max_age=seconds,
         path=browser.prefix or "/",
-        secure="https" in schemes,
+        secure=secure or "https" in schemes,
         httponly=True,
         samesite="lax",
     )

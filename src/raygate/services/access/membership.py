@@ -34,10 +34,10 @@ def granted_to(config: Config, person: Person | None) -> dict[str, Role]:
     return config.sso.roles_of_person(person.claims)
 
 
-def roles_of(config: Config, person: Person) -> dict[str, Role]:
+def roles_of(config: Config, person: Person | None) -> dict[str, Role]:
     """A person's roles by project. Raises Unauthenticated if they have none, or must sign in again."""
     sso = config.sso
-    if not (sso and person.claims and person.issuer == sso.issuer):
+    if not (sso and person and person.claims and person.issuer == sso.issuer):
         raise Unauthenticated("this sign-in has ended; sign in again")
     if time.time() > person.confirmed_at + sso.session_lifetime:
         waited = format_duration(sso.session_lifetime)
@@ -47,9 +47,10 @@ def roles_of(config: Config, person: Person) -> dict[str, Role]:
     return roles
 
 
-def caller_for(config: Config, person: Person, project: str | None, token_id: str = "") -> Caller:
+def caller_for(config: Config, person: Person | None, project: str | None, token_id: str = "") -> Caller:
     """A person as a caller in `project`, or else in their default one."""
     roles = roles_of(config, person)
+    assert person
     project = project or next(iter(roles))
     if Role.OPERATOR in roles.values():
         find_project(config, project)

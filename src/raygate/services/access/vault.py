@@ -3,10 +3,11 @@
 import base64
 import hashlib
 import json
+import time
 from collections.abc import Sequence
 from typing import Any
 
-from cryptography.fernet import Fernet
+from cryptography.fernet import Fernet, InvalidToken
 
 from raygate.domain.errors import Invalid, Unavailable
 
@@ -39,6 +40,21 @@ class Vault:
         if key_id not in self._keys:
             raise Unavailable(f"the gateway's key file lacks key {key_id}; an operator must put it back")
         return json.loads(self._keys[key_id].decrypt(token))
+
+    def seal_for_client(self, purpose: str, value: object, expires_at: float) -> str:
+        """Seal a value that a client will hand back. Nothing that is stored has this form, so none can stand in."""
+        return self.seal(["for a client", purpose, expires_at, value])
+
+    def open_from_client(self, purpose: str, sealed: str) -> Any:
+        """Return the value, or None unless it was sealed for this purpose and has not expired."""
+        try:
+            opened = self.open(sealed)
+        except (Unavailable, InvalidToken, ValueError):
+            return None
+        match opened:
+            case ["for a client", meant_for, expires_at, value] if meant_for == purpose and time.time() < expires_at:
+                return value
+        return None
 
     def reseal(self, sealed: str) -> str:
         return self.seal(self.open(sealed))

@@ -1,0 +1,44 @@
+"""Users and their projects."""
+
+from fastapi import APIRouter
+
+from raygate.api.context import TheCaller, TheGateway
+from raygate.domain.model import Model, Name, ShortText
+from raygate.domain.people_views import Offboarding, ProjectInfo, UserInfo
+from raygate.services.access import users
+
+router = APIRouter(tags=["access"])
+
+
+class OffboardingRequest(Model):
+    only: Name | None = None
+    """One project; all by default, which takes an operator."""
+    dry_run: bool = False
+
+
+@router.get("/projects")
+async def list_projects(gateway: TheGateway, caller: TheCaller) -> list[ProjectInfo]:
+    """Those in which the caller may act."""
+    return users.projects_of(gateway, caller)
+
+
+@router.get("/users")
+async def list_users(gateway: TheGateway, caller: TheCaller, all_projects: bool = False) -> list[UserInfo]:
+    return await users.every(gateway, caller, all_projects)
+
+
+@router.put("/users/{user}/offboarding")
+async def offboard_user(
+    gateway: TheGateway, caller: TheCaller, user: ShortText, request: OffboardingRequest
+) -> Offboarding:
+    return await users.offboard(gateway, caller, user, request.only, dry_run=request.dry_run)
+
+
+@router.delete("/users/{user}/offboarding", status_code=204)
+async def restore_user(gateway: TheGateway, caller: TheCaller, user: ShortText) -> None:
+    await users.restore(gateway, caller, user)
+
+
+@router.delete("/users/{user}/sign-ins", status_code=204)
+async def sign_user_out(gateway: TheGateway, caller: TheCaller, user: ShortText) -> None:
+    await users.sign_out(gateway, caller, user)

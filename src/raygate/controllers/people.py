@@ -1,0 +1,57 @@
+"""Asks the provider about each person in turn, finishes offboardings, and removes sign-ins that have expired."""
+
+import asyncio
+import logging
+import time
+from functools import partial
+
+from raygate.controllers.loops import repeat, surviving
+from raygate.domain.errors import RaygateError
+from raygate.domain.sign_on import Sso
+from raygate.services.access import sign_on, users
+from raygate.services.gateway import Gateway
+from raygate.store import people, sign_ins, signals, tokens
+from raygate.store.database import Tx
+
+log = logging.getLogger(__name__)
+
+_AT_ONCE = 8
+_LOOK_EVERY = 5.0
+_RETRY_SECONDS = 30.0
+_EXPIRED_TOKENS_KEPT = 86400
+
+
+async def run(gateway: Gateway) -> None:
+    settle, tidy = partial(users.settle_offboardings, gateway), partial(gateway.db.write, _remove_expired)
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(repeat(gateway, "finishing offboardings", settle, signals.TOKENS, every=_LOOK_EVERY))
+        tasks.create_task(repeat(gateway, "removing expired sign-ins", tidy, signals.CLEANUP, every=60))
+        while True:
+            if sso := gateway.config.sso:
+                with surviving("asking the provider about people"):
+                    await _recheck_all_due(gateway, sso)
+            await asyncio.sleep(min(_LOOK_EVERY, sso.recheck) if sso else _LOOK_EVERY)
+
+
+async def _recheck_all_due(gateway: Gateway, sso: Sso) -> None:
+    async def answered(person: people.Person) -> bool:
+        try:
+            await sign_on.recheck(gateway, sso, person)
+        except RaygateError as error:
+            log.warning("cannot recheck %s: %s", person.user, error)
+            sooner = time.time() - max(0, sso.recheck - _RETRY_SECONDS)
+            await gateway.db.write(people.change, person.user, asked_at=sooner)
+            return False
+        return True
+
+    asked_before = time.time() - sso.recheck
+    while due := await gateway.db.read(people.to_recheck, sso.issuer, asked_before, _AT_ONCE):
+        async with asyncio.TaskGroup() as tasks:
+            answers = [tasks.create_task(answered(person)) for person in due]
+        if not any(answer.result() for answer in answers):
+            return  # The provider seems to be down, so the others wait for the next pass.
+
+
+def _remove_expired(tx: Tx) -> None:
+    sign_ins.remove_expired(tx)
+    tokens.remove_short_lived(tx, time.time() - _EXPIRED_TOKENS_KEPT)

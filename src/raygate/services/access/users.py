@@ -1,0 +1,178 @@
+"""Who the users are, and offboarding them."""
+
+import time
+from collections import defaultdict
+from dataclasses import replace
+
+from raygate.domain.callers import Caller
+from raygate.domain.capacity.placement import find_project
+from raygate.domain.errors import Conflict, Forbidden, NotFound, unknown
+from raygate.domain.people_views import Offboarding, ProjectInfo, UserInfo
+from raygate.domain.states import Cause, JobState, Role
+from raygate.services.access import sign_on
+from raygate.services.access.membership import granted_to
+from raygate.services.clock import moment
+from raygate.services.gateway import Gateway
+from raygate.services.jobs import lifecycle
+from raygate.store import audit, offboardings, people, secrets, tokens
+from raygate.store.database import Tx
+from raygate.store.offboardings import EVERYWHERE
+
+_BATCH = 100
+_SETTLING_SECONDS = 5.0
+
+
+def projects_of(gateway: Gateway, caller: Caller) -> list[ProjectInfo]:
+    return [
+        ProjectInfo(name=name, role=role, queues=project.queues)
+        for name, project in sorted(gateway.config.projects.items())
+        if (role := caller.role_in(name))
+    ]
+
+
+async def every(gateway: Gateway, caller: Caller, all_projects: bool) -> list[UserInfo]:
+    """The users of the caller's project. For all projects, also those who have lost their access."""
+    caller.require(Role.ADMIN, "list users")
+    project = caller.scope(all_projects)
+
+    def read(tx: Tx) -> list[UserInfo]:
+        persons, barred = {person.user: person for person in people.every(tx)}, set(offboardings.barred(tx))
+        roles = defaultdict(dict, {user: granted_to(gateway.config, person) for user, person in persons.items()})
+        for token in tokens.unrevoked(tx, project):
+            if token.valid_at(time.time()) and token.role.covers(roles[token.user].get(token.project, Role.VIEWER)):
+                roles[token.user][token.project] = token.role
+        return [
+            UserInfo(
+                name=user,
+                roles={name: role for name, role in roles[user].items() if project in (None, name)},
+                signed_in_at=moment(persons[user].signed_in_at) if user in persons else None,
+                offboarded=user in barred,
+            )
+            for user in sorted(roles.keys() | barred)
+            if project is None or project in roles[user]
+        ]
+
+    return await gateway.db.read(read)
+
+
+async def offboard(gateway: Gateway, caller: Caller, user: str, only: str | None, *, dry_run: bool) -> Offboarding:
+    """End a user's tokens, sign-ins, jobs, schedules and personal secrets, in every project or in `only`."""
+    if only == caller.project:
+        caller.require(Role.ADMIN, "offboard a user")
+    else:
+        caller.require(Role.OPERATOR, f"offboard a user beyond your project (see --only {caller.project})")
+    if only:
+        find_project(gateway.config, only)
+    project = only or EVERYWHERE
+
+    def survey(tx: Tx) -> Offboarding:
+        _check(tx, gateway, caller, user, project)
+        valid, jobs = _tokens_in(tx, user, project), offboardings.unended_jobs(tx, user, project)
+        own = offboardings.secrets_of(tx, user, project)
+        granted = {} if only else granted_to(gateway.config, people.get(tx, user))
+        waiting = sum(job.state is JobState.QUEUED for job in jobs)
+        return Offboarding(
+            user=user,
+            projects=sorted({*granted, *(each.project for kind in (valid, jobs, own) for each in kind)}),
+            tokens=len(valid),
+            waiting_jobs=waiting,
+            running_jobs=len(jobs) - waiting,
+            schedules=0,
+            secrets=len(own),
+        )
+
+    def bar(tx: Tx) -> None:
+        if not only:
+            sign_on.forget_claims(tx, user)
+        offboardings.add(tx, user, project, caller.user)
+        _end_all_but_jobs(tx, user, project, caller.user)
+        for name in found.projects or [only or caller.project]:
+            audit.record(tx, replace(caller, project=name), "user.offboard", user)
+
+    found = await gateway.db.read(survey)
+    if not dry_run:
+        await gateway.db.write(bar)
+        gateway.access.clear_cache()
+        await _stop_jobs(gateway, user, project, caller.user)
+    return found
+
+
+async def settle_offboardings(gateway: Gateway) -> None:
+    """Go through each recent offboarding again: a crash may have cut it short, or a request have been under way."""
+
+    def again(tx: Tx, user: str, project: str, by: str) -> None:
+        if offboardings.is_unsettled(tx, user, project):
+            _end_all_but_jobs(tx, user, project, by)
+
+    for row in await gateway.db.read(offboardings.unsettled, time.time() - _SETTLING_SECONDS):
+        await gateway.db.write(again, row.user, row.project, row.by)
+        await _stop_jobs(gateway, row.user, row.project, row.by)
+        await gateway.db.write(offboardings.settle, row.user, row.project, row.at)
+
+
+async def restore(gateway: Gateway, caller: Caller, user: str) -> None:
+    """Let an offboarded name be used again, by whichever account of the provider signs in with it."""
+    caller.require(Role.OPERATOR, "restore a user")
+
+    def store(tx: Tx) -> None:
+        if not offboardings.remove(tx, user, EVERYWHERE):
+            raise NotFound(unknown("offboarded user", user, offboardings.barred(tx)))
+        people.remove(tx, user)
+        audit.record(tx, caller, "user.restore", user)
+
+    await gateway.db.write(store)
+
+
+async def sign_out(gateway: Gateway, caller: Caller, user: str) -> None:
+    """End all of a person's sign-ins. They may sign in again."""
+    if not (caller.granted and user == caller.user):
+        caller.require(Role.OPERATOR, "sign another person out")
+
+    def store(tx: Tx) -> None:
+        if not people.get(tx, user):
+            raise NotFound(unknown("person", user, (person.user for person in people.every(tx))))
+        sign_on.sign_out_everywhere(tx, user)
+        audit.record(tx, caller, "user.sign_out", user)
+
+    await gateway.db.write(store)
+    gateway.access.clear_cache()
+
+
+def _check(tx: Tx, gateway: Gateway, caller: Caller, user: str, project: str) -> None:
+    if user == caller.user:
+        raise Conflict("you cannot offboard yourself; another admin or operator can")
+    person = people.get(tx, user)
+    if project in granted_to(gateway.config, person):
+        raise Conflict(f"{user} has a grant in project {project}; take them out of its group at the provider first")
+    if caller.role is not Role.OPERATOR and any(t.role is Role.OPERATOR for t in _tokens_in(tx, user, project)):
+        raise Forbidden(f"{user} is an operator, whom only another operator can offboard")
+    known = {*tokens.users(tx, project or None), *offboardings.users_with_work(tx, project)}
+    if not project:
+        known |= {each.user for each in people.every(tx)}
+    if user not in known:
+        raise NotFound(unknown("user", user, known))
+
+
+def _tokens_in(tx: Tx, user: str, project: str) -> list[tokens.Token]:
+    """A person's own tokens serve all their projects, so they count only for an offboarding from all."""
+    valid = tokens.valid_of_user(tx, user)
+    return [token for token in valid if not project or (token.project == project and not token.person)]
+
+
+def _end_all_but_jobs(tx: Tx, user: str, project: str, by: str) -> None:
+    for token in _tokens_in(tx, user, project):
+        tokens.revoke(tx, token.id)
+    for secret in offboardings.secrets_of(tx, user, project):
+        secrets.remove_personal(tx, secret.project, user, secret.name)
+
+
+async def _stop_jobs(gateway: Gateway, user: str, project: str, by: str) -> None:
+    def stop(tx: Tx, batch: list[int]) -> None:
+        if offboardings.is_unsettled(tx, user, project):
+            for seq in batch:
+                lifecycle.interrupt(tx, seq, Cause.STOPPED, f"{user} was offboarded by {by}")
+
+    # Those that wait go first, or they would start in the room that the others leave.
+    found = sorted(await gateway.db.read(offboardings.unended_jobs, user, project), key=lambda j: j.state != "queued")
+    for start in range(0, len(found), _BATCH):
+        await gateway.db.write(stop, [job.seq for job in found[start : start + _BATCH]])
