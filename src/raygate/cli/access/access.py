@@ -34,36 +34,47 @@ def secret() -> None:
     """Keep values that jobs get as environment variables."""
 
 
+_mine_option = click.option("--mine", is_flag=True, help="Your personal one, and not the project's.")
+
+
 @secret.command("set")
 @click.argument("name")
+@_mine_option
 @with_client
-def set_secret(client: "Client", name: str) -> None:
+def set_secret(client: "Client", name: str, mine: bool) -> None:
     """Set a secret from stdin, or from a hidden prompt.
 
-    One final line break is dropped. A job gets the secret with `raygate run --secret NAME`.
+    One final line break is dropped. A job gets the secret with `raygate run --secret NAME`. A personal secret
+    goes only to your own jobs, and there before the project's of the same name.
     """
     if not (value := read_hidden(f"Value of {name}")):
         raise Invalid(f"no value came on standard input; try `raygate secret set {name} < FILE`")
-    client.set_secret(name, value)
-    remark(f"set secret {name}")
+    before = {each.mine: each for each in client.secrets() if each.name == name}
+    client.set_secret(name, value, mine=mine)
+    remark(f"set your personal secret {name}" if mine else f"set secret {name}")
+    if not mine and (shared := before.get(False)) and shared.updated_by != client.me().user:
+        remark(f"it replaces the value that {shared.updated_by} set, for the whole project; --mine keeps one to yourself")
+    if not mine and True in before:
+        remark(f"your own jobs still get your personal {name}")
 
 
 @secret.command("ls")
 @json_option
 @with_client
 def list_secrets(client: "Client", as_json: bool) -> None:
-    """List secrets. Their values cannot be read back."""
+    """List the project's secrets and your personal ones. Their values cannot be read back."""
     secrets = client.secrets()
-    rows = ([each.name, moment(each.updated_at), each.updated_by] for each in secrets)
-    print_json(secrets) if as_json else print_table(["NAME", "UPDATED", "BY"], rows, empty="no secrets")
+    rows = ([each.name, moment(each.updated_at), each.updated_by, "you" if each.mine else "project"] for each in secrets)
+    print_json(secrets) if as_json else print_table(["NAME", "UPDATED", "BY", "FOR"], rows, empty="no secrets")
 
 
 @secret.command("rm")
 @click.argument("name")
+@_mine_option
 @with_client
-def remove_secret(client: "Client", name: str) -> None:
+def remove_secret(client: "Client", name: str, mine: bool) -> None:
     """Remove a secret."""
-    client.delete_secret(name)
+    client.delete_secret(name, mine=mine)
 
 
 @click.group()
