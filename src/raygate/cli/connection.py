@@ -16,7 +16,7 @@ Connect = Callable[..., "Client"]
 
 address_option = click.option("--address", metavar="URL", help="The gateway, in place of the current one.")
 all_projects_option = click.option("-A", "--all-projects", is_flag=True, help="Of every project. For operators.")
-_project_option = click.option("--project", metavar="NAME", help="Act in this project. For operators.")
+_project_option = click.option("--project", metavar="NAME", help="Act in this project, if you have several.")
 
 
 def with_client(command: Command) -> Command:

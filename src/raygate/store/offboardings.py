@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Row, delete, select, update
 
 from raygate.store.database import Tx
-from raygate.store.tables import app_hosts, jobs, offboardings, personal_secrets
+from raygate.store.tables import app_hosts, jobs, offboardings, personal_secrets, schedules
 
 EVERYWHERE = ""
 
@@ -43,8 +43,12 @@ def settle(tx: Tx, user: str, project: str, at: float) -> None:
 
 
 def users_with_work(tx: Tx, project: str) -> set[str]:
-    """Whoever has a job that has not ended, or a personal secret."""
-    queries = (select(jobs.c.user).where(jobs.c.ended_at.is_(None)), select(personal_secrets.c.user))
+    """Whoever has a job that has not ended, a schedule or a personal secret."""
+    queries = (
+        select(jobs.c.user).where(jobs.c.ended_at.is_(None)),
+        select(personal_secrets.c.user),
+        select(schedules.c.user),
+    )
     return {
         user
         for query in queries

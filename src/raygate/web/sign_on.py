@@ -97,7 +97,9 @@ async def _to_provider(browser: Browser, **afterwards: str) -> Response:
 
 
 def _code_page(browser: Browser, user: str, ticket: str, code: str, problem: str = "") -> Response:
-    return browser.page("sign_on_code.html", 400 if problem else 200, user=user, ticket=ticket, code=code, problem=problem)
+    return browser.page(
+        "sign_on_code.html", 400 if problem else 200, user=user, ticket=ticket, code=code, problem=problem
+    )
 
 
 def _redirect_url(browser: Browser) -> str:

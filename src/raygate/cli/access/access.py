@@ -53,7 +53,9 @@ def set_secret(client: "Client", name: str, mine: bool) -> None:
     client.set_secret(name, value, mine=mine)
     remark(f"set your personal secret {name}" if mine else f"set secret {name}")
     if not mine and (shared := before.get(False)) and shared.updated_by != client.me().user:
-        remark(f"it replaces the value that {shared.updated_by} set, for the whole project; --mine keeps one to yourself")
+        remark(
+            f"it replaces the value that {shared.updated_by} set, for the whole project; --mine keeps one to yourself"
+        )
     if not mine and True in before:
         remark(f"your own jobs still get your personal {name}")
 
@@ -64,7 +66,9 @@ def set_secret(client: "Client", name: str, mine: bool) -> None:
 def list_secrets(client: "Client", as_json: bool) -> None:
     """List the project's secrets and your personal ones. Their values cannot be read back."""
     secrets = client.secrets()
-    rows = ([each.name, moment(each.updated_at), each.updated_by, "you" if each.mine else "project"] for each in secrets)
+    rows = (
+        [each.name, moment(each.updated_at), each.updated_by, "you" if each.mine else "project"] for each in secrets
+    )
     print_json(secrets) if as_json else print_table(["NAME", "UPDATED", "BY", "FOR"], rows, empty="no secrets")
 
 

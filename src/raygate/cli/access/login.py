@@ -1,7 +1,8 @@
-"""raygate login, logout and env."""
+"""raygate login, logout, switch and env."""
 
 import os
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,11 +11,12 @@ import click
 from raygate.cli.access.access import read_hidden
 from raygate.cli.client_options import client_options
 from raygate.cli.connection import address_option, start_embedded_if_current
-from raygate.cli.output import json_option, print_json, remark
-from raygate.domain.errors import Invalid
+from raygate.cli.output import json_option, print_json, print_table, remark
+from raygate.domain.errors import Invalid, RaygateError, Unauthenticated
 
 if TYPE_CHECKING:
     from raygate.sdk.client_settings import ClientSettings
+    from raygate.sdk.gateway import Login
 
 
 @click.command()
@@ -25,38 +27,115 @@ if TYPE_CHECKING:
     envvar="RAYGATE_CA_FILE",
     help="The certificate of the private CA that signed the gateway's.",
 )
+@click.option("--device-code", is_flag=True, help="Only show the code and its address, and open no browser here.")
+@click.option("--with-token", is_flag=True, help="Ask for a token, even if the gateway has single sign-on.")
+@click.option("--project", metavar="NAME", envvar="RAYGATE_PROJECT", help="The project to act in, if you have several.")
+@click.option(
+    "--name", metavar="NAME", help="For `raygate switch`. By default the gateway's host, with a token's project."
+)
 @client_options
-def login(url: str, ca_file: Path | None, settings: "ClientSettings") -> None:
-    """Check a token, and save it with the gateway's address.
+def login(
+    url: str,
+    ca_file: Path | None,
+    device_code: bool,
+    with_token: bool,
+    project: str | None,
+    name: str | None,
+    settings: "ClientSettings",
+) -> None:
+    """Sign in to a gateway, and make it the current one.
 
-    The token comes from RAYGATE_TOKEN, or else from stdin or a hidden prompt. It is kept in RAYGATE_HOME, in a file
-    that only you can read.
+    A token comes from RAYGATE_TOKEN or stdin, and may be a CI system's OpenID Connect token. Without one, you sign in
+    through a browser if the gateway has single sign-on, and are asked for a token if not.
+
+    The login is kept in RAYGATE_HOME, in a file that only you can read. Earlier ones stay for `raygate switch`.
     """
-    from raygate.sdk.client import Client
-    from raygate.sdk.gateway import check_address, environment_token, find_gateway, save_login
+    from raygate.cli.access.signing_in import sign_in
+    from raygate.domain.names import check_name
+    from raygate.sdk import logins
+    from raygate.sdk.gateway import check_address, find_gateway
 
-    address = check_address(url)
-    if not (token := environment_token(address) or read_hidden("Token").strip()):
-        raise Invalid("no token came on standard input; pipe it in, or set RAYGATE_TOKEN")
-    gateway = find_gateway(address, token, ca_file, **settings)
-    with Client(address, token, ca_file=ca_file, **settings) as client:
-        me = client.me()
-    save_login(gateway)
+    if device_code and with_token:
+        raise click.UsageError("give --device-code or --with-token, not both")
+    address, name = check_address(url), name and logins.check_name(name)
+    try:
+        project = project and check_name(project)
+    except ValueError as mistake:
+        raise Invalid(f"--project: {mistake}") from None
+    draft = replace(find_gateway(address, "none", ca_file, **settings), project=project)
+    gateway, me = sign_in(draft, with_token=with_token, device_code=device_code)
+    name = name or logins.name_for(address, None if gateway.renews else me.project)
+    gateway = replace(gateway, name=logins.check_name(name), project=me.project)
+    logins.make_current(gateway)
     remark(f"logged in to {address} as {me.user} ({me.role} of project {me.project})")
     if address.startswith("http:") and not gateway.is_loopback:
         remark("this address has no TLS, so the token crosses the network in clear")
     if not gateway.verify:
         remark("the gateway's certificate is not verified, so anyone on the way can read the token")
-    if os.environ.get("RAYGATE_ADDRESS", address).rstrip("/") != address:
-        remark("RAYGATE_ADDRESS names another gateway and goes first; unset it to use this login")
+    remark_on_overrides(gateway)
+
+
+def remark_on_overrides(login: "Login") -> None:
+    from raygate.sdk import logins
+
+    if variable := logins.overriding_variable(login):
+        remark(f"{variable} is set to something else and goes first; unset it to use this login")
 
 
 @click.command()
-def logout() -> None:
-    """Forget the saved login. Its token stays valid until it is revoked."""
+@click.argument("name", required=False)
+@click.option("--all", "everywhere", is_flag=True, help="Every saved login.")
+def logout(name: str | None, everywhere: bool) -> None:
+    """Forget the current login, or the one called NAME.
+
+    A single sign-on ends at the gateway too, with all its tokens. Any other token stays valid until it is revoked.
+    """
+    from raygate.sdk import logins, renewal, signing_on
     from raygate.sdk.gateway import forget_login
 
-    remark("logged out" if forget_login() else "no login was saved")
+    try:
+        current = logins.current()
+    except Invalid:
+        forget_login()
+        remark("removed the saved login, which could not be read")
+        current = None
+    leaving = logins.every() if everywhere else [logins.find(name)] if name else [current] if current else []
+    for each in leaving:
+        if each.renews:
+            try:
+                signing_on.sign_out(each)
+            except Unauthenticated:
+                pass  # It has ended already.
+            except RaygateError as error:
+                remark(f"{error}\nThe sign-in has not ended there; `raygate user logout` ends all of yours.")
+            renewal.forget_tokens(each)
+        logins.forget(each)
+        remark(f"logged out of {each.name}")
+    if not leaving:
+        remark("no login is current" if logins.every() else "no login was saved")
+    if others := logins.every():
+        remark(f"still saved, for `raygate switch`: {', '.join(each.name for each in others)}")
+
+
+@click.command()
+@click.argument("name", required=False)
+@json_option
+def switch(name: str | None, as_json: bool) -> None:
+    """Make the saved login NAME the current one. Without NAME, list them."""
+    from raygate.sdk import logins
+
+    if name:
+        logins.make_current(chosen := logins.find(name))
+        remark(f"switched to {name}")
+        remark_on_overrides(chosen)
+        return
+    current, saved = logins.current(), sorted(logins.every(), key=lambda each: each.name)
+    facts = [
+        {"current": each == current, "name": each.name, "gateway": each.address, "project": each.project}
+        for each in saved
+    ]
+    rows = (["*" if each == current else "", each.name, each.project, each.address] for each in saved)
+    print_json(facts) if as_json else print_table(["", "NAME", "PROJECT", "GATEWAY"], rows, empty="no login is saved")
 
 
 @click.command()
@@ -72,12 +151,16 @@ def env(address: str | None, as_json: bool) -> None:
     They hold your token. RAY_ADDRESS is left alone, so a plain ray.init() works as before. If the `ray` on your PATH
     is older than 2.52, a shell function of that name sets it for `ray job` only. If no gateway is set up, the embedded
     one is started.
+
+    After a single sign-on the token is a new one, which lasts 12 hours unless the gateway says otherwise.
     """
     from raygate.cli.access import old_ray
+    from raygate.domain.quantities import format_duration
     from raygate.sdk.gateway import find_gateway
+    from raygate.sdk.signing_on import for_rays_clients
 
     start_embedded_if_current(address, create=True)
-    gateway = find_gateway(address)
+    gateway, made = for_rays_clients(find_gateway(address))
     variables = {
         "RAYGATE_ADDRESS": gateway.address,
         "RAYGATE_TOKEN": gateway.token,
@@ -86,6 +169,9 @@ def env(address: str | None, as_json: bool) -> None:
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": gateway.token,
     }
+    if made:
+        del variables["RAYGATE_TOKEN"]  # So that `raygate` goes on renewing its own.
+        remark(f"this token is for project {made.project}, and lasts {format_duration(made.expires_in)}")
     old_version = old_ray.version_on_path()
     if old_version or gateway.proxy_headers or old_ray.headers_hold_a_token():
         variables["RAY_JOB_HEADERS"] = old_ray.job_headers(gateway.token, gateway.proxy_headers)

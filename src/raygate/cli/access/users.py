@@ -24,7 +24,9 @@ def whoami(client: "Client", as_json: bool) -> None:
     from raygate.sdk.gateway import find_gateway
 
     me, token = client.me(), find_gateway(client.address).token
-    saved = next((login.name for login in logins.every() if (login.address, login.token) == (client.address, token)), None)
+    saved = next(
+        (login.name for login in logins.every() if (login.address, login.token) == (client.address, token)), None
+    )
     facts = {"user": me.user, "project": me.project, "role": me.role, "gateway": client.address, "login": saved}
     print_json(facts) if as_json else print_facts(facts)
 
@@ -92,7 +94,9 @@ def list_users(client: "Client", all_projects: bool, as_json: bool) -> None:
         [
             each.name,
             moment(each.signed_in_at),
-            "offboarded" if each.offboarded else ", ".join(f"{role} of {name}" for name, role in each.roles.items()) or None,
+            "offboarded"
+            if each.offboarded
+            else ", ".join(f"{role} of {name}" for name, role in each.roles.items()) or None,
         ]
         for each in users
     )

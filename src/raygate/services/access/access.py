@@ -57,7 +57,9 @@ class Access:
     def _identify(self, token: tokens.Token, project: str | None) -> Caller:
         if not token.valid_at(time.time()):
             ended = "was revoked" if token.revoked_at else "has expired"
-            raise Unauthenticated(f"this token {ended}; {'sign in again' if token.sign_in else 'ask an admin for a new one'}")
+            raise Unauthenticated(
+                f"this token {ended}; {'sign in again' if token.sign_in else 'ask an admin for a new one'}"
+            )
         if token.person:
             return caller_for(self._config(), token.person, project or token.project, token.id)
         if project and project != token.project:

@@ -14,7 +14,8 @@ from raygate.services.access.membership import granted_to
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import lifecycle
-from raygate.store import audit, offboardings, people, secrets, tokens
+from raygate.services.schedules.schedules import pause_of_user
+from raygate.store import audit, offboardings, people, schedules, secrets, tokens
 from raygate.store.database import Tx
 from raygate.store.offboardings import EVERYWHERE
 
@@ -69,15 +70,16 @@ async def offboard(gateway: Gateway, caller: Caller, user: str, only: str | None
         _check(tx, gateway, caller, user, project)
         valid, jobs = _tokens_in(tx, user, project), offboardings.unended_jobs(tx, user, project)
         own = offboardings.secrets_of(tx, user, project)
+        active = [each for each in schedules.of_user(tx, user, only) if not each.paused]
         granted = {} if only else granted_to(gateway.config, people.get(tx, user))
         waiting = sum(job.state is JobState.QUEUED for job in jobs)
         return Offboarding(
             user=user,
-            projects=sorted({*granted, *(each.project for kind in (valid, jobs, own) for each in kind)}),
+            projects=sorted({*granted, *(each.project for kind in (valid, jobs, own, active) for each in kind)}),
             tokens=len(valid),
             waiting_jobs=waiting,
             running_jobs=len(jobs) - waiting,
-            schedules=0,
+            schedules=len(active),
             secrets=len(own),
         )
 
@@ -164,6 +166,7 @@ def _end_all_but_jobs(tx: Tx, user: str, project: str, by: str) -> None:
         tokens.revoke(tx, token.id)
     for secret in offboardings.secrets_of(tx, user, project):
         secrets.remove_personal(tx, secret.project, user, secret.name)
+    pause_of_user(tx, user, project or None, f"{user} was offboarded by {by}")
 
 
 async def _stop_jobs(gateway: Gateway, user: str, project: str, by: str) -> None:
