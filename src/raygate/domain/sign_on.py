@@ -15,6 +15,7 @@ from raygate.domain.states import Role
 
 Claims = Mapping[str, Any]
 
+_CI_USER = "ci"
 _PERSONS_NAME = re.compile(r"[\w.@+'-]{1,100}")
 _OWN_PARAMETERS = re.compile(r"client_id|code_\w+|nonce|redirect_uri|response_(type|mode)|scope|state|url")
 
@@ -55,14 +56,14 @@ class Grant(Model):
     """A CI system that signs its own tokens; the provider of `sso.issuer` by default."""
     audience: ShortText | None = None
     """The `aud` of a CI system's token; `sso.client_id` by default."""
-    user: str = Field("ci", pattern=r"^[\w.@+-]{1,100}$")
+    user: str = Field(_CI_USER, pattern=r"^[\w.@+-]{1,100}$")
     """The user that a CI system's token stands for."""
 
     @model_validator(mode="after")
     def _names_somebody(self) -> Self:
         if not (self.group or self.claims):
             raise ValueError("a grant needs a group or claims")
-        if self.group and self.model_fields_set & {"issuer", "audience", "user"}:
+        if self.group and (self.issuer or self.audience or self.user != _CI_USER):
             raise ValueError("issuer, audience and user are for a CI system's token, and go with claims, not a group")
         return self
 
