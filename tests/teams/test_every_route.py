@@ -22,9 +22,13 @@ from tests.support.stand_in import StandIn, roomy
 ROLES = ["viewer", "member", "admin", "operator"]
 READS = ("GET", "HEAD", "SOCKET")
 # Each table is keyed by a pattern of "METHOD path".
-OPEN = r"GET /(healthz|readyz|static/.*|sign-in)|POST /sign-out"
+OPEN = r"GET /(healthz|readyz|static/.*|sign-in)|POST /sign-out|GET /sso.*|POST /v1/sso/device-codes"
+# These take a sign-in's key, an identity token or a page's ticket.
+FOR_SIGN_ON = r"\w+ (/v1)?/sso/.*"
 FOR_JOBS_ONLY = r"\w+ /v1/attempt/.*"
 LEAST_ROLE = {
+    r"GET /v1/users": "admin",
+    r"\w+ /v1/users/.*": "operator",
     r"(PUT|POST|DELETE) /v1/channels/.*": "admin",
     r"\w+ (/v1)?/tokens.*|GET /v1/audit": "admin",
     r"(PUT /v1|POST )/queues/.*": "operator",
@@ -47,7 +51,7 @@ BODIES = {
     r"POST /v1/tokens": {"user": "new"},
     r"POST /tokens": b"user=new",
     r"POST /programs/.*": b"",
-    r"PUT /v1/secrets/.*": {"value": "new"},
+    r"PUT /v1/(me/)?secrets/.*": {"value": "new"},
     r"PUT /v1/queues/.*": {"mode": "held"},
     r"PUT .*/packages/.*/patch": zip_of({"manifest": ""}),
     r"PUT .*/packages/.*": zip_of({"new": ""}),
@@ -74,7 +78,7 @@ def least_role(route):
 
 
 GUARDED = [route for route in discovered() if not re.fullmatch(OPEN, route)]
-FOR_USERS = [route for route in GUARDED if not re.fullmatch(rf"{FOR_JOBS_ONLY}|\w+ /sign-in.*", route)]
+FOR_USERS = [route for route in GUARDED if not re.fullmatch(rf"{FOR_JOBS_ONLY}|{FOR_SIGN_ON}|\w+ /sign-in.*", route)]
 
 
 class World:
@@ -107,6 +111,7 @@ class World:
             r"\{(project|owner)\}": "ours",
             r"\{(job_id|name|path|code)(:path)?\}": "thing",
             r"\{number\}": "1",
+            r"\{user\}": "insider",
             r"\{mode\}": "held",
         }
 
@@ -171,8 +176,8 @@ def test_without_a_valid_token(world, route):
         assert "insider" not in answer.text
 
 
-@pytest.mark.parametrize("route", [route for route in GUARDED if re.fullmatch(FOR_JOBS_ONLY, route)])
-def test_a_users_token_does_not_open_a_jobs_routes(world, route):
+@pytest.mark.parametrize("route", [route for route in GUARDED if re.fullmatch(f"{FOR_JOBS_ONLY}|{FOR_SIGN_ON}", route)])
+def test_a_users_token_does_not_open_routes_for_other_credentials(world, route):
     assert world.ask(route, world.gateway.token).status == 401
 
 

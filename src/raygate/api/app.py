@@ -21,8 +21,10 @@ from raygate.api.v1 import (
     programs,
     schedules,
     sign_in,
+    sign_on,
     storage,
     usage,
+    users,
 )
 from raygate.services.gateway import Gateway
 
@@ -30,6 +32,8 @@ _RAY_ROUTERS = [ray_jobs.router, ray_serve.router]
 _V1_ROUTERS = [
     module.router
     for module in (
+        sign_on,
+        users,
         channels,
         usage,
         packages,

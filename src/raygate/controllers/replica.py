@@ -9,7 +9,18 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from raygate.controllers import admission, apps, builds, estimates, janitor, notices, schedules, storage_sweeper, usage
+from raygate.controllers import (
+    admission,
+    apps,
+    builds,
+    estimates,
+    janitor,
+    notices,
+    people,
+    schedules,
+    storage_sweeper,
+    usage,
+)
 from raygate.controllers.cluster_watch import ClusterWatch
 from raygate.controllers.health import Health
 from raygate.controllers.loops import RETRY_PAUSE, repeat, surviving
@@ -92,6 +103,7 @@ class _Membership:
             "builds": builds.run,
             "estimates": estimates.run,
             "janitor": janitor.run,
+            "people": people.run,
             "notices": notices.run,
             "usage": usage.run,
             "schedules": schedules.run,

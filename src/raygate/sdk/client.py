@@ -32,11 +32,12 @@ from raygate.sdk.programs import J, ProgramCalls
 from raygate.sdk.schedules import ScheduleCalls
 from raygate.sdk.storage import StorageCalls
 from raygate.sdk.usage import UsageCalls
+from raygate.sdk.users import UserCalls
 
 _EVENT_WAIT = 20  # Seconds that the gateway holds a request; below the idle limit of most proxies.
 
 
-class Calls(ProgramCalls[J], ScheduleCalls[J], StorageCalls, ChannelCalls, UsageCalls, FileCalls, AppCalls):
+class Calls(ProgramCalls[J], ScheduleCalls[J], StorageCalls, ChannelCalls, UsageCalls, UserCalls, FileCalls, AppCalls):
     def __init__(
         self,
         address: str | None = None,
@@ -50,12 +51,12 @@ class Calls(ProgramCalls[J], ScheduleCalls[J], StorageCalls, ChannelCalls, Usage
         """What is left out comes from RAYGATE_ADDRESS, RAYGATE_TOKEN, RAYGATE_PROJECT and RAYGATE_CA_FILE, then from
         the saved login, then from the embedded gateway.
 
-        `project` lets an operator act in another project. `timeout` is how many seconds a call keeps trying.
+        `project` is for an operator, or a person with several. `timeout` is how many seconds a call keeps trying.
         The settings `headers`, `cookies`, `metadata` and `verify` are as in Ray's job client.
         """
         gateway = find_gateway(address, token, ca_file, **settings)
         self.address = gateway.address
-        self.project = project or os.environ.get("RAYGATE_PROJECT") or None
+        self.project = project or os.environ.get("RAYGATE_PROJECT") or gateway.project
         self._link = Link(gateway, self.project, timeout, blocking=isinstance(self, Blocking))
 
     def __repr__(self) -> str:

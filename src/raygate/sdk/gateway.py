@@ -5,11 +5,13 @@ import json
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Unpack
 from urllib.parse import urlsplit
 
+from raygate.domain.people_views import KEY_PREFIX
 from raygate.sdk.client_settings import ClientSettings, checked
 from raygate.sdk.errors import Invalid, Unauthenticated, Unreachable
 
@@ -27,6 +29,15 @@ class Login:
     cookies: dict[str, str] = field(default_factory=dict, repr=False)
     metadata: dict[str, str] = field(default_factory=dict)
     verify: bool = True
+    name: str = ""
+    """Under which it is saved."""
+    project: str | None = None
+    """In which it acts, unless the client names another."""
+
+    @property
+    def renews(self) -> bool:
+        """Whether `token` is the key of a single sign-on, which buys short-lived tokens."""
+        return self.token.startswith(KEY_PREFIX)
 
     @property
     def proxy_headers(self) -> dict[str, str]:
@@ -90,6 +101,8 @@ def find_gateway(
     ca_file = ca_file or os.environ.get("RAYGATE_CA_FILE")
     candidates = (find() for find in (saved_login, embedded_gateway))
     known = next((login for login in candidates if login and address in (None, login.address)), None)
+    if address and not known:
+        known = next((login for login in other_logins() if login.address == address), None)
     if known:
         address, ca_file = known.address, ca_file or known.ca_file
     if not address:
@@ -99,7 +112,9 @@ def find_gateway(
         raise Unauthenticated(
             f"there is no token for {address}; use `raygate login {address}`, or set RAYGATE_ADDRESS and RAYGATE_TOKEN"
         )
-    login = replace(known or Login(address, ""), token=_check_token(token), ca_file=str(ca_file) if ca_file else None)
+    if known and token != known.token:
+        known = replace(known, name="", project=None)
+    login = replace(known or Login(address, ""), token=check_token(token), ca_file=str(ca_file) if ca_file else None)
     return login.with_settings(settings)
 
 
@@ -122,18 +137,31 @@ def check_address(address: str) -> str:
     return f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/')}"
 
 
-def _check_token(token: str) -> str:
+def check_token(token: str) -> str:
     if not re.fullmatch(r"[!-~]+", token.strip()):
         raise Unauthenticated("the token holds spaces or other characters that no token has; copy it again")
     return token.strip()
 
 
 def saved_login() -> Login | None:
-    path = home() / "login.json"
+    return _read_login(home() / "login.json")
+
+
+def other_logins() -> list[Login]:
+    """The saved logins that are not current, the most recently used first. One that cannot be read is left out."""
+    found = []
+    for path in (home() / "logins").glob("*.json"):
+        with suppress(OSError, Invalid):
+            found.append((path.stat().st_mtime, _read_login(path)))
+    return [login for _, login in sorted(found, key=lambda each: -each[0]) if login]
+
+
+def _read_login(path: Path) -> Login | None:
     try:
         saved = json.loads(path.read_bytes())
         settings: Any = {key: saved.get(key) for key in ClientSettings.__annotations__}
-        return Login(str(saved["address"]), str(saved["token"]), saved.get("ca_file")).with_settings(settings)
+        login = Login(str(saved["address"]), str(saved["token"]), saved.get("ca_file")).with_settings(settings)
+        return replace(login, name=str(saved.get("name", "")), project=saved.get("project"))
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError, KeyError, TypeError, AttributeError, Invalid):
@@ -141,19 +169,22 @@ def saved_login() -> Login | None:
 
 
 def save_login(login: Login) -> None:
+    write_privately(home() / "login.json", asdict(login))
+
+
+def write_privately(path: Path, content: object) -> None:
+    """Replace a JSON file in `home()`, or in a folder of it, in one step."""
     import tempfile
 
-    home().mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", dir=home(), delete=False) as file:  # Made with mode 0600.
-        json.dump(asdict(login), file)
-    Path(file.name).replace(home() / "login.json")
+    for folder in (home(), path.parent):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:  # Made with mode 0600.
+        json.dump(content, file)
+    Path(file.name).replace(path)
 
 
-def forget_login() -> bool:
-    path = home() / "login.json"
-    existed = path.exists()
-    path.unlink(missing_ok=True)
-    return existed
+def forget_login() -> None:
+    (home() / "login.json").unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from raygate.sdk.blocking import BlockingTransport
 from raygate.sdk.decoding import decode
 from raygate.sdk.errors import Forbidden, Invalid, RaygateError, TooLarge, Unauthenticated, Unavailable, Unreachable
 from raygate.sdk.gateway import Login
+from raygate.sdk.renewal import SIGN_ON_ROUTES, Renewal
 from raygate.sdk.tracing import trace_header
 
 T = TypeVar("T")
@@ -59,6 +60,8 @@ class Link:
         self._answered = False
         self._token_in_variable = os.environ.get("RAYGATE_TOKEN", "").strip() == login.token
         self._metadata = login.metadata
+        self._token_header = login.token_header
+        self._renewal = Renewal(login, project) if login.renews else None
         headers = login.proxy_headers | {login.token_header: f"Bearer {login.token}"}
         if project:
             headers["X-Raygate-Project"] = quote(project)
@@ -132,12 +135,17 @@ class Link:
 
     async def relay(self, target: str, headers: dict[str, str]) -> httpx2.Response:
         """Send one GET and return the response, whatever its status. The caller reads and closes it."""
+        await self._keep_token_fresh(target)
         patient = httpx2.Timeout(None, connect=_LONGEST_CONNECT)
         request = self._http.build_request("GET", target, headers=headers, timeout=patient)
         try:
             return await self._http.send(request, stream=True)
         except httpx2.RequestError as cause:
             raise self._unreachable(cause) from None
+
+    async def _keep_token_fresh(self, path: str) -> None:
+        if self._renewal and not path.startswith(SIGN_ON_ROUTES):
+            self._http.headers[self._token_header] = f"Bearer {await self._renewal.token(self)}"
 
     async def _send_with_retries(
         self,
@@ -161,6 +169,7 @@ class Link:
         timeout = timeout or self.timeout
         give_up, failures, may_have_arrived = time.monotonic() + timeout, 0, False
         while True:
+            await self._keep_token_fresh(path)
             left = max(give_up - time.monotonic(), min(timeout, 1))
             request = self._build(method, path, params, json, content() if content else None, headers, left)
             pause = backoff(failures)
@@ -239,7 +248,9 @@ class Link:
             return self._foreign_error(response)
         if (status, detail) == (404, "Not Found"):  # No route matched.
             return RaygateError(f"{self.address} does not know this request; check the port and path, and its version")
-        if status == 401:
+        if status == 401 and self._renewal:
+            return Unauthenticated(f"{detail}\nTo sign in, use `raygate login {self.address}`.")
+        if status == 401 and SIGN_ON_ROUTES not in response.request.url.path:
             use = "set RAYGATE_TOKEN to it" if self._token_in_variable else f"use `raygate login {self.address}`"
             return Unauthenticated(f"{detail}\nAn admin makes a token with `raygate token create`; then {use}.")
         return _BY_STATUS.get(status, RaygateError)(detail)

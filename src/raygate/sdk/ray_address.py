@@ -5,6 +5,7 @@ from typing import Any
 from urllib.parse import quote
 
 from raygate.sdk.gateway import find_gateway
+from raygate.sdk.signing_on import for_rays_clients
 
 
 @dataclass
@@ -29,7 +30,7 @@ def get_job_submission_client_cluster_info(
 
     Ray strips the slashes off a bare raygate:// and never calls this.
     """
-    gateway = find_gateway()
+    gateway, _made = for_rays_clients(find_gateway())
     address = gateway.address if queue in ("", ".") else f"{gateway.address}/q/{quote(queue, safe='')}"
     given = {name.title(): value for name, value in (headers or {}).items()}
     headers = gateway.headers | {gateway.token_header: f"Bearer {gateway.token}"} | given

@@ -15,12 +15,14 @@ from raygate.web import (
     schedules,
     serve,
     sign_in,
+    sign_on,
     tokens,
     usage,
 )
 from raygate.web.visit import TheBrowser
 
 _SECTIONS = [
+    sign_on,
     diagnosis,
     assets,
     usage,

@@ -38,7 +38,7 @@ async def publish(gateway: Gateway, caller: Caller, name: str, publication: Publ
         if key and (first := programs.by_request(tx, ProgramName(caller.project, name), key)):
             return _describe(tx, caller, [first])[0]
         spec, pinned = _source(tx, gateway, caller, publication)
-        _check(tx, gateway, caller.project, spec)
+        _check(tx, gateway, caller.project, spec, caller.user)
         submitted, sealed = submission.stored_form(gateway, spec)
         program = Program(
             project=caller.project,
@@ -169,7 +169,7 @@ def _source(tx: Tx, gateway: Gateway, caller: Caller, publication: Publication) 
     return jobs.full_spec(gateway, job), job.packages
 
 
-def _check(tx: Tx, gateway: Gateway, project: str, spec: JobSpec) -> None:
+def _check(tx: Tx, gateway: Gateway, project: str, spec: JobSpec, user: str) -> None:
     """Refuse a spec that would fail in every run. Quota is not checked, since it depends on who runs it."""
     settings = find_project(gateway.config, project)
     if spec.image:
@@ -178,7 +178,7 @@ def _check(tx: Tx, gateway: Gateway, project: str, spec: JobSpec) -> None:
         raise Invalid(unknown("queue", spec.queue, settings.queues))
     if spec.profile and spec.profile not in gateway.config.profiles:
         raise Invalid(unknown("profile", spec.profile, gateway.config.profiles))
-    submission.check_needs(tx, gateway, project, spec)
+    submission.check_needs(tx, gateway, project, spec, user)
 
 
 def _package_referrer(project: str, name: str, version: int) -> str:
