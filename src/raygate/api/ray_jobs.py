@@ -13,11 +13,12 @@ from fastapi.responses import JSONResponse, PlainTextResponse, StreamingResponse
 from raygate.api import ray_tail, ray_wire
 from raygate.api.context import StreamingCaller, TheCaller, TheGateway, TheOrigin
 from raygate.api.edge import large_body
-from raygate.domain.errors import Conflict, Invalid, NotFound, RaygateError, Unavailable
+from raygate.domain.errors import Invalid, NotFound, RaygateError, Unavailable
 from raygate.domain.jobs.records import JobFilter
 from raygate.domain.states import Cause
 from raygate.services.environments import packages
 from raygate.services.jobs import jobs, logs, submission
+from raygate.services.workflows import group_logs
 
 router = APIRouter(prefix="/api", include_in_schema=False)
 
@@ -57,7 +58,7 @@ async def submit(request: Request, gateway: TheGateway, caller: TheCaller, origi
     spec = ray_wire.parse_submit(await request.body(), request.path_params.get("queue"))
     try:
         job = await submission.submit(gateway, caller, spec, origin)
-    except Conflict:
+    except submission.IdTaken:
         # Clients recognise a duplicate by this status and these words.
         words = f"Job with submission_id {spec.id} already exists. Please use a different submission_id."
         return PlainTextResponse(words, 500)
@@ -86,9 +87,9 @@ async def list_jobs(gateway: TheGateway, caller: StreamingCaller) -> Response:
 async def get_job(gateway: TheGateway, caller: TheCaller, job_id: str) -> Response:
     view = await jobs.get(gateway, caller, job_id)
     last_lines = b""
-    if view.job.cause is Cause.EXIT:
+    if view.job.cause is Cause.EXIT and view.job.attempts:
         with contextlib.suppress(Unavailable):
-            log = await logs.open_log(gateway, caller, job_id)
+            log = await group_logs.open_log(gateway, caller, job_id)
             span = await log.span(log.size - _MESSAGE_BYTES, _MESSAGE_LINES, view.job.attempts)
             last_lines = b"".join([chunk.data async for chunk in log.read(*span, banners=False)])
     return JSONResponse(ray_wire.job_record(view, last_lines.decode(errors="replace")))
@@ -107,7 +108,7 @@ async def delete(gateway: TheGateway, caller: TheCaller, job_id: str) -> Respons
 
 @router.get("/jobs/{job_id}/logs")
 async def get_log(gateway: TheGateway, caller: StreamingCaller, job_id: str) -> Response:
-    log = await logs.open_log(gateway, caller, job_id)
+    log = await group_logs.open_log(gateway, caller, job_id)
     await log.check()
 
     async def document() -> AsyncIterator[str]:
@@ -129,13 +130,13 @@ async def tail_log(socket: WebSocket, gateway: TheGateway, caller: StreamingCall
 
     async def chunks() -> AsyncIterator[bytes]:
         nonlocal offset
-        async for item in logs.follow(gateway, caller, job, 0):
+        async for item in group_logs.follow(gateway, caller, job, 0):
             if isinstance(item, logs.Chunk):
                 offset = item.end
                 yield item.data
 
     async def more_is_stored() -> bool:
-        return (await logs.open_log(gateway, caller, job_id)).size > offset
+        return (await group_logs.open_log(gateway, caller, job_id)).size > offset
 
     async def send() -> None:
         async with contextlib.aclosing(ray_tail.messages(chunks(), more_is_stored)) as messages:

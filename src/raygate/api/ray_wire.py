@@ -100,6 +100,8 @@ def job_record(view: JobView, last_lines: str = "") -> dict[str, Any]:
     message = info.reason
     if job.state is JobState.STARTING:
         message += f" ({format_duration(time.time() - job.changed_at)} so far)"
+    if job.kind and info.progress and job.state is JobState.RUNNING:
+        message = info.progress.message
     if last_lines:
         message += f"; its last lines:\n{last_lines}"
     failed = job.state is JobState.FAILED and job.cause
@@ -108,7 +110,7 @@ def job_record(view: JobView, last_lines: str = "") -> dict[str, Any]:
         "job_id": job.driver_id,
         "submission_id": job.id,
         "driver_info": driver.get("driver_info"),
-        "status": _status(job.state, started=bool(driver)),
+        "status": _status(job.state, started=bool(job.started_at if job.kind else driver)),
         "entrypoint": info.command,
         "message": message,
         "error_type": _ERROR_TYPES.get(failed, f"RAYGATE_{failed.name}") if failed else None,

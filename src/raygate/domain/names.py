@@ -6,7 +6,7 @@ import secrets
 _NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?")
 _ENV_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
-_LONGEST_JOB_ID = 200
+LONGEST_JOB_ID = 200
 _READABLE = "abcdefghjkmnpqrstuvwxyz23456789"
 
 
@@ -32,9 +32,9 @@ def check_env_name(name: str) -> str:
 def check_job_id(job_id: str) -> str:
     # Ray's clients put the id in a URL without quoting it.
     unreachable = re.search(r"[/\\?#%]", job_id) or job_id in (".", "..") or job_id != job_id.strip()
-    if unreachable or not job_id.isprintable() or not 0 < len(job_id) <= _LONGEST_JOB_ID:
+    if unreachable or not job_id.isprintable() or not 0 < len(job_id) <= LONGEST_JOB_ID:
         raise ValueError(
-            f"a client could not address the id {job_id[:60]!r}; use 1 to {_LONGEST_JOB_ID} printable characters "
+            f"a client could not address the id {job_id[:60]!r}; use 1 to {LONGEST_JOB_ID} printable characters "
             "without / \\ ? # % or outer spaces"
         )
     return job_id

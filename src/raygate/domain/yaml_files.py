@@ -23,7 +23,8 @@ _TEXT_KEYS = {
     "id",
     "command",
 }
-_DATA_KEY = "arguments"  # A job's free JSON, whose keys mean nothing to us.
+_DATA_KEYS = ("arguments", "each")  # A job's free JSON, whose keys mean nothing to us.
+_ID_LISTS = ("after", "after_any", "after_failure")
 _EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")  # YAML 1.1 reads 1e-3 as text.
 _STRING = "tag:yaml.org,2002:str"
 _FLOAT = "tag:yaml.org,2002:float"
@@ -70,6 +71,9 @@ def _pasted_space(content: bytes | str) -> str:
 def _prepare(root: yaml.Node, source: str) -> None:
     """Refuse repeated keys and runaway aliases, and keep text as it was typed."""
     pending = [(root, 0, False)]
+    pairs = root.value if isinstance(root, yaml.MappingNode) else ()
+    steps = next((value for key, value in pairs if key.value == "steps" and isinstance(value, yaml.MappingNode)), None)
+    jobs = {root, *(step for _, step in steps.value)} if steps else {root}
     for _ in range(_MOST_NODES):
         if not pending:
             return
@@ -79,9 +83,9 @@ def _prepare(root: yaml.Node, source: str) -> None:
         if isinstance(node, yaml.SequenceNode):
             pending += [(item, depth + 1, is_data) for item in node.value]
         elif isinstance(node, yaml.MappingNode):
-            _prepare_mapping(node, source, is_data)
+            _prepare_mapping(node, source, is_data or node is steps)
             pending += [
-                (value, depth + 1, key.value == _DATA_KEY if node is root else is_data) for key, value in node.value
+                (value, depth + 1, key.value in _DATA_KEYS if node in jobs else is_data) for key, value in node.value
             ]
         elif node.tag.endswith(":timestamp") or (node.tag.endswith((":int", ":float")) and ":" in node.value):
             # YAML 1.1 reads 1:30 as 90.
@@ -100,7 +104,8 @@ def _prepare_mapping(node: yaml.MappingNode, source: str, is_data: bool) -> None
             raise Invalid(f"{source}, line {key.start_mark.line + 1}: the key {key.value!r} appears twice")
         seen.add(key.value)
         key.tag = _STRING
-        if key.value in _TEXT_KEYS and not is_data:
-            for item in [item for _, item in value.value] if isinstance(value, yaml.MappingNode) else [value]:
+        if (key.value in _TEXT_KEYS or key.value in _ID_LISTS) and not is_data:
+            items = [item for _, item in value.value] if isinstance(value, yaml.MappingNode) else [value]
+            for item in value.value if key.value in _ID_LISTS and isinstance(value, yaml.SequenceNode) else items:
                 if isinstance(item, yaml.ScalarNode) and not item.tag.endswith(":null"):
                     item.tag = _STRING

@@ -11,7 +11,7 @@ from raygate.domain.errors import Conflict
 from raygate.domain.jobs.records import Job, JobFilter
 from raygate.domain.jobs.transitions import Transition, state_after
 from raygate.domain.states import JobState
-from raygate.store import events, signals
+from raygate.store import dependencies, due_jobs, events, signals
 from raygate.store.database import Rows, Tx
 from raygate.store.tables import jobs
 
@@ -57,7 +57,7 @@ def change(tx: Tx, job: Job, transition: Transition, /, **changes: Any) -> Job:
 
     A new state or reason is recorded as an event. Raises Conflict if the job has changed since it was read.
     """
-    changes["state"] = state_after(job.state, transition)
+    changes["state"] = state_after(job.state, transition, attemptless=bool(job.kind or job.held))
     is_news = (changes["state"], changes.get("reason", job.reason)) != (job.state, job.reason)
     changes |= {"version": job.version + 1} | ({"changed_at": time.time()} if is_news else {})
     if not tx.execute(_CHANGE, changes | {"which": job.seq, "seen": job.version}).rowcount:
@@ -65,6 +65,7 @@ def change(tx: Tx, job: Job, transition: Transition, /, **changes: Any) -> Job:
     changed = replace(job, **changes)
     if is_news:
         events.append(tx, changed, transition, changed.reason)
+        due_jobs.add_affected(tx, job, changed)
     tx.notify(signals.job_topic(job.seq))
     return changed
 
@@ -99,9 +100,9 @@ def by_driver(tx: Tx, project: str, driver_id: str) -> Job | None:
 
 
 def page(tx: Tx, wanted: JobFilter, before: int | None, limit: int) -> list[Job]:
-    """Return up to `limit` matching jobs with numbers below `before`, newest first."""
+    """Return up to `limit` matching jobs with numbers below `before`, newest first. Members of groups are left out."""
     newest_first = jobs.c.seq.desc()
-    query = select(jobs.c.seq).order_by(newest_first).limit(limit)
+    query = select(jobs.c.seq).where(jobs.c.parent.is_(None)).order_by(newest_first).limit(limit)
     for column, value in ((jobs.c.project, wanted.project), (jobs.c.queue, wanted.queue), (jobs.c.user, wanted.user)):
         if value is not None:
             query = query.where(column == value)
@@ -124,7 +125,14 @@ def _in_state(state: JobState, project: str | None) -> ColumnElement[bool]:
 
 
 def ended_before(tx: Tx, moment: float, limit: int) -> list[int]:
-    return list(tx.execute(select(jobs.c.seq).where(jobs.c.ended_at < moment).limit(limit)).scalars())
+    """Return jobs that may be removed: a member goes with its group, and a job stays while another needs it."""
+    is_free = (jobs.c.root.is_(None), ~dependencies.waiters(jobs.c.seq).exists())
+    return list(tx.execute(select(jobs.c.seq).where(jobs.c.ended_at < moment, *is_free).limit(limit)).scalars())
+
+
+def newest_ids(tx: Tx, project: str, limit: int) -> list[str]:
+    query = select(jobs.c.id).where(jobs.c.project == project).order_by(jobs.c.seq.desc())
+    return list(tx.execute(query.limit(limit)).scalars())
 
 
 def remove(tx: Tx, seq: int) -> None:

@@ -3,6 +3,7 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Request, Response
+from fastapi.responses import StreamingResponse
 from pydantic import Field
 
 from raygate.api.context import PageSize, TheGateway, bearer_token
@@ -11,6 +12,7 @@ from raygate.api.v1 import files
 from raygate.domain.model import Model, Text
 from raygate.domain.views import FileInfo, Page, Progress
 from raygate.services.jobs import in_job
+from raygate.services.workflows import members
 
 router = APIRouter(prefix="/attempt", include_in_schema=False)
 
@@ -30,6 +32,11 @@ class ProgressUpdate(Model):
 @router.get("/arguments")
 async def get_arguments(gateway: TheGateway, running: RunningAttempt) -> dict[str, Any]:
     return await in_job.arguments(gateway, running)
+
+
+@router.get("/inputs")
+async def get_inputs(gateway: TheGateway, running: RunningAttempt) -> Response:
+    return StreamingResponse(members.inputs_json(gateway, running.job), media_type="application/json")
 
 
 @router.put("/result", status_code=204)

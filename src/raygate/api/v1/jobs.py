@@ -19,6 +19,7 @@ from raygate.domain.states import JobState
 from raygate.domain.views import AttemptInfo, EventInfo, Forecast, JobInfo, Page
 from raygate.services.environments import environments
 from raygate.services.jobs import jobs, logs, submission
+from raygate.services.workflows import group_logs, members
 
 router = APIRouter(tags=["jobs"])
 
@@ -31,6 +32,10 @@ class Rerun(Model):
     id: JobId | None = None
     exact: bool = False
     """With the versions of the packages that the job got."""
+    failed: bool = False
+    """Of a group: keep the members that succeeded, and run only the rest."""
+    resume: bool = False
+    """Keep the job's storage, to go on from its checkpoints."""
 
 
 @router.post("/jobs", status_code=201)
@@ -57,7 +62,7 @@ async def list_jobs(
     cursor: str | None = None,
     limit: PageSize = 50,
 ) -> Page[JobInfo]:
-    """Newest first. `search` matches part of the id or the command."""
+    """Newest first. `search` matches part of the id or the command. A group is listed without its members."""
     wanted = JobFilter(project=caller.scope(all_projects), states=state, queue=queue, user=user, search=search)
     page = await jobs.page(gateway, caller, wanted, cursor, limit)
     return Page(items=[view.info for view in page.items], next_cursor=page.next_cursor)
@@ -85,7 +90,9 @@ async def rerun_job(
     gateway: TheGateway, caller: TheCaller, origin: TheOrigin, job_id: str, rerun: Rerun | None = None
 ) -> JobInfo:
     rerun = rerun or Rerun()
-    job = await submission.rerun(gateway, caller, job_id, rerun.id, origin, exact=rerun.exact)
+    job = await submission.rerun(
+        gateway, caller, job_id, rerun.id, origin, exact=rerun.exact, failed=rerun.failed, resume=rerun.resume
+    )
     return jobs.describe_new(gateway, caller, job)
 
 
@@ -111,8 +118,10 @@ async def get_arguments(gateway: TheGateway, caller: TheCaller, job_id: str) -> 
 
 
 @router.get("/jobs/{job_id}/result")
-async def get_result(gateway: TheGateway, caller: TheCaller, job_id: str) -> Response:
-    """The JSON value that its latest attempt saved."""
+async def get_result(gateway: TheGateway, caller: StreamingCaller, job_id: str) -> Response:
+    """The JSON value that its latest attempt saved. That of an array is a list, and that of a pipeline an object."""
+    if (job := await gateway.db.read_inline(jobs.find, caller, job_id)).kind:
+        return StreamingResponse(members.result_json(gateway, job), media_type="application/json")
     result = await jobs.result_of(gateway, caller, job_id)
     if result is None:
         raise NotFound(f"job {job_id} has saved no result")
@@ -130,7 +139,7 @@ async def read_log(
     limit: Annotated[int | None, Query(ge=0, description="The most bytes to cover.")] = None,
 ) -> Response:
     """The bytes stored so far. X-Log-Start and X-Log-End give the offsets that they cover."""
-    log = await logs.open_log(gateway, caller, job_id)
+    log = await group_logs.open_log(gateway, caller, job_id)
     start, end = await log.span(offset, tail, attempt)
     end = end if limit is None else min(end, start + limit)
     await log.check(start)
@@ -152,12 +161,12 @@ async def follow_job(
     """Server-sent events: `job` on each change, `log` with base64 bytes and the offset to resume from as its id,
     and `end` with the ended job. A stream that stops without `end` was cut.
     """
-    opened = await logs.open_log(gateway, caller, job_id)
+    opened = await group_logs.open_log(gateway, caller, job_id)
     start, _ = await opened.span(offset, tail) if last_event_id is None else await opened.span(last_event_id)
 
     async def events() -> AsyncIterator[bytes]:
         with contextlib.suppress(RaygateError):
-            async for item in logs.follow(gateway, caller, opened.job, start if log else None):
+            async for item in group_logs.follow(gateway, caller, opened.job, start if log else None):
                 yield _event(item)
 
     return EventSourceResponse(events(), headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})

@@ -3,10 +3,12 @@
 from pathlib import Path
 from typing import Any
 
+from raygate.cli.jobs.row_files import read_rows
 from raygate.cli.output import remark
 from raygate.domain.errors import Invalid
 from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.rayjob.job import convert
+from raygate.domain.schedules.raycronjob import is_cron_job, split
 from raygate.domain.yaml_files import load_documents, load_mapping
 
 _MOST_BYTES = 2**20
@@ -21,15 +23,29 @@ def read_job_file(path: Path) -> tuple[dict[str, Any], Path | None]:
     documents = load_documents(content, str(path))
     manifests = [document for document in documents if isinstance(document, dict) and "kind" in document]
     spec = _from_manifests(manifests, path) if manifests else load_mapping(content, str(path))
+    spec = _with_files(spec, path.parent, str(path))
+    # A flag may still give the command, and the gateway checks runtime_env once its files are uploaded.
+    checked = spec | {"command": spec.get("command") or "true", "runtime_env": {}}
+    if isinstance(steps := spec.get("steps"), dict) and all(isinstance(step, dict) for step in steps.values()):
+        spec["steps"] = {name: _with_files(step, path.parent, f"{path}: step {name}") for name, step in steps.items()}
+        checked["steps"] = {name: step | {"runtime_env": {}} for name, step in spec["steps"].items()}
+    try:
+        JobSpec.parse(checked).step_specs()
+    except Invalid as refusal:
+        raise Invalid(f"{path}: {refusal}") from None
+    return spec, None if manifests else path.parent
+
+
+def _with_files(spec: dict[str, Any], folder: Path, source: str) -> dict[str, Any]:
+    """Return a job or a step with its local paths anchored, and with its rows if `each` names a file."""
     env = spec.get("runtime_env") or {}
     if not isinstance(env, dict):
-        raise Invalid(f"{path}: runtime_env must hold keys with values")
+        raise Invalid(f"{source}: runtime_env must hold keys with values")
     for key in ("working_dir", "include", "pip", "env_vars"):
         if key in spec:
-            raise Invalid(f"{path}: {key} belongs under runtime_env")
-    # A flag may still give the command, and the gateway checks runtime_env once its files are uploaded.
-    JobSpec.parse(spec | {"command": spec.get("command") or "true", "runtime_env": {}}, str(path))
-    return spec | {"runtime_env": anchored(env, path.parent)}, None if manifests else path.parent
+            raise Invalid(f"{source}: {key} belongs under runtime_env")
+    rows = {"each": read_rows(str(folder / spec["each"]))} if isinstance(spec.get("each"), str) else {}
+    return spec | rows | {"runtime_env": anchored(env, folder)}
 
 
 def read_runtime_env(value: str) -> dict[str, Any]:
@@ -46,6 +62,7 @@ def read_bounded(path: Path) -> bytes:
 
 
 def _from_manifests(manifests: list[dict[str, Any]], path: Path) -> dict[str, Any]:
+    manifests = [split(each, str(path))[1] if is_cron_job(each) else each for each in manifests]
     jobs = [manifest for manifest in manifests if str(manifest["kind"]).lower() == "rayjob"]
     others = [manifest for manifest in manifests if manifest not in jobs]
     if len(jobs) != 1:

@@ -76,7 +76,7 @@ file_option = click.option(
     "-f",
     "--file",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="A job file or a KubeRay RayJob manifest. Its local paths start from its own folder, and flags override it.",
+    help="A job file, a pipeline or a RayJob manifest. Its local paths start from its folder, and flags override it.",
 )
 
 # What differs from one run of the same work to the next.
@@ -140,7 +140,7 @@ def describe_job(
     include: tuple[str, ...],
     pip: tuple[str, ...],
     **flags: Any,
-) -> tuple[str | tuple[str, ...], dict[str, Any]]:
+) -> tuple[str | tuple[str, ...] | None, dict[str, Any]]:
     """Return the command and the SDK's options, from the job file and the flags that override it.
 
     `folder` is the working directory if neither names one.
@@ -151,7 +151,7 @@ def describe_job(
 
         spec, folder = read_job_file(file)
     in_file = spec.pop("command", None)
-    if not command and not in_file:
+    if not (command or in_file or spec.get("steps")):
         raise click.UsageError("give a command after --, as in `-- python train.py`, or a job file that has one")
     env = with_code(spec.get("runtime_env", {}), folder, runtime_env, working_dir, no_working_dir, include, pip)
     flags["metadata"] = (spec.get("metadata") or {}) | flags.get("metadata", {})

@@ -11,6 +11,7 @@ from raygate.cli.capacity.clusters import print_nodes
 from raygate.cli.completion import job_ids
 from raygate.cli.connection import all_projects_option, with_client
 from raygate.cli.failures import act_on_each
+from raygate.cli.jobs import groups
 from raygate.cli.jobs.diagnosis import listed_command, listed_reason, print_other_log, silence, source_options
 from raygate.cli.jobs.inspecting import use_facts
 from raygate.cli.jobs.outcome import ExitsAsJob, detach_option, exit_as, exit_with_result, follow, follow_new
@@ -42,6 +43,7 @@ _LONGEST_ARGUMENTS = 500
 @click.option("--queue", metavar="NAME", help="Only jobs of this queue.")
 @click.option("--user", metavar="NAME", help="Only jobs of this user.")
 @click.option("--search", metavar="TEXT", help="Only jobs whose id or command holds this text.")
+@click.option("--members", "group", metavar="ID", shell_complete=job_ids, help="The members of this array or pipeline.")
 @click.option("-n", "--limit", type=click.IntRange(0), default=50, metavar="N", help="By default 50; 0 lists all.")
 @all_projects_option
 @json_option
@@ -52,14 +54,20 @@ def ls(
     queue: str | None,
     user: str | None,
     search: str | None,
+    group: str | None,
     limit: int,
     all_projects: bool,
     as_json: bool,
 ) -> None:
     """List jobs, newest first.
 
-    ELAPSED counts from a job's first start, with any waits between its attempts.
+    An array or a pipeline is one row. ELAPSED counts from a job's first start, with any waits between its attempts.
     """
+    if group is not None:
+        if queue or user or search or all_projects:
+            raise click.UsageError("--members goes only with --state, --limit and --json")
+        groups.list_members(client.job(group), states, limit, as_json)
+        return
     one_more = limit + 1 if limit else None
     found = list(
         client.jobs(state=states, queue=queue, user=user, search=search, all_projects=all_projects, limit=one_more)
@@ -79,7 +87,7 @@ def ls(
                 j.user,
                 span(j.created_at),
                 span(j.started_at, j.ended_at),
-                listed_command(j),
+                groups.count_prefix(j) + listed_command(j),
                 listed_reason(j),
             ]
             for j in jobs
@@ -115,6 +123,9 @@ def status(client: "Client", job_id: str, with_events: bool, as_json: bool) -> N
         print_json(vars(info) | details | ({"events": events} if with_events else {}))
         return
     _print_job(info, arguments, packages, attempts, cluster, use_facts(job, info))
+    if info.members and info.members.kind == "pipeline":
+        click.echo()
+        groups.print_members(job.members())
     if events:
         click.echo()
         print_table(["TIME", "STATE", "MESSAGE"], ([moment(e.at), e.state, e.message] for e in events))
@@ -140,6 +151,7 @@ def _print_job(
             "Cause": info.cause,
             "Exit code": info.exit_code,
             "Progress": describe_progress(info.progress),
+            **groups.group_facts(info),
             "Program": info.program,
             "Command": info.command,
             "Arguments": given if len(given) <= _LONGEST_ARGUMENTS else f"{given[:_LONGEST_ARGUMENTS]}... (see --json)",
@@ -182,7 +194,8 @@ def _print_job(
 def logs(client: "Client", job_id: str, following: bool, tail: int | None, attempt: int | None, **source: Any) -> None:
     """Print a job's log, byte for byte.
 
-    Exits with 0 however the job ended; `raygate wait` gives the job's code.
+    The log of an array or a pipeline holds those of its members, each from when it has ended. Exits with 0 however
+    the job ended; `raygate wait` gives the job's code.
     """
     if following and attempt:
         raise click.UsageError("a followed log runs through all attempts; give --follow or --attempt")
@@ -220,14 +233,24 @@ def wait(client: "Client", job_id: str, timeout: float | None, as_json: bool) ->
 @click.command(cls=ExitsAsJob)
 @job_argument
 @_timeout_option
+@click.option(
+    "--csv", "as_csv", is_flag=True, help="Print a group's arguments and results as a table, even if it failed."
+)
 @with_client
-def result(client: "Client", job_id: str, timeout: float | None) -> None:
+def result(client: "Client", job_id: str, timeout: float | None, as_csv: bool) -> None:
     """Wait for a job to end, and print its result as JSON.
 
-    That is null if it saved none. A job that did not succeed gives no result, only its exit code.
+    That is null if it saved none. A job that did not succeed gives no result, only its exit code. The result of
+    an array is a list in index order, and that of a pipeline an object by step.
     """
     job = client.job(job_id)
-    exit_with_result(job, follow(job, log=False, timeout=timeout))
+    if as_csv and job.info().members is None:
+        raise click.UsageError(f"--csv is for an array or a pipeline, and job {job_id} is neither")
+    info = follow(job, log=False, timeout=timeout)
+    if as_csv:
+        groups.print_csv(job)
+        exit_as(info)
+    exit_with_result(job, info)
 
 
 @click.command()
@@ -251,7 +274,7 @@ def stop(client: "Client", ids: tuple[str, ...], no_wait: bool) -> None:
 @_jobs_argument
 @with_client
 def rm(client: "Client", ids: tuple[str, ...]) -> None:
-    """Remove ended jobs and their logs."""
+    """Remove ended jobs and their logs. A group goes with all its members."""
     sys.exit(0 if act_on_each(ids, lambda job_id: client.job(job_id).delete()) else 1)
 
 
@@ -259,11 +282,15 @@ def rm(client: "Client", ids: tuple[str, ...]) -> None:
 @job_argument
 @click.option("--id", "new_id", metavar="ID", help="The new job's id. Made up by default.")
 @click.option("--exact", is_flag=True, help="Install the versions of the packages that the job got.")
+@click.option("--failed", is_flag=True, help="Of an array or a pipeline: keep what succeeded, and run only the rest.")
+@click.option("--resume", is_flag=True, help="Keep the storage of the job, to go on from its checkpoints.")
 @detach_option
 @with_client
-def rerun(client: "Client", job_id: str, new_id: str | None, exact: bool, detach: bool) -> None:
+def rerun(
+    client: "Client", job_id: str, new_id: str | None, exact: bool, failed: bool, resume: bool, detach: bool
+) -> None:
     """Run a job again, with the same code and settings.
 
     It becomes a new job, which is followed as by `raygate run`.
     """
-    follow_new(client.job(job_id).rerun(new_id, exact=exact), detach)
+    follow_new(client.job(job_id).rerun(new_id, exact=exact, failed=failed, resume=resume), detach)

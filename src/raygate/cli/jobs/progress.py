@@ -5,13 +5,17 @@ import shutil
 import sys
 import threading
 import time
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import click
 
 from raygate.cli.output import printable, remark
 from raygate.domain.quantities import format_bytes, format_duration
 
+if TYPE_CHECKING:
+    from raygate.domain.views import JobInfo
+
+_BAR_WIDTH = 20
 _ERASE = "\r\x1b[K"
 _REMINDER = 30  # Seconds between repeats of a phase, where it cannot be redrawn.
 _BETWEEN_PROGRESS = 5
@@ -42,6 +46,7 @@ class StatusLine:
         self._phase = self._detail = ""
         self._began = self._said = self._next_progress = time.monotonic()
         self._drawn = self._mid_line = False
+        self._failures_said = 0
 
     def __enter__(self) -> Self:
         StatusLine.current = self
@@ -81,13 +86,28 @@ class StatusLine:
         self.show(f"fetching {format_bytes(size)} from {name}", f"{received * 100 // size}% ")
 
     def show_progress(self, progress: str) -> None:
-        """Show the job's own progress. Where each report takes a new line, only some are shown."""
+        self._show_often(f"progress: {progress}")
+
+    def _show_often(self, phase: str) -> None:
+        """Where each report takes a new line, only some are shown."""
         with self._lock:
             if self._live or time.monotonic() > self._next_progress:
                 self._next_progress = time.monotonic() + _BETWEEN_PROGRESS
-                self.show(f"progress: {progress}")
+                self.show(phase)
             else:
-                self.show_if_slow(f"progress: {progress}")
+                self.show_if_slow(phase)
+
+    def show_group(self, info: "JobInfo") -> None:
+        """Show a bar with a group's counts, and say each of its first failures once."""
+        assert info.members
+        for failure in info.members.failures[self._failures_said :]:
+            self.say(f"job {failure.id} failed: {failure.reason}")
+            self._failures_said += 1
+        if info.state != "running" or not info.progress:
+            self.show("" if info.state.ended else f"{info.state}: {info.reason}")
+            return
+        filled = int((info.progress.fraction or 0) * _BAR_WIDTH)
+        self._show_often(f"[{'#' * filled:-<{_BAR_WIDTH}}] {info.progress.message}")
 
     def say(self, text: str) -> None:
         with self._lock:

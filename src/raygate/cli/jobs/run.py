@@ -37,10 +37,13 @@ def run(connect: Connect, detach: bool, dry_run: bool, as_json: bool, **flags: A
     Several words reach the command as they are. A single one is a shell line, in which pipes and variables work, or
     MODULE:CALLABLE, which is called with --args as keywords; `raygate result` gives what it returned.
 
+    For an array or a pipeline, it shows how far the members are in place of their logs.
+
     \b
       raygate run --pip requirements.txt -- python train.py --epochs 3
       raygate run 'python prepare.py && python train.py'
       raygate run -f job.yaml --queue gpu
+      raygate run --each rates.csv --array %4 -- model:fit
     """
     if as_json and not (dry_run or detach):
         raise click.UsageError("--json needs --dry-run or --detach, since the log goes to stdout")
@@ -57,7 +60,7 @@ def run(connect: Connect, detach: bool, dry_run: bool, as_json: bool, **flags: A
         follow_new(job, detach)
 
 
-def _submit(client: "Client", command: str | tuple[str, ...], options: dict[str, Any]) -> "Job":
+def _submit(client: "Client", command: str | tuple[str, ...] | None, options: dict[str, Any]) -> "Job":
     from raygate.cli.jobs.progress import StatusLine
 
     try:

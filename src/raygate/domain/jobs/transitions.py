@@ -46,11 +46,13 @@ TRANSITIONS = {
     Transition.FAILED: Rule(_UNENDED, JobState.FAILED, "It failed, and has no retry for that cause."),
     Transition.STOPPED: Rule(_UNENDED, JobState.STOPPED, "It was stopped, and nothing of it runs any more."),
 }
+WITHOUT_ATTEMPT = (Transition.STARTED, Transition.INTERRUPTED, Transition.SUCCEEDED)
+"""These also lead out of `queued` for a group, which has no attempt, and for a step that is kept from a rerun."""
 
 
-def state_after(state: JobState, transition: Transition) -> JobState:
+def state_after(state: JobState, transition: Transition, *, attemptless: bool = False) -> JobState:
     """Raises Conflict if the table lacks this change."""
     rule = TRANSITIONS[transition]
-    if state not in rule.sources:
+    if state not in rule.sources and not (attemptless and state is JobState.QUEUED and transition in WITHOUT_ATTEMPT):
         raise Conflict(f"a job that is {state} cannot be {transition}")
     return rule.target or state

@@ -1,1 +1,1 @@
-"""Groups of jobs, dependencies and schedules."""
+"""Groups of jobs, and dependencies between jobs."""

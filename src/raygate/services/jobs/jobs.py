@@ -12,17 +12,32 @@ from raygate.domain.jobs.records import Attempt, Job, JobFilter
 from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.states import Cause, JobState, Role
 from raygate.domain.views import AttemptInfo, EventInfo, JobInfo, Page, Progress
+from raygate.domain.workflows.groups import UNMADE, count_members
 from raygate.scheduler.estimates import Expected
 from raygate.services import paging
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
 from raygate.services.inspecting import holds
 from raygate.services.jobs import lifecycle
-from raygate.store import attempts, audit, estimates, events, job_values, jobs, logs, positions, waiting
+from raygate.store import (
+    attempts,
+    audit,
+    dependencies,
+    estimates,
+    events,
+    job_values,
+    jobs,
+    logs,
+    members,
+    positions,
+    waiting,
+)
 from raygate.store.database import Tx
 
 HIDDEN = "<redacted>"
 _SHORTEST_HIDDEN_VALUE = 6
+_AWAITED_REMOVALS = 40
+"""The batches of a group's members whose removal its request waits for. The rest go in the background."""
 
 
 class JobView(NamedTuple):
@@ -35,7 +50,8 @@ class JobView(NamedTuple):
 def find(tx: Tx, caller: Caller, job_id: str) -> Job:
     """Return the job with this id or, as in Ray, with this driver id. Raises NotFound if there is none."""
     project = caller.project
-    job = (jobs.by_id(tx, project, job_id) or jobs.by_driver(tx, project, job_id)) if job_id.isprintable() else None
+    lookups = (jobs.by_id, members.unmade, jobs.by_driver) if job_id.isprintable() else ()
+    job = next(filter(None, (look_up(tx, project, job_id) for look_up in lookups)), None)
     if job is None:
         raise NotFound(f"Job {job_id[:200]} does not exist")
     return job
@@ -64,8 +80,8 @@ def hidden_values(gateway: Gateway, job: Job, attempt: Attempt) -> list[str]:
 
 
 def describe(tx: Tx, gateway: Gateway, caller: Caller, found: Sequence[Job]) -> list[JobView]:
-    queued = [job for job in found if job.state is JobState.QUEUED]
-    places = positions.of(tx, queued)
+    queued = [job for job in found if job.state is JobState.QUEUED and not job.held]
+    places = positions.of(tx, [job for job in queued if not job.kind])
     reasons = waiting.reasons(tx, (job.lane for job in queued)) if queued else {}
     starts = estimates.of(tx, list(places)) if places else {}
     infos = (_info(gateway, caller, job, places.get(job.seq), reasons.get(job.lane)) for job in found)
@@ -127,7 +143,13 @@ async def events_of(gateway: Gateway, caller: Caller, job_id: str) -> list[Event
 
 
 async def arguments_of(gateway: Gateway, caller: Caller, job_id: str) -> dict[str, Any]:
-    return await gateway.db.read(lambda tx: job_values.arguments(tx, find(tx, caller, job_id).seq))
+    return await gateway.db.read(lambda tx: arguments(tx, find(tx, caller, job_id)))
+
+
+def arguments(tx: Tx, job: Job) -> dict[str, Any]:
+    if job.seq == UNMADE and job.parent:
+        return next(members.arguments(tx, job.parent, [job.array_index or 0]))
+    return job_values.arguments(tx, job.seq)
 
 
 async def result_of(gateway: Gateway, caller: Caller, job_id: str) -> str | None:
@@ -149,7 +171,8 @@ async def stop(gateway: Gateway, caller: Caller, job_id: str) -> bool:
             if holds.end(tx, job.seq, f"freed by {caller.user}"):
                 audit.record(tx, caller, "job.stop", job.id)
             return False
-        lifecycle.interrupt(tx, job.seq, Cause.STOPPED, f"stopped by {caller.user}")
+        if locked := lifecycle.lock_with_row(tx, job):
+            lifecycle.interrupt(tx, locked.seq, Cause.STOPPED, f"stopped by {caller.user}")
         audit.record(tx, caller, "job.stop", job.id)
         return True
 
@@ -157,14 +180,22 @@ async def stop(gateway: Gateway, caller: Caller, job_id: str) -> bool:
 
 
 async def remove(gateway: Gateway, caller: Caller, job_id: str) -> None:
-    def store(tx: Tx) -> None:
+    def store(tx: Tx) -> Job:
         job = _find_own(tx, caller, job_id, "remove")
+        if job.root and (root := jobs.get(tx, job.root)):
+            raise Conflict(f"job {job.id} is a member of {root.kind} {root.id}, and is removed only with it")
         if not job.state.ended:
             raise Conflict(f"job {job.id} is in the non-terminal state {job.state}; stop it first")
+        if jobs.lock(tx, job.seq) and (waiter := dependencies.first_waiter(tx, job.seq)):
+            raise Conflict(f"job {waiter} still needs job {job.id}; wait for it to end, or stop it")
         lifecycle.remove_job(tx, job.seq)
         audit.record(tx, caller, "job.remove", job.id)
+        return job
 
-    await gateway.db.write(store)
+    job = await gateway.db.write(store)
+    for _ in range(_AWAITED_REMOVALS if job.kind else 0):
+        if not await gateway.db.write(lifecycle.remove_members, job.seq):
+            break
 
 
 def _find_own(tx: Tx, caller: Caller, job_id: str, verb: str) -> Job:
@@ -178,7 +209,10 @@ def _find_own(tx: Tx, caller: Caller, job_id: str, verb: str) -> Job:
 def _info(gateway: Gateway, caller: Caller, job: Job, position: int | None, lane_reason: str | None) -> JobInfo:
     spec = job.shown
     if job.sealed and not job.program and (job.user, job.owner) == (caller.user, caller.project):
-        spec = spec | {"runtime_env": spec["runtime_env"] | {"env_vars": gateway.vault.open(job.sealed)}}
+        # A pipeline's also hold those of its steps.
+        variables = gateway.vault.open(job.sealed)
+        if own := {name: variables[name] for name in spec.get("runtime_env", {}).get("env_vars", ())}:
+            spec = spec | {"runtime_env": spec["runtime_env"] | {"env_vars": own}}
     return JobInfo(
         id=job.id,
         project=job.project,
@@ -200,6 +234,8 @@ def _info(gateway: Gateway, caller: Caller, job: Job, position: int | None, lane
         started_at=moment(job.started_at),
         ended_at=moment(job.ended_at),
         spec=spec,
+        group=job.group_id,
+        members=count_members(job),
     )
 
 
@@ -210,7 +246,9 @@ def _with_start(info: JobInfo, start: Expected | None) -> JobInfo:
 
 
 def _why_queued(job: Job, position: int | None, lane_reason: str | None) -> str:
-    if job.not_before > time.time():
+    if job.held or job.not_before > time.time():
         return job.reason
+    if job.kind:
+        return f"its members are in queue {job.queue}: {lane_reason or 'waiting to be admitted'}"
     place = f"position {position} in queue {job.queue}" if position else f"in queue {job.queue}"
     return f"{place}: {lane_reason or 'waiting to be admitted'}" + (f" ({job.reason})" if job.reason else "")

@@ -4,6 +4,7 @@ import secrets
 import time
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from raygate.domain.capacity.clusters import Cluster
 from raygate.domain.capacity.planning import Option
@@ -18,15 +19,31 @@ from raygate.domain.jobs.transitions import Transition
 from raygate.domain.names import random_name
 from raygate.domain.quantities import Resources
 from raygate.domain.states import Cause, ClusterState, JobState
+from raygate.domain.workflows.groups import UNMADE
 from raygate.services import metrics
 from raygate.services.access.secrets import sealed_for_job
 from raygate.services.gateway import Gateway
 from raygate.services.inspecting import holds
 from raygate.services.jobs import outcomes, tracing
-from raygate.store import attempts, clusters, environments, events, jobs, logs, packages, signals, trash, usage
+from raygate.store import (
+    attempts,
+    clusters,
+    due_jobs,
+    environments,
+    events,
+    jobs,
+    logs,
+    members,
+    packages,
+    signals,
+    storage,
+    trash,
+    usage,
+)
 from raygate.store.database import Tx
 
 _BY_BACKFILL = ", by backfill: it will end before a job ahead of it can start"
+_MEMBERS_REMOVED_AT_ONCE = 50
 _UNASSIGNED_GPUS = (
     "on a shared cluster its GPUs are only booked: Ray assigns them to tasks by their num_gpus, "
     "and to the command by --driver-gpus"
@@ -107,8 +124,13 @@ def advance(tx: Tx, gateway: Gateway, attempt: Attempt, seen: Observation) -> tu
 
 
 def interrupt(tx: Tx, seq: int, cause: Cause, reason: str) -> None:
-    """Tell a job's attempt to end. A user's stop also ends a job that waits."""
+    """Tell a job's attempt to end. A user's stop also ends a job that waits, and the members of a group."""
     if (job := jobs.lock(tx, seq)) is None:
+        return
+    if job.kind:
+        if cause is Cause.STOPPED and job.state in (JobState.QUEUED, JobState.RUNNING):
+            jobs.change(tx, job, Transition.INTERRUPTED, reason=reason, held=None)
+            due_jobs.add(tx, seq)
         return
     if job.state is JobState.FAILED:
         holds.end(tx, seq, reason)
@@ -119,7 +141,28 @@ def interrupt(tx: Tx, seq: int, cause: Cause, reason: str) -> None:
         tx.notify(signals.keyed(signals.attempts_topic(attempt.cluster), seq))
     elif decision.transition:
         tx.notify(signals.BUILD if job.not_before == UNTIL_BUILT else signals.ADMISSION)
-        _export_ending(tx, jobs.change(tx, job, decision.transition, **decision.job), None)
+        end_without_attempt(tx, job, decision.transition, **decision.job, held=None)
+
+
+def end_without_attempt(tx: Tx, job: Job, transition: Transition, **changes: Any) -> Job:
+    """End a job that waits, or a group."""
+    job = jobs.change(tx, job, transition, **{"ended_at": time.time()} | changes)
+    _export_ending(tx, job, None)
+    return job
+
+
+def lock_with_row(tx: Tx, job: Job) -> Job | None:
+    """Lock a job. A member that has no row yet gets one, ahead of its turn."""
+    if job.seq != UNMADE:
+        return jobs.lock(tx, job.seq)
+    if (array := jobs.lock(tx, job.parent or UNMADE)) is None:
+        return None
+    if member := jobs.by_id(tx, job.project, job.id):
+        return jobs.lock(tx, member.seq)
+    [member] = members.make(tx, array, [job.array_index or 0], held=True, reason=job.reason)
+    if array.state.ended or array.state is JobState.STOPPING:
+        interrupt(tx, member.seq, Cause.STOPPED, array.reason)
+    return jobs.get(tx, member.seq)
 
 
 def release_cluster(tx: Tx, name: str, reason: str, cause: Cause | None = None) -> Cluster | None:
@@ -131,13 +174,24 @@ def release_cluster(tx: Tx, name: str, reason: str, cause: Cause | None = None) 
 
 
 def remove_job(tx: Tx, seq: int) -> None:
-    """Remove an ended job, with its log."""
+    """Remove an ended job, with its log. The members of a group follow, a batch at a time."""
     if job := jobs.lock(tx, seq):
         holds.end(tx, seq, "the job is removed")
         events.append(tx, job, "removed", "it was removed")
+        if job.parent is None:
+            storage.release(tx, seq)
+        if job.parent is None and job.kind:
+            due_jobs.add(tx, seq)
     jobs.remove(tx, seq)
     packages.remove_references(tx, package_referrer(seq))
     trash.add(tx, job_prefix(seq))
+
+
+def remove_members(tx: Tx, root: int) -> bool:
+    """Remove some members of a group that has been removed. Returns whether more may be left."""
+    for seq in (batch := members.under(tx, root, _MEMBERS_REMOVED_AT_ONCE)):
+        remove_job(tx, seq)
+    return len(batch) == _MEMBERS_REMOVED_AT_ONCE
 
 
 def _store(tx: Tx, job: Job, attempt: Attempt, decision: Decision) -> tuple[Job, Attempt]:

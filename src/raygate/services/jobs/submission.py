@@ -1,21 +1,29 @@
 """Accepts jobs into a queue, and forecasts whether one would start."""
 
+import json
 import sys
 import time
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from raygate.domain.callers import Caller
 from raygate.domain.capacity.placement import Placement, check_image, find_project, place
 from raygate.domain.environments.dependencies import check_dependencies
+from raygate.domain.environments.runtime_env import package_names
 from raygate.domain.errors import Conflict, Forbidden, Invalid, LimitReached, NotFound
 from raygate.domain.jobs.launch_size import AT_SUBMIT, check_launch_size
 from raygate.domain.jobs.records import Job
 from raygate.domain.jobs.specs import JobSpec
+from raygate.domain.jobs.transitions import Transition
 from raygate.domain.names import random_name
 from raygate.domain.programs import ProgramName
-from raygate.domain.states import Role
+from raygate.domain.quantities import format_duration
+from raygate.domain.states import JobState, Role
 from raygate.domain.views import Forecast
+from raygate.domain.workflows.arrays import MOST_MEMBERS, choose_indices, too_many
+from raygate.domain.workflows.dependencies import Dependency, judge
+from raygate.domain.workflows.groups import Tally, label
 from raygate.scheduler.quota import never_fits
 from raygate.scheduler.snapshot import User, Waiting
 from raygate.services.access import secrets
@@ -25,11 +33,30 @@ from raygate.services.environments.packages import pin
 from raygate.services.gateway import Gateway
 from raygate.services.inspecting import holds
 from raygate.services.jobs import lifecycle
-from raygate.services.jobs.jobs import HIDDEN, find, full_spec
+from raygate.services.jobs.jobs import HIDDEN, arguments, find
 from raygate.services.notices.outbox import check_channels
+from raygate.services.storage import storage
 from raygate.services.usage.holds import held_projects
-from raygate.store import audit, environments, job_values, jobs, outages, packages, programs, waiting
+from raygate.services.workflows import accepting, advancing
+from raygate.services.workflows.accepting import Wanted
+from raygate.store import (
+    audit,
+    dependencies,
+    due_jobs,
+    environments,
+    job_values,
+    jobs,
+    members,
+    outages,
+    packages,
+    programs,
+    waiting,
+)
 from raygate.store.database import Tx
+
+
+class IdTaken(Conflict):
+    """The project has a job with the id that a submit asks for."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +79,33 @@ class Draft:
     program: str | None = None
     pins: list[str] | None = None
     """The exact package versions to install, for an exact rerun."""
+    rows: list[str] | None = None
+    """In place of the spec's `each`: its rows, as lines of JSON."""
+    needs: list[Wanted] | None = None
+    """In place of the dependencies that the spec names."""
+    keeps: int | None = None
+    """The earlier group whose members are kept if they succeeded."""
+    place: dict[str, Any] = field(default_factory=dict)
+    """For the rerun of one member: its index and its array's size."""
+
+    def wanted(self) -> list[Wanted]:
+        named = [Wanted(job_id, condition, job_id) for job_id, condition in self.spec.dependencies()]
+        return named if self.needs is None else self.needs
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A draft that has passed its checks."""
+
+    draft: Draft
+    placement: Placement
+    """Of a pipeline: that of its first step."""
+    indices: Sequence[int] = ()
+    steps: dict[str, "Plan"] = field(default_factory=dict)
+
+    @property
+    def kind(self) -> str | None:
+        return "pipeline" if self.steps else "array" if self.indices else None
 
 
 async def submit(gateway: Gateway, caller: Caller, spec: JobSpec, origin: Origin) -> Job:
@@ -60,19 +114,51 @@ async def submit(gateway: Gateway, caller: Caller, spec: JobSpec, origin: Origin
 
 
 async def rerun(
-    gateway: Gateway, caller: Caller, job_id: str, new_id: str | None, origin: Origin, *, exact: bool = False
+    gateway: Gateway,
+    caller: Caller,
+    job_id: str,
+    new_id: str | None,
+    origin: Origin,
+    *,
+    exact: bool = False,
+    failed: bool = False,
+    resume: bool = False,
 ) -> Job:
-    """A new job with the same spec and the same code, and if `exact` with the same packages."""
+    """A new job with the same spec and the same code, and if `exact` with the same packages.
+
+    With `failed`, a group keeps the members that succeeded. With `resume`, the new job gets the old one's storage.
+    """
     caller.require(Role.MEMBER, "submit jobs")
 
     def store(tx: Tx) -> Job:
+        if first := _earlier_submit(tx, caller, origin):
+            return first
         job = find(tx, caller, job_id)
         if job.sealed and not job.program and job.user != caller.user:
             raise Forbidden(f"job {job.id} has environment variables that only {job.user} may use again")
-        spec = full_spec(gateway, job).model_copy(update={"id": new_id, "arguments": job_values.arguments(tx, job.seq)})
-        pins = pins_to_repeat(tx, job) if exact else None
-        draft = Draft(spec=spec, owner=job.owner, packages=job.packages, program=job.program, pins=pins)
-        return enqueue(tx, gateway, caller, draft, origin)
+        if failed:
+            _check_something_is_left(tx, job)
+        if exact and job.kind:
+            raise Invalid(f"each member of {job.id} has packages of its own; rerun a member exactly, or pin them")
+        spec = JobSpec.parse(job_values.pipeline(tx, job.seq)) if job.kind == "pipeline" else job.spec
+        spec = spec.with_env_vars(gateway.vault.open(job.sealed) if job.sealed else {})
+        spec = spec.model_copy(update={"id": new_id, "arguments": arguments(tx, job)})
+        waiters = filter(None, (job.root, job.parent, job.seq))
+        needed = {(each.id, each.condition, each.name) for seq in waiters for each in dependencies.of_job(tx, seq)}
+        draft = Draft(
+            spec=spec,
+            owner=job.owner,
+            packages=job.packages,
+            program=job.program,
+            pins=pins_to_repeat(tx, job) if exact else None,
+            rows=members.rows(tx, job.seq) if job.kind else None,
+            needs=list({each[:2]: Wanted(*each) for each in sorted(needed)}.values()),
+            keeps=job.seq if failed else None,
+            place={} if job.kind else {"array_index": job.array_index, "array_size": job.array_size},
+        )
+        new = enqueue(tx, gateway, caller, draft, origin)
+        storage.hand_on(tx, job, new, resume=resume, failed=failed)
+        return new
 
     return await gateway.db.write(store)
 
@@ -80,45 +166,67 @@ async def rerun(
 def enqueue(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft, origin: Origin) -> Job:
     if first := _earlier_submit(tx, caller, origin):
         return first
-    placement, most = _check(tx, gateway, caller, draft)
-    if most is not None:
-        waiting.lock_user(tx, placement.queue, _user(caller))
-        if first := _earlier_submit(
-            tx, caller, origin
-        ):  # The submit that held the lock may have been this same request.
+    plan = check(tx, gateway, caller, draft)
+    queue = plan.placement.queue
+    if (most := gateway.config.queues[queue].max_waiting_per_user) is not None:
+        waiting.lock_user(tx, queue, _user(caller))
+        # The submit that held the lock may have been this same request.
+        if first := _earlier_submit(tx, caller, origin):
             return first
-        _check_waiting_limit(tx, caller, placement.queue, most)
+        _check_waiting_limit(tx, caller, queue, most)
     spec = draft.spec
-    pinned = pin(tx, draft.owner, spec.runtime_env) if draft.packages is None else draft.packages
-    submitted, sealed = stored_form(gateway, spec)
-    job = jobs.add(
+    pinned = pin_packages(tx, draft.owner, spec) if draft.packages is None else draft.packages
+    job = _add(
         tx,
-        project=caller.project,
+        gateway,
+        caller,
+        plan,
         id=spec.id or f"job-{random_name(10)}",
-        user=caller.user,
-        owner=draft.owner,
-        program=draft.program,
-        command=spec.command if draft.owner == caller.project else draft.program,
-        submitted=submitted | {"queue": placement.queue},
-        sealed=sealed,
         packages=pinned,
         traceparent=origin.traceparent,
         request_key=origin.request_key,
-        queue=placement.queue,
-        priority=placement.priority,
-        lane=snapshots.lane_key(caller.project, draft.owner, caller.user, placement, spec),
+        held=True if plan.kind or draft.wanted() else None,
+        **draft.place,
     )
     if job is None:
         if first := _earlier_submit(tx, caller, origin):
             return first
-        raise Conflict(f"a job with the id {spec.id} exists already; choose another id, or remove that job")
+        raise _id_taken(spec)
     packages.add_references(tx, lifecycle.package_referrer(job.seq), pinned.values())
-    if spec.arguments:
-        job_values.set_arguments(tx, job.seq, spec.arguments)
     if draft.pins:
         environments.set_pins(tx, job.seq, draft.pins)
     audit.record(tx, caller, "job.submit", job.id)
-    return hold_until_built(tx, gateway, job, placement)
+    if not job.held:
+        return hold_until_built(tx, gateway, job, plan.placement)
+    accepting.link(tx, job, draft.wanted())
+    _add_steps(tx, gateway, caller, job, plan)
+    return advancing.advance(tx, gateway, job.seq) or job
+
+
+def check(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft) -> Plan:
+    """Validate a draft, with all its steps. Raises Invalid if any part of it could never run."""
+    for wanted in draft.wanted():
+        accepting.find_needed(tx, caller.project, wanted)
+    if not draft.spec.steps:
+        return _plan(tx, gateway, caller, draft)
+    steps = {}
+    for name, spec in draft.spec.step_specs().items():
+        try:
+            steps[name] = _plan(tx, gateway, caller, Draft(spec=spec, owner=draft.owner, program=draft.program))
+        except Invalid as refusal:
+            raise Invalid(f"step {name}: {refusal}") from None
+    if (size := sum(len(step.indices) or 1 for step in steps.values())) > MOST_MEMBERS:
+        raise Invalid(too_many(f"{size}, with those of its arrays"))
+    return Plan(draft, next(iter(steps.values())).placement, steps=steps)
+
+
+def pin_packages(tx: Tx, owner: str, spec: JobSpec) -> dict[str, str]:
+    """Return the key that each package name of a job, or of a pipeline's steps, stands for now."""
+    pinned: dict[str, str] = {}
+    for each in spec.step_specs().values() or [spec]:
+        if not pinned.keys() >= set(package_names(each.runtime_env)):
+            pinned |= pin(tx, owner, each.runtime_env)
+    return pinned
 
 
 def stored_form(gateway: Gateway, spec: JobSpec) -> tuple[dict[str, Any], str | None]:
@@ -139,11 +247,14 @@ async def forecast(gateway: Gateway, caller: Caller, spec: JobSpec) -> Forecast:
     caller.require(Role.MEMBER, "submit jobs")
 
     def read(tx: Tx) -> Forecast:
-        placement, most = _check(tx, gateway, caller, Draft(spec=spec, owner=caller.project))
-        if most is not None:
+        plan = check(tx, gateway, caller, Draft(spec=spec, owner=caller.project))
+        placement = plan.placement
+        if (most := gateway.config.queues[placement.queue].max_waiting_per_user) is not None:
             _check_waiting_limit(tx, caller, placement.queue, most)
         if spec.id and jobs.by_id(tx, caller.project, spec.id):
-            raise Conflict(f"a job with the id {spec.id} exists already; choose another id, or remove that job")
+            raise _id_taken(spec)
+        needed = ((each, accepting.find_needed(tx, caller.project, each)) for each in plan.draft.wanted())
+        held = judge([Dependency(each.name, each.condition, job.id, job.state, job.seq) for each, job in needed]).reason
         now = time.time()
         snapshot = snapshots.SnapshotReader(gateway.config).read(tx, now)
         usable, outage = snapshots.without_outages(gateway.config, placement, outages.every(tx))
@@ -159,8 +270,10 @@ async def forecast(gateway: Gateway, caller: Caller, spec: JobSpec) -> Forecast:
             priority=placement.priority,
             flavor=flavor,
             charge=placement.options[flavor].charge,
-            starts_now=admitted is not None,
-            reason="" if admitted else decisions.reasons.get(lane.key, outage or "other jobs are ahead of it"),
+            starts_now=admitted is not None and not held,
+            reason=held
+            if held or admitted
+            else decisions.reasons.get(lane.key, outage or "other jobs are ahead of it"),
         )
 
     return await gateway.db.read(read)
@@ -189,8 +302,8 @@ def _check_shared(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft) -> Non
         ) from None
 
 
-def _check(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft) -> tuple[Placement, int | None]:
-    """Validate a draft. Returns its placement, and the queue's limit on one user's waiting jobs."""
+def _plan(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft) -> Plan:
+    """Validate a job or an array."""
     config = gateway.config
     if draft.owner == caller.project:
         check_needs(tx, gateway, draft.owner, draft.spec, caller.user)
@@ -203,7 +316,99 @@ def _check(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft) -> tuple[Plac
     charges = {flavor: option.charge for flavor, option in placement.options.items()}
     if why := never_fits(config.queues, placement.queue, charges):
         raise Invalid(f"the job could never run: {why}")
-    return placement, config.queues[placement.queue].max_waiting_per_user
+    wanted_grace = draft.spec.stop_grace
+    if wanted_grace and (grace := config.profiles[placement.profile].grace_for(wanted_grace)) < wanted_grace:
+        raise Invalid(f"stop_grace: profile {placement.profile} allows up to {format_duration(grace)}")
+    rows = draft.rows or draft.spec.each
+    is_array = rows or draft.spec.array
+    return Plan(draft, placement, choose_indices(draft.spec.array, len(rows) if rows else None) if is_array else ())
+
+
+def _add(tx: Tx, gateway: Gateway, caller: Caller, plan: Plan, **fields: Any) -> Job | None:
+    """Store a job, a group without its members, or a step. Returns None if its id or its request key is taken."""
+    draft, placement, spec = plan.draft, plan.placement, plan.draft.spec
+    if spec.id or "step" in fields:
+        accepting.check_ids(tx, caller.project, fields["id"], plan.indices)
+    whole, sealed = stored_form(gateway, spec)
+    submitted = {key: value for key, value in whole.items() if key not in ("each", "steps")}
+    submitted |= {"command": label(spec), "queue": placement.queue}
+    if plan.kind:
+        tally = Tally(size=len(plan.steps or plan.indices), copied=0 if draft.keeps and plan.indices else None)
+        fields |= {"kind": plan.kind, "tally": asdict(tally), "array_size": len(plan.indices) or None}
+    leading = next(iter(plan.steps.values()), plan).draft.spec
+    job = jobs.add(
+        tx,
+        project=caller.project,
+        user=caller.user,
+        owner=draft.owner,
+        program=draft.program,
+        command=label(spec) if draft.owner == caller.project else draft.program,
+        submitted=submitted,
+        sealed=sealed,
+        queue=placement.queue,
+        priority=placement.priority,
+        lane=snapshots.lane_key(caller.project, draft.owner, caller.user, placement, leading),
+        **fields,
+    )
+    if job is None:
+        return None
+    if spec.arguments:
+        job_values.set_arguments(tx, job.seq, spec.arguments)
+    if plan.steps:
+        job_values.set_pipeline(tx, job.seq, whole)
+    elif plan.indices:
+        members.set_rows(tx, job.seq, draft.rows or [json.dumps(row) for row in spec.each or ()])
+        if draft.keeps and (earlier := jobs.get(tx, draft.keeps)):
+            dependencies.add(tx, job.seq, [("", dependencies.KEEPS, earlier)])
+            due_jobs.add(tx, job.seq)
+    return job
+
+
+def _add_steps(tx: Tx, gateway: Gateway, caller: Caller, pipeline: Job, plan: Plan) -> None:
+    earlier = {step.step: step for step in members.steps(tx, plan.draft.keeps)} if plan.draft.keeps else {}
+    added: dict[str, Job] = {}
+    for name, step in plan.steps.items():
+        spec, before = step.draft.spec, earlier.get(name)
+        needed = [(other, condition, added[other]) for other, condition in spec.dependencies()]
+        waits = [Dependency(other, condition, job.id, JobState.QUEUED, job.seq) for other, condition, job in needed]
+        job = _add(
+            tx,
+            gateway,
+            caller,
+            replace(step, draft=replace(step.draft, keeps=before.seq)) if before else step,
+            id=f"{pipeline.id}_{name}",
+            packages={package: pipeline.packages[package] for package in package_names(spec.runtime_env)},
+            traceparent=pipeline.traceparent,
+            request_key=None,
+            parent=pipeline.seq,
+            root=pipeline.seq,
+            step=name,
+            held=True,
+            reason=judge(waits).reason or f"waiting for pipeline {pipeline.id} to start",
+        )
+        if job is None:
+            raise accepting.taken_by_another(f"{pipeline.id}_{name}")
+        added[name] = job
+        dependencies.add(tx, job.seq, needed)
+        if before and before.state is JobState.SUCCEEDED and not before.kind:
+            job_values.keep_result(tx, before.seq, before.attempts, job.seq)
+            reason = f"kept from {before.id}" if before.attempts else before.reason
+            lifecycle.end_without_attempt(tx, job, Transition.SUCCEEDED, reason=reason, exit_code=0)
+
+
+def _check_something_is_left(tx: Tx, group: Job) -> None:
+    if group.kind is None:
+        raise Invalid(f"job {group.id} is neither an array nor a pipeline, so it can only be run again as a whole")
+    if not group.state.ended:
+        raise Conflict(f"{group.kind} {group.id} is still {group.state}; wait for it to end, or stop it")
+    if group.state is JobState.SUCCEEDED:
+        raise Conflict(f"{group.kind} {group.id} has succeeded, so nothing is left to run")
+    if jobs.lock(tx, group.root or group.seq) is None:  # So that it is not removed while it is copied.
+        raise NotFound(f"Job {group.id} does not exist")
+
+
+def _id_taken(spec: JobSpec) -> IdTaken:
+    return IdTaken(f"a job with the id {spec.id} exists already; choose another id, or remove that job")
 
 
 def _check_waiting_limit(tx: Tx, caller: Caller, queue: str, most: int) -> None:

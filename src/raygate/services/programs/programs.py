@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from typing import Any
 
 from raygate.domain.callers import Caller
 from raygate.domain.capacity.placement import check_image, find_project
@@ -12,6 +13,7 @@ from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.programs import Program, ProgramName, ProgramRun, Publication
 from raygate.domain.states import Role
 from raygate.domain.views import Page, ProgramInfo
+from raygate.domain.workflows.pipelines import CONDITIONS
 from raygate.services import paging
 from raygate.services.clock import moment
 from raygate.services.environments.packages import pin
@@ -96,7 +98,7 @@ async def run(gateway: Gateway, caller: Caller, wanted: ProgramName, options: Pr
     caller.require(Role.MEMBER, "run programs")
     options.check_allowed(program, caller)
     if program.arguments_schema is not None:
-        await asyncio.to_thread(check_arguments, program.arguments_schema, options.arguments)
+        await asyncio.to_thread(_check_all_arguments, program.arguments_schema, options)
     left_out = set() if program.project == caller.project else _OWNERS_OPTIONS
     defaults = {key: value for key, value in program.submitted.items() if key not in left_out}
     spec = JobSpec.parse(options.over(defaults))
@@ -158,15 +160,30 @@ def _lock_own(tx: Tx, caller: Caller, name: str, verb: str) -> ProgramName:
 def _source(tx: Tx, gateway: Gateway, caller: Caller, publication: Publication) -> tuple[JobSpec, dict[str, str]]:
     """Return the spec and the package keys to publish, from the request or from the job that it names."""
     if spec := publication.spec:
+        if spec.steps or spec.array or spec.each or spec.dependencies():
+            raise Invalid("a program is one job; give `array`, `each` or `after` when you run it, and no `steps`")
         if spec.arguments or spec.id:
             raise Invalid("a program takes its arguments and its job's id from each run; leave them out of its spec")
         return spec, pin(tx, caller.project, spec.runtime_env)
     job = jobs.find(tx, caller, publication.from_job or "")
+    if job.kind == "pipeline":
+        raise Invalid(f"a program is one job, and {job.id} is a pipeline; name one of its steps")
     if job.is_guest:
         raise Forbidden(f"job {job.id} ran another project's program, whose code stays there")
     if job.sealed and (job.program or job.user != caller.user):
         raise Forbidden(f"job {job.id} has environment variables that only whoever set them may publish")
-    return jobs.full_spec(gateway, job), job.packages
+    work = jobs.full_spec(gateway, job).model_dump(exclude_unset=True, exclude={"array", *CONDITIONS})
+    return JobSpec.parse(work), job.packages
+
+
+def _check_all_arguments(schema: dict[str, Any], options: ProgramRun) -> None:
+    if not options.each:
+        check_arguments(schema, options.arguments)
+    for number, row in enumerate(options.each or ()):
+        try:
+            check_arguments(schema, options.arguments | row)
+        except Invalid as refusal:
+            raise Invalid(f"row {number}: {refusal}") from None
 
 
 def _check(tx: Tx, gateway: Gateway, project: str, spec: JobSpec, user: str) -> None:

@@ -1,0 +1,61 @@
+"""Showing arrays and pipelines."""
+
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from raygate.cli.output import print_json, print_table, remark, span
+
+if TYPE_CHECKING:
+    from raygate.domain.group_views import MemberInfo
+    from raygate.domain.views import JobInfo
+    from raygate.sdk.job import Job
+
+
+def list_members(job: "Job", states: tuple[str, ...], limit: int, as_json: bool) -> None:
+    found = list(job.members(state=states, limit=limit + 1 if limit else None))
+    shown = found[: limit or None]
+    print_json(shown) if as_json else print_members(shown)
+    if len(found) > len(shown):
+        remark(f"these are the first {limit}; --limit 0 lists all")
+
+
+def print_members(members: Iterable["MemberInfo"]) -> None:
+    rows = (
+        [each.id, each.state, each.attempts, span(each.started_at, each.ended_at), each.exit_code, _doing(each)]
+        for each in members
+    )
+    print_table(["ID", "STATE", "ATTEMPTS", "ELAPSED", "EXIT", "REASON"], rows, empty="no members")
+
+
+def group_facts(info: "JobInfo") -> dict[str, object]:
+    """What `status` says of a group, or of a member."""
+    members = info.members
+    return {
+        "Group": info.group,
+        "Members": members and f"{members.size} in this {members.kind}; `raygate ls --members` lists them",
+        "Failures": members and "\n".join(f"{failure.id}: {failure.reason}" for failure in members.failures),
+    }
+
+
+def count_prefix(info: "JobInfo") -> str:
+    """For the front of a group's command: how many of its members have succeeded."""
+    return f"[{info.members.succeeded}/{info.members.size}] " if info.members else ""
+
+
+def print_csv(job: "Job") -> None:
+    from raygate.domain.spreadsheets import to_csv
+    from raygate.domain.workflows.result_tables import result_table
+
+    members = list(job.members(values=True))
+    headings, rows = result_table(members)
+    sys.stdout.buffer.write(to_csv([headings, *rows]).encode())
+    sys.stdout.buffer.flush()
+    if arrays := [member.id for member in members if member.members]:
+        remark(f"a step that is an array has a table of its own: raygate result --csv {arrays[0]}")
+
+
+def _doing(member: "MemberInfo") -> str:
+    if member.members and not member.reason:
+        return f"{member.members.succeeded} of {member.members.size} succeeded"
+    return member.reason

@@ -1,0 +1,1 @@
+"""Groups of jobs, and dependencies between jobs."""
