@@ -39,12 +39,13 @@ LEAST_ROLE = {
 # These name a thing of the caller's own project, whether or not another project has one of that name.
 OWN_NAMES = r"PUT .*/(packages|channels|files|secrets)/.*|PUT /v1/schedules/.*|POST /v1/programs/\{name\}/versions"
 # Here the owner gets no success either: there is no Serve or dashboard behind the stand-in, and no result.
-NOTHING_TO_SHOW = r"\w+ /apps/.*|GET .*/(dashboard/.*|storage.*|code|diff|result)"
+NOTHING_TO_SHOW = r"\w+ /apps/.*|GET .*/(dashboard/.*|storage.*|code|diff|members|result)"
 APPS = {"applications": [{"name": "thing", "import_path": "module:app"}]}
 BODIES = {
     r"PUT /v1/channels/.*": {"url": "http://127.0.0.1/never-called"},
     r"POST .*/api/jobs/": {"entrypoint": "true"},
     r"POST /v1/(jobs|forecasts)": {"command": "true"},
+    r"POST /v1/arrays": b'{"command": "true"}\n{}',
     r"POST /v1/programs/.*/versions": {"spec": {"command": "true"}},
     r"PUT /v1/schedules/.*": {"cron": "@daily", "paused": True, "job": {"command": "true"}},
     r"POST /v1/jobs/.*/exec": {"command": "true"},

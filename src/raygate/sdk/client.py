@@ -1,10 +1,10 @@
 """The clients. To add a call, write one method of `Calls`; `blocking.py` says how it serves both."""
 
 import os
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Self, Unpack
+from typing import Any, Self, Unpack
 
 from raygate.domain.states import JobState, QueueMode, Role
 from raygate.domain.views import (
@@ -26,7 +26,7 @@ from raygate.sdk.decoding import decode
 from raygate.sdk.files import FileCalls
 from raygate.sdk.gateway import find_gateway
 from raygate.sdk.job import AsyncJob, Job
-from raygate.sdk.link import Link, new_job, route
+from raygate.sdk.link import Link, route
 from raygate.sdk.options import JobOptions, job_spec
 from raygate.sdk.programs import J, ProgramCalls
 from raygate.sdk.schedules import ScheduleCalls
@@ -80,31 +80,39 @@ class Calls(ProgramCalls[J], ScheduleCalls[J], StorageCalls, ChannelCalls, Usage
     @call
     async def submit(
         self,
-        command: str | Sequence[str],
+        command: str | Sequence[str] | None = None,
         *,
         progress: Callable[[str, int, int], None] | None = None,
         **options: Unpack[JobOptions],
     ) -> J:
         """Upload the job's local files and queue it. `command` is a shell line, or a list of words.
 
-        During an upload, `progress` is called with the local path, the bytes sent and the bytes in all.
+        A pipeline has `steps` in its place. During an upload, `progress` is called with the local path, the bytes sent
+        and the bytes in all.
         """
-        from raygate.sdk.uploads import upload_runtime_env
+        from raygate.sdk.submitting import submit_job
 
-        spec = job_spec(command, options)
-        spec["runtime_env"] = await upload_runtime_env(self._link, spec["runtime_env"], progress)
-        info = await self._link.ask(
-            JobInfo, "POST", route("jobs"), json=self._link.with_metadata(spec), headers=new_job()
-        )
-        return self._job_type(self._link, info)
+        return self._job_type(self._link, await submit_job(self._link, job_spec(command, options), progress))
 
     @call
-    async def forecast(self, command: str | Sequence[str], **options: Unpack[JobOptions]) -> Forecast:
-        """What would happen if this job were submitted now, and which files it would get. Nothing is stored."""
-        from raygate.sdk.uploads import preview_runtime_env
+    async def map(
+        self, command: str | Sequence[str], rows: Iterable[Mapping[str, Any]], **options: Unpack[JobOptions]
+    ) -> J:
+        """Queue an array with a member for each row of arguments. Read it with `results` or `as_completed`."""
+        from itertools import islice
 
-        spec = job_spec(command, options)
-        spec["runtime_env"], files = await preview_runtime_env(self._link, spec["runtime_env"])
+        from raygate.domain.workflows.arrays import MOST_MEMBERS
+        from raygate.sdk.submitting import submit_job
+
+        spec = job_spec(command, {**options, "each": list(islice(rows, MOST_MEMBERS + 1))})
+        return self._job_type(self._link, await submit_job(self._link, spec, None))
+
+    @call
+    async def forecast(self, command: str | Sequence[str] | None = None, **options: Unpack[JobOptions]) -> Forecast:
+        """What would happen if this job were submitted now, and which files it would get. Nothing is stored."""
+        from raygate.sdk.submitting import preview_job
+
+        spec, files = await preview_job(self._link, job_spec(command, options))
         forecast = await self._link.ask(Forecast, "POST", route("forecasts"), json=spec, harmless=True)
         return replace(forecast, files=files)
 

@@ -12,9 +12,10 @@ from raygate.sdk.errors import Invalid, JobFailed, NotFound
 from raygate.sdk.following import follow as follow_job
 from raygate.sdk.inspecting import InspectingCalls
 from raygate.sdk.link import Link, new_job, route
+from raygate.sdk.members import MemberCalls
 
 
-class JobCalls(DiagnosisCalls, InspectingCalls):
+class JobCalls(MemberCalls, DiagnosisCalls, InspectingCalls):
     id: str
 
     def __init__(self, link: Link, job: str | JobInfo) -> None:
@@ -90,9 +91,20 @@ class JobCalls(DiagnosisCalls, InspectingCalls):
         await self._link.send("DELETE", route("jobs", self.id))
 
     @call
-    async def rerun(self, id: str | None = None, *, exact: bool = False) -> Self:  # noqa: A002
-        """Submit the same job again, as a new one. With `exact`, it gets the versions that `packages` gives."""
-        body = {"id": id} | ({"exact": True} if exact else {})  # An older gateway refuses the key.
+    async def rerun(
+        self,
+        id: str | None = None,  # noqa: A002
+        *,
+        exact: bool = False,
+        failed: bool = False,
+        resume: bool = False,
+    ) -> Self:
+        """Submit the same job again, as a new one. With `exact`, it gets the versions that `packages` gives.
+
+        With `failed`, a group keeps the members that succeeded. With `resume`, the new job gets this one's storage.
+        """
+        chosen = {"exact": exact, "failed": failed, "resume": resume}
+        body = {"id": id} | {key: True for key in chosen if chosen[key]}  # An older gateway refuses these keys.
         info = await self._link.ask(JobInfo, "POST", route("jobs", self.id, "rerun"), json=body, headers=new_job())
         return type(self)(self._link, info)
 

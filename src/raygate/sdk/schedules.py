@@ -19,7 +19,7 @@ class ScheduleCalls(Generic[J]):
     async def set_schedule(
         self,
         name: str,
-        command: str | Sequence[str],
+        command: str | Sequence[str] | None = None,
         *,
         cron: str,
         timezone: str = "UTC",
@@ -32,10 +32,10 @@ class ScheduleCalls(Generic[J]):
 
         `overlap` is what a tick does while the last job has not ended. A paused schedule stays so unless `paused` says.
         """
-        from raygate.sdk.uploads import upload_runtime_env
+        from raygate.sdk.submitting import upload_job
 
         path, spec = route("schedules", name), job_spec(command, options)
-        spec["runtime_env"] = await upload_runtime_env(self._link, spec["runtime_env"], progress)
+        spec = await upload_job(self._link, spec, progress)
         body = {"cron": cron, "timezone": timezone, "overlap": overlap, "paused": paused, "job": spec}
         return await self._link.ask(ScheduleInfo, "PUT", path, json=body)
 

@@ -70,7 +70,7 @@ def exit_code(info: "JobInfo") -> int:
 def exit_as(info: "JobInfo") -> NoReturn:
     failed = info.state is not JobState.SUCCEEDED
     remark(f"job {info.id} {info.state}" + (f": {info.reason}" if failed and info.reason else ""))
-    if info.state is JobState.FAILED and info.started_at and info.spec.get("keep_on_failure"):
+    if info.state is JobState.FAILED and info.started_at and info.spec.get("keep_on_failure") and not info.members:
         remark(f"while its cluster is kept, `raygate exec {shlex.quote(info.id)} -- COMMAND` runs there")
     raise click.exceptions.Exit(exit_code(info))
 
@@ -86,7 +86,7 @@ def follow_new(job: "Job", detach: bool) -> None:
         click.echo(job.id)
     else:
         remark(f"submitted job {job.id}")
-        exit_as(follow(job))
+        exit_as(follow(job, log=job.info().members is None))
 
 
 def follow(
@@ -105,6 +105,9 @@ def follow(
                     line.write_log(update, err=log_to_stderr)
                     continue
                 info, phase = update, _phase(update)
+                if info.members:
+                    line.show_group(info)
+                    continue
                 if info.state is not JobState.RUNNING:
                     line.show("" if info.state.ended else phase)
                     continue

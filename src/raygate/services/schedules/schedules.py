@@ -16,9 +16,9 @@ from raygate.domain.schedules.records import Schedule, TickOutcome
 from raygate.domain.schedules.specs import ScheduleSpec
 from raygate.domain.states import Role
 from raygate.domain.views import Page
+from raygate.domain.workflows.groups import label
 from raygate.services import paging
 from raygate.services.clock import moment
-from raygate.services.environments.packages import pin
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import submission
 from raygate.services.jobs.submission import Draft, Origin
@@ -41,7 +41,7 @@ async def put(gateway: Gateway, caller: Caller, name: str, wanted: ScheduleSpec)
             _require_own(caller, old, "replace")
         elif len(schedules.names(tx, caller.project)) >= MOST_IN_A_PROJECT:
             raise LimitReached(f"a project may have {MOST_IN_A_PROJECT} schedules; remove one first")
-        submission._check(tx, gateway, caller, Draft(spec=spec, owner=caller.project))
+        submission.check(tx, gateway, caller, Draft(spec=spec, owner=caller.project))
         now = time.time()
         # A tick that is due is not lost to a change of the job.
         kept_time = old.next_at if old and Cron(old.cron, old.timezone) == cron else None
@@ -52,8 +52,8 @@ async def put(gateway: Gateway, caller: Caller, name: str, wanted: ScheduleSpec)
             cron=cron.line,
             timezone=cron.timezone,
             overlap=wanted.overlap,
-            command=spec.command or f"pipeline: {', '.join(spec.steps or ())}",
-            packages=pin(tx, caller.project, spec.runtime_env),
+            command=label(spec),
+            packages=submission.pin_packages(tx, caller.project, spec),
             paused=None,
             next_at=kept_time or next(cron.after(now), None),
             last_job=old.last_job if old else None,
