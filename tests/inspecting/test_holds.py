@@ -77,6 +77,13 @@ def test_however_it_ends_its_quota_and_its_cluster_are_freed(site, client, ray, 
     until(lambda: used(client) == 0 and not ray.clusters())
 
 
+def test_its_time_is_in_the_usage_report(client):
+    job = kept(client, keep_on_failure=1, metadata={"purpose": "held"})
+    until(lambda: job.use().kept_until is None)
+    row = next(row for row in client.usage(by="purpose").rows if row.value == "held")
+    assert row.cpu_hours * 3600 >= 2
+
+
 def test_only_the_last_failure_is_kept_and_no_other_ending(client):
     stopped = client.submit("hold", keep_on_failure="1h")
     reaches(stopped, "running")

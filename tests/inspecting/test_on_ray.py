@@ -57,7 +57,6 @@ def gateway(start_for_module, index, devices):
     fake = {"PYTHONPATH": str(Path(__file__).with_name("fake_gpus")), "FAKE_GPUS": str(devices)}
     config = {
         "backends": {"local": {"type": "local", "cpu": 8, "gpus": ["0", "1"], "env": quick | fake}},
-        "queues": {"default": {"quota": {"default": {}}, "idle_gpu_timeout": "20s"}},
         "projects": {"default": {"env": index.variables}},
         "environments": {"resolve_after": 0.001},
     }
@@ -133,6 +132,10 @@ def test_a_changed_dependency_is_diagnosed_after_the_cluster_has_gone(gateway, c
 
 
 def test_tasks_and_gpus_are_measured_and_idle_gpus_end_the_job(gateway, cli, devices):
+    def stop_after(limit):
+        queues = {"default": {"quota": {"default": {}}, "idle_gpu_timeout": limit}}
+        gateway.reconfigure(gateway.config | {"queues": queues})
+
     (devices / "1").write_text("4000000 100")  # Another cluster's device is busy throughout.
     cli.write("train.py", ON_RAY)
     cli("run -d --id train --gpus 1 -- python train.py")
@@ -142,11 +145,13 @@ def test_tasks_and_gpus_are_measured_and_idle_gpus_end_the_job(gateway, cli, dev
     until(lambda: figures(job)["cpu"].now > 0.05)
     assert (figures(job)["gpu"].now, figures(job)["gpu_memory"].now) == (0.8, 2048 * MI)
 
+    stop_after("1h")
     cli("exec train -- touch rest")
-    until(lambda: "queue default stops it after 20s" in job.use().note)
+    until(lambda: "queue default stops it after 1h" in job.use().note)
+    stop_after("2s")
     assert (job.wait().state, job.info().reason) == (
         "stopped",
-        "its GPUs were idle for 20s, the limit of queue default",
+        "its GPUs were idle for 2s, the limit of queue default",
     )
     remove_clusters(gateway.client())
     assert figures(job)["gpu"].peak == 0.8

@@ -1,14 +1,18 @@
 """From what a cluster reports to each job's share, its record, and the advice."""
 
 import json
+from functools import partial
 
 import pytest
 
-from raygate.controllers.use import attribute
+from raygate.controllers import use
 from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.jobs.use import MOST_POINTS, UseRecord, advice
 from raygate.rayclient.use import CommandUse, GpuUse, NodeUse, WorkerUse
 from raygate.store.use import Sampled
+from tests.support.stand_in import roomy
+from tests.support.terminal import Terminal
+from tests.support.waiting import until
 
 GI = 2**30
 
@@ -35,7 +39,7 @@ def test_each_process_counts_once_and_for_its_own_job():
         "head": NodeUse(commands, [*drivers, WorkerUse(13, "ffff", 9, 9)]),
         "worker": NodeUse({}, [WorkerUse(10, "01", 2, 200), WorkerUse(20, "03", 4, 400), WorkerUse(21, "02", 8, 800)]),
     }
-    assert attribute([attempt(1, "01", 0), attempt(2, "02", 0)], nodes, alone=False) == {
+    assert use.attribute([attempt(1, "01", 0), attempt(2, "02", 0)], nodes, alone=False) == {
         1: {"cpu": 7, "memory": 700},
         2: {"cpu": 8, "memory": 800},
     }
@@ -58,7 +62,7 @@ def test_each_process_counts_once_and_for_its_own_job():
 def test_gpus_are_idle_only_where_that_is_certain(gpus, alone, own, busy):
     running = [attempt(1, "01"), attempt(2, "02")][: len(busy)]
     node = NodeUse({}, [WorkerUse(10, "01", 0, 1), WorkerUse(20, "02", 0, 1)], gpus, gpus_given=2)
-    shares = attribute(running, {"head": node}, alone, own)
+    shares = use.attribute(running, {"head": node}, alone, own)
     assert [shares[each.job].get("gpu") for each in running] == busy
 
 
@@ -99,3 +103,28 @@ def test_advice_names_the_flags_for_what_was_hardly_used(peaks, booked, words):
 def test_advice_for_a_cluster_of_several_nodes_is_about_its_shape():
     said = advice(record_of(*[{"cpu": 2}] * 4), {"cpu": 40}, JobSpec(command="true", workers=4))
     assert said.endswith("ask for fewer or smaller nodes, with about 3 cpu in all")
+
+
+def hurry(install_stand_in):
+    install_stand_in()
+    use.INTERVAL, use.YOUNGEST, use._REST_PER_READ = 0.1, 0, 0
+
+
+def test_a_long_job_gets_figures_and_advice_and_a_ray_without_the_route_is_named(start_gateway, stand_in, tmp_path):
+    gateway = start_gateway(roomy(gpus=["0"]), prepare=partial(hurry, stand_in.prepare))
+    cli, client = Terminal(tmp_path, gateway), gateway.client()
+    plain, on_gpu = client.submit("hold", id="plain", cpus=8), client.submit("hold", gpus=1)
+    seen = set()
+    until(lambda: seen.add(plain.use().sampled_at) or len(seen) > 5)
+    until(lambda: "its cluster's dashboard does not serve /nodes" in on_gpu.use().note, on_gpu.use)
+    stand_in.release()
+    cli("wait plain")
+    assert cli("top plain").stdout == (
+        "Job plain: succeeded\n"
+        "RESOURCE  BOOKED  NOW  MEAN  PEAK\n"
+        "cpu       8       -    1     1\n"
+        "memory    -       -    1Gi   1Gi\n"
+        "At its peak it used 1 of 8 cpu; ask for --cpus 1.\n"
+    )
+    assert "ask for --cpus 1" in cli("status plain").stdout
+    assert "ask for --cpus 1" in gateway.http().get("/jobs/plain").text

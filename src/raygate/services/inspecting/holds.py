@@ -35,8 +35,9 @@ def leave_cluster(tx: Tx, job: Job, attempt: Attempt, sealed: str | None) -> Non
     comparing.record_cluster(tx, job.seq, cluster)
     failed_there = job.state is JobState.FAILED and attempt.started_at and cluster.state is ClusterState.READY
     if failed_there and is_wanted(job) and (seconds := job.spec.keep_on_failure):
-        holds.add(tx, Hold(job.seq, attempt.number, time.time() + seconds, sealed))
-        attempts.change(tx, attempt, ending=None)  # Or admission would count on its quota being free soon.
+        holds.add(tx, hold := Hold(job.seq, attempt.number, time.time() + seconds, sealed))
+        # Admission reads from these two when the quota will be free.
+        attempts.change(tx, attempt, ending=None, time_limit=hold.until - (attempt.started_at or 0))
         events.append(tx, job, "note", f"its cluster is kept for {format_duration(seconds)}, and stays charged")
     _mark_if_idle(tx, cluster, attempt.ended_at)
 
@@ -48,7 +49,8 @@ def end(tx: Tx, seq: int, reason: str) -> bool:
         return False
     attempt, now = attempts.of_job(tx, seq)[-1], time.time()
     assert attempt.ended_at is not None
-    usage.record(tx, job, replace(attempt, admitted_at=attempt.ended_at, started_at=attempt.ended_at, ended_at=now))
+    held = replace(attempt, admitted_at=attempt.ended_at, started_at=attempt.ended_at, ended_at=now)
+    usage.record(tx, job, held, queued_at=attempt.ended_at)
     events.append(tx, job, "note", f"its cluster is no longer kept: {reason}")
     if cluster := clusters.lock(tx, attempt.cluster):
         _mark_if_idle(tx, cluster, now)
