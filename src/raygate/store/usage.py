@@ -12,7 +12,7 @@ _END_OF = select(attempts.c.ended_at).where(
 )
 
 
-def record(tx: Tx, job: Job, attempt: Attempt) -> None:
+def record(tx: Tx, job: Job, attempt: Attempt, queued_at: float | None = None) -> None:
     """Add an ended attempt, in the transaction that ends it."""
     previous = {"job": job.seq, "number": attempt.number - 1}
     row = {
@@ -24,7 +24,8 @@ def record(tx: Tx, job: Job, attempt: Attempt) -> None:
         "flavor": attempt.flavor,
         "charge": attempt.charge,
         "metadata": job.submitted.get("metadata", {}),
-        "queued_at": job.created_at if attempt.number == 1 else tx.execute(_END_OF, previous).scalar_one(),
+        "queued_at": queued_at
+        or (job.created_at if attempt.number == 1 else tx.execute(_END_OF, previous).scalar_one()),
         "admitted_at": attempt.admitted_at,
         "started_at": attempt.started_at,
         "ended_at": attempt.ended_at,

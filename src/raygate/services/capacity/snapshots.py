@@ -29,7 +29,7 @@ Limit = tuple[float | None, float]
 def lane_key(project: str, owner: str, user: str, placement: Placement, spec: JobSpec) -> str:
     """Return a key that is equal for two jobs only if the scheduler would treat them alike."""
     needs = spec.model_dump(mode="json", include=PLACEMENT_FIELDS, exclude_defaults=True)
-    limits = [spec.timeout, spec.start_timeout, spec.stop_grace] if spec.timeout else []
+    limits = [spec.timeout, spec.start_timeout, spec.stop_grace, spec.keep_on_failure] if spec.timeout else []
     identity = [project, owner, user, placement.queue, placement.priority, needs, *limits]
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:24]
 
@@ -49,7 +49,8 @@ def make_lane(key: str, user: User, placement: Placement, front: Sequence[Waitin
 
 def limit_of(config: Config, placement: Placement, spec: JobSpec) -> Limit:
     profile = config.profiles[placement.profile]
-    return spec.timeout, (spec.start_timeout or profile.start_timeout) + profile.grace_for(spec.stop_grace)
+    margin = (spec.start_timeout or profile.start_timeout) + profile.grace_for(spec.stop_grace)
+    return spec.timeout, margin + (spec.keep_on_failure or 0)
 
 
 def without_outages(config: Config, placement: Placement, down: Mapping[str, Outage]) -> tuple[Placement | None, str]:
