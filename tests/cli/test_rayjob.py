@@ -90,7 +90,7 @@ def test_a_manifest_becomes_the_same_job():
     ("place", "fields", "words"),
     [
         (CONTAINER, {"resources": {"requests": {"memory": "1Gi"}}}, "memory request is also its limit"),
-        (GROUP, {"rayStartParams": {"num-cpus": "0"}, "template": {}}, "num-cpus: Ray may use the CPUs"),
+        (GROUP, {"rayStartParams": {"num-cpus": "0"}}, "Ray has no CPUs requests none"),
     ],
 )
 def test_a_node_that_differs_from_kuberays_is_remarked_on(place, fields, words):

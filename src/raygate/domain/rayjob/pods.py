@@ -118,7 +118,9 @@ def _tell_ray(fields: Fields, name: str, amount: object, node: dict[str, Any], k
         fields.refuse(name, f"write it, and the container's {key}, as a number or a quantity")
         return
     if key == "cpu" and told == 0:
-        fields.ignore(name, "Ray may use the CPUs of every node")
+        if has:
+            fields.ignore(f"the container's cpu beside {name}", "a node on which Ray has no CPUs requests none")
+        node[key] = 0
     elif told < has:
         fields.ignore(name, "Ray is given what the container has")
     elif told > has:
