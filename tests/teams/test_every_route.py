@@ -29,6 +29,7 @@ FOR_JOBS_ONLY = r"\w+ /v1/attempt/.*"
 LEAST_ROLE = {
     r"GET /v1/users": "admin",
     r"\w+ /v1/users/.*": "operator",
+    r"\w+ /v1/config.*": "operator",
     r"(PUT|POST|DELETE) /v1/channels/.*": "admin",
     r"\w+ (/v1)?/tokens.*|GET /v1/audit": "admin",
     r"(PUT /v1|POST )/queues/.*": "operator",
@@ -42,6 +43,7 @@ OWN_NAMES = r"PUT .*/(packages|channels|files|secrets)/.*|PUT /v1/schedules/.*|P
 NOTHING_TO_SHOW = r"\w+ /apps/.*|GET .*/(dashboard/.*|storage.*|code|diff|members|result)"
 APPS = {"applications": [{"name": "thing", "import_path": "module:app"}]}
 BODIES = {
+    r"PUT /v1/config": {"content": None},
     r"PUT /v1/channels/.*": {"url": "http://127.0.0.1/never-called"},
     r"POST .*/api/jobs/": {"entrypoint": "true"},
     r"POST /v1/(jobs|forecasts)": {"command": "true"},

@@ -47,6 +47,7 @@ COMMANDS = {
     "up": "operating.server:up",
     "down": "operating.server:down",
     "server": "operating.server:server",
+    "config": "operating.config:config",
     "backup": "operating.backup:backup",
     "restore": "operating.backup:restore",
     "kube": "capacity.kube:kube",

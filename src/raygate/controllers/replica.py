@@ -133,7 +133,7 @@ class _Membership:
 
         def beat(tx: Tx, locations: dict[str, str]) -> None:
             schema.check_unchanged(tx)
-            leases.renew(tx, self._id, locations)
+            leases.renew(tx, self._id, locations, self._gateway.settings.problem)
 
         while True:
             await asyncio.sleep(LEASE_SECONDS / _BEATS_PER_LEASE)

@@ -288,7 +288,10 @@ class Config(Model):
 
 def load_config(data: object, machine: Machine, source: str = "") -> Config:
     """Validate the file's content, fill in what it leaves out, and refuse a name that points nowhere."""
-    given = Config.parse(data, source)
+    return complete(Config.parse(data, source), machine, source)
+
+
+def complete(given: Config, machine: Machine, source: str = "") -> Config:
     entries = given.backends or Config.parse({"backends": {"local": {"type": "local"}}}).backends
     backends = {name: entry.with_defaults(machine) for name, entry in entries.items()}
     flavors = given.flavors or {"default": Flavor(backend=_default_first(backends, "local")[0])}

@@ -27,6 +27,8 @@ class Identity:
     max_file_size: int
     max_manifest_size: int = 0
     """Of the list of files in a patch. 0 from a gateway that takes only whole packages."""
+    config_problem: str | None = None
+    """For operators: why a change of the configuration was refused, while the old settings stay."""
 
 
 @dataclass(frozen=True, kw_only=True)

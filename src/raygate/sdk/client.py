@@ -22,6 +22,7 @@ from raygate.sdk.apps import AppCalls
 from raygate.sdk.blocking import Awaiting, Blocking, call, stream
 from raygate.sdk.channels import ChannelCalls
 from raygate.sdk.client_settings import ClientSettings
+from raygate.sdk.configuration import ConfigCalls
 from raygate.sdk.decoding import decode
 from raygate.sdk.files import FileCalls
 from raygate.sdk.gateway import find_gateway
@@ -38,6 +39,9 @@ _EVENT_WAIT = 20  # Seconds that the gateway holds a request; below the idle lim
 
 
 class Calls(ProgramCalls[J], ScheduleCalls[J], StorageCalls, ChannelCalls, UsageCalls, UserCalls, FileCalls, AppCalls):
+class Calls(
+    ProgramCalls[J], ScheduleCalls[J], StorageCalls, ChannelCalls, UsageCalls, FileCalls, AppCalls, ConfigCalls
+):
     def __init__(
         self,
         address: str | None = None,

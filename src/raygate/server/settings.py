@@ -1,9 +1,9 @@
-"""The configuration file and the key file, read at start and again whenever they change."""
+"""The configuration file, the stored configuration and the key file, read at start and again whenever they change."""
 
-import asyncio
 import contextlib
 import logging
 import secrets
+from collections.abc import Iterator
 from pathlib import Path
 
 from raygate.backends.local.machine import this_machine
@@ -11,10 +11,11 @@ from raygate.blobs.disk import write_durably
 from raygate.domain.config import Config, load_config
 from raygate.domain.errors import Invalid, RaygateError, Unavailable
 from raygate.domain.yaml_files import load_mapping
+from raygate.services import configuration
 from raygate.services.access.vault import Vault
-from raygate.services.gateway import Gateway
-from raygate.store import identity, signals
-from raygate.store.database import Database
+from raygate.services.gateway import Gateway, Settings
+from raygate.store import configs, identity, leases, signals
+from raygate.store.database import Database, Tx
 
 log = logging.getLogger(__name__)
 
@@ -61,22 +62,35 @@ def warn_of_shared_users(config: Config) -> None:
             )
 
 
+async def first_settings(db: Database, file: Config, vault: Vault) -> Settings:
+    """If the stored version does not suit the file, the server starts on the file, so that another can be applied."""
+    version = await db.read(configs.last_version)
+    try:
+        return Settings(await db.read(configuration.in_force, file, vault, version), vault, file, version)
+    except Invalid as error:
+        log.error("starting with the file alone: %s", error)
+        return Settings(file, vault, file, version, problem=str(error))
+
+
 async def watch(gateway: Gateway, config_file: Path | None) -> None:
-    keys = key_file(gateway.config, gateway.data_dir)
-    loaded, previous = None, _contents(config_file, keys)
-    while True:
-        await asyncio.sleep(_WATCH_INTERVAL)
-        current = _contents(config_file, keys)
-        # The same content twice in a row, so that a file is not read while an editor is writing it.
-        if current == previous != loaded:
-            try:
-                await _reload(gateway, config_file, keys)
-            except Unavailable:
-                continue
-            except RaygateError as error:
-                log.error("the change is refused, and the old settings stay: %s", error)
-            loaded = current
-        previous = current
+    settings, keys = gateway.settings, key_file(gateway.config, gateway.data_dir)
+    loaded, previous, version = None, _contents(config_file, keys), settings.version
+    with gateway.db.signals.listen(signals.CONFIG) as applied:
+        while True:
+            woken = await applied.wait(_WATCH_INTERVAL)
+            current = _contents(config_file, keys)
+            # The same content twice in a row, so that a file is not read while an editor is writing it.
+            file_changed, previous = current == previous != loaded, current
+            with contextlib.suppress(Unavailable):
+                if woken or gateway.db.shared or version != settings.version:
+                    version, settings.others_problem = await gateway.db.read(_stored_state)
+                if file_changed or version != settings.version:
+                    await _reload(gateway, config_file, keys, version)
+                    loaded = current if file_changed else loaded
+
+
+def _stored_state(tx: Tx) -> tuple[int, str | None]:
+    return configs.last_version(tx), next(filter(None, (each.config_problem for each in leases.members(tx))), None)
 
 
 def _contents(*paths: Path | None) -> list[bytes]:
@@ -87,21 +101,45 @@ def _contents(*paths: Path | None) -> list[bytes]:
     return contents
 
 
-async def _reload(gateway: Gateway, config_file: Path | None, keys: Path) -> None:
-    config, vault = read_config(config_file), await open_vault(gateway.db, keys)
+async def _reload(gateway: Gateway, config_file: Path | None, keys: Path, version: int) -> None:
+    """Take the file and the stored version. If the file is wrong, the stored one is taken with the last good file."""
+    settings, problems = gateway.settings, list[str]()
+    before = (settings.config, settings.vault.key_id)
+    with _refusals(problems):
+        file, vault = _read_again(config_file, settings.file), await open_vault(gateway.db, keys)
+        settings.config = await gateway.db.read(configuration.in_force, file, vault, version)
+        settings.file, settings.vault = file, vault
+    if problems:
+        with _refusals(problems):
+            settings.config = await gateway.db.read(configuration.in_force, settings.file, settings.vault, version)
+        log.error("the change is refused, and the old settings stay: %s", problems[0])
+    settings.version, settings.problem = version, next(iter(problems), None)
+    if settings.config == before[0]:
+        settings.config = before[0]  # What is cached for it stays good.
+    if (settings.config, settings.vault.key_id) != before:
+        warn_of_shared_users(settings.config)
+        gateway.db.notify([signals.ADMISSION, signals.CLEANUP])
+        log.info("the configuration is reloaded")
+
+
+@contextlib.contextmanager
+def _refusals(problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except Unavailable:
+        raise
+    except RaygateError as error:
+        problems.append(str(error))
+
+
+def _read_again(config_file: Path | None, before: Config) -> Config:
+    config = read_config(config_file)
     # Far likelier a failed save than a wish to drop every queue and project.
-    if config_file and not _content(config_file).strip() and config != gateway.config:
+    if config_file and not _content(config_file).strip() and config != before:
         raise Invalid(f"{config_file} is empty; to go back to the defaults, write {{}} in it")
-    if config.server != gateway.config.server:
+    if config.server != before.server:
         log.warning("changes to the server section take effect at the next start")
-    config = config.model_copy(update={"server": gateway.config.server})
-    unchanged = config == gateway.config and vault.key_id == gateway.vault.key_id
-    gateway.settings.config, gateway.settings.vault = config, vault
-    if unchanged:
-        return
-    warn_of_shared_users(config)
-    gateway.db.notify([signals.ADMISSION, signals.CLEANUP])
-    log.info("the configuration is reloaded")
+    return config.model_copy(update={"server": before.server})
 
 
 def _content(path: Path) -> bytes:

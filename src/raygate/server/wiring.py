@@ -15,12 +15,12 @@ from raygate.domain.config import Config
 from raygate.domain.errors import Conflict, Invalid, Unavailable
 from raygate.domain.names import random_name
 from raygate.domain.states import Role
-from raygate.server.settings import key_file, open_vault
+from raygate.server.settings import first_settings, key_file, open_vault
 from raygate.services.access.access import Access
 from raygate.services.access.tokens import new_secret, new_token
 from raygate.services.access.vault import Vault
 from raygate.services.environments.build_limits import BuildLimits
-from raygate.services.gateway import Gateway, Settings
+from raygate.services.gateway import Gateway
 from raygate.store import identity, schema, tokens
 from raygate.store.database import Database, Tx
 
@@ -53,7 +53,7 @@ async def gateway_on(db: Database, config: Config, data_dir: Path) -> AsyncItera
     known = await db.read(identity.get)
     if known is None:
         raise Invalid("no gateway has used this database yet")
-    settings = Settings(config, await open_vault(db, key_file(config, data_dir)))
+    settings = await first_settings(db, config, await open_vault(db, key_file(config, data_dir)))
     backends = Backends(lambda: settings.config, known[0], data_dir)
     try:
         yield Gateway(
@@ -64,7 +64,7 @@ async def gateway_on(db: Database, config: Config, data_dir: Path) -> AsyncItera
             blobs=open_blobs(config, data_dir),
             backends=backends,
             access=Access(db, lambda: settings.config),
-            build_limits=BuildLimits(config.environments.parallel_builds),
+            build_limits=BuildLimits(settings.config.environments.parallel_builds),
         )
     finally:
         await backends.close()

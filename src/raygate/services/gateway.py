@@ -18,6 +18,14 @@ class Settings:
 
     config: Config
     vault: Vault
+    file: Config
+    """What this replica's file says. It is `config`, unless one is stored."""
+    version: int = 0
+    """The last version of the stored configuration that it has tried to take."""
+    problem: str | None = None
+    """Why this replica runs on older settings than it was given."""
+    others_problem: str | None = None
+    """The same, of another replica."""
     url: str = ""
     """Where this replica listens, once it does."""
     certificate: str = ""

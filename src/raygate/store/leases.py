@@ -20,6 +20,7 @@ class Replica:
     heartbeat: int
     locations: dict[str, str]
     """The location that this replica reaches through each back end, by back end."""
+    config_problem: str | None = None
 
 
 def join(tx: Tx, locations: dict[str, str]) -> str:
@@ -29,10 +30,11 @@ def join(tx: Tx, locations: dict[str, str]) -> str:
     return replica
 
 
-def renew(tx: Tx, replica: str, locations: dict[str, str]) -> None:
+def renew(tx: Tx, replica: str, locations: dict[str, str], config_problem: str | None = None) -> None:
     """Advance a replica's heartbeat. Raises LeaseLost if another replica has expired it."""
     beat = update(replicas).where(replicas.c.id == replica)
-    if not tx.execute(beat.values(heartbeat=replicas.c.heartbeat + 1, locations=locations)).rowcount:
+    news = {"locations": locations, "config_problem": config_problem}
+    if not tx.execute(beat.values(heartbeat=replicas.c.heartbeat + 1, **news)).rowcount:
         raise LeaseLost
 
 

@@ -11,6 +11,7 @@ ADMISSION = "admission"  # The scheduler may now decide differently.
 LEASES = "leases"  # By name: a lease is free, or its cluster was added or removed.
 REPLICAS = "replicas"  # One has come or gone.
 BUILD = "build"  # A job waits for its environment, or no longer does.
+CONFIG = "config"
 TOKENS = "tokens"
 CLEANUP = "cleanup"
 

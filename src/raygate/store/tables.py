@@ -67,6 +67,7 @@ replicas = Table(
     Column("id", Text, primary_key=True),
     _required("heartbeat", BigInteger),
     _required("locations", JSON),
+    Column("config_problem", Text),
 )
 
 leases = Table(
@@ -261,6 +262,15 @@ estimates = Table(
     Column("job", BigInteger, primary_key=True, autoincrement=False),
     _required("at", Double),
     _required("basis", Text),
+)
+
+configs = Table(
+    "configs",
+    metadata,
+    Column("version", Integer, primary_key=True, autoincrement=False),
+    Column("sealed", Text),
+    *(_required(name, Text) for name in ("user", "summary")),
+    _required("at", Double),
 )
 
 queue_modes = Table(

@@ -63,6 +63,13 @@ def _waiting(seq: int, created_at: float, not_before: float) -> Waiting:
     return Waiting(seq, max(created_at, not_before))
 
 
+def first_of_each_lane(tx: Tx) -> list[tuple[int, int]]:
+    """Return each lane's first job and its number of jobs, with those that wait for other jobs."""
+    query = select(func.min(jobs.c.seq), func.count()).group_by(jobs.c.lane)
+    unended = (jobs.c.ended_at.is_(None), jobs.c.state == "queued", jobs.c.kind.is_(None))
+    return [(first, count) for first, count in tx.execute(query.where(*unended))]
+
+
 def count_by_queue(tx: Tx) -> dict[str, int]:
     rows = tx.execute(select(jobs.c.queue, func.count()).where(IS_QUEUED).group_by(jobs.c.queue))
     return {row[0]: row[1] for row in rows}

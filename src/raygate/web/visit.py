@@ -11,6 +11,7 @@ from fastapi.security.utils import get_authorization_scheme_param
 from raygate.domain.callers import Caller
 from raygate.domain.errors import Invalid, Unauthenticated
 from raygate.domain.states import Role
+from raygate.services import configuration
 from raygate.services.access import sessions
 from raygate.services.gateway import Gateway
 from raygate.web.rendering import render
@@ -69,6 +70,10 @@ class Browser:
 @dataclass(frozen=True)
 class Visit(Browser):
     caller: Caller
+
+    @property
+    def config_problem(self) -> str | None:
+        return configuration.problem_for(self.gateway, self.caller)
 
     def may(self, role: str) -> bool:
         """Only decides what a page offers. The services decide what is done."""

@@ -7,6 +7,7 @@ from fastapi import APIRouter
 from raygate.api.context import PageSize, TheCaller, TheGateway
 from raygate.domain.model import EnvName, Model, Text
 from raygate.domain.views import AuditEntry, Identity, Page, SecretInfo, TokenInfo
+from raygate.services import configuration
 from raygate.services.access import audit, secrets, tokens
 from raygate.services.environments import patches
 
@@ -31,6 +32,7 @@ async def get_identity(gateway: TheGateway, caller: TheCaller) -> Identity:
         max_unpacked_size=limits.unpacked_size,
         max_file_size=limits.file_size,
         max_manifest_size=patches.MANIFEST_LIMIT,
+        config_problem=configuration.problem_for(gateway, caller),
     )
 
 

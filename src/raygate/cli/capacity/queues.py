@@ -7,6 +7,7 @@ import click
 
 from raygate.cli.connection import with_client
 from raygate.cli.failures import act_on_each
+from raygate.cli.operating.config import warn_of_old_settings
 from raygate.cli.output import json_option, print_json, print_table, remark, span
 from raygate.domain.quantities import format_amount
 from raygate.domain.states import QueueMode
@@ -27,6 +28,7 @@ def queue() -> None:
 def ls(client: "Client", as_json: bool) -> None:
     """List queues, with their use against their quota."""
     queues = client.queues()
+    warn_of_old_settings(client)
     if as_json:
         print_json(queues)
         return

@@ -92,6 +92,7 @@ def upgrade() -> None:
     _add_schedules()
     _add_storage()
     _look_ahead()
+    _store_the_configuration()
     _protect_ended_jobs()
 
 
@@ -353,6 +354,18 @@ def _look_ahead() -> None:
     op.add_column("attempts", Column("backfilled", Boolean))
     job = Column("job", BigInteger, nullable=False, autoincrement=False)
     _create("estimates", ["job"], job, _required("at", Double), _required("basis", Text))
+
+
+def _store_the_configuration() -> None:
+    _create(
+        "configs",
+        ["version"],
+        Column("version", Integer, nullable=False, autoincrement=False),
+        Column("sealed", Text),
+        *(_required(name, Text) for name in ("user", "summary")),
+        _required("at", Double),
+    )
+    op.add_column("replicas", Column("config_problem", Text))
 
 
 def _protect_ended_jobs() -> None:

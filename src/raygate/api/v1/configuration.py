@@ -1,0 +1,46 @@
+"""The stored configuration."""
+
+import asyncio
+import contextlib
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from raygate.api.context import TheCaller, TheGateway
+from raygate.domain.config_views import ConfigChange, ConfigInfo, ConfigVersion
+from raygate.domain.jobs.specs import JsonObject
+from raygate.domain.model import Model
+from raygate.services import configuration
+
+router = APIRouter(tags=["configuration"])
+
+_TAKE_UP_SECONDS = 2
+
+
+class NewConfig(Model):
+    content: JsonObject | None
+    """With null, each server's file holds again."""
+    dry_run: bool = False
+
+
+@router.get("/config")
+async def get_config(
+    gateway: TheGateway, caller: TheCaller, version: Annotated[int | None, Query(ge=1, lt=2**31)] = None
+) -> ConfigInfo:
+    return await configuration.show(gateway, caller, version)
+
+
+@router.get("/config/versions")
+async def list_config_versions(gateway: TheGateway, caller: TheCaller) -> list[ConfigVersion]:
+    return await configuration.history(gateway, caller)
+
+
+@router.put("/config")
+async def apply_config(gateway: TheGateway, caller: TheCaller, new: NewConfig) -> ConfigChange:
+    """When it answers, this replica has taken the change. The others follow within two seconds."""
+    change = await configuration.apply(gateway, caller, new.content, new.dry_run)
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_TAKE_UP_SECONDS):
+            while gateway.settings.version < (change.version or 0):  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
+    return change
