@@ -161,3 +161,12 @@ def test_a_replica_that_finds_a_newer_format_stops_cleanly(start_gateway):
     gateway.process.join(PATIENCE)
     assert gateway.process.exitcode == 1
     assert "the database has format 99, from a newer Raygate" in gateway.log
+
+
+def test_every_replica_follows_the_stored_configuration_and_tells_of_anothers_refusal(replicas):
+    leader, other = replicas
+    other.client().apply_config({"queues": {"stored": {"quota": {"default": {"cpu": 3}}}}})
+    until(lambda: [queue.name for queue in leader.client().queues()] == ["stored"])
+    assert leader.client().submit("true").wait().queue == "stored"
+    other.write_config(other.config | {"queus": {}})
+    assert "queus" in until(lambda: leader.client().me().config_problem)

@@ -33,7 +33,7 @@ def test_a_job_says_when_it_starts_and_a_short_one_is_backfilled(start_gateway, 
     assert (behind.info().state, behind.info().expected_start) == ("queued", None)
 
     short = client.submit("true", timeout="10m")
-    assert short.wait().state == "succeeded"
+    reaches(short, "succeeded")
     assert any("by backfill" in event.message for event in short.events())
     assert large.info().state == "queued"
 

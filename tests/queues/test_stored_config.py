@@ -61,16 +61,16 @@ def test_a_new_project_or_provider_gains_nothing_of_the_machine():
 
 def test_check_needs_no_server(tmp_path):
     terminal = Terminal(tmp_path)
-    (tmp_path / "good.yaml").write_text("\ufeffqueues:\r\n  a: {quota: {default: {cpu: 1}}}\r\n")
-    (tmp_path / "bad.yaml").write_text("projects: {lab: {queues: [defalt]}}")
-    assert "is valid" in terminal("config check good.yaml").err
-    assert "projects.lab.queues: unknown queue 'defalt'" in terminal.refused("config check bad.yaml")
+    terminal.write("good.yaml", "\ufeffqueues:\r\n  a: {quota: {default: {cpu: 1}}}\r\n")
+    terminal.write("bad.yaml", "projects: {lab: {queues: [defalt]}}")
+    assert "is valid" in terminal("config check good.yaml").stderr
+    assert "projects.lab.queues: unknown queue 'defalt'" in terminal.error("config check bad.yaml")
 
 
 @pytest.fixture
 def operator(start_gateway, tmp_path):
     gateway = start_gateway({"backends": {"local": {"type": "local", "cpu": 8}}} | quota(4)).hold_queues()
-    return gateway, Terminal(tmp_path, gateway), tmp_path / "new.yaml"
+    return gateway, Terminal(tmp_path, gateway), tmp_path / "work" / "new.yaml"
 
 
 def nominal(gateway):
@@ -82,26 +82,26 @@ def test_apply_stores_versions_that_win_over_the_file_and_outlast_a_restart(oper
     for name, cpus in (("small", 1), ("large", 3), ("large-too", 3)):
         gateway.client().submit("true", id=name, cpus=cpus)
     file.write_text(yaml.safe_dump(quota(2)))
-    said = terminal("config diff new.yaml").out
+    said = terminal("config diff new.yaml").stdout
     assert "~ queues.default.quota.default.cpu.nominal: 4.0 -> 2.0" in said
     assert said.splitlines()[-1].split()[:3] == ["default", "large", "2"]
     assert nominal(gateway) == 4
 
-    assert "version 1" in terminal("config apply new.yaml").err
+    assert "version 1" in terminal("config apply new.yaml").stderr
     assert nominal(gateway) == 2
-    assert "stored already" in terminal("config apply new.yaml").err
+    assert "stored already" in terminal("config apply new.yaml").stderr
     file.write_text("queues: {default: {quota: {nowhere: {cpu: 1}}}}")
-    assert "unknown flavor 'nowhere'" in terminal.refused("config apply new.yaml")
+    assert "unknown flavor 'nowhere'" in terminal.error("config apply new.yaml")
     gateway.client().apply_config(quota(1))
-    file.write_text(terminal("config show --version 1").out)
-    assert "version 3" in terminal("config apply new.yaml").err
+    file.write_text(terminal("config show --version 1").stdout)
+    assert "version 3" in terminal("config apply new.yaml").stderr
 
     gateway.stop()
     gateway.write_config(gateway.config | quota(6))
     assert nominal(gateway.start()) == 2
     terminal("config reset")
     assert nominal(gateway) == 6
-    assert [line.split()[0] for line in terminal("config history").out.splitlines()[1:]] == list("4321")
+    assert [line.split()[0] for line in terminal("config history").stdout.splitlines()[1:]] == list("4321")
 
 
 def test_a_refused_reload_shows_to_operators_until_it_is_mended(operator):
@@ -109,7 +109,7 @@ def test_a_refused_reload_shows_to_operators_until_it_is_mended(operator):
     good, http = gateway.config, gateway.http()
     gateway.write_config(good | {"queus": {}})
     assert "queus" in until(lambda: gateway.client().me().config_problem)
-    assert "queus" in terminal("queue ls").err
+    assert "queus" in terminal("queue ls").stderr
     assert "raygate_config_refused 1.0" in http.get("/metrics").text
     browser = gateway.http()
     del browser.headers["Authorization"]

@@ -29,6 +29,12 @@ def test_none_passes_if_the_job_in_the_way_has_no_limit_or_the_queue_forbids_it(
     assert world.settle() == []
 
 
+def test_a_small_job_that_is_too_long_to_pass_does_not_hold_up_a_short_one():
+    world, _ = blocked()
+    _, short = world.submit("q", 1, time_limit=500), world.submit("q", 1, time_limit=50)
+    assert world.settle() == [short]
+
+
 def test_backfill_costs_its_user_no_turn():
     world, large = blocked()
     small = world.submit("q", 1, user="large", time_limit=10)

@@ -43,7 +43,7 @@ OWN_NAMES = r"PUT .*/(packages|channels|files|secrets)/.*|PUT /v1/schedules/.*|P
 NOTHING_TO_SHOW = r"\w+ /apps/.*|GET .*/(dashboard/.*|storage.*|code|diff|members|result)"
 APPS = {"applications": [{"name": "thing", "import_path": "module:app"}]}
 BODIES = {
-    r"PUT /v1/config": {"content": None},
+    r"PUT /v1/config": {"content": {}, "dry_run": True},
     r"PUT /v1/channels/.*": {"url": "http://127.0.0.1/never-called"},
     r"POST .*/api/jobs/": {"entrypoint": "true"},
     r"POST /v1/(jobs|forecasts)": {"command": "true"},

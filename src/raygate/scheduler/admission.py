@@ -216,11 +216,11 @@ class _Pass:
         """Backfill: take quota that is reserved, if the job is sure to give it back before it is needed."""
         if cursor.lane.time_limit is None:
             return None
-        usage, hold = queue.future, cursor.lane.time_limit + cursor.lane.margin
+        usage = queue.future
         for flavor, need in cursor.job_class.flavors.items():
             if queue.present.lacks(need) or ((borrows := usage.borrows(need)) and not queue.may_borrow):
                 continue
-            if not usage.lacks_unreserved(need) and self._reservations.can_spare(usage, need, hold):
+            if not usage.lacks_unreserved(need) and self._reservations.can_spare(usage, need, cursor.lane):
                 return _Assignment(flavor, need, borrows, ready=True, backfills=True)
         return None
 
@@ -248,7 +248,7 @@ class _Pass:
     def _place_head(self, queue: _QueueState, cursor: Cursor, assignment: _Assignment | None) -> None:
         """Admit the job or hold quota for it. One without an assignment is starving, and gets a reservation."""
         if assignment is None:
-            self._reservations.add(queue.future, _reservation(queue.future, cursor), cursor.lane.priority)
+            self._reservations.add(cursor.job_class, queue.future, _reservation(queue.future, cursor), cursor.lane)
             self._skip(queue, cursor)
             return
         lane, job = cursor.lane, cursor.job.job

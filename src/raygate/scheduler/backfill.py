@@ -1,63 +1,83 @@
 """Quota that is reserved for starving jobs, and for how long other jobs may use it meanwhile."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from raygate.scheduler.quota import Amounts, QueueUsage, empty_usages
-from raygate.scheduler.snapshot import Running, Snapshot
+from raygate.scheduler.snapshot import Lane, Running, Snapshot
+
+_MOST_PASSED = 32  # Each costs a walk through the cohort's running jobs.
 
 
 @dataclass
 class _Reservation:
-    snapshot: Snapshot
     usage: QueueUsage
     need: Amounts
-    priority: int
+    lane: Lane
+    needed_at: float | None = None
 
-    @cached_property
-    def needed_at(self) -> float:
-        """When its job could start, if every job in its way ran up to its time limit. Any other might end at once."""
-        usages = empty_usages({member.name: member.queue for member in self.usage.cohort.members})
-        staying = [
-            (attempt.limit_at, usages[attempt.queue], usages[attempt.queue].need(attempt.flavor, attempt.charge))
-            for attempt in self.snapshot.running
-            if attempt.limit_at is not None and attempt.queue in usages and not self._may_go_early(attempt)
-        ]
-        for _, usage, held in staying:
-            usage.take(held)
-        moment = 0.0
-        for limit_at, usage, held in sorted(staying, key=lambda each: each[0]):
-            if not usages[self.usage.name].lacks(self.need):
-                break
-            usage.release(held)
-            moment = limit_at
-        return moment
+    def competes_with(self, usage: QueueUsage, need: Amounts) -> bool:
+        return self.usage.cohort is usage.cohort and not self.need.keys().isdisjoint(need)
 
-    def _may_go_early(self, attempt: Running) -> bool:
+    def may_evict(self, attempt: Running) -> bool:
         rules = self.usage.queue.preemption
         if attempt.queue != self.usage.name:
-            return attempt.terminating or rules.reclaim != "never"
-        return attempt.terminating or (rules.within_queue != "never" and attempt.priority < self.priority)
+            return rules.reclaim != "never"
+        return rules.within_queue != "never" and attempt.priority < self.lane.priority
 
 
 class Reservations:
-    """Those of one pass."""
+    """Those of one pass, in the order of their jobs."""
 
     def __init__(self, snapshot: Snapshot, now: float) -> None:
-        self._snapshot = snapshot
+        self._running = snapshot.running
         self._now = now
         self._made: dict[object, _Reservation] = {}
 
-    def add(self, usage: QueueUsage, need: Amounts, priority: int) -> None:
+    def add(self, kind: object, usage: QueueUsage, need: Amounts, lane: Lane) -> None:
+        """Jobs of one `kind` need the same, and so one reservation stands for them all."""
         usage.reserve(need)
-        self._made.setdefault(
-            (usage.name, priority, *need.items()), _Reservation(self._snapshot, usage, need, priority)
+        self._made.setdefault(kind, _Reservation(usage, need, lane))
+
+    def can_spare(self, usage: QueueUsage, need: Amounts, lane: Lane) -> bool:
+        """Whether a job of the lane would be gone before any reservation that `need` draws on is needed."""
+        passed = [other for other in self._made.values() if other.competes_with(usage, need)]
+        return len(passed) <= _MOST_PASSED and all(
+            other.usage.queue.backfill and self._now + _longest_hold(lane) <= self._needed_at(other, passed[:place])
+            for place, other in enumerate(passed)
         )
 
-    def can_spare(self, usage: QueueUsage, need: Amounts, seconds: float) -> bool:
-        """Whether no reservation that `need` draws on is needed within so many seconds."""
-        return all(
-            other.usage.queue.backfill and self._now + seconds <= other.needed_at
-            for other in self._made.values()
-            if other.usage.cohort is usage.cohort and not other.need.keys().isdisjoint(need)
-        )
+    def _needed_at(self, own: _Reservation, before: Sequence[_Reservation]) -> float:
+        """When its job could start, if every job in its way ran up to its time limit. Any other might end at once."""
+        if own.needed_at is None:
+            ahead = [other for other in before if other.competes_with(own.usage, own.need)]
+            first_ahead = min((other.needed_at or 0 for other in ahead), default=math.inf)
+            own.needed_at = fits_at = self._fits_at(own, ())
+            # Unless it can be backfilled itself, it waits until it fits beside the jobs ahead, or one of them starts.
+            if ahead and fits_at + _longest_hold(own.lane) > first_ahead:
+                own.needed_at = min(self._fits_at(own, ahead), max(fits_at, first_ahead))
+        return own.needed_at
+
+    def _fits_at(self, own: _Reservation, beside: Sequence[_Reservation]) -> float:
+        usages = empty_usages({member.name: member.queue for member in own.usage.cohort.members})
+        staying = [
+            (attempt.limit_at, usages[attempt.queue], usages[attempt.queue].need(attempt.flavor, attempt.charge))
+            for attempt in self._running
+            if attempt.limit_at and attempt.queue in usages and not (attempt.terminating or own.may_evict(attempt))
+        ]
+        for _, usage, held in staying:
+            usage.take(held)
+        for other in beside:
+            usages[other.usage.name].reserve(other.need)
+        moment = self._now
+        for limit_at, usage, held in sorted(staying, key=lambda each: each[0]):
+            if not usages[own.usage.name].lacks(own.need):
+                break
+            usage.release(held)
+            moment = max(moment, limit_at)
+        return moment
+
+
+def _longest_hold(lane: Lane) -> float:
+    return math.inf if lane.time_limit is None else lane.time_limit + lane.margin

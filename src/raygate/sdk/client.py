@@ -38,9 +38,16 @@ from raygate.sdk.users import UserCalls
 _EVENT_WAIT = 20  # Seconds that the gateway holds a request; below the idle limit of most proxies.
 
 
-class Calls(ProgramCalls[J], ScheduleCalls[J], StorageCalls, ChannelCalls, UsageCalls, UserCalls, FileCalls, AppCalls):
 class Calls(
-    ProgramCalls[J], ScheduleCalls[J], StorageCalls, ChannelCalls, UsageCalls, FileCalls, AppCalls, ConfigCalls
+    ProgramCalls[J],
+    ScheduleCalls[J],
+    StorageCalls,
+    ChannelCalls,
+    UsageCalls,
+    UserCalls,
+    FileCalls,
+    AppCalls,
+    ConfigCalls,
 ):
     def __init__(
         self,

@@ -24,4 +24,6 @@ class ConfigCalls:
     @call
     async def apply_config(self, content: Mapping[str, Any] | None, *, dry_run: bool = False) -> ConfigChange:
         """Check and store a configuration, and say what it changes. With None, each server's file holds again."""
+        if content is None:
+            return await self._link.ask(ConfigChange, "DELETE", route("config"), params={"dry_run": dry_run})
         return await self._link.ask(ConfigChange, "PUT", route("config"), json={"content": content, "dry_run": dry_run})

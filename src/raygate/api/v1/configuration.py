@@ -18,8 +18,7 @@ _TAKE_UP_SECONDS = 2
 
 
 class NewConfig(Model):
-    content: JsonObject | None
-    """With null, each server's file holds again."""
+    content: JsonObject
     dry_run: bool = False
 
 
@@ -38,7 +37,16 @@ async def list_config_versions(gateway: TheGateway, caller: TheCaller) -> list[C
 @router.put("/config")
 async def apply_config(gateway: TheGateway, caller: TheCaller, new: NewConfig) -> ConfigChange:
     """When it answers, this replica has taken the change. The others follow within two seconds."""
-    change = await configuration.apply(gateway, caller, new.content, new.dry_run)
+    return await _taken(gateway, await configuration.apply(gateway, caller, new.content, new.dry_run))
+
+
+@router.delete("/config")
+async def reset_config(gateway: TheGateway, caller: TheCaller, dry_run: bool = False) -> ConfigChange:
+    """Each server's file holds again. The stored versions are kept."""
+    return await _taken(gateway, await configuration.apply(gateway, caller, None, dry_run))
+
+
+async def _taken(gateway: TheGateway, change: ConfigChange) -> ConfigChange:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_TAKE_UP_SECONDS):
             while gateway.settings.version < (change.version or 0):  # noqa: ASYNC110
