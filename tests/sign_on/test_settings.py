@@ -3,9 +3,10 @@
 import pytest
 import yaml
 
-from raygate.domain.errors import Invalid
+from raygate.domain.errors import Invalid, LimitReached
 from raygate.domain.sign_on import Sso
 from raygate.server.settings import read_config
+from raygate.services.access.access import Access
 
 BASE = {"issuer": "https://login.example.com", "client_id": "raygate"}
 
@@ -54,3 +55,14 @@ def test_a_person_has_the_highest_role_of_the_grants_that_they_match(claims, rol
     sso = Sso.parse(BASE | {"grants": grants})
     assert Sso.parse(sso.model_dump(mode="json")) == sso
     assert list(sso.roles_of_person(claims).items()) == list(roles.items())
+
+
+def test_each_address_has_a_rate_of_its_own_for_signing_in(monkeypatch):
+    monkeypatch.setattr("time.monotonic", lambda: 0)
+    access = Access(None, None)
+    for _ in range(240):
+        access.check_sign_on_rate("192.0.2.1")
+    with pytest.raises(LimitReached, match="50 requests a second"):
+        for _ in range(20):
+            access.check_sign_on_rate("192.0.2.1")
+    access.check_sign_on_rate("192.0.2.2")

@@ -1,5 +1,6 @@
 """People sign in through a real provider, from a terminal and with a browser's requests."""
 
+import asyncio
 import json
 import re
 import stat
@@ -10,6 +11,8 @@ import httpx2
 import pytest
 from joserfc.jwk import OctKey
 
+from raygate import AsyncClient
+from raygate.sdk.ray_address import get_job_submission_client_cluster_info
 from tests.support.gateway import reaches
 from tests.support.provider import CLIENT_SECRET, link_shown_by, log_in, new_key
 from tests.support.waiting import PATIENCE, until
@@ -130,6 +133,34 @@ def test_the_cli_renews_its_token_even_while_it_follows_a_job(start_site):
         site.stand_in.release("long")
         assert (process.stdout.read(), process.wait(PATIENCE)) == ("after\n", 0)
     assert cli.json("whoami")["user"] == cli.user
+
+
+def test_a_token_that_is_refused_before_its_time_is_replaced(site):
+    cli = site.person("researchers")
+    cli("ls")
+    for kept in (cli.home / "renewed").iterdir():
+        kept.write_text(json.dumps(json.loads(kept.read_text()) | {"token": "rg_from_after_the_backup"}))
+    assert cli.json("whoami")["user"] == cli.user
+
+
+def test_calls_side_by_side_share_one_renewal(site, monkeypatch):
+    cli = site.person("researchers")
+    monkeypatch.setenv("RAYGATE_HOME", str(cli.home))
+
+    async def ask_at_once():
+        async with AsyncClient() as client:
+            return await asyncio.gather(*(client.me() for _ in range(20)))
+
+    assert {me.user for me in asyncio.run(ask_at_once())} == {cli.user}
+    # One is from the login, which knew no project yet.
+    assert site.gateway.client().offboard_user(cli.user, dry_run=True).tokens == 2
+
+
+def test_rays_client_finds_a_sign_on_by_its_address(site, monkeypatch):
+    cli = site.person("researchers")
+    monkeypatch.setenv("RAYGATE_HOME", str(cli.home))
+    token = get_job_submission_client_cluster_info("default").headers["Authorization"].removeprefix("Bearer ")
+    assert site.gateway.client(token).me().user == cli.user and status_of(site.gateway, token) == 200
 
 
 def test_a_replayed_or_foreign_state_is_refused(site):

@@ -59,6 +59,18 @@ def test_one_command_offboards_a_user_in_every_project(gateway, tmp_path):
     assert user_of(gateway, "leaver", "one").secrets() == []
 
 
+def test_an_offboarding_starts_no_later_step_and_keeps_no_cluster(gateway, tmp_path):
+    cli, operator = Terminal(tmp_path, gateway, gateway.token_for("piper", "one")), gateway.client(project="one")
+    cli.write("steps.yaml", "{id: flow, steps: {first: {command: hold}, tidy: {command: 'true', after_any: [first]}}}")
+    cli("run -d -f steps.yaml")
+    cli("run --id kept --keep-on-failure 30m -- exit 1", code=1)
+    reaches(operator.job("flow_first"), "running")
+    done = operator.offboard_user("piper")
+    assert (done.waiting_jobs, done.running_jobs) == (1, 1)
+    assert (operator.job("flow").wait().state, operator.job("flow_tidy").info().attempts) == ("stopped", 0)
+    assert "no longer kept: piper was offboarded" in operator.job("kept").events()[-1].message
+
+
 def test_an_admin_offboards_in_their_own_project_only(gateway):
     admin, here = user_of(gateway, "head", "three", "admin"), user_of(gateway, "twin", "three")
     namesake = user_of(gateway, "twin", "two")

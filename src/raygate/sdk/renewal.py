@@ -24,6 +24,7 @@ class Renewal:
         self._login = login
         self._project = project
         self._token, self._due = "", 0.0
+        self._refused = ""
         self._renewing = threading.Lock()
 
     async def token(self, link: "Link") -> str:
@@ -39,6 +40,10 @@ class Renewal:
                 self._renewing.release()
         return self._token
 
+    def discard(self) -> None:
+        """Give up a token that the gateway has refused: the machine slept, say, or a backup was restored."""
+        self._refused, self._due = self._token, 0.0
+
     async def _renew(self, link: "Link") -> tuple[str, float]:
         asked_at, made = time.time(), await buy_token(link, self._login, self._project)
         due = asked_at + _RENEWED_AFTER * made.expires_in
@@ -49,7 +54,7 @@ class Renewal:
     def _read(self) -> tuple[str, float] | None:
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
             kept = json.loads(self._path.read_bytes())
-            if time.time() < kept["due"]:
+            if time.time() < kept["due"] and kept["token"] != self._refused:
                 return str(kept["token"]), kept["due"]
         return None
 

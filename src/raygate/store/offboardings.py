@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Row, delete, select, update
 
 from raygate.store.database import Tx
-from raygate.store.tables import app_hosts, jobs, offboardings, personal_secrets, schedules
+from raygate.store.tables import app_hosts, holds, jobs, offboardings, personal_secrets, schedules
 
 EVERYWHERE = ""
 
@@ -59,9 +59,16 @@ def users_with_work(tx: Tx, project: str) -> set[str]:
 def unended_jobs(tx: Tx, user: str, project: str) -> Sequence[Row[*tuple[Any, ...]]]:
     """Oldest first. The job that hosts a project's apps is the project's, whoever's name it has."""
     hosting = select(app_hosts.c.holder).where(app_hosts.c.holder.is_not(None))
-    query = select(jobs.c.seq, jobs.c.project, jobs.c.state).where(jobs.c.user == user, jobs.c.ended_at.is_(None))
+    query = select(jobs.c.seq, jobs.c.project, jobs.c.state, jobs.c.kind).where(
+        jobs.c.user == user, jobs.c.ended_at.is_(None)
+    )
     query = query.where(jobs.c.seq.not_in(hosting)).order_by(jobs.c.seq)
     return tx.execute(query.where(jobs.c.project == project) if project else query).all()
+
+
+def jobs_with_holds(tx: Tx, user: str, project: str) -> list[int]:
+    query = select(jobs.c.seq).where(jobs.c.seq.in_(select(holds.c.job)), jobs.c.user == user)
+    return list(tx.execute(query.where(jobs.c.project == project) if project else query).scalars())
 
 
 def secrets_of(tx: Tx, user: str, project: str) -> Sequence[Row[*tuple[Any, ...]]]:

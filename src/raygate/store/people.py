@@ -53,7 +53,7 @@ def to_recheck(tx: Tx, issuer: str, asked_before: float, limit: int) -> list[Per
     return _read(tx, query.where(people.c.asked_at < asked_before).order_by(people.c.asked_at).limit(limit))
 
 
-def change(tx: Tx, user: str, **changes: Any) -> None:
+def change(tx: Tx, /, user: str, **changes: Any) -> None:
     tx.execute(update(people).filter_by(user=user).values(changes))
     tx.notify(signals.TOKENS)
 

@@ -36,7 +36,7 @@ def count_waiting(tx: Tx) -> int:
     return int(tx.execute(select(func.count()).where(sign_ins.c.code.is_not(None))).scalar_one())
 
 
-def answer(tx: Tx, code: str, **changes: Any) -> bool:
+def answer(tx: Tx, /, code: str, **changes: Any) -> bool:
     """Use up a device code. Returns False if it is unknown, used or expired."""
     waiting = update(sign_ins).where(sign_ins.c.code == code, sign_ins.c.expires_at > time.time())
     return bool(tx.execute(waiting.values(code=None, **changes)).rowcount)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 import click
 
-from raygate.cli.access.access import read_hidden
 from raygate.cli.client_options import client_options
 from raygate.cli.connection import address_option, start_embedded_if_current
 from raygate.cli.output import json_option, print_json, print_table, remark

@@ -110,7 +110,7 @@ class Provider:
         """Return the provider's new tokens. Raises Refused if the person's sign-in has ended there."""
         await self._discover()
         async with self._client(sso) as client:
-            return await client.refresh_token(check_provider_url(self._document["token_endpoint"]), refresh_token)
+            return dict(await client.refresh_token(check_provider_url(self._document["token_endpoint"]), refresh_token))
 
     async def claims_after_refresh(self, sso: Sso, answer: Mapping[str, Any], subject: str) -> dict[str, Any]:
         claims = await self.verify(answer["id_token"], [sso.client_id]) if "id_token" in answer else {"sub": subject}

@@ -107,7 +107,7 @@ async def recheck(gateway: Gateway, sso: Sso, person: Person) -> None:
         now = people.lock(tx, person.user)
         return bool(now and now.claims and now.signed_in_at == person.signed_in_at)
 
-    def store(tx: Tx, **changes: Any) -> None:
+    def store(tx: Tx, /, **changes: Any) -> None:
         if is_same_sign_in(tx):
             people.change(tx, person.user, **changes)
 

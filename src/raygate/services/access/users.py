@@ -72,13 +72,13 @@ async def offboard(gateway: Gateway, caller: Caller, user: str, only: str | None
         own = offboardings.secrets_of(tx, user, project)
         active = [each for each in schedules.of_user(tx, user, only) if not each.paused]
         granted = {} if only else granted_to(gateway.config, people.get(tx, user))
-        waiting = sum(job.state is JobState.QUEUED for job in jobs)
+        waiting = sum(job.state is JobState.QUEUED for job in jobs if not job.kind)
         return Offboarding(
             user=user,
             projects=sorted({*granted, *(each.project for kind in (valid, jobs, own, active) for each in kind)}),
             tokens=len(valid),
             waiting_jobs=waiting,
-            running_jobs=len(jobs) - waiting,
+            running_jobs=sum(not job.kind for job in jobs) - waiting,
             schedules=len(active),
             secrets=len(own),
         )
@@ -175,7 +175,9 @@ async def _stop_jobs(gateway: Gateway, user: str, project: str, by: str) -> None
             for seq in batch:
                 lifecycle.interrupt(tx, seq, Cause.STOPPED, f"{user} was offboarded by {by}")
 
-    # Those that wait go first, or they would start in the room that the others leave.
-    found = sorted(await gateway.db.read(offboardings.unended_jobs, user, project), key=lambda j: j.state != "queued")
+    # Groups and waiting jobs go first, or more jobs would start in the room that the others leave.
+    unended = await gateway.db.read(offboardings.unended_jobs, user, project)
+    found = [job.seq for job in sorted(unended, key=lambda job: (not job.kind, job.state is not JobState.QUEUED))]
+    found += await gateway.db.read(offboardings.jobs_with_holds, user, project)
     for start in range(0, len(found), _BATCH):
-        await gateway.db.write(stop, [job.seq for job in found[start : start + _BATCH]])
+        await gateway.db.write(stop, found[start : start + _BATCH])
