@@ -168,6 +168,7 @@ class Link:
         repeatable = method != "POST" or harmless or "Idempotency-Key" in (headers or {})
         timeout = timeout or self.timeout
         give_up, failures, may_have_arrived = time.monotonic() + timeout, 0, False
+        renewal = None if path.startswith(SIGN_ON_ROUTES) else self._renewal
         while True:
             await self._keep_token_fresh(path)
             left = max(give_up - time.monotonic(), min(timeout, 1))
@@ -188,6 +189,10 @@ class Link:
                 already_deleted = method == "DELETE" and may_have_arrived and response.status_code == 404
                 if response.is_success or already_deleted:
                     return response
+                if response.status_code == 401 and renewal:
+                    renewal.discard()
+                    renewal = None
+                    continue
                 error, asked = self._error_of(response), response.headers.get("Retry-After", "")
                 throttled = response.status_code == 429 and asked.isdecimal()
                 transient = throttled or (repeatable and response.status_code in _TRANSIENT)
