@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Double, Select, bindparam, func, literal, select, union_all, update
+from sqlalchemy import Double, Select, bindparam, case, func, literal, select, union_all, update
 
 from raygate.domain.usage.totals import Entry, Totals
 from raygate.store.database import Tx
-from raygate.store.tables import attempts, jobs, usage, usage_days
+from raygate.store.tables import attempts, holds, jobs, usage, usage_days
 
 Prices = Mapping[str, Mapping[str, float]]
 """By flavor, then by resource."""
@@ -18,6 +18,23 @@ _SUMMING_LOCK = 0x7573_6167
 _UNSUMMED = select(usage.c.id, *usage.c[Entry._fields]).where(usage.c.cost.is_(None))
 _SET_COST = update(usage).where(usage.c.id == bindparam("which"))
 _SUMS = [func.sum(usage_days.c[name], type_=Double) for name in Totals._fields]
+
+_before, _now = attempts.alias("before"), bindparam("now", type_=Double)
+_charged = select(*attempts.c["project", "user", "queue", "flavor", "charge"], jobs.c.submitted).join_from(
+    attempts, jobs
+)
+_released_at = case((jobs.c.not_before > jobs.c.created_at, jobs.c.not_before), else_=jobs.c.created_at)
+# The columns of an Entry, and whether the metadata is still inside the job's spec.
+_OPEN = union_all(
+    _charged.add_columns(func.coalesce(_before.c.ended_at, _released_at), attempts.c.admitted_at, _now)
+    .add_columns(attempts.c.number, literal(1))
+    .outerjoin(_before, (_before.c.job == attempts.c.job) & (_before.c.number == attempts.c.number - 1))
+    .where(attempts.c.ended_at.is_(None)),
+    _charged.add_columns(attempts.c.ended_at, attempts.c.ended_at.label("kept_at"), _now, literal(0), literal(1)).where(
+        attempts.c.job.in_(select(holds.c.job)), attempts.c.number == jobs.c.attempts
+    ),
+    select(*usage.c[Entry._fields], literal(0)).where(usage.c.cost.is_(None)),
+)
 
 
 def any_unsummed(tx: Tx) -> bool:
@@ -47,31 +64,15 @@ def sum_up(tx: Tx, prices: Prices) -> bool:
 
 
 def unsummed(tx: Tx, projects: Sequence[str] | None, now: float) -> list[Entry]:
-    """The attempts that the sums lack: those that still run, and those that have just ended.
+    """The attempts that the sums lack: those that still hold quota, and those that have just ended.
 
     It is one statement, so an attempt that ends meanwhile is found exactly once.
     """
-    before = attempts.alias("before")
-    running = (
-        select(
-            *attempts.c["project", "user", "queue", "flavor", "charge"],
-            jobs.c.submitted.label("metadata"),
-            func.coalesce(before.c.ended_at, jobs.c.created_at),
-            attempts.c.admitted_at,
-            literal(now, Double),
-            literal(1),
-        )
-        .join_from(attempts, jobs, jobs.c.seq == attempts.c.job)
-        .outerjoin(before, (before.c.job == attempts.c.job) & (before.c.number == attempts.c.number - 1))
-        .where(attempts.c.ended_at.is_(None))
-    )
-    ended = select(*usage.c[Entry._fields], literal(0)).where(usage.c.cost.is_(None))
-    # Filtered here, since a filter in the statement would tempt it away from the two small indexes.
-    found = ((Entry(*fields), runs) for *fields, runs in tx.execute(union_all(running, ended)))
+    # Filtered here, since a filter in the statement would tempt it away from the small indexes.
     return [
-        entry._replace(metadata=entry.metadata.get("metadata", {})) if runs else entry  # type: ignore[arg-type]
-        for entry, runs in found
-        if projects is None or entry.project in projects
+        Entry(project, user, queue, flavor, charge, notes.get("metadata", {}) if is_spec else notes, *times)
+        for project, user, queue, flavor, charge, notes, *times, is_spec in tx.execute(_OPEN, {"now": now})
+        if projects is None or project in projects
     ]
 
 

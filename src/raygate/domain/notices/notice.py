@@ -32,6 +32,8 @@ class Notice:
     # These are filled in just before it is sent.
     exit_code: int | None = None
     lines: list[str] = field(default_factory=list)
+    member: str | None = None
+    """Of a group: the member that failed first, whose exit code and lines those are."""
     link: str = ""
 
     @property
@@ -79,6 +81,8 @@ def slack_body(notice: Notice) -> bytes:
 
     blocks: list[object] = [{"type": "section", "text": plain(text)} for text in (notice.title, notice.reason) if text]
     if log := "\n".join(notice.lines)[-_SLACK_TEXT:]:
+        if notice.member:
+            blocks.append({"type": "section", "text": plain(f"The end of the log of {notice.member}:")})
         code = {"type": "rich_text_preformatted", "elements": [{"type": "text", "text": log}]}
         blocks.append({"type": "rich_text", "elements": [code]})
     link = {"type": "mrkdwn", "text": f"<{escape(notice.link, quote=False)}|Open in Raygate>", "verbatim": True}
@@ -96,7 +100,9 @@ def mail(notice: Notice, sender: str, recipients: list[str]) -> EmailMessage:
     message["Date"] = format_datetime(datetime.fromtimestamp(notice.at, UTC))
     message["Message-ID"] = f"<{notice.id}@{sender.partition('@')[2]}>"
     message["Auto-Submitted"] = "auto-generated"
-    log = "The end of its log:\n" + "\n".join(f"    {line}" for line in notice.lines) if notice.lines else ""
+    log = (
+        "\n    ".join([f"The end of the log of {notice.member or notice.job}:", *notice.lines]) if notice.lines else ""
+    )
     paragraphs = (notice.title, notice.reason, log, notice.link)
     message.set_content("\n\n".join(filter(None, paragraphs)), cte="quoted-printable")
     return message

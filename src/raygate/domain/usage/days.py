@@ -38,6 +38,8 @@ def _parse(name: str, text: str, now: float) -> tuple[int, int]:
     try:
         if match := re.fullmatch(r"(\d{4})-(\d\d?)(?:-(\d\d?))?", text):
             year, month = int(match[1]), int(match[2])
+            if not 1970 <= year < 3000:
+                raise ValueError("out of range")
             first = day_of(date(year, month, int(match[3] or 1)))
             return first, first if match[3] else first + calendar.monthrange(year, month)[1] - 1
         if not text[-1:].isalpha():

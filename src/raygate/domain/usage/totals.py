@@ -41,6 +41,8 @@ class Entry(NamedTuple):
     admitted_at: float
     ended_at: float
     """For one that still runs, the present."""
+    attempt: int = 1
+    """Its number, or 0 for the time for which a failed attempt's cluster was kept."""
 
     def by_day(self, price: Mapping[str, float]) -> Iterator[tuple[int, Totals]]:
         """Its hours on each day that it held quota. It is counted, with its wait, on the day of its admission."""
@@ -51,7 +53,7 @@ class Entry(NamedTuple):
             hours = (min(end, (day + 1) * DAY) - max(self.admitted_at, day * DAY)) / 3600
             cpu, gpu, memory = (hours * amounts.get(name, 0) for name in ("cpu", "gpu", "memory"))
             waited = max(self.admitted_at - self.queued_at, 0) / 3600 if day == first else 0
-            yield day, Totals(int(day == first), cpu, gpu, memory, waited, hours * rate)
+            yield day, Totals(int(day == first and self.attempt > 0), cpu, gpu, memory, waited, hours * rate)
 
     def labels(self) -> dict[str, str]:
         """Its value in each dimension."""

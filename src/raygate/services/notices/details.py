@@ -11,7 +11,7 @@ from raygate.domain.masking import mask_text
 from raygate.domain.notices.notice import Notice
 from raygate.services.gateway import Gateway
 from raygate.services.jobs.logs import Log
-from raygate.store import jobs, logs
+from raygate.store import jobs, logs, members
 from raygate.store.database import Tx
 
 LINES = 20
@@ -36,12 +36,13 @@ async def complete(gateway: Gateway, notice: Notice) -> Notice:
             lines = await _last_lines(log)
     except (RaygateError, MissingBlob, TimeoutError):
         lines = []
-    return replace(notice, exit_code=log.job.exit_code, lines=lines)
+    return replace(notice, exit_code=log.job.exit_code, lines=lines, member=log.job.id if log.job.parent else None)
 
 
 def _log_of(tx: Tx, gateway: Gateway, seq: int) -> Log | None:
-    job = jobs.get(tx, seq)
-    return Log(gateway, job, logs.of_drivers(tx, seq)) if job else None
+    """The job's log or, for a group, that of the member that failed first."""
+    job = jobs.get(tx, members.first_failed(tx, seq) or seq)
+    return Log(gateway, job, logs.of_drivers(tx, job.seq)) if job else None
 
 
 async def _last_lines(log: Log) -> list[str]:

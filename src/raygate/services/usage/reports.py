@@ -107,4 +107,4 @@ def _rows(by_day: ByDay, by_value: ByValue, merged: bool) -> list[UsageRow]:
 
 
 def _rounded(totals: Totals) -> Totals:
-    return Totals._make(max(0, round(amount, 9)) for amount in totals)
+    return Totals._make(abs(round(amount, 9)) for amount in totals)
