@@ -10,9 +10,10 @@ from benchmarks.at_scale import admission, fleet, page, rest
 from benchmarks.beside_ray import cold, log, overhead, reads, run, status, submits, tail
 from benchmarks.environments import folders, install
 from benchmarks.sending import edit
+from benchmarks.usage import usage
 
 _ON_ONE_CLUSTER = (run, status, tail, overhead, folders, reads, log, edit, submits)
-_ALONE = (cold, install, page, admission, rest, fleet)
+_ALONE = (cold, install, page, usage, admission, rest, fleet)
 _NAMES = [*(row.__name__ for row in (*_ON_ONE_CLUSTER, *_ALONE)), "kueue"]
 
 

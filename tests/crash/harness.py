@@ -18,6 +18,7 @@ from raygate.store import leases
 from tests.crash import checker, crash_points, workload
 from tests.support.gateway import GatewayProcess
 from tests.support.storage import database_of, fresh_storage, replica_of
+from tests.support.usage import usage_objections
 from tests.support.waiting import PATIENCE, until
 
 LONG = int(os.environ.get("RAYGATE_TEST_CRASH_JOBS") or 0)
@@ -119,6 +120,7 @@ class _Run:
         objections += [f"cluster {name} has leaked" for name in self._leaked()]
         ledger = self._site.ledger()
         objections += checker.objections(stories, ledger, self._site.quotas)
+        objections += usage_objections(self._gateways[0])
         objections += [
             f"{gateway.folder} logged a traceback" for gateway in self._gateways if "Traceback" in gateway.log
         ]

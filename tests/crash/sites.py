@@ -21,7 +21,10 @@ class OnStandIn:
         queues = workload.queues(cpus) | {"theirs": {"quota": {"theirs": {"cpu": cpus / 4}}}}
         self.config = roomy(
             {
-                "flavors": {"default": {"backend": "local"}, "theirs": {"backend": "theirs"}},
+                "flavors": {
+                    "default": {"backend": "local", "price": {"cpu": 3}},
+                    "theirs": {"backend": "theirs", "price": {"cpu": 3}},
+                },
                 "profiles": {"default": {"idle_timeout": 0.5}, "dedicated": {"shared": False, "idle_timeout": 0.1}},
                 "queues": queues,
                 "projects": {"default": {"queues": list(queues)}},

@@ -80,7 +80,7 @@ def test_however_it_ends_its_quota_and_its_cluster_are_freed(site, client, ray, 
 def test_its_time_is_in_the_usage_report(client):
     job = kept(client, keep_on_failure=1, metadata={"purpose": "held"})
     until(lambda: job.use().kept_until is None)
-    row = next(row for row in client.usage(by="purpose").rows if row.value == "held")
+    row = next(row for row in client.usage(by="purpose").rows if row.name == "held")
     assert row.cpu_hours * 3600 >= 2
 
 

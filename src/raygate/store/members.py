@@ -113,6 +113,12 @@ def to_stop(tx: Tx, group: int, limit: int) -> list[int]:
     return list(tx.execute(in_order, {"group": group}).scalars())
 
 
+def first_failed(tx: Tx, root: int) -> int | None:
+    """Return the member that failed first, at any depth, leaving out those that are groups."""
+    query = select(_job.seq).where(_job.root == root, _job.state == JobState.FAILED, _job.kind.is_(None))
+    return tx.execute(query.order_by(_job.ended_at).limit(1)).scalar()
+
+
 def under(tx: Tx, root: int, limit: int) -> list[int]:
     return list(tx.execute(select(_job.seq).where(_job.root == root).limit(limit)).scalars())
 

@@ -1,7 +1,6 @@
 """Keeping a failed job's cluster for `exec`, and letting it go."""
 
 import time
-from dataclasses import replace
 
 from raygate.domain.capacity.clusters import Cluster
 from raygate.domain.config import Config
@@ -48,9 +47,7 @@ def end(tx: Tx, seq: int, reason: str) -> bool:
     if job is None or not holds.remove(tx, seq):
         return False
     attempt, now = attempts.of_job(tx, seq)[-1], time.time()
-    assert attempt.ended_at is not None
-    held = replace(attempt, admitted_at=attempt.ended_at, started_at=attempt.ended_at, ended_at=now)
-    usage.record(tx, job, held, queued_at=attempt.ended_at)
+    usage.record_hold(tx, job, attempt, now)
     events.append(tx, job, "note", f"its cluster is no longer kept: {reason}")
     if cluster := clusters.lock(tx, attempt.cluster):
         _mark_if_idle(tx, cluster, now)

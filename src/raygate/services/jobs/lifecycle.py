@@ -200,13 +200,15 @@ def _store(tx: Tx, job: Job, attempt: Attempt, decision: Decision) -> tuple[Job,
     sealed = attempt.sealed
     if decision.attempt:
         attempt = attempts.change(tx, attempt, **decision.attempt)
+    if attempt.ended_at is not None:
+        usage.record(tx, job, attempt)
     if decision.log_problem:
         events.append(tx, job, "note", describe_log_problem(decision.log_problem))
     if decision.job or decision.transition is not Transition.UPDATED:
         job = jobs.change(tx, job, decision.transition, **decision.job)
     if attempt.ended_at is not None:
         logs.close(tx, job.seq, attempt.ended_at, decision.log_problem)
-        usage.record(tx, job, attempt)
+
         _export_ending(tx, job, attempt)
         holds.leave_cluster(tx, job, attempt, sealed)
         tx.notify(signals.ADMISSION)
