@@ -11,9 +11,14 @@ IMAGES=$STATE/images   # image archives, imported by every up
 NODE=$STATE/node       # everything about one cluster, wiped by every up
 PKI=$NODE/pki
 
+# A node's address is on its bridge, and is its pods' gateway. Their addresses are the rest of that /24.
 NODE_NAME=kubenode
-NODE_IP=10.244.0.1 # on the bridge: API server, kubelet, DNS and pod gateway
-POD_CIDR=10.244.0.0/24
+NODE_IP=10.244.0.1 # also the API server and DNS
+GPU_NODE_NAME=gpunode
+GPU_NODE_IP=10.244.1.1
+GPU_NODE=$NODE/$GPU_NODE_NAME
+POD_CIDR=10.244.0.0/16
+DNS_DOMAIN=rig.test # not the usual one, so that nothing can count on that
 SERVICE_CIDR=10.96.0.0/16
 API_SERVICE_IP=10.96.0.1
 
@@ -50,15 +55,15 @@ await() {
   done
 }
 
-# Print the pid of the node's init, or fail if it is down. The start time is
-# compared too, so that a recycled pid is never taken for the node.
+# node_pid [FOLDER]: print the pid of a node's init, or fail if it is down. The start
+# time is compared too, so that a recycled pid is never taken for the node.
 node_pid() {
-  local pid started
-  [[ -s $NODE/init.pid ]] && read -r pid started <"$NODE/init.pid" &&
+  local pid started file=${1:-$NODE}/init.pid
+  [[ -s $file ]] && read -r pid started <"$file" &&
     [[ $(cut -d' ' -f22 "/proc/$pid/stat" 2>/dev/null) == "$started" ]] &&
     echo "$pid"
 }
-node_is_down() { ! node_pid >/dev/null; }
+node_is_down() { ! node_pid "$@" >/dev/null; }
 in_node() { nsenter --target "$(node_pid)" --net --mount --pid "$@"; }
 node_kubectl() {
   in_node env -i "$TOOLS/bin/kubectl" --kubeconfig "$NODE/admin.conf" \

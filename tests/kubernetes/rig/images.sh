@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Builds the pause, Ray and gateway images from this machine's files, with no image builder.
+# Puts the pause and Ray images together from this machine's files, and builds the gateway's from the Dockerfile.
 
 LOCK=$CHECKOUT/requirements.lock
 
@@ -36,7 +36,7 @@ pack_image() {
   jq -n --arg name "$name" '[{Config: "config.json", RepoTags: [$name], Layers: $ARGS.positional}]' \
     --args "${@/%/.tar}" >"$LAYERS/manifest.json"
   tar -C "$LAYERS" -cf "$archive" manifest.json config.json "${@/%/.tar}"
-  node_is_down || import_image "$archive"
+  [[ $archive != "$STATE"/images/* ]] || node_is_down || import_image "$archive"
 }
 
 # Copy the shared libraries that the programs under these paths need from outside the layer.
@@ -100,23 +100,44 @@ fill_venv() {
   copy_libraries "$venv/lib"
 }
 
+# What else a base image of Python has: the name `python`, and what wheels and venv count on.
+fill_python_base() {
+  mkdir -p "$rootfs/usr/local/bin"
+  ln -s "$pyver" "$rootfs/usr/local/bin/python"
+  mkdir -p "$rootfs/usr/share"
+  [[ $stdlib != /usr/lib/* ]] || cp -r /usr/share/python-wheels "$rootfs/usr/share/"
+  cp -L /usr/lib/*-linux-gnu/lib{stdc++.so.6,gcc_s.so.1,dl.so.2,pthread.so.0,rt.so.1,util.so.1,resolv.so.2} "$rootfs/usr/lib/"
+}
+
+buildah() { command buildah --root "$STATE/buildah/root" --runroot "$STATE/buildah/run" --storage-driver vfs "$@"; }
+
+# build_dockerfile ARCHIVE BASE_ARCHIVE. pip gets this machine's index and certificates.
+build_dockerfile() {
+  local file base settings=()
+  for file in /etc/pip.conf /etc/ssl/certs/ca-certificates.crt; do
+    [[ ! -f $file ]] || settings+=(--volume "$file:$file:ro")
+  done
+  rm -rf "$STATE/buildah"
+  base=$(buildah pull --quiet "docker-archive:$2")
+  buildah build --quiet --isolation chroot --pull-never --format docker "${settings[@]}" \
+    --build-arg "BASE=$base" --tag "$GATEWAY_IMAGE" "$CHECKOUT" >/dev/null
+  buildah push --quiet "$GATEWAY_IMAGE" "docker-archive:$1:$GATEWAY_IMAGE"
+  rm -rf "$STATE/buildah"
+  node_is_down || import_image "$1"
+}
+
 build_images() {
-  local python stdlib pyver lock project source
+  local python stdlib pyver lock source base=$LAYERS/localhost_python_local.tar
   python=$(python3 -I -c 'import os, sys; print(os.path.realpath(sys.executable))')
   stdlib=$("$python" -I -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')
   pyver=${stdlib##*/} # such as python3.11
   lock=$(<"$LOCK")
-  project=$(<"$CHECKOUT/pyproject.toml")
-  source=$(find "$CHECKOUT/src" -type f -not -name '*.pyc' -exec sha256sum {} + | sort)
+  source=$(find "$CHECKOUT"/{src,pyproject.toml,Dockerfile} -type f -not -name '*.pyc' -exec sha256sum {} + | sort)
 
   layer busybox "" fill_busybox
   layer python "$python" fill_python
   layer ray "$python $lock" fill_venv 'ray[default,serve]==2.61.0' pip
-  layer gateway-dependencies "$python $lock $project" \
-    fill_venv --requirements "$CHECKOUT/pyproject.toml" --extra server --extra kubernetes
-  # On its own, so that a change to the source rebuilds little.
-  layer gateway "$python $project $source" \
-    fill_venv --no-deps --reinstall-package raygate "$CHECKOUT"
+  layer python-base "$python" fill_python_base
 
   # Even with reports off, Ray sends one to say so; the URL keeps it in the pod.
   local settings='"User": "1000:100", "WorkingDir": "/home/ray", "Env": [
@@ -125,6 +146,8 @@ build_images() {
   # The pause image doubles as a tiny test image: it has sh, wget and nslookup.
   image "$PAUSE_IMAGE" '{"Env": ["PATH=/usr/bin"], "Cmd": ["sleep", "2147483647"]}' busybox
   image "$RAY_IMAGE" "{$settings, \"Cmd\": [\"bash\"]}" busybox python ray
-  image "$GATEWAY_IMAGE" "{$settings, \"Entrypoint\": [\"raygate\"]}" \
-    busybox python gateway-dependencies gateway
+  IMAGES=$LAYERS image localhost/python:local '{"Env": ["PATH=/usr/local/bin:/usr/bin", "LANG=C.UTF-8"]}' \
+    busybox python python-base
+  local gateway=$IMAGES/localhost_raygate_local.tar
+  refresh "$gateway" "$lock $source $(<"$base.inputs")" build_dockerfile "$gateway" "$base"
 }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Starts and stops the node.
+# Starts and stops the cluster: the first node, and the GPU node inside it.
 
 # Print the mount point and the controllers of every cgroup v1 hierarchy.
 hierarchies() {
@@ -13,6 +13,8 @@ node_is_schedulable() {
 }
 
 import_image() { in_node ctr --namespace k8s.io images import "$1" >/dev/null; }
+
+gpu_node() { in_node env -i PATH="$TOOLS/bin:/usr/sbin:/usr/bin" RAYGATE_KUBE_DIR="$STATE" "$RIG/gpu-node" "$@"; }
 
 # Stands in for a provisioner: a default storage class, with a volume for each of a few claims.
 add_storage() {
@@ -36,7 +38,7 @@ spec:
   accessModes: [ReadWriteOnce]
   local: {path: /var/lib/$name}
   nodeAffinity:
-    required: {nodeSelectorTerms: [matchExpressions: [{key: kubernetes.io/hostname, operator: Exists}]]}
+    required: {nodeSelectorTerms: [matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [$NODE_NAME]}]]}
 END
   done | node_kubectl create -f - >/dev/null
 }
@@ -47,21 +49,22 @@ start_node() {
   stop_node # in case the last node was killed
   rm -rf "$NODE"
   mkdir -m 700 "$NODE"
-  mkdir "$NODE"/{pki,cni,lib,log}
+  mkdir "$NODE"/{pki,log}
   hierarchies >"$NODE/hierarchies"
   write_credentials
   write_config
 
   env -i PATH="$TOOLS/bin:/usr/sbin:/usr/bin" HOME="$NODE" RAYGATE_KUBE_DIR="$STATE" \
-    setsid --fork "$RIG/node-init" </dev/null >"$NODE/log/init.log" 2>&1
+    setsid --fork "$RIG/node-init" first </dev/null >"$NODE/log/init.log" 2>&1
   await 60 "the node's namespaces" test -s "$NODE/log/containerd.log"
   STARTING=1 # from here, await gives up as soon as the node dies
   await 60 containerd in_node ctr version
   local archive
   for archive in "$IMAGES"/*.tar; do import_image "$archive"; done
   await 300 "the node" node_is_schedulable
+  gpu_node add
   await 120 "the default service account" node_kubectl get serviceaccount default
-  await 120 "cluster DNS" in_node busybox nslookup kubernetes.default.svc.cluster.local "$NODE_IP"
+  await 120 "cluster DNS" in_node busybox nslookup "kubernetes.default.svc.$DNS_DOMAIN" "$NODE_IP"
   await 120 "service routing" node_kubectl --server "https://$API_SERVICE_IP" get --raw /readyz
   add_storage
 }
@@ -79,5 +82,5 @@ stop_node() {
   while read -r cgroup; do
     await 30 "$cgroup to empty" remove_cgroup "$cgroup"
   done <"$NODE/cgroups"
-  rm -rf "$NODE/cgroups" "${NODE:?}/lib"
+  rm -rf "$NODE/cgroups" "${NODE:?}/lib" "${GPU_NODE:?}/lib"
 }

@@ -1,10 +1,11 @@
 # shellcheck shell=bash
-# Runs KubeRay's operator and Kueue as processes of the node, which ends them when it stops.
+# Runs KubeRay's operator, Kueue and cert-manager as processes of the node, which ends them when it stops.
 
 # start_operator NAME SETUP ARGS...: SETUP is shell code that fills the operator's private /etc.
 # If it exits the node stops, as for any daemon.
 start_operator() {
   in_node env -i PATH=/usr/bin USER=root HOME="$NODE" KUBECONFIG="$NODE/admin.conf" NODE="$NODE" \
+    CLUSTER_DOMAIN="$DNS_DOMAIN" \
     setsid --fork unshare --mount sh -ec "trap 'kill 1' EXIT; mount -t tmpfs tmpfs /etc; $2; \"\$@\"" \
     sh "$BUILT/$1" "${@:3}" </dev/null >"$NODE/log/$1.log" 2>&1
 }
@@ -38,7 +39,7 @@ reconciles_clusters() { grep -qi 'raycluster".*Starting workers' "$NODE/log/$1.l
 start_operators() {
   # Server-side, as the RayCluster definition is too big for a client-side apply.
   node_kubectl apply --server-side -f "$BUILT/kuberay-config/crd/bases" \
-    -f "$BUILT/kueue-config/components/crd/bases" >/dev/null
+    -f "$BUILT/kueue-config/components/crd/bases" -f "$BUILT/cert-manager-crds" >/dev/null
   node_kubectl wait --for condition=Established --timeout 120s crd --all >/dev/null
 
   start_operator ray-operator 'cp "$NODE/resolv.conf" /etc' \
@@ -48,6 +49,7 @@ start_operators() {
     cp "$NODE/pki/server.crt" /etc/kueue/metrics/certs/tls.crt
     cp "$NODE/pki/server.key" /etc/kueue/metrics/certs/tls.key' \
     --config "$RIG/kueue.yaml"
+  start_operator certificates true
   kueue_webhooks | node_kubectl create -f - >/dev/null
 
   await 180 "KubeRay's operator" reconciles_clusters ray-operator

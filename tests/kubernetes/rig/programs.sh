@@ -1,14 +1,17 @@
 # shellcheck shell=bash
 # Installs the programs that make up the cluster, and builds those that come as Go modules.
 
-DEBIAN_PACKAGES=(busybox-static containerd containernetworking-plugins iproute2 jq nftables openssl runc wget)
+DEBIAN_PACKAGES=(buildah busybox-static containerd containernetworking-plugins iproute2 iptables jq nftables openssl runc wget)
 CONDA_PACKAGES=(kubernetes-{server,node,client}'=1.34.3' 'kubernetes-helm=4' 'etcd=3.4' 'coredns=1.8' uv)
 
 KUBERAY=github.com/ray-project/kuberay/ray-operator
 KUEUE=sigs.k8s.io/kueue
+CERT_MANAGER=github.com/cert-manager/cert-manager
+# The oldest and the newest that Raygate supports. Only their definitions are used.
+OTHER_RELEASES=("$KUBERAY"@v1.{4,8}.0 "$KUEUE"@v0.17.{0,8})
 # Two modules, because Kueue needs a later KubeRay than the one under test.
 KUBERAY_MODULE=$CHECKOUT/tests/goclient
-KUEUE_MODULE=$RIG/kueue
+RIG_MODULE=$RIG/go
 
 install_programs() {
   local tool
@@ -34,19 +37,27 @@ build_go() {
     -gcflags='all=-N -l -dwarf=false' -ldflags='-s -w' -o "$BUILT/$1" "$3"
 }
 
-# copy_manifests NAME MODULE_DIR MODULE: keep the config folder that MODULE ships.
-copy_manifests() {
+# copy_manifests NAME MODULE_DIR MODULE FOLDER: keep a folder that MODULE ships.
+copy_manifests() { refresh "$BUILT/$1" "$(<"$2/go.mod")" copy_from_module "$@"; }
+
+copy_from_module() {
   local source
   source=$(go -C "$2" mod download -json "$3" | jq -er .Dir)
-  cp -r --no-preserve=mode "$source/config" "$BUILT/$1"
+  cp -r --no-preserve=mode "$source/$4" "$BUILT/$1"
 }
 
 build_go_programs() {
+  local release folder
   build_go ray-operator "$KUBERAY_MODULE" "$KUBERAY"
   build_go goclient "$KUBERAY_MODULE" .
-  build_go kueue "$KUEUE_MODULE" "$KUEUE/cmd/kueue"
-  refresh "$BUILT/kuberay-config" "$(<"$KUBERAY_MODULE/go.mod")" \
-    copy_manifests kuberay-config "$KUBERAY_MODULE" "$KUBERAY"
-  refresh "$BUILT/kueue-config" "$(<"$KUEUE_MODULE/go.mod")" \
-    copy_manifests kueue-config "$KUEUE_MODULE" "$KUEUE"
+  build_go kueue "$RIG_MODULE" "$KUEUE/cmd/kueue"
+  build_go policies "$RIG_MODULE" ./policies
+  build_go certificates "$RIG_MODULE" ./certificates
+  copy_manifests kuberay-config "$KUBERAY_MODULE" "$KUBERAY" config
+  copy_manifests kueue-config "$RIG_MODULE" "$KUEUE" config
+  copy_manifests cert-manager-crds "$RIG_MODULE" "$CERT_MANAGER" deploy/crds
+  for release in "${OTHER_RELEASES[@]}"; do
+    [[ $release == "$KUEUE"* ]] && folder=config/components/crd/bases || folder=config/crd/bases
+    copy_manifests "definitions/${release##*/}" "$RIG_MODULE" "$release" "$folder"
+  done
 }
