@@ -39,3 +39,4 @@ nodeSelector: {}
 tolerations: []
 affinity: {}
 podAnnotations: {}
+podSecurityContext: {} # Merged over one that meets `restricted`. Any runAsUser and fsGroup will do.

@@ -63,9 +63,15 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name
 {{- define "raygate.projectRules" -}}
 - {apiGroups: [ray.io], resources: [rayclusters], verbs: [create, get, list, watch, delete]}
 - {apiGroups: [""], resources: [pods, events], verbs: [list, watch]}
-- {apiGroups: [""], resources: [services], verbs: [get]}
+- {apiGroups: [""], resources: [services, namespaces], verbs: [get]}
 - {apiGroups: [""], resources: [secrets], verbs: [create]}
 - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create]}
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch]}
 - {apiGroups: [kueue.x-k8s.io], resources: [localqueues], verbs: [list]}
+{{- range (include "raygate.config" . | fromYaml).profiles }}
+{{- if dig "kubernetes" "tls_issuer" "" (. | default dict) }}
+- {apiGroups: [cert-manager.io], resources: [certificates], verbs: [create]}
+{{- break }}
+{{- end }}
+{{- end }}
 {{- end }}

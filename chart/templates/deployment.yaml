@@ -26,12 +26,12 @@ spec:
     spec:
       serviceAccountName: {{ include "raygate.name" . }}
       enableServiceLinks: false
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 1000
-        fsGroup: 1000
-        fsGroupChangePolicy: OnRootMismatch
-        seccompProfile: {type: RuntimeDefault}
+      {{- $security := dict "runAsNonRoot" true "fsGroupChangePolicy" "OnRootMismatch" "seccompProfile" (dict "type" "RuntimeDefault") }}
+      {{- /* OpenShift assigns both, and refuses any other. */}}
+      {{- if not (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
+      {{- $security = merge $security (dict "runAsUser" 1000 "fsGroup" 1000) }}
+      {{- end }}
+      securityContext: {{- mergeOverwrite $security .Values.podSecurityContext | toYaml | nindent 8 }}
       containers:
         - name: gateway
           image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) | quote }}

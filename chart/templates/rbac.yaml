@@ -26,6 +26,8 @@ metadata:
   {{- range uniq $namespaces }}
     {{- include "raygate.role" (dict "root" $ "namespace" . "purpose" "clusters" "rules" (include "raygate.projectRules" $ | fromYamlArray)) }}
   {{- end }}
+  {{- $flavors := dict "apiGroups" (list "kueue.x-k8s.io") "resources" (list "resourceflavors") "resourceNames" (keys ($config.flavors | default (dict "default" 0)) | sortAlpha) "verbs" (list "get") }}
+  {{- include "raygate.role" (dict "root" $ "purpose" "flavors" "rules" (list $flavors)) }}
   {{- with $config.priority_classes }}
     {{- $rule := dict "apiGroups" (list "kueue.x-k8s.io") "resources" (list "workloadpriorityclasses") "resourceNames" (keys . | sortAlpha) "verbs" (list "get") }}
     {{- include "raygate.role" (dict "root" $ "purpose" "priorities" "rules" (list $rule)) }}

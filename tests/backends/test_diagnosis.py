@@ -1,4 +1,4 @@
-"""States that a one-node cluster without a registry cannot be brought into. tests/kubernetes has the others."""
+"""States that the test cluster cannot be brought into. tests/kubernetes has the others."""
 
 import pytest
 
@@ -91,3 +91,53 @@ def test_a_cluster_that_was_evicted_and_admitted_again_unseen_is_still_preempted
     conditions = [{"type": "Admitted", "status": "True"}, {"type": "Evicted", "status": "False", "message": "earlier"}]
     seen = diagnose(Facts(cluster=cluster(up=True), pods=[pod()], workloads=[{"status": {"conditions": conditions}}]))
     assert (seen.phase, seen.cause) == (Phase.FAILED, Cause.PREEMPTED)
+
+
+def evicted(reason, *, current=True):
+    conditions = [{"type": "Evicted", "status": str(current), "reason": reason, "message": "its words"}]
+    return {"status": {"conditions": conditions, "schedulingStats": {"evictions": [{"reason": reason}]}}}
+
+
+@pytest.mark.parametrize("current", [True, False])
+@pytest.mark.parametrize(
+    ("reason", "cause"),
+    [
+        ("Preempted", Cause.PREEMPTED),
+        ("LocalQueueStopped", Cause.PREEMPTED),
+        ("Deactivated", Cause.STOPPED),
+        ("DeactivatedDueToMaximumExecutionTimeExceeded", Cause.TIMEOUT),
+        ("DeactivatedDueToRequeuingLimitExceeded", None),
+        ("PodsReadyTimeout", None),
+        ("NodeFailures", None),
+        ("SomethingNew", None),
+    ],
+)
+def test_only_an_eviction_that_will_not_repeat_by_itself_is_free(reason, cause, current):
+    seen = diagnose(Facts(cluster=cluster(up=True), pods=[pod()], workloads=[evicted(reason, current=current)]))
+    assert (seen.phase, seen.cause) == (Phase.FAILED, cause)
+
+
+@pytest.mark.parametrize(("pods", "phase"), [([], Phase.QUEUED), ([pod()], Phase.FAILED)])
+def test_an_admission_check_that_tries_again_fails_only_a_cluster_that_had_pods(pods, phase):
+    seen = diagnose(Facts(cluster=cluster(up=False), pods=pods, workloads=[evicted("AdmissionCheck")]))
+    assert (seen.phase, seen.cause) == (phase, None)
+
+
+def on_silent_node(role):
+    silent = pod(role, conditions=[{"type": "Ready", "status": "False"}, {"type": "ContainersReady", "status": "True"}])
+    silent["spec"]["nodeName"] = "far"
+    return silent
+
+
+def test_a_node_that_is_not_ready_is_named_and_the_cluster_is_not_given_up_for_that():
+    seen = diagnose(Facts(cluster=cluster(up=True), pods=[on_silent_node("worker"), on_silent_node("head")]))
+    assert (seen.phase, seen.reason) == (Phase.UP, "node far of pod head is not ready")
+    assert list(seen.lost_workers) == ["worker"]
+
+
+@pytest.mark.parametrize(("autoscaling", "lost"), [(False, ["worker"]), (True, [])])
+def test_a_deleted_worker_is_lost_unless_the_autoscaler_may_have_removed_it(autoscaling, lost):
+    worker = pod("worker", state={"terminated": {"exitCode": 143}})
+    worker["metadata"]["deletionTimestamp"] = AFTER
+    scaled = cluster(up=True) | {"spec": {"enableInTreeAutoscaling": autoscaling}}
+    assert list(diagnose(Facts(cluster=scaled, pods=[pod()], departed=[worker])).lost_workers) == lost

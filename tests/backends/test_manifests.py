@@ -28,7 +28,7 @@ def head_pod(**profile):
 
 def test_a_group_gets_its_resources_both_from_kubernetes_and_in_ray():
     group = {"cpu": "1500m", "memory": "2Gi", "gpu": 2, "resources": {"vendor.example/fpga": 1, "licence": 0.5}}
-    (workers,) = manifests(workers=[group | {"replicas": 3}]).ray_cluster({})["spec"]["workerGroupSpecs"]
+    (workers,) = manifests(shared=False, workers=[group | {"replicas": 3}]).ray_cluster({})["spec"]["workerGroupSpecs"]
     limits = {"memory": "2Gi", "amd.com/gpu": "2", "vendor.example/fpga": "1"}
     assert workers["template"]["spec"]["containers"][0]["resources"] == {
         "requests": limits | {"cpu": "1500m"},

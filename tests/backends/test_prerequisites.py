@@ -53,6 +53,13 @@ def test_every_resource_that_a_pod_requests_is_covered_and_an_unlimited_one_is_n
     assert quotas("spare")["gpu"]["cpu"] == {"nominalQuota": "1Pi"}  # Kueue takes limits only in a cohort.
 
 
+def test_heads_that_stay_off_gpu_nodes_have_a_flavor_that_comes_first_and_has_no_gpus():
+    flavors = quotas("main")
+    assert list(flavors) == ["gpu.heads", "small", "gpu"]
+    assert flavors["gpu.heads"]["nvidia.com/gpu"] == {"nominalQuota": "0", "borrowingLimit": "0"}
+    assert planned("ResourceFlavor")["gpu.heads"]["spec"].keys() == {"nodeTaints"}
+
+
 def test_a_quota_grows_to_hold_one_shared_cluster():
     assert quotas("main")["small"]["cpu"] == {"nominalQuota": "8"}
     (remark,) = Prerequisites(CONFIG, "kube").remarks()
@@ -80,7 +87,7 @@ def test_kueue_never_ranks_a_job_above_one_of_higher_priority():
 
 
 def test_only_what_is_on_this_back_end_is_made_and_the_first_queue_is_the_default():
-    assert list(planned("ResourceFlavor")) == ["small", "gpu"]
+    assert list(planned("ResourceFlavor")) == ["small", "gpu", "gpu.heads"]
     marked = {name: "annotations" in queue["metadata"] for name, queue in planned("LocalQueue").items()}
     assert marked == {"main": True, "spare": False}
     assert [item["kind"] for _, item in Prerequisites(CONFIG, "kube").objects(None)] == ["Namespace"]

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from contextlib import contextmanager
 
 from raygate.backends.kuberay.kueue import Kueue
 from raygate.backends.kuberay.status import permissions
@@ -19,6 +20,10 @@ def profile(ray=None, **settings):
     pod = {"terminationGracePeriodSeconds": 1, "containers": [{"name": "ray", **(ray or {})}]}
     kubernetes = {"pod_template": {"spec": pod}} | settings.pop("kubernetes", {})
     return {"image": RAY_IMAGE, "head": HEAD, "kubernetes": kubernetes} | settings
+
+
+def restrict(namespace):
+    kubectl("label", "namespace", namespace, "pod-security.kubernetes.io/enforce=restricted")
 
 
 def unique(word):
@@ -46,8 +51,27 @@ def items(kinds, namespace="default", *arguments):
 def contents(namespace):
     """All that a cluster could leave behind. The chart's own roles are no part of that."""
     kinds = "rayclusters,workloads,pods,services,secrets,networkpolicies,serviceaccounts,roles,rolebindings"
+    kinds += ",certificates,certificaterequests"
     names = kubectl("get", kinds, "-n", namespace, "-oname", "-lapp.kubernetes.io/managed-by!=Helm")
     return set(names.split()) - {"serviceaccount/default"}
+
+
+@contextmanager
+def bystander(namespace):
+    """A pod that is no part of any cluster. Yields a function that runs Python in it, and returns the output."""
+    security = {
+        "runAsNonRoot": True,
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }
+    container = {"name": "it", "image": RAY_IMAGE, "command": ["sleep", "1000"], "securityContext": security}
+    create("v1", "Pod", "bystander", namespace, spec={"containers": [container], "terminationGracePeriodSeconds": 0})
+    try:
+        kubectl("wait", "--for=condition=Ready", "pod/bystander", "-n", namespace, "--timeout=300s")
+        yield lambda script, *words: kubectl("exec", "-n", namespace, "bystander", "--", "python", "-c", script, *words)
+    finally:
+        kubectl("delete", "pod", "bystander", "-n", namespace)
 
 
 def head_pod(namespace, cluster):

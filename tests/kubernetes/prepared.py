@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from click.testing import CliRunner
 
 from raygate.cli import raygate
-from tests.kubernetes.kube import BACKEND, contents, kubectl, profile
-from tests.support.gateway import GatewayProcess
+from tests.kubernetes.kube import BACKEND, contents, kubectl, profile, restrict
+from tests.support.gateway import GatewayProcess, log_of
 from tests.support.waiting import until
 
 
@@ -37,9 +37,11 @@ def kube(gateway, command, *arguments, exit_code=0):
 
 @contextmanager
 def prepared(folder, config):
-    """The gateway is not started."""
+    """The gateway is not started. Its namespaces enforce Pod Security's `restricted`."""
     gateway = GatewayProcess(folder, config)
     kube(gateway, "setup")
+    for project in config["projects"].values():
+        restrict(project["namespace"])
     try:
         yield gateway
     finally:
@@ -66,6 +68,11 @@ def says(job, words):
         return words in info.reason and info
 
     return until(check, lambda: f"{words!r} in {job.info()}")
+
+
+def prints(job, words):
+    until(lambda: job.info().state.ended or words in log_of(job), lambda: f"{words!r} from {job.info()}")
+    assert words in log_of(job), f"{job.info().reason}\n{log_of(job)}"
 
 
 def becomes_empty(namespace):

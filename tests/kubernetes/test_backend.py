@@ -29,6 +29,7 @@ from tests.kubernetes.kube import (
     least_account,
     own_kubeconfig,
     profile,
+    restrict,
     unique,
 )
 
@@ -55,6 +56,7 @@ def seen_through(cluster, kubeconfig):
 @pytest.fixture(scope="module", autouse=True)
 def namespace():
     kubectl("create", "namespace", NAMESPACE)
+    restrict(NAMESPACE)
     yield
     kubectl("delete", "namespace", NAMESPACE, "--wait=false")
 

@@ -11,7 +11,7 @@ import yaml
 
 from raygate import Client
 from raygate.backends.kuberay.kueue import PRIORITY_LABEL, QUEUE_LABEL
-from tests.kubernetes.kube import KUBECONFIG, RAY_IMAGE, items, kubectl, profile, unique
+from tests.kubernetes.kube import KUBECONFIG, RAY_IMAGE, items, kubectl, profile, restrict, unique
 from tests.kubernetes.prepared import becomes_empty, configuration, prepared
 from tests.support.gateway import clean_environment, log_of
 from tests.support.waiting import PATIENCE
@@ -46,12 +46,13 @@ def release(tmp_path_factory, pytestconfig):
         for kind in ("CACHE", "CONFIG", "DATA"):
             patch.setenv(f"HELM_{kind}_HOME", str(folder / "helm"))
         kubectl("create", "namespace", HOME)
-        kubectl("label", "namespace", HOME, "pod-security.kubernetes.io/enforce=restricted")
+        restrict(HOME)
         try:
             helm(
                 *("install", "raygate", pytestconfig.rootpath / "chart", "--wait"),
                 *("--set-file", f"config={folder / 'in-cluster.yaml'}"),
                 *("--set", f"image.repository={repository},image.tag={tag}"),
+                *("--set", "podSecurityContext.runAsUser=54321,podSecurityContext.fsGroup=54321"),
             )
             yield
             assert not re.search("Traceback|forbidden", gateway_log()), gateway_log()
@@ -103,7 +104,7 @@ def test_an_image_program_returns_its_result_to_another_project(client, tmp_path
 
 def test_the_chart_grants_what_kube_status_asks_for_and_no_way_to_secrets_or_other_namespaces(release):
     report = json.loads(in_pod("raygate", "kube", "status", "--config", "/etc/raygate/config.yaml", "--json"))
-    assert report["problems"] == []
+    assert (report["problems"], report["warnings"]) == ([], [])
 
     def may(verb, resource, namespace):
         asker = f"--as=system:serviceaccount:{HOME}:raygate"
@@ -115,16 +116,24 @@ def test_the_chart_grants_what_kube_status_asks_for_and_no_way_to_secrets_or_oth
         assert may(*wish) == "no", wish
 
 
+def rendered(chart, template, *arguments):
+    command = ["helm", "template", chart, "--set=config.backends.kube.type=kuberay", "-s", f"templates/{template}"]
+    return subprocess.check_output([*command, *arguments], text=True)
+
+
+def test_the_gateway_runs_under_any_uid_and_leaves_the_choice_to_openshift(release, pytestconfig):
+    assert in_pod("id", "-u") == "54321\n"
+    deployment = rendered(pytestconfig.rootpath / "chart", "deployment.yaml", "--api-versions=security.openshift.io/v1")
+    security = yaml.safe_load(deployment)["spec"]["template"]["spec"]["securityContext"]
+    assert security.keys() == {"runAsNonRoot", "fsGroupChangePolicy", "seccompProfile"}
+
+
+def test_the_gateway_may_ask_for_certificates_only_if_a_profile_needs_them(pytestconfig):
+    chart, issuer = pytestconfig.rootpath / "chart", "--set=config.profiles.safe.kubernetes.tls_issuer=Issuer/ours"
+    assert ["certificates" in rendered(chart, "rbac.yaml", *more) for more in ([], [issuer])] == [False, True]
+
+
 def test_an_upgrade_stops_every_replica_before_it_starts_a_new_one(pytestconfig):
-    settings = "replicas=2,databaseSecret=db,keySecret=key,config.server.blobs=s3://b,config.backends.kube.type=kuberay"
-    command = [
-        "helm",
-        "template",
-        pytestconfig.rootpath / "chart",
-        "--set",
-        settings,
-        "-s",
-        "templates/deployment.yaml",
-    ]
-    spec = yaml.safe_load(subprocess.check_output(command))["spec"]
+    settings = "--set=replicas=2,databaseSecret=db,keySecret=key,config.server.blobs=s3://b"
+    spec = yaml.safe_load(rendered(pytestconfig.rootpath / "chart", "deployment.yaml", settings))["spec"]
     assert (spec["replicas"], spec["strategy"]["type"]) == (2, "Recreate")

@@ -5,7 +5,7 @@ import pytest
 from raygate.backends.kuberay.kueue import PRIORITY_LABEL, QUEUE_LABEL
 from raygate.backends.kuberay.manifests import GATEWAY_LABEL
 from tests.kubernetes.kube import HEAD, RAY_IMAGE, contents, create, head_pod, items, kubectl, profile, unique
-from tests.kubernetes.prepared import becomes_empty, configuration, says, serving
+from tests.kubernetes.prepared import becomes_empty, configuration, prints, says, serving
 from tests.support.gateway import log_of
 from tests.support.waiting import PATIENCE, until
 
@@ -30,11 +30,6 @@ def gateway(tmp_path_factory):
     )
     with serving(tmp_path_factory.mktemp("gateway"), config) as gateway:
         yield gateway
-
-
-def prints(job, words):
-    until(lambda: job.info().state.ended or words in log_of(job), lambda: f"{words!r} from {job.info()}")
-    assert words in log_of(job), job.info().reason
 
 
 def let_finish(job, namespace=NAME):

@@ -11,7 +11,7 @@ from raygate.backends.kuberay.config import KubeRayConfig
 from raygate.domain.errors import Unavailable
 from tests.backends.configs import cluster_spec, configure
 from tests.kubernetes.kube import BACKEND, bind_least, items, kubeconfig_with, kubectl, least_account, profile, unique
-from tests.kubernetes.prepared import configuration, kube, prepared, says, serving
+from tests.kubernetes.prepared import configuration, kube, prepared, says
 from tests.support.gateway import log_of, reaches
 from tests.support.waiting import PATIENCE, until
 
@@ -27,7 +27,7 @@ def test_a_minute_without_permissions_fails_no_job(tmp_path):
             running = client.submit("echo before; until [ -e /tmp/go ]; do sleep 1; done; echo after")
             cluster = reaches(running, "running").cluster
             policies = {policy["metadata"]["name"] for policy in items("networkpolicies", name)}
-            assert policies == {cluster, f"{cluster}-dashboard"}
+            assert policies == {cluster}
 
             kubectl("delete", "rolebinding", "least", "-n", name)
             says(running, "refuses the gateway's credentials")
@@ -65,37 +65,6 @@ def test_a_missing_namespace_is_an_outage_and_a_refused_spec_is_not():
     with pytest.raises(Unavailable, match=r'namespaces "absent" not found; `raygate kube status`'):
         check("absent")
     assert items("rayclusters") == []
-
-
-def forbidding_open_rules(name):
-    spec = {
-        "matchConstraints": {
-            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}},
-            "resourceRules": [
-                {"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["networkpolicies"]}
-            ],
-        },
-        "validations": [{"expression": "object.spec.ingress.all(rule, has(rule.from))"}],
-    }
-    common = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": name}}
-    binding = {"policyName": name, "validationActions": ["Deny"]}
-    return [
-        common | {"kind": "ValidatingAdmissionPolicy", "spec": spec},
-        common | {"kind": "ValidatingAdmissionPolicyBinding", "spec": binding},
-    ]
-
-
-def test_a_job_runs_where_an_open_network_policy_is_forbidden(tmp_path):
-    name = unique("strict")
-    (policy := tmp_path / "policy.json").write_text("".join(map(json.dumps, forbidding_open_rules(name))))
-    kubectl("create", "-f", policy)
-    try:
-        with serving(tmp_path, configuration(name, quota={"cpu": 4})) as gateway:
-            ended = gateway.client().submit("true").wait(PATIENCE)
-            assert ended.state == "succeeded"
-            assert [found["metadata"]["name"] for found in items("networkpolicies", name)] == [ended.cluster]
-    finally:
-        kubectl("delete", "-f", policy)
 
 
 def test_a_replica_forgets_a_cluster_that_another_has_deleted():

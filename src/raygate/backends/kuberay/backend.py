@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 
 from raygate.backends.base import ClusterStatus, Phase
 from raygate.backends.kuberay import network
+from raygate.backends.kuberay.adoption import adapted
 from raygate.backends.kuberay.config import KubeRayConfig
 from raygate.backends.kuberay.diagnosis import Facts, diagnose, provisioned_at
 from raygate.backends.kuberay.kueue import OWNER_LABEL, QUEUE_LABEL, Discovery, queue_labels
@@ -31,11 +33,15 @@ from raygate.backends.kubernetes.transport import Refused
 from raygate.backends.pod_events import event_lines
 from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.errors import Invalid, Unavailable
+from raygate.rayclient.client import RayClient
 from raygate.rayclient.endpoint import Endpoint, token_header
+from raygate.rayclient.errors import RayUnreachable
 from raygate.rayclient.versions import Feature
 
 _CHECK_NAME = "raygate-check"
 _DEPARTED_PODS = 50
+_KNOCK_TIMEOUT = 3
+_KNOCK_PATIENCE = 10
 
 
 @dataclass
@@ -44,9 +50,12 @@ class _ClusterCache:
 
     namespace: str
     has_dependents: bool = False
-    """Its Secret and its NetworkPolicy exist."""
+    """Its Secret, its NetworkPolicy and whatever else it owns exist."""
     times_unlisted: int = 0
     endpoints: dict[str, Endpoint] = field(default_factory=dict)
+    first_knock: float | None = None
+    is_reachable: bool = False
+    """Its dashboard has answered through its NetworkPolicy, or all that can be done for that has been."""
     departed: deque[Object] = field(default_factory=lambda: deque(maxlen=_DEPARTED_PODS))
 
 
@@ -73,7 +82,7 @@ class KubeRayBackend:
         assert spec.namespace
         manifests = self._manifests(_CHECK_NAME, spec)
         with contextlib.suppress(Invalid), _classify_refusals():
-            if cluster := await self._create(manifests, dry_run=True):
+            if cluster := await self._create(_CHECK_NAME, spec, dry_run=True):
                 for kind, item in manifests.dependents(cluster, "", await self._gateway_peers()):
                     await self._api.create(kind, item, dry_run=True)
                 if workloads := await self._workload_kind(cluster):
@@ -88,7 +97,7 @@ class KubeRayBackend:
     async def ensure(self, name: str, spec: ClusterSpec, token: str) -> None:
         known = self._cached(name, spec)
         with _classify_refusals():
-            cluster = await self._create(self._manifests(name, spec))
+            cluster = await self._create(name, spec)
             cluster = cluster or await self._read_cluster(known.namespace, name)
             if not cluster:
                 raise Invalid(f"the RayCluster {known.namespace}/{name} exists, and is not this gateway's")
@@ -111,9 +120,10 @@ class KubeRayBackend:
         if seen.phase is not Phase.UP:
             return seen
         if not known.endpoints:
-            await self._open_dashboard_if_safe(facts, spec)
             known.endpoints = await head_endpoints(self._api, facts.cluster)
         dashboard = replace(known.endpoints["dashboard"], headers=token_header(token))
+        if not known.is_reachable and not self._api.login.own_namespace:
+            await self._open_dashboard_if_needed(facts, spec, dashboard)
         caches = bool(spec.kubernetes.cache_claim)
         return replace(seen, endpoint=dashboard, serve_endpoint=known.endpoints.get("serve"), caches_downloads=caches)
 
@@ -172,9 +182,10 @@ class KubeRayBackend:
     def _manifests(self, name: str, spec: ClusterSpec) -> Manifests:
         return Manifests(name, spec, self._gateway_id, self._config.gpu_resource, not self._api.login.own_namespace)
 
-    async def _create(self, manifests: Manifests, *, dry_run: bool = False) -> Object | None:
+    async def _create(self, name: str, spec: ClusterSpec, *, dry_run: bool = False) -> Object | None:
         kueue = await self._discovery.kueue()
-        queue = await queue_labels(self._api, kueue, manifests.spec) if kueue else {}
+        queue = await queue_labels(self._api, kueue, spec) if kueue else {}
+        manifests = self._manifests(name, await adapted(self._api, kueue, spec))
         return await self._api.create(RAY_CLUSTER, manifests.ray_cluster(queue), dry_run=dry_run)
 
     async def _gateway_peers(self) -> list[Object]:
@@ -182,14 +193,20 @@ class KubeRayBackend:
             return network.gateway_pods(namespace)
         return network.api_server(await self._api.read("/api") or {})
 
-    async def _open_dashboard_if_safe(self, facts: Facts, spec: ClusterSpec) -> None:
-        """Let any pod reach the dashboard, if the cluster's Ray is new enough to check tokens."""
+    async def _open_dashboard_if_needed(self, facts: Facts, spec: ClusterSpec, dashboard: Endpoint) -> None:
+        """Let any pod reach the dashboard, if the API server cannot and the cluster's Ray checks tokens."""
+        name = facts.cluster["metadata"]["name"]
+        known = self._cached(name, spec)
+        known.first_knock = known.first_knock or time.monotonic()
+        known.is_reachable = await _answers(dashboard)
+        if known.is_reachable or time.monotonic() - known.first_knock < _KNOCK_PATIENCE:
+            return
         version = network.reported_version(facts.pods)
         if version and version.has(Feature.TOKENS):
-            manifests = self._manifests(facts.cluster["metadata"]["name"], spec)
-            # An admission policy may forbid so open a rule. The narrow one may do, as the probe will show.
+            # An admission policy may forbid so open a rule. Then the job's reason says that Ray is not answering.
             with contextlib.suppress(Invalid), _classify_refusals():
-                await self._api.create(NETWORK_POLICY, manifests.open_dashboard(facts.cluster))
+                await self._api.create(NETWORK_POLICY, self._manifests(name, spec).open_dashboard(facts.cluster))
+        known.is_reachable = True
 
     async def _create_dependents(self, cluster: Object, spec: ClusterSpec, token: str) -> None:
         name = cluster["metadata"]["name"]
@@ -263,6 +280,14 @@ def _classify_refusals() -> Iterator[None]:
         if refusal.is_for_content:
             raise Invalid(f"the cluster could not be created. {refusal}") from None
         raise Unavailable(f"{refusal}; `raygate kube status` shows what is missing") from None
+
+
+async def _answers(dashboard: Endpoint) -> bool:
+    with contextlib.suppress(RayUnreachable, TimeoutError):
+        async with asyncio.timeout(_KNOCK_TIMEOUT), RayClient(dashboard) as ray:
+            await ray.version()
+            return True
+    return False
 
 
 def _cluster_of(pod: Object) -> str:

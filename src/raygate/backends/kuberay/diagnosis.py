@@ -15,6 +15,8 @@ _HOPELESS = ("InvalidImageName", "ErrImageNeverPull")
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff")
 _NO_SUCH_IMAGE = ("code = NotFound", ": not found", "manifest unknown")
 _UNREMARKABLE = ("ContainerCreating", "PodInitializing")
+_ROOT_ADVICE = "use an image with a numeric USER, or set securityContext.runAsUser in the profile's pod_template"
+_SECURITY_ADVICE = "; unless the profile's own volumes or pod_template are at fault, set its kubernetes.restricted"
 _DECORATION = re.compile(r"\x1b\[[\d;]*m|\^{3,}")  # Colours, and the underlining in a traceback.
 
 
@@ -38,17 +40,21 @@ def provisioned_at(cluster: Object) -> str | None:
 def diagnose(facts: Facts) -> ClusterStatus:
     """The cluster's phase, reason and nodes. The caller adds the endpoints."""
     pods = sorted(facts.pods, key=lambda pod: (not _is_head(pod), _name(pod)))
-    return replace(_verdict(replace(facts, pods=pods)), nodes=[_node(pod) for pod in pods])
+    facts = replace(facts, pods=pods)
+    return replace(_verdict(facts), nodes=[_node(pod) for pod in pods], lost_workers=_lost_workers(facts))
 
 
 def _verdict(facts: Facts) -> ClusterStatus:
     cluster = facts.cluster
     if "deletionTimestamp" in cluster["metadata"]:
         return _failed("its RayCluster was deleted")
-    if objection := admission(facts.workloads, labels(cluster).get(QUEUE_LABEL, "")):
+    since = provisioned_at(cluster)
+    has_run = bool(since or facts.pods or facts.departed)
+    if objection := admission(facts.workloads, labels(cluster).get(QUEUE_LABEL, ""), has_run=has_run):
         return objection
-    if since := provisioned_at(cluster):
-        return _head_loss(facts, since) or ClusterStatus(phase=Phase.UP, reason=_worker_trouble(facts))
+    if since:
+        trouble = next(filter(None, map(_silent_node, facts.pods)), "") or _worker_trouble(facts)
+        return _head_loss(facts, since) or ClusterStatus(phase=Phase.UP, reason=trouble)
     return _start_failure(facts) or _progress(facts)
 
 
@@ -61,13 +67,51 @@ def _head_loss(facts: Facts, since: str) -> ClusterStatus | None:
         return _failed("its head pod was deleted")
     if disruption := condition(head, "DisruptionTarget", "True"):
         cause = Cause.PREEMPTED if disruption.get("reason") == "PreemptionByScheduler" else None
-        return _failed(f"its head pod was evicted: {head['status'].get('message') or disruption.get('message')}", cause)
+        return _failed(f"its head pod {_eviction(head, disruption)}", cause)
     ray = head["spec"]["containers"][0]["name"]
     deleted = "deletionTimestamp" in head["metadata"] or head in facts.departed
     for container, end in _ends(head):
         if container["name"] == ray and (end.get("finishedAt") or since) >= since and (_oom(end) or not deleted):
             return _ended(head, container, end)
     return _failed("its head pod was deleted") if deleted else None
+
+
+def _eviction(pod: Object, disruption: Object) -> str:
+    node = f" from node {pod['spec']['nodeName']}" if "nodeName" in pod["spec"] else ""
+    return f"was evicted{node}: {pod['status'].get('message') or disruption.get('message')}"
+
+
+def _silent_node(pod: Object) -> str:
+    """Only the node controller takes a pod's readiness and leaves that of its containers, so no Node need be read."""
+    unready = condition(pod, "Ready", "False")
+    if unready and not unready.get("reason") and condition(pod, "ContainersReady", "True"):
+        return f"node {pod['spec']['nodeName']} of pod {_name(pod)} is not ready"
+    return ""
+
+
+def _lost_workers(facts: Facts) -> dict[str, str]:
+    if not provisioned_at(facts.cluster):
+        return {}
+    losses = {_name(pod): _loss(pod, facts) for pod in facts.departed + facts.pods if not _is_head(pod)}
+    consequence = "Ray runs its tasks and actors again as far as their retries allow"
+    return {name: f"a worker was lost: {loss}; {consequence}" for name, loss in losses.items() if loss}
+
+
+def _loss(worker: Object, facts: Facts) -> str:
+    if disruption := condition(worker, "DisruptionTarget", "True"):
+        return f"pod {_name(worker)} {_eviction(worker, disruption)}"
+    if silence := _silent_node(worker):
+        return silence
+    deleted = "deletionTimestamp" in worker["metadata"]
+    for container, end in _ends(worker):
+        if _oom(end) or (end["exitCode"] and not deleted):
+            return _ended(worker, container, end).reason
+    # The autoscaler removes only idle workers, and Kueue's eviction has a reason of its own.
+    spec = facts.cluster["spec"]
+    planned = (
+        spec.get("enableInTreeAutoscaling") or spec.get("suspend") or "deletionTimestamp" in facts.cluster["metadata"]
+    )
+    return f"pod {_name(worker)} was deleted" if deleted and not planned else ""
 
 
 def _worker_trouble(facts: Facts) -> str:
@@ -94,6 +138,8 @@ def _start_failure(facts: Facts) -> ClusterStatus | None:
             missing = any(words in waiting.get("message", "") for words in _NO_SUCH_IMAGE)
             if waiting.get("reason") in _HOPELESS or (waiting.get("reason") in _PULL_FAILURES and missing):
                 return _failed(_trouble(pod, facts))
+            if "runAsNonRoot" in waiting.get("message", ""):
+                return _failed(f"{_trouble(pod, facts)}; {_ROOT_ADVICE}")
     return None
 
 
@@ -114,7 +160,10 @@ def _progress(facts: Facts) -> ClusterStatus:
 
 def _refused_pods(cluster: Object) -> str:
     failure = condition(cluster, "ReplicaFailure", "True")
-    return f"KubeRay cannot create its pods: {failure['message']}" if failure else ""
+    if not failure:
+        return ""
+    advice = _SECURITY_ADVICE if 'PodSecurity "restricted' in failure["message"] else ""
+    return f"KubeRay cannot create its pods: {failure['message']}{advice}"
 
 
 def _trouble(pod: Object, facts: Facts) -> str:

@@ -18,11 +18,21 @@ OWNER_LABEL = f"{GROUP}/job-uid"
 DEFAULT_QUEUE_ANNOTATION = f"{GROUP}/default-queue"
 ELASTIC_ANNOTATION = f"{GROUP}/elastic-job"
 FLAVOR_LABEL = "raygate/flavor"
+HEADS_TAINT = "raygate/heads"
 VERSIONS = ("v1beta2", "v1beta1")
 
 _DISCOVER_EVERY = 60
 # Kueue lists why each flavor is no good, and the taints that keep a cluster to its own are no news.
-_OTHER_FLAVOR = rf"untolerated taint \{{{FLAVOR_LABEL} [^}}]*\}} in flavor [\w.-]+"
+_OTHER_FLAVOR = rf"untolerated taint \{{(?:{FLAVOR_LABEL}|{HEADS_TAINT}) [^}}]*\}} in flavor [\w.-]+"
+# Only the first three cost the job nothing: its next cluster waits in Kueue until there is room or the queue opens.
+# After any other reason, such as PodsReadyTimeout, the same would happen again, so the cluster has simply failed.
+_EVICTIONS = {
+    "Preempted": Cause.PREEMPTED,
+    "ClusterQueueStopped": Cause.PREEMPTED,
+    "LocalQueueStopped": Cause.PREEMPTED,
+    "Deactivated": Cause.STOPPED,  # By a person. When Kueue does it, the reason goes on with DueTo.
+    "DeactivatedDueToMaximumExecutionTimeExceeded": Cause.TIMEOUT,
+}
 
 
 @dataclass(frozen=True)
@@ -73,14 +83,12 @@ def choose_queue(local_queues: list[Object], spec: ClusterSpec) -> str | None:
     return chosen
 
 
-def admission(workloads: list[Object], queue: str) -> ClusterStatus | None:
+def admission(workloads: list[Object], queue: str, *, has_run: bool) -> ClusterStatus | None:
     """A QUEUED or FAILED observation if Kueue holds back or has evicted the cluster, and otherwise None."""
     current = [workload for workload in workloads if not condition(workload, "Finished", "True")]
     for workload in current:
-        # Once admitted again it is False, but the Ray that our jobs ran on is gone all the same.
-        if eviction := condition(workload, "Evicted"):
-            reason = f"Kueue evicted the cluster: {eviction['message']}"
-            return ClusterStatus(phase=Phase.FAILED, reason=reason, cause=Cause.PREEMPTED)
+        if eviction := _eviction(workload, has_run=has_run):
+            return eviction
     if not current or any(condition(workload, "Admitted", "True") for workload in current):
         return None
     refusal = condition(current[0], "QuotaReserved", "False")
@@ -91,6 +99,21 @@ def admission(workloads: list[Object], queue: str) -> ClusterStatus | None:
         return ClusterStatus(phase=Phase.FAILED, reason=f"Kueue's queue {queue} can never admit the cluster: {words}")
     reason = f"waiting in Kueue's queue {queue}" + (f": {words}" if words else "")
     return ClusterStatus(phase=Phase.QUEUED, reason=reason, wants_room=wants_room)
+
+
+def _eviction(workload: Object, *, has_run: bool) -> ClusterStatus | None:
+    # Once admitted again it is False, but the Ray that our jobs ran on is gone all the same.
+    if not (evicted := condition(workload, "Evicted")):
+        return None
+    is_current = evicted["status"] == "True"
+    counted = workload["status"].get("schedulingStats", {}).get("evictions", ())
+    reasons = [evicted["reason"]] if is_current else [entry["reason"] for entry in counted] or ["Preempted"]
+    # A check that asks for another try, such as one for new nodes, does so before there are pods. Kueue bounds those.
+    reasons = [reason for reason in reasons if reason != "AdmissionCheck" or (has_run and is_current)]
+    if not reasons and workload.get("spec", {}).get("active", True):
+        return None
+    words = f"Kueue evicted the cluster: {evicted['message']}"
+    return ClusterStatus(phase=Phase.FAILED, reason=words, cause=_EVICTIONS.get(reasons[-1]) if reasons else None)
 
 
 def _pending_checks(workload: Object) -> list[str]:

@@ -8,10 +8,10 @@ from typing import Any
 
 from raygate.backends.job_pod import file_data, with_job_pod
 from raygate.backends.kuberay import network, tls
-from raygate.backends.kuberay.kueue import ELASTIC_ANNOTATION, FLAVOR_LABEL
+from raygate.backends.kuberay.kueue import ELASTIC_ANNOTATION, FLAVOR_LABEL, HEADS_TAINT
 from raygate.backends.kuberay.network import PORTS
-from raygate.backends.kubernetes.objects import NETWORK_POLICY, RAY_CLUSTER, SECRET, Object, ResourceType
-from raygate.domain.capacity.clusters import ClusterSpec
+from raygate.backends.kubernetes.objects import CERTIFICATE, NETWORK_POLICY, RAY_CLUSTER, SECRET, Object, ResourceType
+from raygate.domain.capacity.clusters import COMMAND_RESOURCE, ClusterSpec
 from raygate.domain.environments.runtime_env import REMOVE_UNUSED_FOLDERS
 from raygate.domain.quantities import Resources, custom_resources
 
@@ -37,6 +37,14 @@ _AUTOSCALER_VOLUME = {
     "projected": {"sources": [{"serviceAccountToken": {"path": "token"}}, {"configMap": {"name": "kube-root-ca.crt"}}]},
 }
 
+# They name no uid, so the image's own counts, or the one that the platform assigns.
+_RESTRICTED_POD = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+_RESTRICTED_CONTAINER = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+# Labels that say nothing of GPUs, and that a head must share with its workers.
+_KEPT_LABELS = ("kubernetes.io/arch", "kubernetes.io/os", "topology.kubernetes.io/")
+# CUDA's images set this to `all`, which shows a pod that has no GPU those of its neighbours.
+_NO_DEVICES = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}
+
 
 def quantity(amount: float) -> str:
     """The amount as an exact Kubernetes quantity, in a readable unit since Kubernetes' messages quote it."""
@@ -58,6 +66,11 @@ def flavor_taint(flavor: str) -> Object:
     return {"key": FLAVOR_LABEL, "value": flavor, "effect": "NoSchedule"}
 
 
+def heads_taint(flavor: str) -> Object:
+    """Likewise for the ResourceFlavor on which Kueue admits the heads that stay off a flavor's nodes."""
+    return {"key": HEADS_TAINT, "value": flavor, "effect": "NoSchedule"}
+
+
 def merge(base: Any, override: Any) -> Any:
     """Keys merge and a null removes one. List items merge by mount path or name, and the others are added."""
     if isinstance(base, dict) and isinstance(override, dict):
@@ -73,6 +86,11 @@ def merge(base: Any, override: Any) -> Any:
 
 def _identity(item: Any) -> str:
     return str(item.get("mountPath") or item.get("name") or item if isinstance(item, dict) else item)
+
+
+def _has_devices(container: Object) -> bool:
+    resources = container.get("resources", {})
+    return bool(resources.get("claims")) or any("/" in name for name in resources.get("limits", {}))
 
 
 @dataclass(frozen=True)
@@ -105,18 +123,19 @@ class Manifests:
         return RAY_CLUSTER.object(metadata, spec=spec)
 
     def dependents(self, cluster: Object, token: str, gateway: list[Object]) -> list[tuple[ResourceType, Object]]:
-        """The Secret and NetworkPolicy, owned by the RayCluster. `gateway` holds NetworkPolicy peers."""
-        secrets = {_TOKEN_KEY: token} | (tls.new_authority() if self.spec.kubernetes.tls else {})
-        policy = network.admitting(self.name, gateway)
-        return [
-            (
-                SECRET,
-                SECRET.object(
-                    self._owned_by(cluster), stringData=secrets, data=file_data(self.spec.pod), immutable=True
-                ),
-            ),
-            (NETWORK_POLICY, NETWORK_POLICY.object(self._owned_by(cluster), spec=policy)),
+        """The objects that the RayCluster owns, and so takes with it. `gateway` holds NetworkPolicy peers."""
+        profile, metadata = self.spec.kubernetes, self._owned_by(cluster)
+        secrets = {_TOKEN_KEY: token} | (tls.new_authority() if profile.tls and not profile.tls_issuer else {})
+        policy = network.admitting(self.name, gateway, profile.metrics_namespace)
+        items = [
+            (SECRET, SECRET.object(metadata, stringData=secrets, data=file_data(self.spec.pod), immutable=True)),
+            (NETWORK_POLICY, NETWORK_POLICY.object(metadata, spec=policy)),
         ]
+        if profile.tls_issuer:
+            # cert-manager fills this Secret. One of its own making would have no owner, and stay for ever.
+            items.append((SECRET, SECRET.object(metadata | {"name": tls.issued_secret(self.name)})))
+            items.append((CERTIFICATE, CERTIFICATE.object(metadata, spec=tls.request(self.name, profile.tls_issuer))))
+        return items
 
     def open_dashboard(self, cluster: Object) -> Object:
         metadata = self._owned_by(cluster) | {"name": f"{self.name}-dashboard"}
@@ -139,6 +158,8 @@ class Manifests:
 
     def _group(self, resources: Resources, *, head: bool) -> Object:
         custom = custom_resources(resources)
+        if 0 < self.spec.command_gpus <= resources.get("gpu", 0):
+            custom[COMMAND_RESOURCE] = 1
         # Said outright, since Ray would otherwise count the whole node's.
         parameters = {f"num-{name}s": str(math.ceil(resources.get(name, 0))) for name in ("cpu", "gpu")}
         if custom:
@@ -146,15 +167,28 @@ class Manifests:
         template = with_job_pod(self._template(resources, head=head), self.spec.pod, self.name)
         return {"rayStartParams": parameters, "template": template}
 
+    def _placement(self, *, head: bool) -> Object:
+        spec, own = self.spec, flavor_taint(self.spec.flavor)
+        if not (head and spec.head_apart):
+            return {"nodeSelector": spec.node_labels, "tolerations": [*spec.tolerations, own]}
+        kept = {key: value for key, value in spec.node_labels.items() if key.startswith(_KEPT_LABELS)}
+        # A taint keeps it off most GPU nodes. This is for those without one.
+        avoided = [
+            {"weight": 100, "preference": {"matchExpressions": [{"key": key, "operator": "NotIn", "values": [value]}]}}
+            for key, value in spec.node_labels.items()
+            if key not in kept
+        ]
+        affinity = {"affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": avoided}}}
+        return {"nodeSelector": kept, "tolerations": [heads_taint(spec.flavor), own]} | (affinity if avoided else {})
+
     def _template(self, resources: Resources, *, head: bool) -> Object:
         profile = self.spec.kubernetes
         claim = profile.cache_claim
         cache = [{"name": _CACHE_VOLUME, "persistentVolumeClaim": {"claimName": claim}}] if claim else []
-        pod = {
+        pod: Object = {
             "containers": [self._container(resources, head=head)],
             "volumes": profile.volumes + cache + ([_AUTOSCALER_VOLUME] if head and self.spec.autoscaling else []),
-            "nodeSelector": self.spec.node_labels,
-            "tolerations": [*self.spec.tolerations, flavor_taint(self.spec.flavor)],
+            **self._placement(head=head),
             "imagePullSecrets": [{"name": name} for name in profile.image_pull_secrets],
             "automountServiceAccountToken": bool(profile.service_account),
             "enableServiceLinks": False,
@@ -162,9 +196,14 @@ class Manifests:
         }
         if profile.service_account:
             pod["serviceAccountName"] = profile.service_account
+        if profile.restricted:
+            pod["securityContext"] = _RESTRICTED_POD
+            pod["containers"][0]["securityContext"] = _RESTRICTED_CONTAINER
         template = merge({"spec": pod}, profile.pod_template)
         ray = template["spec"]["containers"][0]
-        additions = tls.pod_additions(self.name, ray) if profile.tls else {}
+        if not _has_devices(ray):
+            ray["env"] = merge([_NO_DEVICES], ray.get("env", []))
+        additions = tls.pod_additions(self.name, ray, issued=bool(profile.tls_issuer)) if profile.encrypts else {}
         if head and self.proxied:
             additions = merge(additions, {"initContainers": [network.version_reporter(ray)]})
         return dict(merge(template, {"metadata": {"labels": self._labels()}, "spec": additions}))
@@ -192,7 +231,8 @@ class Manifests:
         }
 
     def _env(self) -> list[Object]:
-        plain = _RAY_ENV | (tls.ENV if self.spec.kubernetes.tls else {})
+        plain = _RAY_ENV | (tls.ENV if self.spec.kubernetes.encrypts else {})
+        plain |= {"RAY_AUTH_SKIP_METRICS": "1"} if self.spec.kubernetes.metrics_namespace else {}
         plain |= _CACHE_ENV if self.spec.kubernetes.cache_claim else {}
         plain |= REMOVE_UNUSED_FOLDERS if self.spec.shared else {}
         token = {"name": "RAY_AUTH_TOKEN", "valueFrom": {"secretKeyRef": {"name": self.name, "key": _TOKEN_KEY}}}
@@ -204,5 +244,5 @@ class Manifests:
             **{key: ray[key] for key in ("imagePullPolicy", "securityContext") if key in ray},
             "version": "v2",
             "env": self._env(),
-            "volumeMounts": [_AUTOSCALER_MOUNT, *([tls.MOUNT] if self.spec.kubernetes.tls else [])],
+            "volumeMounts": [_AUTOSCALER_MOUNT, *([tls.MOUNT] if self.spec.kubernetes.encrypts else [])],
         }

@@ -1,8 +1,8 @@
 """Who may reach a cluster's pods. No I/O.
 
 A cluster's NetworkPolicy admits only its own pods and the gateway. A gateway outside Kubernetes comes through the API
-server, which on some networks no policy can name. So a second policy opens the dashboard's port, but only once the
-head has reported a Ray that guards it with a token.
+server, which on some networks no policy can name. Where the head then stays silent, a second policy opens the
+dashboard's port, but only if the head has reported a Ray that guards it with a token.
 """
 
 import contextlib
@@ -14,6 +14,7 @@ from raygate.rayclient.versions import RayVersion
 CLUSTER_LABEL = "ray.io/cluster"
 PORTS = {"gcs-server": 6379, "dashboard": 8265, "serve": 8000}
 
+_METRICS_PORTS = (8080, 44217, 44227)  # Of each node, of the autoscaler and of the dashboard.
 _REPORTER = "ray-version"
 # Both shells, since KubeRay starts Ray in one or the other. A head whose version stays unknown starts all the same.
 _REPORT = (
@@ -22,9 +23,12 @@ _REPORT = (
 )
 
 
-def admitting(cluster: str, gateway: list[Object]) -> Object:
+def admitting(cluster: str, gateway: list[Object], metrics_namespace: str | None) -> Object:
     ports = [{"port": PORTS[name]} for name in ("dashboard", "serve")]
-    return _policy(cluster, [{"from": [_pods(CLUSTER_LABEL, cluster)]}, {"from": gateway, "ports": ports}])
+    rules: list[Object] = [{"from": [_pods(CLUSTER_LABEL, cluster)]}, {"from": gateway, "ports": ports}]
+    if metrics_namespace:
+        rules.append({"from": [_namespace(metrics_namespace)], "ports": [{"port": port} for port in _METRICS_PORTS]})
+    return _policy(cluster, rules)
 
 
 def open_dashboard(cluster: str) -> Object:

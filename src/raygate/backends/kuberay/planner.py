@@ -1,12 +1,19 @@
 """Planning a RayCluster: its pods' sizes, its image, and its place in Kubernetes and Kueue."""
 
+import math
 import re
+from dataclasses import replace
 
+from raygate.backends.kuberay import gpus
 from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.capacity.node_planning import NodePlanner
-from raygate.domain.capacity.planning import ClusterRequest
+from raygate.domain.capacity.planning import ClusterRequest, Option
 from raygate.domain.errors import Invalid
-from raygate.domain.quantities import Resources
+from raygate.domain.jobs.storage import with_claim
+from raygate.domain.quantities import Resources, format_resources, lacking
+
+_DEFAULT_IMAGE = "rayproject/ray:2.61.0"
+_DEFAULT_PYTHON = "3.12"
 
 
 class KubeRayPlanner(NodePlanner):
@@ -17,17 +24,26 @@ class KubeRayPlanner(NodePlanner):
         super().__init__(request)
         self._gpu_resource = gpu_resource
 
+    def option(self) -> Option:
+        """A job pays for each device of its cluster, since no other can use it."""
+        option = super().option()
+        devices = option.cluster.largest().get("gpu")
+        return replace(option, charge=option.charge | {"gpu": devices}) if devices else option
+
     def cluster(self) -> ClusterSpec:
-        request, cluster = self.request, super().cluster()
-        flavor = request.config.flavors[request.flavor]
+        request, cluster = self.request, gpus.in_whole_devices(super().cluster())
+        cluster = self._with_booked_gpus(cluster) if request.shared else cluster
+        flavor, project = request.config.flavors[request.flavor], request.config.projects[request.owner]
         platform = {
-            "image": self._image(),
-            "namespace": request.config.projects[request.owner].namespace,
+            "image": self._image(cluster),
+            "head_apart": self._head_runs_apart(cluster),
+            "command_gpus": self._command_gpus(cluster),
+            "namespace": project.namespace,
             "queue": request.queue,
-            "priority_class": None if request.shared else self._priority_class(),
+            "priority_class": None if cluster.shared else self._priority_class(),
             "node_labels": flavor.node_labels,
             "tolerations": flavor.tolerations,
-            "kubernetes": request.profile.kubernetes,
+            "kubernetes": with_claim(request.profile.kubernetes, request.owner, project.storage),
         }
         return cluster.model_copy(update=platform)
 
@@ -44,12 +60,61 @@ class KubeRayPlanner(NodePlanner):
                 raise Invalid(f"the resource {name!r} may have only letters, digits and _ . : / - in its name")
         super().check_node(node)
 
-    def _image(self) -> str:
+    def check_fit(self, cluster: ClusterSpec) -> None:
+        """Also refuses a pod that none of the flavor's nodes could hold."""
+        super().check_fit(cluster)
+        config, flavor = self.request.config, self.request.flavor
+        if "gpu" in cluster.largest() and gpus.flavor_has_gpus(config, flavor) is False:
+            others = ", ".join(name for name in config.flavors if gpus.flavor_has_gpus(config, name)) or "none"
+            raise Invalid(f"there are no GPUs (flavors that have some: {others})")
+        if node := config.flavors[flavor].max_node:
+            offered = node.amounts()
+            for pod in cluster.node_sizes()[1 if cluster.head_apart else 0 :]:
+                if short := {name: pod[name] for name in lacking(pod, offered) if name in offered}:
+                    raise Invalid(
+                        f"it needs a pod with {format_resources(short)} and a node has {format_resources(offered)}"
+                    )
+
+    @property
+    def _booked_gpus(self) -> int:
+        return math.ceil(self.request.spec.request().get("gpu", 0))
+
+    def _with_booked_gpus(self, cluster: ClusterSpec) -> ClusterSpec:
+        """A shared cluster has no GPUs. A job that books some gets a dedicated copy of it with just those."""
+        booked, profile = self._booked_gpus, self.request.profile
+        copy = gpus.with_only(cluster, booked)
+        if booked and not any(node.gpu is not None for node in (profile.head, *profile.workers)):
+            self.check_node({"gpu": booked})
+        elif booked and (copy is None or "gpu" not in cluster.largest()):
+            groups = (group.resources.get("gpu", 0) * group.max_replicas for group in cluster.workers)
+            most = max([cluster.head.get("gpu", 0), *groups])
+            raise Invalid(f"it needs {booked} gpu and a cluster of profile {self.request.profile_name} has {most:g}")
+        assert copy
+        return copy
+
+    def _command_gpus(self, cluster: ClusterSpec) -> int:
+        """All that the job books, if one node has them and the job has not told Ray where its command goes."""
+        driver, booked = self.request.spec.driver, self._booked_gpus
+        if driver.gpus or driver.label_selector:
+            return 0
+        need = driver.amounts() | {"gpu": booked}
+        return booked if any(not lacking(need, node) for node in cluster.node_sizes()) else 0
+
+    def _head_runs_apart(self, cluster: ClusterSpec) -> bool:
+        """A head without workers does the job's work, so it stays on the flavor that the job pays for."""
+        request = self.request
+        if "gpu" in cluster.head or len(cluster.node_sizes()) == 1 or request.profile.kubernetes.head_on_gpu_nodes:
+            return False
+        on_gpu_nodes = "gpu" in cluster.largest() or gpus.flavor_has_gpus(request.config, request.flavor)
+        return bool(on_gpu_nodes) and gpus.heads_may_run_apart(request.config, request.flavor)
+
+    def _image(self, cluster: ClusterSpec) -> str:
         spec, profile = self.request.spec, self.request.profile
         default = profile.image or next(iter(profile.images.values()), None)
         if image := spec.image or profile.images.get(spec.python or "") or default:
             return image
-        raise Invalid(f"profile {self.request.profile_name} names no image")
+        python = "".join((profile.python or _DEFAULT_PYTHON).split(".")[:2])
+        return f"{_DEFAULT_IMAGE}-py{python}" + ("-gpu" if "gpu" in cluster.largest() else "")
 
     def _priority_class(self) -> str | None:
         """The nearest class at or below the job's priority, or else the lowest. To Kueue, None is a priority of 0."""

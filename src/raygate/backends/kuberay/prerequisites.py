@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from raygate.backends.kuberay.adoption import MADE_BY_SETUP
 from raygate.backends.kuberay.config import kuberay_backends
+from raygate.backends.kuberay.gpus import heads_may_run_apart
 from raygate.backends.kuberay.kueue import DEFAULT_QUEUE_ANNOTATION, Kueue
-from raygate.backends.kuberay.manifests import Manifests, flavor_taint, kubernetes_resource, quantity
+from raygate.backends.kuberay.manifests import Manifests, flavor_taint, heads_taint, kubernetes_resource, quantity
 from raygate.backends.kubernetes.objects import NAMESPACE, Object, ResourceType
 from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.capacity.placement import place
@@ -16,7 +18,6 @@ from raygate.domain.errors import Invalid
 from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.quantities import Resources, format_resources, parse_quantity, total
 
-MADE_BY_SETUP = {"app.kubernetes.io/managed-by": "raygate-kube-setup"}
 # Kueue refuses a resource that has no quota. None of this is lent, or it would lift the limits of other queues.
 UNLIMITED = Quota(nominal=2**50, lending_limit=0)
 
@@ -78,6 +79,12 @@ class Prerequisites:
                 tolerations=flavor.tolerations or None,
             )
             yield kueue.kind("ResourceFlavor"), {"name": name}, {"spec": spec}
+            if heads_may_run_apart(self.config, name):
+                yield (
+                    kueue.kind("ResourceFlavor"),
+                    {"name": _heads(name)},
+                    {"spec": {"nodeTaints": [heads_taint(name)]}},
+                )
         for name, value in self.config.priority_classes.items():
             yield kueue.kind("WorkloadPriorityClass"), {"name": name}, {"value": value}
         for name in self.queues:
@@ -90,7 +97,10 @@ class Prerequisites:
 
     def _cluster_queue(self, name: str, kueue: Kueue) -> Object:
         queue = self.config.queues[name]
-        quotas = {flavor: self._quotas(name, flavor) for flavor in self._flavors_of(name)}
+        # Kueue would give a head its flavor's labels, so those that run apart get a flavor without any, which is first.
+        apart = [flavor for flavor in self._flavors_of(name) if heads_may_run_apart(self.config, flavor)]
+        quotas = {_heads(flavor): {self._gpu: Quota(nominal=0, borrowing_limit=0)} for flavor in apart}
+        quotas |= {flavor: self._quotas(name, flavor) for flavor in self._flavors_of(name)}
         covered = sorted(self._requestable(name).union(*quotas.values()))
         flavors = [
             {"name": flavor, "resources": [_quota(r, limits.get(r, UNLIMITED), queue.cohort) for r in covered]}
@@ -163,6 +173,10 @@ class Prerequisites:
     @property
     def _gpu(self) -> str:
         return kuberay_backends(self.config)[self.backend].gpu_resource
+
+
+def _heads(flavor: str) -> str:
+    return f"{flavor}.heads"  # No flavor of the configuration has a dot.
 
 
 def _amount(spec: ClusterSpec, text: object) -> float:

@@ -1,11 +1,14 @@
 """Making and removing a back end's prerequisites. What setup did not make, it neither changes nor removes."""
 
+import contextlib
 from collections.abc import AsyncIterator
 
+from raygate.backends.kuberay.adoption import made_by_setup, placement_of
 from raygate.backends.kuberay.kueue import Kueue
-from raygate.backends.kuberay.prerequisites import MADE_BY_SETUP, Prerequisites
+from raygate.backends.kuberay.prerequisites import Prerequisites
 from raygate.backends.kubernetes.api import Api
 from raygate.backends.kubernetes.objects import (
+    DEPLOYMENT,
     NAMESPACE,
     POD,
     RAY_CLUSTER,
@@ -13,8 +16,8 @@ from raygate.backends.kubernetes.objects import (
     SERVICE,
     Object,
     ResourceType,
-    labels,
 )
+from raygate.backends.kubernetes.transport import Refused
 from raygate.domain.errors import Conflict
 
 # Deleting a namespace deletes these with it.
@@ -25,7 +28,7 @@ _CONTENTS = (
     ResourceType("v1", "PersistentVolumeClaim", "persistentvolumeclaims"),
     ResourceType("v1", "ConfigMap", "configmaps"),
     ResourceType("v1", "ServiceAccount", "serviceaccounts"),
-    ResourceType("apps/v1", "Deployment", "deployments"),
+    DEPLOYMENT,
     ResourceType("apps/v1", "StatefulSet", "statefulsets"),
     ResourceType("batch/v1", "CronJob", "cronjobs"),
     ResourceType("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings"),
@@ -34,12 +37,45 @@ _IN_EVERY_NAMESPACE = {("ConfigMap", "kube-root-ca.crt"), ("ServiceAccount", "de
 _NOT_OURS = "left alone, as setup did not make it"
 
 
+async def needed(api: Api, needs: Prerequisites, kueue: Kueue | None) -> list[tuple[ResourceType, Object]]:
+    """The prerequisites, less the ClusterQueues and flavors that adopted LocalQueues leave without a use."""
+    objects = needs.objects(kueue)
+    used, bypassed = set(), set()
+    for kind, wanted in objects:
+        if kind.name == "LocalQueue":
+            found = None
+            with contextlib.suppress(Refused):
+                found = await _find(api, kind, wanted)
+            target = (found if found and not made_by_setup(found) else wanted)["spec"]["clusterQueue"]
+            used.add(target)
+            bypassed.add(wanted["spec"]["clusterQueue"])
+    queues = {item["metadata"]["name"]: item for kind, item in objects if kind.name == "ClusterQueue"}
+    unused = {("ClusterQueue", name) for name in bypassed - used}
+    kept = set().union(*(_flavors(queue) for name, queue in queues.items() if name not in bypassed - used))
+    unused |= {("ResourceFlavor", flavor) for name in bypassed - used for flavor in _flavors(queues[name]) - kept}
+    return [
+        (kind, item)
+        for kind, item in objects
+        if (kind.name, item["metadata"]["name"]) not in unused or await _exists(api, kind, item)
+    ]
+
+
+def _flavors(cluster_queue: Object) -> set[str]:
+    return {flavor["name"] for group in cluster_queue["spec"]["resourceGroups"] for flavor in group["flavors"]}
+
+
+async def _exists(api: Api, kind: ResourceType, wanted: Object) -> bool:
+    with contextlib.suppress(Refused):
+        return bool(await _find(api, kind, wanted))
+    return False
+
+
 async def set_up(api: Api, needs: Prerequisites, kueue: Kueue | None) -> AsyncIterator[str]:
     """Create or update each object, and yield a line that says what became of it."""
-    for kind, wanted in needs.objects(kueue):
+    for kind, wanted in await needed(api, needs, kueue):
         found = await _find(api, kind, wanted)
-        if found and not _made_by_setup(found):
-            yield _line(wanted, _NOT_OURS)
+        if found and not made_by_setup(found):
+            yield _line(wanted, _adoption(found))
             continue
         if found and "deletionTimestamp" in found["metadata"]:
             raise Conflict(_line(wanted, "it is being deleted; try again once it has gone"))
@@ -55,7 +91,7 @@ async def tear_down(api: Api, needs: Prerequisites, kueue: Kueue | None) -> Asyn
     for kind, wanted in reversed(needs.objects(kueue)):
         if not (found := await _find(api, kind, wanted)):
             continue
-        if not _made_by_setup(found):
+        if not made_by_setup(found):
             yield _line(wanted, _NOT_OURS)
         elif kind == NAMESPACE and (foreign := await _first_foreign_object(api, found["metadata"]["name"], kueue)):
             yield _line(wanted, f"kept, as it holds the {foreign}")
@@ -69,7 +105,7 @@ async def _first_foreign_object(api: Api, namespace: str, kueue: Kueue | None) -
     for kind in (*_CONTENTS, *([kueue.kind("LocalQueue")] if kueue else [])):
         for item in await api.items(kind, namespace):
             name = item["metadata"]["name"]
-            if not _made_by_setup(item) and (kind.name, name) not in _IN_EVERY_NAMESPACE:
+            if not made_by_setup(item) and (kind.name, name) not in _IN_EVERY_NAMESPACE:
                 return f"{kind.name} {name}"
     return None
 
@@ -78,8 +114,15 @@ async def _find(api: Api, kind: ResourceType, wanted: Object) -> Object | None:
     return await api.get(kind, wanted["metadata"].get("namespace"), wanted["metadata"]["name"])
 
 
-def _made_by_setup(item: Object) -> bool:
-    return MADE_BY_SETUP.items() <= labels(item).items()
+def _adoption(item: Object) -> str:
+    if item["kind"] == "LocalQueue":
+        return f"adopted, with the ClusterQueue {item['spec']['clusterQueue']}"
+    if item["kind"] != "ResourceFlavor":
+        return _NOT_OURS
+    node_labels, tolerations = placement_of(item)
+    selector = ", ".join(f"{key}={value}" for key, value in node_labels.items()) or "none"
+    tolerated = ", ".join(toleration.get("key", "every taint") for toleration in tolerations) or "none"
+    return f"adopted, with node labels {selector} and tolerations {tolerated}"
 
 
 def _same(before: Object, after: Object) -> bool:

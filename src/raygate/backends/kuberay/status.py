@@ -3,15 +3,20 @@
 import contextlib
 from dataclasses import dataclass, field
 
+from raygate.backends.kuberay import versions
+from raygate.backends.kuberay.adoption import made_by_setup, placement_of
+from raygate.backends.kuberay.config import kuberay_backends
 from raygate.backends.kuberay.diagnosis import provisioned_at
 from raygate.backends.kuberay.kueue import Kueue
 from raygate.backends.kuberay.manifests import GATEWAY_LABEL
 from raygate.backends.kuberay.prerequisites import UNLIMITED, Prerequisites
-from raygate.backends.kuberay.setup import describe
+from raygate.backends.kuberay.setup import describe, needed
 from raygate.backends.kubernetes.api import Api
 from raygate.backends.kubernetes.head import head_endpoints
 from raygate.backends.kubernetes.objects import (
+    CERTIFICATE,
     EVENT,
+    NAMESPACE,
     NETWORK_POLICY,
     NODE,
     POD,
@@ -25,7 +30,7 @@ from raygate.backends.kubernetes.objects import (
 )
 from raygate.backends.kubernetes.transport import Refused
 from raygate.domain.errors import Unavailable
-from raygate.domain.quantities import Resources, parse_quantity
+from raygate.domain.quantities import Resources, format_resources, lacking, parse_quantity
 from raygate.rayclient.client import RayClient
 from raygate.rayclient.errors import RayUnreachable
 from raygate.rayclient.versions import NO_TOKENS
@@ -52,31 +57,39 @@ class KubeStatus:
     kuberay: bool
     kueue: str | None
     """The version of its API."""
+    versions: dict[str, str] = field(default_factory=dict)
+    """The release of each operator, where its Deployment shows it."""
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    """About the clusters that are running."""
     unchecked: list[str] = field(default_factory=list)
     """What these credentials may not read, and the gateway need not."""
     flavors: dict[str, list[str]] = field(default_factory=dict)
     """The names of each flavor's ready nodes."""
+    largest_nodes: dict[str, Resources] = field(default_factory=dict)
+    """For each flavor, the most of each resource that one of those nodes can give."""
     queues: dict[str, QueueUse] = field(default_factory=dict)
 
 
-def permissions(kueue: Kueue | None, *, in_cluster: bool) -> list[tuple[ResourceType, str, tuple[str, ...]]]:
+def permissions(
+    kueue: Kueue | None, *, in_cluster: bool, certificates: bool = False
+) -> list[tuple[ResourceType, str, tuple[str, ...]]]:
     """All that the gateway does in a project's namespace: the kind, the subresource and the verbs."""
-    needed: list[tuple[ResourceType, str, tuple[str, ...]]] = [
+    rules: list[tuple[ResourceType, str, tuple[str, ...]]] = [
         (RAY_CLUSTER, "", ("create", "get", "list", "watch", "delete")),
         (POD, "", ("list", "watch")),
         (EVENT, "", ("list", "watch")),
         (SERVICE, "", ("get",)),
         (SECRET, "", ("create",)),
         (NETWORK_POLICY, "", ("create",)),
+        (NAMESPACE, "", ("get",)),
     ]
+    if certificates:
+        rules.append((CERTIFICATE, "", ("create",)))
     if not in_cluster:
-        needed.append((SERVICE, "proxy", ("get", "create", "update", "delete")))
+        rules.append((SERVICE, "proxy", ("get", "create", "update", "delete")))
     if kueue:
-        needed += [(kueue.kind("Workload"), "", ("list", "watch")), (kueue.kind("LocalQueue"), "", ("list",))]
-    return needed
+        rules += [(kueue.kind("Workload"), "", ("list", "watch")), (kueue.kind("LocalQueue"), "", ("list",))]
+    return rules
 
 
 async def read_status(api: Api, needs: Prerequisites, kueue: Kueue | None) -> KubeStatus:
@@ -86,8 +99,10 @@ async def read_status(api: Api, needs: Prerequisites, kueue: Kueue | None) -> Ku
     report = KubeStatus(backend=needs.backend, server=api.login.server, kuberay=has_kuberay, kueue=version)
     if not has_kuberay:
         report.problems.append("KubeRay is not installed: there is no RayCluster definition")
+    await _check_versions(api, kueue, report)
+    await _check_profiles(api, needs, report)
     await _check_permissions(api, needs, kueue, report)
-    await _check_objects(api, needs, kueue, report)
+    adopted_labels = await _check_objects(api, needs, kueue, report)
     await _check_clusters(api, needs, report)
     try:
         nodes = [node for node in await api.items(NODE) if condition(node, "Ready", "True")]
@@ -95,27 +110,72 @@ async def read_status(api: Api, needs: Prerequisites, kueue: Kueue | None) -> Ku
         report.unchecked.append("nodes")
         return report
     for flavor in needs.flavors:
-        wanted = needs.config.flavors[flavor].node_labels.items()
-        report.flavors[flavor] = [node["metadata"]["name"] for node in nodes if wanted <= labels(node).items()]
+        wanted = adopted_labels.get(flavor, {}) | needs.config.flavors[flavor].node_labels
+        _check_nodes(needs, flavor, [node for node in nodes if wanted.items() <= labels(node).items()], report)
     return report
 
 
+def _check_nodes(needs: Prerequisites, flavor: str, nodes: list[Object], report: KubeStatus) -> None:
+    report.flavors[flavor] = [node["metadata"]["name"] for node in nodes]
+    if not nodes:
+        return  # An autoscaler may add them.
+    names = {"cpu": "cpu", "memory": "memory", "gpu": kuberay_backends(needs.config)[needs.backend].gpu_resource}
+    most = {
+        name: max(parse_quantity(node["status"]["allocatable"].get(key, 0)) for node in nodes)
+        for name, key in names.items()
+    }
+    largest = report.largest_nodes[flavor] = {name: amount for name, amount in most.items() if amount}
+    stated = needs.config.flavors[flavor].max_node
+    if stated and set(lacking(stated.amounts(), largest)) & names.keys():
+        report.warnings.append(f"flavors.{flavor}.max_node is more than its nodes have: {format_resources(largest)}")
+
+
+async def _check_versions(api: Api, kueue: Kueue | None, report: KubeStatus) -> None:
+    for operator in [versions.KUBERAY] * report.kuberay + [versions.KUEUE] * bool(kueue):
+        version = None
+        with contextlib.suppress(Refused):
+            version = await versions.installed_version(api, operator)
+        if version:
+            report.versions[operator.name] = version
+            report.problems += filter(None, [operator.problem(version)])
+            report.warnings += filter(None, [operator.warning(version)])
+        else:
+            report.unchecked.append(f"the version of {operator.name}")
+
+
+async def _check_profiles(api: Api, needs: Prerequisites, report: KubeStatus) -> None:
+    if _uses_cert_manager(needs) and not await api.read(f"/apis/{CERTIFICATE.api_version}"):
+        report.problems.append("a profile has a tls_issuer, and cert-manager is not installed")
+    for name, profile in needs.config.profiles.items():
+        if profile.kubernetes.service_account and profile.autoscaling:
+            report.warnings.append(
+                f"profile {name} autoscales, so KubeRay gives its service account, and with it its jobs, "
+                "the right to change the namespace's RayClusters"
+            )
+
+
+def _uses_cert_manager(needs: Prerequisites) -> bool:
+    return any(profile.kubernetes.tls_issuer for profile in needs.config.profiles.values())
+
+
 async def _check_permissions(api: Api, needs: Prerequisites, kueue: Kueue | None, report: KubeStatus) -> None:
+    wanted = permissions(kueue, in_cluster=bool(api.login.own_namespace), certificates=_uses_cert_manager(needs))
     for namespace in needs.namespaces:
-        lacking = [
+        missing = [
             f"{verb} {kind.plural}/{part}".rstrip("/")
-            for kind, part, verbs in permissions(kueue, in_cluster=bool(api.login.own_namespace))
+            for kind, part, verbs in wanted
             for verb in verbs
             if not await _may(api, verb, kind, namespace=namespace, subresource=part)
         ]
-        if lacking:
-            report.problems.append(f"in the namespace {namespace}, no permission to {', '.join(lacking)}")
+        if missing:
+            report.problems.append(f"in the namespace {namespace}, no permission to {', '.join(missing)}")
     if kueue:
-        classes = kueue.kind("WorkloadPriorityClass")
-        if lacking := [
-            name for name in needs.config.priority_classes if not await _may(api, "get", classes, name=name)
-        ]:
-            report.problems.append(f"no permission to get the {classes.plural} {', '.join(lacking)}")
+        for kind, names, findings in (
+            (kueue.kind("WorkloadPriorityClass"), list(needs.config.priority_classes), report.problems),
+            (kueue.kind("ResourceFlavor"), needs.flavors, report.warnings),  # Only an adopted one need be read.
+        ):
+            if missing := [name for name in names if not await _may(api, "get", kind, name=name)]:
+                findings.append(f"no permission to get the {kind.plural} {', '.join(missing)}")
 
 
 async def _may(api: Api, verb: str, kind: ResourceType, **place: str) -> bool:
@@ -124,8 +184,12 @@ async def _may(api: Api, verb: str, kind: ResourceType, **place: str) -> bool:
     return bool(answer and answer["status"]["allowed"])
 
 
-async def _check_objects(api: Api, needs: Prerequisites, kueue: Kueue | None, report: KubeStatus) -> None:
-    for kind, wanted in needs.objects(kueue):
+async def _check_objects(
+    api: Api, needs: Prerequisites, kueue: Kueue | None, report: KubeStatus
+) -> dict[str, dict[str, str]]:
+    """Returns the node labels of each adopted ResourceFlavor."""
+    adopted_labels = {}
+    for kind, wanted in await needed(api, needs, kueue):
         try:
             found = await api.get(kind, wanted["metadata"].get("namespace"), wanted["metadata"]["name"])
         except Refused:
@@ -133,10 +197,16 @@ async def _check_objects(api: Api, needs: Prerequisites, kueue: Kueue | None, re
             continue
         if not found:
             report.problems.append(f"there is no {describe(wanted)}; `raygate kube setup` makes it")
+        elif kind.name == "ResourceFlavor" and not made_by_setup(found):
+            adopted_labels[found["metadata"]["name"]] = placement_of(found)[0]
+        elif kind.name == "LocalQueue" and not made_by_setup(found):
+            if inactive := condition(found, "Active", "False"):
+                report.problems.append(f"{describe(wanted)} is not active: {inactive['message']}")
         elif kind.name == "ClusterQueue":
             report.queues[found["metadata"]["name"]] = _use(found)
             if inactive := condition(found, "Active", "False"):
                 report.problems.append(f"{describe(wanted)} is not active: {inactive['message']}")
+    return adopted_labels
 
 
 async def _check_clusters(api: Api, needs: Prerequisites, report: KubeStatus) -> None:

@@ -1,4 +1,7 @@
-"""TLS between Ray's nodes. Each cluster has its own CA, with which each pod certifies its address as it starts."""
+"""TLS between Ray's nodes. Each cluster has its own CA, with which each pod certifies its address as it starts.
+
+Ray dials pods by addresses that nobody knows ahead, so it is that CA which cert-manager issues, if it is used.
+"""
 
 from datetime import UTC, datetime, timedelta
 
@@ -19,8 +22,9 @@ echo "subjectAltName = IP:$POD_IP, IP:127.0.0.1, IP:::1, DNS:localhost, DNS:$FQ_
 printf '[req]\\ndistinguished_name = req\\n' > request.cnf
 openssl req -new -config request.cnf -subj /CN=ray -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 \\
   -keyout tls.key -out request
-openssl x509 -req -in request -CA ca.crt -CAkey {_AUTHORITY}/ca.key -set_serial "0x`openssl rand -hex 16`" \\
-  -days {_DAYS} -extfile names -out tls.crt
+openssl x509 -req -in request -CA {_AUTHORITY}/signer.crt -CAkey {_AUTHORITY}/ca.key \\
+  -set_serial "0x`openssl rand -hex 16`" -days {_DAYS} -extfile names -out tls.crt
+cat {_AUTHORITY}/signer.crt >> tls.crt
 """
 
 MOUNT = {"name": "ray-tls", "mountPath": _FOLDER}
@@ -48,7 +52,24 @@ def new_authority() -> dict[str, str]:
     return {"ca.crt": certificate.public_bytes(pem).decode(), "ca.key": private.decode()}
 
 
-def pod_additions(secret: str, ray: Object) -> Object:
+def issued_secret(cluster: str) -> str:
+    return f"{cluster}-ca"
+
+
+def request(cluster: str, issuer: str) -> Object:
+    """The spec of cert-manager's Certificate for the cluster's CA. `issuer` is KIND/NAME."""
+    kind, _, name = issuer.partition("/")
+    return {
+        "isCA": True,
+        "commonName": f"Ray cluster {cluster}",
+        "duration": f"{_DAYS * 24}h",
+        "privateKey": {"algorithm": "ECDSA"},
+        "secretName": issued_secret(cluster),
+        "issuerRef": {"kind": kind, "name": name},
+    }
+
+
+def pod_additions(cluster: str, ray: Object, *, issued: bool) -> Object:
     """What the pod of the container `ray` needs besides. Only the init container sees the CA's key."""
     certify: Object = {
         **{key: ray[key] for key in ("image", "imagePullPolicy", "securityContext", "resources") if key in ray},
@@ -58,7 +79,9 @@ def pod_additions(secret: str, ray: Object) -> Object:
         "volumeMounts": [MOUNT, {"name": "ray-ca", "mountPath": _AUTHORITY, "readOnly": True}],
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
-    files = [{"key": name, "path": name} for name in ("ca.crt", "ca.key")]
+    secret, signer = (issued_secret(cluster), "tls") if issued else (cluster, "ca")
+    keys = {"ca.crt": "ca.crt", "signer.crt": f"{signer}.crt", "ca.key": f"{signer}.key"}
+    files = [{"key": key, "path": path} for path, key in keys.items()]
     return {
         "initContainers": [certify],
         "containers": [{"name": ray["name"], "volumeMounts": [MOUNT]}],

@@ -7,5 +7,6 @@ from raygate.domain.model import Model, ShortText
 
 class KubernetesAccess(Model):
     kubeconfig: Path | None = None
-    """Without one, the gateway uses the service account of its own pod."""
+    """By default the service account of the gateway's pod, or outside one $KUBECONFIG or else ~/.kube/config."""
     context: ShortText | None = None
+    """By default the kubeconfig's current one."""

@@ -114,5 +114,5 @@ class Api:
 
 
 def _quoted(namespace: str | None) -> str | None:
-    """lightkube puts names into paths as they are."""
-    return namespace and quote(namespace, safe="")
+    """lightkube puts names into paths as they are. To it, * means all namespaces."""
+    return namespace and quote(namespace, safe="*")

@@ -27,6 +27,7 @@ from raygate.rayclient.errors import RayUnreachable
 
 _PLUGIN_TIMEOUT = 60
 _RENEW_EARLY = 10
+_PATHS = ("certificate_auth", "client_cert", "client_key", "token_file")
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,11 @@ class Login:
 
 
 def log_in(access: KubernetesAccess) -> Login:
-    """Use the named kubeconfig or else the pod's service account, and never a file that merely happens to exist."""
+    """Use the named kubeconfig, or else the pod's service account, or else the kubeconfig that kubectl would."""
+    in_pod = not access.kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ
+    files = [access.kubeconfig] if access.kubeconfig else _default_kubeconfigs()
     try:
-        source = KubeConfig.from_file(access.kubeconfig) if access.kubeconfig else _service_account()
+        source = KubeConfig.from_service_account() if in_pod else _merged(files)
         config = source.get(access.context)
         assert config is not None
         user = config.user or User()
@@ -56,15 +59,34 @@ def log_in(access: KubernetesAccess) -> Login:
     except (yaml.YAMLError, AttributeError, LookupError, TypeError, ValueError):
         # These errors quote the file, which holds keys.
         raise Unavailable(
-            f"{access.kubeconfig} is not a kubeconfig with a cluster and a user for its context"
+            f"{os.pathsep.join(map(str, files))} is not a kubeconfig with a cluster and a user for its context"
         ) from None
-    return Login(config.cluster.server.rstrip("/"), context, auth, None if access.kubeconfig else config.namespace)
+    return Login(config.cluster.server.rstrip("/"), context, auth, config.namespace if in_pod else None)
 
 
-def _service_account() -> KubeConfig:
-    if "KUBERNETES_SERVICE_HOST" not in os.environ:
-        raise ConfigError("this is not a pod, so give the back end a `kubeconfig`")
-    return KubeConfig.from_service_account()
+def _default_kubeconfigs() -> list[Path]:
+    listed = os.environ.get("KUBECONFIG") or "~/.kube/config"
+    return [path for name in listed.split(os.pathsep) if (path := Path(name).expanduser()).is_file()]
+
+
+def _merged(files: list[Path]) -> KubeConfig:
+    """As kubectl merges them: the first file to have a name, or a current context, wins."""
+    if not files:
+        raise ConfigError("this is not a pod and there is no default kubeconfig, so give the back end a `kubeconfig`")
+    merged = KubeConfig(clusters={}, contexts={}, users={})
+    for file in files:
+        config, folder = KubeConfig.from_file(file), file.expanduser().absolute().parent
+        for entry in (*config.clusters.values(), *config.users.values()):
+            for key in _PATHS:  # Each is relative to its own file.
+                if path := getattr(entry, key, None):
+                    setattr(entry, key, str(folder / path))
+        for user in config.users.values():
+            if user.exec and os.sep in user.exec.command:
+                user.exec.command = str(folder / user.exec.command)
+        merged.clusters, merged.users = config.clusters | merged.clusters, config.users | merged.users
+        merged.contexts = config.contexts | merged.contexts
+        merged.current_context = merged.current_context or config.current_context
+    return merged
 
 
 class ApiServerCredentials:
@@ -105,8 +127,7 @@ class _ExecPlugin(httpx2.Auth):
     def __init__(self, config: SingleConfig, context: ssl.SSLContext) -> None:
         assert config.user and config.user.exec
         self._plugin = config.user.exec
-        command = self._plugin.command
-        self._command = str(config.abs_file(command)) if os.sep in command else command
+        self._command = self._plugin.command
         self._context = context
         self._token: str | None = None
         self._good_until = 0.0

@@ -44,7 +44,9 @@ NODE = ResourceType("v1", "Node", "nodes", namespaced=False)
 POD = ResourceType("v1", "Pod", "pods")
 SECRET = ResourceType("v1", "Secret", "secrets")
 SERVICE = ResourceType("v1", "Service", "services")
+DEPLOYMENT = ResourceType("apps/v1", "Deployment", "deployments")
 NETWORK_POLICY = ResourceType("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
+CERTIFICATE = ResourceType("cert-manager.io/v1", "Certificate", "certificates")
 RAY_CLUSTER = ResourceType("ray.io/v1", "RayCluster", "rayclusters")
 
 

@@ -69,7 +69,7 @@ def setup(dry_run: bool, **target: Any) -> None:
 @_target_options
 @json_option
 def status(as_json: bool, **target: Any) -> None:
-    """Check the definitions and permissions, and show each flavor's nodes and each queue's use.
+    """Check the versions and permissions, and show each flavor's nodes and each queue's use.
 
     Exits with 1 if the back end could not work with these credentials.
     """
@@ -151,12 +151,15 @@ def _print_report(report: "KubeStatus") -> None:
     print_facts(
         {
             "server": report.server,
-            "kuberay": "installed" if report.kuberay else "not installed",
-            "kueue": report.kueue or "not installed",
+            "kuberay": report.versions.get("KubeRay") or ("installed" if report.kuberay else "not installed"),
+            "kueue": report.versions.get("Kueue") or report.kueue or "not installed",
             "not checked": ", ".join(report.unchecked),
         }
     )
-    flavors = [(name, ", ".join(nodes) or "none") for name, nodes in report.flavors.items()]
+    flavors = [
+        (name, ", ".join(nodes) or "none", format_resources(report.largest_nodes[name]) if nodes else "")
+        for name, nodes in report.flavors.items()
+    ]
     queues = []
     for name, queue in report.queues.items():
         for flavor, quota in queue.quota.items():
@@ -164,7 +167,7 @@ def _print_report(report: "KubeStatus") -> None:
             limit = format_resources(quota) if quota else "unlimited"
             queues.append((name, flavor, queue.admitted, queue.pending, format_resources(used), limit))
     for headings, rows in (
-        (("FLAVOR", "READY NODES"), flavors),
+        (("FLAVOR", "READY NODES", "LARGEST"), flavors),
         (("QUEUE", "FLAVOR", "ADMITTED", "PENDING", "USED", "QUOTA"), queues),
     ):
         if rows:

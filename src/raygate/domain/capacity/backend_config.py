@@ -95,5 +95,17 @@ class KubernetesProfile(Model):
     """A PersistentVolumeClaim in each project's namespace, which keeps pip's and uv's downloads across clusters."""
     tls: bool = False
     """Encrypt the traffic between Ray's nodes."""
+    tls_issuer: Annotated[ShortText, Field(pattern=r"^(Cluster)?Issuer/[a-z0-9.-]+$")] | None = None
+    """Encrypt it with certificates from cert-manager's Issuer/NAME or ClusterIssuer/NAME."""
+    restricted: bool | None = None
+    """Make pods that meet Pod Security's `restricted`; by default where the namespace's label enforces it."""
+    metrics_namespace: ShortText | None = None
+    """The namespace whose pods, such as Prometheus, may read Ray's metrics without a token."""
+    head_on_gpu_nodes: bool = False
+    """Keep a head that needs no GPU on its flavor's nodes, for where there are no others."""
     pod_template: dict[str, Any] = {}
     """Merged over the pod template that Raygate builds."""
+
+    @property
+    def encrypts(self) -> bool:
+        return self.tls or self.tls_issuer is not None

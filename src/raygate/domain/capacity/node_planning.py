@@ -6,7 +6,7 @@ from raygate.domain.capacity.clusters import ClusterSpec, NodeGroup
 from raygate.domain.capacity.planning import Planner
 from raygate.domain.capacity.worker_counts import resized
 from raygate.domain.errors import Invalid
-from raygate.domain.jobs.specs import WorkerGroup
+from raygate.domain.jobs.specs import Node, WorkerGroup
 from raygate.domain.quantities import Resources, format_amount, format_resources, lacking
 
 
@@ -51,11 +51,22 @@ class NodePlanner(Planner):
         if self.request.counts_workers:
             first = workers[0] if workers else self._group(WorkerGroup(), autoscaling)
             workers[:1] = [resized(first, spec, autoscaling)]
+            if not any(node.gpu is not None for node in groups) and not self._head_asked.gpu:
+                workers[0] = self._with_even_share_of_gpus(workers[0])
         if len({group.name for group in workers}) < len(workers):
             raise Invalid("two worker groups have the same name")
         if self.request.chooses_nodes:
             self._check_caps(workers)
         return workers
+
+    def _with_even_share_of_gpus(self, group: NodeGroup) -> NodeGroup:
+        """`--workers 4 --gpus 8` gives each worker two. GPUs that do not divide evenly are left to the head."""
+        spec, count = self.request.spec, group.max_replicas
+        if not spec.gpus or not count or spec.gpus % count or spec.driver.gpus:
+            return group
+        share = {"gpu": spec.gpus / count}
+        self.check_node(share)
+        return group.model_copy(update={"resources": group.resources | share})
 
     def _group(self, group: WorkerGroup, autoscaling: bool) -> NodeGroup:
         return NodeGroup(
@@ -67,18 +78,32 @@ class NodePlanner(Planner):
             max_replicas=group.most if autoscaling else group.replicas,
         )
 
+    @property
+    def _head_asked(self) -> Node:
+        return self.request.spec.cluster.head or self.request.profile.head
+
     def _head(self, workers: list[NodeGroup]) -> Resources:
-        """A dedicated head grows to hold the job, or only its driver if there are workers and none can hold that."""
-        spec = self.request.spec
-        given = (spec.cluster.head or self.request.profile.head).amounts()
+        given = self._head_asked.amounts()
+        base = self.shared_head(workers) if self.request.shared else self.smallest_node
+        if workers and self._head_asked.cpu == 0:  # It keeps Ray's tasks off the head.
+            base = {name: amount for name, amount in base.items() if name != "cpu"}
         if self.request.shared:
-            return self.shared_head(workers) | given
-        need = spec.driver.amounts() if workers else spec.request()
-        if any(not lacking(need, group.resources) for group in workers):
-            return self.smallest_node | given
-        grown = {name: amount for name, amount in need.items() if amount > self.smallest_node.get(name, 0)}
+            return base | given
+        grown = {name: amount for name, amount in self._head_need(workers).items() if amount > base.get(name, 0)}
         self.check_node({name: grown[name] for name in grown.keys() - given.keys()})
-        return self.smallest_node | grown | given
+        return base | grown | given
+
+    def _head_need(self, workers: list[NodeGroup]) -> Resources:
+        """What a dedicated head grows to hold: the job, or with workers its driver and its GPUs if none of them can."""
+        spec = self.request.spec
+        if not workers:
+            return spec.request()
+        driver = spec.driver.amounts()
+        need = driver if all(lacking(driver, group.resources) for group in workers) else {}
+        has_gpus = any("gpu" in group.resources and group.max_replicas for group in workers)
+        if spec.gpus and not has_gpus and self._head_asked.gpu is None:
+            return driver | {"gpu": spec.request()["gpu"]}
+        return need
 
     def _check_caps(self, workers: list[NodeGroup]) -> None:
         asked, most = self.request.spec.cluster, self.request.profile.max_workers

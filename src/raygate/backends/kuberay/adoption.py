@@ -1,0 +1,46 @@
+"""What a cluster takes over from objects that an administrator has made: its namespace and its ResourceFlavor."""
+
+import contextlib
+
+from raygate.backends.kuberay.kueue import Kueue
+from raygate.backends.kubernetes.api import Api
+from raygate.backends.kubernetes.objects import NAMESPACE, Object, ResourceType, labels
+from raygate.backends.kubernetes.transport import Refused
+from raygate.domain.capacity.clusters import ClusterSpec
+
+MADE_BY_SETUP = {"app.kubernetes.io/managed-by": "raygate-kube-setup"}
+
+_ENFORCED_LEVEL = "pod-security.kubernetes.io/enforce"
+
+
+def made_by_setup(item: Object) -> bool:
+    return MADE_BY_SETUP.items() <= labels(item).items()
+
+
+def placement_of(flavor: Object) -> tuple[dict[str, str], list[Object]]:
+    """A ResourceFlavor's node labels, and the tolerations that a pod needs on its nodes."""
+    spec = flavor.get("spec") or {}
+    return spec.get("nodeLabels") or {}, [*spec.get("tolerations", ()), *spec.get("nodeTaints", ())]
+
+
+async def adapted(api: Api, kueue: Kueue | None, spec: ClusterSpec) -> ClusterSpec:
+    """The spec with its namespace's Pod Security, and the placement of a ResourceFlavor that setup did not make."""
+    assert spec.namespace
+    if spec.kubernetes.restricted is None and (namespace := await _readable(api, NAMESPACE, spec.namespace)):
+        restricted = labels(namespace).get(_ENFORCED_LEVEL) == "restricted"
+        spec = spec.model_copy(update={"kubernetes": spec.kubernetes.model_copy(update={"restricted": restricted})})
+    flavor = await _readable(api, kueue.kind("ResourceFlavor"), spec.flavor) if kueue else None
+    if not flavor or made_by_setup(flavor):
+        return spec
+    node_labels, tolerations = placement_of(flavor)
+    added = [toleration for toleration in tolerations if toleration not in spec.tolerations]
+    return spec.model_copy(
+        update={"node_labels": node_labels | spec.node_labels, "tolerations": spec.tolerations + added}
+    )
+
+
+async def _readable(api: Api, kind: ResourceType, name: str) -> Object | None:
+    """A role that was written for an earlier release lacks these two permissions, and must go on working."""
+    with contextlib.suppress(Refused):
+        return await api.get(kind, None, name)
+    return None
