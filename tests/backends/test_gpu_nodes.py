@@ -92,8 +92,6 @@ def test_a_head_that_has_workers_may_have_no_cpus(workers, cpus):
 @pytest.mark.parametrize(
     ("job", "settings", "words"),
     [
-        ({"gpus": 1}, {"quota": {"gpu": 0}}, "there are no GPUs"),
-        ({"gpus": 1}, {"max_node": {"cpu": 8}}, "there are no GPUs"),
         ({"gpus": 1}, {"profile": {"head": {"gpu": 0}}}, "needs 1 gpu and a cluster of profile default has 0"),
         ({"gpus": 4}, {"profile": {"max_node": {"gpu": 2}}}, "needs 4 gpu and the profile allows a node 2"),
         (
@@ -101,7 +99,6 @@ def test_a_head_that_has_workers_may_have_no_cpus(workers, cpus):
             {"profile": {"max_node": {"gpu": 2}}},
             "needs 4 gpu and the profile allows a node 2",
         ),
-        ({"cluster": {"workers": [{"cpu": 9}]}}, {"max_node": {"cpu": 8}}, "a pod with 9 cpu and a node has 8 cpu"),
     ],
 )
 def test_what_cannot_be_had_is_refused_with_what_can(job, settings, words):

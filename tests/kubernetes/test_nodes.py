@@ -100,8 +100,8 @@ def nodes_of(job, namespace=NAME):
 @pytest.mark.parametrize(
     ("job", "words"),
     [
-        ({"gpus": 9}, "it needs a pod with 9 gpu and a node has 2 cpu, 8Gi memory, 8 gpu"),
-        ({"gpus": 9}, f"on flavor {NAME}, there are no GPUs (flavors that have some: {GPU})"),
+        ({"gpus": 9}, "its head needs 9 gpu and the flavor's nodes have 2 cpu, 8Gi memory, 8 gpu"),
+        ({"gpus": 9}, f"on flavor {NAME}, it needs 9 gpu and the flavor has no GPUs"),
         ({"gpus": 7, "profile": "pool"}, "it needs 7 gpu and a cluster of profile pool has 6"),
     ],
 )

@@ -10,7 +10,7 @@ from raygate.domain.capacity.node_planning import NodePlanner
 from raygate.domain.capacity.planning import ClusterRequest, Option
 from raygate.domain.errors import Invalid
 from raygate.domain.jobs.storage import with_claim
-from raygate.domain.quantities import Resources, format_resources, lacking
+from raygate.domain.quantities import Resources, lacking
 
 _DEFAULT_IMAGE = "rayproject/ray:2.61.0"
 _DEFAULT_PYTHON = "3.12"
@@ -59,21 +59,6 @@ class KubeRayPlanner(NodePlanner):
             if not re.fullmatch(r"[\w.:/-]+", name, re.ASCII):  # It reaches a shell line in the pod.
                 raise Invalid(f"the resource {name!r} may have only letters, digits and _ . : / - in its name")
         super().check_node(node)
-
-    def check_fit(self, cluster: ClusterSpec) -> None:
-        """Also refuses a pod that none of the flavor's nodes could hold."""
-        super().check_fit(cluster)
-        config, flavor = self.request.config, self.request.flavor
-        if "gpu" in cluster.largest() and gpus.flavor_has_gpus(config, flavor) is False:
-            others = ", ".join(name for name in config.flavors if gpus.flavor_has_gpus(config, name)) or "none"
-            raise Invalid(f"there are no GPUs (flavors that have some: {others})")
-        if node := config.flavors[flavor].max_node:
-            offered = node.amounts()
-            for pod in cluster.node_sizes()[1 if cluster.head_apart else 0 :]:
-                if short := {name: pod[name] for name in lacking(pod, offered) if name in offered}:
-                    raise Invalid(
-                        f"it needs a pod with {format_resources(short)} and a node has {format_resources(offered)}"
-                    )
 
     @property
     def _booked_gpus(self) -> int:
