@@ -44,8 +44,6 @@ class Flavor(Model):
     """As in a pod's spec."""
     max_node: Node | None = None
     """The most that one of its machines can give a pod; more is refused at submit. Without `gpu`, it has no GPUs."""
-    node: Node | None = None
-    """On Kubernetes, what one of its nodes can give a pod. A job that needs a larger pod is refused at submit."""
     price: Price = {}
     """By resource: the cost of one for an hour. For memory, of a GiB."""
 
