@@ -47,6 +47,12 @@ def test_only_a_rerun_that_resumes_keeps_it(client):
     assert printed(resumed) == printed(resumed.rerun(resume=True)) == [own]
 
 
+def test_a_repeated_request_to_resume_gets_the_first_job(site, client):
+    job = client.submit(SHOW).wait()
+    request = {"json": {"resume": True}, "headers": {"Idempotency-Key": "again"}}
+    assert len({site.http().post(f"/v1/jobs/{job.id}/rerun", **request).json()["id"] for _ in range(2)}) == 1
+
+
 def test_two_jobs_never_resume_in_one_storage_at_once(client):
     job = client.submit("hold")
     reaches(job, "running")
@@ -76,6 +82,9 @@ def test_members_have_their_own_and_share_their_groups(client):
     old.rerun("again", resume=True).wait()
     assert {name: printed(client.job(f"again_{name}")) for name in seen} == seen
     assert printed(client.job("old_bad").rerun(resume=True)) == seen["bad"]
+
+    with pytest.raises(Conflict, match=shared):
+        list(client.storage_files("old_good"))
 
     old.rerun("afresh").wait()
     assert not set(printed(client.job("afresh_bad"))) & {*seen["bad"]}

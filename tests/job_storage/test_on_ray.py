@@ -1,12 +1,19 @@
 """Storage as folders, on real Ray."""
 
 import asyncio
+import os
+import pwd
+import shutil
+import tempfile
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from raygate.blobs.trees import FolderTree
 from raygate.controllers import storage_sweeper
 from raygate.sdk.errors import Conflict, NotFound
+from tests.production.test_local_projects import SYSTEM_PYTHON, use_system_python
 from tests.support.gateway import log_of
 from tests.support.terminal import Terminal
 from tests.support.waiting import until
@@ -52,10 +59,34 @@ def test_a_local_cluster_has_storage_in_the_data_folder_until_its_last_job_goes(
         list(client.storage_files("second"))
 
 
+def give_nobody_a_home(home):
+    use_system_python()
+    real = pwd.getpwnam
+    pwd.getpwnam = lambda name: pwd.struct_passwd((*real(name)[:5], home, "/bin/sh"))
+
+
+@pytest.mark.slowest
+@pytest.mark.skipif(os.geteuid() or not SYSTEM_PYTHON, reason="needs root, and a Python that any user may run")
+def test_a_run_as_user_has_storage_in_its_home_and_cannot_link_to_the_gateways_files(start_gateway):
+    with tempfile.TemporaryDirectory() as home:
+        shutil.chown(home, "nobody")
+        gateway = start_gateway(
+            {"projects": {"default": {"run_as": "nobody"}}}, prepare=partial(give_nobody_a_home, home)
+        )
+        client = gateway.client()
+        job = client.submit(f"cd $RAYGATE_STORAGE; pwd; id -un >user; ln -s {gateway.data_dir}/secret-key key")
+        folder = folder_of(job)
+        assert folder.parent == Path(home, ".local/share/raygate/storage/default")
+        assert b"".join(client.read_storage_file(job.id, "user")) == b"nobody\n"
+        with pytest.raises(NotFound):
+            list(client.read_storage_file(job.id, "key"))
+        job.delete()
+        until(lambda: not folder.exists())
+        assert (gateway.data_dir / "secret-key").exists()
+
+
 def see_no_folders():
     """As on a gateway whose machine lacks the clusters' file system."""
-    from raygate.blobs.trees import FolderTree
-
     FolderTree.has = lambda *_: asyncio.sleep(0, False)
     storage_sweeper.SWEEP_INTERVAL = 1
 

@@ -22,6 +22,10 @@ POINTS = [f"{when} write {step}" for step in ("record_ticks", "submit_tick") for
 SCHEDULES = {
     "quick": {"command": "true"},
     "queued": {"command": "sleep 1.2", "overlap": "queue"},
+    "pipeline": {
+        "steps": {"many": {"command": "sleep 0.3", "array": "0-2"}, "last": {"command": "true", "after": "many"}},
+        "overlap": "replace",
+    },
     "replaced": {"command": "sleep 1.2", "overlap": "replace"},
 }
 

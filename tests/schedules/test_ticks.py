@@ -150,6 +150,23 @@ def test_it_pauses_when_its_user_loses_access_and_an_admin_can_take_it_over(site
     assert client.resume_schedule("orphan").user == "admin"
 
 
+def test_a_pipeline_keeps_the_code_the_rows_and_the_variables_of_its_steps(client, tmp_path):
+    (tmp_path / "note").write_text("of the step\n")
+    own = {"working_dir": str(tmp_path), "env_vars": {"WORD": "private value"}}
+    steps = {
+        "rows": {"command": "true", "each": [{"rate": 1}, {"rate": 2}]},
+        "last": {"command": "cat note; printenv WORD", "runtime_env": own, "after": "rows"},
+    }
+    info = client.set_schedule("steps", steps=steps, cron=EACH_SECOND)
+    pipeline = first(client, "steps", "submitted").job
+    client.delete_schedule("steps")
+
+    assert client.job(pipeline).wait().state == "succeeded"
+    assert client.job(f"{pipeline}_rows_1").arguments() == {"rate": 2}
+    assert log_of(client.job(f"{pipeline}_last")).endswith("of the step\nprivate value\n")
+    assert "private value" not in str(info)
+
+
 def test_a_job_is_found_by_its_schedule(site, client):
     made = []
     for command in ("true", "true", "exit 1", "exit 2"):

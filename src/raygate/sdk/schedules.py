@@ -35,7 +35,7 @@ class ScheduleCalls(Generic[J]):
         from raygate.sdk.submitting import upload_job
 
         path, spec = route("schedules", name), job_spec(command, options)
-        spec = await upload_job(self._link, spec, progress)
+        spec = self._link.with_metadata(await upload_job(self._link, spec, progress))
         body = {"cron": cron, "timezone": timezone, "overlap": overlap, "paused": paused, "job": spec}
         return await self._link.ask(ScheduleInfo, "PUT", path, json=body)
 

@@ -66,7 +66,7 @@ def hand_on(tx: Tx, old: Job, new: Job, *, resume: bool, failed: bool = False) -
             raise Conflict(f"job {old.id} has no storage to resume from: it had none, or that has expired")
     elif failed:
         storage.hand_on(tx, holder.seq, member, new.seq, succeeded_in=(holder.project, holder.id))
-    if shared := storage.get(tx, holder.seq, _FORMER_GROUP) or (storage.get(tx, holder.seq, "") if member else None):
+    if shared := _of_group(tx, holder) if member else storage.get(tx, holder.seq, _FORMER_GROUP):
         storage.add(tx, new.seq, _FORMER_GROUP, shared)
 
 
@@ -93,7 +93,7 @@ async def _open(gateway: Gateway, caller: Caller, job_id: str) -> tuple[Tree, st
         if job.is_guest:
             raise Forbidden(f"job {job.id} ran another project's program, whose storage stays there")
         holder, member = _address(tx, job)
-        if found := storage.get(tx, holder.seq, member):
+        if found := _of_group(tx, holder) if job.kind else storage.get(tx, holder.seq, member):
             return found
         if not job.started_at:
             raise NotFound(f"job {job.id} has no storage, since it has not started")
@@ -105,6 +105,10 @@ async def _open(gateway: Gateway, caller: Caller, job_id: str) -> tuple[Tree, st
         return tree, found.key
     place = f"{found.root}/{found.key}" if found.root else "the machine that ran it"
     raise Conflict(f"the storage of job {job_id} is at {place}, where this gateway cannot see it; read it from a job")
+
+
+def _of_group(tx: Tx, group: Job) -> Storage | None:
+    return storage.get(tx, group.seq, _FORMER_GROUP) or storage.get(tx, group.seq, "")
 
 
 def _address(tx: Tx, job: Job) -> tuple[Job, str]:
