@@ -1,7 +1,7 @@
 # Prepares data with Ray Data, fits a model with Ray Train, evaluates it, and deploys it as a Serve app.
 #
 #   pip install 'ray[data,train]'
-#   raygate token create deployer | raygate secret set DEPLOY_TOKEN
+#   raygate token create --user deployer | raygate secret set DEPLOY_TOKEN
 #   raygate run -f examples/pipeline/pipeline.yaml
 #
 # The app then answers at /apps/PROJECT/prices?area=80&rooms=3, and keeps a CPU until `raygate app rm prices`.

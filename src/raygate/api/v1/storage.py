@@ -21,7 +21,7 @@ async def list_storage(
     cursor: Text | None = None,
     limit: PageSize = 50,
 ) -> Page[StorageFile]:
-    """All files, or the file or folder `under`, in order of path. A group's storage is the one that its members share."""
+    """All files, or the file or folder `under`, in order of path. A group's is the one that its members share."""
     return await storage.page(gateway, caller, job_id, under, cursor, limit)
 
 
