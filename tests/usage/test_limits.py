@@ -3,7 +3,6 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -13,6 +12,7 @@ from raygate.services.usage.holds import held_projects
 from tests.support.gateway import log_of, reaches
 from tests.support.packages import zip_of
 from tests.support.receivers import ON_LOOPBACK, Receiver
+from tests.support.rows import rows_of
 from tests.support.stand_in import roomy
 from tests.support.storage import database_of
 from tests.support.terminal import Terminal
@@ -111,15 +111,13 @@ def test_uploads_stop_at_the_storage_limit(start_gateway, tmp_path):
 
 
 def test_what_jobs_write_counts_and_holds_new_jobs_until_it_is_removed(start_gateway, stand_in, tmp_path):
-    config = roomy({"projects": {"default": {"storage_limit": "10Ki", "storage": str(tmp_path)}}})
-    gateway = start_gateway(config, prepare=stand_in.prepare)
+    gateway = start_gateway(roomy({"projects": {"default": {"storage": str(tmp_path)}}}), prepare=stand_in.prepare)
     client = gateway.client()
-    writer = client.submit("printenv RAYGATE_STORAGE; hold")
-    (folder := tmp_path / Path(until(lambda: log_of(writer).strip())).name / "deep").mkdir(parents=True)
+    (writer := client.submit("true")).wait()
+    [stored] = rows_of(gateway, "storage")
+    (folder := tmp_path / stored["key"] / "deep").mkdir(parents=True)  # The stand-in's jobs write no files.
     (folder / "checkpoint").write_bytes(b"x" * 20480)
-    stand_in.release()
-    writer.wait()
-    gateway.reconfigure(config | {"retention": {"jobs": "9d"}})  # It brings the next measurement forward.
+    gateway.reconfigure(roomy({"projects": {"default": {"storage_limit": "10Ki"}}}))
     until(lambda: not client.forecast("true").starts_now)
 
     parts = {"files": 0, "packages": 0, "logs": len(log_of(writer)), "job storage": 20480}
