@@ -1,13 +1,20 @@
+import asyncio
 import csv
 import io
+from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
 
 from raygate.domain.errors import Forbidden
+from raygate.domain.usage.days import DAY, parse_days
+from raygate.server.settings import read_config
+from raygate.services.usage import reports
 from raygate.services.usage.reports import MOST_ROWS
+from raygate.store import usage_days
 from tests.support.gateway import reaches
 from tests.support.stand_in import StandIn, roomy
+from tests.support.storage import database_of
 from tests.support.terminal import Terminal
 from tests.support.usage import add_to_ledger, differences, ended_attempts, ledger
 from tests.support.waiting import until
@@ -120,6 +127,29 @@ def test_equal_names_in_two_projects_are_two_users_and_one_queue(past):
         rows(viewer, all_projects=True)
 
 
+def test_an_operator_who_groups_by_project_sees_all_of_them(past, tmp_path):
+    def projects(token=None):
+        rows = Terminal(tmp_path, past, token).json("usage --since 2024-01 --until 2024-02 --by project")["rows"]
+        return [row["name"] for row in rows]
+
+    assert (projects(), projects(past.token_for("eve", "lab"))) == (["default", "lab"], ["lab"])
+
+
+def test_an_attempt_that_is_summed_up_during_a_report_is_counted_once(past, monkeypatch):
+    unsummed = usage_days.unsummed
+
+    def after_summing(*arguments):
+        assert past.client().usage(since="2023-05", until="2023-05").total.attempts == 1
+        return unsummed(*arguments)
+
+    monkeypatch.setattr(usage_days, "unsummed", after_summing)
+    add_to_ledger(past, {"admitted_at": (start := at(1, 1, 0) - 230 * DAY), "ended_at": start + 3600})
+    with closing(database_of(past)) as db:
+        days = parse_days("2023-05", "2023-05", 0)
+        by_day, by_user = asyncio.run(db.read(reports.read, read_config(past.config_file), None, days, "user"))
+    assert [totals.cpu_hours for totals in (*by_day.values(), *by_user.values())] == [1, 1]
+
+
 def test_users_text_stays_text_in_csv_and_on_the_page(past, tmp_path):
     query = {"since": "2024-01", "until": "2024-02", "by": "team"}
     printed = Terminal(tmp_path, past)("usage --since 2024-01 --until 2024-02 --by team --csv").stdout_bytes
@@ -136,6 +166,7 @@ def test_mistakes_are_named(past, tmp_path):
     assert "write it like 30d" in cli.error("usage --since yesterday")
     assert "metadata key of up to 64" in cli.error("usage --by ''")
     assert "not both" in cli.error("usage --json --csv", code=2)
+    assert "has the metadata key 'usr'" in cli("usage --since 2024-01 --by usr").stderr
     assert "Nothing ran" in cli("usage --since 2020-01 --until 2020-01").stdout
     refusal = past.http().get("/usage?since=yesterday")
     assert (refusal.status_code, "write it like 30d" in refusal.text) == (400, True)

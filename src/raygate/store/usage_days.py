@@ -1,7 +1,8 @@
 """The ledger's sums by day. A report reads these, so its cost does not grow with the number of attempts."""
 
+import contextlib
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import Double, Select, bindparam, case, func, literal, select, union_all, update
@@ -63,11 +64,19 @@ def sum_up(tx: Tx, prices: Prices) -> bool:
     return len(costs) == _BATCH
 
 
-def unsummed(tx: Tx, projects: Sequence[str] | None, now: float) -> list[Entry]:
-    """The attempts that the sums lack: those that still hold quota, and those that have just ended.
+@contextlib.contextmanager
+def one_moment(tx: Tx) -> Iterator[None]:
+    """Within a read, let several statements see one moment, so that no attempt moves between them."""
+    is_sqlite = tx.connection.dialect.name == "sqlite"
+    tx.connection.exec_driver_sql("BEGIN" if is_sqlite else "BEGIN ISOLATION LEVEL REPEATABLE READ")
+    try:
+        yield
+    finally:
+        tx.connection.rollback()
 
-    It is one statement, so an attempt that ends meanwhile is found exactly once.
-    """
+
+def unsummed(tx: Tx, projects: Sequence[str] | None, now: float) -> list[Entry]:
+    """The attempts that the sums lack: those that still hold quota, and those that have just ended."""
     # Filtered here, since a filter in the statement would tempt it away from the small indexes.
     return [
         Entry(project, user, queue, flavor, charge, notes.get("metadata", {}) if is_spec else notes, *times)

@@ -7,6 +7,7 @@ import click
 
 from raygate.cli.connection import all_projects_option, with_client
 from raygate.cli.output import json_option, print_json, print_table, remark
+from raygate.domain.states import Role
 
 if TYPE_CHECKING:
     from raygate.domain.usage_views import Usage, UsageReport
@@ -35,7 +36,11 @@ def usage(
 
     if as_json and as_csv:
         raise click.UsageError("choose --json or --csv, not both")
+    if by.lower() == "project" and not (all_projects or client.project):
+        all_projects = client.me().role is Role.OPERATOR
     report = client.usage(since=since, until=until, by=by, all_projects=all_projects)
+    if report.rows and all(row.name is None for row in report.rows):
+        remark(f"no job of these days has the metadata key {by!r}; --by also takes user, project, queue and flavor")
     if as_csv:
         click.echo(to_csv(as_table(report)).encode(), nl=False)
         return

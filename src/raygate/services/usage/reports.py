@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from raygate.domain.callers import Caller
 from raygate.domain.config import Config
-from raygate.domain.errors import Invalid, Unavailable
+from raygate.domain.errors import Invalid
 from raygate.domain.usage.days import DAY, parse_days
 from raygate.domain.usage.totals import Totals, dimension_of
 from raygate.domain.usage_views import Usage, UsageDay, UsageReport, UsageRow
@@ -17,7 +17,6 @@ from raygate.store import usage_days
 from raygate.store.database import Tx
 
 MOST_ROWS = 10_000
-_TRIES = 20
 _SHARED_BY_PROJECTS = ("queue", "flavor")
 # Neither reports nor summing may take all of the database's threads.
 _reading, _summing = asyncio.Semaphore(2), asyncio.Lock()
@@ -65,16 +64,10 @@ def read(
     tx: Tx, config: Config, projects: Sequence[str] | None, days: range, dimension: str = "project"
 ) -> tuple[ByDay, ByValue]:
     """The projects' usage up to this moment, by day and by the values of one dimension."""
-    by_day = usage_days.by_day(tx, projects, days)
-    for _ in range(_TRIES):
+    with usage_days.one_moment(tx):
+        by_day = usage_days.by_day(tx, projects, days)
         by_value = usage_days.by_value(tx, dimension, projects, days, MOST_ROWS + 1)
         entries = usage_days.unsummed(tx, projects, time.time())
-        # If attempts were summed up between those two statements, neither has found them.
-        before, by_day = by_day, usage_days.by_day(tx, projects, days)
-        if by_day == before:
-            break
-    else:
-        raise Unavailable("usage is still being summed up; try again shortly")
     prices = _prices(config)
     for entry in entries:
         value = entry.labels().get(dimension)
