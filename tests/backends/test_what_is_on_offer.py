@@ -73,7 +73,7 @@ def test_a_refusal_offers_what_would_work(job, why, offer):
 
 
 def test_nothing_is_offered_where_nothing_would_do():
-    with pytest.raises(Invalid, match="needs 8 gpu and the flavor's nodes have 32 cpu, 64Gi memory, 4 gpu$"):
+    with pytest.raises(Invalid, match=r"needs 8 gpu and the flavor's nodes have 32 cpu, 64Gi memory, 4 gpu$"):
         cluster_spec(CONFIG, queue="mixed", cluster={"workers": [{"gpu": 8}]})
 
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from raygate.controllers.job_module import _archive
-from tests.support.gateway import log_of
+from tests.support.gateway import BIN, log_of
 from tests.support.waiting import PATIENCE
 
 TASK = """
@@ -42,7 +42,7 @@ def test_tasks_have_it_beside_the_drivers_own_modules_and_in_a_container(start_g
     (tmp_path / "bin/podman").chmod(0o755)
     (tmp_path / "code/helpers").mkdir(parents=True)
     (tmp_path / "code/helpers/__init__.py").write_text("NAME = 'helpers'")
-    path = os.pathsep.join([str(tmp_path / "bin"), os.path.dirname(sys.executable), os.defpath])
+    path = os.pathsep.join([str(tmp_path / "bin"), str(BIN), os.defpath])
     client = start_gateway(env={"PATH": path}).client()
     for script, env, extra in (
         (OWN_MODULES, {"working_dir": tmp_path / "code"}, "helpers"),
