@@ -15,7 +15,7 @@ from raygate.backends.local.launch import free_ports
 from raygate.sdk.errors import Forbidden, Unauthenticated
 from tests.support.certificates import make_certificates
 from tests.support.terminal import Terminal
-from tests.support.waiting import PATIENCE, until
+from tests.support.waiting import until
 
 PAGE = Path(__file__).parents[2] / "docs/proxies.md"
 GUARD = """
@@ -84,7 +84,7 @@ def test_the_manuals_proxy_serves_a_client_that_sends_no_token(start_attached, t
         assert theirs in recipe
         recipe = recipe.replace(theirs, ours)
     with nginx(tmp_path, recipe) as url:
-        done = Terminal(tmp_path).shell(f"ray job submit --address {url} -- echo hello", 2 * PATIENCE)
+        done = Terminal(tmp_path).shell(f"RAY_AUTH_MODE=disabled ray job submit --address {url} -- echo hello")
         assert "\nhello\n" in done.stdout, done.stdout + done.stderr
         for headers in ({"Origin": "https://other.example.com"}, {"User-Agent": "Mozilla/5.0"}):
             assert httpx2.get(f"{url}/api/jobs/", headers=headers, trust_env=False).status_code == 403
