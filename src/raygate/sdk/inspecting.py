@@ -2,7 +2,7 @@
 
 import base64
 import shlex
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -70,20 +70,35 @@ def _check_empty(folder: Path) -> None:
 
 
 def _unpack(archive: IO[bytes], folder: Path) -> None:
+    """By hand, since zipfile drops the executable bit, and tarfile is safe only in later versions of Python."""
+    import shutil
     import stat
+
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, mode, content in _members(archive):
+        path = folder / name
+        if not path.resolve().is_relative_to(folder.resolve()):
+            raise Invalid(f"the archive's path {name[:200]!r} leaves its folder")
+        (path.parent if content else path).mkdir(parents=True, exist_ok=True)
+        if content:
+            with path.open("wb") as file:
+                shutil.copyfileobj(content, file)
+            if mode & stat.S_IXUSR:
+                path.chmod(path.stat().st_mode | 0o111)
+
+
+def _members(archive: IO[bytes]) -> Iterator[tuple[str, int, IO[bytes] | None]]:
+    """Each with its mode, and its content unless it is a folder."""
     import tarfile
     import zipfile
 
-    folder.mkdir(parents=True, exist_ok=True)
     archive.seek(0)
     is_zip = archive.read(2) == b"PK"
     archive.seek(0)
-    if not is_zip:
+    if is_zip:
+        with zipfile.ZipFile(archive) as zipped:
+            for each in zipped.infolist():
+                yield each.filename, each.external_attr >> 16, None if each.is_dir() else zipped.open(each)
+    else:
         with tarfile.open(fileobj=archive) as tar:
-            tar.extractall(folder, filter="data")
-        return
-    with zipfile.ZipFile(archive) as zipped:
-        for member in zipped.infolist():
-            path = Path(zipped.extract(member, folder))
-            if member.external_attr >> 16 & stat.S_IXUSR:
-                path.chmod(path.stat().st_mode | 0o111)
+            yield from ((each.name, each.mode, tar.extractfile(each)) for each in tar)

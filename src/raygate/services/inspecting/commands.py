@@ -64,7 +64,7 @@ async def authorize(gateway: Gateway, caller: Caller, job_id: str, command: str)
         if job.is_guest:
             raise Forbidden(f"job {job.id} runs a program of project {job.owner}, whose cluster is not shared")
         attempt, sealed = _attempt_in_place(tx, job.seq) or (None, None)
-        cluster = attempt and clusters.get(tx, attempt.cluster)
+        cluster = clusters.get(tx, attempt.cluster) if attempt else None
         if attempt is None or cluster is None or cluster.state is not ClusterState.READY:
             raise Conflict(_why_not(job))
         return job, attempt, cluster, sealed
@@ -165,6 +165,10 @@ async def _follow(gateway: Gateway, target: Target, ray: RayClient, name: str) -
         elif now - began > _START_SECONDS:
             raise Unavailable(f"the command did not start within {format_duration(_START_SECONDS)}")
         yield output
+        if seen.status == "STOPPED" or (not ended_at and now - checked_at > _CHECK_SECONDS):
+            checked_at, found = now, await gateway.db.read(_attempt_in_place, target.job.seq)
+            if found is None or found[0].id != target.attempt.id:
+                raise Conflict(f"the command was stopped, since job {target.job.id} no longer has its cluster")
         if ended_at and not output and (log is None or log.phase != RUNNING or now - ended_at > _LAST_OUTPUT_SECONDS):
             if log and log.phase == RUNNING:  # Its writer does not run.
                 with contextlib.suppress(LogMissing):
@@ -172,10 +176,6 @@ async def _follow(gateway: Gateway, target: Target, ray: RayClient, name: str) -
                         yield output
             yield seen
             return
-        if not ended_at and now - checked_at > _CHECK_SECONDS:
-            checked_at, found = now, await gateway.db.read(_attempt_in_place, target.job.seq)
-            if found is None or found[0].id != target.attempt.id:
-                raise Conflict(f"the command was stopped, since job {target.job.id} no longer has its cluster")
         if not output:
             await asyncio.sleep(min(max(_POLL_SECONDS, (now - began) / 50), 1))
 

@@ -19,7 +19,7 @@ async def of_job(gateway: Gateway, caller: Caller, job_id: str) -> JobUse:
     def read(tx: Tx) -> JobUse:
         job = find(tx, caller, job_id)
         attempt = next((each for each in reversed(attempts.of_job(tx, job.seq)) if each.started_at), None)
-        record = attempt and use.get(tx, job.seq, attempt.number)
+        record = use.get(tx, job.seq, attempt.number) if attempt else None
         hold = holds.get(tx, job.seq)
         kept_until = moment(hold.until) if hold else None
         if attempt is None or record is None:
