@@ -210,3 +210,26 @@ def test_the_commit_is_that_of_the_folder_alone(tmp_path):
     assert commit_of(tmp_path / "scratch") is commit_of(tmp_path / "scratch/deep") is None
     (tmp_path / "job/new.py").write_text("")
     assert commit_of(tmp_path / "job") == f"{commit}-dirty"
+
+
+def test_pipelines_and_members_are_compared_too(site, cli):
+    for name, value in (("first", 1), ("second", 2)):
+        cli.write("step.py", f"V = {value}\n")
+        cli.write(
+            "job.yaml",
+            f"""
+            runtime_env: {{working_dir: .}}
+            steps:
+              one: {{command: echo {value}, runtime_env: {{env_vars: {{KEY: private-{value}}}}}}}
+              many: {{command: "true", each: [{{rate: 0}}, {{rate: {value}}}]}}
+            """,
+        )
+        cli(f"run --id {name} -f job.yaml")
+    other = site.client(site.token_for("bob"))
+    whole = other.job("second").diff("first")
+    assert listed(whole)["command", "one.command"] == ("echo 1", "echo 2")
+    assert listed(whole)["variables", "one.KEY"] == ("<redacted>", "<redacted>")
+    assert "step.py" in [file.path for file in whole.files]
+    assert "private" not in repr(whole.changes)
+    assert listed(other.job("second_many_1").diff("first_many_1"))["arguments", "rate"] == ("1", "2")
+    assert listed(other.job("second_one").diff("first_one"))["variables", "KEY"] == ("<redacted>", "<redacted>")

@@ -95,6 +95,13 @@ def test_only_the_last_failure_is_kept_and_no_other_ending(client):
     assert used(client) == 2
 
 
+def test_stopping_an_array_frees_the_clusters_of_its_members(client):
+    array = kept(client, cpus=1, array="0-1")
+    assert used(client) == 2
+    array.stop()
+    assert used(client) == 0
+
+
 def test_more_than_the_cap_is_refused(client):
     with pytest.raises(Invalid, match="at most 1h"):
         client.submit("true", keep_on_failure="61m")

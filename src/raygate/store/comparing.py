@@ -9,7 +9,7 @@ from raygate.domain.quantities import format_resources
 from raygate.domain.states import JobState
 from raygate.store import schedules
 from raygate.store.database import Tx
-from raygate.store.jobs import by_id, get
+from raygate.store.jobs import by_id, get, read_all
 from raygate.store.tables import job_values, jobs
 
 _SEARCHED = 10_000
@@ -36,6 +36,11 @@ def last_success(tx: Tx, job: Job) -> Job | None:
         alike = found.c.command == job.command
     seq = tx.execute(select(found.c.seq).where(alike).order_by(found.c.seq.desc()).limit(1)).scalar()
     return None if seq is None else get(tx, seq)
+
+
+def members_of(tx: Tx, group: Job, limit: int) -> list[Job]:
+    query = select(jobs).where(jobs.c.parent == group.seq).order_by(jobs.c.array_index, jobs.c.seq).limit(limit)
+    return read_all(tx.execute(query))
 
 
 def facts_of(cluster: Cluster) -> dict[str, str]:

@@ -7,7 +7,7 @@ from sqlalchemy import Row, bindparam, delete, or_, select, union_all
 
 from raygate.domain.states import ClusterState
 from raygate.store.database import Tx
-from raygate.store.tables import attempts, clusters, holds
+from raygate.store.tables import attempts, clusters, holds, jobs
 
 _WITH_ATTEMPT = holds.join(attempts, (attempts.c.job == holds.c.job) & (attempts.c.number == holds.c.attempt))
 _ON_CLUSTER = select(holds.c.job).select_from(_WITH_ATTEMPT).where(attempts.c.cluster == bindparam("cluster")).limit(1)
@@ -39,6 +39,12 @@ def live_or_held(tx: Tx, *columns: str) -> Sequence[Row[*tuple[Any, ...]]]:
     wanted = select(*attempts.c[columns])
     # One statement, so that an attempt which becomes a hold meanwhile is seen once.
     return tx.execute(union_all(wanted.where(attempts.c.ended_at.is_(None)), wanted.select_from(_WITH_ATTEMPT))).all()
+
+
+def of_members(tx: Tx, group: int) -> list[int]:
+    """Return the members of a group, at any depth, that have a hold."""
+    query = select(holds.c.job).join(jobs, jobs.c.seq == holds.c.job).order_by(holds.c.job)
+    return list(tx.execute(query.where(or_(jobs.c.parent == group, jobs.c.root == group))).scalars())
 
 
 def any_on_cluster(tx: Tx, name: str) -> bool:

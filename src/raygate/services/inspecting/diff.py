@@ -1,5 +1,6 @@
 """What differs between two jobs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -44,7 +45,7 @@ async def between(gateway: Gateway, caller: Caller, job_id: str, since: str | No
         earlier = comparing.last_success(tx, job) if since is None else find(tx, caller, since)
         if earlier is None:
             raise NotFound(f"no job of the same schedule, program or command succeeded before {job.id}; name two jobs")
-        return _side(tx, gateway, earlier), _side(tx, gateway, job), _secrets_set_between(tx, gateway, earlier, job)
+        return _whole(tx, gateway, earlier), _whole(tx, gateway, job), _secrets_set_between(tx, gateway, earlier, job)
 
     old, new, rotated = await gateway.db.read(read)
     notes = [
@@ -53,6 +54,8 @@ async def between(gateway: Gateway, caller: Caller, job_id: str, since: str | No
         if side.job.is_guest
     ]
     comparable = not notes
+    if "array" in (old.job.kind, new.job.kind):
+        notes.append(f"the arguments of an array's members are compared by their own ids, such as {new.job.id}_0")
     found = {name: changes(name, old.sections[name], new.sections[name]) for name in old.sections}
     files: list[FileChange] = []
     if comparable:
@@ -77,6 +80,26 @@ async def last_success(gateway: Gateway, caller: Caller, job_id: str) -> str | N
     """Return the id of the job that `between` would compare this one with by default."""
     found = await gateway.db.read(lambda tx: comparing.last_success(tx, find(tx, caller, job_id)))
     return found.id if found else None
+
+
+def _whole(tx: Tx, gateway: Gateway, job: Job) -> _Side:
+    """A pipeline with each step under its name, and an array with the packages and the cluster of its first member."""
+    own = _side(tx, gateway, job)
+    if job.kind == "array":
+        for first in (_side(tx, gateway, member) for member in comparing.members_of(tx, job, 1)):
+            return replace(own, resolved=first.resolved, sections=own.sections | {"cluster": first.sections["cluster"]})
+    if job.kind != "pipeline":
+        return own
+    steps = {str(step.step): _whole(tx, gateway, step) for step in comparing.members_of(tx, job, _MOST_CHANGES)}
+
+    def by_step(part: Callable[[_Side], dict[str, Any]]) -> dict[str, Any]:
+        return {f"{name}.{key}": value for name, step in steps.items() for key, value in part(step).items()}
+
+    sections = {name: by_step(lambda step: step.sections[name]) for name in own.sections}  # noqa: B023
+    sections["code"] = own.sections["code"] or sections["code"]
+    sent = {package.key: package for side in (own, *steps.values()) for package in side.code}
+    resolved, variables = by_step(lambda step: step.resolved), by_step(lambda step: step.variables)
+    return _Side(job, sections, resolved, variables, list(sent.values()))
 
 
 def _side(tx: Tx, gateway: Gateway, job: Job) -> _Side:

@@ -55,6 +55,12 @@ def end(tx: Tx, seq: int, reason: str) -> bool:
     return True
 
 
+def end_all_of(tx: Tx, job: Job, reason: str) -> bool:
+    """End the job's hold, or those of a group's members. Returns False if there was none."""
+    ended = [end(tx, seq, reason) for seq in (holds.of_members(tx, job.seq) if job.kind else [job.seq])]
+    return any(ended)
+
+
 def end_those_due(tx: Tx) -> None:
     for seq, timed_out in sorted(holds.due(tx, time.time()).items()):
         end(tx, seq, "the time is up" if timed_out else "it has gone")
