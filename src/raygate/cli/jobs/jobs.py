@@ -260,7 +260,8 @@ def result(client: "Client", job_id: str, timeout: float | None, as_csv: bool) -
 def stop(client: "Client", ids: tuple[str, ...], no_wait: bool) -> None:
     """Stop jobs, and wait until they have ended.
 
-    A running command gets SIGTERM, and SIGKILL after its profile's grace period.
+    A running command gets SIGTERM, and SIGKILL after its profile's grace period. For a job that has failed with
+    --keep-on-failure, this frees its cluster.
     """
     asked: list[JobInfo] = []
     complete = act_on_each(ids, lambda job_id: asked.append(client.job(job_id).stop()))

@@ -168,11 +168,12 @@ async def stop(gateway: Gateway, caller: Caller, job_id: str) -> bool:
     def store(tx: Tx) -> bool:
         job = _find_own(tx, caller, job_id, "stop")
         if job.state.ended:
-            if holds.end(tx, job.seq, f"freed by {caller.user}"):
+            if holds.end_all_of(tx, job, f"freed by {caller.user}"):
                 audit.record(tx, caller, "job.stop", job.id)
             return False
         if locked := lifecycle.lock_with_row(tx, job):
             lifecycle.interrupt(tx, locked.seq, Cause.STOPPED, f"stopped by {caller.user}")
+            holds.end_all_of(tx, locked, f"freed by {caller.user}")
         audit.record(tx, caller, "job.stop", job.id)
         return True
 
