@@ -14,6 +14,7 @@ from raygate.domain.states import JobState
 from raygate.services.inspecting import diff, use
 from raygate.services.jobs import jobs, logs, overview, submission
 from raygate.web.edge import page_router
+from raygate.web.groups import WINDOW, group_page
 from raygate.web.inspecting import use_charts
 from raygate.web.log_parts import LogReader
 from raygate.web.rendering import indented_json, segment
@@ -67,7 +68,13 @@ async def list_jobs(
 
 
 @router.get("/jobs/{job_id}")
-async def show_job(visit: TheVisit, job_id: str, attempt: int | None = None) -> Response:
+async def show_job(
+    visit: TheVisit,
+    job_id: str,
+    attempt: int | None = None,
+    first: Annotated[int, Query(ge=0, lt=2**31)] = 0,
+    sort: Text = "",
+) -> Response:
     gateway, caller = visit.gateway, visit.caller
     job = (await jobs.get(gateway, caller, job_id)).info
     attempts = (await jobs.attempts_of(gateway, caller, job.id))[: job.attempts]
@@ -81,6 +88,9 @@ async def show_job(visit: TheVisit, job_id: str, attempt: int | None = None) -> 
     return visit.page(
         "job.html",
         job=job,
+        group=await group_page(visit, job.id, first, sort) if job.members else None,
+        window=WINDOW,
+        sort=sort,
         attempts=attempts,
         shown=next((found for found in attempts if found.number == attempt), latest),
         timeline=timeline(job, attempts),
@@ -110,8 +120,8 @@ async def stop_job(visit: TheVisit, job_id: str) -> Response:
 
 
 @router.post("/jobs/{job_id}/rerun")
-async def rerun_job(visit: TheVisit, job_id: str) -> Response:
-    job = await submission.rerun(visit.gateway, visit.caller, job_id, None, submission.Origin())
+async def rerun_job(visit: TheVisit, job_id: str, failed: bool = False) -> Response:
+    job = await submission.rerun(visit.gateway, visit.caller, job_id, None, submission.Origin(), failed=failed)
     return visit.go_to(f"/jobs/{segment(job.id)}")
 
 
