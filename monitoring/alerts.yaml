@@ -10,6 +10,14 @@ groups:
           summary: No replica of Raygate answers its scrape.
           description: Running jobs go on, but none can be submitted or started. Check the server's log and its database.
 
+      - alert: RaygateConfigRefused
+        expr: max(raygate_config_refused) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A replica of Raygate has refused a new configuration, and runs on the one before.
+          description: The server's log names the mistake, as does `raygate config check FILE`.
+
       - alert: RaygateFlavorOutage
         expr: max by (queue, flavor) (raygate_flavor_outages) > 0
         for: 10m

@@ -1,6 +1,7 @@
 """The usage ledger, and what the API's attempts say that it should hold."""
 
 import contextlib
+import functools
 import math
 from collections import Counter
 
@@ -26,17 +27,24 @@ def ledger(gateway):
 
 
 def ended_attempts(gateway):
-    """In the form of `ledger`."""
-    entries = {}
-    for job in gateway.client().jobs(all_projects=True):
+    """In the form of `ledger`. `queued_at` is None where a job waited for another, since the API does not give it."""
+    entries, operator = {}, gateway.client()
+    clients = functools.cache(lambda project: gateway.client(project=project))
+    jobs = [(job, False) for job in operator.jobs(all_projects=True)]
+    for job, is_step in jobs:
+        handle = clients(job.project).job(job.id)
+        for member in handle.members() if job.members else ():
+            if member.attempts or member.members:
+                jobs.append((clients(job.project).job(member.id).info(), member.step is not None))
         of_job = {
             "project": job.project,
             "user": job.user,
             "queue": job.queue,
             "metadata": job.spec.get("metadata", {}),
         }
-        queued_at = job.created_at
-        for attempt in gateway.client(project=job.project).job(job.id).attempts():
+        depends = is_step or any(job.spec.get(key) for key in ("after", "after_any", "after_failure"))
+        queued_at = None if depends else job.created_at
+        for attempt in handle.attempts():
             if attempt.ended_at:
                 names = ("flavor", "charge", "admitted_at", "started_at", "ended_at", "cause")
                 own = {name: getattr(attempt, name) for name in names}
@@ -57,7 +65,9 @@ def summed(attempts, price, by):
             cpu_hours=used.get("cpu", 0),
             gpu_hours=used.get("gpu", 0),
             memory_gib_hours=used.get("memory", 0),
-            waiting_hours=(attempt["admitted_at"] - attempt["queued_at"]).total_seconds() / 3600,
+            waiting_hours=(attempt["admitted_at"] - (attempt["queued_at"] or attempt["admitted_at"])).total_seconds()
+            / 3600,
+            unknown_waits=attempt["queued_at"] is None,
             cost=sum(amount * price.get(name, 0) for name, amount in used.items()),
         )
     return sums
@@ -71,7 +81,10 @@ def differences(gateway, attempts, price, groupings):
         if reported.keys() != expected.keys():
             yield f"usage by {by} has the rows {list(reported)}, not {list(expected)}"
         for name in reported.keys() & expected.keys():
+            at_least = "waiting_hours" if expected[name].pop("unknown_waits") else None
             for measure, amount in expected[name].items():
+                if measure == at_least and reported[name][measure] > amount:
+                    continue
                 if not math.isclose(reported[name][measure], amount, rel_tol=1e-4, abs_tol=1e-7):
                     yield f"usage by {by} gives {name} {reported[name][measure]} {measure}, not {amount}"
 

@@ -47,6 +47,9 @@ def test_reports_equal_a_sum_over_the_attempts_and_outlive_the_jobs(start_gatewa
     jobs = [
         ada.submit("sleep 0.1; flaky 1", gpus=1, memory="2Gi", retries=1, metadata={"team": "vision"}),
         ada.submit("sleep 0.1", cpus=3),
+        ada.submit("true", array="0-1", metadata={"team": "vision"}),
+        ada.submit("true", id="first"),
+        ada.submit("true", after=["first"]),
         held := bob.submit("hold", cpus=2, metadata={"team": "speech"}),
     ]
     reaches(held, "running")
@@ -58,7 +61,7 @@ def test_reports_equal_a_sum_over_the_attempts_and_outlive_the_jobs(start_gatewa
         job.wait()
 
     attempts = ended_attempts(gateway)
-    assert len(attempts) == 4
+    assert len(attempts) == 8
     assert not list(differences(gateway, attempts, PRICE, ["user", "project", "queue", "flavor", "team"]))
 
     before = gateway.client().usage(by="team", all_projects=True)

@@ -67,6 +67,6 @@ class StorageUse:
 def as_table(report: UsageReport) -> list[list[object]]:
     """A report's headings and rows, for CSV."""
     amounts = [field.name for field in fields(Usage)]
-    table = [["project", report.by, *amounts]]
+    table: list[list[object]] = [["project", report.by, *amounts]]
     table += [[row.project, row.name, *(getattr(row, name) for name in amounts)] for row in report.rows]
-    return [list(row[1:] if report.by == "project" else row) for row in table]
+    return [row[1:] if report.by == "project" else row for row in table]

@@ -41,7 +41,7 @@ async def render(gateway: Gateway, caller: Caller) -> bytes:
     ]
     gauges.add("storage_limit_bytes", "What it may keep.", ["project"], (([s.project], s.limit or 0) for s in storage))
     gauges.add("storage_used_bytes", "What it keeps.", ["project"], (([s.project], s.used) for s in storage))
-    refused = [([], float(gateway.settings.problem is not None))]
+    refused = [(list[str](), float(gateway.settings.problem is not None))]
     gauges.add("config_refused", "1 while this replica runs on older settings than it was given.", [], refused)
     backlogs, labels = await gateway.db.read(deliveries.backlogs, scope), ["project", "channel"]
     pending = (([each.project, each.channel], each.pending) for each in backlogs)

@@ -1,6 +1,7 @@
 """Channels, and how far each has read the stream of events."""
 
 import time
+from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import Select, delete, func, select, update
@@ -57,4 +58,4 @@ def advance(tx: Tx, position: int) -> None:
 
 
 def _read_all(tx: Tx, query: Select[*tuple[Any, ...]]) -> list[Channel]:
-    return [Channel(**dict(row, kind=ChannelKind(row["kind"]))) for row in tx.execute(query).mappings()]
+    return [replace(Channel(**row), kind=ChannelKind(row["kind"])) for row in tx.execute(query).mappings()]

@@ -1,7 +1,7 @@
 """The record of each notice on its way to a channel. A row is pending for as long as it has a time to be tried."""
 
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import NamedTuple
 
 from sqlalchemy import Executable, delete, exists, func, select, update
@@ -86,4 +86,4 @@ def expire(tx: Tx, ended_before: float) -> bool:
 
 
 def _read_all(tx: Tx, query: Executable) -> list[Delivery]:
-    return [Delivery(**dict(row, notice=Notice(**row["notice"]))) for row in tx.execute(query).mappings()]
+    return [replace(Delivery(**row), notice=Notice(**row["notice"])) for row in tx.execute(query).mappings()]

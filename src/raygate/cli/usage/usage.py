@@ -70,7 +70,7 @@ def _print_report(report: "UsageReport", all_projects: bool) -> None:
         click.echo(f"Nothing ran {period}")
         return
     click.echo(f"Usage {period}\n")
-    table: list[list[object]] = [
+    table: list[list[str | None]] = [
         ["PROJECT", report.by.upper(), "ATTEMPTS", "CPU HOURS", "GPU HOURS", "GIB HOURS", "WAITING HOURS", "COST"],
         *([row.project, row.name, *_amounts(row)] for row in report.rows),
         ["", "total", *_amounts(report.total)],

@@ -92,7 +92,8 @@ async def _mail(smtp: Smtp | None, notice: Notice, recipients: list[str]) -> Non
     if smtp is None:
         raise NotSent(NO_MAIL_SERVER)
     try:
-        password = smtp.password_file and (await asyncio.to_thread(smtp.password_file.read_text, "utf-8-sig")).strip()
+        file = smtp.password_file
+        password = (await asyncio.to_thread(file.read_text, "utf-8-sig")).strip() if file else None
     except (OSError, UnicodeError):
         raise NotSent("`server.smtp.password_file` cannot be read as text") from None
     try:
