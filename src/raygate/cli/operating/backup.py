@@ -12,12 +12,12 @@ from raygate.cli.output import remark
 from raygate.domain.errors import missing_extra
 from raygate.sdk.gateway import home
 
-_STORAGE_OPTIONS = [option for option in server.params if option.name in ("config", "data_dir", "database")]
+STORAGE_OPTIONS = [option for option in server.params if option.name in ("config", "data_dir", "database")]
 
 
 def _command(function: Callable[..., None]) -> click.Command:
     folder = click.Argument(["folder"], type=click.Path(file_okay=False, path_type=Path))
-    return click.command(params=[folder, *_STORAGE_OPTIONS])(function)
+    return click.command(params=[folder, *STORAGE_OPTIONS])(function)
 
 
 @_command

@@ -8,13 +8,16 @@ from raygate.backends.local.environments.cache import EnvironmentCache
 from raygate.domain.callers import Caller
 from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.capacity.placement import Placement
-from raygate.domain.environments.recipes import Recipe, describe, may_use_lock, needs_files, recipe_for, recipe_for_lock
+from raygate.domain.environments.recipes import Recipe, describe, may_use_lock, needs_files, recipe_for
 from raygate.domain.environments.runtime_env import RuntimeEnv, working_dir_name
-from raygate.domain.errors import Invalid
+from raygate.domain.errors import Invalid, TooLarge
 from raygate.domain.jobs.records import UNTIL_BUILT, Job
 from raygate.domain.jobs.transitions import Transition
 from raygate.domain.masking import mask_text
+from raygate.services import fence
 from raygate.services.environments import sent_files
+from raygate.services.environments.archive_files import recipe_from_archive
+from raygate.services.environments.packages import reading_archives
 from raygate.services.gateway import Gateway
 from raygate.services.jobs.jobs import find
 from raygate.store import environments, jobs, packages, signals
@@ -43,10 +46,12 @@ class Source:
         env, occasion = self.env | {"env_vars": variables}, str(self.submitted_at)
         if self.folder is None or not (from_lock or await asyncio.to_thread(needs_files, env)):
             return await asyncio.to_thread(recipe_for, env, None, occasion, pins)
-        async with sent_files.opened(gateway, self.folder) as files:
-            if from_lock:
-                return await asyncio.to_thread(recipe_for_lock, env, files, occasion)
-            return await asyncio.to_thread(recipe_for, env, files, occasion, pins)
+        async with sent_files.downloaded(gateway, self.folder) as file:
+            arguments = file, self.folder.name, self.folder.digest, env, occasion, None if from_lock else pins
+            try:
+                return await fence.run(reading_archives(gateway), self.owner, recipe_from_archive, *arguments)
+            except TooLarge as refusal:
+                raise Invalid(str(refusal)) from None
 
 
 def folder_of(tx: Tx, env: RuntimeEnv, keys: dict[str, str]) -> Package | None:

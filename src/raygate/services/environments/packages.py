@@ -18,6 +18,7 @@ from raygate.domain.environments.runtime_env import ARCHIVE_ENDINGS, RuntimeEnv,
 from raygate.domain.errors import Invalid, Unavailable
 from raygate.domain.names import random_name
 from raygate.domain.states import Role
+from raygate.services import fence
 from raygate.services.environments import package_index
 from raygate.services.environments.archives import Member, check_archive
 from raygate.services.gateway import Gateway
@@ -27,6 +28,7 @@ from raygate.store.database import Tx
 
 _WHEEL = re.compile(r"[^-]+-[^-]+(-\d[^-]*)?-[^-]+-[^-]+-[^-]+\.whl")
 _TOUCH_AFTER = 60
+_SECONDS_PER_GIB = 120  # About three times what xz takes.
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,11 @@ def scratch_file(gateway: Gateway) -> Iterator[BinaryIO]:
         raise Unavailable(f"the gateway cannot use its disk ({error.strerror}); try again shortly") from error
 
 
+def reading_archives(gateway: Gateway) -> fence.Work:
+    seconds = _SECONDS_PER_GIB * max(1, gateway.config.limits.unpacked_size / 2**30)
+    return fence.Work("reading the archive", seconds, "pack fewer or smaller files, as a plain zip or a .tar.gz")
+
+
 async def exists(gateway: Gateway, caller: Caller, name: str) -> bool:
     """Whether an upload can be skipped. Never for a wheel, which keeps its name when it is rebuilt."""
     _check_name(name)
@@ -85,7 +92,14 @@ async def put(gateway: Gateway, caller: Caller, name: str, content: AsyncIterabl
         known = await _touch_if_same(gateway, caller.project, name, upload)
         if known and await has_blob(gateway, known):
             return
-        members = await asyncio.to_thread(check_archive, upload.file, name, gateway.config.limits.unpacked_size)
+        members = await fence.run(
+            reading_archives(gateway),
+            caller.project,
+            check_archive,
+            upload.file,
+            name,
+            gateway.config.limits.unpacked_size,
+        )
         await store(gateway, caller.project, name, upload, members)
 
 

@@ -1,76 +1,15 @@
-"""Looking into an uploaded working directory."""
+"""Fetching an uploaded working directory."""
 
-import asyncio
 import contextlib
-import functools
-import hashlib
-import posixpath
-import tarfile
-import zipfile
-from collections.abc import AsyncIterator, Callable
-from typing import IO, BinaryIO, cast
+from collections.abc import AsyncIterator
+from typing import BinaryIO
 
-from raygate.domain.errors import Invalid
-from raygate.domain.quantities import format_bytes
 from raygate.services.environments.packages import received
 from raygate.services.gateway import Gateway
 from raygate.store.packages import Package
-
-_LARGEST_TEXT = 16 * 2**20
-_CHUNK = 2**20
-
-
-class ArchiveFiles:
-    """Reads the files in a package's archive. Its methods block on the disk, so call them in a thread."""
-
-    def __init__(self, file: BinaryIO, package: Package) -> None:
-        self._digests: dict[str, str | None] = {".": package.digest}
-        self._members: dict[str, Callable[[], IO[bytes] | None]]
-        if package.name.endswith(".zip"):
-            zipped = zipfile.ZipFile(file)
-            found = [member for member in zipped.infolist() if not member.is_dir()]
-            self._members = {posixpath.normpath(m.filename): functools.partial(zipped.open, m) for m in found}
-        else:
-            tar = tarfile.open(fileobj=file)  # noqa: SIM115
-            self._members = {
-                posixpath.normpath(m.name): functools.partial(tar.extractfile, m) for m in tar if m.isfile()
-            }
-
-    def digest(self, path: str) -> str | None:
-        if path not in self._digests:
-            names = [name for name in self._members if name == path or name.startswith(f"{path}/")]
-            parts = sorted(f"{name}\0{self._digest_of_file(name)}\0" for name in names)
-            self._digests[path] = hashlib.sha256("".join(parts).encode(errors="replace")).hexdigest() if parts else None
-        return self._digests[path]
-
-    def is_file(self, path: str) -> bool:
-        return path in self._members
-
-    def read(self, path: str) -> bytes:
-        with self._open(path) as content:
-            text = content.read(_LARGEST_TEXT + 1)
-        if len(text) > _LARGEST_TEXT:
-            raise Invalid(f"{path[:200]} is over {format_bytes(_LARGEST_TEXT)}, too large for a list of requirements")
-        return text
-
-    def _digest_of_file(self, path: str) -> str:
-        digest = hashlib.sha256()
-        with self._open(path) as content:
-            while chunk := content.read(_CHUNK):
-                digest.update(chunk)
-        return digest.hexdigest()
-
-    def _open(self, path: str) -> IO[bytes]:
-        return cast(IO[bytes], self._members[path]())
 
 
 @contextlib.asynccontextmanager
 async def downloaded(gateway: Gateway, package: Package) -> AsyncIterator[BinaryIO]:
     async with received(gateway, gateway.blobs.stream(package.blob)) as copy:
         yield copy.file
-
-
-@contextlib.asynccontextmanager
-async def opened(gateway: Gateway, package: Package) -> AsyncIterator[ArchiveFiles]:
-    async with downloaded(gateway, package) as file:
-        yield await asyncio.to_thread(ArchiveFiles, file, package)

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from jsonschema import Draft202012Validator, SchemaError, ValidationError
@@ -40,7 +40,8 @@ def check_schema(schema: dict[str, Any]) -> None:
                 raise Invalid(f"the schema's {key} {value[:200]!r} must point into the schema itself") from None
 
 
-def check_arguments(schema: dict[str, Any], arguments: dict[str, Any]) -> None:
+def check_arguments(schema: dict[str, Any], arguments: dict[str, Any], rows: Sequence[dict[str, Any]] = ()) -> None:
+    """With the `rows` of an array, each is checked on top of the arguments."""
     remaining = _MOST_CHECKS
 
     def counted(check: Callable[..., Any]) -> Callable[..., Any]:
@@ -55,12 +56,17 @@ def check_arguments(schema: dict[str, Any], arguments: dict[str, Any]) -> None:
     dialect = _dialect(schema)
     checks = dialect.VALIDATORS | {"pattern": _pattern, "uniqueItems": _unique_items}
     validator = extend(dialect, {keyword: counted(check) for keyword, check in checks.items()})  # type: ignore[no-untyped-call]
-    try:
-        error = best_match(validator(_without_dialect(schema), registry=Registry()).iter_errors(arguments))
-    except (RecursionError, Unresolvable, ArithmeticError, AttributeError, TypeError):
-        raise Invalid("the program's schema cannot be applied to these arguments; check its $ref keys") from None
-    if error:
-        raise Invalid(f"{_path('arguments', error)}: {_short(error)}")
+    checker = validator(_without_dialect(schema), registry=Registry())
+    for number, row in enumerate(rows or [{}]):
+        remaining, place = _MOST_CHECKS, f"row {number}: " if rows else ""
+        try:
+            error = best_match(checker.iter_errors(arguments | row))
+        except (RecursionError, Unresolvable, ArithmeticError, AttributeError, TypeError):
+            raise Invalid(
+                f"{place}the program's schema cannot be applied to these arguments; check its $ref keys"
+            ) from None
+        if error:
+            raise Invalid(f"{place}{_path('arguments', error)}: {_short(error)}")
 
 
 def _dialect(schema: dict[str, Any]) -> Any:

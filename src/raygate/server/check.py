@@ -1,0 +1,86 @@
+"""Comparing a gateway's rows with its blobs. It changes nothing, and the gateway may be running."""
+
+import contextlib
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from raygate.blobs.base import Blobs, MissingBlob
+from raygate.domain.config import Config
+from raygate.domain.errors import Invalid
+from raygate.domain.jobs.logs import DRIVER
+from raygate.server import wiring
+from raygate.services.jobs.log_segments import SEGMENT
+from raygate.store import named_blobs, schema
+from raygate.store.database import Database
+
+
+class Holder(NamedTuple):
+    """Something whose bytes are in the blob store."""
+
+    project: str
+    kind: str
+    name: str
+
+
+@dataclass
+class Findings:
+    blobs: int
+    lost: Counter[Holder]
+    """How many blobs each lacks."""
+    strays: list[str]
+    """The keys that no row accounts for."""
+
+
+@dataclass
+class _Rows:
+    needed: dict[str, Holder] = field(default_factory=dict)
+    prefixes: set[str] = field(default_factory=set)
+
+    def account_for(self, key: str) -> bool:
+        parts = key.split("/")
+        return any("/".join(parts[:length]) in self.prefixes for length in range(1, len(parts)))
+
+
+async def check(config: Config, data_dir: Path, database: str | None) -> Findings:
+    location = database or config.server.database or data_dir / wiring.DATABASE_FILE
+    if isinstance(location, Path) and not location.exists():
+        raise Invalid(f"there is no database in {data_dir}; give the --data-dir, --config and --database of the server")
+    blobs = wiring.open_blobs(config, data_dir)
+    with contextlib.closing(Database(location)) as db:
+        # The rows are read before and after the blobs, and only what is wrong by both counts.
+        before = _read(db)
+        keys = {key async for key in blobs.keys()}  # noqa: SIM118
+        after = _read(db)
+    lost = Counter(holder for key, holder in after.needed.items() if key in before.needed and key not in keys)
+    # Outside the folders lies only the store's own mark.
+    unknown = (key for key in keys if "/" in key and not before.account_for(key) and not after.account_for(key))
+    return Findings(len(keys), lost, [key for key in sorted(unknown) if await _exists(blobs, key)])
+
+
+def _read(db: Database) -> _Rows:
+    rows = _Rows()
+    with db.maintenance(snapshot=True) as tx:
+        if not schema.is_current(tx):
+            raise Invalid("the database is empty or has an older format; start this version's server on it first")
+        rows.needed |= {file.blob: Holder(file.project, "file", file.name) for file in named_blobs.files(tx)}
+        rows.needed |= {each.blob: Holder(each.project, "package", each.name) for each in named_blobs.packages(tx)}
+        rows.prefixes = {key.rpartition("/")[0] for key in rows.needed} | set(named_blobs.trash(tx))
+        for project, job_id, log in named_blobs.logs(tx):
+            source = "" if log.source == DRIVER else f", {log.source}"
+            holder = Holder(project, "log", f"{job_id}, attempt {log.attempt}{source}")
+            rows.prefixes.add(log.prefix)
+            for start in (*range(0, log.gap_start, SEGMENT), *range(log.gap_end, log.size, SEGMENT)):
+                rows.needed[f"{log.prefix}/{min(start + SEGMENT, log.size)}"] = holder
+    return rows
+
+
+async def _exists(blobs: Blobs, key: str) -> bool:
+    """A short job may have come and gone, with its log, between the two reads."""
+    try:
+        async for _ in blobs.stream(key):
+            break
+    except MissingBlob:
+        return False
+    return True

@@ -1,0 +1,22 @@
+"""Checking schemas and arguments behind the fence."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from raygate.services import fence
+from raygate.services.programs.arguments import check_arguments, check_schema
+
+SECONDS = 5.0
+_SECONDS_PER_ROW = 0.0005
+
+
+async def schema(project: str, content: dict[str, Any]) -> None:
+    await fence.run(fence.Work("checking the schema", SECONDS, "simplify it"), project, check_schema, content)
+
+
+async def arguments(
+    project: str, against: dict[str, Any], given: dict[str, Any], rows: Sequence[dict[str, Any]]
+) -> None:
+    seconds = SECONDS + round(_SECONDS_PER_ROW * len(rows))
+    work = fence.Work("checking the arguments", seconds, "pass large inputs as files, or simplify the program's schema")
+    await fence.run(work, project, check_arguments, against, given, rows)
