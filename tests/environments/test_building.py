@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tempfile
 from importlib import metadata
-from types import SimpleNamespace
 
 import pytest
 
@@ -16,7 +15,7 @@ from raygate.backends.local.launch import os_user
 from raygate.domain.environments.recipes import recipe_for, recipe_for_lock
 from raygate.domain.names import random_name
 from raygate.rayclient import package_lister
-from raygate.services.environments.sent_files import ArchiveFiles
+from raygate.services.environments.archive_files import ArchiveFiles
 from tests.support.packages import Index, project_of, wheel_of, write_folder, zip_of
 
 pytestmark = pytest.mark.slow
@@ -38,7 +37,7 @@ class Builder:
 
     def build(self, files=None, variables=None, seconds=60, pins=(), **env):
         content = zip_of(files or {})
-        sent = ArchiveFiles(io.BytesIO(content), SimpleNamespace(name="a.zip", digest=str(files)))
+        sent = ArchiveFiles(io.BytesIO(content), "a.zip", str(files))
         env["env_vars"] = self.index.variables | (variables or {})
         recipe = recipe_for(env, sent, "", pins) or recipe_for_lock(env, sent, "")
         key = self.cache.key(recipe, "")

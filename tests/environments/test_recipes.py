@@ -1,7 +1,6 @@
 """What an environment is built from, and when it may be reused."""
 
 import io
-from types import SimpleNamespace
 
 import pytest
 
@@ -10,12 +9,12 @@ from raygate.domain.environments.recipes import installed_by_ray, may_use_lock, 
 from raygate.domain.environments.requirements import FOLDER, anchor, names_in, pinned
 from raygate.domain.errors import Invalid
 from raygate.sdk.requirements import expand_requirements
-from raygate.services.environments.sent_files import ArchiveFiles
+from raygate.services.environments.archive_files import ArchiveFiles
 from tests.support.packages import tar_of, write_folder, zip_of
 
 
 def sent(files):
-    return ArchiveFiles(io.BytesIO(zip_of(files)), SimpleNamespace(name="a.zip", digest=str(files)))
+    return ArchiveFiles(io.BytesIO(zip_of(files)), "a.zip", str(files))
 
 
 def recipe(lines, files=None, variables=None, occasion="job 1", **env):
@@ -107,7 +106,7 @@ def test_files_are_read_as_they_are_really_saved(text):
 
 
 def test_a_tar_is_read_like_a_zip():
-    files = ArchiveFiles(io.BytesIO(tar_of({"./r.txt": b"a\n-r r.txt"})), SimpleNamespace(name="a.tgz", digest=""))
+    files = ArchiveFiles(io.BytesIO(tar_of({"./r.txt": b"a\n-r r.txt"})), "a.tgz", "")
     assert recipe_for({"pip": ["-r r.txt"]}, files, "").lines == ["a"]
 
 

@@ -21,7 +21,7 @@ import psutil
 from raygate.domain.errors import Invalid, TooLarge, Unavailable
 from raygate.domain.quantities import format_bytes, format_duration
 from raygate.services import fenced_process
-from raygate.services.fenced_process import HEADER, LENGTH, OUT_OF_MEMORY, OUT_OF_TIME
+from raygate.services.fenced_process import HEADER, LENGTH, MOST_FILES, OUT_OF_MEMORY, OUT_OF_TIME
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -36,8 +36,8 @@ until_client_leaves: ContextVar[Callable[[], Awaitable[None]] | None] = ContextV
 
 
 class Work(NamedTuple):
-    """A kind of work. A project does one piece of each kind at a time."""
-
+    kind: str
+    """A project does one piece of work of each kind at a time."""
     name: str
     """It begins the message of a refusal, which `advice` ends."""
     seconds: float
@@ -70,7 +70,7 @@ async def run(work: Work, project: str, function: Callable[[*Ts], T], *arguments
 
 
 async def _in_turn(work: Work, project: str, function: object, arguments: object) -> Any:
-    async with _turns.setdefault((project, work.name), asyncio.Lock()), _slots:
+    async with _turns.setdefault((project, work.kind), asyncio.Lock()), _slots:
         process = _take()
         try:
             result, error = await process.call(work, function, arguments)
@@ -122,6 +122,8 @@ class _Process:
 
     async def call(self, work: Work, function: object, arguments: object) -> Any:
         call, descriptors = _pickled((function, arguments))
+        if len(descriptors) > MOST_FILES:
+            raise TooLarge(f"{work.name} takes more than {MOST_FILES} files at once")
         # The two processes share each file's offset, and ours counts on it not to move.
         offsets = [os.lseek(each, 0, os.SEEK_CUR) for each in descriptors]
         with contextlib.suppress(ConnectionError):

@@ -66,7 +66,7 @@ def scratch_file(gateway: Gateway) -> Iterator[BinaryIO]:
 
 def reading_archives(gateway: Gateway) -> fence.Work:
     seconds = _SECONDS_PER_GIB * max(1, gateway.config.limits.unpacked_size / 2**30)
-    return fence.Work("reading the archive", seconds, "pack fewer or smaller files, as a plain zip or a .tar.gz")
+    return fence.Work("archives", "reading the archive", seconds, "pack less, and as a plain zip or a .tar.gz")
 
 
 async def exists(gateway: Gateway, caller: Caller, name: str) -> bool:
@@ -92,14 +92,8 @@ async def put(gateway: Gateway, caller: Caller, name: str, content: AsyncIterabl
         known = await _touch_if_same(gateway, caller.project, name, upload)
         if known and await has_blob(gateway, known):
             return
-        members = await fence.run(
-            reading_archives(gateway),
-            caller.project,
-            check_archive,
-            upload.file,
-            name,
-            gateway.config.limits.unpacked_size,
-        )
+        limit = gateway.config.limits.unpacked_size
+        members = await fence.run(reading_archives(gateway), caller.project, check_archive, upload.file, name, limit)
         await store(gateway, caller.project, name, upload, members)
 
 

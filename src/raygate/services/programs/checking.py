@@ -11,12 +11,13 @@ _SECONDS_PER_ROW = 0.0005
 
 
 async def schema(project: str, content: dict[str, Any]) -> None:
-    await fence.run(fence.Work("checking the schema", SECONDS, "simplify it"), project, check_schema, content)
+    work = fence.Work("schemas", "checking the schema", SECONDS, "simplify it")
+    await fence.run(work, project, check_schema, content)
 
 
 async def arguments(
     project: str, against: dict[str, Any], given: dict[str, Any], rows: Sequence[dict[str, Any]]
 ) -> None:
     seconds = SECONDS + round(_SECONDS_PER_ROW * len(rows))
-    work = fence.Work("checking the arguments", seconds, "pass large inputs as files, or simplify the program's schema")
+    work = fence.Work("schemas", "checking the arguments", seconds, "pass large inputs as files")
     await fence.run(work, project, check_arguments, against, given, rows)
