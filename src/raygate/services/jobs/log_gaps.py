@@ -16,9 +16,14 @@ async def gap_notice(gateway: Gateway, log: LogRecord, start: int, end: int) -> 
     return (kept.encode() if dropped else b"") + _lost(end - start - dropped)
 
 
+async def fill_gap(gateway: Gateway, log: LogRecord, start: int, end: int) -> bytes:
+    """The notice in exactly the gap's size, for a page. Its padding is never shown there."""
+    return (await gap_notice(gateway, log, start, end))[: end - start].ljust(end - start, b"\0")
+
+
 def in_place_of_lost(size: int) -> bytes:
-    """Exactly `size` bytes, so that the offsets after them stay true."""
-    return _lost(size)[:size].ljust(size, b"\0")
+    """The notice in exactly that size, so that the offsets after it stay true."""
+    return _lost(size)[:size].ljust(size)
 
 
 def _lost(size: int) -> bytes:
