@@ -49,6 +49,7 @@ COMMANDS = {
     "server": "operating.server:server",
     "config": "operating.config:config",
     "backup": "operating.backup:backup",
+    "check": "operating.check:check",
     "restore": "operating.backup:restore",
     "kube": "capacity.kube:kube",
     "completion": "completion:completion",

@@ -180,6 +180,8 @@ class QueueInfo:
     running: int
     quota: list[QuotaUse]
     outages: list[OutageInfo] = field(default_factory=list)
+    configured: bool = True
+    """False for a queue that has left the configuration, and still has jobs."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -62,7 +62,9 @@ async def list_jobs(
         cursor=cursor,
         next_cursor=page.next_cursor,
         tabs={name: sum(unended.get(state, 0) for state in states) for name, states in _TABS.items()},
-        queues=list(gateway.config.queues) if everywhere else find_project(gateway.config, caller.project).queues,
+        queues=list(gateway.config.queues)
+        if everywhere or caller.project not in gateway.config.projects
+        else find_project(gateway.config, caller.project).queues,
         filters={"state": state, "queue": queue, "user": user, "search": search, "all": everywhere and 1},
     )
 

@@ -7,6 +7,7 @@ from markupsafe import Markup
 
 from raygate.domain.jobs.logs import LogRecord
 from raygate.services.gateway import Gateway
+from raygate.services.jobs.log_gaps import fill_gap
 from raygate.services.jobs.log_segments import read_segments
 from raygate.web.terminal import Terminal, last_frame, plain
 
@@ -93,11 +94,10 @@ class LogReader:
         return 0, self.log.gap_start
 
     async def _read(self, start: int, end: int) -> bytes:
-        # Should a piece vanish meanwhile, padding that is never shown keeps the offsets true.
-        data = bytearray(end - start)
+        data = bytearray()
         async for begin, piece in read_segments(self.gateway, self.log, start, end):
-            data[begin - start : begin - start + len(piece)] = piece
-        return bytes(data)
+            data += await fill_gap(self.gateway, self.log, start + len(data), begin) + piece
+        return bytes(data + await fill_gap(self.gateway, self.log, start + len(data), end))
 
     def _part(self, start: int, data: bytes) -> Part:
         end, terminal = start + len(data), Terminal()

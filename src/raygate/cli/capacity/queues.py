@@ -42,7 +42,7 @@ def ls(client: "Client", as_json: bool) -> None:
 def _rows(info: "QueueInfo") -> Iterator[list[object]]:
     first: list[object] = [info.name, info.mode, info.cohort, info.waiting, info.running]
     if not info.quota:
-        yield [*first, None, None, None, "no limit", None]
+        yield [*first, None, None, None, "no limit" if info.configured else "not configured", None]
     for use in info.quota:
         amounts = (format_amount(use.resource, amount) for amount in (use.used, use.nominal, use.borrowed))
         yield [*first, use.flavor, use.resource, *amounts]

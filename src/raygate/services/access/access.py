@@ -9,11 +9,11 @@ from typing import Any
 
 from raygate.domain.callers import Caller
 from raygate.domain.capacity.placement import find_project
-from raygate.domain.config import Config
+from raygate.domain.config import Config, Project
 from raygate.domain.errors import Forbidden, LimitReached, RaygateError, Unauthenticated, Unavailable
 from raygate.domain.states import Role
 from raygate.services.access.membership import caller_for
-from raygate.store import signals, tokens
+from raygate.store import former_projects, signals, tokens
 from raygate.store.database import Database
 
 _RECHECK_SECONDS = 1.0
@@ -40,12 +40,28 @@ class Access:
         self._paid_until: dict[str, float] = {}
         self._streams: dict[asyncio.Task[Any], Caller] = {}
         self._stopping = False
+        self._former: set[str] = set()
 
     async def authenticate(self, secret: str | None, project: str | None = None) -> Caller:
         """Return the caller for a bearer token. An operator or a person may name another `project` to act in."""
         if not secret:
             raise Unauthenticated("this needs a token: send it as `Authorization: Bearer TOKEN`")
-        return self.caller_of(await self._find(digest_of(secret)), project)
+        token = await self._find(digest_of(secret))
+        if token:
+            await self.look_for(project)
+        return self.caller_of(token, project)
+
+    async def look_for(self, project: str | None) -> None:
+        """Let operators act in a project that has left the configuration, if it has jobs."""
+        is_unknown = project and project not in self._config().projects and project not in self._former
+        if project and is_unknown and project.isprintable() and await self._db.read(former_projects.has_jobs, project):
+            self._former.add(project)
+
+    def _config_with(self, project: str | None) -> Config:
+        config = self._config()
+        if project not in self._former or project in config.projects:
+            return config
+        return config.model_copy(update={"projects": config.projects | {project: Project()}})
 
     def caller_of(self, token: tokens.Token | None, project: str | None) -> Caller:
         if token is None:
@@ -61,11 +77,11 @@ class Access:
                 f"this token {ended}; {'sign in again' if token.sign_in else 'ask an admin for a new one'}"
             )
         if token.person:
-            return caller_for(self._config(), token.person, project or token.project, token.id)
+            return caller_for(self._config_with(project), token.person, project or token.project, token.id)
         if project and project != token.project:
             if token.role is not Role.OPERATOR:
                 raise Forbidden(f"this token is for project {token.project}; only an operator can choose another")
-            find_project(self._config(), project)
+            find_project(self._config_with(project), project)
         return Caller(token_id=token.id, user=token.user, project=project or token.project, role=token.role)
 
     def register_stream(self, caller: Caller) -> None:

@@ -39,6 +39,7 @@ async def caller_of(gateway: Gateway, session: str, project: str | None) -> Call
     token = await gateway.db.read(sessions.token_of, digest_of(session))
     if token is None:
         raise Unauthenticated("your session has ended; sign in again")
+    await gateway.access.look_for(project)
     if token.person and not project:
         with contextlib.suppress(Forbidden):
             return gateway.access.caller_of(token, None)

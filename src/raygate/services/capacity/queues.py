@@ -36,15 +36,27 @@ def describe(tx: Tx, gateway: Gateway) -> list[QueueInfo]:
             outages=_outages_of(gateway.config, name, down),
         )
         for name, queue in queues.items()
+    ] + [
+        QueueInfo(
+            name=name,
+            cohort=None,
+            mode=modes.get(name, QueueMode.OPEN),
+            waiting=waiting_counts.get(name, 0),
+            running=running_counts[name],
+            quota=[],
+            configured=False,
+        )
+        for name in sorted({*waiting_counts, *running_counts} - queues.keys())
     ]
 
 
 async def every(gateway: Gateway, caller: Caller) -> list[QueueInfo]:
     """Return the queues of the caller's project, or all queues for an operator."""
-    own = find_project(gateway.config, caller.project).queues
+
     queues = await gateway.db.read(describe, gateway)
     if caller.role is Role.OPERATOR:
         return queues
+    own = find_project(gateway.config, caller.project).queues
     return [
         replace(queue, outages=[outage for outage in queue.outages if outage.project == caller.project])
         for queue in queues

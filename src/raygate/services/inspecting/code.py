@@ -1,6 +1,5 @@
 """The code that jobs were sent: fetching it, and comparing two packages file by file."""
 
-import asyncio
 import contextlib
 import posixpath
 import stat
@@ -17,9 +16,10 @@ from raygate.domain.inspecting_views import FileChange
 from raygate.domain.jobs.differences import NoLines, hunks
 from raygate.domain.quantities import format_bytes
 from raygate.domain.states import Role
+from raygate.services import fence
 from raygate.services.environments import sent_files
 from raygate.services.environments.environments import folder_of
-from raygate.services.environments.packages import has_blob
+from raygate.services.environments.packages import has_blob, reading_archives
 from raygate.services.gateway import Gateway
 from raygate.services.jobs.jobs import find
 from raygate.store.database import Tx
@@ -72,7 +72,9 @@ async def compare(
             ]
 
         old, new = await opened(before), await opened(after)
-        return await asyncio.to_thread(_compare, old, new, caller.role.covers(Role.MEMBER))
+        return await fence.run(
+            reading_archives(gateway), caller.project, _compare, old, new, caller.role.covers(Role.MEMBER)
+        )
 
 
 class _Archive:

@@ -13,6 +13,7 @@ from dataclasses import replace
 from raygate.blobs.base import Blobs, MissingBlob
 from raygate.domain.jobs.logs import LogRecord
 from raygate.services.gateway import Gateway
+from raygate.services.jobs.log_gaps import in_place_of_lost
 from raygate.store import logs
 
 SEGMENT = 128 * 2**10
@@ -44,8 +45,7 @@ class SegmentWriter:
         start = _floor(before.size)
         if self._last is None:
             last = await _piece(blobs, before, start) if before.size > start else None
-            # If the blob is lost, padding keeps the offsets true.
-            self._last = (last or b"").rjust(before.size - start)
+            self._last = (last or in_place_of_lost(before.size - start)).rjust(before.size - start)
         data = self._last + data
         pieces = {start + min(at + SEGMENT, len(data)): data[at : at + SEGMENT] for at in range(0, len(data), SEGMENT)}
         await asyncio.gather(*(blobs.put(_key(before, end), piece) for end, piece in pieces.items()))

@@ -8,11 +8,11 @@ from raygate.domain.callers import Caller
 from raygate.domain.errors import NotFound
 from raygate.domain.jobs.logs import DRIVER, LogRecord
 from raygate.domain.jobs.records import Job
-from raygate.domain.quantities import format_bytes
 from raygate.domain.states import JobState
 from raygate.domain.views import JobInfo
 from raygate.services.gateway import Gateway
 from raygate.services.jobs.jobs import describe, find
+from raygate.services.jobs.log_gaps import gap_notice
 from raygate.services.jobs.log_segments import SEGMENT, read_segments
 from raygate.store import attempts, jobs, logs, signals
 from raygate.store.database import Tx
@@ -60,10 +60,11 @@ class Log:
             at, stop = max(start - base, 0), min(end - base, record.size)
             notice = await self._banner(record) if banners and at == 0 < stop else b""
             async for begin, piece in read_segments(self.gateway, record, at, stop):
-                yield Chunk(notice + _gap_notice(begin - at) + piece, base + begin + len(piece))
+                notice += await gap_notice(self.gateway, record, at, begin)
+                yield Chunk(notice + piece, base + begin + len(piece))
                 at, notice = begin + len(piece), b""
             if at < stop:
-                yield Chunk(notice + _gap_notice(stop - at), base + stop)
+                yield Chunk(notice + await gap_notice(self.gateway, record, at, stop), base + stop)
 
     async def check(self, start: int = 0) -> None:
         """Raise Unavailable if the blob store is out of reach. Call it before a streamed response begins."""
@@ -155,11 +156,3 @@ async def follow(
                 return
             if not await alarm.wait(_QUEUED_INTERVAL if state is JobState.QUEUED else READER_INTERVAL):
                 yield None
-
-
-def _gap_notice(size: int) -> bytes:
-    if not size:
-        return b""
-    return (
-        f"\n[raygate] {format_bytes(size)} are not kept here: the log passed its size limit or its retention\n".encode()
-    )

@@ -1,9 +1,7 @@
 """Publishing, sharing and running programs."""
 
-import asyncio
 import time
 from collections.abc import Sequence
-from typing import Any
 
 from raygate.domain.callers import Caller
 from raygate.domain.capacity.placement import check_image, find_project
@@ -20,7 +18,7 @@ from raygate.services.environments.packages import pin
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import jobs, submission
 from raygate.services.jobs.submission import Draft, Origin
-from raygate.services.programs.arguments import check_arguments, check_schema
+from raygate.services.programs import checking
 from raygate.store import audit, packages, programs
 from raygate.store.database import Tx
 
@@ -32,7 +30,7 @@ _OWNERS_OPTIONS = {"queue", "priority", "metadata", "notify"}
 async def publish(gateway: Gateway, caller: Caller, name: str, publication: Publication, origin: Origin) -> ProgramInfo:
     caller.require(Role.MEMBER, "push programs")
     if publication.arguments_schema is not None:
-        await asyncio.to_thread(check_schema, publication.arguments_schema)
+        await checking.schema(caller.project, publication.arguments_schema)
 
     def store(tx: Tx) -> ProgramInfo:
         last_version = programs.lock(tx, caller.project, name)
@@ -98,7 +96,7 @@ async def run(gateway: Gateway, caller: Caller, wanted: ProgramName, options: Pr
     caller.require(Role.MEMBER, "run programs")
     options.check_allowed(program, caller)
     if program.arguments_schema is not None:
-        await asyncio.to_thread(_check_all_arguments, program.arguments_schema, options)
+        await checking.arguments(caller.project, program.arguments_schema, options.arguments, options.each or ())
     left_out = set() if program.project == caller.project else _OWNERS_OPTIONS
     defaults = {key: value for key, value in program.submitted.items() if key not in left_out}
     spec = JobSpec.parse(options.over(defaults))
@@ -174,16 +172,6 @@ def _source(tx: Tx, gateway: Gateway, caller: Caller, publication: Publication) 
         raise Forbidden(f"job {job.id} has environment variables that only whoever set them may publish")
     work = jobs.full_spec(gateway, job).model_dump(exclude_unset=True, exclude={"array", *CONDITIONS})
     return JobSpec.parse(work), job.packages
-
-
-def _check_all_arguments(schema: dict[str, Any], options: ProgramRun) -> None:
-    if not options.each:
-        check_arguments(schema, options.arguments)
-    for number, row in enumerate(options.each or ()):
-        try:
-            check_arguments(schema, options.arguments | row)
-        except Invalid as refusal:
-            raise Invalid(f"row {number}: {refusal}") from None
 
 
 def _check(tx: Tx, gateway: Gateway, project: str, spec: JobSpec, user: str) -> None:
