@@ -14,6 +14,7 @@ from raygate.domain.jobs.differences import changes, versions
 from raygate.domain.jobs.records import Job
 from raygate.domain.jobs.specs import PLACEMENT_FIELDS
 from raygate.domain.quantities import format_amount, format_duration, format_resources
+from raygate.domain.workflows.pipelines import MOST_STEPS
 from raygate.services.gateway import Gateway
 from raygate.services.inspecting import code
 from raygate.services.jobs.jobs import HIDDEN, find, full_spec
@@ -90,7 +91,7 @@ def _whole(tx: Tx, gateway: Gateway, job: Job) -> _Side:
             return replace(own, resolved=first.resolved, sections=own.sections | {"cluster": first.sections["cluster"]})
     if job.kind != "pipeline":
         return own
-    steps = {str(step.step): _whole(tx, gateway, step) for step in comparing.members_of(tx, job, _MOST_CHANGES)}
+    steps = {str(step.step): _whole(tx, gateway, step) for step in comparing.members_of(tx, job, MOST_STEPS)}
 
     def by_step(part: Callable[[_Side], dict[str, Any]]) -> dict[str, Any]:
         return {f"{name}.{key}": value for name, step in steps.items() for key, value in part(step).items()}
