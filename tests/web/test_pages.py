@@ -65,7 +65,7 @@ def test_a_failed_job_shows_its_cause_last_lines_and_each_attempt(site):
     job = site.client().submit("lines 30; exit 3", retries=1, env={"PASSWORD": "do-not-show"})
     job.wait()
     page = text_of(site.http().get(f"/jobs/{job.id}"))
-    assert "Cause: exit the command exited with code 3 line 21 " in page
+    assert "Cause: exit, in attempt 2 the command exited with code 3 line 21 " in page
     assert len(re.findall(r"Attempt \d queued \S+ cluster start \S+ installing \S+ running \S+", page)) == 2
     assert "PASSWORD" in page
     assert "do-not-show" not in page
@@ -101,9 +101,9 @@ def test_the_apps_page_says_why_an_app_is_not_up(site):
             {"name": "a", "split": "dev", "sizes": [1]},
         ),
         ({"arguments": '{"name": "a\\nb",\r\n "more": null}'}, {"name": "a\nb", "more": None}),
-        ({"argument.name": "kept", "argument.count": "many"}, "count must be JSON"),
+        ({"argument.name": "kept", "argument.count": "many"}, "count must be a number"),
         ({"argument.name": "kept", "argument.count": "1.5"}, "arguments.count: 1.5 is not of type 'integer'"),
-        ({"argument.name": "kept", "argument.count": "NaN"}, "arguments"),
+        ({"argument.name": "kept", "argument.count": "NaN"}, "count must be a number"),
         ({"arguments": '["kept"]'}, "arguments"),
         ({"arguments": "[" * 100_000 + "kept"}, "arguments must be JSON"),
     ],

@@ -34,7 +34,9 @@ class AppInfo:
     """Why it waits or failed. It may be a traceback."""
     serving: bool
     path: str | None
-    """Where it answers, after the gateway's address. None if it has no route."""
+    """Where it answers, after the gateway's address. None if it has no route. Like `public`, it is that of
+    the earlier version if the latest has failed.
+    """
     public: bool
     secrets: list[str]
     deployments: list[DeploymentInfo]

@@ -29,6 +29,7 @@ def sqlite_engine(path: Path, connections: int) -> Engine:
     @event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _record: object) -> None:
         connection.executescript(_SQLITE_SETTINGS)
+        connection.create_function("unicode_lower", 1, lambda text: text and text.lower(), deterministic=True)
 
     return engine
 

@@ -1,21 +1,31 @@
 """A program's arguments as a form: a field for each property of its schema, or else one JSON object."""
 
 import json
+import math
+import re
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, Literal
 
 from raygate.domain.errors import Invalid
 
 WHOLE = "arguments"
+_NUMBER = re.compile(r"[+-]?([0-9]{1,100}\.?[0-9]{0,100}|\.[0-9]{1,100})([eE][+-]?[0-9]{1,3})?")
+_KINDS: dict[str, "Kind"] = {"string": "text", "integer": "integer", "number": "number"}
+_DEEPEST = 10
+
+Kind = Literal["text", "integer", "number", "choice", "json"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Field:
     name: str
-    kind: Literal["text", "number", "choice", "json"]
-    """Every kind but text holds JSON."""
+    kind: Kind
+    """A choice holds JSON too."""
     description: str
     required: bool
+    nullable: bool
+    default: Any
     choices: dict[str, str]
     """Labels by value."""
 
@@ -23,61 +33,112 @@ class Field:
     def key(self) -> str:
         return f"argument.{self.name}"
 
+    @property
+    def when_empty(self) -> dict[str, Any]:
+        """The argument that an empty field gives. Leaving it out would bring back a default that was cleared."""
+        if self.required or self.default is not None:
+            if self.kind == "text" and (self.default is not None or not self.nullable):
+                return {self.name: ""}
+            if self.nullable:
+                return {self.name: None}
+        return {}
+
 
 def fields_of(schema: dict[str, Any] | None) -> list[Field]:
-    required = (schema or {}).get("required")
-    return [
-        _field(name, rules if isinstance(rules, dict) else {}, isinstance(required, list) and name in required)
-        for name, rules in _properties(schema).items()
-    ]
+    whole = _resolved(schema, schema or {})
+    required = whole["required"] if isinstance(whole.get("required"), list) else []
+    properties = whole.get("properties", {})
+    return [_field(name, _resolved(rules, schema or {}), name in required) for name, rules in properties.items()]
 
 
-def defaults_of(schema: dict[str, Any] | None) -> dict[str, Any]:
-    described = {name: rules for name, rules in _properties(schema).items() if isinstance(rules, dict)}
-    return {name: rules["default"] for name, rules in described.items() if rules.get("default") is not None}
+def defaults_of(fields: list[Field]) -> dict[str, Any]:
+    return {field.name: field.default for field in fields if field.default is not None}
 
 
 def filled(fields: list[Field], arguments: dict[str, Any]) -> dict[str, str] | None:
-    """What the fields hold for these arguments, or None if they cannot hold them exactly."""
-    form = {
-        field.key: str(arguments[field.name]) if field.kind == "text" else _as_json(arguments[field.name])
-        for field in fields
-        if field.name in arguments
-    }
-    one_line_each = not any("\n" in text or "\r" in text for text in form.values())
-    return form if fields and one_line_each and read(fields, form) == arguments else None
+    """What the fields hold for these arguments, or None if they cannot hold them exactly. Defaults fill the rest."""
+    wanted = defaults_of(fields) | arguments
+    form = {field.key: _as_typed(field, wanted[field.name]) for field in fields if field.name in wanted}
+    # Leaving out such an argument is the same as a null.
+    unset = {field.name: None for field in fields if field.nullable and not field.when_empty}
+    try:
+        return form if fields and unset | _read_fields(fields, form) == unset | wanted else None
+    except Invalid:
+        return None
 
 
 def read(fields: list[Field], form: dict[str, str]) -> object:
-    """An empty field is left out. The program's schema judges the rest."""
-    if WHOLE in form:
-        return _parsed(WHOLE, form[WHOLE].strip() or "{}")
-    return {
-        field.name: text if field.kind == "text" else _parsed(field.name, text)
-        for field in fields
-        if (text := form.get(field.key, "")).strip()
-    }
+    """The program's schema judges what this returns."""
+    return _parsed(WHOLE, form[WHOLE].strip() or "{}") if WHOLE in form else _read_fields(fields, form)
 
 
-def _properties(schema: dict[str, Any] | None) -> dict[str, Any]:
-    return dict((schema or {}).get("properties", {}))
+def _read_fields(fields: list[Field], form: dict[str, str]) -> dict[str, Any]:
+    arguments: dict[str, Any] = {}
+    for field in fields:
+        if (text := form.get(field.key)) is None:
+            continue
+        if field.kind == "text":
+            # A browser sends every line break as CR LF.
+            arguments |= {field.name: re.sub(r"\r\n?", "\n", text)} if text else field.when_empty
+        elif text := text.strip():
+            is_number = field.kind in ("integer", "number")
+            arguments[field.name] = _number(field, text) if is_number else _parsed(field.name, text)
+        else:
+            arguments |= field.when_empty
+    return arguments
+
+
+def _resolved(rules: object, schema: dict[str, Any], depth: int = 0) -> dict[str, Any]:
+    """The rules with a reference followed, and with "this or null" folded into one, as Pydantic writes both."""
+    if not isinstance(rules, dict) or depth > _DEEPEST:
+        return {}
+    inner: object = None
+    options = rules.get("anyOf") or rules.get("oneOf") or rules.get("allOf")
+    if isinstance(reference := rules.get("$ref"), str) and reference.startswith("#/"):
+        inner = schema
+        for step in reference.split("/")[1:]:
+            inner = inner.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(inner, dict) else None
+    elif isinstance(options, list) and len(others := [each for each in options if each != {"type": "null"}]) == 1:
+        inner, rules = others[0], rules | ({"nullable": True} if len(options) > 1 else {})
+    return _resolved(inner, schema, depth + 1) | rules
 
 
 def _field(name: str, rules: dict[str, Any], required: bool) -> Field:
     declared = rules.get("type")
-    choices = rules.get("enum") or ([True, False] if declared == "boolean" else [])
-    is_number = declared in ("integer", "number")
+    types = [each for each in (declared if isinstance(declared, list) else [declared]) if isinstance(each, str)]
+    only = others[0] if len(others := [each for each in types if each != "null"]) == 1 else ""
+    listed = [rules["const"]] if "const" in rules else rules.get("enum")
+    choices = listed if isinstance(listed, list) else [True, False] if only == "boolean" else []
     return Field(
         name=name,
-        kind="choice" if choices else "text" if declared == "string" else "number" if is_number else "json",
+        kind="choice" if choices else _KINDS.get(only, "json"),
         description=str(rules.get("description", "")),
         required=required,
+        nullable=bool(rules.get("nullable")) or "null" in types,
+        default=rules.get("default"),
         choices={_as_json(choice): choice if isinstance(choice, str) else _as_json(choice) for choice in choices},
     )
 
 
+def _as_typed(field: Field, value: object) -> str:
+    """Empty for a value that the field has no way to show, which reading it back then reveals."""
+    if field.kind == "text":
+        return value if isinstance(value, str) else ""
+    text = _as_json(value)
+    is_hidden = (field.kind == "choice" and text not in field.choices) or (value is None and field.nullable)
+    return "" if is_hidden else text
+
+
 def _as_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
+
+
+def _number(field: Field, text: str) -> float:
+    if not _NUMBER.fullmatch(text) or not math.isfinite(float(text)):
+        raise Invalid(f"{field.name} must be a number, such as 12, 0.5 or 1e3")
+    exact = Decimal(text)
+    is_whole = exact == int(exact) and (field.kind == "integer" or text.lstrip("+-").isdecimal())
+    return int(exact) if is_whole else float(text)
 
 
 def _parsed(name: str, text: str) -> object:

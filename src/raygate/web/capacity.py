@@ -2,6 +2,7 @@
 
 from fastapi import Response
 
+from raygate.domain.capacity.placement import find_project
 from raygate.domain.model import Name, Text
 from raygate.domain.states import QueueMode
 from raygate.services.capacity import clusters, queue_history, queues
@@ -18,12 +19,15 @@ _WAITING_SHOWN = 5
 @router.get("/queues")
 async def list_queues(visit: TheVisit) -> Response:
     found = await queues.every(visit.gateway, visit.caller)
+    if not visit.everywhere:
+        own = find_project(visit.gateway.config, visit.caller.project).queues
+        found = [queue for queue in found if queue.name in own]
     history = await queue_history.last_day(visit.gateway, found)
     return visit.page(
         "queues.html",
         queues=found,
         charts=charts_of(found, history),
-        waiting=await overview.first_waiting(visit.gateway, visit.caller, found, _WAITING_SHOWN),
+        waiting=await overview.first_waiting(visit.gateway, visit.caller, found, _WAITING_SHOWN, visit.everywhere),
     )
 
 
@@ -35,7 +39,7 @@ async def set_queue_mode(visit: TheVisit, name: Name, mode: QueueMode) -> Respon
 
 @router.get("/clusters")
 async def list_clusters(visit: TheVisit) -> Response:
-    found = await clusters.every(visit.gateway, visit.caller, all_projects=visit.may("operator"))
+    found = await clusters.every(visit.gateway, visit.caller, all_projects=visit.everywhere)
     return visit.page("clusters.html", clusters=found)
 
 

@@ -1,6 +1,7 @@
 """The list of jobs, and one job."""
 
 import json
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from fastapi import Query, Response
@@ -17,6 +18,7 @@ from raygate.web.edge import page_router
 from raygate.web.groups import WINDOW, group_page
 from raygate.web.inspecting import use_charts
 from raygate.web.log_parts import LogReader
+from raygate.web.once import origin_of
 from raygate.web.rendering import indented_json, segment
 from raygate.web.timeline import timeline
 from raygate.web.visit import TheVisit
@@ -25,6 +27,8 @@ router = page_router()
 
 PAGE_SIZE = 50
 _LAST_LINES = 10
+_LONGEST_TRAIL = 100
+_USERS_OFFERED = 10
 _LONGEST_RESULT_SHOWN = 20_000
 _TABS = {
     "": [],
@@ -45,7 +49,9 @@ async def list_jobs(
     search: Text = "",
     everywhere: Annotated[bool, Query(alias="all")] = False,
     cursor: str | None = None,
+    trail: Annotated[str, Query(max_length=2000)] = "",
 ) -> Response:
+    """`trail` has the cursors of the pages that led here, for the way back."""
     gateway, caller = visit.gateway, visit.caller
     wanted = JobFilter(
         project=caller.scope(everywhere),
@@ -55,11 +61,20 @@ async def list_jobs(
         search=search.strip() or None,
     )
     page = await jobs.page(gateway, caller, wanted, cursor, PAGE_SIZE)
+    users = (
+        await overview.users_like(gateway, caller, everywhere, wanted.user) if wanted.user and not page.items else []
+    )
+    if len(users) == 1:
+        page = await jobs.page(gateway, caller, replace(wanted, user=users[0]), cursor, PAGE_SIZE)
+    passed = trail.split()
     unended = await overview.count_unended(gateway, caller, everywhere)
     return visit.page(
         "jobs.html",
         jobs=[seen.info for seen in page.items],
         cursor=cursor,
+        newer={"cursor": passed[-1], "trail": " ".join(passed[:-1])} if passed else None,
+        trail=" ".join([*passed, cursor][-_LONGEST_TRAIL:]) if cursor else "",
+        users=users[:_USERS_OFFERED] if len(users) > 1 else [],
         next_cursor=page.next_cursor,
         tabs={name: sum(unended.get(state, 0) for state in states) for name, states in _TABS.items()},
         queues=list(gateway.config.queues)
@@ -78,19 +93,21 @@ async def show_job(
     sort: Text = "",
 ) -> Response:
     gateway, caller = visit.gateway, visit.caller
-    job = (await jobs.get(gateway, caller, job_id)).info
+    stored, job = await jobs.get(gateway, caller, job_id)
     attempts = (await jobs.attempts_of(gateway, caller, job.id))[: job.attempts]
     last_lines = []
     if job.state is JobState.FAILED and attempts:
         log = await logs.open_log(gateway, caller, job.id)
         last_lines = await LogReader(gateway, log.records[-1]).last_lines(_LAST_LINES)
     # While a retry starts, the log of the attempt before it is the one worth reading.
-    latest = max(attempts, key=lambda found: (found.log_size > 0, found.number), default=None)
+    begun = [found for found in attempts if found.started_at or found.ended_at]
+    latest = next(reversed(begun or attempts), None)
     used = await use.of_job(gateway, caller, job.id)
     return visit.page(
         "job.html",
         job=job,
         group=await group_page(visit, job.id, first, sort) if job.members else None,
+        is_private=bool(stored.sealed and not stored.program and stored.user != caller.user),
         window=WINDOW,
         sort=sort,
         attempts=attempts,
@@ -123,7 +140,7 @@ async def stop_job(visit: TheVisit, job_id: str) -> Response:
 
 @router.post("/jobs/{job_id}/rerun")
 async def rerun_job(visit: TheVisit, job_id: str, failed: bool = False) -> Response:
-    job = await submission.rerun(visit.gateway, visit.caller, job_id, None, submission.Origin(), failed=failed)
+    job = await submission.rerun(visit.gateway, visit.caller, job_id, None, await origin_of(visit), failed=failed)
     return visit.go_to(f"/jobs/{segment(job.id)}")
 
 

@@ -1,11 +1,14 @@
 """The templates, and how values read in them."""
 
 import json
+import re
+import secrets
 from datetime import UTC, datetime
 from importlib.metadata import version
 from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 from raygate.domain.quantities import format_amount, format_bytes, format_duration, format_resources
 from raygate.web.assets import EDITION
@@ -29,6 +32,11 @@ def _relative(moment: datetime) -> str:
     return "now"
 
 
+def _with_code(message: str) -> Markup:
+    """A message is written for a terminal, with commands between backticks."""
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(message))))
+
+
 def indented_json(value: object) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
 
@@ -42,8 +50,10 @@ _environment = Environment(
     auto_reload=False,
 )
 _environment.globals |= {"edition": EDITION, "version": version("raygate"), "amount": format_amount}
+_environment.globals["random_key"] = secrets.token_urlsafe
 _environment.filters |= {
     "bytes": format_bytes,
+    "code": _with_code,
     "duration": format_duration,
     "elapsed": elapsed,
     "json": indented_json,

@@ -11,4 +11,4 @@ router = page_router()
 
 @router.get("/serve")
 async def list_apps(visit: TheVisit) -> Response:
-    return visit.page("serve.html", apps=await apps.every(visit.gateway, visit.caller, visit.may("operator")))
+    return visit.page("serve.html", apps=await apps.every(visit.gateway, visit.caller, visit.everywhere))

@@ -1,13 +1,16 @@
 """Tokens, for admins."""
 
+from datetime import UTC, datetime
+
 from fastapi import Response
 
-from raygate.domain.errors import Invalid
+from raygate.domain.errors import Conflict, Invalid
 from raygate.domain.model import Text
 from raygate.domain.states import Role
 from raygate.domain.views import TokenInfo
 from raygate.services.access import tokens
 from raygate.web.edge import page_router
+from raygate.web.once import origin_of
 from raygate.web.visit import TheVisit, Visit
 
 router = page_router()
@@ -21,25 +24,30 @@ async def list_tokens(visit: TheVisit) -> Response:
 @router.post("/tokens")
 async def create_token(visit: TheVisit) -> Response:
     """Answers with the page itself, since the token must not pass through an address."""
-    form = {name: value.strip() for name, value in (await visit.form()).items()}
+    form = {name: value.strip() for name, value in (await visit.form()).items() if name != "request_key"}
     try:
-        made = await tokens.create(visit.gateway, visit.caller, tokens.TokenRequest.parse(form))
-    except Invalid as mistake:
+        request = tokens.TokenRequest.parse({name: value for name, value in form.items() if value})
+        made = await tokens.create(visit.gateway, visit.caller, request, (await origin_of(visit)).request_key)
+    except (Invalid, Conflict) as mistake:
         return await _page(visit, form, problem=str(mistake))
     return await _page(visit, {}, made=made)
 
 
 @router.post("/tokens/{token_id}/revoke")
 async def revoke_token(visit: TheVisit, token_id: Text) -> Response:
-    await tokens.revoke(visit.gateway, visit.caller, token_id)
+    await tokens.revoke(visit.gateway, visit.caller, token_id, repeatable=True)
     return visit.go_to("/tokens")
 
 
 async def _page(visit: Visit, form: dict[str, str], problem: str = "", made: TokenInfo | None = None) -> Response:
+    every = await tokens.every(visit.gateway, visit.caller, all_projects=visit.may("operator"))
+    now = datetime.now(UTC)
+    operators = [each.id for each in every if each.role is Role.OPERATOR and (each.expires_at or now) >= now]
     return visit.page(
         "tokens.html",
         400 if problem else 200,
-        tokens=await tokens.every(visit.gateway, visit.caller, all_projects=visit.may("operator")),
+        tokens=[each for each in every if visit.everywhere or each.project == visit.caller.project],
+        last_operator=operators[0] if len(operators) == 1 else None,
         roles=[role for role in Role if visit.may(role)],
         form=form,
         problem=problem,

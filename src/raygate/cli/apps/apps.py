@@ -41,7 +41,8 @@ def deploy(connect: Connect, detach: bool, timeout: float | None, as_json: bool,
     """Deploy apps, wait until they are healthy, and print their URLs.
 
     Takes an import path, a Serve config file or a RayService manifest, and sends the current folder or the config's.
-    The project's other apps stay. If a new version fails, the one before goes on serving.
+    The project's other apps stay. If a new version fails, the one before is put back; if it fails only as its replicas
+    start, requests may get 503 for some seconds until then.
 
     A project's apps share one cluster. The options from --cpus to --image describe it and are remembered, and a
     change to them restarts all of the apps.

@@ -32,7 +32,19 @@ def ls(client: "Client", as_json: bool) -> None:
     if as_json:
         print_json(queues)
         return
-    headings = ["QUEUE", "MODE", "COHORT", "WAITING", "RUNNING", "FLAVOR", "RESOURCE", "USED", "QUOTA", "BORROWED"]
+    headings = [
+        "QUEUE",
+        "MODE",
+        "COHORT",
+        "WAITING",
+        "RUNNING",
+        "FLAVOR",
+        "RESOURCE",
+        "USED",
+        "QUOTA",
+        "BORROWED",
+        "LENT",
+    ]
     print_table(headings, (row for each in queues for row in _rows(each)), empty="no queues")
     if outages := [[q.name, o.flavor, o.project, span(o.since), o.reason] for q in queues for o in q.outages]:
         click.echo()
@@ -42,9 +54,9 @@ def ls(client: "Client", as_json: bool) -> None:
 def _rows(info: "QueueInfo") -> Iterator[list[object]]:
     first: list[object] = [info.name, info.mode, info.cohort, info.waiting, info.running]
     if not info.quota:
-        yield [*first, None, None, None, "no limit" if info.configured else "not configured", None]
+        yield [*first, None, None, None, "no limit" if info.configured else "not configured", None, None]
     for use in info.quota:
-        amounts = (format_amount(use.resource, amount) for amount in (use.used, use.nominal, use.borrowed))
+        amounts = (format_amount(use.resource, amount) for amount in (use.used, use.nominal, use.borrowed, use.lent))
         yield [*first, use.flavor, use.resource, *amounts]
         first = [""] * len(first)
 

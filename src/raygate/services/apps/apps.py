@@ -1,5 +1,6 @@
 """Deploying, reading and removing a project's Serve apps. All of it is stored; the apps controller calls Serve."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from raygate.store import apps, audit, clusters, jobs
 from raygate.store.database import Tx
 
 _STATES = {"RUNNING": AppState.RUNNING, "UNHEALTHY": AppState.UNHEALTHY, "DEPLOY_FAILED": AppState.FAILED}
+_ERROR_LINE = re.compile(r"^[\w.]+(?:Error|Exception): .*", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -211,10 +213,13 @@ def _view(gateway: Gateway, caller: Caller, found: ProjectApps, version: AppVers
     observed = found.observed.get(version.name, {})
     state, reason = AppState.DEPLOYING, waiting
     if version.failure:
-        state, reason = AppState.FAILED, version.failure
+        state, reason = AppState.FAILED, _error_first(version.failure)
     elif observed.get("version") == version.id:
         state = _STATES.get(observed["status"], AppState.DEPLOYING)
         reason = observed["message"] or (waiting if state is AppState.DEPLOYING else "")
+    own = [each for each in found.versions if each.name == version.name]
+    # After a failure, callers reach the earlier version, and without a token only if both are public.
+    answering = own[0] if version.failure else version
     config, _ = open_version(gateway, version)
     if (version.user, version.project) != (caller.user, caller.project):
         for env in runtime_envs(config):
@@ -225,8 +230,8 @@ def _view(gateway: Gateway, caller: Caller, found: ProjectApps, version: AppVers
         state=state,
         reason=reason,
         serving=observed.get("serving", False),
-        path=version.route and base_path(version.project) + version.route,
-        public=version.public,
+        path=answering.route and base_path(version.project) + answering.route,
+        public=version.public and answering.public,
         secrets=version.secrets,
         deployments=[_deployment(deployment) for deployment in observed.get("deployments", {}).values()],
         job=found.hosting_job.id if found.hosting_job else None,
@@ -236,6 +241,12 @@ def _view(gateway: Gateway, caller: Caller, found: ProjectApps, version: AppVers
         config=config,
     )
     return AppView(version, info, observed)
+
+
+def _error_first(failure: str) -> str:
+    """A traceback begins with Ray's own frames, and ends with what went wrong."""
+    errors = _ERROR_LINE.findall(failure)
+    return f"{errors[-1]}\n\n{failure}" if errors and not failure.startswith(errors[-1]) else failure
 
 
 def _deployment(observed: dict[str, Any]) -> DeploymentInfo:

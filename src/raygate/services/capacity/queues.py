@@ -1,6 +1,7 @@
 """Queues: their use against quota, and holding them."""
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ from raygate.domain.capacity.placement import find_project
 from raygate.domain.config import Config
 from raygate.domain.errors import NotFound, unknown
 from raygate.domain.states import QueueMode, Role
-from raygate.domain.views import OutageInfo, QueueInfo
+from raygate.domain.views import OutageInfo, QueueInfo, QuotaUse
 from raygate.scheduler.quota import quota_use
 from raygate.services.capacity import snapshots
 from raygate.services.clock import moment
@@ -23,6 +24,7 @@ def describe(tx: Tx, gateway: Gateway) -> list[QueueInfo]:
     queues = gateway.config.queues
     running = snapshots.running(tx)
     use, modes, waiting_counts = quota_use(queues, running), waiting.modes(tx), waiting.count_by_queue(tx)
+    use = _with_loans(gateway.config, use)
     running_counts = Counter(attempt.queue for attempt in running)
     down = outages.every(tx).values()
     return [
@@ -76,6 +78,30 @@ async def set_mode(gateway: Gateway, caller: Caller, name: str, mode: QueueMode)
         return queues[name]
 
     return await gateway.db.write(store)
+
+
+def _with_loans(config: Config, use: dict[str, list[QuotaUse]]) -> dict[str, list[QuotaUse]]:
+    """A cohort lends from one pool, so what is borrowed is put down to its queues by what each can spare."""
+    borrowed: dict[object, float] = defaultdict(float)
+    spare: dict[object, float] = defaultdict(float)
+
+    def pool(queue: str, quota: QuotaUse) -> object:
+        return config.queues[queue].cohort, quota.flavor, quota.resource
+
+    def can_spare(queue: str, quota: QuotaUse) -> float:
+        limit = config.queues[queue].quota[quota.flavor][quota.resource].lending_limit
+        return max(min(quota.nominal - quota.used, math.inf if limit is None else limit), 0)
+
+    for queue, quotas in use.items():
+        for quota in quotas:
+            borrowed[pool(queue, quota)] += quota.borrowed
+            spare[pool(queue, quota)] += can_spare(queue, quota)
+
+    def with_loan(queue: str, quota: QuotaUse) -> QuotaUse:
+        share = min(borrowed[pool(queue, quota)] / (spare[pool(queue, quota)] or 1), 1)
+        return replace(quota, lent=round(share * can_spare(queue, quota), 3)) if config.queues[queue].cohort else quota
+
+    return {queue: [with_loan(queue, quota) for quota in quotas] for queue, quotas in use.items()}
 
 
 def _outages_of(config: Config, queue: str, down: Iterable[Outage]) -> list[OutageInfo]:

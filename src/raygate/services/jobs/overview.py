@@ -1,12 +1,14 @@
 """How many jobs are under way, and which are next."""
 
 from raygate.domain.callers import Caller
-from raygate.domain.states import JobState, Role
+from raygate.domain.states import JobState
 from raygate.domain.views import JobInfo, QueueInfo
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import jobs
-from raygate.store import overview
+from raygate.store import job_users, overview
 from raygate.store.database import Tx
+
+_MOST_USERS = 1000
 
 
 async def count_unended(gateway: Gateway, caller: Caller, all_projects: bool) -> dict[JobState, int]:
@@ -14,11 +16,22 @@ async def count_unended(gateway: Gateway, caller: Caller, all_projects: bool) ->
     return await gateway.db.read(overview.count_unended, [project] if project else list(gateway.config.projects))
 
 
+async def users_like(gateway: Gateway, caller: Caller, all_projects: bool, part: str) -> list[str]:
+    """Return the users with jobs whose names hold `part`, in any case."""
+    project = caller.scope(all_projects)
+
+    def read(tx: Tx) -> set[str]:
+        projects = [project] if project else gateway.config.projects
+        return {user for name in projects for user in job_users.of_project(tx, name, _MOST_USERS)}
+
+    return sorted(user for user in await gateway.db.read(read) if part.casefold() in user.casefold())
+
+
 async def first_waiting(
-    gateway: Gateway, caller: Caller, queues: list[QueueInfo], limit: int
+    gateway: Gateway, caller: Caller, queues: list[QueueInfo], limit: int, all_projects: bool
 ) -> dict[str, list[JobInfo]]:
-    """Return the first waiting jobs of each queue. Only an operator sees those of other projects."""
-    project = caller.scope(all_projects=caller.role is Role.OPERATOR)
+    """Return the first waiting jobs of each queue."""
+    project = caller.scope(all_projects)
 
     def read(tx: Tx, queue: QueueInfo) -> list[JobInfo]:
         found = overview.first_waiting(tx, queue.name, project, limit) if queue.waiting else []

@@ -15,6 +15,18 @@ export function keepFresh() {
   schedule();
 }
 
+/** Leaves a page whose session has ended in another tab, even one that never refreshes. */
+export function watchSession() {
+  const tabs = new BroadcastChannel("raygate-session");
+  if (!document.getElementById("account")) return tabs.postMessage("signed out");
+  const check = async () => {
+    const response = await fetch(document.querySelector(".brand").href).catch(() => null);
+    if (response?.status === 401) location.reload();
+  };
+  tabs.addEventListener("message", check);
+  document.addEventListener("visibilitychange", () => document.hidden || interval() || check());
+}
+
 export async function refresh() {
   clearTimeout(timer);
   if (document.hidden) return;

@@ -1,7 +1,8 @@
-import { keepFresh, refresh } from "./live.js";
+import { keepFresh, refresh, watchSession } from "./live.js";
 import "./log.js";
 
 const TYPING_PAUSE = 200;
+const RESEND_AFTER = 10_000;
 
 /** Applies the filters as they are typed, and keeps them in the address. */
 function applyAtOnce(form) {
@@ -20,7 +21,24 @@ function applyAtOnce(form) {
     event.preventDefault();
     apply();
   });
+  // Without loading the page again, which would lose what is typed next.
+  addEventListener("click", (event) => {
+    const tab = event.target.closest("a[data-state]");
+    if (!tab || event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    form.elements.state.value = tab.dataset.state;
+    apply();
+  });
 }
+
+// A second click would cancel the first one's answer, which may hold a token that is shown only once.
+let sentAt = -Infinity;
+addEventListener("submit", (event) => {
+  if (event.target.method !== "post") return;
+  if (performance.now() - sentAt < RESEND_AFTER) event.preventDefault();
+  else sentAt = performance.now();
+});
+addEventListener("pageshow", () => (sentAt = -Infinity));
 
 addEventListener("keydown", (event) => {
   const search = document.querySelector("[aria-keyshortcuts='/']");
@@ -32,3 +50,4 @@ addEventListener("keydown", (event) => {
 
 document.querySelectorAll("form.filters").forEach(applyAtOnce);
 keepFresh();
+watchSession();

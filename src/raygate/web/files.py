@@ -1,0 +1,29 @@
+"""A project's files."""
+
+from fastapi import Response
+from fastapi.responses import StreamingResponse
+
+from raygate.domain.model import Text
+from raygate.services.programs import files
+from raygate.web.edge import page_router
+from raygate.web.rendering import segment
+from raygate.web.visit import TheVisit
+
+router = page_router()
+
+PAGE_SIZE = 100
+
+
+@router.get("/files")
+async def list_files(visit: TheVisit, prefix: Text = "", cursor: Text | None = None) -> Response:
+    page = await files.page(visit.gateway, visit.caller, prefix, cursor, PAGE_SIZE)
+    return visit.page("files.html", page=page, prefix=prefix, cursor=cursor)
+
+
+@router.get("/files/{name:path}")
+async def download_file(visit: TheVisit, name: str) -> Response:
+    """Always as an attachment, so that a job's HTML never runs as one of our pages."""
+    size, content = await files.read(visit.gateway, visit.caller, name)
+    disposition = f"attachment; filename*=UTF-8''{segment(name.rpartition('/')[2])}"
+    headers = {"Content-Length": str(size), "Content-Disposition": disposition}
+    return StreamingResponse(content, headers=headers, media_type="application/octet-stream")

@@ -1,0 +1,16 @@
+"""Making a form take effect once, however often it is sent. The macro `once` puts a random key in it."""
+
+import hashlib
+import json
+
+from raygate.services.jobs.submission import Origin
+from raygate.web.visit import Visit
+
+
+async def origin_of(visit: Visit) -> Origin:
+    """The key covers the form's content too, so that a form which was changed after going back counts as new."""
+    form = await visit.form()
+    if not form.get("request_key"):
+        return Origin()
+    sent = [visit.caller.user, visit.request.url.path, visit.request.url.query, form]
+    return Origin(request_key=f"form-{hashlib.sha256(json.dumps(sent, sort_keys=True).encode()).hexdigest()}")
