@@ -2,7 +2,6 @@
 
 from fastapi import Response
 
-from raygate.domain.capacity.placement import find_project
 from raygate.domain.model import Name, Text
 from raygate.domain.states import QueueMode
 from raygate.services.capacity import clusters, queue_history, queues
@@ -20,8 +19,8 @@ _WAITING_SHOWN = 5
 async def list_queues(visit: TheVisit) -> Response:
     found = await queues.every(visit.gateway, visit.caller)
     if not visit.everywhere:
-        own = find_project(visit.gateway.config, visit.caller.project).queues
-        found = [queue for queue in found if queue.name in own]
+        project = visit.gateway.config.projects.get(visit.caller.project)
+        found = [queue for queue in found if project is None or queue.name in project.queues]
     history = await queue_history.last_day(visit.gateway, found)
     return visit.page(
         "queues.html",
