@@ -84,7 +84,7 @@ def test_an_admin_governs_only_their_own_project(gateway):
         ({"user": "two words"}, "user"),
         ({"user": "line\n"}, "user"),
         ({"user": "a", "role": "owner"}, "'viewer', 'member', 'admin' or 'operator'"),
-        ({"user": "a", "expires_in": "never"}, "not a duration"),
+        ({"user": "a", "expires_in": "soon"}, "not a duration"),
     ],
 )
 def test_a_wrong_wish_for_a_token(gateway, wish, words):

@@ -97,6 +97,7 @@ def test_a_link_signs_in_once_with_its_makers_rights(site, stranger):
     assert not stranger.cookies
 
     assert "<b>reader</b>, viewer" in stranger.get(link, follow_redirects=True).text
+    stranger.cookies.clear()
     assert "used already" in stranger.get(link).text
 
 

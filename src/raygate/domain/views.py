@@ -159,6 +159,8 @@ class QuotaUse:
     nominal: float
     used: float
     borrowed: float
+    lent: float = 0
+    """Its part of what other queues of its cohort have borrowed."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,9 +2,10 @@
 
 import time
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from sqlalchemy import ColumnElement, bindparam, delete, or_, select, union_all, update
+from sqlalchemy import ColumnElement, Text, bindparam, delete, func, or_, select, union_all, update
 from sqlalchemy.dialects import postgresql, sqlite
 
 from raygate.domain.errors import Conflict
@@ -107,7 +108,11 @@ def page(tx: Tx, wanted: JobFilter, before: int | None, limit: int) -> list[Job]
         if value is not None:
             query = query.where(column == value)
     if wanted.search:
-        query = query.where(or_(*(c.icontains(wanted.search, autoescape=True) for c in (jobs.c.id, jobs.c.command))))
+        # SQLite's own `lower` is quick, and knows only ASCII.
+        is_plain = wanted.search.isascii() or tx.connection.dialect.name != "sqlite"
+        lower = func.lower if is_plain else partial(func.unicode_lower, type_=Text)
+        columns = jobs.c["id", "command", "program"]
+        query = query.where(or_(*(lower(c).contains(wanted.search.lower(), autoescape=True) for c in columns)))
     if before is not None:
         query = query.where(jobs.c.seq < before)
     # A part for each state, because the filters' indexes give the order only within one.

@@ -8,6 +8,7 @@ from raygate.web import (
     capacity,
     channels,
     diagnosis,
+    files,
     inspecting,
     jobs,
     logs,
@@ -22,6 +23,7 @@ from raygate.web import (
 from raygate.web.visit import TheBrowser
 
 _SECTIONS = [
+    files,
     sign_on,
     diagnosis,
     assets,

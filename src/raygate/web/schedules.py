@@ -3,9 +3,9 @@
 from fastapi import Response
 
 from raygate.domain.model import Name, Text
-from raygate.services.jobs.submission import Origin
 from raygate.services.schedules import schedules
 from raygate.web.edge import page_router
+from raygate.web.once import origin_of
 from raygate.web.rendering import segment
 from raygate.web.visit import TheVisit
 
@@ -40,7 +40,7 @@ async def resume_schedule(visit: TheVisit, name: Name) -> Response:
 
 @router.post("/schedules/{name}/run")
 async def run_schedule(visit: TheVisit, name: Name) -> Response:
-    job = await schedules.run(visit.gateway, visit.caller, name, Origin())
+    job = await schedules.run(visit.gateway, visit.caller, name, await origin_of(visit))
     return visit.go_to(f"/jobs/{segment(job.id)}")
 
 

@@ -33,7 +33,12 @@ async def follow_link(browser: TheBrowser, code: str) -> Response:
     # Another site must not be able to sign a visitor in as somebody else.
     if browser.request.headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
         return browser.page("sign_in_link.html", code=code)
-    return signed_in(browser, await sessions.begin_by_link(browser.gateway, code), "/")
+    try:
+        return signed_in(browser, await sessions.begin_by_link(browser.gateway, code), "/")
+    except Unauthenticated:
+        if browser.session:  # Most likely this very link has signed it in.
+            return browser.go_to("/")
+        raise
 
 
 @router.post("/sign-out")

@@ -75,6 +75,11 @@ class Visit(Browser):
     def config_problem(self) -> str | None:
         return configuration.problem_for(self.gateway, self.caller)
 
+    @property
+    def everywhere(self) -> bool:
+        """An operator's pages show every project until one is chosen."""
+        return self.may("operator") and not self.request.query_params.get("project")
+
     def may(self, role: str) -> bool:
         """Only decides what a page offers. The services decide what is done."""
         return self.caller.role.covers(Role(role))

@@ -23,9 +23,11 @@ class Placement:
     """By flavor, in the queue's order. Never empty."""
 
 
-def find_project(config: Config, name: str) -> Project:
+def find_project(config: Config, name: str, *, for_operator: bool = False) -> Project:
+    """Only an operator is told which other projects there are."""
     if name not in config.projects:
-        raise Invalid(unknown("project", name, config.projects))
+        missing = f"unknown project {name[:100]!r}; it is not in the gateway's configuration"
+        raise Invalid(unknown("project", name, config.projects) if for_operator else missing)
     return config.projects[name]
 
 

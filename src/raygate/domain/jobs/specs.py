@@ -40,7 +40,10 @@ def _storable(value: dict[str, Any]) -> dict[str, Any]:
 
 def _number_in_text(priority: object) -> object:
     is_number = isinstance(priority, str) and priority.strip().removeprefix("-").isdecimal()
-    return int(str(priority)[:20]) if is_number else priority
+    number = int(str(priority)[:20]) if is_number else priority
+    if isinstance(number, int) and abs(number) > 10**9:
+        raise ValueError("it must lie between -1,000,000,000 and 1,000,000,000")
+    return number
 
 
 def _as_list(ids: object) -> object:

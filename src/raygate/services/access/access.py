@@ -81,7 +81,7 @@ class Access:
         if project and project != token.project:
             if token.role is not Role.OPERATOR:
                 raise Forbidden(f"this token is for project {token.project}; only an operator can choose another")
-            find_project(self._config_with(project), project)
+            find_project(self._config_with(project), project, for_operator=True)
         return Caller(token_id=token.id, user=token.user, project=project or token.project, role=token.role)
 
     def register_stream(self, caller: Caller) -> None:

@@ -53,7 +53,7 @@ def caller_for(config: Config, person: Person | None, project: str | None, token
     assert person
     project = project or next(iter(roles))
     if Role.OPERATOR in roles.values():
-        find_project(config, project)
+        find_project(config, project, for_operator=True)
         role = Role.OPERATOR
     elif project in roles:
         role = roles[project]

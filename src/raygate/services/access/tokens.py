@@ -1,10 +1,12 @@
 """Making, listing and revoking tokens."""
 
+import logging
+import re
 import secrets
 import time
 from dataclasses import replace
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from raygate.domain.callers import Caller
 from raygate.domain.capacity.placement import find_project
@@ -19,13 +21,29 @@ from raygate.services.gateway import Gateway
 from raygate.store import audit, offboardings, tokens
 from raygate.store.database import Tx
 
+log = logging.getLogger(__name__)
+
 
 class TokenRequest(Model):
-    user: str = Field(pattern=r"^[\w.@+-]{1,100}$")
+    user: str
     project: ShortText | None = None
     """The caller's by default."""
     role: Role = Role.MEMBER
     expires_in: Duration | None = Field(None, gt=0)
+
+    @field_validator("user")
+    @classmethod
+    def _plain_name(cls, user: str) -> str:
+        if not re.fullmatch(r"[\w.@+-]{1,100}", user):
+            raise ValueError("a name has up to 100 letters, digits and . _ @ + -, and no spaces")
+        return user
+
+    @field_validator("expires_in", mode="before")
+    @classmethod
+    def _never_and_no_months(cls, given: object) -> object:
+        if isinstance(given, str) and re.fullmatch(r"\s*\d+ ?M\s*", given):
+            raise ValueError("M could mean months or minutes; write 180d for days, or 6m for minutes")
+        return None if isinstance(given, str) and given.strip().lower() == "never" else given
 
 
 def new_secret() -> str:
@@ -45,16 +63,22 @@ def new_token(secret: str, user: str, project: str, role: Role, lifetime: float 
     )
 
 
-async def create(gateway: Gateway, caller: Caller, request: TokenRequest) -> TokenInfo:
+async def create(gateway: Gateway, caller: Caller, request: TokenRequest, request_key: str | None = None) -> TokenInfo:
+    """A repeat with the same `request_key` is refused, since a token cannot be shown twice."""
     caller.require(Role.ADMIN, "make tokens")
     project = request.project or caller.project
     if project != caller.project or request.role is Role.OPERATOR:
         caller.require(Role.OPERATOR, "make an operator's token, or one for another project,")
-    find_project(gateway.config, project)
+    find_project(gateway.config, project, for_operator=caller.role is Role.OPERATOR)
     secret = new_secret()
     token = new_token(secret, request.user, project, request.role, request.expires_in)
+    token = replace(token, id=digest_of(request_key)[:10]) if request_key else token
 
     def store(tx: Tx) -> None:
+        if request_key:
+            tx.advisory_lock(int(token.id, 16))
+            if tokens.by_ids(tx, [token.id]):
+                raise Conflict(f"this token was made already, as {token.id}; if you did not copy it, revoke it")
         if offboardings.bars(tx, token.user):
             raise Conflict(f"{token.user} was offboarded; an operator can undo that with `raygate user restore`")
         offboardings.remove(tx, token.user, project)
@@ -70,15 +94,23 @@ async def every(gateway: Gateway, caller: Caller, all_projects: bool = False) ->
     return [_info(token) for token in await gateway.db.read(tokens.unrevoked, caller.scope(all_projects))]
 
 
-async def revoke(gateway: Gateway, caller: Caller, token_id: str) -> None:
+async def revoke(gateway: Gateway, caller: Caller, token_id: str, *, repeatable: bool = False) -> None:
     caller.require(Role.ADMIN, "revoke tokens")
 
     def store(tx: Tx) -> None:
         token = next(iter(tokens.by_ids(tx, [token_id])), None)
-        if not token or token.revoked_at or (token.project != caller.project and caller.role is not Role.OPERATOR):
+        is_visible = token and (token.project == caller.project or caller.role is Role.OPERATOR)
+        if repeatable and token and is_visible and token.revoked_at:
+            return
+        if not token or token.revoked_at or not is_visible:
             raise NotFound("no token has that id; `raygate token ls` lists them")
         caller.require(token.role, "revoke this token")
         tokens.revoke(tx, token.id)
+        left = (each for each in tokens.unrevoked(tx, None) if each.role is Role.OPERATOR)
+        if token.role is Role.OPERATOR and not any(each.valid_at(time.time()) for each in left):
+            log.warning(
+                "no operator's token is left; for a new one, remove admin-token from the data folder and restart"
+            )
         audit.record(tx, replace(caller, project=token.project), "token.revoke", f"{token.id} ({token.user})")
 
     await gateway.db.write(store)
