@@ -46,4 +46,4 @@ def test_queues_are_held_drained_and_resumed_by_operators(cli, new_user):
     assert "did you mean 'batch'?" in mixed and "queue batch is held" in mixed
     cli("run -d --queue batch true")
     [row] = [line.split() for line in cli("queue ls").stdout.splitlines() if line.startswith("batch")]
-    assert row == ["batch", "held", "-", "1", "0", "default", "cpu", "0", "1", "0"]
+    assert row == ["batch", "held", "-", "1", "0", "default", "cpu", "0", "1", "0", "0"]
