@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from raygate.store import leases
-from tests.crash import checker, crash_points, workload
+from tests.crash import checker, crash_points, groups, workload
 from tests.support.gateway import GatewayProcess
 from tests.support.storage import database_of, fresh_storage, replica_of
 from tests.support.usage import usage_objections
@@ -26,6 +26,7 @@ LONG = int(os.environ.get("RAYGATE_TEST_CRASH_JOBS") or 0)
 SEED = int(os.environ.get("RAYGATE_TEST_CRASH_SEED") or 1)
 _LONGEST_WAIT_FOR_A_POINT = 1.5
 _USERS = 48
+_JOBS_PER_GROUP = 20
 
 
 @dataclass
@@ -84,7 +85,7 @@ class _Run:
         self._clients = [gateway.client(timeout=PATIENCE) for gateway in gateways]
         for client in self._clients:
             client.me()  # Only an address that has answered is tried again.
-        self._wishes, self._acts, self._reads = [], [], []
+        self._wishes, self._groups, self._acts, self._reads = [], [], [], []
         self._figures, self._points = Counter(), Counter()
         self._spent = {signal.SIGKILL: set(), signal.SIGSTOP: set()}
         self._began = time.monotonic()
@@ -94,11 +95,14 @@ class _Run:
         (package / "file").write_text("content")
         chance = random.Random(self._seed)
         self._wishes = [workload.wish(chance, number, self._site.places, package) for number in range(jobs)]
+        numbers = range(jobs, jobs + jobs // _JOBS_PER_GROUP)
+        self._groups = [groups.wish(chance, number, self._site.places) for number in numbers]
+        wishes = chance.sample([*self._wishes, *self._groups], numbers.stop)
         self._site.begin(self._seed)
         for strike in range(strikes):
             # No backlog builds up, to be worked off in peace after the last strike.
             until(lambda: self._unfinished() <= 4 * jobs / strikes, self._stuck)
-            self._acts += [self._submitters.submit(self._act, wish) for wish in self._wishes[strike::strikes]]
+            self._acts += [self._submitters.submit(self._act, wish) for wish in wishes[strike::strikes]]
             self._site.disturb(self._chance)
             self._strike(pause=len(self._gateways) > 1 and strike % 2)
         self._site.heal()
@@ -113,8 +117,12 @@ class _Run:
         for read in self._reads:
             read.result()
         listed = {info.id: info for info in client.jobs()}
-        objections = list(checker.missing_or_doubled(self._wishes, listed.values()))
+        objections = list(checker.missing_or_doubled([*self._wishes, *self._groups], listed.values()))
         stories = [checker.story_of(client, wish, listed[wish.id]) for wish in self._wishes if wish.id in listed]
+        for wish in (wish for wish in self._groups if wish.id in listed):
+            of_members, found = groups.examine(client, wish)
+            stories, objections = stories + of_members, objections + found
+            self._figures[f"{listed[wish.id].members.kind}s {listed[wish.id].state}"] += 1
         deadline = time.monotonic() + leak_patience
         until(lambda: not self._leaked() or time.monotonic() > deadline, patience=2 * PATIENCE)
         objections += [f"cluster {name} has leaked" for name in self._leaked()]

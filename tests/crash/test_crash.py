@@ -2,9 +2,11 @@
 
 import pytest
 
+from raygate.domain.workflows.dependencies import Verdict
 from raygate.rayclient.client import RayClient
 from raygate.rayclient.driver_log import DriverLog
 from raygate.services.capacity import snapshots
+from raygate.services.workflows import advancing
 from tests.crash.harness import LONG, SEED, crash_run
 from tests.crash.sites import OnStandIn
 from tests.support.stand_in_backend import StandInBackend
@@ -38,10 +40,12 @@ def break_the_guards():
     DriverLog.read = read_twice
     StandInBackend.delete = claim_to_delete
     snapshots.running = lambda tx: []
+    advancing.judge = lambda dependencies: Verdict("release", "")
 
 
 def test_the_checker_objects_when_guards_are_broken(stand_in, tmp_path):
     site = OnStandIn(stand_in, cpus=4)
     report = crash_run(site, tmp_path, seed=1, jobs=24, strikes=1, sabotage=[break_the_guards], leak_patience=1)
-    for objection in ("started 2 times", "a gap or a repeat in its log", "quota was exceeded", "has leaked"):
+    faults = ("started 2 times", "a gap or a repeat in its log", "quota was exceeded", "has leaked", "started early")
+    for objection in faults:
         assert any(objection in found for found in report.objections), report
