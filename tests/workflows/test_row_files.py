@@ -42,13 +42,13 @@ def test_a_file_as_people_save_it_gives_the_same_rows(text):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("zip\n007\n12\n", [{"zip": "007"}, {"zip": "12"}]),
-        ("a\n1\nmany\n", [{"a": "1"}, {"a": "many"}]),
+        ("zip:text\n007\n12\n", [{"zip": "007"}, {"zip": "12"}]),
+        ("day\n2026-01-02\n", [{"day": "2026-01-02"}]),
         ("a\n1\n2.5\n", [{"a": 1}, {"a": 2.5}]),
         ("python:text\n3.10\n", [{"python": "3.10"}]),
         ("a,b\n1,\n,nan\n", [{"a": 1}, {"b": "nan"}]),
         ('a;b\n"x;""y""\nz";1,2,3\n', [{"a": 'x;"y"\nz', "b": "1,2,3"}]),
-        ('"a,b";c\nx;1e999\n', [{"a,b": "x", "c": "1e999"}]),
+        ('"a,b";c\nx;y\n', [{"a,b": "x", "c": "y"}]),
         ("a\tb\tc\n1\t\t3\n", [{"a": 1, "c": 3}]),
     ],
 )
@@ -61,8 +61,10 @@ def test_how_cells_get_their_types(text, expected):
     [
         (b"", "has no rows"),
         (b"a,b\n", "has no rows"),
-        (b"a;b\n1;2\n3;0,5\n", r"line 3: '0,5' may be a number or text; write numbers as 1234.5, or name .* b:text"),
-        (b'a\n"1,000"\n', "line 2: '1,000' may be"),
+        (b"a;b\n1;2\n3;0,5\n", r"line 3: '0,5' is not a plain number.* name the column b:text"),
+        (b"a\n1\nn/a\n", "line 3: 'n/a' is not a plain number"),
+        (b"a\n007\n", "line 2: '007' is not a plain number"),
+        (b'a\n"1,000"\n', "line 2: '1,000' is not a plain number"),
         (b"a,b\n1,2,3\n", "line 2: it has 3 cells, and line 1 names 2 columns"),
         (b"a,b\n\n1\n", "line 3: it has 1 cells"),
         (b"My sweep\n\na,b\n1,2\n", "the names must come first"),

@@ -49,7 +49,7 @@ async def submit_job(link: Link, spec: Spec, progress: Progress | None) -> JobIn
         for piece in pieces:
             yield piece
 
-    headers = new_job() | {"Content-Type": "application/jsonl", "Content-Length": str(sum(map(len, pieces)))}
+    headers = new_job() | {"Content-Type": "text/plain", "Content-Length": str(sum(map(len, pieces)))}
     return await link.ask(JobInfo, "POST", route("arrays"), content=content, headers=headers)
 
 

@@ -22,12 +22,12 @@ from raygate.services.workflows import members
 
 router = APIRouter(tags=["jobs"])
 
-_LINES = {"required": True, "content": {"application/jsonl": {"schema": {"type": "string"}}}}
+_LINES = {"required": True, "content": {"text/plain": {"schema": {"type": "string"}}}}
 
 
 @router.post("/arrays", status_code=201, openapi_extra={"requestBody": _LINES})
 async def submit_array(request: Request, gateway: TheGateway, caller: TheCaller, origin: TheOrigin) -> JobInfo:
-    """For more rows than fit in `each` of a JSON body. The first line is the job, and each further line a row."""
+    """For more rows than fit in `each` of a JSON body. As JSON Lines: the job, then a line for each row."""
     caller.require(Role.MEMBER, "submit jobs")
     spec, rows = None, list[str]()
     async for lines in _lines(large_body(request, "the array", MOST_ROW_BYTES), gateway.config.limits.body_size):

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from raygate.cli.json_input import parse_json_object
 from raygate.domain.errors import Invalid, TooLarge
@@ -20,7 +21,7 @@ Row = dict[str, Any]
 
 _SEPARATORS = ",;\t|"
 _SEPARATOR_LINE = re.compile(r"\s*sep=(.)\r?\n")  # Excel's.
-# No leading zero, so that 007 stays text.
+# No leading zero, since 007 may be a code.
 _NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _LOCAL_NUMBER = re.compile(r"[-+\u2212]?([0-9]+|[0-9]{1,3}([.,'\s][0-9]{3})+)([.,][0-9]+)?([eE][-+]?[0-9]+)?")
 _LONGEST_NUMBER = 100
@@ -113,19 +114,19 @@ def _bounded(lines: Iterator[tuple[int, Any]], source: str) -> list[tuple[int, A
 
 
 def _typed(column: list[tuple[int, str]], name: str, source: str) -> list[object]:
-    """Return a column's values: numbers or booleans if all its cells are, and otherwise text. Empty is None."""
+    """Return numbers or booleans if all the cells are, and text if none is a number. An empty cell gives None."""
     filled = [cell for _, cell in column if cell]
     if all(map(_is_number, filled)):
         return [(int(cell) if cell.lstrip("+-").isdecimal() else float(cell)) if cell else None for _, cell in column]
     if all(cell.lower() in ("true", "false") for cell in filled):
         return [json.loads(cell.lower() or "null") for _, cell in column]
-    if all(_is_number(cell) or _LOCAL_NUMBER.fullmatch(cell) for cell in filled):
-        for line, cell in column:
-            if cell and not _is_number(cell) and not re.fullmatch(r"[-+0-9.eE]+", cell):
-                raise Invalid(
-                    f"{source}, line {line}: {cell[:40]!r} may be a number or text; write numbers as 1234.5, "
-                    f"or name the column {name}{_TEXT_MARK}"
-                )
+    # One stray cell, such as n/a or 0,5, must not turn a column of numbers into text unnoticed.
+    if any(map(_is_number, filled)) or all(_LOCAL_NUMBER.fullmatch(normalize("NFKC", cell)) for cell in filled):
+        line, cell = next((line, cell) for line, cell in column if cell and not _is_number(cell))
+        raise Invalid(
+            f"{source}, line {line}: {cell[:40]!r} is not a plain number, in a column that seems to hold numbers; "
+            f"write them as 1234.5, or name the column {name}{_TEXT_MARK}, or use JSON Lines"
+        )
     return [cell or None for _, cell in column]
 
 
