@@ -49,7 +49,7 @@ def wish(chance, number, places):
             "tidy": {"command": "", "after_any": ["last"]},
             "alert": {"command": "", "after_failure": ["risky"]},
         }
-    stop_after = chance.uniform(0, 2) if number % 5 == 4 else None
+    stop_after = chance.uniform(0, 2) if number % 5 == 2 else None
     return GroupWish(_PRINTING, options, numbered_lines(5), stop_after)
 
 
