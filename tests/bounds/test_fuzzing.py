@@ -1,0 +1,25 @@
+"""RAYGATE_TEST_FUZZ_ROUNDS=20000 makes the run a long one, and RAYGATE_TEST_FUZZ_SEED picks other inputs."""
+
+import asyncio
+import os
+import tempfile
+
+import pytest
+
+from raygate.services import fence
+from tests.bounds.fuzzing import PARSERS, ROOT, fuzz
+
+ROUNDS = int(os.environ.get("RAYGATE_TEST_FUZZ_ROUNDS") or 150)
+SEED = int(os.environ.get("RAYGATE_TEST_FUZZ_SEED") or 1)
+
+
+@pytest.mark.parametrize("name", PARSERS)
+def test_a_parser_neither_crashes_nor_hangs(name, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    work = fence.Work("fuzzing", f"fuzzing the {name} parser", 10 + ROUNDS / 20, "look at its last input")
+    with tempfile.TemporaryFile() as latest:
+        try:
+            taken = asyncio.run(fence.run(work, "tests", fuzz, name, SEED, ROUNDS, latest))
+        except Exception as failure:
+            pytest.fail(f"{failure}\nThe input: {os.pread(latest.fileno(), 3000, 0)!r}", pytrace=False)
+    assert taken or name in ("patch", "xz", "gzip"), "no input got far into the parser"
