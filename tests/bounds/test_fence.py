@@ -4,6 +4,7 @@ import asyncio
 import bz2
 import json
 import os
+import re
 import socket
 import struct
 import zipfile
@@ -62,9 +63,16 @@ def swelling_zip():
     return bytes(content)
 
 
+def crowded_zip():
+    """Its directory lists one empty file 900,000 times."""
+    start, entry, end = re.split(rb"(?=PK\x01\x02|PK\x05\x06)", zip_of({"a": ""}))
+    return start + entry * 900_000 + end[:12] + struct.pack("<I", len(entry) * 900_000) + end[16:]
+
+
 @pytest.mark.slow
 def test_a_zip_that_swells_is_refused_and_never_enters_the_gateways_memory(start_held):
     gateway, content = start_held(), swelling_zip()
+    assert "more than 256Mi of memory" in gateway.http().put("/v1/packages/a.zip", content=crowded_zip()).text
     for path in ("/v1/packages/a.zip", "/v1/packages/a.zip/patch", "/api/packages/gcs/a.zip"):
         answer = gateway.http().put(path, content=content)
         assert (answer.status_code, "more than 256Mi of memory" in answer.text) == (413, True)

@@ -6,6 +6,7 @@ import tempfile
 
 import pytest
 
+from raygate.domain.errors import Invalid
 from raygate.services import fence
 from tests.bounds.fuzzing import PARSERS, ROOT, fuzz
 
@@ -23,3 +24,16 @@ def test_a_parser_neither_crashes_nor_hangs(name, monkeypatch):
         except Exception as failure:
             pytest.fail(f"{failure}\nThe input: {os.pread(latest.fileno(), 3000, 0)!r}", pytrace=False)
     assert taken or name in ("patch", "xz", "gzip"), "no input got far into the parser"
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [
+        ("job file", b"gpus: !!bool ''", "does not fit its tag"),
+        ("job file", b"gpus: !!int ''", "does not fit its tag"),
+        ("rows", b'{"rate": 1e999}', "1e999 is too large"),
+    ],
+)
+def test_what_a_long_run_has_found(name, data, message):
+    with pytest.raises(Invalid, match=message):
+        PARSERS[name][0](data)
