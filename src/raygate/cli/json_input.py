@@ -1,6 +1,7 @@
 """A JSON object that a flag gives inline, in a file, or on stdin."""
 
 import json
+import math
 import sys
 from collections import Counter
 from pathlib import Path
@@ -23,7 +24,7 @@ def parse_json_object(text: str | bytes, name: str, line: int | None = None, hin
     """`name` is the flag or the file, and `line` is given if the text is one line of that file."""
     source = f"{name}, line {line}" if line else name
     try:
-        parsed = json.loads(text, object_pairs_hook=_object, parse_constant=_refuse)
+        parsed = json.loads(text, object_pairs_hook=_object, parse_constant=_refuse, parse_float=_finite)
     except json.JSONDecodeError as error:
         place = f"line {line or error.lineno}, column {error.colno}"
         raise Invalid(f"{name}, {place}: not valid JSON: {error.msg}{hint}") from None
@@ -56,6 +57,12 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
         raise ValueError(f"the key {key[:60]!r} appears twice")
     return mapping
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"the number {text[:40]} is too large")
+    return number
 
 
 def _refuse(constant: str) -> NoReturn:

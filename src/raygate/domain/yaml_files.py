@@ -47,6 +47,8 @@ def load_documents(content: bytes | str, source: str) -> list[Any]:
         raise Invalid(f"{source}{line}: not valid YAML: {error.problem}{_pasted_space(content)}") from None
     except yaml.YAMLError:
         raise Invalid(f"{source} is not text; save it as UTF-8") from None
+    except LookupError:
+        raise Invalid(f"{source}: not valid YAML: a value does not fit its tag, such as !!int or !!bool") from None
     except (RecursionError, ValueError) as error:
         raise Invalid(f"{source}: not valid YAML: {error}") from None
     return [document for document in documents if document is not None]
