@@ -4,11 +4,14 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 import click
 
 from raygate.cli.output import printable
 from raygate.domain.errors import RaygateError
+
+T = TypeVar("T")
 
 INTERRUPTED = 130
 _PIPE_CLOSED = 141
@@ -39,7 +42,7 @@ def reported(exit_code: int | None = None) -> Iterator[None]:
         raise click.exceptions.Exit(exit_code) from None
 
 
-def act_on_each(names: Iterable[str], act: Callable[[str], None]) -> bool:
+def act_on_each(names: Iterable[T], act: Callable[[T], None]) -> bool:
     """Call `act` on each name, print each refusal and go on, and return whether none was refused."""
     complete = True
     for name in names:

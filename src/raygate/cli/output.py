@@ -23,6 +23,9 @@ _COLOURS = {
     "unhealthy": "red",
 }
 
+QUIET = "raygate.quiet"
+"""The key in the context's `meta` that says to show no progress."""
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 

@@ -18,6 +18,7 @@ _MULTIPLES = {
     for ending, base in (("", 1000), ("b", 1000), ("i", 1024), ("ib", 1024))
 } | {"": 1, "b": 1}
 _DURATION_PART = re.compile(rf"({_NUMBER}) ?(ms|s|m|h|d) ?")
+_CLOCK = re.compile(r"(?:([0-9]{1,5})-)?([0-9]{1,6})(?::([0-5][0-9]))?(?::([0-5][0-9]))?")
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -40,12 +41,14 @@ def parse_bytes(value: object) -> int:
 
 
 def parse_duration(value: object) -> float:
-    """Read "90s", "1h30m", "7d" or a number of seconds."""
+    """Read "90s", "1h30m", "7d", a number of seconds, or as in Slurm "2:00:00" and "1-12" for a day and a half."""
     text = str(value).strip().lower()
     if re.fullmatch(_NUMBER, text):
         text += "s"
+    elif (clock := _CLOCK.fullmatch(text)) and (clock[1] or clock[4]):  # 1:30 is minutes to Slurm, and hours to many.
+        text = "".join(f"{count}{unit}" for count, unit in zip(clock.groups(), "dhms", strict=True) if count)
     if not 0 < len(text) < 100 or _DURATION_PART.sub("", text):
-        raise ValueError(f"{str(value)[:40]!r} is not a duration; write it like 90s, 10m, 1h30m or 7d")
+        raise ValueError(f"{str(value)[:40]!r} is not a duration; write it like 90s, 10m, 1h30m, 7d or 2:00:00")
     seconds = sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(text))
     if seconds > _LONGEST_DURATION:
         raise ValueError(f"{value} is too long")

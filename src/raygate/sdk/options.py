@@ -3,14 +3,14 @@
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from raygate.domain.views import JobInfo
 from raygate.sdk.errors import Invalid
-from raygate.sdk.job import JobCalls
 from raygate.sdk.keywords import RunOptions, SpecOptions
+from raygate.sdk.members import MemberCalls
 
-__all__ = ["JobOptions", "RunOptions", "job_spec", "plain"]
+__all__ = ["JobOptions", "RunOptions", "UpdateOptions", "job_spec", "plain"]
 
 
 class JobOptions(SpecOptions, total=False):
@@ -23,6 +23,19 @@ class JobOptions(SpecOptions, total=False):
     pip: Sequence[str] | str | Path | None
     """Requirements, or the path of a requirements file."""
     env: Mapping[str, str] | None
+
+
+class UpdateOptions(TypedDict, total=False):
+    """What an update can change."""
+
+    priority: int | str
+    queue: str
+    cpus: float | str
+    memory: int | str
+    gpus: float | str
+    timeout: float | str
+    hold: bool
+    """True keeps a waiting job from starting, and False releases it."""
 
 
 def job_spec(command: str | Sequence[str] | None, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -52,7 +65,7 @@ def _step(step: object) -> object:
 
 def plain(value: Any) -> Any:
     """Return a copy that JSON can hold: mappings as dicts, tuples as lists, paths as text, and jobs as their ids."""
-    if isinstance(value, JobCalls | JobInfo):
+    if isinstance(value, MemberCalls | JobInfo):
         return value.id
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}

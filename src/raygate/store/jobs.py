@@ -135,6 +135,18 @@ def ended_before(tx: Tx, moment: float, limit: int) -> list[int]:
     return list(tx.execute(select(jobs.c.seq).where(jobs.c.ended_at < moment, *is_free).limit(limit)).scalars())
 
 
+def id_begins(tx: Tx, prefix: str) -> ColumnElement[bool]:
+    if tx.connection.dialect.name == "sqlite":
+        return jobs.c.id.between(prefix, f"{prefix}\U0010ffff")
+    return jobs.c.id.startswith(prefix, autoescape=True)  # In PostgreSQL's locale such ids need not lie together.
+
+
+def ids_beginning(tx: Tx, project: str, prefix: str, limit: int) -> list[str]:
+    """Members of groups are left out."""
+    query = select(jobs.c.id).where(jobs.c.project == project, id_begins(tx, prefix), jobs.c.root.is_(None))
+    return list(tx.execute(query.order_by(jobs.c.id).limit(limit)).scalars())
+
+
 def newest_ids(tx: Tx, project: str, limit: int) -> list[str]:
     query = select(jobs.c.id).where(jobs.c.project == project).order_by(jobs.c.seq.desc())
     return list(tx.execute(query.limit(limit)).scalars())

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Text, bindparam, case, cast, func, literal, null, select
+from sqlalchemy import Text, bindparam, case, cast, func, literal, null, select
 
 from raygate.domain.jobs.logs import DRIVER
 from raygate.domain.jobs.records import Job
@@ -88,10 +88,7 @@ def lock_ids(tx: Tx, project: str, stem: str) -> None:
 
 def ids_under(tx: Tx, project: str, stem: str) -> list[str]:
     """Return the ids that begin with STEM_."""
-    # PostgreSQL orders text by its locale, in which such ids need not lie together.
-    begins: ColumnElement[bool] = _job.id.startswith(f"{stem}_", autoescape=True)
-    if tx.connection.dialect.name == "sqlite":
-        begins = _job.id.between(f"{stem}_", f"{stem}`")
+    begins = jobs.id_begins(tx, f"{stem}_")
     return list(tx.execute(select(_job.id).where(_job.project == project, begins)).scalars())
 
 
@@ -117,6 +114,11 @@ def first_failed(tx: Tx, root: int) -> int | None:
     """Return the member that failed first, at any depth, leaving out those that are groups."""
     query = select(_job.seq).where(_job.root == root, _job.state == JobState.FAILED, _job.kind.is_(None))
     return tx.execute(query.order_by(_job.ended_at).limit(1)).scalar()
+
+
+def queued(tx: Tx, group: int) -> list[int]:
+    query = select(_job.seq).where(_job.parent == group, _job.state == JobState.QUEUED)
+    return list(tx.execute(query.order_by(_job.seq)).scalars())
 
 
 def under(tx: Tx, root: int, limit: int) -> list[int]:

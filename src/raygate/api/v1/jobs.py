@@ -13,12 +13,13 @@ from pydantic import TypeAdapter
 from raygate.api.context import PageSize, StreamingCaller, TheCaller, TheGateway, TheOrigin
 from raygate.domain.errors import NotFound, RaygateError
 from raygate.domain.jobs.records import JobFilter
-from raygate.domain.jobs.specs import JobId, JobSpec
+from raygate.domain.jobs.specs import JobId, JobSpec, JsonObject
+from raygate.domain.jobs.updates import JobUpdate
 from raygate.domain.model import Model, Text
 from raygate.domain.states import JobState
 from raygate.domain.views import AttemptInfo, EventInfo, Forecast, JobInfo, Page
 from raygate.services.environments import environments
-from raygate.services.jobs import jobs, logs, submission
+from raygate.services.jobs import jobs, logs, submission, updates
 from raygate.services.workflows import group_logs, members
 
 router = APIRouter(tags=["jobs"])
@@ -36,6 +37,8 @@ class Rerun(Model):
     """Of a group: keep the members that succeeded, and run only the rest."""
     resume: bool = False
     """Keep the job's storage, to go on from its checkpoints."""
+    overrides: JsonObject = {}
+    """Keys of a job that replace its own. `arguments`, `metadata`, `runtime_env` and `env_vars` are merged."""
 
 
 @router.post("/jobs", status_code=201)
@@ -68,6 +71,12 @@ async def list_jobs(
     return Page(items=[view.info for view in page.items], next_cursor=page.next_cursor)
 
 
+@router.get("/job-ids")
+async def find_job_ids(gateway: TheGateway, caller: TheCaller, like: Text = "") -> list[str]:
+    """What a person may mean: that very id, else their newest job's for `last`, else a few ids that so begin."""
+    return await jobs.ids_like(gateway, caller, like)
+
+
 @router.get("/jobs/{job_id}")
 async def get_job(gateway: TheGateway, caller: TheCaller, job_id: str) -> JobInfo:
     return (await jobs.get(gateway, caller, job_id)).info
@@ -85,13 +94,28 @@ async def stop_job(gateway: TheGateway, caller: TheCaller, job_id: str) -> JobIn
     return (await jobs.get(gateway, caller, job_id)).info
 
 
+@router.post("/jobs/{job_id}/update")
+async def update_job(gateway: TheGateway, caller: TheCaller, job_id: str, update: JobUpdate) -> JobInfo:
+    """It holds whole, or is refused and changes nothing: with 409 if it comes too late."""
+    await updates.update(gateway, caller, job_id, update)
+    return (await jobs.get(gateway, caller, job_id)).info
+
+
 @router.post("/jobs/{job_id}/rerun", status_code=201)
 async def rerun_job(
     gateway: TheGateway, caller: TheCaller, origin: TheOrigin, job_id: str, rerun: Rerun | None = None
 ) -> JobInfo:
     rerun = rerun or Rerun()
     job = await submission.rerun(
-        gateway, caller, job_id, rerun.id, origin, exact=rerun.exact, failed=rerun.failed, resume=rerun.resume
+        gateway,
+        caller,
+        job_id,
+        rerun.id,
+        origin,
+        exact=rerun.exact,
+        failed=rerun.failed,
+        resume=rerun.resume,
+        overrides=rerun.overrides,
     )
     return jobs.describe_new(gateway, caller, job)
 

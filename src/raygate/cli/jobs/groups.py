@@ -1,8 +1,10 @@
 """Showing arrays and pipelines."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
+
+import click
 
 from raygate.cli.output import print_json, print_table, remark, span
 
@@ -12,10 +14,13 @@ if TYPE_CHECKING:
     from raygate.sdk.job import Job
 
 
-def list_members(job: "Job", states: tuple[str, ...], limit: int, as_json: bool) -> None:
+def list_members(job: "Job", states: str | Sequence[str], limit: int, quiet: bool, as_json: bool) -> None:
     found = list(job.members(state=states, limit=limit + 1 if limit else None))
     shown = found[: limit or None]
-    print_json(shown) if as_json else print_members(shown)
+    if quiet:
+        click.echo("".join(f"{member.id}\n" for member in shown), nl=False)
+    else:
+        print_json(shown) if as_json else print_members(shown)
     if len(found) > len(shown):
         remark(f"these are the first {limit}; --limit 0 lists all")
 

@@ -1,6 +1,7 @@
 """The flags that describe a job, shared by `run`, `program push` and `program run`."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -158,7 +159,35 @@ def describe_job(
     flags["secrets"] = list(dict.fromkeys([*(spec.get("secrets") or []), *flags["secrets"]]))
     options = overridden(spec, flags)
     options |= {"image": options.get("image") or None, "runtime_env": env}
+    check_memory(options)
     return (command[0] if len(command) == 1 else command or in_file), options
+
+
+def describe_overrides(
+    command: tuple[str, ...],
+    runtime_env: str | None,
+    working_dir: str | None,
+    no_working_dir: bool,
+    include: tuple[str, ...],
+    pip: tuple[str, ...],
+    **flags: Any,
+) -> tuple[str | tuple[str, ...] | None, dict[str, Any]]:
+    """Like `describe_job`, but only with what the flags give."""
+    env = with_code({}, None, runtime_env, working_dir, no_working_dir, include, pip)
+    if include and not env["working_dir"]:
+        raise click.UsageError("--include needs --working-dir, since the job's own code is not packed again")
+    env = {key: value for key, value in env.items() if value} | ({"working_dir": ""} if no_working_dir else {})
+    options = overridden({"runtime_env": env}, {name: value for name, value in flags.items() if value != {}})
+    check_memory(options)
+    return (command[0] if len(command) == 1 else command or None), options
+
+
+def check_memory(options: dict[str, Any]) -> None:
+    """Refuse a bare number that is too small to be meant as bytes."""
+    for given in (options.get("memory"), (options.get("driver") or {}).get("memory")):
+        if re.fullmatch(r"[0-9]{1,6}(\.[0-9]+)?", text := str(given).strip()) and float(text):
+            unit = "Gi" if float(text) < 500 else "Mi"
+            raise click.UsageError(f"a memory of {text} means {text} bytes; you probably mean {text}{unit}")
 
 
 def overridden(options: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:

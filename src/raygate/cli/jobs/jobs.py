@@ -1,7 +1,8 @@
-"""The commands that act on jobs which exist: ls, status, logs, wait, result, stop, rm and rerun."""
+"""The commands that act on jobs which exist: ls, status, logs, wait, result, stop and rm."""
 
 import json
 import sys
+import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -9,23 +10,24 @@ import click
 
 from raygate.cli.capacity.clusters import print_nodes
 from raygate.cli.completion import job_ids
-from raygate.cli.connection import all_projects_option, with_client
+from raygate.cli.connection import with_client
 from raygate.cli.failures import act_on_each
-from raygate.cli.jobs import groups
+from raygate.cli.jobs import groups, selecting
 from raygate.cli.jobs.diagnosis import listed_command, listed_reason, print_other_log, silence, source_options
 from raygate.cli.jobs.inspecting import use_facts
-from raygate.cli.jobs.outcome import ExitsAsJob, detach_option, exit_as, exit_with_result, follow, follow_new
+from raygate.cli.jobs.outcome import ExitsAsJob, exit_as, exit_with_result, follow
 from raygate.cli.output import json_option, moment, print_facts, print_json, print_table, remark, span
 from raygate.domain.errors import NotFound
-from raygate.domain.quantities import format_resources, parse_duration
+from raygate.domain.quantities import format_duration, format_resources, parse_duration
 from raygate.domain.states import JobState
 
 if TYPE_CHECKING:
     from raygate.domain.views import AttemptInfo, ClusterInfo, JobInfo
     from raygate.sdk.client import Client
+    from raygate.sdk.job import Job
+    from raygate.sdk.selectors import Selectors
 
 job_argument = click.argument("job_id", metavar="ID", shell_complete=job_ids)
-_jobs_argument = click.argument("ids", metavar="ID...", nargs=-1, required=True, shell_complete=job_ids)
 _timeout_option = click.option(
     "--timeout", type=parse_duration, metavar="DURATION", help="Stop waiting after this long, such as 10m."
 )
@@ -33,50 +35,31 @@ _LONGEST_ARGUMENTS = 500
 
 
 @click.command()
-@click.option(
-    "--state",
-    "states",
-    type=click.Choice([state.value for state in JobState], case_sensitive=False),
-    multiple=True,
-    help="Only jobs in this state. Repeatable.",
-)
-@click.option("--queue", metavar="NAME", help="Only jobs of this queue.")
-@click.option("--user", metavar="NAME", help="Only jobs of this user.")
-@click.option("--search", metavar="TEXT", help="Only jobs whose id or command holds this text.")
 @click.option("--members", "group", metavar="ID", shell_complete=job_ids, help="The members of this array or pipeline.")
 @click.option("-n", "--limit", type=click.IntRange(0), default=50, metavar="N", help="By default 50; 0 lists all.")
-@all_projects_option
+@click.option("-q", "--quiet", is_flag=True, help="Print only the ids.")
 @json_option
+@selecting.with_selectors
 @with_client
-def ls(
-    client: "Client",
-    states: tuple[str, ...],
-    queue: str | None,
-    user: str | None,
-    search: str | None,
-    group: str | None,
-    limit: int,
-    all_projects: bool,
-    as_json: bool,
-) -> None:
+def ls(client: "Client", selectors: "Selectors", group: str | None, limit: int, quiet: bool, as_json: bool) -> None:
     """List jobs, newest first.
 
     An array or a pipeline is one row. ELAPSED counts from a job's first start, with any waits between its attempts.
     """
     if group is not None:
-        if queue or user or search or all_projects:
-            raise click.UsageError("--members goes only with --state, --limit and --json")
-        groups.list_members(client.job(group), states, limit, as_json)
+        if selectors.keys() - {"state"}:
+            raise click.UsageError("of the selectors, only --state goes with --members")
+        groups.list_members(client.job(group), selectors.get("state", ()), limit, quiet, as_json)
         return
-    one_more = limit + 1 if limit else None
-    found = list(
-        client.jobs(state=states, queue=queue, user=user, search=search, all_projects=all_projects, limit=one_more)
-    )
+    if not (found := list(client.jobs(**selectors, limit=limit + 1 if limit else None))):
+        selecting.check_queue(client, selectors)
     jobs = found[: limit or None]
     if as_json:
         print_json(jobs)
+    elif quiet:
+        click.echo("".join(f"{job.id}\n" for job in jobs), nl=False)
     else:
-        first = 0 if all_projects else 1
+        first = 0 if selectors.get("all_projects") else 1
         headings = ["PROJECT", "ID", "STATE", "QUEUE", "USER", "AGE", "ELAPSED", "COMMAND", "REASON"]
         rows = (
             [
@@ -155,6 +138,8 @@ def _print_job(
             "Program": info.program,
             "Command": info.command,
             "Arguments": given if len(given) <= _LONGEST_ARGUMENTS else f"{given[:_LONGEST_ARGUMENTS]}... (see --json)",
+            "Metadata": "\n".join(f"{key}={value}" for key, value in info.spec.get("metadata", {}).items()),
+            "Rerun of": info.rerun_of,
             "Packages": ", ".join(packages),
             "User": f"{info.user}, in project {info.project}",
             "Queue": f"{info.queue}, priority {info.priority}",
@@ -163,6 +148,8 @@ def _print_job(
             and f"{moment(info.expected_start)}, going by {str(info.expected_start_basis).replace('_', ' ')}",
             "Submitted": moment(info.created_at),
             "Elapsed": span(info.started_at, info.ended_at),
+            "Time limit": _time_limit(info, last),
+            "Retries": f"{info.retries_used} of {info.spec['retries']} used" if info.spec.get("retries") else None,
             "Silent for": silence(info, last),
             "Ended": moment(info.ended_at),
             "Cluster": f"{cluster.name} ({cluster.state}, on {cluster.backend})" if cluster else info.cluster,
@@ -182,6 +169,15 @@ def _print_job(
     if cluster and cluster.nodes:
         click.echo()
         print_nodes([cluster])
+
+
+def _time_limit(info: "JobInfo", last: "AttemptInfo | None") -> str | None:
+    if not (limit := info.spec.get("timeout")):
+        return None
+    if not (last and last.started_at) or last.ended_at:
+        return format_duration(limit)
+    left = max(0, limit - (time.time() - last.started_at.timestamp()))
+    return f"{format_duration(limit)}, with {format_duration(left)} left"
 
 
 @click.command()
@@ -218,16 +214,30 @@ def _log_problems(attempts: list["AttemptInfo"]) -> list[str]:
 
 
 @click.command(cls=ExitsAsJob)
-@job_argument
+@selecting.ids_argument
 @_timeout_option
 @json_option
+@selecting.with_selectors
 @with_client
-def wait(client: "Client", job_id: str, timeout: float | None, as_json: bool) -> None:
-    """Wait for a job to end, and exit with its code."""
-    info = follow(client.job(job_id), log=False, timeout=timeout)
+def wait(
+    client: "Client", typed_ids: tuple[str, ...], selectors: "Selectors", timeout: float | None, as_json: bool
+) -> None:
+    """Wait for jobs to end, and exit with the code of the first that did not succeed.
+
+    Selectors choose among the jobs that exist now, ended ones included. For several jobs, --json prints a list.
+    """
+    deadline, ended = time.monotonic() + (timeout or 0), []
+    for job in selecting.choose(client, typed_ids, selectors, states=[], verb="wait for"):
+        left = max(deadline - time.monotonic(), 0) if ended and timeout is not None else timeout
+        seen = job.last_seen
+        ended.append(seen if seen and seen.state.ended else follow(job, log=False, timeout=left))
     if as_json:
-        print_json(info)
-    exit_as(info)
+        print_json(ended[0] if len(typed_ids) == 1 else ended)
+    if ended:
+        unsuccessful = [info for info in ended if info.state is not JobState.SUCCEEDED]
+        if len(ended) > 1:
+            remark(f"{len(ended) - len(unsuccessful)} of {len(ended)} jobs succeeded")
+        exit_as((unsuccessful or ended)[0])
 
 
 @click.command(cls=ExitsAsJob)
@@ -254,44 +264,34 @@ def result(client: "Client", job_id: str, timeout: float | None, as_csv: bool) -
 
 
 @click.command()
-@_jobs_argument
+@selecting.ids_argument
 @click.option("--no-wait", is_flag=True, help="Return at once, before the jobs have ended.")
+@selecting.dry_run_option
+@selecting.yes_option
+@selecting.with_selectors
 @with_client
-def stop(client: "Client", ids: tuple[str, ...], no_wait: bool) -> None:
+def stop(client: "Client", typed_ids: tuple[str, ...], selectors: "Selectors", no_wait: bool, **asking: bool) -> None:
     """Stop jobs, and wait until they have ended.
 
     A running command gets SIGTERM, and SIGKILL after its profile's grace period. For a job that has failed with
     --keep-on-failure, this frees its cluster.
     """
-    asked: list[JobInfo] = []
-    complete = act_on_each(ids, lambda job_id: asked.append(client.job(job_id).stop()))
-    for info in asked:
-        latest = info if no_wait or info.state.ended else client.job(info.id).wait()
+    asked: list[tuple[Job, JobInfo]] = []
+    jobs = selecting.choose(client, typed_ids, selectors, states=selecting.UNENDED, verb="stop", **asking)
+    complete = act_on_each(jobs, lambda job: asked.append((job, job.stop())))
+    for job, info in asked:
+        latest = info if no_wait or info.state.ended else job.wait()
         remark(f"job {info.id} {'is ' * (not latest.state.ended)}{latest.state}")
     sys.exit(0 if complete else 1)
 
 
 @click.command()
-@_jobs_argument
+@selecting.ids_argument
+@selecting.dry_run_option
+@selecting.yes_option
+@selecting.with_selectors
 @with_client
-def rm(client: "Client", ids: tuple[str, ...]) -> None:
+def rm(client: "Client", typed_ids: tuple[str, ...], selectors: "Selectors", **asking: bool) -> None:
     """Remove ended jobs and their logs. A group goes with all its members."""
-    sys.exit(0 if act_on_each(ids, lambda job_id: client.job(job_id).delete()) else 1)
-
-
-@click.command(cls=ExitsAsJob)
-@job_argument
-@click.option("--id", "new_id", metavar="ID", help="The new job's id. Made up by default.")
-@click.option("--exact", is_flag=True, help="Install the versions of the packages that the job got.")
-@click.option("--failed", is_flag=True, help="Of an array or a pipeline: keep what succeeded, and run only the rest.")
-@click.option("--resume", is_flag=True, help="Keep the storage of the job, to go on from its checkpoints.")
-@detach_option
-@with_client
-def rerun(
-    client: "Client", job_id: str, new_id: str | None, exact: bool, failed: bool, resume: bool, detach: bool
-) -> None:
-    """Run a job again, with the same code and settings.
-
-    It becomes a new job, which is followed as by `raygate run`.
-    """
-    follow_new(client.job(job_id).rerun(new_id, exact=exact, failed=failed, resume=resume), detach)
+    jobs = selecting.choose(client, typed_ids, selectors, states=selecting.ENDED, verb="remove", **asking)
+    sys.exit(0 if act_on_each(jobs, lambda job: job.delete()) else 1)

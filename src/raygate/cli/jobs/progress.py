@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 
 import click
 
-from raygate.cli.output import printable, remark
+from raygate.cli.output import QUIET, printable, remark
 from raygate.domain.quantities import format_bytes, format_duration
 
 if TYPE_CHECKING:
@@ -47,6 +47,8 @@ class StatusLine:
         self._began = self._said = self._next_progress = time.monotonic()
         self._drawn = self._mid_line = False
         self._failures_said = 0
+        context = click.get_current_context(silent=True)
+        self._quiet = bool(context and context.meta.get(QUIET))
 
     def __enter__(self) -> Self:
         StatusLine.current = self
@@ -62,6 +64,8 @@ class StatusLine:
 
     def show(self, phase: str, detail: str = "") -> None:
         """Show a phase, or clear the line if it is empty. A change of `detail` alone shows only on a terminal."""
+        if self._quiet:
+            return
         with self._lock:
             changed, self._phase, self._detail = phase != self._phase, phase, detail
             if self._live:
@@ -71,10 +75,12 @@ class StatusLine:
 
     def show_if_slow(self, phase: str) -> None:
         with self._lock:
-            self._phase = phase  # The next tick shows it.
+            self._phase = "" if self._quiet else phase  # The next tick shows it.
 
     def announce(self, phase: str) -> None:
         """Print a phase as an ordinary line that is not redrawn, so that a log can follow it."""
+        if self._quiet:
+            return
         with self._lock:
             self.show("")
             self.say(f"[{self._elapsed()}] {phase}")

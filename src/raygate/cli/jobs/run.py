@@ -9,8 +9,9 @@ import click
 from raygate.cli.connection import Connect, with_connect
 from raygate.cli.failures import INTERRUPTED
 from raygate.cli.jobs.job_options import default_options, describe_job, file_option, run_options, work_options
-from raygate.cli.jobs.outcome import ExitsAsJob, detach_option, follow_new
-from raygate.cli.output import print_facts, print_json, print_table, printable, remark
+from raygate.cli.jobs.outcome import ExitsAsJob, detach_option, exit_as, follow, follow_new
+from raygate.cli.jobs.typed_ids import resolve_all
+from raygate.cli.output import QUIET, print_facts, print_json, print_table, printable, remark
 
 if TYPE_CHECKING:
     from raygate.domain.views import Forecast, PackedFile
@@ -22,6 +23,14 @@ if TYPE_CHECKING:
 @click.argument("command", nargs=-1, metavar="-- COMMAND...")
 @file_option
 @detach_option
+@click.option(
+    "-q",
+    "--quiet",
+    is_flag=True,
+    expose_value=False,
+    callback=lambda context, _, quiet: context.meta.update({QUIET: quiet}),
+    help="Print only the log, and why the job failed if it does.",
+)
 @click.option("--dry-run", is_flag=True, help="Say what would happen, list the files to send, and submit nothing.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with --dry-run or --detach.")
 @run_options
@@ -49,6 +58,7 @@ def run(connect: Connect, detach: bool, dry_run: bool, as_json: bool, **flags: A
         raise click.UsageError("--json needs --dry-run or --detach, since the log goes to stdout")
     command, options = describe_job(Path(), **flags)
     client = connect(create=True)
+    options = resolve_all(client, options)
     if dry_run:
         forecast = client.forecast(command, **options)
         print_json(forecast) if as_json else _print_forecast(forecast)
@@ -56,8 +66,18 @@ def run(connect: Connect, detach: bool, dry_run: bool, as_json: bool, **flags: A
     job = _submit(client, command, options)
     if as_json:
         print_json(job.info())
-    else:
-        follow_new(job, detach)
+        return
+    try:
+        _follow_quietly(job) if click.get_current_context().meta[QUIET] and not detach else follow_new(job, detach)
+    except BrokenPipeError:
+        info = job.info()
+        remark(f"the output was closed; job {job.id} " + (f"has {info.state}" if info.state.ended else "goes on"))
+        raise
+
+
+def _follow_quietly(job: "Job") -> None:
+    if (info := follow(job, log=job.info().members is None)).state != "succeeded":
+        exit_as(info)
 
 
 def _submit(client: "Client", command: str | tuple[str, ...] | None, options: dict[str, Any]) -> "Job":
@@ -79,6 +99,7 @@ def _print_forecast(forecast: "Forecast") -> None:
         {
             "Would": "start now" if forecast.starts_now else "wait",
             "Reason": forecast.reason,
+            "Preempts": ", ".join(forecast.preempts),
             "Queue": forecast.queue,
             "Priority": forecast.priority,
             "Profile": forecast.profile,

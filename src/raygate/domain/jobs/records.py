@@ -70,6 +70,9 @@ class Job:
     array_size: int | None = None
     held: bool | None = None
     """It is in no queue yet, since its dependencies or its group have not released it. It stays so if skipped."""
+    held_by: str | None = None
+    """The user who holds it back, whatever its dependencies allow."""
+    rerun_of: str | None = None
 
     @property
     def group_id(self) -> str | None:

@@ -33,10 +33,14 @@ def check_steps(steps: object) -> object:
 
 
 def with_defaults(pipeline: Mapping[str, Any], step: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a step's spec. Its own keys replace the pipeline's, but a few mappings are merged key by key."""
-    defaults = {key: value for key, value in pipeline.items() if key not in ("id", "steps", *CONDITIONS)}
-    spec = _merged(defaults, step, ("arguments", "metadata", "runtime_env"))
-    if isinstance(own := step.get("runtime_env"), dict):
+    """Return a step's spec."""
+    return layered({key: value for key, value in pipeline.items() if key not in ("id", "steps", *CONDITIONS)}, step)
+
+
+def layered(defaults: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a spec in which the keys of `over` replace the defaults, but a few mappings are merged key by key."""
+    spec = _merged(defaults, over, ("arguments", "metadata", "runtime_env"))
+    if isinstance(own := over.get("runtime_env"), dict):
         replaced = _INSTALLERS if any(own.get(key) for key in _INSTALLERS) else ()
         inherited = {key: value for key, value in defaults.get("runtime_env", {}).items() if key not in replaced}
         spec["runtime_env"] = _merged(inherited, own, ("env_vars",))

@@ -1,5 +1,6 @@
 """Reading, stopping and removing jobs."""
 
+import contextlib
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -36,6 +37,7 @@ from raygate.store.database import Tx
 
 HIDDEN = "<redacted>"
 _SHORTEST_HIDDEN_VALUE = 6
+_MOST_CANDIDATES = 5
 _AWAITED_REMOVALS = 40
 """The batches of a group's members whose removal its request waits for. The rest go in the background."""
 
@@ -55,6 +57,19 @@ def find(tx: Tx, caller: Caller, job_id: str) -> Job:
     if job is None:
         raise NotFound(f"Job {job_id[:200]} does not exist")
     return job
+
+
+async def ids_like(gateway: Gateway, caller: Caller, typed: str) -> list[str]:
+    """Return the ids that a person may mean: this very one, else their newest for `last`, else some that so begin."""
+
+    def read(tx: Tx) -> list[str]:
+        with contextlib.suppress(NotFound):
+            return [find(tx, caller, typed).id]
+        if typed == "last":
+            return [job.id for job in jobs.page(tx, JobFilter(project=caller.project, user=caller.user), None, 1)]
+        return jobs.ids_beginning(tx, caller.project, typed, _MOST_CANDIDATES) if typed else []
+
+    return await gateway.db.read(read)
 
 
 def full_spec(gateway: Gateway, job: Job) -> JobSpec:
@@ -166,7 +181,7 @@ async def stop(gateway: Gateway, caller: Caller, job_id: str) -> bool:
     """Ask a job to stop. Returns False if it had ended already."""
 
     def store(tx: Tx) -> bool:
-        job = _find_own(tx, caller, job_id, "stop")
+        job = find_own(tx, caller, job_id, "stop")
         if job.state.ended:
             if holds.end_all_of(tx, job, f"freed by {caller.user}"):
                 audit.record(tx, caller, "job.stop", job.id)
@@ -182,7 +197,7 @@ async def stop(gateway: Gateway, caller: Caller, job_id: str) -> bool:
 
 async def remove(gateway: Gateway, caller: Caller, job_id: str) -> None:
     def store(tx: Tx) -> Job:
-        job = _find_own(tx, caller, job_id, "remove")
+        job = find_own(tx, caller, job_id, "remove")
         if job.root and (root := jobs.get(tx, job.root)):
             raise Conflict(f"job {job.id} is a member of {root.kind} {root.id}, and is removed only with it")
         if not job.state.ended:
@@ -199,7 +214,7 @@ async def remove(gateway: Gateway, caller: Caller, job_id: str) -> None:
             break
 
 
-def _find_own(tx: Tx, caller: Caller, job_id: str, verb: str) -> Job:
+def find_own(tx: Tx, caller: Caller, job_id: str, verb: str) -> Job:
     job = find(tx, caller, job_id)
     caller.require(Role.MEMBER, f"{verb} jobs")
     if job.user != caller.user:
@@ -236,6 +251,8 @@ def _info(gateway: Gateway, caller: Caller, job: Job, position: int | None, lane
         ended_at=moment(job.ended_at),
         spec=spec,
         group=job.group_id,
+        rerun_of=job.rerun_of,
+        retries_used=job.retries_used,
         members=count_members(job),
     )
 
@@ -247,6 +264,8 @@ def _with_start(info: JobInfo, start: Expected | None) -> JobInfo:
 
 
 def _why_queued(job: Job, position: int | None, lane_reason: str | None) -> str:
+    if job.held_by:
+        return f"held by {job.held_by}; `raygate update --release` lets it start"
     if job.held or job.not_before > time.time():
         return job.reason
     if job.kind:

@@ -68,13 +68,13 @@ def package_referrer(seq: int) -> str:
     return f"job:{seq}"
 
 
-def admit(tx: Tx, gateway: Gateway, seq: int, option: Option, backfilled: bool = False) -> None:
-    """Begin an attempt on a cluster of the option's shape, unless the job has left the queue meanwhile."""
+def admit(tx: Tx, gateway: Gateway, seq: int, lane: str, option: Option, backfilled: bool = False) -> None:
+    """Begin an attempt on a cluster of the option's shape, unless the job has left its lane meanwhile."""
     try:
         job = jobs.lock(tx, seq)
     except (ValueError, LookupError):
         return  # Its row cannot be read. Once it is first in its lane, the lane says so.
-    if job is None or job.state is not JobState.QUEUED:
+    if job is None or job.state is not JobState.QUEUED or job.held or job.lane != lane:
         return
     spec = option.cluster
     if cluster := clusters.lock_usable(tx, spec):
@@ -141,7 +141,7 @@ def interrupt(tx: Tx, seq: int, cause: Cause, reason: str) -> None:
         tx.notify(signals.keyed(signals.attempts_topic(attempt.cluster), seq))
     elif decision.transition:
         tx.notify(signals.BUILD if job.not_before == UNTIL_BUILT else signals.ADMISSION)
-        end_without_attempt(tx, job, decision.transition, **decision.job, held=None)
+        end_without_attempt(tx, job, decision.transition, **decision.job, held=None, held_by=None)
 
 
 def end_without_attempt(tx: Tx, job: Job, transition: Transition, **changes: Any) -> Job:

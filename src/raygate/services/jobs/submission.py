@@ -3,7 +3,7 @@
 import json
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from raygate.domain.jobs.launch_size import AT_SUBMIT, check_launch_size
 from raygate.domain.jobs.records import Job
 from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.jobs.transitions import Transition
+from raygate.domain.jobs.updates import with_overrides
 from raygate.domain.names import random_name
 from raygate.domain.programs import ProgramName
 from raygate.domain.quantities import format_duration
@@ -24,6 +25,7 @@ from raygate.domain.views import Forecast
 from raygate.domain.workflows.arrays import MOST_MEMBERS, choose_indices, too_many
 from raygate.domain.workflows.dependencies import Dependency, judge
 from raygate.domain.workflows.groups import Tally, label
+from raygate.domain.workflows.pipelines import CONDITIONS
 from raygate.scheduler.quota import never_fits
 from raygate.scheduler.snapshot import User, Waiting
 from raygate.services.access import secrets
@@ -53,6 +55,8 @@ from raygate.store import (
     waiting,
 )
 from raygate.store.database import Tx
+
+_PROGRAM_OVERRIDES = {"queue", "priority", "profile", "retries", "timeout", "metadata", "notify", *CONDITIONS}
 
 
 class IdTaken(Conflict):
@@ -85,8 +89,8 @@ class Draft:
     """In place of the dependencies that the spec names."""
     keeps: int | None = None
     """The earlier group whose members are kept if they succeeded."""
-    place: dict[str, Any] = field(default_factory=dict)
-    """For the rerun of one member: its index and its array's size."""
+    columns: dict[str, Any] = field(default_factory=dict)
+    """For a rerun: the job that it repeats and, if that was a member, its index and its array's size."""
 
     def wanted(self) -> list[Wanted]:
         named = [Wanted(job_id, condition, job_id) for job_id, condition in self.spec.dependencies()]
@@ -123,8 +127,9 @@ async def rerun(
     exact: bool = False,
     failed: bool = False,
     resume: bool = False,
+    overrides: Mapping[str, Any] | None = None,
 ) -> Job:
-    """A new job with the same spec and the same code, and if `exact` with the same packages.
+    """A new job with the same spec and code but for the overrides, and if `exact` with the same packages.
 
     With `failed`, a group keeps the members that succeeded. With `resume`, the new job gets the old one's storage.
     """
@@ -142,19 +147,26 @@ async def rerun(
             raise Invalid(f"each member of {job.id} has packages of its own; rerun a member exactly, or pin them")
         spec = JobSpec.parse(job_values.pipeline(tx, job.seq)) if job.kind == "pipeline" else job.spec
         spec = spec.with_env_vars(gateway.vault.open(job.sealed) if job.sealed else {})
+        given = overrides or {}
+        _check_overrides(job, given, exact, failed)
         spec = spec.model_copy(update={"id": new_id, "arguments": arguments(tx, job)})
+        spec = with_overrides(spec, given) if given else spec
         waiters = filter(None, (job.root, job.parent, job.seq))
         needed = {(each.id, each.condition, each.name) for seq in waiters for each in dependencies.of_job(tx, seq)}
+        needed = {each for each in needed if each[1] not in given}
+        needed |= {(name, condition, name) for name, condition in spec.dependencies() if condition in given}
+        stays_member = not (job.kind or spec.array or spec.each or spec.steps)
         draft = Draft(
             spec=spec,
             owner=job.owner,
-            packages=job.packages,
+            packages=pin_packages(tx, job.owner, spec, job.packages),
             program=job.program,
             pins=pins_to_repeat(tx, job) if exact else None,
-            rows=members.rows(tx, job.seq) if job.kind else None,
+            rows=members.rows(tx, job.seq) if job.kind and "each" not in given else None,
             needs=list({each[:2]: Wanted(*each) for each in sorted(needed)}.values()),
             keeps=job.seq if failed else None,
-            place={} if job.kind else {"array_index": job.array_index, "array_size": job.array_size},
+            columns={"rerun_of": job.id}
+            | ({"array_index": job.array_index, "array_size": job.array_size} if stays_member else {}),
         )
         new = enqueue(tx, gateway, caller, draft, origin)
         storage.hand_on(tx, job, new, resume=resume, failed=failed)
@@ -173,7 +185,7 @@ def enqueue(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft, origin: Orig
         # The submit that held the lock may have been this same request.
         if first := _earlier_submit(tx, caller, origin):
             return first
-        _check_waiting_limit(tx, caller, queue, most)
+        check_waiting_limit(tx, _user(caller), queue, most)
     spec = draft.spec
     pinned = pin_packages(tx, draft.owner, spec) if draft.packages is None else draft.packages
     job = _add(
@@ -186,7 +198,7 @@ def enqueue(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft, origin: Orig
         traceparent=origin.traceparent,
         request_key=origin.request_key,
         held=True if plan.kind or draft.wanted() else None,
-        **draft.place,
+        **draft.columns,
     )
     if job is None:
         if first := _earlier_submit(tx, caller, origin):
@@ -220,12 +232,14 @@ def check(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft) -> Plan:
     return Plan(draft, next(iter(steps.values())).placement, steps=steps)
 
 
-def pin_packages(tx: Tx, owner: str, spec: JobSpec) -> dict[str, str]:
-    """Return the key that each package name of a job, or of a pipeline's steps, stands for now."""
-    pinned: dict[str, str] = {}
+def pin_packages(tx: Tx, owner: str, spec: JobSpec, earlier: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Return the key for each package name of a job or of a pipeline's steps: the `earlier` one, or else the latest."""
+    known, pinned = dict(earlier or {}), {}
     for each in spec.step_specs().values() or [spec]:
-        if not pinned.keys() >= set(package_names(each.runtime_env)):
-            pinned |= pin(tx, owner, each.runtime_env)
+        names = package_names(each.runtime_env)
+        if not known.keys() >= set(names):
+            known = pin(tx, owner, each.runtime_env) | known
+        pinned |= {name: known[name] for name in names}
     return pinned
 
 
@@ -250,7 +264,7 @@ async def forecast(gateway: Gateway, caller: Caller, spec: JobSpec) -> Forecast:
         plan = check(tx, gateway, caller, Draft(spec=spec, owner=caller.project))
         placement = plan.placement
         if (most := gateway.config.queues[placement.queue].max_waiting_per_user) is not None:
-            _check_waiting_limit(tx, caller, placement.queue, most)
+            check_waiting_limit(tx, _user(caller), placement.queue, most)
         if spec.id and jobs.by_id(tx, caller.project, spec.id):
             raise _id_taken(spec)
         needed = ((each, accepting.find_needed(tx, caller.project, each)) for each in plan.draft.wanted())
@@ -260,9 +274,13 @@ async def forecast(gateway: Gateway, caller: Caller, spec: JobSpec) -> Forecast:
         usable, outage = snapshots.without_outages(gateway.config, placement, outages.every(tx))
         if hold := held_projects(tx, gateway.config, now).get(caller.project):
             usable, outage = None, hold
-        lane = snapshots.make_lane("forecast", _user(caller), usable or placement, [Waiting(sys.maxsize, now)])
+        limit = snapshots.limit_of(gateway.config, placement, spec)
+        lane = snapshots.make_lane("forecast", _user(caller), usable or placement, [Waiting(sys.maxsize, now)], limit)
         decisions = snapshots.decide(tx, replace(snapshot, lanes=[*snapshot.lanes, lane] if usable else []), now)
         admitted = next((admission.flavor for admission in decisions.admissions if admission.lane == lane.key), None)
+        evicted = {eviction.job for eviction in decisions.evictions if not held}
+        evicted -= {eviction.job for eviction in snapshots.decide(tx, snapshot, now).evictions} if evicted else set()
+        victims = [job for seq in sorted(evicted) if (job := jobs.get(tx, seq))]
         flavor = admitted or next(iter(placement.options))
         return Forecast(
             queue=placement.queue,
@@ -270,6 +288,7 @@ async def forecast(gateway: Gateway, caller: Caller, spec: JobSpec) -> Forecast:
             priority=placement.priority,
             flavor=flavor,
             charge=placement.options[flavor].charge,
+            preempts=[_name_for(caller, job) for job in victims],
             starts_now=admitted is not None and not held,
             reason=held
             if held or admitted
@@ -277,6 +296,12 @@ async def forecast(gateway: Gateway, caller: Caller, spec: JobSpec) -> Forecast:
         )
 
     return await gateway.db.read(read)
+
+
+def _name_for(caller: Caller, job: Job) -> str:
+    if job.project == caller.project:
+        return job.id
+    return f"{job.project}/{job.id}" if caller.role_in(job.project) else "a job of another project"
 
 
 def _user(caller: Caller) -> User:
@@ -407,10 +432,21 @@ def _check_something_is_left(tx: Tx, group: Job) -> None:
         raise NotFound(f"Job {group.id} does not exist")
 
 
+def _check_overrides(job: Job, given: Mapping[str, Any], exact: bool, failed: bool) -> None:
+    if job.program and (fixed := sorted(given.keys() - _PROGRAM_OVERRIDES)):
+        raise Forbidden(f"a rerun of program {job.program} cannot change {fixed[0]}; use `raygate program run`")
+    if failed and given.keys() & {"array", "each", "steps"}:
+        raise Invalid("a rerun of what failed has the same members; leave out `array`, `each` and `steps`")
+    if job.kind == "array" and "steps" in given:
+        raise Invalid("an array cannot be run again as a pipeline")
+    if exact and isinstance(env := given.get("runtime_env"), dict) and env.keys() & {"pip", "uv", "conda"}:
+        raise Invalid("an exact rerun installs what the job got; give it no other requirements")
+
+
 def _id_taken(spec: JobSpec) -> IdTaken:
     return IdTaken(f"a job with the id {spec.id} exists already; choose another id, or remove that job")
 
 
-def _check_waiting_limit(tx: Tx, caller: Caller, queue: str, most: int) -> None:
-    if waiting.count_of_user(tx, queue, _user(caller)) >= most:
+def check_waiting_limit(tx: Tx, user: User, queue: str, most: int) -> None:
+    if waiting.count_of_user(tx, queue, user) >= most:
         raise LimitReached(f"queue {queue} lets each user have {most} waiting jobs; wait for one to start, or stop one")

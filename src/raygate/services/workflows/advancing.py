@@ -39,9 +39,19 @@ def advance(tx: Tx, gateway: Gateway, seq: int) -> Job | None:
     return _advance_group(tx, gateway, job, ended) if job.kind and not job.state.ended else job
 
 
+def reconsider(tx: Tx, gateway: Gateway, job: Job) -> None:
+    """Move on a job that a user no longer holds. An array's member takes its turn again, so that the cap holds."""
+    if job.parent is None or job.array_index is None:
+        advance(tx, gateway, job.seq)
+    elif array := jobs.lock(tx, job.parent):
+        tally, position = Tally.of(array), groups.position_in(groups.indices_of(array), job.array_index) or 0
+        jobs.change(tx, array, Transition.UPDATED, tally=asdict(replace(tally, released=min(tally.released, position))))
+        due_jobs.add(tx, array.seq)
+
+
 def _decide_held(tx: Tx, gateway: Gateway, job: Job) -> Job:
-    pipeline = jobs.get(tx, job.parent) if job.parent else None
-    if pipeline and (pipeline.held or pipeline.state is JobState.STOPPING):
+    group = jobs.get(tx, job.parent) if job.parent else None
+    if group and (group.held or group.state is JobState.STOPPING):
         return job
     action, reason = judge(dependencies.of_job(tx, job.seq))
     if action == "wait":
@@ -54,9 +64,13 @@ def _decide_held(tx: Tx, gateway: Gateway, job: Job) -> Job:
 
 
 def _release(tx: Tx, gateway: Gateway, job: Job) -> Job:
+    if job.held_by:
+        return job
     # Its time in the queue counts from now.
     reason = job.reason and "it is no longer held back"
-    job = jobs.change(tx, job, Transition.UPDATED, held=None, not_before=time.time(), reason=reason)
+    job = jobs.change(
+        tx, job, Transition.UPDATED, held=None, not_before=max(job.not_before, time.time()), reason=reason
+    )
     if job.kind == "pipeline":
         due_jobs.add_ready_steps(tx, job.seq)
     return job if job.kind else _enter_queue(tx, gateway, [job])[0]
@@ -67,7 +81,7 @@ def _enter_queue(tx: Tx, gateway: Gateway, alike: list[Job]) -> list[Job]:
     first = alike[0]
     with contextlib.suppress(Invalid):  # The configuration has changed, and their lane will say so.
         spec = first.spec.model_copy(update={"priority": first.priority})
-        placement = place(gateway.config, spec, first.project, first.owner)
+        placement = place(gateway.config, spec, first.project, first.owner, first.user)
         return [hold_until_built(tx, gateway, job, placement) for job in alike]
     return alike
 
@@ -119,7 +133,8 @@ def _release_members(tx: Tx, gateway: Gateway, array: Job, tally: Tally, unended
     if room <= 0 or not upcoming:
         return tally
     existing = members.by_index(tx, array.seq, upcoming)
-    waiting = [index for index in upcoming if index not in existing or not existing[index].state.ended]
+    ready = {index for index, each in existing.items() if each.held and not (each.held_by or each.state.ended)}
+    waiting = [index for index in upcoming if index not in existing or index in ready]
     chosen = waiting[: min(room, _BATCH)]
     for index in existing.keys() & chosen:
         if (member := jobs.lock(tx, existing[index].seq)) and not member.state.ended:

@@ -174,7 +174,7 @@ def _describe(tx: Tx, group: Job, entries: list[_Entry]) -> list[MemberInfo]:
             index=member.array_index,
             step=member.step,
             state=member.state,
-            reason=member.reason,
+            reason=f"held by {member.held_by}" if member.held_by else member.reason,
             cause=member.cause,
             exit_code=member.exit_code,
             attempts=member.attempts,
