@@ -9,11 +9,12 @@ from benchmarks import beside_ray, kueue_baseline, report
 from benchmarks.at_scale import admission, fleet, page, rest
 from benchmarks.beside_ray import cold, log, overhead, reads, run, status, submits, tail
 from benchmarks.environments import folders, install
+from benchmarks.groups import groups
 from benchmarks.sending import edit
 from benchmarks.usage import usage
 
 _ON_ONE_CLUSTER = (run, status, tail, overhead, folders, reads, log, edit, submits)
-_ALONE = (cold, install, page, usage, admission, rest, fleet)
+_ALONE = (cold, install, page, groups, usage, admission, rest, fleet)
 _NAMES = [*(row.__name__ for row in (*_ON_ONE_CLUSTER, *_ALONE)), "kueue"]
 
 

@@ -18,7 +18,8 @@ COMMANDS = {
     "result": "jobs.jobs:result",
     "stop": "jobs.jobs:stop",
     "rm": "jobs.jobs:rm",
-    "rerun": "jobs.jobs:rerun",
+    "update": "jobs.steering:update",
+    "rerun": "jobs.steering:rerun",
     "events": "jobs.events:events",
     "top": "jobs.inspecting:top",
     "exec": "jobs.inspecting:exec_command",
@@ -56,6 +57,17 @@ COMMANDS = {
 }
 
 
+# What the users of Ray's CLI, Slurm and the shell type.
+_MEANT = {
+    **dict.fromkeys(("submit", "sbatch", "srun", "job"), "run"),
+    **dict.fromkeys(("kill", "cancel", "scancel"), "stop"),
+    **dict.fromkeys(("list", "squeue", "ps"), "ls"),
+    "delete": "rm",
+    "hold": "update --hold",
+    "release": "update --release",
+}
+
+
 class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -73,6 +85,8 @@ class _LazyGroup(click.Group):
         if args[0] not in COMMANDS and not ctx.resilient_parsing:
             from raygate.domain.errors import unknown
 
+            if args[0] in _MEANT:
+                ctx.fail(f"unknown command {args[0]!r}; did you mean {_MEANT[args[0]]!r}?")
             ctx.fail(unknown("command", args[0], COMMANDS))
         return super().resolve_command(ctx, args)
 

@@ -25,7 +25,10 @@ def with_client(command: Command) -> Command:
     @with_connect
     @functools.wraps(command)
     def connected(connect: Connect, /, **arguments: Any) -> None:
-        command(connect(), **arguments)
+        from raygate.cli.jobs.typed_ids import resolve_all
+
+        client = connect()
+        command(client, **resolve_all(client, arguments))
 
     return connected
 

@@ -71,6 +71,9 @@ class JobInfo:
     """Of a member: the id of its array or pipeline."""
     members: Members | None = None
     """Set if it is a group."""
+    rerun_of: str | None = None
+    """The id of the job that it repeats."""
+    retries_used: int = 0
     expected_start: datetime | None = None
     """While queued: when it is expected to start, if there is a basis for that."""
     expected_start_basis: str | None = None
@@ -150,6 +153,8 @@ class Forecast:
     reason: str
     files: list[PackedFile] = field(default_factory=list)
     """Filled in by the SDK, since the gateway sees no local files."""
+    preempts: list[str] = field(default_factory=list)
+    """The jobs that would have to make way. Those of a project that the caller cannot see are not named."""
 
 
 @dataclass(frozen=True, kw_only=True)

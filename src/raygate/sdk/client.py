@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, Unpack
 
-from raygate.domain.states import JobState, QueueMode, Role
+from raygate.domain.states import QueueMode, Role
 from raygate.domain.views import (
     AuditEntry,
     ClusterInfo,
@@ -24,6 +24,7 @@ from raygate.sdk.channels import ChannelCalls
 from raygate.sdk.client_settings import ClientSettings
 from raygate.sdk.configuration import ConfigCalls
 from raygate.sdk.decoding import decode
+from raygate.sdk.errors import NotFound
 from raygate.sdk.files import FileCalls
 from raygate.sdk.gateway import find_gateway
 from raygate.sdk.job import AsyncJob, Job
@@ -31,6 +32,8 @@ from raygate.sdk.link import Link, route
 from raygate.sdk.options import JobOptions, job_spec
 from raygate.sdk.programs import J, ProgramCalls
 from raygate.sdk.schedules import ScheduleCalls
+from raygate.sdk.selectors import Selectors
+from raygate.sdk.selectors import select as select_jobs
 from raygate.sdk.storage import StorageCalls
 from raygate.sdk.usage import UsageCalls
 from raygate.sdk.users import UserCalls
@@ -132,21 +135,24 @@ class Calls(
         return self._job_type(self._link, id)
 
     @stream
-    async def jobs(
-        self,
-        *,
-        state: JobState | str | Sequence[JobState | str] = (),
-        queue: str | None = None,
-        user: str | None = None,
-        search: str | None = None,
-        all_projects: bool = False,
-        limit: int | None = None,
-    ) -> AsyncIterator[JobInfo]:
+    async def jobs(self, *, limit: int | None = None, **selectors: Unpack[Selectors]) -> AsyncIterator[JobInfo]:
         """Jobs, newest first, fetched a page at a time as they are wanted."""
-        states = [str(state)] if isinstance(state, str) else [str(each) for each in state]
-        filters = {"state": states, "queue": queue, "user": user, "search": search, "all_projects": all_projects}
-        async for info in self._link.pages(JobInfo, route("jobs"), limit, **filters):
+        async for info in select_jobs(self._link, selectors, limit):
             yield info
+
+    @stream
+    async def select(self, **selectors: Unpack[Selectors]) -> AsyncIterator[J]:
+        """Handles on the jobs that `jobs` would list. Each acts in its job's project."""
+        async for info in select_jobs(self._link, selectors, None):
+            yield self._job_type(self._link.in_project(info.project), info)
+
+    @call
+    async def ids_like(self, typed: str) -> list[str]:
+        """What a person may mean: that very id, else their newest job's for "last", else a few ids that so begin."""
+        try:
+            return await self._link.ask(list[str], "GET", route("job-ids"), params={"like": typed})
+        except NotFound:  # An older gateway has no such route.
+            return []
 
     @stream
     async def events(

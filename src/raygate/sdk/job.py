@@ -1,8 +1,8 @@
 """A handle on one job."""
 
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from raygate.domain.states import JobState
 from raygate.domain.views import AttemptInfo, EventInfo, JobInfo, Progress
@@ -13,15 +13,22 @@ from raygate.sdk.following import follow as follow_job
 from raygate.sdk.inspecting import InspectingCalls
 from raygate.sdk.link import Link, new_job, route
 from raygate.sdk.members import MemberCalls
+from raygate.sdk.options import JobOptions
+from raygate.sdk.steering import SteeringCalls, overrides_of
 
 
-class JobCalls(MemberCalls, DiagnosisCalls, InspectingCalls):
+class JobCalls(MemberCalls, SteeringCalls, DiagnosisCalls, InspectingCalls):
     id: str
 
     def __init__(self, link: Link, job: str | JobInfo) -> None:
         self._link = link
         self.id = job if isinstance(job, str) else job.id
         self._seen = None if isinstance(job, str) else job
+
+    @property
+    def last_seen(self) -> JobInfo | None:
+        """The job as this handle last saw it. This asks nothing of the gateway."""
+        return self._seen
 
     @call
     async def info(self) -> JobInfo:
@@ -93,18 +100,24 @@ class JobCalls(MemberCalls, DiagnosisCalls, InspectingCalls):
     @call
     async def rerun(
         self,
-        id: str | None = None,  # noqa: A002
+        new_id: str | None = None,
+        /,
         *,
+        command: str | Sequence[str] | None = None,
         exact: bool = False,
         failed: bool = False,
         resume: bool = False,
+        **overrides: Unpack[JobOptions],
     ) -> Self:
         """Submit the same job again, as a new one. With `exact`, it gets the versions that `packages` gives.
 
         With `failed`, a group keeps the members that succeeded. With `resume`, the new job gets this one's storage.
+        `command` and the options of `submit` override the job's own.
         """
         chosen = {"exact": exact, "failed": failed, "resume": resume}
-        body = {"id": id} | {key: True for key in chosen if chosen[key]}  # An older gateway refuses these keys.
+        body: dict[str, Any] = {"id": overrides.pop("id", new_id)}
+        body |= {key: True for key in chosen if chosen[key]}  # An older gateway refuses these keys.
+        body |= await overrides_of(self._link, command, overrides)
         info = await self._link.ask(JobInfo, "POST", route("jobs", self.id, "rerun"), json=body, headers=new_job())
         return type(self)(self._link, info)
 

@@ -1,5 +1,6 @@
 """Requests to one gateway: its errors as exceptions, and retries that are safe."""
 
+import copy
 import os
 import random
 import ssl
@@ -60,6 +61,7 @@ class Link:
         self._answered = False
         self._token_in_variable = os.environ.get("RAYGATE_TOKEN", "").strip() == login.token
         self._metadata = login.metadata
+        self._own_headers: dict[str, str] = {}
         self._token_header = login.token_header
         self._renewal = Renewal(login, project) if login.renews else None
         headers = login.proxy_headers | {login.token_header: f"Bearer {login.token}"}
@@ -72,6 +74,12 @@ class Link:
             transport=transport(verify=_tls_context(login), proxy=_proxy(login)),
             trust_env=False,
         )
+
+    def in_project(self, project: str) -> "Link":
+        """The same connections, for requests in another project."""
+        other = copy.copy(self)
+        other._own_headers = {"X-Raygate-Project": quote(project)}
+        return other
 
     def with_metadata(self, job: dict[str, Any]) -> dict[str, Any]:
         """Return the body of a submit with the client's default metadata under its own."""
@@ -220,7 +228,7 @@ class Link:
                 params={key: value for key, value in (params or {}).items() if value is not None},
                 json=json,
                 content=content,
-                headers=headers,
+                headers=self._own_headers | (headers or {}),
                 timeout=httpx2.Timeout(timeout, connect=min(timeout, _LONGEST_CONNECT)),
             )
         except UnicodeError:

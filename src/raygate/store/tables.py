@@ -124,6 +124,8 @@ jobs = Table(
     Column("array_index", Integer),
     Column("array_size", Integer),
     Column("held", Boolean),
+    Column("held_by", Text),
+    Column("rerun_of", Text),
     UniqueConstraint("project", "id"),
     CheckConstraint("(state IN ('succeeded', 'failed', 'stopped')) = (ended_at IS NOT NULL)", name="jobs_end_once"),
     Index("jobs_by_project", "project", "seq"),

@@ -128,7 +128,7 @@ class SnapshotReader:
     def read(self, tx: Tx, now: float) -> Snapshot:
         """Read the running attempts and the front of each lane. The result holds no reference to `tx`."""
         holding, fronts = running(tx), waiting.fronts(tx, now)
-        self._lanes = {key: self._lanes.get(key) or self._place(tx, front[0].job) for key, front in fronts.items()}
+        self._lanes = {key: self._lanes.get(key) or self._place(tx, key, front[0].job) for key, front in fronts.items()}
         lanes, down, self._outages = [], outages.every(tx), {}
         held = held_projects(tx, self.config, now)
         for key, placed in self._lanes.items():
@@ -170,10 +170,10 @@ class SnapshotReader:
         affected = {key: f"{why}; {reasons[key]}" if key in reasons else why for key, why in self._outages.items()}
         return reasons | unplaced | affected
 
-    def _place(self, tx: Tx, seq: int) -> _Placed | str:
+    def _place(self, tx: Tx, lane: str, seq: int) -> _Placed | str:
         """Place a lane as its first job is placed, or return why that is impossible. Its jobs then wait."""
         try:
-            if (job := jobs.get(tx, seq)) is None:
+            if (job := jobs.get(tx, seq)) is None or job.lane != lane:  # It has just been removed, or updated.
                 return ""
             # It keeps the priority that it was accepted with, whatever has become of its class.
             spec = job.spec.model_copy(update={"priority": job.priority})

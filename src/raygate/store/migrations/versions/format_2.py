@@ -272,6 +272,8 @@ def _add_groups() -> None:
     op.add_column("jobs", Column("array_index", Integer))
     op.add_column("jobs", Column("array_size", Integer))
     op.add_column("jobs", Column("held", Boolean))
+    op.add_column("jobs", Column("held_by", Text))
+    op.add_column("jobs", Column("rerun_of", Text))
     op.add_column("job_values", Column("pipeline", JSON(none_as_null=True)))
     _partial_index("jobs_listed", "jobs", ["project", "seq"], "parent IS NULL")
     _partial_index("members_in_order", "jobs", ["parent", "array_index"], "parent IS NOT NULL", unique=True)
