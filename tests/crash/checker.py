@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from raygate.domain.states import Cause, JobState
 from raygate.domain.views import AttemptInfo, EventInfo, JobInfo
-from tests.crash.workload import Wish
+from tests.crash.workload import UPDATE, Wish
 
 
 @dataclass
@@ -50,7 +50,7 @@ def objections(stories, ledger, quotas):
     first_admitted = {attempt.cluster: attempt.admitted_at.timestamp() for attempt in reversed(attempts)}
     for story in stories:
         runs = by_job.pop(story.info.id, [])
-        found = [*_ending(story), *_runs(story, runs)]
+        found = [*_ending(story), *_update(story), *_runs(story, runs)]
         for attempt, log in zip(story.attempts, story.logs, strict=True):
             end = next((run for run in runs if (run["event"], run["attempt"]) == ("end", attempt.number)), None)
             lost = _was_lost(attempt, losses, first_admitted)
@@ -87,6 +87,25 @@ def _ending(story):
     spent = [a for a in story.attempts if a.cause in (Cause.EXIT, Cause.CLUSTER_LOST)]
     if info.cause in (Cause.EXIT, Cause.CLUSTER_LOST) and len(spent) <= wish.options["retries"]:
         yield "failed with retries left"
+
+
+def _update(story):
+    wish, spec = story.wish, story.info.spec
+    if [spec.get(key) == value for key, value in UPDATE.items()] != [wish.updated] * len(UPDATE):
+        yield f"was {'' if wish.updated else 'not '}updated, and has the spec {spec}"
+    if not wish.updated:
+        return
+    held, released = (
+        [event.at for event in story.events if event.message.endswith(end)] for end in ("held it", "released it")
+    )
+    if (len(held), len(released)) != (1, 1):
+        yield f"has {len(held)} events for its one hold, and {len(released)} for its release"
+        return
+    for attempt in (attempt for attempt in story.attempts if attempt.admitted_at > held[0]):
+        if attempt.admitted_at < released[0]:
+            yield "was admitted while it was held"
+        if "profile" not in wish.options and attempt.charge["cpu"] != UPDATE["cpus"]:
+            yield "was charged as before its update"
 
 
 def _runs(story, runs):

@@ -1,9 +1,13 @@
 """The jobs of a crash run, and the users who submit, follow and stop them."""
 
+import contextlib
 import time
 from dataclasses import dataclass, field
 
+from raygate.sdk.errors import Conflict
 from tests.support.stand_in_jobs import numbered_lines
+
+UPDATE = {"priority": 3, "cpus": 0.5}
 
 
 @dataclass
@@ -17,10 +21,19 @@ class Wish:
     id: str | None = None
     """Set once the gateway has accepted it."""
     followed: bytes | None = field(default=None, repr=False)
+    steered: bool = False
+    """Its user changes and holds it at once, and later releases it."""
+    updated: bool = False
 
     def act(self, client, command):
         job = client.submit(command, **self.options)
         self.id = job.id
+        if self.steered:
+            with contextlib.suppress(Conflict):
+                job.update(**UPDATE, hold=True)
+                self.updated = True
+                time.sleep(0.3)
+            job.update(hold=False)
         if self.stop_after is not None:
             time.sleep(self.stop_after)
             job.stop()
@@ -62,4 +75,4 @@ def wish(chance, number, places, package):
             script, stop_after = f"setup 0.5; {printing}", chance.choice([None, chance.uniform(0, 1)])
         case ["overruns"]:
             script, options = f"{printing}; hold", options | {"timeout": 0.5}
-    return Wish(script, options, numbered_lines(count), stop_after, follow=number % 10 == 0)
+    return Wish(script, options, numbered_lines(count), stop_after, follow=number % 10 == 0, steered=number % 4 == 1)

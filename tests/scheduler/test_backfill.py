@@ -82,3 +82,18 @@ def test_backfill_never_delays_the_job_that_it_passes():
         assert start_of(early, large, shorter.get)[0] <= promised + 0.1, seed
         passed_in_all += passed
     assert passed_in_all > 150
+
+
+def test_a_changed_limit_of_a_job_in_the_way_makes_no_backfilled_job_delay_the_one_that_it_passed():
+    for seed in range(60):
+        rng = random.Random(seed)
+        world, large = crowded(rng)
+        plain, job = copy.deepcopy(world), rng.choice(list(world.running))
+        plain.queues = {name: each.model_copy(update={"backfill": False}) for name, each in world.queues.items()}
+        lengths = {each: details.time_limit or rng.uniform(1, 500) for each, details in world.jobs.items()}
+        if large in world.settle():
+            continue
+        changed = lengths | {job: rng.uniform(1, 500)}
+        world.update(job, time_limit=changed[job])
+        promised, _ = start_of(plain, large, lambda each: max(lengths[each], changed[each]))  # noqa: B023
+        assert start_of(world, large, changed.get)[0] <= promised + 0.1, seed

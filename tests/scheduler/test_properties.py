@@ -1,4 +1,4 @@
-"""Seeded sequences of submits, ends, preemptions, mode changes and reloads."""
+"""Seeded sequences of submits, ends, preemptions, updates, mode changes and reloads."""
 
 import random
 from collections import Counter
@@ -135,16 +135,50 @@ def test_no_admission_passes_a_quota_or_a_limit_and_every_waiting_job_has_a_reas
         busy_world(seed, checked_step)
 
 
+def steer(world, rng):
+    chance, waiting = rng.random(), sorted(world.waiting)
+    if chance < 0.5 and waiting:
+        name = rng.choice(list(world.queues))
+        charges = {flavor: {"cpu": rng.choice([1, 2, 4])} for flavor in world.queues[name].quota}
+        changes = [
+            {"priority": rng.randint(0, 3)},
+            {"queue": name, "charges": charges},
+            {"time_limit": rng.randint(1, 9)},
+        ]
+        world.update(rng.choice(waiting), **rng.choice(changes))
+    elif chance < 0.65 and waiting:
+        world.hold(rng.choice(waiting))
+    elif chance < 0.8 and world.held:
+        world.release(rng.choice(sorted(world.held)))
+    elif unpromised := [job for job, attempt in world.running.items() if not attempt.backfilled]:
+        world.update(rng.choice(unpromised), time_limit=rng.randint(30, 90))
+
+
+def test_updates_break_no_limit_and_leave_no_job_behind():
+    for seed in SEEDS[:15]:
+        world, rng = busy_world(seed)
+        for _ in range(25):
+            rng.choice([disturb, steer, steer])(world, rng)
+            checked_step(world)
+        for job in sorted(world.held):
+            world.release(job)
+        settle(world, rng, seed)
+        run_to_the_end(world, rng, seed)
+
+
+def run_to_the_end(world, rng, seed):
+    world.modes = {}
+    while world.step() != ([], []) or world.running:
+        world.now += 1
+        let_one_go(world, rng)
+        world.end(*rng.sample(list(world.running), (len(world.running) + 1) // 2))
+    left = [world.jobs[job] for job in world.waiting]
+    assert all(never_fits(world.queues, job.queue, job.charges) for job in left), seed
+
+
 def test_every_job_that_can_fit_is_admitted_in_the_end():
     for seed in SEEDS:
-        world, rng = busy_world(seed)
-        world.modes = {}
-        while world.step() != ([], []) or world.running:
-            world.now += 1
-            let_one_go(world, rng)
-            world.end(*rng.sample(list(world.running), (len(world.running) + 1) // 2))
-        left = [world.jobs[job] for job in world.waiting]
-        assert all(never_fits(world.queues, job.queue, job.charges) for job in left), seed
+        run_to_the_end(*busy_world(seed), seed)
 
 
 def contested_world(rng):

@@ -36,6 +36,7 @@ class World:
         self.now = 0
         self.jobs = {}
         self.waiting = set()
+        self.held = set()
         self.running = {}
         self.last_turns = {}
         self.decisions = None
@@ -54,6 +55,21 @@ class World:
         job = self.submit(queue, cpu, flavors=[flavor], **details)
         self._admit(job, flavor)
         return job
+
+    def update(self, job, **changes):
+        """A waiting job keeps its number and its time of arrival. Of a running one, only `time_limit` changes."""
+        self.jobs[job] = replace(self.jobs[job], **changes)
+        if attempt := self.running.get(job):
+            self.running[job] = replace(attempt, limit_at=attempt.admitted_at + self.jobs[job].time_limit)
+
+    def hold(self, job):
+        self.waiting.remove(job)
+        self.held.add(job)
+
+    def release(self, job):
+        self.held.remove(job)
+        self.waiting.add(job)
+        self.jobs[job].since = self.now
 
     def snapshot(self, depth=None):
         lanes = defaultdict(list)

@@ -31,6 +31,8 @@ def _store_update(tx: Tx, gateway: Gateway, caller: Caller, job_id: str, wanted:
     # Admission takes the same lock, and passes over a job whose lane has changed since its snapshot.
     if (job := lifecycle.lock_with_row(tx, find_own(tx, caller, job_id, "update"))) is None:
         raise NotFound(f"Job {job_id} does not exist")
+    if wanted.of_spec().items() <= job.submitted.items() and wanted.hold in (None, bool(job.held_by)):
+        return  # So that a repeat, after a lost answer, is not told that it came too late.
     _check_state(job, wanted)
     if changes := wanted.of_spec():
         job = _change_spec(tx, gateway, job, changes)
