@@ -6,6 +6,7 @@ the others may tell of another job.
 
 import asyncio
 import contextlib
+import math
 import re
 from collections.abc import AsyncGenerator, Collection
 from typing import Protocol, runtime_checkable
@@ -21,6 +22,7 @@ _LINES_READ = 1000
 _MOST_LINES = 30
 _MOST_NODES = 8
 _LONGEST_LINE = 2**15
+_LEFT_OVER = "as driver exits"
 _WARNING = re.compile(r"\[[^\]]* [WEC] \d+ \d+\] ")
 _HEX = re.compile(r"\b[0-9a-f]{8,56}\b")
 
@@ -49,6 +51,9 @@ async def of_ray(
     """Lines are whole, so that they can be masked before they are cut."""
     try:
         failed = [task for driver in drivers for task in await ray.state("tasks", job_id=driver, state="FAILED")]
+        # Ray fails every task that is left when its driver ends, and the first failure is the likeliest cause.
+        failed = [task for task in failed if _LEFT_OVER not in (task.get("error_message") or "")]
+        failed.sort(key=lambda task: task.get("end_time_ms") or math.inf)
         nodes = await ray.state("nodes")
         addresses = {node["node_id"]: node["node_ip"] for node in nodes}
         yield "Failed tasks", [_failure(task, addresses) for task in failed[:_MOST_LINES]]

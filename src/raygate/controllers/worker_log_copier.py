@@ -49,6 +49,8 @@ class _Position:
     name: str = worker_lines.UNNAMED
     kept: int = 0
     """The size of its lines in the log."""
+    has_end: bool = False
+    """It is past the limit, and its last lines have been copied."""
     read_at: float = -math.inf
     grew_at: float = -math.inf
 
@@ -122,8 +124,6 @@ class WorkerLogCopier:
                 if self._positions:
                     self._notice("lines may be missing: the cluster was lost first")
             await self._store()
-            if self._size:
-                await self._gateway.blobs.delete([self._positions_key(self._size)])
 
     def _connection(self) -> tuple[RayClient, WorkerFiles]:
         if not self._cluster.poller or not self._cluster.diagnostics:
@@ -218,12 +218,13 @@ class WorkerLogCopier:
             if position.kept > self._room:
                 limit = f"has printed more than {format_bytes(self._room)} to one stream"
                 self._notice(f"{position.name}, {place} {limit}; of the rest, the last {LAST_LINES} lines are kept")
-        if last and position.kept > self._room:
+        if last and position.kept > self._room and not position.has_end:
             with contextlib.suppress(LogMissing):
                 async with listing.reading:
                     end = await ray.log_file(file.node, file.path, LAST_LINES, _LAST_LINES_SIZE)
                 lines, _ = await self._label(end, position.name, place, _LAST_LINES_SIZE, len(end) > _LAST_LINES_SIZE)
                 self._unstored += lines
+                position.has_end = True
         if len(self._unstored) >= _STORED_AT:
             await self._store()
 
@@ -262,7 +263,7 @@ class WorkerLogCopier:
                 return
             gateway, writer = self._gateway, await self._resume()
             data, before = bytes(self._unstored), self._size
-            positions = {name: (at.offset, at.name, at.kept) for name, at in self._positions.items()}
+            positions = {name: (at.offset, at.name, at.kept, at.has_end) for name, at in self._positions.items()}
             state = json.dumps([positions, sorted(self._notices)]).encode()
             if not before:
                 await gateway.db.write(logs.open_beside_driver, self._record)

@@ -4,6 +4,7 @@ import re
 
 from raygate.rayclient.client import RayClient
 from raygate.rayclient.errors import LogMissing
+from raygate.rayclient.log_writer import USE_FILE
 
 _LONGEST_STACK = 2**15
 _LISTED_LINES = 1000
@@ -48,7 +49,7 @@ async def stack_of(ray: RayClient, node: str, address: str, pid: int) -> str:
 async def processes_of_command(ray: RayClient, node: str, submission_id: str) -> list[int]:
     """The processes of a job's command, oldest first, as its log writer last listed them. Not all are Python."""
     try:
-        lines = (await ray.log_file(node, "raygate/use", _LISTED_LINES)).split(b"\n")[:-1]
+        lines = (await ray.log_file(node, USE_FILE, _LISTED_LINES)).split(b"\n")[:-1]
     except LogMissing:
         return []
     name = f"job-driver-{submission_id}.log ".encode()

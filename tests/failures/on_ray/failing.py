@@ -23,7 +23,7 @@ class Cache:
         time.sleep(600)
 
 
-@ray.remote(num_cpus=0)
+@ray.remote(num_cpus=0, resources={"far": 1})
 class Account:
     def transfer(self):
         word, lock = os.environ["WORD"], threading.Lock()

@@ -16,7 +16,7 @@ from tests.support.ray_versions import python_of
 from tests.support.waiting import until
 
 SECRET = "SECRET-VALUE"
-TIMEOUT = os.environ.get("RAYGATE_TEST_DEADLOCK_TIMEOUT", "60s")
+TIMEOUT = "50s"
 # Ray's memory monitor finds this node too full whatever runs on it.
 TIGHT = {"RAY_memory_usage_threshold": "0.001", "RAY_memory_monitor_refresh_ms": "5000"}
 
@@ -118,7 +118,7 @@ def test_a_deadlock_that_ran_into_its_timeout(site):
 
 def test_an_impossible_demand(site):
     words = "its tasks wait for a node with 1 cpu, 9 gpu, and the cluster has none so large: task train"
-    assert site.live.waiting.replace("9 gpu, 1 cpu", "1 cpu, 9 gpu") == words
+    assert site.live.waiting == words
     assert site.live.waiting in site.live.listed
     assert reason(site, "demands") == f"stopped by admin; {site.live.waiting}"
 

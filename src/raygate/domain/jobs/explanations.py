@@ -15,7 +15,7 @@ _FORWARDED = re.compile(r"\((?:.{0,200}\bpid=\d+|raylet|autoscaler|cluster-wide)
 _FRAME = re.compile(r'  File "(.*)", line (\d+)')
 _REMOTE = re.compile(r"ray::(\S{1,200})\(\) \(pid=\d+, ip=([^,)]+)(, (?:actor_id|repr)=)?")
 _ERROR = re.compile(r"(?:[\w<>]+\.)*(\w+)(?:\([\w.]+\))?(: .*|:?$)")
-_KILLED = re.compile(r"name=(.{1,200}?), pid=(\d+), (?:actual )?memory used=(\d+\.?\d*)GB")
+_KILLED = re.compile(r"name=([^,\n]{1,200}),.{0,500}? pid=(\d+), (?:actual )?memory used=(\d+\.?\d*)GB")
 _NODE_MEMORY = re.compile(r"Memory on the node \(IP: ([^,]+), .*?was (\d+\.?\d*)GB(?: used)? / (\d+\.?\d*)GB")
 _DEAD_ACTOR = re.compile(r"\tclass_name: (.{1,100})")
 _NO_CAUSE_KNOWN = "died without an error, most often for running out of memory or for a crash in native code"
@@ -56,7 +56,9 @@ def memory_kill(message: str) -> str | None:
     if "running low on memory" not in message:
         return None
     words = "Ray killed a worker because its node ran out of memory"
-    if killed := _KILLED.search(message):
+    # Newer versions list all that they considered, and may kill several at once.
+    chosen = "\n".join(line for line in message.split("\n") if line.startswith("Selected to kill")) or message
+    if killed := max(_KILLED.finditer(chosen), key=lambda found: float(found[3]), default=None):
         name = killed[1].removesuffix(".__init__")
         who = f"{'task' if name == killed[1] else 'actor'} {name}".replace(
             "actor JobSupervisor", "the job's supervisor"

@@ -5,6 +5,7 @@ import itertools
 import time
 from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from pydantic import TypeAdapter
@@ -56,7 +57,7 @@ async def of_job(gateway: Gateway, caller: Caller, job_id: str) -> Stacks:
     if attempt and cluster and attempt.started_at and not attempt.verdict:
         if (key := attempt.submission_id) not in _taking:
             _taking[key] = asyncio.create_task(_take_now(gateway, job, attempt, cluster))
-            _taking[key].add_done_callback(lambda _: _taking.pop(key))
+            _taking[key].add_done_callback(partial(_forget, key))
         return await asyncio.shield(_taking[key])
     if stored := b"".join([piece async for _, piece in read_segments(gateway, kept, 0, kept.size)]):
         return _codec.validate_json(stored)
@@ -116,6 +117,12 @@ async def take(gateway: Gateway, ray: RayClient, job: Job, attempt: Attempt, sec
         problems.append(f"no stack of {first}{f' and {len(others)} more' if others else ''}: {why}")
     stacks = [Stack(processes=names, text=text) for text, names in (await asyncio.to_thread(grouped, texts)).items()]
     return Stacks(taken_at=moment(taken_at), kept=False, stacks=stacks, problems=problems)
+
+
+def _forget(key: str, task: asyncio.Task[Stacks]) -> None:
+    del _taking[key]
+    if not task.cancelled():
+        task.exception()  # Or asyncio would log it, if all who asked have gone.
 
 
 async def _take_now(gateway: Gateway, job: Job, attempt: Attempt, cluster: Cluster) -> Stacks:
