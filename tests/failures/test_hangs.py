@@ -95,6 +95,12 @@ def test_a_job_that_ended_in_time_has_no_stacks(gateway):
     ]
 
 
+def test_an_array_points_to_its_members(gateway):
+    gateway.client().submit("true", id="sweep", array="0-1")
+    for command in ("stack sweep", "logs sweep --workers"):
+        assert "raygate ls --members sweep" in gateway.run("raygate", *command.split()).stderr
+
+
 def test_a_shared_programs_caller_is_shown_no_stack(gateway):
     http = gateway.http()
     http.post("/v1/programs/mine/versions", json={"spec": {"command": "init; hold"}}).raise_for_status()

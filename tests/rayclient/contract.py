@@ -55,6 +55,13 @@ def numbers(count):
     return b"".join(b"%d\n" % number for number in range(1, count + 1))
 
 
+async def a_drivers_node_is_listed_and_its_files_are_found_by_a_glob(ray):
+    job = await once(ray, await submit(ray, "true"), lambda job: job.ended)
+    assert re.fullmatch(r"[\d.]+", (await ray.nodes())[job.node])
+    name = f"job-driver-{job.record['submission_id']}.log"
+    assert await ray.log_names(job.node, f"**/[ij]{name[1:-2]}??") == [name]
+
+
 async def a_job_runs_once_however_often_it_is_submitted(ray):
     command, env = "printenv WORD; seq 3; exit 42", {"env_vars": {"WORD": "first"}}
     job_id = await submit(ray, command, runtime_env=env)
@@ -184,6 +191,7 @@ async def keeps_the_contract(endpoint):
     async with RayClient(endpoint) as ray, asyncio.timeout(PATIENCE), asyncio.TaskGroup() as tasks:
         for clause in (
             a_job_runs_once_however_often_it_is_submitted,
+            a_drivers_node_is_listed_and_its_files_are_found_by_a_glob,
             a_log_is_read_while_it_grows_and_a_stop_ends_the_job,
             a_log_is_read_from_any_offset_in_its_parts_or_in_rays_own_file,
             an_ended_job_can_be_deleted,

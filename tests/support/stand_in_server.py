@@ -315,7 +315,7 @@ def _stack(answers, pid):
 
 
 def _list_files(cluster, node, glob):
-    names = [name for name in cluster.worker_files[node] if fnmatch(name, glob.removeprefix("**/"))]
+    names = [name for name in (*cluster.logs, *cluster.worker_files[node]) if fnmatch(name, glob.removeprefix("**/"))]
     return web.json_response({"data": {"result": {"worker_out": names}}})
 
 

@@ -158,7 +158,7 @@ class Effects:
         if (seen := await poller.look(attempt.submission_id, self._cluster.jobs, pause.in_step)) is None:
             return replace(found, looked=True, report=None)
         self._ray_job = seen
-        printed_at = self._copier and (self._copier.grew_at or attempt.started_at)
+        printed_at = (self._copier.grew_at or attempt.started_at) if self._copier else None
         report = await reports.of(self._gateway, self._cluster, job, attempt, seen, printed_at)
         if not report.verdict and (report.waits or not attempt.signals):
             self._evidence.waits = report.waits

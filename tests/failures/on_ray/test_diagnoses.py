@@ -32,6 +32,8 @@ class Cluster(RayHead):
         flags += ["--dashboard-agent-listen-port=0", "--min-worker-port=0", "--max-worker-port=0"]
         command = [*own_logs, folder / "session_latest" / "logs", *start, *flags]
         self._workers.append(subprocess.Popen(command, env=head.environ() | variables, stdout=subprocess.DEVNULL))
+        # Two that start at once would pick the same names for their sockets.
+        until(lambda: address in [node["node_ip"] for node in self.nodes()], f"node {address} to join")
 
     def _ray_start(self, python, flags, environment):
         stacks = {"RAY_DASHBOARD_ENABLE_PROFILING": "1", "PATH": f"{environment['PATH']}{os.pathsep}{BIN}"}
@@ -54,7 +56,6 @@ def site(start_for_module, tmp_path_factory):
         gateway = start_for_module({"backends": {"ray": cluster.backend()}})
         client, live = gateway.client(), SimpleNamespace()
         client.set_secret("WORD", SECRET)
-        until(lambda: len(cluster.nodes()) == 3, "the nodes to join")
 
         def submit(name, **options):
             return client.submit(f"failing:{name}", id=name, working_dir=code, secrets=["WORD"], cpus=0.1, **options)

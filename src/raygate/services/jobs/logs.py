@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from dataclasses import dataclass
 
 from raygate.domain.callers import Caller
-from raygate.domain.errors import NotFound
+from raygate.domain.errors import Conflict, NotFound
 from raygate.domain.jobs.logs import DRIVER, LogRecord
 from raygate.domain.jobs.records import Job
 from raygate.domain.states import JobState
@@ -107,9 +107,16 @@ class Log:
                 yield base + begin, piece
 
 
+def refuse_group(job: Job) -> None:
+    if job.kind:
+        raise Conflict(f"the {job.kind} {job.id} runs nothing itself; ask for one of `raygate ls --members {job.id}`")
+
+
 async def open_log(gateway: Gateway, caller: Caller, job_id: str, source: str = DRIVER) -> Log:
     def read(tx: Tx) -> Log:
         job = find(tx, caller, job_id)
+        if source != DRIVER:
+            refuse_group(job)
         return Log(gateway, job, logs.of_source(tx, job.seq, source))
 
     log = await gateway.db.read(read)

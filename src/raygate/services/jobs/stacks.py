@@ -26,6 +26,7 @@ from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
 from raygate.services.jobs.jobs import find, hidden_values
 from raygate.services.jobs.log_segments import read_segments, store_once
+from raygate.services.jobs.logs import refuse_group
 from raygate.store import attempts, clusters, logs
 from raygate.store.database import Tx
 
@@ -49,9 +50,10 @@ async def of_job(gateway: Gateway, caller: Caller, job_id: str) -> Stacks:
         job = find(tx, caller, job_id)
         attempt = attempts.live_of_job(tx, job.seq)
         kept = logs.current(tx, LogRecord(job=job.seq, attempt=job.attempts, source=STACKS))
-        return job, attempt, attempt and clusters.get(tx, attempt.cluster), kept
+        return job, attempt, clusters.get(tx, attempt.cluster) if attempt else None, kept
 
     job, attempt, cluster, kept = await gateway.db.read(read)
+    refuse_group(job)
     if job.is_guest:
         raise Forbidden(f"its stacks show the code of project {job.owner}, which can run the program to see them")
     if attempt and cluster and attempt.started_at and not attempt.verdict:
