@@ -2,12 +2,15 @@
 
 import html
 import re
+import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
-from raygate.web.log_parts import MOST_LINES, WINDOW
+from raygate.web.log_parts import MOST_LINES, SEARCH_WINDOW, WINDOW
 from raygate.web.terminal import Terminal
+from tests.support.stand_in import roomy
 from tests.support.waiting import until
 
 
@@ -49,6 +52,13 @@ def backwards(browser, job):
     return parts
 
 
+def folder_with(gateway, **files):
+    folder = Path(tempfile.mkdtemp(dir=gateway.folder))
+    for name, text in files.items():
+        (folder / name).write_bytes(text.encode())
+    return folder
+
+
 def printing(site, data):
     pieces = [data[at : at + 30_000].hex() for at in range(0, len(data), 30_000)]
     job = site.client().submit("; ".join(f"hex {piece}" for piece in pieces))
@@ -65,6 +75,7 @@ def printing(site, data):
         ("\x1b[38;5;196ma\x1b[38;2;0;200;210;4mb", '<span class="fg1">a</span><span class="fg6 underline">b</span>'),
         ("10%\r50%\r100%\r", "100%"),
         ("10%\r50%\r\x1b[K", "50%"),
+        ("\x1b[31m10%\r50%", '<span class="fg1">50%</span>'),
         ("\x1b]8;;https://elsewhere.test\x07link\x1b]8;;\x07\x1b[2A\x00", "link"),
         ("\x1b[" + "9" * 5000 + "ma\x1b", "a"),
     ],
@@ -100,6 +111,49 @@ def test_an_unfinished_progress_bar_is_taken_up_at_its_last_frame(site):
     job = site.client().submit(f"hex {written.hex()}; hold")
     until(lambda: job.attempts() and part_of(browser, job).lines == ["begin", "20%"])
     assert part_of(browser, job).end == written.index(b"20%")
+
+
+def test_a_mark_runs_through_colours():
+    shown = Terminal("bc").html("a\x1b[31mbB\x1b[0mc bcbc")
+    assert shown == 'a<span class="fg1">b<mark>B</mark></span><mark>c</mark> <mark>bc</mark><mark>bc</mark>'
+
+
+@pytest.mark.parametrize("read", [forwards, backwards])
+@pytest.mark.parametrize("frame", ["\rstep {} loss=0.123", "step {} loss=0.123\r", "\r\x1b[Kstep {} loss=0.123"])
+def test_a_bar_that_is_longer_than_a_part_is_one_line_at_its_last_frame(site, read, frame):
+    bar = "".join(frame.format(step) for step in range(5001))
+    job = site.client().submit("echo before; cat bar; echo; echo after", working_dir=folder_with(site, bar=bar))
+    job.wait()
+    lines = [line for part in read(site.http(), job) for line in part.lines]
+    assert lines == ["before", "step 5000 loss=0.123", "after"]
+
+
+def test_a_colour_lasts_from_one_part_into_the_next(site):
+    job = printing(site, b"\x1b[31mone\ntwo\n\x1b[0mthree\n")
+    text = site.http().get(f"/jobs/{job.id}/log/1", params={"after": 9}).text
+    assert '<div><span class="fg1">two</span></div><div>three</div>' in text
+
+
+def test_a_line_that_is_being_written_is_searched_again_from_its_last_frame(site):
+    written, browser = b"done\nloss 1\rloss 2, nee", site.http()
+    job = site.client().submit(f"hex {written.hex()}; hold")
+    until(lambda: job.attempts() and part_of(browser, job, search="loss").matches == {12: "loss 2, nee"})
+    assert part_of(browser, job, search="needle").end == 12
+    assert 'class="unfinished"' in browser.get(f"/jobs/{job.id}/log/1?search=loss").text
+
+
+def test_a_match_far_into_a_line_is_found_across_a_cut_and_shown_in_its_place(start_gateway, stand_in):
+    gateway = start_gateway(roomy(), prepare=stand_in.prepare)
+    line = "\x1b[31m" + "€" * (SEARCH_WINDOW // 3 - 2) + "needle" + "y" * 2 * WINDOW
+    bar = "\rstale" * (SEARCH_WINDOW // 4) + "\rfresh"
+    job = gateway.client().submit("cat text", working_dir=folder_with(gateway, text=f"{line}\n{bar}\n"))
+    job.wait()
+    browser = gateway.http()
+    [offset] = [at for part in forwards(browser, job, search="needle") for at in part.matches]
+    shown = browser.get(f"/jobs/{job.id}/log/1", params={"after": offset, "mark": "needle"}).text
+    assert re.search(r">€{200,2000}<mark>needle</mark>y", shown)
+    assert not any(part.matches for part in forwards(browser, job, search="stale"))
+    assert [line for part in backwards(browser, job) for line in part.lines if "s" in line] == ["fresh"]
 
 
 def test_a_log_past_its_limit_says_what_is_missing_and_is_searched_on_both_sides(site):

@@ -96,7 +96,9 @@ class Diagnostics:
         waits = defaultdict(list)
         for driver, kind, name, demand in demands:
             is_impossible = all(lacking(demand, node) for node in nodes)
-            waits[driver].append(Wait(kind, name, dict(sorted(demand.items())), is_impossible, has_lasted=driver in self._waits))
+            waits[driver].append(
+                Wait(kind, name, dict(sorted(demand.items())), is_impossible, has_lasted=driver in self._waits)
+            )
         # The same one each time, so that the job's reason stays as it is.
         self._waits = {
             driver: min(found, key=lambda wait: (not wait.is_impossible, wait.name, [*wait.demand.items()]))

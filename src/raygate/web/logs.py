@@ -37,6 +37,7 @@ async def show_part(
     before: Offset = None,
     near: Offset = None,
     search: Annotated[str, Query(max_length=200)] = "",
+    mark: Annotated[str, Query(max_length=200)] = "",
     source: Source = "driver",
 ) -> Response:
     """Without an offset, the end of the attempt's log."""
@@ -44,7 +45,7 @@ async def show_part(
     if not 1 <= number <= len(log.records):
         raise NotFound(f"job {log.job.id} has no attempt {number}")
     record = log.records[number - 1]
-    reader = LogReader(visit.gateway, record)
+    reader = LogReader(visit.gateway, record, mark)
     if search:
         part = await reader.search(search, after or 0)
     elif after is not None:

@@ -1,11 +1,14 @@
 """A log's lines as a terminal would leave them: in colour, and with progress bars at their last state."""
 
 import re
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import pairwise
 
 from markupsafe import Markup, escape
 
+_COLOURS = re.compile(r"\x1b\[([0-9;]{0,100})m")
 _CONTROL = re.compile(
     r"\x1b\[([0-9;]{0,100})m"  # Colours. All that follow are dropped.
     r"|\x1b\[[0-?]*[ -/]*[@-~]"
@@ -20,13 +23,29 @@ def plain(text: str) -> str:
     return _CONTROL.sub("", text)
 
 
+def finder(text: str) -> re.Pattern[str]:
+    return re.compile(re.escape(text), re.IGNORECASE)
+
+
+def place_in(text: str, shown: int) -> int:
+    """Where in `text` the character is that has this index in `plain(text)`."""
+    for control in _CONTROL.finditer(text):
+        if control.start() > shown:
+            break
+        shown += len(control[0])
+    return shown
+
+
+def frame_start(line: str) -> int:
+    """Just after the last carriage return that anything visible follows, or else 0."""
+    end = len(line)
+    while (at := line.rfind("\r", 0, end)) >= 0 and not plain(line[at + 1 : end]).strip():
+        end = at
+    return at + 1
+
+
 def last_frame(line: str) -> str:
-    """What was written after the last carriage return that anything visible follows."""
-    if "\r" not in line:
-        return line
-    frames = line.rstrip("\r").split("\r")
-    shown = next((at for at in reversed(range(len(frames))) if plain(frames[at]).strip()), 0)
-    return "".join(frames[shown:])
+    return line[frame_start(line) :].replace("\r", "")
 
 
 @dataclass(frozen=True)
@@ -49,22 +68,38 @@ class Terminal:
 
     def __init__(self, marked: str = "") -> None:
         self._pen = _Pen()
-        self._marked = re.compile(f"({re.escape(marked)})", re.IGNORECASE) if marked else None
+        self._marked = finder(marked) if marked else None
+
+    def pass_over(self, text: str) -> None:
+        """Take on the colours that text which is not shown has set."""
+        for codes in _COLOURS.findall(text, max(text.rfind("\x1b[0m"), 0)):
+            self._pen = _after(self._pen, codes)
 
     def html(self, line: str) -> Markup:
-        spans = []
-        pieces = _CONTROL.split(last_frame(line))
+        frame = last_frame(line)
+        self.pass_over(line[: frame_start(line)])
+        # A mark may run through several colours.
+        edges = [at for found in self._marked.finditer(plain(frame)) for at in found.span()] if self._marked else []
+        spans, at = [], 0
+        pieces = _CONTROL.split(frame)
         for text, codes in zip(pieces[::2], [*pieces[1::2], None], strict=True):
             if text:
-                classes = self._pen.classes
-                spans.append(f'<span class="{classes}">{self._text(text)}</span>' if classes else self._text(text))
+                classes, shown = self._pen.classes, _with_marks(text, at, edges)
+                spans.append(f'<span class="{classes}">{shown}</span>' if classes else shown)
+                at += len(text)
             if codes is not None:
                 self._pen = _after(self._pen, codes)
         return Markup("".join(spans))
 
-    def _text(self, text: str) -> str:
-        pieces = self._marked.split(text) if self._marked else [text]
-        return "".join(f"<mark>{escape(piece)}</mark>" if at % 2 else escape(piece) for at, piece in enumerate(pieces))
+
+def _with_marks(text: str, start: int, edges: list[int]) -> str:
+    """`edges` are where marks begin and end in the line, of which `text` is the part from `start` on."""
+    if not edges:
+        return escape(text)
+    first = bisect_right(edges, start)
+    cuts = [0, *(edge - start for edge in edges[first : bisect_left(edges, start + len(text))]), len(text)]
+    pieces = enumerate((escape(text[begin:end]) for begin, end in pairwise(cuts)), first)
+    return "".join(f"<mark>{piece}</mark>" if number % 2 else piece for number, piece in pieces)
 
 
 @lru_cache(maxsize=1024)

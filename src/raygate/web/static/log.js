@@ -13,7 +13,10 @@ const LONG_LOG = 50_000;
 class JobLog extends HTMLElement {
   /** What is on show: where its parts start and end, and what the last answer said of the log. */
   #view;
+  /** The last search: its text, the offsets of its matches, and how far it has looked. */
+  #found;
   #following = true;
+  #pinned = false;
   #scrolledTo = 0;
   #wake = () => {};
 
@@ -22,13 +25,19 @@ class JobLog extends HTMLElement {
     this.search = this.querySelector("[type=search]");
     this.slider = this.querySelector("[type=range]");
     this.follow = this.querySelector("[name=follow]");
+    this.previous = this.querySelector("[name=previous]");
+    this.next = this.querySelector("[name=next]");
+    this.status = this.querySelector("output");
 
     let typing;
     this.search.oninput = () => {
       clearTimeout(typing);
-      const search = this.search.value;
-      typing = setTimeout(() => (search ? this.#show({ after: 0 }, search) : this.#showEnd()), TYPING_PAUSE);
+      this.#pin(true);
+      typing = setTimeout(() => this.#showMatches(), TYPING_PAUSE);
     };
+    this.search.onkeydown = ({ key }) => key === "Enter" && this.search.oninput();
+    this.previous.onclick = () => this.#showMatch(this.#view.match - 1);
+    this.next.onclick = () => this.#showMatch(this.#view.match + 1);
     this.querySelector("[name=start]").onclick = () => this.#show({ after: 0 });
     this.follow.onclick = () => (this.#following && this.#view.growing ? this.#setFollowing(false) : this.#showEnd());
     this.slider.onchange = () => {
@@ -39,7 +48,7 @@ class JobLog extends HTMLElement {
     this.box.onclick = ({ target }) => {
       const match = target.closest("button");
       if (!match) return;
-      this.#show({ after: match.value }, "", true);
+      this.#showMatch(this.#found.offsets.indexOf(Number(match.value)));
       this.box.focus();
     };
     this.box.onscroll = () => this.#onScroll();
@@ -51,16 +60,50 @@ class JobLog extends HTMLElement {
   }
 
   #showEnd() {
-    this.#show({});
-    this.#setFollowing(true);
+    this.#show({}, { following: true });
+  }
+
+  #showMatches() {
+    const search = this.search.value;
+    this.#found = search ? { search, offsets: [], end: 0 } : null;
+    if (!search) return this.#showEnd();
+    this.box.replaceChildren();
+    this.status.value = "Searching…";
+    this.#show({ after: 0 }, { search });
+  }
+
+  /** Shows a match in its place. Past the last that is known, it searches on. */
+  async #showMatch(match) {
+    const [view, found] = [this.#view, this.#found];
+    if (match >= found.offsets.length) {
+      view.isSearching = true;
+      this.#describe(view);
+      let part;
+      do {
+        part = await this.#fetch(view, { after: found.end, search: found.search });
+        if (part) this.#noteMatches(part);
+      } while (part && match >= found.offsets.length && !found.complete);
+      view.isSearching = false;
+      if (this.#view !== view) return;
+    }
+    if (match in found.offsets) this.#show({ after: found.offsets[match] }, { match });
+    else this.#describe(view);
+  }
+
+  #noteMatches(part) {
+    const { start, end, last } = part.dataset;
+    const offsets = [...part.querySelectorAll("button")].map((button) => Number(button.value));
+    // A line that was still being written has been searched again.
+    const settled = this.#found.offsets.filter((offset) => offset < Number(start));
+    Object.assign(this.#found, { offsets: [...settled, ...offsets], end: Number(end), complete: last !== undefined });
   }
 
   /** Begins a new view at a place, and tends it until another replaces it. */
-  async #show(place, search = "", pointAtFirst = false) {
+  async #show(place, { search = "", match, following = false } = {}) {
     const { size = 0, growing = true } = this.#view ?? {};
-    const view = (this.#view = { search, size, growing, matches: 0 });
-    this.#setFollowing(false);
-    if (!search) this.search.value = "";
+    const view = (this.#view = { search, match, mark: this.#found?.search ?? "", size, growing });
+    let pointAtFirst = match !== undefined;
+    this.#setFollowing(following);
     let first;
     while (this.#view === view && !(first = await this.#fetch(view, place))) await this.#pause();
     if (this.#view !== view) return;
@@ -69,15 +112,22 @@ class JobLog extends HTMLElement {
     view.start = Number(first.dataset.start);
     this.#append(view, first);
     if (pointAtFirst) first.firstElementChild?.classList.add("found");
+    const mark = pointAtFirst && first.querySelector("mark");
+    if (mark) this.#pointAt(mark);
 
     while (this.#view === view) {
       const busy = !document.hidden && (await this.#extend(view));
       if (pointAtFirst && !busy) {
-        this.box.scrollTop -= this.box.clientHeight / 3;
+        if (mark?.isConnected) this.#pointAt(mark);
         pointAtFirst = false;
       }
       if (!busy) await this.#pause();
     }
+  }
+
+  #pointAt(mark) {
+    const below = mark.getBoundingClientRect().top - this.box.getBoundingClientRect().top;
+    this.#scrollTo(this.box.scrollTop + below - this.box.clientHeight / 3);
   }
 
   /** Fetches one more part if the reader is near an end. Returns whether it did. */
@@ -104,7 +154,8 @@ class JobLog extends HTMLElement {
 
   async #fetch(view, place) {
     const address = new URL(this.dataset.source, location.href);
-    for (const [name, value] of Object.entries({ ...place, search: view.search })) address.searchParams.set(name, value);
+    const query = { search: view.search, mark: view.mark, ...place };
+    for (const [name, value] of Object.entries(query)) address.searchParams.set(name, value);
     const page = await fetchHtml(address);
     return this.#view === view ? page?.body.firstElementChild : null;
   }
@@ -113,7 +164,7 @@ class JobLog extends HTMLElement {
     const { end, size, sizeText, last, growing } = part.dataset;
     Object.assign(view, { end: Number(end), size: Number(size), sizeText, polledAt: performance.now() });
     Object.assign(view, { complete: last !== undefined, growing: growing !== undefined });
-    view.matches += part.querySelectorAll("button").length;
+    if (view.search) this.#noteMatches(part);
 
     this.box.querySelector(".unfinished")?.remove();
     const previous = this.box.lastElementChild;
@@ -170,19 +221,35 @@ class JobLog extends HTMLElement {
     const { growing } = this.#view;
     this.follow.textContent = growing ? "Follow" : "End";
     this.follow.ariaPressed = growing ? following : null;
+    this.#pin(!following || Boolean(this.search.value));
+  }
+
+  /** While it is read or searched, the address names this attempt, so that a retry does not replace it. */
+  #pin(pinned) {
+    const address = new URL(location.href);
+    if (pinned === this.#pinned || (pinned && address.searchParams.has("attempt"))) return;
+    if (pinned) address.searchParams.set("attempt", this.dataset.attempt);
+    else address.searchParams.delete("attempt");
+    this.#pinned = pinned;
+    history.replaceState(null, "", address);
   }
 
   #describe(view) {
+    const [matches, isAtMatch] = [this.#found?.offsets.length, view.match !== undefined];
     let status = view.sizeText;
     if (view.search) {
       const searched = view.complete ? "" : ` in the first ${Math.floor((100 * view.end) / view.size)}%`;
-      status = `${view.matches.toLocaleString()} matching line${view.matches === 1 ? "" : "s"}${searched}`;
+      status = `${matches.toLocaleString()} matching line${matches === 1 ? "" : "s"}${searched}`;
+    } else if (isAtMatch) {
+      const all = `${matches.toLocaleString()}${this.#found.complete ? "" : " or more"}`;
+      status = view.isSearching ? "Searching…" : `Match ${(view.match + 1).toLocaleString()} of ${all}`;
     } else if (!view.size) {
       status = view.growing ? "No output yet" : "No output";
     }
-    this.querySelector("output").value = status;
+    this.status.value = status;
+    this.previous.hidden = this.next.hidden = !isAtMatch;
     this.#setFollowing(this.#following);
-    this.slider.hidden = Boolean(view.search) || view.size < LONG_LOG;
+    this.slider.hidden = Boolean(view.search) || isAtMatch || view.size < LONG_LOG;
     if (!this.slider.matches(":active, :focus-visible")) {
       const share = this.box.scrollTop / (this.box.scrollHeight - this.box.clientHeight || 1);
       this.slider.value = (this.slider.max * (view.start + share * (view.end - view.start))) / view.size;
