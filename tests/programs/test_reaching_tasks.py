@@ -8,6 +8,7 @@ import pytest
 
 from raygate.controllers.job_module import _archive
 from tests.support.gateway import BIN, log_of
+from tests.support.ray_versions import python_of
 from tests.support.waiting import PATIENCE
 
 TASK = """
@@ -60,3 +61,12 @@ def test_the_sitecustomize_of_the_jobs_own_python_still_runs(tmp_path):
     script = "import sitecustomize, raygate_job; print(sitecustomize.MINE)"
     done = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("7\n", "")
+
+
+@pytest.mark.slow
+def test_the_oldest_python_and_ray_import_it(tmp_path):
+    (tmp_path / "ours.zip").write_bytes(_archive())
+    env = {"PYTHONPATH": str(tmp_path / "ours.zip"), "RAY_JOB_CONFIG_JSON_ENV_VAR": "{}"}
+    script = "import ray; print(ray.init.__code__.co_name)"
+    done = subprocess.run([python_of("2.35"), "-c", script], env=env, capture_output=True, text=True)
+    assert done.stdout == "init_with_job_module\n", done.stderr
