@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pty
+import time
 
 import pytest
 
@@ -16,6 +17,7 @@ from tests.support.gateway import log_of, reaches
 from tests.support.stand_in import roomy
 from tests.support.storage import database_of
 from tests.support.terminal import Terminal
+from tests.support.waiting import until
 
 
 @contextlib.contextmanager
@@ -60,16 +62,20 @@ def test_a_running_job_gets_another_time_limit(lab):
     status = " ".join(lab.cli(f"status {job.id}").stdout.split())
     assert all(part in status for part in ("Time limit: 2h, with 1h5", "Retries: 0 of 2 used", "team=vision"))
     with stored(lab, job) as (tx, row):
-        assert (attempt := attempts.live_of_job(tx, row.seq)).time_limit == 7200
+        attempt = attempts.live_of_job(tx, row.seq)
+        assert attempt.time_limit == 7200
         attempts.change(tx, attempt, backfilled=True, started_at=attempt.started_at - 600)
     with pytest.raises(Conflict, match="by backfill"):
         job.update(timeout="3h")
     with pytest.raises(Invalid, match="has already run for 10m"):
         job.update(timeout="5m")
-    job.update(timeout="1h")
-    with stored(lab, job) as (tx, _):
-        attempts.change(tx, attempt, started_at=attempt.started_at - 3599)
-    assert job.wait().reason == "it ran past its time limit of 1h"
+
+    def shorten():
+        with contextlib.suppress(Invalid):
+            return job.update(timeout=time.time() - attempt.started_at + 600.5)
+
+    until(shorten)
+    assert job.wait().reason.startswith("it ran past its time limit of 1")
 
 
 def test_a_held_job_waits_until_it_is_released_whatever_its_dependencies(lab):

@@ -19,7 +19,7 @@ from raygate.services.gateway import Gateway
 from raygate.services.jobs import lifecycle, submission
 from raygate.services.jobs.jobs import find_own
 from raygate.services.workflows import advancing
-from raygate.store import attempts, audit, events, jobs, members, signals, waiting
+from raygate.store import attempts, audit, due_jobs, events, jobs, members, signals, waiting
 from raygate.store.database import Tx
 
 
@@ -38,6 +38,8 @@ def _store_update(tx: Tx, gateway: Gateway, caller: Caller, job_id: str, wanted:
         job = _change_spec(tx, gateway, job, changes)
     if wanted.hold:
         job = jobs.change(tx, job, Transition.UPDATED, held=True, held_by=caller.user)
+        if job.parent:
+            due_jobs.add(tx, job.parent)  # Another member may take its place under the cap.
     elif wanted.hold is False and job.held_by:
         job = jobs.change(tx, job, Transition.UPDATED, held_by=None)
     events.append(tx, job, Transition.UPDATED, f"{caller.user} {wanted.describe()}")
