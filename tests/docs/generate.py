@@ -99,6 +99,9 @@ def _models():
         model = definitions[name]
         yield f"## {name}"
         yield model.get("description")
+        if "enum" in model:
+            yield f"It is {_kind(model)}."
+            continue
         rows = [
             [f"`{key}`", _kind(field), _default(field, key in model.get("required", ())), field.get("description", "")]
             for key, field in model["properties"].items()
