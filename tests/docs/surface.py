@@ -80,7 +80,7 @@ def _python():
 def _keys():
     _, schemas = models_json_schema([(model, "validation") for model in (Config, JobSpec, Deploy)])
     for name, model in schemas["$defs"].items():
-        yield from (f"key {name}.{key}" for key in model["properties"])
+        yield from (f"key {name}.{key}" for key in model.get("properties", ()))
     yield from (f"metadata raygate.{option}" for option in METADATA_OPTIONS)
 
 
