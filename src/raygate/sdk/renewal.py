@@ -34,7 +34,8 @@ class Renewal:
                 await link.sleep(0.02)
                 continue
             try:
-                self._token, self._due = await link.work(self._read) or await self._renew(link)
+                saved = await link.work(self._read)
+                self._token, self._due = saved or await self._renew(link)
                 break
             finally:
                 self._renewing.release()

@@ -34,5 +34,5 @@ def add(tx: Tx, sealed: str | None, user: str, summary: str) -> int:
 
 
 def latest(tx: Tx, limit: int) -> Sequence[Row[*tuple[Any, ...]]]:
-    query = select(configs.c["version", "user", "at", "summary"]).order_by(configs.c.version.desc())
+    query = select(*configs.c["version", "user", "at", "summary"]).order_by(configs.c.version.desc())
     return tx.execute(query.limit(limit)).all()

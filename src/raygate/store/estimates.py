@@ -34,7 +34,7 @@ def likeness(tx: Tx, seqs: Collection[int]) -> dict[int, Likeness]:
 
 def past_runs(tx: Tx) -> dict[Likeness, list[float]]:
     """Return how long the latest attempts that succeeded held their quota, the newest first."""
-    latest = select(attempts.c["job", "admitted_at", "ended_at", "cause"]).where(attempts.c.ended_at.is_not(None))
+    latest = select(*attempts.c["job", "admitted_at", "ended_at", "cause"]).where(attempts.c.ended_at.is_not(None))
     ended = latest.order_by(attempts.c.ended_at.desc()).limit(_RUNS_READ).subquery()
     query = select(ended.c.ended_at - ended.c.admitted_at, *_LIKENESS).join(jobs, jobs.c.seq == ended.c.job)
     found = defaultdict(list)

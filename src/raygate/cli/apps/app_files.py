@@ -35,7 +35,7 @@ def read_app_file(path: Path) -> tuple[dict[str, Any], dict[str, Any], Path | No
             options = deployment.get("ray_actor_options") if isinstance(deployment, dict) else None
             if isinstance(options, dict) and isinstance(options.get("runtime_env"), dict):
                 options["runtime_env"] = anchored(options["runtime_env"], path.parent)
-    hosting = {key: spec[key] for key in ("queue", "priority", "cluster", "image") if key in spec}
+    hosting: dict[str, Any] = {key: spec[key] for key in ("queue", "priority", "cluster", "image") if key in spec}
     return config, hosting, None if manifests else path.parent
 
 

@@ -25,7 +25,7 @@ def read_job_file(path: Path) -> tuple[dict[str, Any], Path | None]:
     spec = _from_manifests(manifests, path) if manifests else load_mapping(content, str(path))
     spec = _with_files(spec, path.parent, str(path))
     # A flag may still give the command, and the gateway checks runtime_env once its files are uploaded.
-    checked = spec | {"command": spec.get("command") or "true", "runtime_env": {}}
+    checked: dict[str, Any] = spec | {"command": spec.get("command") or "true", "runtime_env": {}}
     if isinstance(steps := spec.get("steps"), dict) and all(isinstance(step, dict) for step in steps.values()):
         spec["steps"] = {name: _with_files(step, path.parent, f"{path}: step {name}") for name, step in steps.items()}
         checked["steps"] = {name: step | {"runtime_env": {}} for name, step in spec["steps"].items()}

@@ -226,7 +226,8 @@ def wait(
 
     Selectors choose among the jobs that exist now, ended ones included. For several jobs, --json prints a list.
     """
-    deadline, ended = time.monotonic() + (timeout or 0), []
+    deadline = time.monotonic() + (timeout or 0)
+    ended: list[JobInfo] = []
     for job in selecting.choose(client, typed_ids, selectors, states=[], verb="wait for"):
         left = max(deadline - time.monotonic(), 0) if ended and timeout is not None else timeout
         seen = job.last_seen

@@ -52,7 +52,9 @@ def update(
     """
     if typed_ids and to_queue is None:
         to_queue = selectors.pop("queue", None)
-    changes = {name: value for name, value in (flags | {"queue": to_queue}).items() if value is not None}
+    changes: dict[str, Any] = {
+        name: value for name, value in (flags | {"queue": to_queue}).items() if value is not None
+    }
     if not changes:
         raise click.UsageError("give something to change, such as --priority 5 or --hold")
     check_memory(changes)

@@ -66,7 +66,8 @@ def advice(record: UseRecord, booked: Resources, spec: JobSpec) -> str:
         if name in booked and amount <= booked[name] / 2 and record.counts[name] >= _FEWEST_FOR_ADVICE
     }
     if record.peak("gpu_memory") and less.get("gpu") == 0:  # It would fail without the GPU that holds its data.
-        less = {name: amount for name, amount in (less | {"gpu": 1}).items() if amount <= booked[name] / 2}
+        less["gpu"] = 1
+        less = {name: amount for name, amount in less.items() if amount <= booked[name] / 2}
     if not less or record.problem:
         return ""
     used = " and ".join(

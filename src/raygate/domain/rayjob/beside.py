@@ -18,11 +18,11 @@ class Beside:
         """Return its data and its binary data, or None if the file lacks it."""
         self._used.add(("ConfigMap", name))
         found = self._find("ConfigMap", name)
-        return found and (found.texts("data"), found.texts("binaryData"))
+        return (found.texts("data"), found.texts("binaryData")) if found else None
 
     def secret_keys(self, name: str) -> list[str] | None:
         found = self._find("Secret", name)
-        return found and [*found.child("data").rest, *found.child("stringData").rest]
+        return [*found.child("data").rest, *found.child("stringData").rest] if found else None
 
     def close(self) -> None:
         for kind, name in self._objects:

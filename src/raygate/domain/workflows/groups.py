@@ -166,7 +166,8 @@ def member_fields(array: Job, index: int) -> dict[str, Any]:
 
 def unmade_member(array: Job, index: int) -> Job:
     """A member that has no row, as it would be shown if it had one."""
-    own = member_fields(array, index) | {"kind": None, "tally": None, "step": None, "progress": None, "rerun_of": None}
+    own = member_fields(array, index)
+    own |= {"kind": None, "tally": None, "step": None, "progress": None, "rerun_of": None}
     own |= {"seq": UNMADE, "held": True, "started_at": None, "exit_code": None}
     if array.state.ended:
         return replace(array, **own)

@@ -189,7 +189,9 @@ class Provider:
         secret = await asyncio.to_thread(_read_secret, sso.client_secret_file) if sso.client_secret_file else None
         methods = self._document.get("token_endpoint_auth_methods_supported") or ["client_secret_basic"]
         method = "client_secret_basic" if "client_secret_basic" in methods else "client_secret_post"
-        options = await self._connection() | {"token_endpoint_auth_method": method if secret else "none"}
+        options: dict[str, Any] = await self._connection() | {
+            "token_endpoint_auth_method": method if secret else "none"
+        }
         async with (
             self._talking(),
             AsyncOAuth2Client(sso.client_id, secret, code_challenge_method="S256", **options) as client,

@@ -234,7 +234,8 @@ def check(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft) -> Plan:
 
 def pin_packages(tx: Tx, owner: str, spec: JobSpec, earlier: Mapping[str, str] | None = None) -> dict[str, str]:
     """Return the key for each package name of a job or of a pipeline's steps: the `earlier` one, or else the latest."""
-    known, pinned = dict(earlier or {}), {}
+    known = dict(earlier or {})
+    pinned: dict[str, str] = {}
     for each in spec.step_specs().values() or [spec]:
         names = package_names(each.runtime_env)
         if not known.keys() >= set(names):

@@ -103,7 +103,8 @@ async def _result_of(gateway: Gateway, seq: int) -> AsyncIterator[str]:
         async for piece in result_json(gateway, job):
             yield piece
     elif job and job.state is JobState.SUCCEEDED:
-        yield await gateway.db.read(job_values.result, seq, job.attempts) or "null"
+        result = await gateway.db.read(job_values.result, seq, job.attempts)
+        yield result or "null"
     else:
         yield "null"
 
