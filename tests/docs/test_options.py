@@ -42,7 +42,7 @@ def flags(command, *words):
 
 def zone_of(*words):
     given = flags(run.run, *words)
-    others = ("detach", "dry_run", "as_json", "address", "project")
+    others = ("detach", "stop_on_exit", "dry_run", "as_json", "address", "project")
     described = job_options.describe_job(None, **{key: given[key] for key in given if key not in others})
     return JobSpec.parse(job_spec(*described)).zone
 

@@ -22,6 +22,7 @@ NO_EFFECT_ON_PLACEMENT = {
     "stop_signal": "SIGINT",
     "stop_grace": 5,
     "keep_on_failure": 60,
+    "stop_if_unwatched": 60,
     "notify": ["ops"],
     "retry_on": ["exit"],
     "timeout": 5,

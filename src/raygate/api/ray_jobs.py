@@ -17,7 +17,7 @@ from raygate.domain.errors import Invalid, NotFound, RaygateError, Unavailable
 from raygate.domain.jobs.records import JobFilter
 from raygate.domain.states import Cause
 from raygate.services.environments import packages
-from raygate.services.jobs import jobs, logs, submission
+from raygate.services.jobs import jobs, logs, submission, watchers
 from raygate.services.workflows import group_logs
 
 router = APIRouter(prefix="/api", include_in_schema=False)
@@ -86,6 +86,7 @@ async def list_jobs(gateway: TheGateway, caller: StreamingCaller) -> Response:
 @router.get("/jobs/{job_id}")
 async def get_job(gateway: TheGateway, caller: TheCaller, job_id: str) -> Response:
     view = await jobs.get(gateway, caller, job_id)
+    await watchers.hear(gateway, caller, view.job)
     last_lines = b""
     if view.job.cause is Cause.EXIT and view.job.attempts:
         with contextlib.suppress(Unavailable):
@@ -146,6 +147,7 @@ async def tail_log(socket: WebSocket, gateway: TheGateway, caller: StreamingCall
 
     sending = asyncio.create_task(send())
     leaving = asyncio.create_task(_until_closed(socket))
+    hearing = asyncio.create_task(watchers.keep_hearing(gateway, caller, job))
     try:
         await asyncio.wait([sending, leaving], return_when=asyncio.FIRST_COMPLETED)
         if sending.done():
@@ -156,6 +158,7 @@ async def tail_log(socket: WebSocket, gateway: TheGateway, caller: StreamingCall
     finally:
         sending.cancel()
         leaving.cancel()
+        hearing.cancel()
 
 
 async def _until_closed(socket: WebSocket) -> None:

@@ -20,6 +20,7 @@ from raygate.controllers import (
     people,
     schedules,
     storage_sweeper,
+    unwatched,
     usage,
 )
 from raygate.controllers.cluster_watch import ClusterWatch
@@ -107,6 +108,7 @@ class _Membership:
             "janitor": janitor.run,
             "people": people.run,
             "notices": notices.run,
+            "unwatched": unwatched.run,
             "usage": usage.run,
             "schedules": schedules.run,
         }

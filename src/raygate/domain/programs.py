@@ -50,6 +50,7 @@ class ProgramRun(Model):
     timeout: Duration | None = Field(None, gt=0)
     metadata: dict[Text, Text] = {}
     notify: JobSubscriptions = []
+    stop_if_unwatched: Duration | None = Field(None, ge=1)
     workers: Count | None = None
     min_workers: Count | None = None
     max_workers: Count | None = None

@@ -17,6 +17,7 @@ from raygate.sdk.link import Link, backoff, route
 
 _LONGEST_SILENCE = 45  # The gateway sends something every 15 s.
 _OUTAGE_IN_TIMEOUTS = 5
+_CONNECTIONS_PER_PATIENCE = 4
 _LARGEST_EVENT = 64 * 2**20
 _logger = logging.getLogger("raygate")
 
@@ -34,9 +35,12 @@ async def follow(
         return
     offset = await _offset_of_tail(link, job_id, tail) if log and tail is not None else "0"
     heard, failures, warned = time.monotonic(), 0, False
+    # An open connection may be a dead client's, so only a new one tells the gateway that the job is watched.
+    lifetime = (info.spec.get("stop_if_unwatched") or math.inf) / _CONNECTIONS_PER_PATIENCE
     while time.monotonic() < deadline:
+        until = min(deadline, time.monotonic() + lifetime)
         try:
-            async with aclosing(_events(link, job_id, {"offset": offset, "log": log}, deadline)) as events:
+            async with aclosing(_events(link, job_id, {"offset": offset, "log": log}, until)) as events:
                 async for event in events:
                     failures, warned = 0, False
                     if event.event == "log":

@@ -21,6 +21,7 @@ class RunOptions(TypedDict, total=False):
     priority: int | str | None
     retries: int | None
     timeout: float | str | None
+    stop_if_unwatched: float | str | None
     notify: Sequence[str] | str | None
     workers: int | None
     min_workers: int | None

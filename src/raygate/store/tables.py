@@ -716,6 +716,14 @@ holds = Table(
     _required("until", Double),
     Column("sealed", Text),
 )
+# The jobs that have `stop_if_unwatched`. A request of the job's user raises the heartbeat.
+watched_jobs = Table(
+    "watched_jobs",
+    metadata,
+    Column("job", BigInteger, ForeignKey("jobs.seq", ondelete="CASCADE"), primary_key=True),
+    _required("patience", Double),
+    _required("heartbeat", BigInteger),
+)
 # What a project that has a storage limit was last seen to keep.
 stored_totals = Table(
     "stored_totals", metadata, Column("project", Text, primary_key=True), _required("used", BigInteger)

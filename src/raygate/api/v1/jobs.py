@@ -19,7 +19,7 @@ from raygate.domain.model import Model, Text
 from raygate.domain.states import JobState
 from raygate.domain.views import AttemptInfo, EventInfo, Forecast, JobInfo, Page
 from raygate.services.environments import environments
-from raygate.services.jobs import jobs, logs, submission, updates
+from raygate.services.jobs import jobs, logs, submission, updates, watchers
 from raygate.services.workflows import group_logs, members
 
 router = APIRouter(tags=["jobs"])
@@ -79,7 +79,10 @@ async def find_job_ids(gateway: TheGateway, caller: TheCaller, like: Text = "") 
 
 @router.get("/jobs/{job_id}")
 async def get_job(gateway: TheGateway, caller: TheCaller, job_id: str) -> JobInfo:
-    return (await jobs.get(gateway, caller, job_id)).info
+    """For a job with `stop_if_unwatched`, this request from its user counts as watching."""
+    job, info = await jobs.get(gateway, caller, job_id)
+    await watchers.hear(gateway, caller, job)
+    return info
 
 
 @router.delete("/jobs/{job_id}", status_code=204)
@@ -186,6 +189,7 @@ async def follow_job(
     and `end` with the ended job. A stream that stops without `end` was cut.
     """
     opened = await group_logs.open_log(gateway, caller, job_id)
+    await watchers.hear(gateway, caller, opened.job)
     start, _ = await opened.span(offset, tail) if last_event_id is None else await opened.span(last_event_id)
 
     async def events() -> AsyncIterator[bytes]:

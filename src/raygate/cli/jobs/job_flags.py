@@ -47,6 +47,10 @@ RUN: list[tuple[str, Flag]] = [
         ),
     ),
     (
+        "stop_if_unwatched",
+        Flag("--stop-if-unwatched", "DURATION", "Stop it once no client of yours has followed it for this long."),
+    ),
+    (
         "notify",
         Flag(
             "--notify",

@@ -1,5 +1,6 @@
 """raygate run."""
 
+from contextlib import nullcontext
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,7 @@ from raygate.cli.connection import Connect, with_connect
 from raygate.cli.failures import INTERRUPTED
 from raygate.cli.jobs.job_options import default_options, describe_job, file_option, run_options, work_options
 from raygate.cli.jobs.outcome import ExitsAsJob, detach_option, exit_as, follow, follow_new
+from raygate.cli.jobs.stop_on_exit import PATIENCE, stopped_on_exit
 from raygate.cli.jobs.typed_ids import resolve_all
 from raygate.cli.output import QUIET, print_facts, print_json, print_table, printable, remark
 
@@ -24,6 +26,12 @@ if TYPE_CHECKING:
 @file_option
 @detach_option
 @click.option(
+    "--stop-on-exit",
+    is_flag=True,
+    help=f"Stop the job if this command ends first. If it is killed, the gateway does so after {PATIENCE}, "
+    "or after --stop-if-unwatched.",
+)
+@click.option(
     "-q",
     "--quiet",
     is_flag=True,
@@ -37,11 +45,12 @@ if TYPE_CHECKING:
 @default_options
 @work_options
 @with_connect
-def run(connect: Connect, detach: bool, dry_run: bool, as_json: bool, **flags: Any) -> None:
+def run(connect: Connect, detach: bool, stop_on_exit: bool, dry_run: bool, as_json: bool, **flags: Any) -> None:
     """Run a command as a job, and follow its log.
 
     Sends the working directory, without what .gitignore and .rayignore match. The log goes to stdout and progress to
-    stderr. Ctrl-C leaves the job running. If no gateway is set up, the embedded one is started.
+    stderr. Ctrl-C leaves the job running, unless --stop-on-exit is given. If no gateway is set up, the embedded one
+    is started.
 
     Several words reach the command as they are. A single one is a shell line, in which pipes and variables work, or
     MODULE:CALLABLE, which is called with --args as keywords; `raygate result` gives what it returned.
@@ -56,7 +65,11 @@ def run(connect: Connect, detach: bool, dry_run: bool, as_json: bool, **flags: A
     """
     if as_json and not (dry_run or detach):
         raise click.UsageError("--json needs --dry-run or --detach, since the log goes to stdout")
+    if stop_on_exit and detach:
+        raise click.UsageError("--detach exits at once, so --stop-on-exit would stop the job; see --stop-if-unwatched")
     command, options = describe_job(Path(), **flags)
+    if stop_on_exit and options.get("stop_if_unwatched") is None:
+        options["stop_if_unwatched"] = PATIENCE
     client = connect(create=True)
     options = resolve_all(client, options)
     if dry_run:
@@ -67,11 +80,14 @@ def run(connect: Connect, detach: bool, dry_run: bool, as_json: bool, **flags: A
     if as_json:
         print_json(job.info())
         return
+    quiet = click.get_current_context().meta[QUIET] and not detach
     try:
-        _follow_quietly(job) if click.get_current_context().meta[QUIET] and not detach else follow_new(job, detach)
+        with stopped_on_exit(job) if stop_on_exit else nullcontext():
+            _follow_quietly(job) if quiet else follow_new(job, detach)
     except BrokenPipeError:
-        info = job.info()
-        remark(f"the output was closed; job {job.id} " + (f"has {info.state}" if info.state.ended else "goes on"))
+        if not stop_on_exit:
+            info = job.info()
+            remark(f"the output was closed; job {job.id} " + (f"has {info.state}" if info.state.ended else "goes on"))
         raise
 
 

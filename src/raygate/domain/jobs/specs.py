@@ -411,6 +411,17 @@ class JobSpec(Needs):
         ),
     ] = None
     """The time between `stop_signal` and SIGKILL, up to the profile's `max_stop_grace`; its `stop_grace` by default."""
+    stop_if_unwatched: Annotated[
+        Duration | None,
+        JobOption(
+            "float | str",
+            Flag("--stop-if-unwatched", "DURATION", "Stop it once no client of yours has followed it for this long."),
+            scope="run",
+            metadata_example="3m",
+            guests_see=True,
+        ),
+    ] = Field(None, ge=1)
+    """It is stopped once no client of its user has followed it, or asked for its status, for this long."""
     notify: Annotated[
         JobSubscriptions,
         JobOption(

@@ -21,7 +21,9 @@ class ScheduleSpec(Model):
 
     @field_validator("job")
     @classmethod
-    def _without_id(cls, job: JobSpec) -> JobSpec:
+    def _fit_for_ticks(cls, job: JobSpec) -> JobSpec:
         if job.id:
             raise ValueError("each tick's job is named after the schedule and the time; leave the id out")
+        if job.stop_if_unwatched:
+            raise ValueError("no client follows a tick's job; leave stop_if_unwatched out")
         return job

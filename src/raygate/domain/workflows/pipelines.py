@@ -12,6 +12,7 @@ CONDITIONS = ("after", "after_any", "after_failure")
 """The options that name dependencies."""
 _MOST_DEPENDENCIES = 10_000
 _STEP_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,39}")
+_ONLY_THE_PIPELINES = ("id", "steps", "stop_if_unwatched")
 _INSTALLERS = ("pip", "uv", "conda")
 
 
@@ -27,14 +28,15 @@ def check_steps(steps: object) -> object:
             )
         if not isinstance(step, dict):
             raise ValueError(f"step {name} must hold keys with values, such as `command: python train.py`")
-        if key := next((key for key in ("id", "steps") if step.get(key) is not None), None):
+        if key := next((key for key in _ONLY_THE_PIPELINES if step.get(key) is not None), None):
             raise ValueError(f"step {name} has `{key}`, which only the pipeline may have")
     return steps
 
 
 def with_defaults(pipeline: Mapping[str, Any], step: Mapping[str, Any]) -> dict[str, Any]:
     """Return a step's spec."""
-    return layered({key: value for key, value in pipeline.items() if key not in ("id", "steps", *CONDITIONS)}, step)
+    own = (*_ONLY_THE_PIPELINES, *CONDITIONS)
+    return layered({key: value for key, value in pipeline.items() if key not in own}, step)
 
 
 def layered(defaults: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:

@@ -53,10 +53,12 @@ from raygate.store import (
     packages,
     programs,
     waiting,
+    watchers,
 )
 from raygate.store.database import Tx
 
 _PROGRAM_OVERRIDES = {"queue", "priority", "profile", "retries", "timeout", "metadata", "notify", *CONDITIONS}
+_PROGRAM_OVERRIDES |= {"stop_if_unwatched"}
 
 
 class IdTaken(Conflict):
@@ -149,7 +151,9 @@ async def rerun(
         spec = spec.with_env_vars(gateway.vault.open(job.sealed) if job.sealed else {})
         given = overrides or {}
         _check_overrides(job, given, exact, failed)
-        spec = spec.model_copy(update={"id": new_id, "arguments": arguments(tx, job)})
+        # The client that watched the old job does not watch the new one.
+        unwatched = {"stop_if_unwatched": None} if spec.stop_if_unwatched else {}
+        spec = spec.model_copy(update={"id": new_id, "arguments": arguments(tx, job)} | unwatched)
         spec = with_overrides(spec, given) if given else spec
         waiters = filter(None, (job.root, job.parent, job.seq))
         needed = {(each.id, each.condition, each.name) for seq in waiters for each in dependencies.of_job(tx, seq)}
@@ -207,6 +211,8 @@ def enqueue(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft, origin: Orig
     packages.add_references(tx, lifecycle.package_referrer(job.seq), pinned.values())
     if draft.pins:
         environments.set_pins(tx, job.seq, draft.pins)
+    if spec.stop_if_unwatched:
+        watchers.add(tx, job.seq, spec.stop_if_unwatched)
     audit.record(tx, caller, "job.submit", job.id)
     if not job.held:
         return hold_until_built(tx, gateway, job, plan.placement)

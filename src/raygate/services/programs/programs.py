@@ -162,6 +162,8 @@ def _source(tx: Tx, gateway: Gateway, caller: Caller, publication: Publication) 
             raise Invalid("a program is one job; give `array`, `each` or `after` when you run it, and no `steps`")
         if spec.arguments or spec.id:
             raise Invalid("a program takes its arguments and its job's id from each run; leave them out of its spec")
+        if spec.stop_if_unwatched:
+            raise Invalid("only its caller knows whether a run will be watched; give `stop_if_unwatched` with each run")
         return spec, pin(tx, caller.project, spec.runtime_env)
     job = jobs.find(tx, caller, publication.from_job or "")
     if job.kind == "pipeline":
@@ -170,7 +172,9 @@ def _source(tx: Tx, gateway: Gateway, caller: Caller, publication: Publication) 
         raise Forbidden(f"job {job.id} ran another project's program, whose code stays there")
     if job.sealed and (job.program or job.user != caller.user):
         raise Forbidden(f"job {job.id} has environment variables that only whoever set them may publish")
-    work = jobs.full_spec(gateway, job).model_dump(exclude_unset=True, exclude={"array", *CONDITIONS})
+    work = jobs.full_spec(gateway, job).model_dump(
+        exclude_unset=True, exclude={"array", "stop_if_unwatched", *CONDITIONS}
+    )
     return JobSpec.parse(work), job.packages
 
 

@@ -85,6 +85,7 @@ def upgrade() -> None:
     _replace_the_leader_by_leases()
     _store_the_whole_lifecycle()
     _record_use_and_holds()
+    _record_watched_jobs()
     _add_groups()
     _sum_up_usage()
     _add_channels()
@@ -423,6 +424,11 @@ def _record_use_and_holds() -> None:
     op.add_column("job_values", Column("cluster", JSON))
     _create("attempt_use", ["job", "attempt"], *of_attempt("attempt_use"), _required("record", JSON))
     _create("holds", ["job"], *of_attempt("holds"), _required("until", Double), Column("sealed", Text))
+
+
+def _record_watched_jobs() -> None:
+    job = _required("job", BigInteger, ForeignKey("jobs.seq", ondelete="CASCADE", name="watched_jobs_job_fk"))
+    _create("watched_jobs", ["job"], job, _required("patience", Double), _required("heartbeat", BigInteger))
 
 
 def _start_the_usage_ledger() -> None:
