@@ -4,8 +4,9 @@ from typing import Any
 
 from fastapi import FastAPI, Request
 
-from raygate.api import app_proxy, dashboard, edge, metrics, probes, ray_jobs, ray_serve
+from raygate.api import app_proxy, costly, dashboard, edge, metrics, probes, ray_jobs, ray_serve
 from raygate.api.context import TheCaller
+from raygate.api.taking_turns import TakingTurns
 from raygate.api.v1 import (
     access,
     apps,
@@ -83,6 +84,8 @@ def create_app(gateway: Gateway) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.gateway = gateway
+    app.state.costly_routes = set(costly.ROUTES)
+    app.add_middleware(TakingTurns)
     edge.install(app, gateway)
     for router in _RAY_ROUTERS:
         app.include_router(router)

@@ -9,6 +9,7 @@ from starlette.requests import HTTPConnection
 from raygate.api.ray_cookie import cookie_token
 from raygate.domain.callers import Caller
 from raygate.domain.errors import Invalid
+from raygate.services import turns
 from raygate.services.gateway import Gateway
 from raygate.services.jobs.submission import Origin
 
@@ -33,9 +34,15 @@ async def _gateway(connection: HTTPConnection) -> Gateway:
     return gateway_of(connection)
 
 
-async def _caller(connection: HTTPConnection) -> Caller:
+async def authenticate(connection: HTTPConnection) -> Caller:
     project = connection.headers.get("x-raygate-project")
     return await gateway_of(connection).access.authenticate(bearer_token(connection), project)
+
+
+async def _caller(connection: HTTPConnection) -> Caller:
+    caller = await authenticate(connection)
+    await turns.current.get().begin(caller.project)
+    return caller
 
 
 async def _streaming_caller(connection: HTTPConnection) -> Caller:

@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from raygate.api.leaving import end_fenced_work_with
-from raygate.domain.errors import RaygateError
+from raygate.domain.errors import RaygateError, shortened
 from raygate.domain.model import describe_errors
 from raygate.domain.quantities import format_bytes
 from raygate.services.gateway import Gateway
@@ -32,8 +32,13 @@ def install(app: FastAPI, gateway: Gateway) -> None:
 
 def large_body(request: Request, what: str, limit: int) -> AsyncIterator[bytes]:
     """Raise this request's body limit to `limit`, and return the body as a stream. Errors call it `what`."""
-    request.scope[_LIMIT].update(what=what, limit=limit)
+    request.scope[_LIMIT].update(what=what, limit=limit, streamed=True)
     return request.stream()
+
+
+def is_streamed(scope: Scope) -> bool:
+    """Whether the route has asked for its body with `large_body`."""
+    return "streamed" in scope[_LIMIT]
 
 
 def on_rays_routes(connection: HTTPConnection) -> bool:
@@ -91,6 +96,7 @@ def _request_name(scope: Scope) -> str:
 
 async def _error_response(connection: HTTPConnection, error: Exception) -> Response:
     status, detail = _explain(error)
+    detail = shortened(detail)
     headers = dict(getattr(error, "headers", None) or {})
     headers |= {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(status, {})
     if _path(connection).startswith("/v1/"):

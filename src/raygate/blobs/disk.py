@@ -12,11 +12,13 @@ from typing import BinaryIO, TypeVar
 
 from raygate.blobs.base import MissingBlob
 from raygate.domain.errors import Unavailable
+from raygate.threads import SharedThreads
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _CHUNK = 2**20
+_THREADS = SharedThreads("blobs", 20, for_requests=12, for_one=6)
 
 
 class DiskBlobs:
@@ -99,7 +101,7 @@ def write_durably(path: Path, content: bytes | BinaryIO) -> None:
 
 async def _in_thread(action: Callable[[], T]) -> T:
     try:
-        return await asyncio.to_thread(action)
+        return await asyncio.get_running_loop().run_in_executor(_THREADS, action)
     except OSError as error:
         log.warning("the blob folder is unavailable: %s", error)
         raise Unavailable(f"the gateway cannot use its disk ({error.strerror}); try again shortly") from error

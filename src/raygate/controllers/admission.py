@@ -55,7 +55,7 @@ class Admitter:
                 due = time.monotonic() + min(self._cost / _IDLE_SHARE, _LONGEST_IDLE)
 
         with self._gateway.db.signals.listen(signals.ADMISSION) as woken:
-            await repeat(self._gateway, "admission", step_if_due, signals.ADMISSION, every=1)
+            await repeat(self._gateway, "admission", step_if_due, signals.ADMISSION, every=1, vital=True)
 
     async def step(self) -> None:
         db = self._gateway.db

@@ -34,8 +34,10 @@ def surviving(what: str) -> Iterator[None]:
         log.exception("%s failed", what)
 
 
-async def repeat(gateway: Gateway, what: str, step: Callable[[], Awaitable[None]], topic: str, every: float) -> None:
-    with gateway.db.signals.listen(topic) as alarm:
+async def repeat(
+    gateway: Gateway, what: str, step: Callable[[], Awaitable[None]], topic: str, every: float, *, vital: bool = False
+) -> None:
+    with gateway.db.signals.listen(topic) as alarm, gateway.progress.watch(what, every, vital=vital) as passes:
         pause = 0.0
         while True:
             began, rest = time.monotonic(), RETRY_PAUSE
@@ -46,5 +48,6 @@ async def repeat(gateway: Gateway, what: str, step: Callable[[], Awaitable[None]
                 # Under a flood of wake-ups, resting in proportion leaves time for requests.
                 rest = min(2 * (time.monotonic() - began), _LONGEST_REST)
                 pause = 0
+            passes.ended(well=not pause)
             await asyncio.sleep(rest)
             await alarm.wait(pause or every)

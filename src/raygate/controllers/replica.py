@@ -51,6 +51,7 @@ async def run(gateway: Gateway) -> None:
         tasks.create_task(janitor.sweep_backends(gateway))
         tasks.create_task(builds.tidy(gateway))
         tasks.create_task(storage_sweeper.run(gateway))
+        tasks.create_task(_try_threads(gateway))
         while True:
             replica = await _join(gateway)
             log.info("joined as replica %s", replica)
@@ -72,6 +73,15 @@ def holder_of(cluster: str, backend: str, location: str | None, members: Sequenc
     reaching = [member for member in members if location is None or member.locations.get(backend) == location]
     ids = (member.id for member in reaching or members)
     return max(ids, key=lambda replica: hashlib.sha256(f"{replica} {cluster}".encode()).digest(), default=None)
+
+
+async def _try_threads(gateway: Gateway) -> None:
+    """Without a free thread jobs neither start nor end, and no other watched loop would show it."""
+    with gateway.progress.watch("threads", _RESYNC_INTERVAL, vital=True) as passes:
+        while True:
+            await asyncio.sleep(_RESYNC_INTERVAL)
+            await asyncio.to_thread(lambda: None)
+            passes.ended(well=True)
 
 
 async def _join(gateway: Gateway) -> str:
@@ -122,7 +132,7 @@ class _Membership:
         interval = _RESYNC_INTERVAL if gateway.db.shared else _LONE_RESYNC_INTERVAL
         with gateway.db.signals.listen(signals.LEASES) as alarm:
             async with self._tasks as tasks:
-                tasks.create_task(repeat(gateway, "leases", self._resync, signals.REPLICAS, every=interval))
+                tasks.create_task(repeat(gateway, "leases", self._resync, signals.REPLICAS, every=interval, vital=True))
                 if gateway.db.shared:
                     tasks.create_task(self._keep_beating())
                     tasks.create_task(self._expire_the_dead())

@@ -12,15 +12,20 @@ _RESYNC_INTERVAL = 10.0
 
 
 async def run(gateway: Gateway) -> None:
-    with gateway.db.signals.listen(schedules.TOPIC) as alarm:
+    with (
+        gateway.db.signals.listen(schedules.TOPIC) as alarm,
+        gateway.progress.watch("schedules", _RESYNC_INTERVAL, vital=True) as passes,
+    ):
         while True:
-            pause = RETRY_PAUSE
+            pause, well = RETRY_PAUSE, False
             with surviving("reading the schedules"):
                 began = time.time()
                 for project, name in await gateway.db.read(schedules.due, began):
                     with surviving(f"schedule {name} of project {project}"):
                         await ticks.fire(gateway, project, name)
-                pause = await gateway.db.read(_pause, began)
+                    passes.ended(well=True)
+                pause, well = await gateway.db.read(_pause, began), True
+            passes.ended(well=well)
             await alarm.wait(pause)
 
 

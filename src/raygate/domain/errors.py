@@ -8,11 +8,14 @@ RaygateError
 ├── Conflict         409  it exists already, or is in the wrong state
 ├── TooLarge         413
 ├── LimitReached     429
+│   └── Throttled         on the server only: it passes by itself, so the client is told to retry
 └── Unavailable      503  try again later
 """
 
 import difflib
 from collections.abc import Iterable
+
+_LONGEST_MESSAGE = 4000
 
 
 class RaygateError(Exception):
@@ -49,8 +52,20 @@ class LimitReached(RaygateError):
     status = 429
 
 
+class Throttled(LimitReached):
+    headers = {"Retry-After": "1"}
+
+
 class Unavailable(RaygateError):
     status = 503
+
+
+def shortened(message: str) -> str:
+    """Cut the middle out of a long message, which may quote any amount of input. Its end says what to do."""
+    if len(message) <= _LONGEST_MESSAGE:
+        return message
+    half = _LONGEST_MESSAGE // 2 - 3
+    return f"{message[:half]} ... {message[-half:]}"
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:

@@ -9,6 +9,7 @@ from raygate.domain.errors import Invalid
 
 _MOST_BYTES = 2**20
 _MOST_NODES = 100_000
+_MOST_EXPANDED = 8 * 2**20
 _DEEPEST = 50
 # Under these keys YAML's guesses would change the text: 3.10 into 3.1, 007 into 7, "no" into false.
 _TEXT_KEYS = {
@@ -36,11 +37,11 @@ def load_documents(content: bytes | str, source: str) -> list[Any]:
         raise Invalid(f"{source} is larger than 1Mi")
     try:
         loader = yaml.SafeLoader(content)
-        documents = []
+        documents, allowance = [], _Allowance(source)
         while loader.check_node():
             node = loader.get_node()
             assert node is not None
-            _prepare(node, source)
+            _prepare(node, source, allowance)
             documents.append(loader.construct_document(node))
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -70,16 +71,32 @@ def _pasted_space(content: bytes | str) -> str:
     return f" (line {len((before + found).splitlines())} has a no-break space; type a plain one)" if found else ""
 
 
-def _prepare(root: yaml.Node, source: str) -> None:
+class _Allowance:
+    """What all of a file's documents may hold, with each alias counted as a copy."""
+
+    def __init__(self, source: str) -> None:
+        self._source = source
+        self._nodes = self._characters = 0
+
+    def spend(self, node: yaml.Node) -> None:
+        parts = [key for key, _ in node.value] if isinstance(node, yaml.MappingNode) else [node]
+        self._nodes += 1
+        self._characters += sum(len(part.value) for part in parts if isinstance(part, yaml.ScalarNode))
+        if self._nodes > _MOST_NODES:
+            raise Invalid(f"{self._source} expands to more than {_MOST_NODES} values")
+        if self._characters > _MOST_EXPANDED:
+            raise Invalid(f"{self._source} expands to more than 8Mi of text; repeat less of it with aliases")
+
+
+def _prepare(root: yaml.Node, source: str, allowance: _Allowance) -> None:
     """Refuse repeated keys and runaway aliases, and keep text as it was typed."""
     pending = [(root, 0, False)]
     pairs = root.value if isinstance(root, yaml.MappingNode) else ()
     steps = next((value for key, value in pairs if key.value == "steps" and isinstance(value, yaml.MappingNode)), None)
     jobs = {root, *(step for _, step in steps.value)} if steps else {root}
-    for _ in range(_MOST_NODES):
-        if not pending:
-            return
+    while pending:
         node, depth, is_data = pending.pop()
+        allowance.spend(node)
         if depth > _DEEPEST:
             raise Invalid(f"{source} is nested more than {_DEEPEST} levels deep")
         if isinstance(node, yaml.SequenceNode):
@@ -94,7 +111,6 @@ def _prepare(root: yaml.Node, source: str) -> None:
             node.tag = _STRING
         elif is_data and isinstance(node, yaml.ScalarNode) and not node.style and _EXPONENT.fullmatch(node.value):
             node.tag = _FLOAT
-    raise Invalid(f"{source} expands to more than {_MOST_NODES} values")
 
 
 def _prepare_mapping(node: yaml.MappingNode, source: str, is_data: bool) -> None:

@@ -7,6 +7,7 @@ import os
 import resource
 import signal
 import socket
+import sys
 from pathlib import Path
 
 import psutil
@@ -25,11 +26,13 @@ from raygate.server.otlp import exporting_spans
 from raygate.server.wiring import open_gateway
 from raygate.services.gateway import Gateway
 from raygate.store.schema import NewerFormat
+from raygate.threads import SharedThreads
 from raygate.web.app import add_pages
 
 log = logging.getLogger(__name__)
 
 _OPEN_FILES = 65536
+_SWITCH_INTERVAL = 0.0005
 
 
 def serve(
@@ -39,9 +42,12 @@ def serve(
     # Every running job and every follower holds a connection.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
+    # Beside a thread that computes, the loop waits this long after each call into SQLite or the kernel.
+    sys.setswitchinterval(_SWITCH_INTERVAL)
     config = settings.read_config(config_file)
 
     async def run() -> None:
+        asyncio.get_running_loop().set_default_executor(SharedThreads("work", 16, for_requests=6, for_one=2))
         async with open_gateway(config, data_dir, database) as gateway:
             with listen(host or config.server.host, config.server.port if port is None else port) as listener:
                 await _run(gateway, listener, config_file)

@@ -1,6 +1,6 @@
 """What every use case and controller works with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from raygate.backends.registry import Backends
@@ -9,6 +9,7 @@ from raygate.domain.config import Config
 from raygate.services.access.access import Access
 from raygate.services.access.vault import Vault
 from raygate.services.environments.build_limits import BuildLimits
+from raygate.services.progress import Progress
 from raygate.store.database import Database
 
 
@@ -43,6 +44,7 @@ class Gateway:
     backends: Backends
     access: Access
     build_limits: BuildLimits
+    progress: Progress = field(default_factory=Progress)
 
     @property
     def config(self) -> Config:

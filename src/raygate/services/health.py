@@ -1,9 +1,16 @@
 """Whether this replica can serve."""
 
+from raygate.domain.errors import Unavailable
 from raygate.services.gateway import Gateway
 from raygate.store import identity
 
 
 async def check(gateway: Gateway) -> None:
-    """Raise Unavailable if the database does not answer. The blob store is not checked: most requests do without it."""
+    """Raise Unavailable if a vital controller hangs, or the database does not answer.
+
+    A controller that fails does not count, since requests may be what mends it, as on a full disk. The blob store is
+    not checked: most requests do without it.
+    """
+    if hanging := [name for name, passes in gateway.progress.controllers.items() if passes.vital and passes.hangs]:
+        raise Unavailable(f"these controllers have stopped making progress: {', '.join(sorted(hanging))}")
     await gateway.db.read(identity.get)

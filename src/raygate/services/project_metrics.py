@@ -1,4 +1,4 @@
-"""Prometheus gauges by project: budgets, stored bytes and pending notices."""
+"""Prometheus gauges by project (budgets, stored bytes and pending notices), and of this replica."""
 
 import time
 from collections.abc import Iterable
@@ -43,6 +43,8 @@ async def render(gateway: Gateway, caller: Caller) -> bytes:
     gauges.add("storage_used_bytes", "What it keeps.", ["project"], (([s.project], s.used) for s in storage))
     refused = [(list[str](), float(gateway.settings.problem is not None))]
     gauges.add("config_refused", "1 while this replica runs on older settings than it was given.", [], refused)
+    lags = (([name], passes.lag) for name, passes in gateway.progress.controllers.items())
+    gauges.add("controller_lag_seconds", "By how much a pass that succeeds is overdue.", ["controller"], lags)
     backlogs, labels = await gateway.db.read(deliveries.backlogs, scope), ["project", "channel"]
     pending = (([each.project, each.channel], each.pending) for each in backlogs)
     gauges.add("notices_pending", "Notices that have yet to arrive.", labels, pending)

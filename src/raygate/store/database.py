@@ -5,8 +5,8 @@ import contextlib
 import copy
 import logging
 import sqlite3
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
 
@@ -18,6 +18,7 @@ from raygate.store import tables
 from raygate.store.engines import postgres_engine, sqlite_engine
 from raygate.store.signals import Signals
 from raygate.store.writers import PostgresWriter, SqliteWriter
+from raygate.threads import SharedThreads, working_for
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,9 @@ Rows = CursorResult[*tuple[Any, ...]]
 
 TIMEOUT = 20.0
 """Seconds that a PostgreSQL server may take to answer before it counts as unavailable."""
-_READERS = 4
+_READERS = 8
+_WRITES_OF_A_PROJECT = 32
+"""Those that may be ahead of another project's, or of a controller's, in the queue of SQLite's one writer."""
 _OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.InternalError, sqlite3.OperationalError, TimeoutError)
 _LEASE_TOKEN = select(tables.leases.c.token).where(tables.leases.c.name == bindparam("name"))
 _HOLD_LEASE = _LEASE_TOKEN.with_for_update(read=True, key_share=True)
@@ -83,7 +86,8 @@ class Database:
         self.signals = Signals()
         self.shared = isinstance(location, str)
         """Whether other replicas may be using it."""
-        self._readers = ThreadPoolExecutor(_READERS, "database-read")
+        self._readers = SharedThreads("database-read", _READERS, for_requests=6, for_one=4)
+        self._places: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_WRITES_OF_A_PROJECT))
         self._lease: Lease | None = None
         self._broadcast = None
         self._writer: SqliteWriter | PostgresWriter
@@ -150,8 +154,10 @@ class Database:
             tx = Tx(connection)
             return tx, change(tx, *args, **kwargs)
 
+        project = working_for.get()
         with _outage_as_unavailable():
-            done: tuple[Tx, T] = await self._writer.write(run, self._after_commit)
+            async with contextlib.nullcontext() if project is None or self.shared else self._places[project]:
+                done: tuple[Tx, T] = await self._writer.write(run, self._after_commit)
         return done[1]
 
     @contextlib.contextmanager

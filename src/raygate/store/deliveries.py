@@ -7,6 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import Executable, delete, exists, func, select, update
 
 from raygate.domain.notices.notice import Delivery, Notice
+from raygate.store import pages
 from raygate.store.channels import TOPIC
 from raygate.store.database import Tx
 from raygate.store.tables import channels, deliveries
@@ -59,9 +60,9 @@ def first_due(tx: Tx, channel: int) -> Delivery | None:
     return next(iter(_read_all(tx, query.order_by(deliveries.c.due_at, deliveries.c.id).limit(1))), None)
 
 
-def page(tx: Tx, channel: int, before: int | None, limit: int) -> list[Delivery]:
-    query = select(deliveries).where(deliveries.c.channel == channel).order_by(deliveries.c.id.desc()).limit(limit)
-    return _read_all(tx, query if before is None else query.where(deliveries.c.id < before))
+def page(tx: Tx, channel: int, before: int | None, limit: int) -> tuple[list[Delivery], bool]:
+    query = select(deliveries).where(deliveries.c.channel == channel).order_by(deliveries.c.id.desc())
+    return pages.read(tx, query if before is None else query.where(deliveries.c.id < before), limit, _read_all)
 
 
 def backlogs(tx: Tx, project: str | None) -> list[Backlog]:

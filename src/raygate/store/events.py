@@ -14,6 +14,7 @@ from sqlalchemy import Row, Select, delete, exists, func, select, update
 
 from raygate.domain.jobs.records import Job
 from raygate.domain.notices.subscriptions import JOB_TYPES
+from raygate.store import pages
 from raygate.store.database import Tx
 from raygate.store.tables import channels, event_horizons, events, jobs
 
@@ -68,9 +69,18 @@ def last_position(tx: Tx) -> int:
 
 def after(tx: Tx, project: str | None, position: int | None, limit: int) -> Sequence[EventRow]:
     """The events that follow a position, in order. Without one, those at the start of the stream."""
+    return tx.execute(_following(project, position).limit(limit)).all()
+
+
+def page(tx: Tx, project: str | None, position: int | None, limit: int) -> tuple[list[EventRow], bool]:
+    """Like `after`, but bounded in bytes."""
+    return pages.read(tx, _following(project, position), limit, lambda tx, query: list(tx.execute(query)))
+
+
+def _following(project: str | None, position: int | None) -> pages.Query:
     start = _horizon(None).scalar_subquery() if position is None else position
-    query = select(events).where(events.c.position > start).order_by(events.c.position).limit(limit)
-    return tx.execute(query if project is None else query.where(events.c.project == project)).all()
+    query = select(events).where(events.c.position > start).order_by(events.c.position)
+    return query if project is None else query.where(events.c.project == project)
 
 
 def at_position(tx: Tx, position: int) -> EventRow | None:

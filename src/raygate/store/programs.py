@@ -8,6 +8,7 @@ from typing import Any
 from sqlalchemy import Select, Table, delete, exists, select, tuple_
 
 from raygate.domain.programs import Program, ProgramName
+from raygate.store import pages
 from raygate.store.database import Tx
 from raygate.store.tables import program_shares as shares
 from raygate.store.tables import program_versions as versions
@@ -37,17 +38,17 @@ def by_request(tx: Tx, wanted: ProgramName, request_key: str) -> Program | None:
     return next(iter(_read(tx, _newest_first(wanted).where(versions.c.request_key == request_key))), None)
 
 
-def history(tx: Tx, wanted: ProgramName, before: int | None, limit: int) -> list[Program]:
-    query = _newest_first(wanted).limit(limit)
-    return _read(tx, query if before is None else query.where(versions.c.version < before))
+def history(tx: Tx, wanted: ProgramName, before: int | None, limit: int) -> tuple[list[Program], bool]:
+    query = _newest_first(wanted)
+    return pages.read(tx, query if before is None else query.where(versions.c.version < before), limit, _read)
 
 
-def latest(tx: Tx, viewer: str, after: tuple[str, str], limit: int) -> list[Program]:
+def latest(tx: Tx, viewer: str, after: tuple[str, str], limit: int) -> tuple[list[Program], bool]:
     """Return the latest version of each program that `viewer` owns or may run, in order of project and name."""
     name = (versions.c.project, versions.c.name)
     is_latest = (programs.c.project == name[0]) & (programs.c.name == name[1])
     query = select(versions).join(programs, is_latest & (programs.c.last_version == versions.c.version))
-    return _read(tx, query.where(_visible_to(viewer), tuple_(*name) > after).order_by(*name).limit(limit))
+    return pages.read(tx, query.where(_visible_to(viewer), tuple_(*name) > after).order_by(*name), limit, _read)
 
 
 def remove(tx: Tx, wanted: ProgramName) -> list[int]:

@@ -9,6 +9,7 @@ from sqlalchemy import Select, Table, delete, exists, func, select, union, updat
 
 from raygate.domain.schedules.records import Schedule, Tick, TickOutcome
 from raygate.domain.states import JobState
+from raygate.store import pages
 from raygate.store.database import Tx
 from raygate.store.tables import jobs, schedules, ticks
 
@@ -31,9 +32,9 @@ def get(tx: Tx, project: str, name: str) -> Schedule | None:
     return next(iter(_read(tx, _ALL.where(schedules.c.project == project, schedules.c.name == name))), None)
 
 
-def page(tx: Tx, project: str, after: str, limit: int) -> list[Schedule]:
+def page(tx: Tx, project: str, after: str, limit: int) -> tuple[list[Schedule], bool]:
     query = _ALL.where(schedules.c.project == project, schedules.c.name > after)
-    return _read(tx, query.order_by(schedules.c.name).limit(limit))
+    return pages.read(tx, query.order_by(schedules.c.name), limit, _read)
 
 
 def names(tx: Tx, project: str) -> list[str]:
@@ -109,9 +110,9 @@ def trim_history(tx: Tx, schedule: Schedule) -> None:
     tx.execute(delete(ticks).where(*own, ticks.c.id < oldest_kept.scalar_subquery()))
 
 
-def history(tx: Tx, schedule: Schedule, before: int | None, limit: int) -> list[Tick]:
-    query = _TICKS.where(*_named(ticks, schedule)).order_by(ticks.c.id.desc()).limit(limit)
-    return [Tick(**row) for row in tx.execute(query.where(ticks.c.id < before) if before else query).mappings()]
+def history(tx: Tx, schedule: Schedule, before: int | None, limit: int) -> tuple[list[Tick], bool]:
+    query = _TICKS.where(*_named(ticks, schedule)).order_by(ticks.c.id.desc())
+    return pages.read(tx, query.where(ticks.c.id < before) if before else query, limit, _read_ticks)
 
 
 def job_states(tx: Tx, seqs: Iterable[int | None]) -> dict[int | None, tuple[str, JobState]]:
@@ -130,6 +131,10 @@ def last_success_before(tx: Tx, seq: int) -> int | None:
 
 def _named(table: Table, schedule: Schedule) -> tuple[Any, Any]:
     return table.c.project == schedule.project, table.c.name == schedule.name
+
+
+def _read_ticks(tx: Tx, query: pages.Query) -> list[Tick]:
+    return [Tick(**row) for row in tx.execute(query).mappings()]
 
 
 def _read(tx: Tx, query: Select[*tuple[Any, ...]]) -> list[Schedule]:

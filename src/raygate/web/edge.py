@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 
-from raygate.domain.errors import Forbidden, Invalid, RaygateError, Unauthenticated
+from raygate.domain.errors import Forbidden, Invalid, RaygateError, Unauthenticated, shortened
 from raygate.domain.model import describe_errors
 from raygate.web.visit import Browser
 
@@ -63,9 +63,12 @@ def _is_from_our_page(browser: Browser) -> bool:
 
 def _error_page(browser: Browser, error: RaygateError) -> Response:
     if isinstance(error, Unauthenticated):
-        return sign_in_page(browser, str(error), _page_asked_for(browser))
+        return sign_in_page(browser, shortened(str(error)), _page_asked_for(browser))
     asker: Browser = getattr(browser.request.state, "visit", browser)
-    return asker.page("error.html", error.status, title=HTTPStatus(error.status).phrase, message=str(error))
+    title = HTTPStatus(error.status).phrase
+    response = asker.page("error.html", error.status, title=title, message=shortened(str(error)))
+    response.headers.update(getattr(error, "headers", {}))
+    return response
 
 
 def sign_in_page(browser: Browser, problem: str, then: str) -> Response:

@@ -11,7 +11,7 @@ from fastapi.security.utils import get_authorization_scheme_param
 from raygate.domain.callers import Caller
 from raygate.domain.errors import Invalid, Unauthenticated
 from raygate.domain.states import Role
-from raygate.services import configuration
+from raygate.services import configuration, turns
 from raygate.services.access import sessions
 from raygate.services.gateway import Gateway
 from raygate.web.rendering import render
@@ -100,6 +100,7 @@ async def _visit(request: Request) -> Visit:
     else:
         raise NotSignedIn
     visit = request.state.visit = Visit(request, caller)
+    await turns.current.get().begin(caller.project)
     return visit
 
 

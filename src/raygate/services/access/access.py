@@ -10,7 +10,7 @@ from typing import Any
 from raygate.domain.callers import Caller
 from raygate.domain.capacity.placement import find_project
 from raygate.domain.config import Config, Project
-from raygate.domain.errors import Forbidden, LimitReached, RaygateError, Unauthenticated, Unavailable
+from raygate.domain.errors import Forbidden, RaygateError, Throttled, Unauthenticated, Unavailable
 from raygate.domain.states import Role
 from raygate.services.access.membership import caller_for
 from raygate.store import former_projects, signals, tokens
@@ -19,12 +19,6 @@ from raygate.store.database import Database
 _RECHECK_SECONDS = 1.0
 _BURST_SECONDS = 5
 _SIGN_ON_RATE = 50
-
-
-class _RateLimited(LimitReached):
-    """A token has passed its request rate. Unlike with other limits, the client should wait and retry."""
-
-    headers = {"Retry-After": "1"}
 
 
 def digest_of(token: str) -> str:
@@ -147,5 +141,5 @@ class Access:
         now = time.monotonic()
         paid_until = max(self._paid_until.get(key, 0), now) + 1 / rate
         if paid_until > now + _BURST_SECONDS:
-            raise _RateLimited(f"{who} has passed its limit of {rate} requests a second; slow down")
+            raise Throttled(f"{who} has passed its limit of {rate} requests a second; slow down")
         self._paid_until[key] = paid_until

@@ -5,10 +5,10 @@ import re
 import struct
 import time
 import zlib
-from collections.abc import Sequence
 
 from raygate.domain.errors import Conflict, Invalid
 from raygate.domain.views import JobEvent, Page
+from raygate.services import turns
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
 from raygate.store import events
@@ -16,6 +16,8 @@ from raygate.store.database import Database, Tx
 from raygate.store.events import EventRow
 
 _RECHECK_SECONDS = 2.0  # A wake-up may be lost.
+_MANY = 100
+"""The events from which a page is costly. Waiting for one is not."""
 _START_AGAIN = "list the jobs to catch up, and read the events again without a cursor"
 # Many readers that wake together would otherwise take all of the database's writer threads.
 _numbering = asyncio.Lock()
@@ -30,12 +32,14 @@ async def page(gateway: Gateway, project: str | None, after: str | None, limit: 
     with gateway.db.signals.listen(events.topic(project)) as alarm:
         while True:
             await publish(gateway.db)
-            rows = await gateway.db.read(_following, project, after, limit + 1)
+            rows, more = await gateway.db.read(_following, project, after, limit)
             if rows or (left := deadline - time.monotonic()) <= 0:
                 break
             await alarm.wait(min(left, _RECHECK_SECONDS))
-    items = [_view(row) for row in rows[:limit]]
-    return Page(items=items, next_cursor=items[-1].cursor if len(rows) > limit else None)
+    if len(rows) > _MANY:
+        await turns.current.get().take()
+    items = [_view(row) for row in rows]
+    return Page(items=items, next_cursor=items[-1].cursor if more else None)
 
 
 async def publish(db: Database) -> None:
@@ -46,20 +50,20 @@ async def publish(db: Database) -> None:
             more = await db.write(events.number)
 
 
-def _following(tx: Tx, project: str | None, cursor: str | None, limit: int) -> Sequence[EventRow]:
+def _following(tx: Tx, project: str | None, cursor: str | None, limit: int) -> tuple[list[EventRow], bool]:
     if not cursor:
-        return events.after(tx, project, None, limit)
+        return events.page(tx, project, None, limit)
     if not re.fullmatch(r"[0-9]{1,18}-[0-9a-f]{8}", cursor):
         raise Invalid("that is not a cursor of an event; give the `cursor` of the last event that you read, or none")
     position = int(cursor.partition("-")[0])
     # The horizon last, so that what expires meanwhile is noticed.
-    rows, named = events.after(tx, project, position, limit), events.at_position(tx, position)
+    found, named = events.page(tx, project, position, limit), events.at_position(tx, position)
     if position < events.horizon(tx, project):
         raise Conflict(f"that cursor is too old: events after it have passed `retention.events`; {_START_AGAIN}")
     is_known = _cursor(named) == cursor if named else position <= events.horizon(tx, None)
     if not is_known:
         raise Conflict(f"that cursor is from another gateway, or newer than the backup in use here; {_START_AGAIN}")
-    return rows
+    return found
 
 
 def _cursor(row: EventRow) -> str:

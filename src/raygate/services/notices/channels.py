@@ -102,9 +102,8 @@ async def delivery_page(
     gateway: Gateway, caller: Caller, name: str, cursor: str | None, limit: int
 ) -> Page[DeliveryInfo]:
     before = paging.position_of(cursor)
-    found = await gateway.db.read(lambda tx: deliveries.page(tx, _find(tx, caller, name).id, before, limit + 1))
-    following = paging.next_cursor([delivery.id for delivery in found], limit)
-    return Page(items=[_info(delivery) for delivery in found[:limit]], next_cursor=following)
+    found, more = await gateway.db.read(lambda tx: deliveries.page(tx, _find(tx, caller, name).id, before, limit))
+    return Page(items=[_info(delivery) for delivery in found], next_cursor=str(found[-1].id) if more else None)
 
 
 async def _check_host(gateway: Gateway, host: str) -> None:

@@ -70,9 +70,9 @@ async def page(gateway: Gateway, caller: Caller, cursor: str | None, limit: int)
     project, _, name = (cursor or "").partition("/")
 
     def read(tx: Tx) -> Page[ProgramInfo]:
-        found = programs.latest(tx, caller.project, (project, name), limit + 1)
-        following = f"{found[limit - 1].project}/{found[limit - 1].name}" if len(found) > limit else None
-        return Page(items=_describe(tx, caller, found[:limit]), next_cursor=following)
+        found, more = programs.latest(tx, caller.project, (project, name), limit)
+        following = f"{found[-1].project}/{found[-1].name}" if more else None
+        return Page(items=_describe(tx, caller, found), next_cursor=following)
 
     return await gateway.db.read(read)
 
@@ -84,9 +84,8 @@ async def versions(
 
     def read(tx: Tx) -> Page[ProgramInfo]:
         latest = _find(tx, caller, wanted).version
-        found = programs.history(tx, wanted, min(paging.position_of(cursor) or latest + 1, latest + 1), limit + 1)
-        following = paging.next_cursor([program.version for program in found], limit)
-        return Page(items=_describe(tx, caller, found[:limit]), next_cursor=following)
+        found, more = programs.history(tx, wanted, min(paging.position_of(cursor) or latest + 1, latest + 1), limit)
+        return Page(items=_describe(tx, caller, found), next_cursor=str(found[-1].version) if more else None)
 
     return await gateway.db.read(read)
 
@@ -143,7 +142,7 @@ def _find(tx: Tx, caller: Caller, wanted: ProgramName) -> Program:
     def as_typed(program: Program | ProgramName) -> str:
         return f"{program.project}/{program.name}".removeprefix(f"{caller.project}/")
 
-    known = programs.latest(tx, caller.project, ("", ""), _MOST_SUGGESTED)
+    known, _ = programs.latest(tx, caller.project, ("", ""), _MOST_SUGGESTED)
     raise NotFound(unknown("program", as_typed(wanted), map(as_typed, known)))
 
 

@@ -83,8 +83,8 @@ async def page(gateway: Gateway, caller: Caller, cursor: str | None, limit: int)
     """Return a page of the project's schedules, by name."""
 
     def read(tx: Tx) -> Page[ScheduleInfo]:
-        found = schedules.page(tx, caller.project, cursor or "", limit + 1)
-        return Page(items=_describe(tx, found[:limit]), next_cursor=found[limit - 1].name if found[limit:] else None)
+        found, more = schedules.page(tx, caller.project, cursor or "", limit)
+        return Page(items=_describe(tx, found), next_cursor=found[-1].name if more else None)
 
     return await gateway.db.read(read)
 
@@ -94,15 +94,15 @@ async def history(gateway: Gateway, caller: Caller, name: str, cursor: str | Non
 
     def read(tx: Tx) -> Page[TickInfo]:
         schedule = _find(tx, caller, name)
-        found = schedules.history(tx, schedule, paging.position_of(cursor), limit + 1)
+        found, more = schedules.history(tx, schedule, paging.position_of(cursor), limit)
         states = {seq: state for seq, (_, state) in schedules.job_states(tx, (tick.job for tick in found)).items()}
         items = [
             TickInfo(
                 at=_in_zone(schedule, t.at), outcome=t.outcome, reason=t.reason, job=t.job_id, state=states.get(t.job)
             )
-            for t in found[:limit]
+            for t in found
         ]
-        return Page(items=items, next_cursor=paging.next_cursor([tick.id for tick in found], limit))
+        return Page(items=items, next_cursor=str(found[-1].id) if more else None)
 
     return await gateway.db.read(read)
 

@@ -19,8 +19,8 @@ from raygate.services.gateway import Gateway
 from raygate.services.jobs.jobs import find
 from raygate.store import dependencies, job_values, jobs, members
 from raygate.store.database import Tx
+from raygate.store.pages import PAGE_BYTES
 
-_PAGE_BYTES = 2 * 2**20
 _SCANNED = 2000
 """The most members that one page looks at."""
 
@@ -145,7 +145,7 @@ def _with_values(tx: Tx, group: Job, entries: list[_Entry]) -> list[_Entry]:
     planned = _planned_arguments(tx, group, entries)
     taken, size = [], 0
     for entry in entries:
-        if size > _PAGE_BYTES:
+        if size > PAGE_BYTES:
             break
         given = next(planned) if entry.member.seq == UNMADE else None
         size += sizes.get(entry.member.seq, 0) if given is None else len(json.dumps(given))
