@@ -7,6 +7,7 @@ import logging
 import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
 
@@ -30,6 +31,7 @@ Rows = CursorResult[*tuple[Any, ...]]
 TIMEOUT = 20.0
 """Seconds that a PostgreSQL server may take to answer before it counts as unavailable."""
 _READERS = 8
+_POSTGRES_WRITERS = 12
 _WRITES_OF_A_PROJECT = 32
 """Those that may be ahead of another project's, or of a controller's, in the queue of SQLite's one writer."""
 _OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.InternalError, sqlite3.OperationalError, TimeoutError)
@@ -93,9 +95,12 @@ class Database:
         self._writer: SqliteWriter | PostgresWriter
         self._lease_writer: SqliteWriter | PostgresWriter
         if isinstance(location, str):
-            self._engine = postgres_engine(location, _READERS + PostgresWriter.THREADS + 1)
-            self._writer = PostgresWriter(self._engine, TIMEOUT)
-            self._lease_writer = PostgresWriter(self._engine, TIMEOUT, threads=1)
+            self._engine = postgres_engine(location, _READERS + _POSTGRES_WRITERS + 1)
+            threads = SharedThreads(
+                "database-write", _POSTGRES_WRITERS, for_requests=10, for_one=PostgresWriter.THREADS
+            )
+            self._writer = PostgresWriter(self._engine, TIMEOUT, threads)
+            self._lease_writer = PostgresWriter(self._engine, TIMEOUT, ThreadPoolExecutor(1, "database-lease"))
             from raygate.store.broadcast import Broadcast
 
             url = self._engine.url.set(drivername="postgresql").render_as_string(hide_password=False)

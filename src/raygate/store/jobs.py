@@ -12,7 +12,7 @@ from raygate.domain.errors import Conflict
 from raygate.domain.jobs.records import Job, JobFilter
 from raygate.domain.jobs.transitions import Transition, state_after
 from raygate.domain.states import JobState
-from raygate.store import dependencies, due_jobs, events, signals
+from raygate.store import dependencies, due_jobs, events, pages, signals
 from raygate.store.database import Rows, Tx
 from raygate.store.tables import jobs
 
@@ -100,10 +100,10 @@ def by_driver(tx: Tx, project: str, driver_id: str) -> Job | None:
     return _first(tx.execute(query.order_by(jobs.c.seq.desc()).limit(1)))
 
 
-def page(tx: Tx, wanted: JobFilter, before: int | None, limit: int) -> list[Job]:
-    """Return up to `limit` matching jobs with numbers below `before`, newest first. Members of groups are left out."""
+def page(tx: Tx, wanted: JobFilter, before: int | None, limit: int) -> tuple[list[Job], bool]:
+    """Return matching jobs with numbers below `before`, newest first, and whether more follow. Members are left out."""
     newest_first = jobs.c.seq.desc()
-    query = select(jobs.c.seq).where(jobs.c.parent.is_(None)).order_by(newest_first).limit(limit)
+    query = select(jobs.c.seq).where(jobs.c.parent.is_(None)).order_by(newest_first).limit(limit + 1)
     for column, value in ((jobs.c.project, wanted.project), (jobs.c.queue, wanted.queue), (jobs.c.user, wanted.user)):
         if value is not None:
             query = query.where(column == value)
@@ -120,7 +120,9 @@ def page(tx: Tx, wanted: JobFilter, before: int | None, limit: int) -> list[Job]
     if states := sorted(set(wanted.states or implied)):
         parts = (query.where(_in_state(state, wanted.project)).subquery().select() for state in states)
         query = union_all(*parts).subquery().select()
-    return read_all(tx.execute(select(jobs).where(jobs.c.seq.in_(query)).order_by(newest_first).limit(limit)))
+    seqs = sorted(tx.execute(query).scalars(), reverse=True)[: limit + 1]
+    whole = select(jobs).where(jobs.c.seq.in_(seqs)).order_by(newest_first)
+    return pages.read(tx, whole, limit, lambda tx, query: read_all(tx.execute(query)))
 
 
 def _in_state(state: JobState, project: str | None) -> ColumnElement[bool]:

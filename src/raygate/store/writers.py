@@ -88,11 +88,12 @@ class PostgresWriter:
     """A transaction for each change, several at once. One that loses a race is run again."""
 
     THREADS = 8
+    """The most that one project's requests hold."""
 
-    def __init__(self, engine: Engine, timeout: float, threads: int = THREADS) -> None:
+    def __init__(self, engine: Engine, timeout: float, threads: ThreadPoolExecutor) -> None:
         self._engine = engine
         self._timeout = timeout
-        self.threads = ThreadPoolExecutor(threads, "database-write")
+        self.threads = threads
 
     async def write(self, change: Change, committed: Committed) -> Any:
         loop, deadline = asyncio.get_running_loop(), time.monotonic() + self._timeout

@@ -66,7 +66,7 @@ async def ids_like(gateway: Gateway, caller: Caller, typed: str) -> list[str]:
         with contextlib.suppress(NotFound):
             return [find(tx, caller, typed).id]
         if typed == "last":
-            return [job.id for job in jobs.page(tx, JobFilter(project=caller.project, user=caller.user), None, 1)]
+            return [job.id for job in jobs.page(tx, JobFilter(project=caller.project, user=caller.user), None, 1)[0]]
         return jobs.ids_beginning(tx, caller.project, typed, _MOST_CANDIDATES) if typed else []
 
     return await gateway.db.read(read)
@@ -119,9 +119,8 @@ async def page(gateway: Gateway, caller: Caller, wanted: JobFilter, cursor: str 
     """Return a page of jobs, newest first. Access is not checked: take `wanted.project` from `caller.scope`."""
 
     def read(tx: Tx) -> Page[JobView]:
-        found = jobs.page(tx, wanted, paging.position_of(cursor), limit + 1)
-        following = paging.next_cursor([job.seq for job in found], limit)
-        return Page(items=describe(tx, gateway, caller, found[:limit]), next_cursor=following)
+        found, more = jobs.page(tx, wanted, paging.position_of(cursor), limit)
+        return Page(items=describe(tx, gateway, caller, found), next_cursor=str(found[-1].seq) if more else None)
 
     return await gateway.db.read(read)
 
