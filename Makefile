@@ -9,7 +9,7 @@ PYTEST := temp=$$(mktemp -d) && chmod 755 $$temp && trap 'rm -rf $$temp' EXIT &&
 OTHER_TIERS := browser production kubernetes
 ON_BOTH_STORAGES := tests/store tests/lifecycle/test_store.py tests/core/test_faults.py tests/crash/test_scenarios.py
 
-.PHONY: demo test test-slow test-slowest test-browser test-production test-kubernetes lint bench soak docs lock
+.PHONY: demo test test-slow test-slowest test-browser test-production test-kubernetes lint bench soak docs site lock
 
 demo: $(READY)
 	trap '$(BIN)/raygate down' EXIT && export RAYGATE_HOME=$(CURDIR)/.cache/demo && \
@@ -50,6 +50,9 @@ soak: $(READY)
 docs: $(READY)
 	$(BIN)/python -m tests.docs.options
 	$(BIN)/python -m tests.docs.generate
+
+site: $(READY)
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --doctree-dir .cache/site docs build/site
 
 lock: $(READY)
 	$(BIN)/uv pip compile pyproject.toml --extra all --group dev --universal --python-version 3.11 \

@@ -6,12 +6,10 @@ import yaml
 from jsonschema import Draft202012Validator
 
 from raygate.domain.capacity.backend_config import Machine
-from raygate.domain.config import load_config
+from raygate.domain.config import Config, load_config
 from tests.docs import surface
+from tests.docs.commands import PAGES, ROOT, blocks
 from tests.docs.generate import DOCS, generated
-
-PAGES = sorted([*DOCS.parent.glob("*.md"), *DOCS.rglob("*.md")])
-SECTIONS = re.compile(r"(server|backends|flavors|profiles|queues|cohorts|priority_classes|projects|limits|retention):")
 
 
 def test_the_generated_pages_are_current():
@@ -25,8 +23,9 @@ def test_the_public_surface_keeps_every_name_and_gains_none_unannounced():
     assert not current - listed, "if these are meant to be public for good, run `make docs`"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
+    page = ROOT / page
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
         linked = page.parent / target if target else page
         assert linked.exists(), target
@@ -35,11 +34,11 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-def test_the_manuals_configurations_load_and_meet_the_published_schema():
+@pytest.mark.parametrize("page", PAGES)
+def test_configurations_load_and_meet_the_published_schema(page):
     schema = Draft202012Validator(json.loads((DOCS / "schemas/config.json").read_text()))
-    blocks = [block for page in PAGES for block in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)]
-    configurations = [yaml.safe_load(block) for block in blocks if SECTIONS.match(block)]
-    assert configurations
-    for configuration in configurations:
-        load_config(configuration, Machine(cpu=64, memory=2**40, gpus=(), python="3.11"))
-        schema.validate(configuration)
+    for language, text in blocks(page):
+        if language == "yaml" and text.partition(":")[0] in Config.model_fields:
+            configuration = yaml.safe_load(text)
+            load_config(configuration, Machine(cpu=64, memory=2**40, gpus=(), python="3.11"))
+            schema.validate(configuration)
