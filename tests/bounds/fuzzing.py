@@ -132,8 +132,15 @@ def _worker_lines(data):
     worker_lines.LineFilter(task="train").apply(lines)
 
 
+def _undated(path, method):
+    member = zipfile.ZipInfo(path)
+    member.compress_type = method
+    return member
+
+
 _ZIPS = [
-    zip_of(_FILES, method) for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+    zip_of({_undated(path, method): content for path, content in _FILES.items()})
+    for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 ]
 _TARS = [tar_of(_FILES, "").rstrip(b"\0") + bytes(1536)]
 _LOGS = [

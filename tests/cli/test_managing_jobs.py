@@ -103,7 +103,7 @@ def test_completion_in_bash(cli):
             _raygate_completion raygate
             echo ${COMPREPLY[*]}
         }
-        offer sta; offer run --dry; offer logs tr; offer program run tr; offer file get da
+        offer stat; offer run --dry; offer logs tr; offer program run tr; offer file get da
         RAYGATE_TOKEN=wrong offer logs tr
     """
     done = cli.shell(script)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import typing
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,6 +19,7 @@ from raygate.domain.apps.specs import Deploy
 from raygate.domain.config import Config
 from raygate.domain.jobs.specs import JobSpec
 from raygate.sdk import errors
+from raygate.sdk.keywords import RunOptions
 from raygate.sdk.options import JobOptions
 
 LIST = Path(__file__).with_name("surface.txt")
@@ -59,11 +61,8 @@ def _python():
     yield from (f"python job option {name}" for name in JobOptions.__annotations__)
     for owner in (raygate.Client, raygate.Job, raygate_job):
         for name, function in functions(owner):
-            parameters = [found for found in inspect.signature(function).parameters.values() if found.name != "self"]
             yield f"python {owner.__name__}.{name}"
-            for position, parameter in enumerate(parameters, start=1):
-                place = f" at {position}" if parameter.kind is parameter.POSITIONAL_OR_KEYWORD else ""
-                yield f"python {owner.__name__}.{name} {parameter.name}{place}"
+            yield from (f"python {owner.__name__}.{name} {parameter}" for parameter in _parameters(function))
     for view in VIEWS:
         yield from (f"field {view.__name__}.{field.name}" for field in dataclasses.fields(view))
     for words in (
@@ -75,6 +74,18 @@ def _python():
         app_views.AppState,
     ):
         yield from (f"word {words.__name__} {word}" for word in words)
+
+
+def _parameters(function):
+    parameters = [found for found in inspect.signature(function).parameters.values() if found.name != "self"]
+    for position, parameter in enumerate(parameters, start=1):
+        # Job.rerun takes `new_id` by position, and the same as the keyword `id`.
+        name = "id" if parameter.name == "new_id" else parameter.name
+        is_placed = parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
+        yield f"{name} at {position}" if is_placed else name
+        if typing.get_origin(parameter.annotation) is typing.Unpack:
+            [keywords] = typing.get_args(parameter.annotation)
+            yield from () if keywords in (JobOptions, RunOptions) else keywords.__annotations__
 
 
 def _keys():
