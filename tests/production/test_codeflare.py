@@ -2,44 +2,21 @@
 
 import importlib.metadata
 import json
-import os
 import subprocess
-import sys
 from pathlib import Path
 
-import pytest
-
-from tests.support.gateway import BIN, clean_environment
+from tests.support.other_tools import confined, installed
 from tests.support.waiting import PATIENCE
 
-HERE = Path(__file__).parent
-CACHE = HERE.parents[1] / ".cache"
 
-
-@pytest.fixture(scope="module")
-def python():
-    """Its own environment. `uv pip compile --universal --no-annotate --no-header` made the lock from codeflare-sdk."""
-    folder, variables = CACHE / "codeflare", {"UV_CACHE_DIR": str(CACHE / "uv")} | dict(os.environ)
-    for arguments in (
-        ["venv", "--allow-existing", "--python", sys.executable, folder],
-        ["pip", "sync", "--python", folder, HERE / "codeflare.lock"],
-    ):
-        subprocess.run([BIN / "uv", "--quiet", *arguments], env=variables, check=True)
-    return folder / "bin" / "python"
-
-
-def test_every_method_of_its_job_client(python, start_attached, tmp_path):
+def test_every_method_of_its_job_client(start_attached, tmp_path):
     gateway = start_attached({"queues": {"default": {"quota": {"default": {"cpu": 2}}}}})
     (code := tmp_path / "code").mkdir()
     (code / "greet.py").write_text("import os; print('hello,', os.environ['WHO'])")
-    done = subprocess.run(
-        [python, HERE / "codeflare_user.py", gateway.url, gateway.token_for("researcher"), code],
-        # CodeFlare looks for a Kubernetes configuration, and must not find the developer's.
-        env=clean_environment(HOME=str(tmp_path), KUBECONFIG=str(tmp_path / "none")),
-        capture_output=True,
-        text=True,
-        timeout=PATIENCE,
-    )
+    script = [installed("codeflare") / "python", Path(__file__).with_name("codeflare_user.py")]
+    with confined(tmp_path) as environment:
+        command = [*script, gateway.url, gateway.token_for("researcher"), code]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=PATIENCE)
     assert done.returncode == 0, done.stderr
     seen = json.loads(done.stdout.splitlines()[-1])
 

@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pytest
 
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "raygate-tests"
+
 
 def python_of(version: str) -> Path:
     """The interpreter that has this Ray, such as "2.35". If it is missing, the test is skipped, or in CI fails."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    venv = cache / "raygate-tests" / f"ray-{version}"
+    venv = CACHE / f"ray-{version}"
     if not (venv / ".ready").exists():
         give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         give_up(f"Ray {version} is not installed; run .ci/install-rays {version}")
