@@ -61,6 +61,16 @@ def test_queues_show_use_borrowing_and_only_ones_own_waiting_jobs(site):
     assert "Ready rg-default" in text_of(member.get("/clusters"))
 
 
+def test_the_queues_page_lists_who_goes_next_by_turns(start_held):
+    gateway = start_held()
+    busy, late = (gateway.client(gateway.token_for(user)) for user in ("busy", "late"))
+    for number in range(6):
+        busy.submit("true", id=f"early{number}")
+    late.submit("true", id="seventh")
+    listed = re.findall(r"#\d (\w+)", text_of(gateway.http().get("/queues")))
+    assert listed == ["early0", "seventh", "early1", "early2", "early3"]
+
+
 def test_a_failed_job_shows_its_cause_last_lines_and_each_attempt(site):
     job = site.client().submit("lines 30; exit 3", retries=1, env={"PASSWORD": "do-not-show"})
     job.wait()
