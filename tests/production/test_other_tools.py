@@ -150,25 +150,33 @@ def test_ci(reader):
     assert (code, job.state, job.reason) == (130, "stopped", "stopped by ada")
 
 
-@pytest.mark.slowest
-def test_airflow(reader):
-    programs = installed("airflow")
-    connection = reader.environment["AIRFLOW_CONN_RAYGATE"] = reader.recipe("Airflow", "json")
+@pytest.fixture
+def run_dag(reader):
+    """The command that runs the recipe's DAG once, with its trigger."""
+    airflow = installed("airflow") / "airflow"
+    reader.environment["AIRFLOW_CONN_RAYGATE"] = reader.recipe("Airflow", "json")
     reader.save("dags/training.py", reader.recipe("Airflow", "python"))
-    assert reader.run([programs / "airflow", "db", "migrate"]) == 0
-    run_dag = [programs / "airflow", "dags", "test", "training"]
+    assert reader.run([airflow, "db", "migrate"]) == 0
+    return [airflow, "dags", "test", "training"]
 
+
+@pytest.mark.slowest
+def test_airflow_follows_a_job_to_its_end(reader, run_dag):
     code, job = reader.finish(run_dag, SUCCEEDS)
     assert (code, job.state, job.spec["stop_if_unwatched"]) == (0, "succeeded", 300) and "trained 42" in reader.said
     code, job = reader.finish(run_dag, FAILS)
-    assert (code, job.exit_code) == (1, 3) and "diverged 42" in reader.said and f"Job {job.id} failed" in reader.said
+    assert (code, job.exit_code) == (1, 3) and "diverged 42" in reader.said
+    assert f"Job {job.id} completed with status FAILED" in reader.said
 
-    reader.environment["AIRFLOW_CONN_RAYGATE"] = connection.replace('"5m"', '"15s"')
+
+@pytest.mark.slowest
+def test_airflow_leaves_no_job_behind_when_its_task_is_killed(reader, run_dag):
+    reader.environment["AIRFLOW_CONN_RAYGATE"] = reader.recipe("Airflow", "json").replace('"5m"', '"15s"')
     with reader.submitting(run_dag, GOES_ON) as (_, job):
         outlast(reader.gateway, "15s")
         assert job.info().state == "running"
     assert job.wait(PATIENCE).reason.startswith("its client has gone")
-    code, job = reader.finish([programs / "python", "-c", AIRFLOW_ON_KILL], "")
+    code, job = reader.finish([installed("airflow") / "python", "-c", AIRFLOW_ON_KILL], "")
     assert code == 1 and "non-terminal state" in reader.said
     assert reader.gateway.client().job(job.id).wait(PATIENCE).reason.startswith("its client has gone")
 
