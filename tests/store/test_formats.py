@@ -59,7 +59,7 @@ def described(connection):
         (table, part): json.dumps(getattr(found, f"get_{part}")(table), default=str)
         for table in found.get_table_names()
         for part in parts
-        if table != "alembic_version"
+        if table != "alembic_version" and not table.startswith("job_text")
     }
 
 

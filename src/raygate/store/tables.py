@@ -82,6 +82,7 @@ IN_A_QUEUE = "state = 'queued' AND held IS NULL AND kind IS NULL"
 """The jobs that admission sees."""
 
 # A trigger refuses to change an ended job, but for `sealed`, which a change of key rewrites.
+# On SQLite, triggers copy `id`, `command` and `program`, which never change, into the trigram index `job_text`.
 jobs = Table(
     "jobs",
     metadata,
@@ -143,6 +144,7 @@ jobs = Table(
     _partial_index("members_by_state", "parent", "state", where="parent IS NOT NULL"),
     _partial_index("members_by_root", "root", where="root IS NOT NULL"),
     _partial_index("jobs_in_lanes", "lane", "seq", where=IN_A_QUEUE),
+    _partial_index("jobs_in_lanes_by_queue", "queue", "lane", "seq", where=IN_A_QUEUE),
     _partial_index("jobs_in_order", "queue", text("priority DESC"), "project", "user", "seq", where=IN_A_QUEUE),
     sqlite_autoincrement=True,
 )

@@ -94,6 +94,7 @@ def upgrade() -> None:
     _add_storage()
     _look_ahead()
     _store_the_configuration()
+    _index_the_text_of_jobs()
     _protect_ended_jobs()
 
 
@@ -282,9 +283,10 @@ def _add_groups() -> None:
     _partial_index("members_by_root", "jobs", ["root"], "root IS NOT NULL")
     for name, columns in (
         ("jobs_in_lanes", "lane, seq"),
+        ("jobs_in_lanes_by_queue", "queue, lane, seq"),
         ("jobs_in_order", 'queue, priority DESC, project, "user", seq'),
     ):
-        op.drop_index(name)
+        op.execute(f"DROP INDEX IF EXISTS {name}")
         op.execute(f"CREATE INDEX {name} ON jobs ({columns}) WHERE state = 'queued' AND held IS NULL AND kind IS NULL")
 
     def job(table: str) -> Column[Any]:
@@ -369,6 +371,24 @@ def _store_the_configuration() -> None:
         _required("at", Double),
     )
     op.add_column("replicas", Column("config_problem", Text))
+
+
+def _index_the_text_of_jobs() -> None:
+    if op.get_bind().dialect.name != "sqlite":
+        return
+    op.execute(
+        "CREATE VIRTUAL TABLE job_text USING fts5(words, content='', tokenize=trigram, detail=none, columnsize=0)"
+    )
+    entry = "{0}.seq, {0}.id || ' ' || {0}.command || ' ' || coalesce({0}.program, '')".format
+    op.execute(f"INSERT INTO job_text (rowid, words) SELECT {entry('jobs')} FROM jobs WHERE parent IS NULL")
+    op.execute(
+        "CREATE TRIGGER job_text_added AFTER INSERT ON jobs WHEN NEW.parent IS NULL "
+        f"BEGIN INSERT INTO job_text (rowid, words) VALUES ({entry('NEW')}); END"
+    )
+    op.execute(
+        "CREATE TRIGGER job_text_removed AFTER DELETE ON jobs WHEN OLD.parent IS NULL "
+        f"BEGIN INSERT INTO job_text (job_text, rowid, words) VALUES ('delete', {entry('OLD')}); END"
+    )
 
 
 def _protect_ended_jobs() -> None:
