@@ -92,6 +92,7 @@ class World:
         self.gateway, self._http = gateway, gateway.http()
         del self._http.headers["Authorization"]
         self.tokens = {role: gateway.token_for("insider", "ours", role) for role in ROLES[:3]}
+        self.tokens["operator"] = gateway.token
         self.outsider = gateway.token_for("outsider", "theirs", "admin")
         self.maker = gateway.token_for("outsider", "makers", "admin")
         self.owner, http = gateway.client(self.tokens["admin"]), gateway.http(self.tokens["admin"])

@@ -4,11 +4,11 @@ import sys
 import zlib
 from dataclasses import asdict, dataclass
 
-from sqlalchemy import delete, select
+from sqlalchemy import delete, or_, select
 
 from raygate.store import trash
 from raygate.store.database import Tx
-from raygate.store.tables import files
+from raygate.store.tables import files, jobs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,16 +19,20 @@ class File:
     size: int
     updated_by: str
     updated_at: float
+    job: int | None = None
+    job_id: str | None = None
 
     @property
     def blob(self) -> str:
         return f"{blob_prefix(self.key)}/content"
 
 
-def put(tx: Tx, file: File) -> None:
-    remove(tx, file.project, file.name)
+def put(tx: Tx, file: File) -> File | None:
+    """Returns the file that it replaces."""
+    replaced = remove(tx, file.project, file.name)
     trash.finish_upload(tx, blob_prefix(file.key))
     tx.execute(files.insert(), asdict(file))
+    return replaced
 
 
 def get(tx: Tx, project: str, name: str) -> File | None:
@@ -43,14 +47,20 @@ def page(tx: Tx, project: str, prefix: str, after: str, limit: int) -> list[File
     return [File(**row) for row in tx.execute(query.order_by(name).limit(limit)).mappings()]
 
 
-def remove(tx: Tx, project: str, name: str) -> bool:
+def page_of_job(tx: Tx, seq: int, after: str, limit: int) -> list[File]:
+    """Those that a job or, for a group, its members wrote last."""
+    writers = select(jobs.c.seq).where(or_(jobs.c.seq == seq, jobs.c.parent == seq, jobs.c.root == seq))
+    query = select(files).where(files.c.job.is_not(None), files.c.job.in_(writers), files.c.name > after)
+    return [File(**row) for row in tx.execute(query.order_by(files.c.name).limit(limit)).mappings()]
+
+
+def remove(tx: Tx, project: str, name: str) -> File | None:
     tx.advisory_lock(zlib.crc32(f"{project}/{name}".encode()))
-    key = tx.execute(
-        delete(files).where(files.c.project == project, files.c.name == name).returning(files.c.key)
-    ).scalar()
-    if key:
-        trash.add(tx, blob_prefix(key))
-    return key is not None
+    removal = delete(files).where(files.c.project == project, files.c.name == name).returning(files)
+    if (row := tx.execute(removal).mappings().first()) is None:
+        return None
+    trash.add(tx, blob_prefix(row["key"]))
+    return File(**row)
 
 
 def blob_prefix(key: str) -> str:

@@ -443,6 +443,10 @@ files = Table(
     _required("size", BigInteger),
     _required("updated_by", Text),
     _required("updated_at", Double),
+    # The job that wrote it, whose id is still shown once it has been removed.
+    Column("job", BigInteger),
+    Column("job_id", Text),
+    _partial_index("files_by_job", "job", "name", where="job IS NOT NULL"),
 )
 
 job_values = Table(
@@ -457,6 +461,7 @@ job_values = Table(
     Column("lock_problem", Text),
     Column("cluster", JSON(none_as_null=True)),
     Column("pipeline", JSON(none_as_null=True)),
+    Column("links", JSON(none_as_null=True)),
 )
 
 # A row outlives its program, so that NAME@3 never comes to mean other code.
@@ -525,6 +530,7 @@ app_versions = Table(
     _required("accepted", Boolean),
     _required("proven", Boolean),
     Column("failure", Text),
+    Column("token_digest", Text),
     Index("app_versions_by_project", "project", "id"),
     sqlite_autoincrement=True,
 )

@@ -94,8 +94,17 @@ def upgrade() -> None:
     _add_storage()
     _look_ahead()
     _store_the_configuration()
+    _lead_from_jobs_to_apps()
     _index_the_text_of_jobs()
     _protect_ended_jobs()
+
+
+def _lead_from_jobs_to_apps() -> None:
+    op.add_column("files", Column("job", BigInteger))
+    op.add_column("files", Column("job_id", Text))
+    _partial_index("files_by_job", "files", ["job", "name"], "job IS NOT NULL")
+    op.add_column("job_values", Column("links", JSON(none_as_null=True)))
+    op.add_column("app_versions", Column("token_digest", Text))
 
 
 def _add_schedules() -> None:
