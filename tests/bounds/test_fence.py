@@ -1,13 +1,9 @@
 """Work on archives and schemas is bounded, whatever the input says of itself."""
 
 import asyncio
-import bz2
 import json
 import os
-import re
 import socket
-import struct
-import zipfile
 
 import psutil
 import pytest
@@ -15,10 +11,10 @@ import pytest
 from raygate.domain.errors import TooLarge, Unavailable
 from raygate.services import fence
 from raygate.services.programs import checking
+from tests.support.hostile import SLOW_SCHEMA, crowded_zip, swelling_zip
 from tests.support.packages import zip_of
 from tests.support.waiting import is_running, until
 
-SLOW_SCHEMA = {"properties": {"items": {"items": {"enum": list(range(10_000))}}}}
 SLOW_ARGUMENTS = {"items": [9999] * 100_000}
 
 
@@ -52,26 +48,9 @@ def _with_much_time():
     checking.SECONDS = 3600
 
 
-def swelling_zip():
-    """A few hundred bytes that say they hold one, and hold 400 MiB."""
-    packer = bz2.BZ2Compressor(9)
-    packed = b"".join(packer.compress(bytes(2**20)) for _ in range(400)) + packer.flush()
-    content = bytearray(zip_of({"a": packed}, zipfile.ZIP_STORED))
-    for header, method_at in ((0, 8), (content.rindex(b"PK\1\2"), 10)):
-        struct.pack_into("<H", content, header + method_at, zipfile.ZIP_BZIP2)
-        struct.pack_into("<I", content, header + method_at + 14, 1)
-    return bytes(content)
-
-
-def crowded_zip():
-    """Its directory lists one empty file 900,000 times."""
-    start, entry, end = re.split(rb"(?=PK\x01\x02|PK\x05\x06)", zip_of({"a": ""}))
-    return start + entry * 900_000 + end[:12] + struct.pack("<I", len(entry) * 900_000) + end[16:]
-
-
 @pytest.mark.slow
 def test_a_zip_that_swells_is_refused_and_never_enters_the_gateways_memory(start_held):
-    gateway, content = start_held(), swelling_zip()
+    gateway, content = start_held(), swelling_zip(400)
     assert "more than 256Mi of memory" in gateway.http().put("/v1/packages/a.zip", content=crowded_zip()).text
     for path in ("/v1/packages/a.zip", "/v1/packages/a.zip/patch", "/api/packages/gcs/a.zip"):
         answer = gateway.http().put(path, content=content)
