@@ -10,6 +10,14 @@ groups:
           summary: No replica of Raygate answers its scrape.
           description: Running jobs go on, but none can be submitted or started. Check the server's log and its database.
 
+      - alert: RaygateControllerStalled
+        expr: max by (controller) (raygate_controller_lag_seconds) > 300
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The controller for {{ $labels.controller }} has not got through a pass for over 10 minutes.
+          description: If it fails, the server's log says why. If it hangs, restart that replica, which harms no job.
+
       - alert: RaygateConfigRefused
         expr: max(raygate_config_refused) > 0
         for: 5m

@@ -1,0 +1,61 @@
+"""Pages are bounded in bytes, and lists still come whole."""
+
+import json
+
+from raygate.store import pages
+from tests.support import release
+
+_SLACK = 2**20
+
+
+def walk(http, path):
+    """All items of a list, and the number of its pages."""
+    items, params, count = [], {"limit": 1000}, 0
+    while True:
+        answer = http.get(path, params=params).raise_for_status()
+        assert len(answer.content) < pages.PAGE_BYTES + _SLACK
+        items, count = items + answer.json()["items"], count + 1
+        if not (cursor := answer.json()["next_cursor"]):
+            return items, count
+        params["cursor"] = cursor
+
+
+def test_a_list_of_large_jobs_comes_whole_in_bounded_pages(start_held):
+    gateway = start_held()
+    http, client = gateway.http(), gateway.client()
+    # So that a page begins with more small jobs than are measured at first.
+    notes = ["x" * 100_000] * 45 + [""] * 70
+    ids = [http.post("/v1/jobs", json={"command": "true", "metadata": {"a": a}}).json()["id"] for a in notes][::-1]
+    jobs, count = walk(http, "/v1/jobs")
+    assert ([job["id"] for job in jobs], count) == (ids, 3)
+    assert [job.id for job in client.jobs()] == ids
+    assert [job.id for job in client.jobs(limit=100)] == ids[:100]
+    assert [job["submission_id"] for job in http.get("/api/jobs/").json()] == ids
+
+
+def _with_tiny_pages():
+    pages.PAGE_BYTES = 1
+
+
+def test_a_row_larger_than_a_page_gets_one_of_its_own_and_clients_get_them_all(start_held):
+    gateway, names = start_held(prepare=_with_tiny_pages), ["a", "b", "c"]
+    http, client = gateway.http(), gateway.client()
+    for number, name in enumerate([*names, "a", "a"]):
+        client.push_program(name, f"echo {number}")
+    for name in names:
+        client.set_schedule(name, "true", cron="0 0 1 1 *")
+        client.submit("true", id=name)
+    for path, key, wanted in (
+        ("/v1/jobs", "id", names[::-1]),
+        ("/v1/programs", "name", names),
+        ("/v1/programs/a/versions", "version", [3, 2, 1]),
+        ("/v1/schedules", "name", names),
+    ):
+        items, count = walk(http, path)
+        assert ([item[key] for item in items], count) == (wanted, 3)
+    assert len(http.get("/v1/events").json()["items"]) == 1
+    assert [event.job for event in client.events()] == names
+    assert "cursor=" in http.get("/").text
+
+    listed = release.python("-m", "raygate", "ls", "--json", env=gateway.user_environment(), cwd=gateway.folder)
+    assert [job["id"] for job in json.loads(listed)] == names[::-1]
