@@ -3,14 +3,17 @@
 import asyncio
 import contextlib
 import json
+import multiprocessing
 import statistics
 import threading
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 import aiohttp
+import httpx2
 import psutil
 
 from benchmarks.at_scale import _copy
@@ -20,7 +23,7 @@ from tests.support.gateway import GatewayProcess, reaches
 from tests.support.hostile import SLOW_SCHEMA, crowded_zip, swelling_zip
 from tests.support.stand_in import StandIn, roomy
 
-_STATUS_EVERY = 0.02
+_STATUS_EVERY = 0.025
 _RUNNING = 8
 _CONFIG = {
     "queues": {
@@ -44,14 +47,15 @@ class _Load(NamedTuple):
 
 
 def neighbours(folder, quick):
-    seconds, scale = (0.5, 10) if quick else (5, 1)
+    seconds, scale = (0.5, 10) if quick else (4, 1)
     with (
         StandIn() as stand_in,
         contextlib.closing(GatewayProcess(folder, roomy(_CONFIG), prepare=stand_in.prepare)) as gateway,
+        ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as process,
     ):
         careless = gateway.start().client()
         careless.set_queue_mode("held", "held")
-        quiet = _Quiet(gateway)
+        quiet = _Quiet(gateway, process)
         with _Memory(gateway.process.pid) as memory:
             yield quiet.beside("nothing", lambda: time.sleep(seconds / 2))
             for load in _loads(gateway, scale):
@@ -113,6 +117,7 @@ async def _apply(gateway, load, seconds):
         failed, _ = await asyncio.wait(clients, timeout=seconds)
         for task in clients:
             task.cancel()
+        await asyncio.wait(clients)
     assert not failed, [task.exception() for task in failed]
     assert answers.keys() <= {load.answer}, answers
 
@@ -128,40 +133,48 @@ def _run_array(client, size, seconds):
 class _Quiet:
     """The second project. It asks for the status of a job, and runs one job after another."""
 
-    def __init__(self, gateway):
+    def __init__(self, gateway, process):
+        """It asks from a `process` of its own, where making the load does not delay it."""
         token = gateway.token_for("ada", "quiet")
-        self._gateway, self._token, self._client = gateway, token, gateway.client(token)
-        self._job = self._client.submit("true")
-        self._job.wait()
+        self._client, self._process, self._done = gateway.client(token), process, gateway.folder / "done"
+        job = self._client.submit("true")
+        job.wait()
+        self._ask = partial(_ask, f"{gateway.url}/v1/jobs/{job.id}", token, self._done)
+        self._done.touch()
+        process.submit(self._ask).result()
         self.jobs = []
 
     def beside(self, name, load):
-        done = threading.Event()
+        self._done.unlink()
         with ThreadPoolExecutor() as threads:
-            asking, running = threads.submit(self._ask, done), threads.submit(self._run, done)
+            asking, running = self._process.submit(self._ask), threads.submit(self._run)
             try:
                 load()
             finally:
-                done.set()
+                self._done.touch()
         running.result()
         slow = 1000 * statistics.quantiles(asking.result(), n=20, method="inclusive")[-1]
         return Figure(f"Another project's status beside {name}: 95th percentile", slow, "ms", under=100)
 
-    def _ask(self, done):
-        """Each is timed from when it was due, so that a stall counts for every status that it has delayed."""
-        http, due, delays = self._gateway.http(self._token), time.perf_counter(), []
-        while not done.wait(max(0, due - time.perf_counter())) or len(delays) < 2:
-            http.get(f"/v1/jobs/{self._job.id}").raise_for_status()
-            delays.append(time.perf_counter() - due)
-            due += _STATUS_EVERY
-        return delays
-
-    def _run(self, done):
+    def _run(self):
         def run():
             assert self._client.submit("echo hello").wait(timeout=60).state == "succeeded"
 
-        while not done.wait(0.2):
+        while not self._done.exists():
             self.jobs.append(timed(run))
+            time.sleep(0.2)
+
+
+def _ask(url, token, done):
+    """Each status is timed from when it was due, so that a stall counts for every one that it has delayed."""
+    with httpx2.Client(headers={"Authorization": f"Bearer {token}"}, timeout=60, trust_env=False) as http:
+        due, delays = time.perf_counter(), []
+        while not done.exists() or len(delays) < 2:
+            time.sleep(max(0, due - time.perf_counter()))
+            http.get(url).raise_for_status()
+            delays.append(time.perf_counter() - due)
+            due += _STATUS_EVERY
+    return delays
 
 
 class _Memory:

@@ -110,7 +110,9 @@ def check_json(value: object, depth: int = 0) -> None:
         raise ValueError("NaN and Infinity are not JSON")
     elif isinstance(value, dict | list):
         for item in [*value, *value.values()] if isinstance(value, dict) else value:
-            check_json(item, depth + 1)
+            # Without a call for the commonest items, since a body's many values are checked on the event loop.
+            if depth == _DEEPEST or not (type(item) is int or (type(item) is str and item.isprintable())):
+                check_json(item, depth + 1)
 
 
 def _check_uri(uri: str, endings: tuple[str, ...]) -> str:
