@@ -3,22 +3,22 @@
 import contextlib
 import itertools
 import json
-import sqlite3
 import time
 from functools import partial
 from statistics import median
 
 from benchmarks.figures import Figure
 from benchmarks.meters import Watch, medians, timed
-from raygate.server.wiring import DATABASE_FILE
+from benchmarks.storage import copy_jobs, count, query
 from tests.support.gateway import GatewayProcess
 from tests.support.stand_in import StandIn, roomy
 from tests.support.waiting import until
 
 _FEW = 1000
 _USERS = 10
-_JOBS_PER_CLUSTER = 10
-_SETTLED = 35  # Seconds after which the gateway looks at a running job no less often than it ever will.
+_RUNNING_PER_QUEUE = 10
+_SHAPES_PER_QUEUE = 25
+_JOBS_PER_SHAPE = 20
 _FILTERS = (
     "state=failed",
     "user=user-3",
@@ -34,21 +34,21 @@ _FILTERS = (
 def page(folder, quick):
     many = 10_000 if quick else 100_000
     with StandIn() as stand_in, contextlib.ExitStack() as stack:
-        gateways = [stack.enter_context(_gateway(folder / str(n), stand_in)) for n in (many, _FEW)]
-        for gateway, count in zip(gateways, (many, _FEW), strict=True):
-            job = _submit(gateway.http(), "true")
-            until(lambda: _count(gateway, "succeeded"))  # noqa: B023
+        gateways = [stack.enter_context(gateway_on(stand_in, folder / str(n))) for n in (many, _FEW)]
+        for gateway, stored in zip(gateways, (many, _FEW), strict=True):
+            submit(gateway.http(), "true")
+            until(lambda: count(gateway, "succeeded"))  # noqa: B023
             failed = "CASE WHEN n % 7 = 0 THEN 'failed' ELSE state END"
-            _copy(gateway, job, count - 1, state=failed, user=f"'user-' || (n % {_USERS})", queue=_either("other"))
+            copy_jobs(gateway, stored - 1, state=failed, user=f"'user-' || (n % {_USERS})", queue=_either("other"))
         clients = [gateway.http() for gateway in gateways]
 
-        def times(query):
-            gets = (partial(_milliseconds, client, f"/v1/jobs?{query}") for client in clients)
+        def times(wanted):
+            gets = (partial(_milliseconds, client, f"/v1/jobs?{wanted}") for client in clients)
             return medians(5 if quick else 31, *gets)
 
         worst = max(map(times, _FILTERS), key=lambda pair: pair[0] / pair[1])
         yield _scaling(f"A filtered page of jobs, {many:,} stored", *worst, times_at_most=2)
-        yield _scaling(f"A text search that finds nothing, {many:,} stored", *times("search=absent"))
+        yield _scaling(f"A text search that finds nothing, {many:,} stored", *times("search=absent"), times_at_most=2)
 
         with Watch(gateways[0].process.pid) as watch:
             began, listing = time.perf_counter(), clients[0].get("/api/jobs/")
@@ -64,11 +64,50 @@ def admission(folder, quick):
     def milliseconds(waiting):
         with StandIn() as stand_in, _backlog(folder / str(waiting), stand_in, waiting) as gateway:
             stand_in.release()
-            until(lambda: _query(gateway, "SELECT count(*) FROM attempts")[0][0] > turns)
-            attempts = _query(gateway, "SELECT admitted_at, ended_at FROM attempts ORDER BY id")
+            until(lambda: query(gateway, "SELECT count(*) FROM attempts")[0][0] > turns)
+            attempts = query(gateway, "SELECT admitted_at, ended_at FROM attempts ORDER BY id")
         return 1000 * median(admitted - freed for (_, freed), (admitted, _) in itertools.pairwise(attempts))
 
-    yield _scaling(f"An admission, {many:,} waiting", milliseconds(many), milliseconds(_FEW), times_at_most=2)
+    measure = f"An admission, {many:,} waiting in {_USERS} lanes, one running"
+    yield _scaling(measure, milliseconds(many), milliseconds(_FEW), times_at_most=2)
+
+
+def shapes(folder, quick):
+    many, few, turns = (10, 1, 5) if quick else (200, 2, 21)
+
+    def milliseconds(queues):
+        names = [f"team-{number}" for number in range(queues)]
+        quota = {"quota": {"default": {"cpu": _RUNNING_PER_QUEUE, "memory": "1Ti"}}}
+        config = {"queues": dict.fromkeys(names, quota), "projects": dict.fromkeys(["default", *names])}
+        with StandIn() as stand_in, gateway_on(stand_in, folder / str(queues), config) as gateway:
+            http = gateway.hold_queues().http()
+            for name, shape in itertools.product(names, range(_SHAPES_PER_QUEUE)):
+                submit(http, "hold", name, queue=name, memory=f"{100 + shape}Mi")
+            copy_jobs(gateway, _JOBS_PER_SHAPE - 1)
+            firsts = "seq IN (SELECT min(seq) FROM jobs GROUP BY queue)"
+            copy_jobs(gateway, _RUNNING_PER_QUEUE, firsts, id="id || '-more-' || n")
+            operator = gateway.client()
+            for name in names:
+                operator.set_queue_mode(name, "open")
+            until(lambda: count(gateway, "running") == queues * _RUNNING_PER_QUEUE, patience=600)
+            assert count(gateway, "queued") == queues * _SHAPES_PER_QUEUE * _JOBS_PER_SHAPE
+            return 1000 * median(_turn(gateway, stand_in, names[turn % queues]) for turn in range(turns))
+
+    kinds, running = many * _SHAPES_PER_QUEUE, many * _RUNNING_PER_QUEUE
+    waiting = kinds * _JOBS_PER_SHAPE
+    measure = f"An admission, {waiting:,} waiting in {kinds:,} shapes, {many} queues, {running:,} running"
+    yield Figure(measure, milliseconds(many), "ms", milliseconds(few), f"with 1/{many // few} of each", times_at_most=3)
+
+
+def _turn(gateway, stand_in, queue):
+    """End one job of the queue. Returns the seconds from its recorded end to the next one's admission."""
+    [(job,)] = query(gateway, "SELECT id FROM jobs WHERE project = :name AND state = 'running' LIMIT 1", name=queue)
+    stand_in.release(job)
+    gap = (
+        "SELECT min(admitted_at) - jobs.ended_at FROM jobs JOIN attempts ON attempts.queue = jobs.queue "
+        "WHERE jobs.project = :name AND jobs.id = :job AND admitted_at > jobs.ended_at"
+    )
+    return until(lambda: query(gateway, gap, name=queue, job=job)[0][0])
 
 
 def rest(folder, quick):
@@ -76,37 +115,9 @@ def rest(folder, quick):
     with StandIn() as stand_in, _backlog(folder, stand_in, waiting) as gateway:
         with Watch(gateway.process.pid) as watch:
             time.sleep(3 if quick else 15)
-        assert _count(gateway, "queued") == waiting
+        assert count(gateway, "queued") == waiting
     yield Figure(f"At rest with {waiting:,} waiting: memory", watch.peak_mib, "MiB", under=300)
     yield Figure(f"At rest with {waiting:,} waiting: CPU", watch.percent_of_core, "% of a core", under=5)
-
-
-def fleet(folder, quick):
-    clusters, settling, window = (10, 2, 3) if quick else (200, _SETTLED, 20)
-    projects = [f"team-{number}" for number in range(clusters)]
-    running = clusters * _JOBS_PER_CLUSTER
-    with StandIn() as stand_in, _gateway(folder, stand_in, {"projects": dict.fromkeys(projects)}) as gateway:
-        http = gateway.hold_queues().http()
-        # These are on top of the others, so that the load stays whole while they end.
-        ending = [_submit(http, f"lines {settling} 1; hold", project) for project in projects[::2]]
-        for project in projects * _JOBS_PER_CLUSTER:
-            _submit(http, "lines 100000 1", project)
-        gateway.client().set_queue_mode("default", "open")
-        until(lambda: _count(gateway, "running") == running + len(ending), patience=600)
-        time.sleep(settling)
-        with Watch(gateway.process.pid) as watch:
-            for job in ending:
-                stand_in.release(job)
-                time.sleep(window / len(ending))
-        until(lambda: _count(gateway, "succeeded") == len(ending))
-        assert (_count(gateway, "running"), len(stand_in.clusters())) == (running, clusters)
-        assert _query(gateway, "SELECT min(size) FROM logs")[0][0], "a log is not flowing"
-        noticed = dict(_query(gateway, "SELECT id, ended_at FROM jobs WHERE ended_at IS NOT NULL"))
-        delays = [noticed[end["job"]] - end["at"] for end in stand_in.ledger("end")]
-    measure = f"{running:,} running on {clusters} clusters"
-    yield Figure(f"{measure}: CPU", watch.percent_of_core, "% of a core", under=100)
-    yield Figure(f"{measure}: memory", watch.peak_mib, "MiB", under=1024)
-    yield Figure(f"{measure}: the slowest of {len(delays)} endings to be noticed", max(delays), "s", under=2)
 
 
 def _scaling(measure, with_many, with_few, **target):
@@ -114,7 +125,7 @@ def _scaling(measure, with_many, with_few, **target):
 
 
 @contextlib.contextmanager
-def _gateway(folder, stand_in, config=None, **backend):
+def gateway_on(stand_in, folder, config=None, **backend):
     with contextlib.closing(GatewayProcess(folder, roomy(config, **backend), prepare=stand_in.prepare)) as gateway:
         yield gateway.start()
 
@@ -122,17 +133,17 @@ def _gateway(folder, stand_in, config=None, **backend):
 @contextlib.contextmanager
 def _backlog(folder, stand_in, waiting):
     """One job holds the whole quota until it is released, and the jobs of `_USERS` users wait behind it."""
-    with _gateway(folder, stand_in, cpu=1) as gateway:
-        _submit(gateway.http(), "hold")
-        until(lambda: _count(gateway, "running"))
+    with gateway_on(stand_in, folder, cpu=1) as gateway:
+        submit(gateway.http(), "hold")
+        until(lambda: count(gateway, "running"))
         for user in range(_USERS):
-            first = _submit(gateway.http(gateway.token_for(f"user-{user}")), "true")
-            _copy(gateway, first, waiting // _USERS - 1)
+            submit(gateway.http(gateway.token_for(f"user-{user}")), "true")
+        copy_jobs(gateway, waiting // _USERS - 1, "state = 'queued'")
         yield gateway
 
 
-def _submit(http, command, project="default"):
-    answer = http.post("/v1/jobs", json={"command": command}, headers={"X-Raygate-Project": project})
+def submit(http, command, project="default", **options):
+    answer = http.post("/v1/jobs", json={"command": command} | options, headers={"X-Raygate-Project": project})
     return answer.raise_for_status().json()["id"]
 
 
@@ -142,26 +153,3 @@ def _milliseconds(http, path):
 
 def _either(queue):
     return f"CASE WHEN n % 2 = 0 THEN '{queue}' ELSE queue END"
-
-
-def _copy(gateway, job, count, **changed):
-    """Copy a job's row, since submitting so many would take minutes. `changed` has SQL, in which n is the copy's."""
-    columns = [name for (name,) in _query(gateway, "SELECT name FROM pragma_table_info('jobs') WHERE name != 'seq'")]
-    values = ({name: name for name in columns} | {"id": "id || '-' || n"} | changed).values()
-    _query(
-        gateway,
-        f"WITH RECURSIVE copies(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copies WHERE n < ?) "
-        f"INSERT INTO jobs ({', '.join(columns)}) SELECT {', '.join(values)} FROM jobs, copies WHERE id = ?",
-        count,
-        job,
-    )
-
-
-def _count(gateway, state):
-    return _query(gateway, "SELECT count(*) FROM jobs WHERE state = ?", state)[0][0]
-
-
-def _query(gateway, sql, *values):
-    """Past the gateway, so that looking costs it nothing."""
-    with contextlib.closing(sqlite3.connect(gateway.data_dir / DATABASE_FILE, timeout=60, isolation_level=None)) as db:
-        return db.execute(sql, values).fetchall()

@@ -16,6 +16,7 @@ from statistics import median
 import httpx2
 import psutil
 
+from benchmarks import storage
 from benchmarks.figures import Figure
 from benchmarks.meters import CLIENTS, Watch, medians, rate, timed
 from raygate.backends.local.processes import MARKER
@@ -83,11 +84,22 @@ class Pair:
     def both(self, rounds, measure):
         return medians(rounds, partial(measure, self.ours), partial(measure, self.stock))
 
+    @contextlib.contextmanager
+    def on_postgres(self, cpus):
+        """A second gateway, attached to the same head."""
+        folder = Path(tempfile.mkdtemp(dir=self.gateway.folder.parent))
+        with storage.on_postgres(folder, _attached(self.head, cpus)) as [gateway]:
+            yield _ours(gateway)
+
+
+def _attached(head, cpus):
+    return {"backends": {"ray": head.backend()}, "queues": {"default": {"quota": {"default": {"cpu": cpus}}}}}
+
 
 @contextlib.contextmanager
 def warm_pair(folder):
     with RayHead(folder, _CPUS) as head:
-        config = {"backends": {"ray": head.backend()}, "queues": {"default": {"quota": {"default": {"cpu": _CPUS}}}}}
+        config = _attached(head, _CPUS)
         with contextlib.closing(GatewayProcess(folder / "gateway", config)) as gateway:
             pair = Pair(_ours(gateway.start()), _stock(head), gateway, head)
             pair.ours.finish()
@@ -96,7 +108,7 @@ def warm_pair(folder):
 
 def run(pair, quick):
     ours, stock = medians(
-        1 if quick else 5,
+        1 if quick else 3,
         lambda: pair.ours.tool("raygate", "run", "--", "echo", "hi"),
         lambda: pair.stock.tool("ray", "job", "submit", "--", "echo", "hi"),
     )
@@ -142,9 +154,20 @@ def overhead(pair, quick):
 
 
 def reads(pair, quick):
-    paths = {server: f"/api/jobs/{server.finish()}" for server in (pair.ours, pair.stock)}
-    ours, stock = pair.both(3, lambda server: rate(server, paths[server], count=200 if quick else 2000))
-    yield Figure(f"Status reads with {CLIENTS} clients", ours, "/s", stock, times_better=2)
+    def measure(server, job):
+        return partial(rate, server, f"/api/jobs/{job}", count=200 if quick else 2000)
+
+    with pair.on_postgres(_CPUS) as shared:
+        ended = [measure(server, server.finish()) for server in (pair.ours, shared, pair.stock)]
+        operator = pair.gateway.hold_queues().client()
+        waiting = pair.ours.submit("echo hi")
+        on_sqlite, on_postgres, stock, of_waiting = medians(3, *ended, measure(pair.ours, waiting))
+        operator.job(waiting).stop()
+        operator.set_queue_mode("default", "open")
+    name = f"Status reads with {CLIENTS} clients"
+    yield Figure(f"{name}, on SQLite", on_sqlite, "/s", stock, times_better=3)
+    yield Figure(f"{name}, on PostgreSQL", on_postgres, "/s", stock, times_better=3)
+    yield Figure(f"{name}, on SQLite, of a job that waits", of_waiting, "/s")
 
 
 def log(pair, quick):
@@ -167,14 +190,40 @@ def log(pair, quick):
 
 def submits(pair, quick):
     """Last on its cluster, because Ray cannot cancel the jobs that this leaves waiting."""
-    holder = pair.ours.submit("sleep 3600", entrypoint_num_cpus=_CPUS)
-    until(lambda: pair.ours.status(holder) == "RUNNING")
-    # Ray slows down as its waiting jobs grow, so it is given fewer.
-    counts = {pair.ours: 200 if quick else 2000, pair.stock: 16 if quick else 64}
     body = {"entrypoint": "echo hi", "entrypoint_num_cpus": 1}
+
+    def hold(server, **fields):
+        holder = server.submit("sleep 3600", **fields)
+        until(lambda: server.status(holder) == "RUNNING")
+
+    def accepted(server, count):
+        return median(rate(server, "/api/jobs/", body, count=count) for _ in range(3))
+
     # Not in turns: Ray goes on working for its waiting jobs, on cores that the gateway shares.
-    ours, stock = (median(rate(server, "/api/jobs/", body, count=n) for _ in range(3)) for server, n in counts.items())
-    yield Figure(f"Submits accepted with {CLIENTS} clients", ours, "/s", stock, times_better=10)
+    with pair.on_postgres(cpus=1) as shared:
+        hold(shared)
+        on_postgres = accepted(shared, 200 if quick else 2000)
+    hold(pair.ours, entrypoint_num_cpus=_CPUS)
+    on_sqlite = accepted(pair.ours, 200 if quick else 2000)
+    stock = accepted(pair.stock, 16 if quick else 64)  # Ray slows down as its waiting jobs grow, so it is given fewer.
+    name = f"Submits accepted with {CLIENTS} clients"
+    yield Figure(f"{name}, on SQLite", on_sqlite, "/s", stock, times_better=10)
+    yield Figure(f"{name}, on PostgreSQL", on_postgres, "/s", stock, times_better=10)
+
+
+def array(pair, quick):
+    size, client = 2 if quick else 16, pair.gateway.client()
+
+    def stock():
+        command = "python -c 'import os; os.getpid()'"
+        for job in [pair.stock.submit(command, entrypoint_num_cpus=1) for _ in range(size)]:
+            until(lambda: pair.stock.status(job) == "SUCCEEDED")  # noqa: B023
+
+    def ours():
+        assert client.submit("os:getpid", array=f"1-{size}").wait(PATIENCE).state == "succeeded"
+
+    measure = f"An array of {size} trivial members, against {size} Ray jobs"
+    yield Figure(measure, timed(ours), "s", timed(stock), times_better=5)
 
 
 def cold(folder, quick):
@@ -189,7 +238,7 @@ def cold(folder, quick):
             return time.perf_counter() - began
 
     our_time, stock_time = medians(1 if quick else 3, ours, stock)
-    yield Figure("Cold start of a local cluster, to its first job's end", our_time, "s", stock_time)
+    yield Figure("Cold start of a local cluster, to its first job's end", our_time, "s", stock_time, times_at_most=0.7)
 
 
 def _ours(gateway):

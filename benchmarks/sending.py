@@ -47,7 +47,7 @@ def edit(pair, quick):
 
         for server in commands:
             edit_and_run(server)
-        ours, stock = medians(1 if quick else 5, *(partial(edit_and_run, server) for server in commands))
+        ours, stock = medians(1 if quick else 3, *(partial(edit_and_run, server) for server in commands))
     our_kb, stock_kb = (median(sizes[1:]) for sizes in sent.values())
     measure = f"A one-line edit in a {megabytes} MB folder, run again"
     yield Figure(f"{measure}: sent by the client", our_kb, "kB", stock_kb, under=1000)

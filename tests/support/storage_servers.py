@@ -60,7 +60,9 @@ class _Server:
 class Postgres(_Server):
     _fatal = signal.SIGQUIT  # Ends all of its processes without a checkpoint.
 
-    def __init__(self):
+    def __init__(self, fsync=False):
+        """Without `fsync` it survives its own crash, though not the machine's, and recovers much sooner."""
+        self._fsync = fsync
         found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
         assert found, f"PostgreSQL {_NOT_INSTALLED}"
         super().__init__()
@@ -90,8 +92,7 @@ class Postgres(_Server):
         return self.url(name)
 
     def _command(self):
-        # Without fsync it survives its own crash, though not the machine's, and recovers much sooner.
-        options = f"-D data -h 127.0.0.1 -p {self.port} -k {self.folder} -N 300 -c fsync=off"
+        options = f"-D data -h 127.0.0.1 -p {self.port} -k {self.folder} -N 300 -c fsync={self._fsync}"
         return [*self._tied(*self._user), self.bin / "postgres", *options.split()]
 
     def _ready(self):
