@@ -39,7 +39,7 @@ def break_the_guards():
     RayClient.submit = repeat_under_a_new_id
     DriverLog.read = read_twice
     StandInBackend.delete = claim_to_delete
-    snapshots.running = lambda tx: []
+    snapshots.running = lambda tx, queues=None: []
     advancing.judge = lambda dependencies: Verdict("release", "")
 
 

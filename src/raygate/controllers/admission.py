@@ -19,6 +19,7 @@ from raygate.store.database import Tx
 log = logging.getLogger(__name__)
 
 _ADMISSION_LOCK = 0x6164_6D69
+_INTERVAL = 1.0
 _IDLE_SHARE = 0.02
 _LONGEST_IDLE = 30.0
 
@@ -39,37 +40,43 @@ class Admitter:
         self._gateway = gateway
         self._reader = SnapshotReader(gateway.config)
         self._reasons: dict[str, str] | None = None
-        self._in_doubt = False
+        """As stored, by lane. None before the first pass, and after a write whose outcome is in doubt."""
         self._cost = 0.0
         """The processor time that the last pass took."""
 
     async def run(self) -> None:
-        """A wake-up brings a pass at once. Without one, passes are spaced so that they cost next to nothing."""
+        """A wake-up brings a pass at once: over its queue's cohort, or over all queues if it names none.
+
+        Passes over all queues also come unasked, spaced so that they cost next to nothing.
+        """
         due = 0.0
 
         async def step_if_due() -> None:
             nonlocal due
-            if await woken.wait(0) or time.monotonic() >= due:
-                due = 0
+            queues, next_due, due = woken.take_keys(), due, 0  # After a failure, a pass over all is due.
+            if "" in queues or time.monotonic() >= next_due:
                 await self.step()
-                due = time.monotonic() + min(self._cost / _IDLE_SHARE, _LONGEST_IDLE)
+                next_due = time.monotonic() + min(max(self._cost / _IDLE_SHARE, _INTERVAL), _LONGEST_IDLE)
+            elif queues:
+                await self.step(queues)
+            due = next_due
 
         with self._gateway.db.signals.listen(signals.ADMISSION) as woken:
-            await repeat(self._gateway, "admission", step_if_due, signals.ADMISSION, every=1, vital=True)
+            await repeat(self._gateway, "admission", step_if_due, signals.ADMISSION, every=_INTERVAL, vital=True)
 
-    async def step(self) -> None:
+    async def step(self, queues: set[str] | None = None) -> None:
         db = self._gateway.db
         if self._reader.config is not self._gateway.config:
-            self._reader = SnapshotReader(self._gateway.config)
-        if self._in_doubt:
-            # A write whose answer was lost may still commit, and the next snapshot must include it.
-            await db.write(Tx.advisory_lock, _ADMISSION_LOCK)
-        decisions = await db.read(self._decide)
-        reasons = self._reader.explain(decisions.reasons)
-        if decisions.admissions or reasons != self._reasons:
-            self._in_doubt, self._reasons = True, None
-            await db.write(self._store, decisions, reasons)
-        self._in_doubt, self._reasons = False, reasons
+            self._reader, queues = SnapshotReader(self._gateway.config), None
+        if self._reasons is None:
+            self._reasons = await db.write(_reasons_once_settled)
+        stored, decisions = self._reasons, await db.read(self._decide, queues)
+        wanted = {**dict.fromkeys(stored if queues is None else ()), **self._reader.explain(decisions.reasons)}
+        changes = {lane: reason for lane, reason in wanted.items() if stored.get(lane) != reason}
+        if decisions.admissions or changes:
+            self._reasons = None
+            await db.write(self._store, decisions, changes)
+            self._reasons = {lane: reason for lane, reason in {**stored, **changes}.items() if reason is not None}
         for eviction in decisions.evictions:
             await db.write(lifecycle.interrupt, eviction.job, Cause.PREEMPTED, eviction.reason)
 
@@ -77,17 +84,23 @@ class Admitter:
         """The clusters that waiting jobs would run on."""
         return self._reader.clusters()
 
-    def _decide(self, tx: Tx) -> Decisions:
+    def _decide(self, tx: Tx, queues: set[str] | None) -> Decisions:
         now, began = time.time(), time.thread_time()
-        decisions = decide(tx, self._reader.read(tx, now), now)
+        decisions = decide(tx, self._reader.read(tx, now, queues), now)
         self._cost = time.thread_time() - began
         return decisions
 
-    def _store(self, tx: Tx, decisions: Decisions, reasons: dict[str, str]) -> None:
+    def _store(self, tx: Tx, decisions: Decisions, reasons: dict[str, str | None]) -> None:
         tx.advisory_lock(_ADMISSION_LOCK)
         for admission in decisions.admissions:
             option = self._reader.placement(admission.lane).options[admission.flavor]
             lifecycle.admit(tx, self._gateway, admission.job, admission.lane, option, admission.backfilled)
-        waiting.set_reasons(tx, reasons)
+        waiting.change_reasons(tx, reasons)
         if len(decisions.admissions) == ADMISSIONS_PER_PASS:
             tx.notify(signals.ADMISSION)
+
+
+def _reasons_once_settled(tx: Tx) -> dict[str, str]:
+    # A write whose answer was lost may still commit, and the next snapshot must include it.
+    tx.advisory_lock(_ADMISSION_LOCK)
+    return waiting.reasons(tx)

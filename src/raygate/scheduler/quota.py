@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -198,11 +198,17 @@ def empty_usages(queues: Mapping[str, Queue]) -> dict[str, QueueUsage]:
     }
 
 
+def cohorts_of(queues: Mapping[str, Queue], names: Collection[str]) -> dict[str, Queue]:
+    """Return the named queues and those that share a cohort with one. No other queue bears on what they admit."""
+    cohorts = {queues[name].cohort for name in names if name in queues} - {None}
+    return {name: queue for name, queue in queues.items() if name in names or queue.cohort in cohorts}
+
+
 def never_fits(queues: Mapping[str, Queue], queue: str, charges: Mapping[str, Resources]) -> str | None:
     """Why a job with these charges by flavor could not be admitted even to an idle cohort, or None if it could."""
     if queue not in queues:
         return f"queue {queue} is not configured"
-    usage = empty_usages(queues)[queue]
+    usage = empty_usages(cohorts_of(queues, [queue]))[queue]
     return None if usage.flavors(charges) else usage.why_never(charges)
 
 

@@ -1,6 +1,6 @@
 """Holds: failed jobs whose clusters are kept for `exec`. Each goes on being charged as its last attempt was."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Row, bindparam, delete, or_, select, union_all
@@ -34,9 +34,12 @@ def remove(tx: Tx, seq: int) -> bool:
     return bool(tx.execute(delete(holds).where(holds.c.job == seq)).rowcount)
 
 
-def live_or_held(tx: Tx, *columns: str) -> Sequence[Row[*tuple[Any, ...]]]:
+def live_or_held(tx: Tx, *columns: str, queues: Collection[str] | None = None) -> Sequence[Row[*tuple[Any, ...]]]:
     """Return the named columns of every attempt that is charged: those that have not ended, and those of holds."""
     wanted = select(*attempts.c[columns])
+    if queues is not None:
+        # Not the bare column, whose index would lead through all the attempts that the queue ever had.
+        wanted = wanted.where(attempts.c.queue.concat("").in_(list(queues)))
     # One statement, so that an attempt which becomes a hold meanwhile is seen once.
     return tx.execute(union_all(wanted.where(attempts.c.ended_at.is_(None)), wanted.select_from(_WITH_ATTEMPT))).all()
 

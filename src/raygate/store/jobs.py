@@ -49,7 +49,7 @@ def add(tx: Tx, **fields: Any) -> Job | None:
         return None
     job = Job(seq=seq, **values)
     events.append(tx, job, Transition.SUBMITTED, f"submitted by {job.user} to queue {job.queue}")
-    tx.notify(signals.ADMISSION)
+    tx.notify(signals.keyed(signals.ADMISSION, job.queue))
     return job
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from raygate.domain.jobs.logs import DRIVER
 
-ADMISSION = "admission"  # The scheduler may now decide differently.
+ADMISSION = "admission"  # The scheduler may now decide differently: by queue, for that queue's cohort alone.
 LEASES = "leases"  # By name: a lease is free, or its cluster was added or removed.
 REPLICAS = "replicas"  # One has come or gone.
 BUILD = "build"  # A job waits for its environment, or no longer does.
@@ -59,12 +59,11 @@ class Alarm:
         self._keys: set[str] = set()
 
     def ring(self, key: str = "") -> None:
-        if key:
-            self._keys.add(key)
+        self._keys.add(key)
         self._rung.set()
 
     def take_keys(self) -> set[str]:
-        """Return and clear the keys of the wake-ups since the last call."""
+        """Return and clear the keys of the wake-ups since the last call. One without a key gives ""."""
         keys, self._keys = self._keys, set()
         return keys
 

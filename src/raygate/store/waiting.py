@@ -1,9 +1,10 @@
 """The waiting jobs, read so that the cost grows with the number of lanes and not of jobs."""
 
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
-from sqlalchemy import bindparam, delete, func, literal_column, select
+from sqlalchemy import ColumnElement, Select, bindparam, delete, func, literal_column, select
 
 from raygate.domain.states import JobState, QueueMode
 from raygate.scheduler.snapshot import User, Waiting
@@ -17,21 +18,27 @@ FRONT = 2
 # Spelt out, because a partial index is not used for a bound value.
 IS_QUEUED = (jobs.c.state == literal_column("'queued'")) & jobs.c.held.is_(None) & jobs.c.kind.is_(None)
 _CAN_START = (IS_QUEUED, jobs.c.not_before <= bindparam("now"))
-_FIRST = select(jobs.c.seq).where(*_CAN_START).order_by(jobs.c.lane, jobs.c.seq).limit(literal_column("1"))
-_seen = jobs.alias("seen")
-# Hops through the index from each lane's first job to the next lane's.
-_hops = select(_FIRST.scalar_subquery().label("seq")).cte("hops", recursive=True)
-_hops = _hops.union_all(
-    select(_FIRST.where(jobs.c.lane > _seen.c.lane).scalar_subquery()).where(_seen.c.seq == _hops.c.seq)
-)
-_next = jobs.alias("next")
-_SECOND = _FIRST.where(jobs.c.lane == _seen.c.lane, jobs.c.seq > _seen.c.seq).correlate(_seen).scalar_subquery()
-_FRONTS = (
-    select(_seen.c.lane, *_seen.c["seq", "created_at", "not_before"], *_next.c["seq", "created_at", "not_before"])
-    .select_from(_hops)
-    .join(_seen, _seen.c.seq == _hops.c.seq)
-    .outerjoin(_next, _next.c.seq == _SECOND)
-)
+
+
+def _fronts_query(*among: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
+    """Hops through an index from each lane's first job to the next lane's."""
+    first = select(jobs.c.seq).where(*_CAN_START, *among).order_by(jobs.c.lane, jobs.c.seq).limit(literal_column("1"))
+    seen, following, columns = jobs.alias("seen"), jobs.alias("next"), ("seq", "created_at", "not_before")
+    hops = select(first.scalar_subquery().label("seq")).cte("hops", recursive=True)
+    hops = hops.union_all(
+        select(first.where(jobs.c.lane > seen.c.lane).scalar_subquery()).where(seen.c.seq == hops.c.seq)
+    )
+    second = first.where(jobs.c.lane == seen.c.lane, jobs.c.seq > seen.c.seq).correlate(seen).scalar_subquery()
+    return (
+        select(seen.c.lane, *seen.c[columns], *following.c[columns])
+        .select_from(hops)
+        .join(seen, seen.c.seq == hops.c.seq)
+        .outerjoin(following, following.c.seq == second)
+    )
+
+
+_FRONTS = _fronts_query()
+_FRONTS_IN_QUEUE = _fronts_query(jobs.c.queue == bindparam("queue"))
 _BEHIND = (
     select(jobs.c.seq, jobs.c.created_at, jobs.c.not_before)
     .where(*_CAN_START, jobs.c.lane == bindparam("lane"), jobs.c.seq > bindparam("first"))
@@ -41,16 +48,19 @@ _BEHIND = (
 IN_QUEUE = (IS_QUEUED, jobs.c.queue == bindparam("queue"))
 _REASONS = select(lane_reasons)
 _SOME_REASONS = _REASONS.where(lane_reasons.c.lane.in_(bindparam("lanes", expanding=True)))
+_ADD_REASON = lane_reasons.insert()
+_REMOVE_REASON = delete(lane_reasons).where(lane_reasons.c.lane == bindparam("which"))
 _MODES = select(queue_modes)
 
 
-def fronts(tx: Tx, now: float) -> dict[str, list[Waiting]]:
-    """Return each lane's first `FRONT` jobs, leaving out those that are backing off."""
-    found = {}
-    for lane, seq, created_at, not_before, *second in tx.execute(_FRONTS, {"now": now}).all():
-        found[lane] = [_waiting(seq, created_at, not_before)]
-        if second[0] is not None:
-            found[lane].append(_waiting(*second))
+def fronts(tx: Tx, now: float, queues: Collection[str] | None = None) -> dict[str, list[Waiting]]:
+    """Return the first `FRONT` jobs of each lane, in these queues or in all, leaving out those that are backing off."""
+    query, found = _FRONTS if queues is None else _FRONTS_IN_QUEUE, {}
+    for values in [{}] if queues is None else [{"queue": queue} for queue in queues]:
+        for lane, seq, created_at, not_before, *second in tx.execute(query, {"now": now, **values}).all():
+            found[lane] = [_waiting(seq, created_at, not_before)]
+            if second[0] is not None:
+                found[lane].append(_waiting(*second))
     return found
 
 
@@ -98,13 +108,13 @@ def reasons(tx: Tx, wanted: Iterable[str] | None = None) -> dict[str, str]:
     return {row.lane: row.reason for row in rows}
 
 
-def set_reasons(tx: Tx, wanted: Mapping[str, str]) -> None:
-    stored = reasons(tx)
-    for lane in stored.keys() - wanted.keys():
-        tx.execute(delete(lane_reasons).where(lane_reasons.c.lane == lane))
-    for lane, reason in wanted.items() - stored.items():
-        tx.upsert(lane_reasons, lane=lane, reason=reason)
-        tx.notify(signals.lane_topic(lane))
+def change_reasons(tx: Tx, changes: Mapping[str, str | None]) -> None:
+    """Store these lanes' reasons. None removes one."""
+    if changes:
+        tx.execute(_REMOVE_REASON, [{"which": lane} for lane in changes])
+    if given := [{"lane": lane, "reason": reason} for lane, reason in changes.items() if reason is not None]:
+        tx.execute(_ADD_REASON, given)
+        tx.notify(*(signals.lane_topic(each["lane"]) for each in given))
 
 
 def modes(tx: Tx) -> dict[str, QueueMode]:
@@ -113,4 +123,4 @@ def modes(tx: Tx) -> dict[str, QueueMode]:
 
 def set_mode(tx: Tx, queue: str, mode: QueueMode) -> None:
     tx.upsert(queue_modes, queue=queue, mode=mode)
-    tx.notify(signals.ADMISSION)
+    tx.notify(signals.keyed(signals.ADMISSION, queue))

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from raygate.domain.capacity.clusters import ClusterSpec, Outage
@@ -12,7 +12,7 @@ from raygate.domain.config import Config
 from raygate.domain.errors import Invalid
 from raygate.domain.jobs.specs import PLACEMENT_FIELDS, JobSpec
 from raygate.scheduler.admission import schedule
-from raygate.scheduler.quota import never_fits
+from raygate.scheduler.quota import cohorts_of, never_fits
 from raygate.scheduler.snapshot import Decisions, Lane, Running, Snapshot, User, Waiting
 from raygate.services.usage.holds import held_projects
 from raygate.store import attempts, holds, jobs, outages, waiting
@@ -68,9 +68,9 @@ def without_outages(config: Config, placement: Placement, down: Mapping[str, Out
     return replace(placement, options=left) if usable else None, "; ".join(dict.fromkeys(map(str, affected.values())))
 
 
-def running(tx: Tx) -> list[Running]:
+def running(tx: Tx, queues: Collection[str] | None = None) -> list[Running]:
     columns = "job queue project user priority flavor charge admitted_at ending started_at time_limit backfilled"
-    rows = holds.live_or_held(tx, *columns.split())
+    rows = holds.live_or_held(tx, *columns.split(), queues=queues)
     return [
         Running(
             job=job,
@@ -123,12 +123,21 @@ class SnapshotReader:
     def __init__(self, config: Config) -> None:
         self.config = config
         self._lanes: dict[str, _Placed | str] = {}
+        """Those of the last snapshot."""
+        self._known: dict[str, _Placed | str] = {}
+        """Those of the last snapshot of all queues, and of any since."""
         self._outages: dict[str, str] = {}
 
-    def read(self, tx: Tx, now: float) -> Snapshot:
-        """Read the running attempts and the front of each lane. The result holds no reference to `tx`."""
-        holding, fronts = running(tx), waiting.fronts(tx, now)
-        self._lanes = {key: self._lanes.get(key) or self._place(tx, key, front[0].job) for key, front in fronts.items()}
+    def read(self, tx: Tx, now: float, around: Collection[str] | None = None) -> Snapshot:
+        """Read the running attempts and the front of each lane: of all queues, or of those in these queues' cohorts.
+
+        The result holds no reference to `tx`.
+        """
+        queues = self.config.queues if around is None else cohorts_of(self.config.queues, around)
+        names = None if around is None else {*around, *queues}
+        holding, fronts = running(tx, names), waiting.fronts(tx, now, names)
+        self._lanes = {key: self._known.get(key) or self._place(tx, key, front[0].job) for key, front in fronts.items()}
+        self._known = self._lanes if around is None else self._known | self._lanes
         lanes, down, self._outages = [], outages.every(tx), {}
         held = held_projects(tx, self.config, now)
         for key, placed in self._lanes.items():
@@ -147,7 +156,7 @@ class SnapshotReader:
         users = {(lane.queue, lane.user) for lane in lanes}
         turns = {(queue, user): attempts.last_turn(tx, queue, user.project, user.name) for queue, user in users}
         return Snapshot(
-            queues=self.config.queues,
+            queues=queues,
             cohorts=self.config.cohorts,
             modes=waiting.modes(tx),
             lanes=lanes,
@@ -161,14 +170,14 @@ class SnapshotReader:
         return placed.placement
 
     def clusters(self) -> Iterator[ClusterSpec]:
-        placements = (placed.placement for placed in self._lanes.values() if isinstance(placed, _Placed))
+        placements = (placed.placement for placed in self._known.values() if isinstance(placed, _Placed))
         return (option.cluster for placement in placements for option in placement.options.values())
 
-    def explain(self, reasons: dict[str, str]) -> dict[str, str]:
-        """Return the scheduler's reasons by lane, plus those for lanes with an outage or no placement."""
+    def explain(self, reasons: dict[str, str]) -> dict[str, str | None]:
+        """Return why each lane of the last snapshot waits, if it does: the scheduler's reason, an outage, or both."""
         unplaced = {key: placed for key, placed in self._lanes.items() if isinstance(placed, str) and placed}
         affected = {key: f"{why}; {reasons[key]}" if key in reasons else why for key, why in self._outages.items()}
-        return reasons | unplaced | affected
+        return {**dict.fromkeys(self._lanes), **reasons, **unplaced, **affected}
 
     def _place(self, tx: Tx, lane: str, seq: int) -> _Placed | str:
         """Place a lane as its first job is placed, or return why that is impossible. Its jobs then wait."""

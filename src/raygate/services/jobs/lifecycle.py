@@ -211,7 +211,7 @@ def _store(tx: Tx, job: Job, attempt: Attempt, decision: Decision) -> tuple[Job,
 
         _export_ending(tx, job, attempt)
         holds.leave_cluster(tx, job, attempt, sealed)
-        tx.notify(signals.ADMISSION)
+        tx.notify(signals.keyed(signals.ADMISSION, attempt.queue), signals.keyed(signals.ADMISSION, job.queue))
     return job, attempt
 
 

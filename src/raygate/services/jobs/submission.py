@@ -277,7 +277,7 @@ async def forecast(gateway: Gateway, caller: Caller, spec: JobSpec) -> Forecast:
         needed = ((each, accepting.find_needed(tx, caller.project, each)) for each in plan.draft.wanted())
         held = judge([Dependency(each.name, each.condition, job.id, job.state, job.seq) for each, job in needed]).reason
         now = time.time()
-        snapshot = snapshots.SnapshotReader(gateway.config).read(tx, now)
+        snapshot = snapshots.SnapshotReader(gateway.config).read(tx, now, [placement.queue])
         usable, outage = snapshots.without_outages(gateway.config, placement, outages.every(tx))
         if hold := held_projects(tx, gateway.config, now).get(caller.project):
             usable, outage = None, hold
