@@ -2,17 +2,16 @@
 
 import time
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-from sqlalchemy import ColumnElement, Text, bindparam, delete, func, or_, select, union_all, update
+from sqlalchemy import ColumnElement, bindparam, delete, select, union_all, update
 from sqlalchemy.dialects import postgresql, sqlite
 
 from raygate.domain.errors import Conflict
 from raygate.domain.jobs.records import Job, JobFilter
 from raygate.domain.jobs.transitions import Transition, state_after
 from raygate.domain.states import JobState
-from raygate.store import dependencies, due_jobs, events, pages, signals
+from raygate.store import dependencies, due_jobs, events, pages, signals, text_search
 from raygate.store.database import Rows, Tx
 from raygate.store.tables import jobs
 
@@ -108,11 +107,7 @@ def page(tx: Tx, wanted: JobFilter, before: int | None, limit: int) -> tuple[lis
         if value is not None:
             query = query.where(column == value)
     if wanted.search:
-        # SQLite's own `lower` is quick, and knows only ASCII.
-        is_plain = wanted.search.isascii() or tx.connection.dialect.name != "sqlite"
-        lower = func.lower if is_plain else partial(func.unicode_lower, type_=Text)
-        columns = jobs.c["id", "command", "program"]
-        query = query.where(or_(*(lower(c).contains(wanted.search.lower(), autoescape=True) for c in columns)))
+        query = query.where(text_search.matches(tx, wanted.search))
     if before is not None:
         query = query.where(jobs.c.seq < before)
     # A part for each state, because the filters' indexes give the order only within one.
