@@ -23,6 +23,10 @@ def line(figure):
     return _row(figure.cells())
 
 
+def table(figures):
+    return "\n".join([header(), *map(line, figures)])
+
+
 def conditions():
     return (
         f"Measured on {datetime.date.today()}: {os.cpu_count()} cores ({platform.machine()}), "
@@ -34,20 +38,19 @@ def conditions():
 def publish(page, measured_under, figures, kueue_table):
     plot = page.with_suffix(".svg")
     _draw([figure for figure in figures if figure.against and figure.against_what == RAY], plot)
-    table = "\n".join([header(), *map(line, figures)])
     picture = f"![How many times better than stock Ray each figure is, with its target]({plot.name})"
-    text = _fill(page.read_text(), "results", f"{measured_under}\n\n{table}\n\n{picture}")
-    page.write_text(_fill(text, "kueue", kueue_table))
+    publish_part(page, "results", f"{measured_under}\n\n{table(figures)}\n\n{picture}")
+    publish_part(page, "kueue", kueue_table)
+
+
+def publish_part(page, name, content):
+    opening, closing = f"<!-- {name} -->", f"<!-- /{name} -->"
+    before, after = re.split(f"{opening}.*{closing}", page.read_text(), flags=re.DOTALL)
+    page.write_text(f"{before}{opening}\n{content}\n{closing}{after}")
 
 
 def _row(cells):
     return f"| {' | '.join(cells)} |"
-
-
-def _fill(text, name, content):
-    opening, closing = f"<!-- {name} -->", f"<!-- /{name} -->"
-    before, after = re.split(f"{opening}.*{closing}", text, flags=re.DOTALL)
-    return f"{before}{opening}\n{content}\n{closing}{after}"
 
 
 def _draw(figures, path):
