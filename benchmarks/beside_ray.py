@@ -238,7 +238,14 @@ def cold(folder, quick):
             return time.perf_counter() - began
 
     our_time, stock_time = medians(1 if quick else 3, ours, stock)
+    config = {"profiles": {"default": {"keep_warm": ["default"]}}}
+    with contextlib.closing(GatewayProcess(folder / "warm", config)) as gateway:
+        client = gateway.start().client()
+        until(lambda: [cluster.state for cluster in client.clusters()] == ["ready"])
+        time.sleep(2)  # Ray's agents are still starting.
+        kept_warm = timed(_ours(gateway).finish)
     yield Figure("Cold start of a local cluster, to its first job's end", our_time, "s", stock_time, times_at_most=0.7)
+    yield Figure("The first job of a cluster that was kept warm, against a cold start", kept_warm, "s", stock_time)
 
 
 def _ours(gateway):

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Iterator
 
+from raygate.controllers import warm_clusters
 from raygate.controllers.health import Health
 from raygate.controllers.loops import repeat
 from raygate.domain.capacity.clusters import ClusterSpec
@@ -30,7 +31,21 @@ async def lead(gateway: Gateway, health: Health) -> None:
     admitter = Admitter(gateway)
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(health.run(admitter.awaited))
+        tasks.create_task(_keep_clusters_warm(gateway))
         await admitter.run()
+
+
+async def _keep_clusters_warm(gateway: Gateway) -> None:
+    def start_missing(tx: Tx) -> None:
+        tx.advisory_lock(_ADMISSION_LOCK)  # Or an admission might add the same cluster meanwhile.
+        warm_clusters.start_missing(tx, gateway)
+
+    async def step() -> None:
+        if any(profile.keep_warm for profile in gateway.config.profiles.values()):
+            await gateway.db.write(start_missing)
+
+    # A clean-up follows each change of the configuration.
+    await repeat(gateway, "keeping clusters warm", step, signals.CLEANUP, every=warm_clusters.INTERVAL)
 
 
 class Admitter:

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from raygate.backends.base import Backend, ClusterStatus, Phase
-from raygate.controllers import strays
+from raygate.controllers import strays, warm_clusters
 from raygate.controllers.diagnostics import Diagnostics
 from raygate.controllers.health import Health
 from raygate.controllers.loops import RETRY_PAUSE, surviving
@@ -91,6 +91,7 @@ class ClusterReconciler:
                     if await self._step(reread=changed):
                         return
                     steady = self.cluster.state is ClusterState.READY or self.status.phase is Phase.QUEUED
+                    steady |= self.cluster.idle_since is not None
                     slow = (steady and not self._deleting) or self._faulted_at >= began
                     pause = _STEADY_INTERVAL if slow else _CHANGING_INTERVAL
                 changed = await alarm.wait(pause)
@@ -166,9 +167,12 @@ class ClusterReconciler:
         cluster = self.cluster
         if cluster.idle_since is None:
             return None
+        is_kept = partial(warm_clusters.is_kept_warm, self._gateway.config, cluster.spec)
         if cluster.state is ClusterState.STARTING:
-            return "no job waits for it any more"
-        return "it was idle" if time.time() - cluster.idle_since >= cluster.spec.idle_timeout else None
+            in_time = time.time() - cluster.created_at < self.profile.start_timeout
+            return None if in_time and is_kept() else "no job waits for it any more"
+        is_due = time.time() - cluster.idle_since >= cluster.spec.idle_timeout
+        return "it was idle" if is_due and not is_kept() else None
 
     async def _look(self, probe: bool) -> None:
         cluster, starting = self.cluster, self.cluster.state is ClusterState.STARTING
@@ -197,7 +201,8 @@ class ClusterReconciler:
             return
         if seen.phase is Phase.QUEUED or seen.awaits_platform:
             self.held_until = time.time()
-        if seen.wants_room and time.monotonic() - self._asked_room_at > _ROOM_INTERVAL:
+        is_awaited = cluster.idle_since is None
+        if seen.wants_room and is_awaited and time.monotonic() - self._asked_room_at > _ROOM_INTERVAL:
             self._asked_room_at = time.monotonic()
             await self._gateway.db.write(_make_room, self.cluster)
         await self.record(nodes=seen.nodes)

@@ -57,6 +57,8 @@ class Profile(Model):
     """With `user`, a cluster only ever runs the jobs of one user, so each has a shared or warm one of their own."""
     idle_timeout: Duration = 600
     """How long a cluster without jobs stays warm."""
+    keep_warm: list[Name] = []
+    """The projects for which a shared cluster is started ahead of need, and stays past `idle_timeout`."""
     start_timeout: Duration = Field(900, gt=0)
     """How long an admitted job may take to start running."""
     stop_grace: Duration = 10
@@ -340,6 +342,11 @@ def _check_references(config: Config, source: str) -> None:
         check(f"flavors.{name}.backend", "back end", [flavor.backend], config.backends)
     for name, profile in config.profiles.items():
         check(f"profiles.{name}.flavors", "flavor", profile.flavors, config.flavors)
+        users = [project for project, settings in config.projects.items() if name in settings.profiles]
+        check(f"profiles.{name}.keep_warm", "project of this profile", profile.keep_warm, users)
+        if profile.keep_warm and not (profile.shared and profile.scope == "project"):
+            needs = "it needs `shared: true` and `scope: project`"
+            raise Invalid(f"{source + ': ' if source else ''}profiles.{name}.keep_warm: {needs}")
     for name, queue in config.queues.items():
         check(f"queues.{name}.quota", "flavor", queue.quota, config.flavors)
     check(

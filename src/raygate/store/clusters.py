@@ -30,9 +30,9 @@ def _read_all(tx: Tx, query: Select[Any]) -> list[Cluster]:
     return found
 
 
-def add(tx: Tx, name: str, spec: ClusterSpec, sealed: str) -> None:
+def add(tx: Tx, name: str, spec: ClusterSpec, sealed: str, *, idle: bool = False) -> None:
     row = {"name": name, "backend": spec.backend, "shape": spec.shape(), "sealed": sealed, "created_at": time.time()}
-    new = {"state": ClusterState.STARTING, "reason": "", "nodes": []}
+    new = {"state": ClusterState.STARTING, "reason": "", "nodes": [], "idle_since": time.time() if idle else None}
     tx.execute(clusters.insert(), row | new | {"spec": spec.model_dump(mode="json", exclude_defaults=True)})
     tx.notify(signals.keyed(signals.LEASES, name))
 

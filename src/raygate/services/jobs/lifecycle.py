@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from raygate.domain.capacity.clusters import Cluster
+from raygate.domain.capacity.clusters import Cluster, ClusterSpec
 from raygate.domain.capacity.planning import Option
 from raygate.domain.errors import Invalid
 from raygate.domain.jobs import decisions
@@ -82,8 +82,7 @@ def admit(tx: Tx, gateway: Gateway, seq: int, lane: str, option: Option, backfil
         if cluster.idle_since is not None:
             clusters.change(tx, cluster, idle_since=None)
     else:
-        name = f"rg-{spec.project[:30].rstrip('-')}-{random_name(8)}"
-        clusters.add(tx, name, spec, gateway.vault.seal(secrets.token_hex(32)))
+        name = add_cluster(tx, gateway, spec)
     number = job.attempts + 1
     _add_attempt(tx, gateway, job, name, spec.flavor, option.charge, backfilled)
     logs.add(tx, LogRecord(job=seq, attempt=number))
@@ -93,6 +92,13 @@ def admit(tx: Tx, gateway: Gateway, seq: int, lane: str, option: Option, backfil
     if spec.shared and "gpu" in option.charge:
         events.append(tx, job, "note", _UNASSIGNED_GPUS)
     tx.notify(signals.keyed(signals.attempts_topic(name), seq))
+
+
+def add_cluster(tx: Tx, gateway: Gateway, spec: ClusterSpec, *, idle: bool = False) -> str:
+    """Store a cluster that is to be started, and return its name."""
+    name = f"rg-{spec.project[:30].rstrip('-')}-{random_name(8)}"
+    clusters.add(tx, name, spec, gateway.vault.seal(secrets.token_hex(32)), idle=idle)
+    return name
 
 
 def mark_built(tx: Tx, seq: int) -> None:

@@ -1,0 +1,43 @@
+"""Starts the clusters that profiles keep warm ahead of need."""
+
+import logging
+
+from raygate.domain.capacity.clusters import ClusterSpec
+from raygate.domain.capacity.placement import place
+from raygate.domain.config import Config
+from raygate.domain.errors import Invalid
+from raygate.domain.jobs.specs import JobSpec
+from raygate.services.gateway import Gateway
+from raygate.services.jobs import lifecycle
+from raygate.store import clusters
+from raygate.store.database import Tx
+
+log = logging.getLogger(__name__)
+
+INTERVAL = 30.0
+
+
+def is_kept_warm(config: Config, spec: ClusterSpec) -> bool:
+    profile = config.profiles.get(spec.profile)
+    try:
+        return bool(profile and spec.project in profile.keep_warm and _plan(config, spec.profile, spec.project) == spec)
+    except Invalid:
+        return False
+
+
+def start_missing(tx: Tx, gateway: Gateway) -> None:
+    for name, profile in gateway.config.profiles.items():
+        for project in profile.keep_warm:
+            try:
+                spec = _plan(gateway.config, name, project)
+            except Invalid as refusal:
+                log.warning("profile %s cannot keep a cluster warm for project %s: %s", name, project, refusal)
+                continue
+            if not clusters.lock_usable(tx, spec):
+                lifecycle.add_cluster(tx, gateway, spec, idle=True)
+
+
+def _plan(config: Config, profile: str, project: str) -> ClusterSpec:
+    """The cluster of a job that asks for nothing but the profile."""
+    options = place(config, JobSpec.parse({"command": "true", "profile": profile}), project, project).options
+    return next(iter(options.values())).cluster
