@@ -39,19 +39,19 @@ async def authenticate(connection: HTTPConnection) -> Caller:
     return await gateway_of(connection).access.authenticate(bearer_token(connection), project)
 
 
-async def _caller(connection: HTTPConnection) -> Caller:
+async def caller_of(connection: HTTPConnection) -> Caller:
     caller = await authenticate(connection)
     await turns.current.get().begin(caller.project)
     return caller
 
 
 async def _streaming_caller(connection: HTTPConnection) -> Caller:
-    caller = await _caller(connection)
+    caller = await caller_of(connection)
     gateway_of(connection).access.register_stream(caller)
     return caller
 
 
-async def _origin(connection: HTTPConnection) -> Origin:
+async def origin_of(connection: HTTPConnection) -> Origin:
     key, traceparent = connection.headers.get("idempotency-key"), connection.headers.get("traceparent", "")
     if key and (len(key) > 200 or not key.isprintable()):
         raise Invalid("an Idempotency-Key has up to 200 printable characters")
@@ -59,8 +59,8 @@ async def _origin(connection: HTTPConnection) -> Origin:
 
 
 TheGateway = Annotated[Gateway, Depends(_gateway)]
-TheCaller = Annotated[Caller, Depends(_caller)]
+TheCaller = Annotated[Caller, Depends(caller_of)]
 StreamingCaller = Annotated[Caller, Depends(_streaming_caller)]
 """The caller of a long-lived request, which is cancelled when its token is revoked or expires."""
-TheOrigin = Annotated[Origin, Depends(_origin)]
+TheOrigin = Annotated[Origin, Depends(origin_of)]
 PageSize = Annotated[int, Query(ge=1, le=1000)]

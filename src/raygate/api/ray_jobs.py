@@ -11,7 +11,7 @@ from fastapi import APIRouter, Request, Response, WebSocket, WebSocketDisconnect
 from fastapi.responses import JSONResponse, PlainTextResponse, StreamingResponse
 
 from raygate.api import ray_tail, ray_wire
-from raygate.api.context import StreamingCaller, TheCaller, TheGateway, TheOrigin
+from raygate.api.context import StreamingCaller, TheCaller, TheGateway, caller_of, gateway_of, origin_of
 from raygate.api.edge import large_body
 from raygate.domain.errors import Invalid, NotFound, RaygateError, Unavailable
 from raygate.domain.jobs.records import JobFilter
@@ -28,6 +28,34 @@ _LIST_BATCH = 500
 _MESSAGE_LINES = 10
 _MESSAGE_BYTES = 20_000
 _Decoder = codecs.getincrementaldecoder("utf-8")
+
+
+# The two busiest routes come first and declare no dependencies, which saves a status read a third of its time.
+@router.get("/jobs/{job_id}")
+async def get_job(request: Request) -> Response:
+    gateway, caller, job_id = gateway_of(request), await caller_of(request), request.path_params["job_id"]
+    view = await jobs.get(gateway, caller, job_id)
+    await watchers.hear(gateway, caller, view.job)
+    last_lines = b""
+    if view.job.cause is Cause.EXIT and view.job.attempts:
+        with contextlib.suppress(Unavailable):
+            log = await group_logs.open_log(gateway, caller, job_id)
+            span = await log.span(log.size - _MESSAGE_BYTES, _MESSAGE_LINES, view.job.attempts)
+            last_lines = b"".join([chunk.data async for chunk in log.read(*span, banners=False)])
+    return JSONResponse(ray_wire.job_record(view, last_lines.decode(errors="replace")))
+
+
+@router.post("/jobs/")
+async def submit(request: Request) -> Response:
+    gateway, caller, origin = gateway_of(request), await caller_of(request), await origin_of(request)
+    spec = ray_wire.parse_submit(await request.body(), request.path_params.get("queue"))
+    try:
+        job = await submission.submit(gateway, caller, spec, origin)
+    except submission.IdTaken:
+        # Clients recognise a duplicate by this status and these words.
+        words = f"Job with submission_id {spec.id} already exists. Please use a different submission_id."
+        return PlainTextResponse(words, 500)
+    return JSONResponse({"job_id": job.id, "submission_id": job.id})
 
 
 @router.get("/version")
@@ -53,18 +81,6 @@ async def put_package(
     return Response()
 
 
-@router.post("/jobs/")
-async def submit(request: Request, gateway: TheGateway, caller: TheCaller, origin: TheOrigin) -> Response:
-    spec = ray_wire.parse_submit(await request.body(), request.path_params.get("queue"))
-    try:
-        job = await submission.submit(gateway, caller, spec, origin)
-    except submission.IdTaken:
-        # Clients recognise a duplicate by this status and these words.
-        words = f"Job with submission_id {spec.id} already exists. Please use a different submission_id."
-        return PlainTextResponse(words, 500)
-    return JSONResponse({"job_id": job.id, "submission_id": job.id})
-
-
 @router.get("/jobs/")
 async def list_jobs(gateway: TheGateway, caller: StreamingCaller) -> Response:
     wanted = JobFilter(project=caller.project)
@@ -81,19 +97,6 @@ async def list_jobs(gateway: TheGateway, caller: StreamingCaller) -> Response:
         yield "]"
 
     return StreamingResponse(array(), media_type="application/json")
-
-
-@router.get("/jobs/{job_id}")
-async def get_job(gateway: TheGateway, caller: TheCaller, job_id: str) -> Response:
-    view = await jobs.get(gateway, caller, job_id)
-    await watchers.hear(gateway, caller, view.job)
-    last_lines = b""
-    if view.job.cause is Cause.EXIT and view.job.attempts:
-        with contextlib.suppress(Unavailable):
-            log = await group_logs.open_log(gateway, caller, job_id)
-            span = await log.span(log.size - _MESSAGE_BYTES, _MESSAGE_LINES, view.job.attempts)
-            last_lines = b"".join([chunk.data async for chunk in log.read(*span, banners=False)])
-    return JSONResponse(ray_wire.job_record(view, last_lines.decode(errors="replace")))
 
 
 @router.post("/jobs/{job_id}/stop")

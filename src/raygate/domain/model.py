@@ -74,6 +74,10 @@ class Model(BaseModel):
                 raise ValueError(unknown("key", str(key), cls.model_fields))
         return {key: value for key, value in data.items() if value is not None}
 
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
+        """A model never changes, and pydantic would copy each one that is a default whenever it uses it."""
+        return self
+
     @classmethod
     def parse(cls, data: object, source: str = "") -> Self:
         """Validate `data`, raising Invalid with the place of each mistake. `source` names the file."""

@@ -82,7 +82,7 @@ def allows_lock_files(gateway: Gateway, project: str) -> bool:
 
 def hold_until_built(tx: Tx, gateway: Gateway, job: Job, placement: Placement) -> Job:
     """Keep a new job from admission, if every cluster that it may get needs a build of ours."""
-    env = job.spec.runtime_env
+    env = job.submitted.get("runtime_env", {})  # Most jobs need no build, and so no parsed spec.
     if not (env.get("pip") or env.get("uv") or job.packages) or not _are_local(gateway, placement):
         return job
     locked = has_lock(job, folder_of(tx, env, job.packages)) and allows_lock_files(gateway, job.owner)
