@@ -8,6 +8,7 @@ from raygate.blobs.base import Blobs
 from raygate.domain.config import Config
 from raygate.services.access.access import Access
 from raygate.services.access.vault import Vault
+from raygate.services.capacity.placements import Placements
 from raygate.services.environments.build_limits import BuildLimits
 from raygate.services.progress import Progress
 from raygate.store.database import Database
@@ -45,6 +46,7 @@ class Gateway:
     access: Access
     build_limits: BuildLimits
     progress: Progress = field(default_factory=Progress)
+    placements: Placements = field(default_factory=Placements)
 
     @property
     def config(self) -> Config:

@@ -15,15 +15,25 @@ from raygate.store.database import Tx
 from raygate.store.tables import clusters
 
 _ALL = select(*(column for column in clusters.c if column.name not in ("backend", "shape")))
+_BY_NAME = _ALL.where(clusters.c.name == bindparam("name"))
+_LOCKED = _BY_NAME.with_for_update()
+_USABLE = (
+    _ALL.where(clusters.c.shape == bindparam("shape"), clusters.c.state != ClusterState.DELETING)
+    .where(clusters.c.misplaced.is_(None))
+    .order_by(clusters.c.created_at)
+    .limit(1)
+    .with_for_update()
+)
+_USABLE_AND_IDLE = _USABLE.where(clusters.c.idle_since.is_not(None))
 _SUMMARY = select(clusters.c.state, clusters.c.idle_since).where(clusters.c.name == bindparam("name"))
 
 Summary = tuple[ClusterState, float | None]
 """A cluster's state, and since when it is idle."""
 
 
-def _read_all(tx: Tx, query: Select[Any]) -> list[Cluster]:
+def _read_all(tx: Tx, query: Select[Any], **values: object) -> list[Cluster]:
     found = []
-    for row in tx.execute(query).mappings():
+    for row in tx.execute(query, values).mappings():
         fields = dict(row)
         spec, nodes = ClusterSpec.model_validate(fields.pop("spec")), [NodeInfo(**n) for n in fields.pop("nodes")]
         found.append(Cluster(spec=spec, nodes=nodes, **fields))
@@ -46,20 +56,16 @@ def change(tx: Tx, cluster: Cluster, **changes: Any) -> Cluster:
 
 
 def get(tx: Tx, name: str) -> Cluster | None:
-    return next(iter(_read_all(tx, _ALL.where(clusters.c.name == name))), None)
+    return next(iter(_read_all(tx, _BY_NAME, name=name)), None)
 
 
 def lock(tx: Tx, name: str) -> Cluster | None:
-    return next(iter(_read_all(tx, _ALL.where(clusters.c.name == name).with_for_update())), None)
+    return next(iter(_read_all(tx, _LOCKED, name=name)), None)
 
 
 def lock_usable(tx: Tx, spec: ClusterSpec) -> Cluster | None:
     """Lock and return a cluster of this shape that can take one more attempt, if there is one."""
-    query = _ALL.where(clusters.c.shape == spec.shape(), clusters.c.state != ClusterState.DELETING)
-    query = query.where(clusters.c.misplaced.is_(None))
-    if not spec.shared:
-        query = query.where(clusters.c.idle_since.is_not(None))
-    return next(iter(_read_all(tx, query.order_by(clusters.c.created_at).limit(1).with_for_update())), None)
+    return next(iter(_read_all(tx, _USABLE if spec.shared else _USABLE_AND_IDLE, shape=spec.shape())), None)
 
 
 def every(tx: Tx, backend: str | None = None) -> list[Cluster]:

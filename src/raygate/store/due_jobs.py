@@ -14,6 +14,13 @@ TOPIC = "due"
 _ADD = due_jobs.insert()
 _DEPENDENTS = select(dependencies.c.job).where(dependencies.c.needs == bindparam("needs"))
 _OF_JOB = select(due_jobs).where(due_jobs.c.job == bindparam("job")).order_by(due_jobs.c.id).limit(bindparam("limit"))
+_FIRST = (
+    select(due_jobs.c.job)
+    .where(due_jobs.c.job.not_in(bindparam("but", expanding=True)))
+    .group_by(due_jobs.c.job)
+    .order_by(func.min(due_jobs.c.id))
+    .limit(bindparam("limit"))
+)
 _REMOVE = delete(due_jobs).where(due_jobs.c.id.in_(bindparam("ids", expanding=True)))
 
 
@@ -52,8 +59,7 @@ def add_ready_steps(tx: Tx, pipeline: int) -> None:
 
 def first(tx: Tx, limit: int, but: Collection[int]) -> list[int]:
     """Return the jobs that have been due for longest."""
-    query = select(due_jobs.c.job).where(due_jobs.c.job.not_in(but)).group_by(due_jobs.c.job)
-    return list(tx.execute(query.order_by(func.min(due_jobs.c.id)).limit(limit)).scalars())
+    return list(tx.execute(_FIRST, {"but": list(but), "limit": limit}).scalars())
 
 
 def take(tx: Tx, seq: int, limit: int) -> list[int]:

@@ -1,9 +1,10 @@
 """Holds: failed jobs whose clusters are kept for `exec`. Each goes on being charged as its last attempt was."""
 
+import functools
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Row, bindparam, delete, or_, select, union_all
+from sqlalchemy import CompoundSelect, Row, bindparam, delete, or_, select, union_all
 
 from raygate.domain.states import ClusterState
 from raygate.store.database import Tx
@@ -11,6 +12,11 @@ from raygate.store.tables import attempts, clusters, holds, jobs
 
 _WITH_ATTEMPT = holds.join(attempts, (attempts.c.job == holds.c.job) & (attempts.c.number == holds.c.attempt))
 _ON_CLUSTER = select(holds.c.job).select_from(_WITH_ATTEMPT).where(attempts.c.cluster == bindparam("cluster")).limit(1)
+_DUE = (
+    select(holds.c.job, holds.c.until)
+    .select_from(_WITH_ATTEMPT.outerjoin(clusters, clusters.c.name == attempts.c.cluster))
+    .where(or_(holds.c.until <= bindparam("now"), clusters.c.name.is_(None), clusters.c.state == ClusterState.DELETING))
+)
 
 
 class Hold(NamedTuple):
@@ -36,12 +42,17 @@ def remove(tx: Tx, seq: int) -> bool:
 
 def live_or_held(tx: Tx, *columns: str, queues: Collection[str] | None = None) -> Sequence[Row[*tuple[Any, ...]]]:
     """Return the named columns of every attempt that is charged: those that have not ended, and those of holds."""
+    return tx.execute(_charged(columns, by_queue=queues is not None), {"queues": list(queues or ())}).all()
+
+
+@functools.cache
+def _charged(columns: tuple[str, ...], *, by_queue: bool) -> CompoundSelect[*tuple[Any, ...]]:
     wanted = select(*attempts.c[columns])
-    if queues is not None:
+    if by_queue:
         # Not the bare column, whose index would lead through all the attempts that the queue ever had.
-        wanted = wanted.where(attempts.c.queue.concat("").in_(list(queues)))
+        wanted = wanted.where(attempts.c.queue.concat("").in_(bindparam("queues", expanding=True)))
     # One statement, so that an attempt which becomes a hold meanwhile is seen once.
-    return tx.execute(union_all(wanted.where(attempts.c.ended_at.is_(None)), wanted.select_from(_WITH_ATTEMPT))).all()
+    return union_all(wanted.where(attempts.c.ended_at.is_(None)), wanted.select_from(_WITH_ATTEMPT))
 
 
 def of_members(tx: Tx, group: int) -> list[int]:
@@ -56,7 +67,4 @@ def any_on_cluster(tx: Tx, name: str) -> bool:
 
 def due(tx: Tx, now: float) -> dict[int, bool]:
     """Return, by job, the holds that must end: True if their time is up, and False if their cluster is going."""
-    joined = _WITH_ATTEMPT.outerjoin(clusters, clusters.c.name == attempts.c.cluster)
-    is_over = or_(holds.c.until <= now, clusters.c.name.is_(None), clusters.c.state == ClusterState.DELETING)
-    rows = tx.execute(select(holds.c.job, holds.c.until).select_from(joined).where(is_over))
-    return {job: until <= now for job, until in rows}
+    return {job: until <= now for job, until in tx.execute(_DUE, {"now": now})}

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from raygate.domain.callers import Caller
-from raygate.domain.capacity.placement import Placement, check_image, find_project, place
+from raygate.domain.capacity.placement import Placement, check_image, find_project
 from raygate.domain.environments.dependencies import check_dependencies
 from raygate.domain.environments.runtime_env import package_names
 from raygate.domain.errors import Conflict, Forbidden, Invalid, LimitReached, NotFound
@@ -344,7 +344,7 @@ def _plan(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft) -> Plan:
     check_launch_size(draft.spec.runtime_env, draft.spec.metadata, AT_SUBMIT)
     check_channels(tx, caller.project, draft.spec.notify)
     holds.check(config, draft.spec)
-    placement = place(config, draft.spec, caller.project, draft.owner)
+    placement = gateway.placements.of(config, draft.spec, caller.project, draft.owner)
     charges = {flavor: option.charge for flavor, option in placement.options.items()}
     if why := never_fits(config.queues, placement.queue, charges):
         raise Invalid(f"the job could never run: {why}")

@@ -1,0 +1,27 @@
+"""Placing the jobs that are submitted, most of which ask for the same as one just before."""
+
+from raygate.domain.capacity.placement import Placement, place
+from raygate.domain.config import Config
+from raygate.domain.jobs.specs import PLACEMENT_FIELDS, JobSpec
+
+_MOST_KEPT = 256
+_LONGEST_KEY = 2000
+_ASKED = PLACEMENT_FIELDS | {"queue", "priority"}
+
+
+class Placements:
+    """Remembers the latest, for as long as the configuration stays. Several threads may use it."""
+
+    def __init__(self) -> None:
+        self._kept: tuple[Config | None, dict[str, Placement]] = (None, {})
+
+    def of(self, config: Config, spec: JobSpec, project: str, owner: str) -> Placement:
+        """As `place`."""
+        kept_for, kept = self._kept
+        if kept_for is not config or len(kept) >= _MOST_KEPT:
+            _, kept = self._kept = config, {}
+        key = f"{project} {owner} {spec.model_dump_json(include=_ASKED, exclude_unset=True)}"
+        placement = kept.get(key) or place(config, spec, project, owner)
+        if len(key) <= _LONGEST_KEY:
+            kept[key] = placement
+        return placement
