@@ -4,6 +4,7 @@ The seed fixes the jobs and the odds of each fault. Timing is the machine's, so 
 """
 
 import contextlib
+import mmap
 import os
 import random
 import re
@@ -26,6 +27,7 @@ LONG = int(os.environ.get("RAYGATE_TEST_CRASH_JOBS") or 0)
 SEED = int(os.environ.get("RAYGATE_TEST_CRASH_SEED") or 1)
 _LONGEST_WAIT_FOR_A_POINT = 1.5
 _USERS = 48
+_LONGEST_BACKLOG = 300
 _JOBS_PER_GROUP = 20
 
 
@@ -71,7 +73,10 @@ def last_term(gateway):
 
 
 def _last_id(gateway):
-    return "".join(re.findall(r"joined as replica (\w+)", gateway.log)[-1:])
+    """Searched from the end, since a long run's log has a hundred megabytes."""
+    with (gateway.folder / "server.log").open() as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as log:
+        found = re.compile(rb"joined as replica (\w+)").match(log, max(log.rfind(b"joined as replica "), 0))
+        return found[1].decode() if found else ""
 
 
 class _Run:
@@ -85,7 +90,7 @@ class _Run:
         self._clients = [gateway.client(timeout=PATIENCE) for gateway in gateways]
         for client in self._clients:
             client.me()  # Only an address that has answered is tried again.
-        self._wishes, self._groups, self._acts, self._reads = [], [], [], []
+        self._wishes, self._groups, self._acts, self._unsent, self._reads = [], [], [], [], []
         self._figures, self._points = Counter(), Counter()
         self._spent = {signal.SIGKILL: set(), signal.SIGSTOP: set()}
         self._began = time.monotonic()
@@ -101,8 +106,10 @@ class _Run:
         self._site.begin(self._seed)
         for strike in range(strikes):
             # No backlog builds up, to be worked off in peace after the last strike.
-            until(lambda: self._unfinished() <= 4 * jobs / strikes, self._stuck)
-            self._acts += [self._submitters.submit(self._act, wish) for wish in wishes[strike::strikes]]
+            until(lambda: self._unfinished() <= min(4 * jobs / strikes, _LONGEST_BACKLOG), self._stuck)
+            acts = [self._submitters.submit(self._act, wish) for wish in wishes[strike::strikes]]
+            self._acts += acts
+            self._unsent += acts
             self._site.disturb(self._chance)
             self._strike(pause=len(self._gateways) > 1 and strike % 2)
         self._site.heal()
@@ -116,12 +123,16 @@ class _Run:
         until(lambda: not self._unfinished() and all(info.state.ended for info in client.jobs()), self._stuck)
         for read in self._reads:
             read.result()
+        self._figures["seconds until all had ended"] = round(time.monotonic() - self._began)
         listed = {info.id: info for info in client.jobs()}
         objections = list(checker.missing_or_doubled([*self._wishes, *self._groups], listed.values()))
-        stories = [checker.story_of(client, wish, listed[wish.id]) for wish in self._wishes if wish.id in listed]
+        stored = [wish for wish in self._wishes if wish.id in listed]
+        with ThreadPoolExecutor(4) as readers:
+            stories = list(readers.map(lambda wish: checker.story_of(client, wish, listed[wish.id]), stored))
         for wish in (wish for wish in self._groups if wish.id in listed):
             of_members, found = groups.examine(client, wish)
-            stories, objections = stories + of_members, objections + found
+            stories += of_members
+            objections += found
             self._figures[f"{listed[wish.id].members.kind}s {listed[wish.id].state}"] += 1
         deadline = time.monotonic() + leak_patience
         until(lambda: not self._leaked() or time.monotonic() > deadline, patience=2 * PATIENCE)
@@ -153,7 +164,7 @@ class _Run:
         number = signal.SIGSTOP if pause else signal.SIGKILL
         anyone = not pause and self._chance.random() < 0.15
         gateway = self._chance.choice(self._gateways)
-        orders, expiries = _orders(gateway), self._expiries()
+        orders, expiries = _orders(gateway), pause and self._expiries()
         orders.lose_answers(True)
         time.sleep(self._chance.uniform(0, 0.4))
         point = None if anyone else self._at_a_point(orders, number)
@@ -192,8 +203,8 @@ class _Run:
         return alive == {_last_id(gateway) for gateway in self._gateways}
 
     def _unfinished(self):
-        unsent = sum(not act.done() for act in self._acts)
-        return unsent + sum(queue.waiting + queue.running for queue in self._clients[0].queues())
+        self._unsent = [act for act in self._unsent if not act.done()]
+        return len(self._unsent) + sum(queue.waiting + queue.running for queue in self._clients[0].queues())
 
     def _stuck(self):
         found = self._clients[0].jobs(state=["queued", "starting", "running", "stopping"], limit=10)

@@ -13,12 +13,18 @@ from tests.support.stand_in_backend import StandInBackend
 
 pytestmark = pytest.mark.slow
 
+_MOST_KILLS = 500  # Each takes about two seconds.
+
 
 @pytest.mark.timeout(600 + 2 * LONG)
 def test_kills_lose_nothing_and_repeat_nothing(stand_in, tmp_path):
     # For any one job, dying before a step is dying after the last, so the short run spends its kills on "after".
-    size = {"jobs": LONG, "strikes": LONG // 40} if LONG else {"jobs": 120, "strikes": 15, "only": "after"}
-    report = crash_run(OnStandIn(stand_in), tmp_path, seed=SEED, **size)
+    size = (
+        {"jobs": LONG, "strikes": min(LONG // 40, _MOST_KILLS)}
+        if LONG
+        else {"jobs": 120, "strikes": 15, "only": "after"}
+    )
+    report = crash_run(OnStandIn(stand_in, cpus=96 if LONG > 2000 else 24), tmp_path, seed=SEED, **size)
     print(report)
     assert not report.objections
 

@@ -18,6 +18,7 @@ and these are the stand-in's own:
 """
 
 import asyncio
+import functools
 import io
 import re
 import secrets
@@ -215,6 +216,7 @@ class Job:
                 raise ValueError(word)
 
 
+@functools.lru_cache(64)
 def numbered_lines(count):
     return b"".join(b"line %d\n" % number for number in range(1, count + 1))
 
