@@ -78,11 +78,11 @@ def shapes(folder, quick):
     def milliseconds(queues):
         names = [f"team-{number}" for number in range(queues)]
         quota = {"quota": {"default": {"cpu": _RUNNING_PER_QUEUE, "memory": "1Ti"}}}
-        config = {"queues": dict.fromkeys(names, quota), "projects": dict.fromkeys(["default", *names])}
+        config = {"queues": dict.fromkeys(names, quota), "projects": {name: {"queues": [name]} for name in names}}
         with StandIn() as stand_in, gateway_on(stand_in, folder / str(queues), config) as gateway:
             http = gateway.hold_queues().http()
             for name, shape in itertools.product(names, range(_SHAPES_PER_QUEUE)):
-                submit(http, "hold", name, queue=name, memory=f"{100 + shape}Mi")
+                submit(http, "hold", name, memory=f"{100 + shape}Mi")
             copy_jobs(gateway, _JOBS_PER_SHAPE - 1)
             firsts = "seq IN (SELECT min(seq) FROM jobs GROUP BY queue)"
             copy_jobs(gateway, _RUNNING_PER_QUEUE, firsts, id="id || '-more-' || n")
