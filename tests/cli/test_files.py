@@ -2,6 +2,8 @@ import random
 
 import pytest
 
+from raygate.sdk.errors import Invalid
+from raygate.sdk.files import place_within
 from tests.support.flaky_link import FlakyLink
 
 CONTENT = random.Random(0).randbytes(3 * 2**20)
@@ -71,3 +73,87 @@ def test_a_mistake_is_named(cli, line, code, words):
     cli("file put small.txt")
     assert words in cli.error(f"file {line}", code)
     assert cli.column("file ls", "NAME") == ["small.txt"]
+
+
+def tree(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_folder_is_stored_fetched_and_removed(cli):
+    for name, content in {"a.txt": "a", "empty": "", "deep/er/b é.bin": CONTENT}.items():
+        cli.write(f"data/{name}", content)
+    (cli.folder / "data/linked").symlink_to("a.txt")
+    (cli.folder / "data/loop").symlink_to(".")
+    said = cli("file put data/").stderr
+    assert "left out data/loop" in said and "stored data/ (3Mi)" in said
+    (cli.folder / "data/loop").unlink()
+    cli("file put data/a.txt data2")
+
+    cli("file get data copy")
+    cli("file get data/deep/ copy/deep/er")
+    assert tree(cli.folder / "copy") == tree(cli.folder / "data") | {"deep/er/deep/er/b é.bin": CONTENT}
+    for line in ("file put data", "file get data other"):
+        shown, code = cli.on_a_screen(line)
+        assert code == 0 and "100% " in shown
+
+    assert "write it as data/" in cli.error("file rm data")
+    assert "only one file" in cli.error("file get data/ -", 2)
+    cli("file rm data/")
+    assert cli.column("file ls", "NAME") == ["data2"]
+    assert "no folder data/" in cli.error("file rm data/")
+
+
+def test_a_folder_joins_what_is_stored_unless_it_replaces_it(cli):
+    cli.write("old/part-1", "1")
+    cli.write("new/part-2", "2")
+    cli("file put old table")
+    cli("file put old/part-1 table.txt")
+    assert "also keeps 1 from before, such as table/part-1" in cli("file put new table").stderr
+    cli("file put new table --replace")
+    assert cli.column("file ls", "NAME") == ["table.txt", "table/part-2"]
+    assert "is a file of the project" in cli.error("file put new table.txt")
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "words"), [("z\\b", 1, "not a valid name"), ("z\nb", 1, "not a valid name"), ("z", 2**24, "8Mi")]
+)
+def test_a_folder_with_one_bad_file_stores_none(cli, name, size, words):
+    cli.write("data/a", "a")
+    cli.write(f"data/{name}", bytes(size))
+    assert words in cli.error("file put data")
+    assert cli.json("file ls") == []
+
+
+def test_a_fetched_folder_cannot_leave_its_target(cli):
+    cli.write("data/sub/a", "theirs")
+    cli("file put data")
+    outside = cli.write("outside/a", "mine")
+    (cli.folder / "into/data").mkdir(parents=True)
+    (cli.folder / "into/data/sub").symlink_to(outside.parent)
+    assert "would land outside" in cli.error("file get data into")
+    assert outside.read_text() == "mine"
+    for name in ("../a", "/a", "sub/../../a"):
+        with pytest.raises(Invalid, match="would land outside"):
+            place_within(cli.folder / "data", name)
+
+
+def test_taking_what_is_another_members_says_so_and_is_audited(new_user):
+    ada = new_user(user="ada")
+    bob = new_user("member", ada.project, "bob")
+    for cli in (ada, bob):
+        cli.write("data/a", "a")
+    ada("file put data")
+    ada("secret set KEY", stdin="1")
+    assert "replaces" not in ada("file put data/a data/b").stderr + ada("file put data").stderr
+
+    assert "data replaces what ada wrote" in bob("file put data").stderr
+    assert "removed what ada wrote to data/" in bob("file rm data/").stderr
+    assert "replaces the value that ada set" in bob("secret set KEY", stdin="2").stderr
+    assert "removed the value of KEY that bob set" in ada("secret rm KEY").stderr
+    assert [(entry.user, entry.action, entry.target) for entry in ada.client.audit(limit=5)][::-1] == [
+        ("bob", "file.put", "data/a (was ada's)"),
+        ("bob", "file.remove", "data/a"),
+        ("bob", "file.remove", "data/b (was ada's)"),
+        ("bob", "secret.set", "KEY (was ada's)"),
+        ("ada", "secret.remove", "KEY (was bob's)"),
+    ]

@@ -40,7 +40,7 @@ LEAST_ROLE = {
 # These name a thing of the caller's own project, whether or not another project has one of that name.
 OWN_NAMES = r"PUT .*/(packages|channels|files|secrets)/.*|PUT /v1/schedules/.*|POST /v1/programs/\{name\}/versions"
 # Here the owner gets no success either: there is no Serve or dashboard behind the stand-in, and no result.
-NOTHING_TO_SHOW = r"\w+ /apps/.*|GET .*/(dashboard/.*|storage.*|code|diff|members|result)"
+NOTHING_TO_SHOW = r"\w+ /apps/.*|GET .*/(dashboard/.*|storage.*|code|diff|members|result)|GET /v1/apps/.*/log"
 APPS = {"applications": [{"name": "thing", "import_path": "module:app"}]}
 BODIES = {
     r"PUT /v1/config": {"content": {}, "dry_run": True},

@@ -99,7 +99,7 @@ class AppReconciler:
             if not found.versions and not host.cluster:
                 apps.remove_host(tx, self._project)
             elif host.hosting_job is not None:
-                apps.change_host(tx, host, hosting_job=None)
+                apps.change_host(tx, host, hosting_job=None, grown={})
 
     async def _reconcile_serve(self, found: ProjectApps, cluster: Cluster) -> None:
         """Send Serve the versions that should run, store what it answers, and grow the cluster if they need it."""
@@ -241,15 +241,8 @@ def _needs_hosting_job(found: ProjectApps) -> bool:
 
 
 def _can_release(found: ProjectApps) -> bool:
-    """Whether the project has no app to run, so that its hosting job can stop.
-
-    If every app has failed, the cluster stays up until its idle timeout, ready for the fix.
-    """
-    if not found.versions:
-        return True
-    if to_run(found.versions) or found.host.hosting_job is None:
-        return False
-    return not found.cluster or time.time() - found.versions[-1].deployed_at > found.cluster.spec.idle_timeout
+    """Whether the project has no app to run, so that its hosting job can stop."""
+    return not found.versions or (not to_run(found.versions) and found.host.hosting_job is not None)
 
 
 def _all_running(found: ProjectApps) -> bool:

@@ -13,6 +13,7 @@ from typing import Any
 from raygate.backends.base import ClusterStatus
 from raygate.controllers.job_module import with_job_module
 from raygate.controllers.preparation import Prepared
+from raygate.domain.apps.hosting import is_hosting
 from raygate.domain.capacity.clusters import COMMAND_RESOURCE, ClusterSpec
 from raygate.domain.environments.packages import GIT_COMMIT
 from raygate.domain.environments.recipes import installed_by_ray
@@ -27,7 +28,6 @@ from raygate.rayclient.client import RayClient
 from raygate.rayclient.driver_log import with_log_writer
 from raygate.rayclient.package_list import with_package_list
 from raygate.rayclient.versions import Feature, RayVersion
-from raygate.services.apps import hosting_jobs
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import tracing
 from raygate.store import packages
@@ -90,6 +90,12 @@ def cluster_env(
     return env
 
 
+def gateway_variables(gateway: Gateway) -> dict[str, str]:
+    """How `raygate_job` finds the gateway."""
+    url, certificate = gateway.config.server.public_url or gateway.settings.url, gateway.settings.certificate
+    return {"RAYGATE_JOB_URL": url} | ({"RAYGATE_JOB_CERTIFICATE": certificate} if certificate else {})
+
+
 def with_requirements(gateway: Gateway, env: RuntimeEnv, prepared: Prepared, attempt: Attempt) -> RuntimeEnv:
     """`env` with the environment that Raygate has built, or with what Ray is to build."""
     if prepared.cache:
@@ -119,8 +125,7 @@ def submission(
         "RAYGATE_JOB_ID": job.id,
         **job.array_variables,
         "RAYGATE_ATTEMPT": str(attempt.number),
-        "RAYGATE_JOB_URL": gateway.config.server.public_url or gateway.settings.url,
-        "RAYGATE_JOB_CERTIFICATE": gateway.settings.certificate,
+        **gateway_variables(gateway),
         "TRACEPARENT": tracing.traceparent_for(job, attempt),
     }
     variables = defaults | env["env_vars"] | {name: _unexpandable(value) for name, value in ours.items() if value}
@@ -148,7 +153,7 @@ def submission(
 
 def beside_its_gpus(body: dict[str, Any], job: Job, cluster: ClusterSpec) -> dict[str, Any]:
     """The body of a submit, changed to run the command where its GPUs are. It holds none, so its tasks still can."""
-    if not cluster.command_gpus or hosting_jobs.is_hosting(job.spec):
+    if not cluster.command_gpus or is_hosting(job.spec):
         return body
     body = body | {"entrypoint_resources": body.get("entrypoint_resources", {}) | {COMMAND_RESOURCE: 1}}
     if "CUDA_VISIBLE_DEVICES" in body["runtime_env"]["env_vars"]:

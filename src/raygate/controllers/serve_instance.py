@@ -13,6 +13,7 @@ import httpx2
 
 from raygate.backends.base import ClusterStatus
 from raygate.controllers import dispatch
+from raygate.controllers.job_module import send_job_module
 from raygate.domain.apps.records import AppVersion, base_path
 from raygate.domain.apps.specs import AppConfig, runtime_envs
 from raygate.domain.capacity.clusters import ClusterSpec
@@ -152,6 +153,10 @@ class ServeInstance:
                 recipe = await source.recipe(gateway, [])
                 env |= installed_by_ray(env, recipe, source.scope(gateway), str(version.id))
             env |= await dispatch.send_packages(gateway, ray, env, keys)
+        if version.token_digest:
+            config["runtime_env"] = config.get("runtime_env") or {"env_vars": {}}
+            await _send_job_module(ray, config)
+            secrets |= dispatch.gateway_variables(gateway)
         env = config.get("runtime_env", {})
         env = dispatch.cluster_env(gateway, seen, await ray.version(), version.project, env, secrets)
         env["env_vars"][_OWNER] = self._owner
@@ -211,6 +216,15 @@ class ServeInstance:
         values = [value for env in runtime_envs(config) for value in env.get("env_vars", {}).values()]
         hidden = [*secrets.values(), *(value for value in values if len(value) >= _SHORTEST_MASKED_VALUE)]
         return mask_text(_COLOUR.sub("", message), hidden).strip()[-_LONGEST_MESSAGE:]
+
+
+async def _send_job_module(ray: RayClient, config: AppConfig) -> None:
+    """A deployment's own `py_modules` replace the app's. Ray allows none beside a container."""
+    envs = runtime_envs(config)
+    if not any(env.get("image_uri") or env.get("container") for env in envs):
+        for env in envs:
+            if env is config["runtime_env"] or "py_modules" in env:
+                env |= await send_job_module(ray, env)
 
 
 def _listening_address(proxy: Endpoint) -> dict[str, Any]:

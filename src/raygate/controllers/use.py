@@ -10,13 +10,13 @@ from dataclasses import replace
 from raygate.controllers import pacing
 from raygate.controllers.clusters import ClusterReconciler
 from raygate.controllers.loops import surviving
+from raygate.domain.apps.hosting import is_hosting
 from raygate.domain.jobs.use import IDLE_GPU, UseRecord
 from raygate.domain.quantities import Resources, format_duration
 from raygate.domain.states import Cause
 from raygate.rayclient.client import RayClient
 from raygate.rayclient.errors import RayUnreachable
 from raygate.rayclient.use import NodeUse, NotReported, read_commands, read_nodes
-from raygate.services.apps.hosting_jobs import is_hosting
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import lifecycle
 from raygate.store import attempts, jobs, use

@@ -9,6 +9,9 @@ from raygate.domain.states import Cause, ClusterState, JobState, QueueMode, Role
 
 T = TypeVar("T")
 
+PREVIOUS_WRITER = "X-Raygate-Previous-Writer"
+"""The header that names, percent-encoded, the other user whose file or secret a request has replaced or removed."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Page(Generic[T]):
@@ -245,6 +248,8 @@ class FileInfo:
     size: int
     updated_by: str
     updated_at: datetime
+    job: str | None = None
+    """The id of the job that wrote it, which may have been removed since."""
 
 
 @dataclass(frozen=True, kw_only=True)

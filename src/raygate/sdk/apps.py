@@ -1,16 +1,17 @@
 """Serve apps: services that the gateway keeps running, and forwards requests to."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Any
 
 from raygate.domain.app_views import AppInfo, AppState
-from raygate.sdk.blocking import call
+from raygate.sdk.blocking import call, stream
 from raygate.sdk.errors import Invalid, NotFound
 from raygate.sdk.link import Link, route
 from raygate.sdk.options import plain
 
 _POLL_SECONDS = 0.3
+_LEAST_PATIENCE = 90.0  # The gateway waits for Ray before it answers for a log.
 
 
 class AppCalls:
@@ -68,6 +69,20 @@ class AppCalls:
     @call
     async def app(self, name: str) -> AppInfo:
         return await self._link.ask(AppInfo, "GET", route("apps", name))
+
+    @stream
+    async def app_logs(self, name: str, *, follow: bool = False, tail: int = 100) -> AsyncIterator[bytes]:
+        """What its replicas printed and logged, in pieces of whole lines: the last `tail` of each one's two streams.
+
+        With `follow` it goes on until the app is removed.
+        """
+        params, rest = {"tail": tail, "follow": follow}, b""
+        patience = max(self._link.timeout, _LEAST_PATIENCE)
+        async with self._link.open(route("apps", name, "log"), params=params, timeout=patience) as response:
+            async for chunk in response.aiter_bytes():
+                *lines, rest = (rest + chunk).split(b"\n")
+                if any(lines):
+                    yield b"".join(line + b"\n" for line in lines if line)
 
     @call
     async def delete_app(self, name: str) -> None:

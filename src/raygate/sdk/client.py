@@ -1,5 +1,6 @@
 """The clients. To add a call, write one method of `Calls`; `blocking.py` says how it serves both."""
 
+import logging
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -25,7 +26,7 @@ from raygate.sdk.client_settings import ClientSettings
 from raygate.sdk.configuration import ConfigCalls
 from raygate.sdk.decoding import decode
 from raygate.sdk.errors import NotFound
-from raygate.sdk.files import FileCalls
+from raygate.sdk.files import FileCalls, previous_writer
 from raygate.sdk.gateway import find_gateway
 from raygate.sdk.job import AsyncJob, Job
 from raygate.sdk.link import Link, route
@@ -39,6 +40,8 @@ from raygate.sdk.usage import UsageCalls
 from raygate.sdk.users import UserCalls
 
 _EVENT_WAIT = 20  # Seconds that the gateway holds a request; below the idle limit of most proxies.
+
+_logger = logging.getLogger("raygate")
 
 
 class Calls(
@@ -204,11 +207,16 @@ class Calls(
     async def set_secret(self, name: str, value: str, *, mine: bool = False) -> None:
         """With `mine` it is personal: only your jobs get it, and it goes before the project's."""
         path = route("me", "secrets", name) if mine else route("secrets", name)
-        await self._link.send("PUT", path, json={"value": value})
+        if other := previous_writer(await self._link.send("PUT", path, json={"value": value})):
+            _logger.warning(
+                "%s replaces the value that %s set, for the whole project; --mine keeps one to yourself", name, other
+            )
 
     @call
     async def delete_secret(self, name: str, *, mine: bool = False) -> None:
-        await self._link.send("DELETE", route("me", "secrets", name) if mine else route("secrets", name))
+        path = route("me", "secrets", name) if mine else route("secrets", name)
+        if other := previous_writer(await self._link.send("DELETE", path)):
+            _logger.warning("removed the value of %s that %s set, for the whole project", name, other)
 
     @call
     async def tokens(self, *, all_projects: bool = False) -> list[TokenInfo]:

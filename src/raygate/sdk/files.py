@@ -1,17 +1,25 @@
 """A project's files: inputs and outputs that are too large for JSON."""
 
+import dataclasses
+import logging
 import os
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
+from urllib.parse import unquote
+
+import httpx2
 
 from raygate.domain.quantities import format_bytes
-from raygate.domain.views import FileInfo, Identity
+from raygate.domain.views import PREVIOUS_WRITER, FileInfo, Identity
 from raygate.sdk.blocking import call, stream
 from raygate.sdk.decoding import decode
-from raygate.sdk.errors import Invalid, TooLarge
+from raygate.sdk.errors import Conflict, Invalid, NotFound, TooLarge
 from raygate.sdk.link import Link, route
+
+_Progress = Callable[[str, int, int], None]
+_logger = logging.getLogger("raygate")
 
 
 class FileCalls:
@@ -25,26 +33,51 @@ class FileCalls:
 
     @call
     async def put_file(
-        self, name: str, source: str | Path | IO[bytes], *, progress: Callable[[str, int, int], None] | None = None
+        self,
+        name: str,
+        source: str | Path | IO[bytes],
+        *,
+        progress: Callable[[str, int, int], None] | None = None,
+        replace: bool = False,
     ) -> FileInfo:
-        """Store a local file, or all that an open one holds, as `name`. It replaces a file of that name."""
-        from raygate.sdk.uploads import send_file
+        """Store a local file or folder, or all that an open file holds, as `name`. It replaces a file of that name.
 
-        path = _route(name)
+        A folder's files join those that are stored under `name`. With `replace`, the others there are then removed.
+        For a folder, the answer's name ends in / and its size is the sum.
+        """
         label = str(source) if isinstance(source, str | Path) else f"the content of {name}"
-        with _local_errors("read", label), ExitStack() as stack:
-            file = await self._link.work(_rewindable, source, stack)
-            limit = (await self._link.ask(Identity, "GET", route("me"))).max_file_size
-            if (size := file.seek(0, os.SEEK_END)) > limit:
-                raise TooLarge(f"{label} is {format_bytes(size)}, and the gateway's limit is {format_bytes(limit)}")
-            return decode(FileInfo, (await send_file(self._link, path, file, label, progress)).json())
+        with _local_errors("read", label), _telling_of_others(f"{name} replaces what", "wrote") as others:
+            if isinstance(source, str | Path) and await self._link.work(Path(source).is_dir):
+                return await self._put_folder(name, Path(source), progress, replace, others)
+            path = _route(name)
+            with ExitStack() as stack:
+                file = await self._link.work(_rewindable, source, stack)
+                await self._check_size(label, file.seek(0, os.SEEK_END))
+                return await self._put(path, file, label, progress, others)
 
     @call
     async def get_file(
         self, name: str, path: str | Path, *, progress: Callable[[str, int, int], None] | None = None
     ) -> None:
-        """Save a file at `path`, which is replaced only once all of it has arrived."""
-        await save_download(self._link, _route(name), name, path, progress)
+        """Save a file or a folder at `path`. Each local file is replaced only once all of it has arrived."""
+        if name.endswith("/"):
+            prefix, found = name, await self._folder(name)
+        else:
+            try:
+                await save_download(self._link, _route(name), name, path, progress)
+                return
+            except NotFound:
+                prefix = f"{name}/"
+                if not (found := await self._listed(prefix)):
+                    raise
+        with _local_errors("write", path):
+            places = [place_within(Path(path), file.name.removeprefix(prefix)) for file in found]
+        whole = _Sum(prefix, sum(file.size for file in found), progress)
+        for file, place in zip(found, places, strict=True):
+            with _local_errors("write", place):
+                place.parent.mkdir(parents=True, exist_ok=True)
+            await save_download(self._link, _route(file.name), prefix, place, whole.show)
+            whole.done += file.size
 
     @stream
     async def read_file(self, name: str) -> AsyncIterator[bytes]:
@@ -55,7 +88,92 @@ class FileCalls:
 
     @call
     async def delete_file(self, name: str) -> None:
-        await self._link.send("DELETE", _route(name))
+        """Remove a file or, if `name` ends in /, all that the folder holds."""
+        with _telling_of_others("removed what", f"wrote to {name}") as others:
+            if name.endswith("/"):
+                await self._delete_each([file.name for file in await self._folder(name)], others)
+            else:
+                others.add(previous_writer(await self._link.send("DELETE", _route(name))))
+
+    async def _listed(self, prefix: str) -> list[FileInfo]:
+        return [info async for info in self._link.pages(FileInfo, route("files"), None, prefix=prefix)]
+
+    async def _folder(self, prefix: str) -> list[FileInfo]:
+        if not (found := await self._listed(prefix)):
+            raise NotFound(f"there is no folder {prefix}; `raygate file ls` lists the files")
+        return found
+
+    async def _check_size(self, label: str, size: int) -> None:
+        if size > (limit := (await self._link.ask(Identity, "GET", route("me"))).max_file_size):
+            raise TooLarge(f"{label} is {format_bytes(size)}, and the gateway's limit is {format_bytes(limit)}")
+
+    async def _put(
+        self, path: str, file: IO[bytes], label: str, progress: _Progress | None, others: set[str]
+    ) -> FileInfo:
+        from raygate.sdk.uploads import send_file
+
+        response = await send_file(self._link, path, file, label, progress)
+        others.add(previous_writer(response))
+        return decode(FileInfo, response.json())
+
+    async def _put_folder(
+        self, name: str, folder: Path, progress: _Progress | None, replace: bool, others: set[str]
+    ) -> FileInfo:
+        """Whatever can be refused here is refused before the first file goes."""
+        name = name.removesuffix("/")
+        if not (sizes := await self._link.work(_sizes_in, folder)):
+            raise Invalid(f"the folder {folder} holds no files")
+        names = {path: f"{name}/{path.relative_to(folder).as_posix()}" for path in sizes}
+        routes = {path: _route(each) for path, each in names.items()}
+        largest = max(sizes, key=sizes.__getitem__)
+        await self._check_size(str(largest), sizes[largest])
+        before = {file.name for file in await self._listed(name) if f"{file.name}/".startswith(f"{name}/")}
+        if name in before and not replace:
+            raise Conflict(f"{name} is a file of the project; give the folder another name, or replace it (--replace)")
+        whole = _Sum(str(folder), sum(sizes.values()), progress)
+        for path, size in sizes.items():
+            with _local_errors("read", path), path.open("rb") as file:
+                last = await self._put(routes[path], file, str(path), whole.show, others)
+            whole.done += size
+        stale = sorted(before - set(names.values()))
+        if replace:
+            await self._delete_each(stale, others)
+        elif stale:
+            _logger.warning(
+                "%s/ also keeps %d from before, such as %s; --replace removes those", name, len(stale), stale[0]
+            )
+        return dataclasses.replace(last, name=f"{name}/", size=whole.size)
+
+    async def _delete_each(self, names: list[str], others: set[str]) -> None:
+        for name in names:
+            with suppress(NotFound):
+                others.add(previous_writer(await self._link.send("DELETE", _route(name))))
+
+
+@dataclasses.dataclass
+class _Sum:
+    """Reports the progress of a folder's files as that of the whole."""
+
+    label: str
+    size: int
+    progress: _Progress | None
+    done: int = 0
+
+    def show(self, _label: str, position: int, _size: int) -> None:
+        if self.progress:
+            self.progress(self.label, self.done + position, max(self.size, self.done + position))
+
+
+def previous_writer(response: httpx2.Response) -> str:
+    """The other user whose file or secret the request has replaced or removed, or ""."""
+    return unquote(response.headers.get(PREVIOUS_WRITER, ""))
+
+
+def place_within(folder: Path, name: str) -> Path:
+    """Where a fetched file goes. Neither its name nor a link in the folder may lead it elsewhere."""
+    if folder.resolve() not in (folder / name).resolve().parents:
+        raise Invalid(f"the file {name} would land outside {folder}")
+    return folder / name
 
 
 async def save_download(
@@ -72,10 +190,33 @@ async def save_download(
 
 
 def _route(name: str) -> str:
+    with suppress(Invalid):
+        if "\\" not in name:
+            return route("files", *name.split("/"))
+    raise Invalid(f"{name[:100]!r} is not a valid name for a file; write it like data/train.csv")
+
+
+def _sizes_in(folder: Path) -> dict[Path, int]:
+    sizes = {}
+    for path in sorted(folder.iterdir()):
+        if path.is_dir() and not path.is_symlink():
+            sizes |= _sizes_in(path)
+        elif path.is_file():
+            sizes[path] = path.stat().st_size
+        else:
+            _logger.warning("left out %s, which is neither a file nor a link to one", path)
+    return sizes
+
+
+@contextmanager
+def _telling_of_others(before: str, after: str) -> Iterator[set[str]]:
+    """Warn once of the previous writers that are added to the set, even if the work stops part-way."""
+    others: set[str] = set()
     try:
-        return route("files", *name.split("/"))
-    except Invalid:
-        raise Invalid(f"{name[:100]!r} is not a valid name for a file; write it like data/train.csv") from None
+        yield others
+    finally:
+        if named := ", ".join(sorted(others - {""})):
+            _logger.warning("%s %s %s", before, named, after)
 
 
 def _rewindable(source: str | Path | IO[bytes], stack: ExitStack) -> IO[bytes]:

@@ -5,7 +5,7 @@ from contextlib import aclosing
 from typing import Any, Self, Unpack
 
 from raygate.domain.states import JobState
-from raygate.domain.views import AttemptInfo, EventInfo, JobInfo, Progress
+from raygate.domain.views import AttemptInfo, EventInfo, FileInfo, JobInfo, Progress
 from raygate.sdk.blocking import Awaiting, Blocking, call, stream
 from raygate.sdk.diagnosis import DiagnosisCalls
 from raygate.sdk.errors import Invalid, JobFailed, NotFound
@@ -42,15 +42,29 @@ class JobCalls(MemberCalls, SteeringCalls, DiagnosisCalls, InspectingCalls):
         return await self._wait(timeout)
 
     @call
-    async def result(self, timeout: float | None = None) -> Any:
-        """Wait as `wait` does, and give what the job saved, or None. Raises JobFailed unless it succeeded."""
+    async def result(self, timeout: float | None = None, *, partial: bool = False) -> Any:
+        """Wait as `wait` does, and give what the job saved, or None. Raises JobFailed unless it succeeded.
+
+        With `partial`, a job that failed or was stopped gives what it had saved by then.
+        """
         info = await self._wait(timeout)
-        if info.state is not JobState.SUCCEEDED:
+        if info.state is not JobState.SUCCEEDED and not partial:
             raise JobFailed(info)
         try:
             return await self._link.ask(object, "GET", route("jobs", self.id, "result"))
         except NotFound:
             return None
+
+    @stream
+    async def outputs(self, *, limit: int | None = None) -> AsyncIterator[FileInfo]:
+        """The project's files that this job, or the members of this group, wrote last. In order of name."""
+        async for file in self._link.pages(FileInfo, route("jobs", self.id, "outputs"), limit):
+            yield file
+
+    @call
+    async def links(self) -> dict[str, str]:
+        """The URLs that its code gave to `raygate_job.link`, by name."""
+        return await self._link.ask(dict, "GET", route("jobs", self.id, "links"))
 
     @call
     async def arguments(self) -> dict[str, Any]:

@@ -67,6 +67,11 @@ def versions(tx: Tx, project: str) -> list[AppVersion]:
     return [AppVersion(**row) for row in tx.execute(query).mappings()]
 
 
+def by_token(tx: Tx, digest: str) -> AppVersion | None:
+    row = tx.execute(select(app_versions).where(app_versions.c.token_digest == digest)).mappings().first()
+    return AppVersion(**row) if row else None
+
+
 def add_version(tx: Tx, **fields: Any) -> None:
     new = {"deployed_at": time.time(), "accepted": False, "proven": False}
     version_id = tx.execute(app_versions.insert().returning(app_versions.c.id), fields | new).scalar_one()

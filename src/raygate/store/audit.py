@@ -18,6 +18,13 @@ def record(tx: Tx, caller: Caller, action: str, target: str) -> None:
     tx.execute(_ADD, entry)
 
 
+def record_over(tx: Tx, caller: Caller, action: str, target: str, writer: str | None) -> str | None:
+    """Record a change to something that `writer` wrote last. If that is another user, it names and returns them."""
+    other = None if writer == caller.user else writer
+    record(tx, caller, action, f"{target} (was {other}'s)" if other else target)
+    return other
+
+
 def page(tx: Tx, project: str | None, before: int | None, limit: int) -> Sequence[Row[*tuple[Any, ...]]]:
     query = select(audit).order_by(audit.c.id.desc()).limit(limit)
     if project is not None:

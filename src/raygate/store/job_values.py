@@ -21,9 +21,18 @@ def set_result(tx: Tx, seq: int, attempt: int, as_json: str) -> None:
     tx.upsert(job_values, job=seq, result=as_json, result_attempt=attempt)
 
 
-def result(tx: Tx, seq: int, attempt: int) -> str | None:
-    query = select(job_values.c.result).where(job_values.c.job == seq, job_values.c.result_attempt == attempt)
-    return tx.execute(query).scalar()
+def result(tx: Tx, seq: int, attempt: int | None) -> str | None:
+    """Return that attempt's result or, for None, the last that any attempt saved."""
+    query = select(job_values.c.result).where(job_values.c.job == seq)
+    return tx.execute(query if attempt is None else query.where(job_values.c.result_attempt == attempt)).scalar()
+
+
+def set_links(tx: Tx, seq: int, links: dict[str, str]) -> None:
+    tx.upsert(job_values, job=seq, links=links)
+
+
+def links(tx: Tx, seq: int) -> dict[str, str]:
+    return tx.execute(select(job_values.c.links).where(job_values.c.job == seq)).scalar() or {}
 
 
 def keep_result(tx: Tx, source: int, attempt: int, seq: int) -> None:

@@ -10,16 +10,20 @@ from raygate.store.database import Tx
 from raygate.store.tables import metadata, personal_secrets, secrets
 
 
-def put(tx: Tx, project: str, name: str, sealed: str, user: str) -> None:
+def put(tx: Tx, project: str, name: str, sealed: str, user: str) -> str | None:
+    """Returns who had set the value that it replaces."""
+    before = remove(tx, project, name)
     tx.upsert(secrets, project=project, name=name, sealed=sealed, updated_by=user, updated_at=time.time())
+    return before
 
 
 def of_project(tx: Tx, project: str) -> Sequence[Row[*tuple[Any, ...]]]:
     return tx.execute(select(secrets).where(secrets.c.project == project).order_by(secrets.c.name)).all()
 
 
-def remove(tx: Tx, project: str, name: str) -> bool:
-    return bool(tx.execute(delete(secrets).where(secrets.c.project == project, secrets.c.name == name)).rowcount)
+def remove(tx: Tx, project: str, name: str) -> str | None:
+    """Returns who had set it, or None if there is none."""
+    return tx.execute(delete(secrets).filter_by(project=project, name=name).returning(secrets.c.updated_by)).scalar()
 
 
 def put_personal(tx: Tx, project: str, user: str, name: str, sealed: str) -> None:

@@ -15,9 +15,12 @@ PAGE_SIZE = 100
 
 
 @router.get("/files")
-async def list_files(visit: TheVisit, prefix: Text = "", cursor: Text | None = None) -> Response:
-    page = await files.page(visit.gateway, visit.caller, prefix, cursor, PAGE_SIZE)
-    return visit.page("files.html", page=page, prefix=prefix, cursor=cursor)
+async def list_files(visit: TheVisit, prefix: Text = "", job: Text = "", cursor: Text | None = None) -> Response:
+    if job:
+        page = await files.outputs(visit.gateway, visit.caller, job, cursor, PAGE_SIZE)
+    else:
+        page = await files.page(visit.gateway, visit.caller, prefix, cursor, PAGE_SIZE)
+    return visit.page("files.html", page=page, prefix=prefix, job=job, cursor=cursor)
 
 
 @router.get("/files/{name:path}")

@@ -14,6 +14,7 @@ from raygate.domain.programs import ProgramName
 from raygate.domain.states import JobState
 from raygate.services.inspecting import diff, use
 from raygate.services.jobs import jobs, logs, overview, submission
+from raygate.services.programs import files
 from raygate.web.edge import page_router
 from raygate.web.groups import WINDOW, group_page
 from raygate.web.inspecting import use_charts
@@ -27,6 +28,7 @@ router = page_router()
 
 PAGE_SIZE = 50
 _LAST_LINES = 10
+_OUTPUTS_SHOWN = 10
 _LONGEST_TRAIL = 100
 _USERS_OFFERED = 10
 _LONGEST_RESULT_SHOWN = 20_000
@@ -121,6 +123,8 @@ async def show_job(
         program=ProgramName.parse(job.program) if job.program else None,
         arguments=await jobs.arguments_of(gateway, caller, job.id),
         result=_readable(await jobs.result_of(gateway, caller, job.id)),
+        links=await jobs.links_of(gateway, caller, job.id),
+        outputs=await files.outputs(gateway, caller, job.id, None, _OUTPUTS_SHOWN),
         spec=_without_values(job.spec),
     )
 

@@ -2,9 +2,10 @@
 
 from importlib.metadata import version
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 
 from raygate.api.context import PageSize, TheCaller, TheGateway
+from raygate.api.v1.writers import name_previous_writer
 from raygate.domain.model import EnvName, Model, Text
 from raygate.domain.views import AuditEntry, Identity, Page, SecretInfo, TokenInfo
 from raygate.services import configuration
@@ -57,13 +58,17 @@ async def list_secrets(gateway: TheGateway, caller: TheCaller) -> list[SecretInf
 
 
 @router.put("/secrets/{name}", status_code=204)
-async def set_secret(gateway: TheGateway, caller: TheCaller, name: EnvName, secret: SecretValue) -> None:
-    await secrets.put(gateway, caller, name, secret.value)
+async def set_secret(
+    response: Response, gateway: TheGateway, caller: TheCaller, name: EnvName, secret: SecretValue
+) -> None:
+    """If it replaces another user's value, X-Raygate-Previous-Writer names them."""
+    name_previous_writer(response, await secrets.put(gateway, caller, name, secret.value))
 
 
 @router.delete("/secrets/{name}", status_code=204)
-async def delete_secret(gateway: TheGateway, caller: TheCaller, name: EnvName) -> None:
-    await secrets.remove(gateway, caller, name)
+async def delete_secret(response: Response, gateway: TheGateway, caller: TheCaller, name: EnvName) -> None:
+    """If another user had set it, X-Raygate-Previous-Writer names them."""
+    name_previous_writer(response, await secrets.remove(gateway, caller, name))
 
 
 @router.put("/me/secrets/{name}", status_code=204)

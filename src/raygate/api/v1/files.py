@@ -5,8 +5,12 @@ from fastapi.responses import StreamingResponse
 
 from raygate.api.context import PageSize, StreamingCaller, TheCaller, TheGateway
 from raygate.api.edge import large_body
+from raygate.api.v1.writers import name_previous_writer
+from raygate.domain.callers import Caller
+from raygate.domain.jobs.records import Job
 from raygate.domain.model import Text
 from raygate.domain.views import FileInfo, Page
+from raygate.services.gateway import Gateway
 from raygate.services.programs import files
 
 router = APIRouter(prefix="/files", tags=["files"])
@@ -21,9 +25,23 @@ async def list_files(
 
 
 @router.put("/{name:path}")
-async def put_file(request: Request, gateway: TheGateway, caller: StreamingCaller, name: str) -> FileInfo:
-    """The body is the content. It replaces a file of that name, once all of it has arrived."""
-    return await files.put(gateway, caller, name, large_body(request, "the file", gateway.config.limits.file_size))
+async def put_file(
+    request: Request, response: Response, gateway: TheGateway, caller: StreamingCaller, name: str
+) -> FileInfo:
+    """The body is the content. It replaces a file of that name, once all of it has arrived.
+
+    If that was another user's, X-Raygate-Previous-Writer names them.
+    """
+    return await store_body(request, response, gateway, caller, name)
+
+
+async def store_body(
+    request: Request, response: Response, gateway: Gateway, caller: Caller, name: str, job: Job | None = None
+) -> FileInfo:
+    content = large_body(request, "the file", gateway.config.limits.file_size)
+    stored, other = await files.put(gateway, caller, name, content, job)
+    name_previous_writer(response, other)
+    return stored
 
 
 @router.get("/{name:path}", response_class=StreamingResponse)
@@ -34,5 +52,6 @@ async def get_file(gateway: TheGateway, caller: StreamingCaller, name: str) -> R
 
 
 @router.delete("/{name:path}", status_code=204)
-async def delete_file(gateway: TheGateway, caller: TheCaller, name: str) -> None:
-    await files.remove(gateway, caller, name)
+async def delete_file(response: Response, gateway: TheGateway, caller: TheCaller, name: str) -> None:
+    """If it was another user's, X-Raygate-Previous-Writer names them."""
+    name_previous_writer(response, await files.remove(gateway, caller, name))

@@ -1,4 +1,4 @@
-"""What `raygate_job` calls from inside a job. These routes take an attempt's token, and no other."""
+"""What `raygate_job` calls from inside a job. These routes take an attempt's token; two take an app's too."""
 
 from typing import Annotated, Any
 
@@ -9,6 +9,7 @@ from pydantic import Field
 from raygate.api.context import PageSize, TheGateway, bearer_token
 from raygate.api.edge import large_body
 from raygate.api.v1 import files
+from raygate.domain.jobs.links import JobLink
 from raygate.domain.model import Model, Text
 from raygate.domain.views import FileInfo, Page, Progress
 from raygate.services.jobs import in_job
@@ -50,18 +51,32 @@ async def report_progress(gateway: TheGateway, running: RunningAttempt, update: 
     await in_job.report_progress(gateway, running, Progress(fraction=update.fraction, message=update.message))
 
 
+@router.put("/links", status_code=204)
+async def add_link(gateway: TheGateway, running: RunningAttempt, link: JobLink) -> None:
+    await in_job.add_link(gateway, running, link)
+
+
 @router.get("/files")
 async def list_files(
-    gateway: TheGateway, running: RunningAttempt, prefix: Text = "", cursor: Text | None = None, limit: PageSize = 1000
+    request: Request, gateway: TheGateway, prefix: Text = "", cursor: Text | None = None, limit: PageSize = 1000
 ) -> Page[FileInfo]:
-    return await files.list_files(gateway, await in_job.file_user(gateway, running, prefix), prefix, cursor, limit)
-
-
-@router.put("/files/{name:path}")
-async def put_file(request: Request, gateway: TheGateway, running: RunningAttempt, name: str) -> FileInfo:
-    return await files.put_file(request, gateway, await in_job.file_user(gateway, running, name), name)
+    reader = await in_job.file_reader(gateway, bearer_token(request), prefix)
+    return await files.list_files(gateway, reader, prefix, cursor, limit)
 
 
 @router.get("/files/{name:path}")
-async def get_file(gateway: TheGateway, running: RunningAttempt, name: str) -> Response:
-    return await files.get_file(gateway, await in_job.file_user(gateway, running, name), name)
+async def get_file(request: Request, gateway: TheGateway, name: str) -> Response:
+    return await files.get_file(gateway, await in_job.file_reader(gateway, bearer_token(request), name), name)
+
+
+@router.put("/files/{name:path}")
+async def put_file(
+    request: Request, response: Response, gateway: TheGateway, running: RunningAttempt, name: str
+) -> FileInfo:
+    user = await in_job.file_user(gateway, running, name)
+    return await files.store_body(request, response, gateway, user, name, running.job)
+
+
+@router.delete("/files/{name:path}", status_code=204)
+async def delete_file(response: Response, gateway: TheGateway, running: RunningAttempt, name: str) -> None:
+    await files.delete_file(response, gateway, await in_job.file_user(gateway, running, name), name)

@@ -17,9 +17,10 @@ from raygate.domain.jobs.specs import JobId, JobSpec, JsonObject
 from raygate.domain.jobs.updates import JobUpdate
 from raygate.domain.model import Model, Text
 from raygate.domain.states import JobState
-from raygate.domain.views import AttemptInfo, EventInfo, Forecast, JobInfo, Page
+from raygate.domain.views import AttemptInfo, EventInfo, FileInfo, Forecast, JobInfo, Page
 from raygate.services.environments import environments
 from raygate.services.jobs import jobs, logs, submission, updates, watchers
+from raygate.services.programs import files
 from raygate.services.workflows import group_logs, members
 
 router = APIRouter(tags=["jobs"])
@@ -144,9 +145,26 @@ async def get_arguments(gateway: TheGateway, caller: TheCaller, job_id: str) -> 
     return await jobs.arguments_of(gateway, caller, job_id)
 
 
+@router.get("/jobs/{job_id}/outputs")
+async def list_outputs(
+    gateway: TheGateway, caller: TheCaller, job_id: str, cursor: Text | None = None, limit: PageSize = 50
+) -> Page[FileInfo]:
+    """The project's files that it, or the members of a group, wrote last. By name."""
+    return await files.outputs(gateway, caller, job_id, cursor, limit)
+
+
+@router.get("/jobs/{job_id}/links")
+async def get_links(gateway: TheGateway, caller: TheCaller, job_id: str) -> dict[str, str]:
+    """The URLs that its code has left, by name."""
+    return await jobs.links_of(gateway, caller, job_id)
+
+
 @router.get("/jobs/{job_id}/result")
 async def get_result(gateway: TheGateway, caller: StreamingCaller, job_id: str) -> Response:
-    """The JSON value that its latest attempt saved. That of an array is a list, and that of a pipeline an object."""
+    """The JSON value that its latest attempt saved. That of an array is a list, and that of a pipeline an object.
+
+    Of a job that failed or was stopped, it is the last that any attempt saved. NaN and Infinity are strings.
+    """
     if (job := await gateway.db.read_inline(jobs.find, caller, job_id)).kind:
         return StreamingResponse(members.result_json(gateway, job), media_type="application/json")
     result = await jobs.result_of(gateway, caller, job_id)

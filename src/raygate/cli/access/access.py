@@ -49,14 +49,9 @@ def set_secret(client: "Client", name: str, mine: bool) -> None:
     """
     if not (value := read_hidden(f"Value of {name}")):
         raise Invalid(f"no value came on standard input; try `raygate secret set {name} < FILE`")
-    before = {each.mine: each for each in client.secrets() if each.name == name}
     client.set_secret(name, value, mine=mine)
     remark(f"set your personal secret {name}" if mine else f"set secret {name}")
-    if not mine and (shared := before.get(False)) and shared.updated_by != client.me().user:
-        remark(
-            f"it replaces the value that {shared.updated_by} set, for the whole project; --mine keeps one to yourself"
-        )
-    if not mine and True in before:
+    if not mine and any(each.mine and each.name == name for each in client.secrets()):
         remark(f"your own jobs still get your personal {name}")
 
 

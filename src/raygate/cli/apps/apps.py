@@ -1,5 +1,6 @@
 """raygate app."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -146,7 +147,7 @@ def ls(client: "Client", all_projects: bool, as_json: bool) -> None:
                 a.deployed_by,
                 span(a.deployed_at),
             ),
-            a.reason.rpartition("\n")[2],
+            a.reason.partition("\n")[0],
         ]
         for a in apps
     )
@@ -184,6 +185,34 @@ def status(client: "Client", name: str, as_json: bool) -> None:
         click.echo()
         rows = ([d.name, d.status, f"{d.replicas}/{d.target_replicas}"] for d in info.deployments)
         print_table(["DEPLOYMENT", "STATUS", "REPLICAS"], rows)
+
+
+@app.command()
+@click.argument("name")
+@click.option("-f", "--follow", is_flag=True, help="Go on until the app is removed.")
+@click.option(
+    "-n",
+    "--tail",
+    type=click.IntRange(0, 1000),
+    default=100,
+    metavar="N",
+    help="The last N lines of each stream. By default 100.",
+)
+@with_client
+def logs(client: "Client", name: str, follow: bool, tail: int) -> None:
+    """Print what an app's replicas have printed and logged, with each request and the traceback of each 500.
+
+    Each line begins with its deployment and its replica. A replica's stdout comes before its stderr.
+    """
+    printed = False
+    for lines in client.app_logs(name, follow=follow, tail=tail):
+        sys.stdout.buffer.write(lines)
+        sys.stdout.buffer.flush()
+        printed = True
+    if follow:
+        remark(f"app {name} has been removed")
+    elif tail and not printed:
+        remark(f"no replica of app {name} has printed anything; `raygate app status {name}` shows whether it has one")
 
 
 @app.command()

@@ -43,7 +43,7 @@ RUN: list[tuple[str, Flag]] = [
             "--priority",
             "N|CLASS",
             "Higher goes first. By default 0.",
-            app_help="The cluster's priority in its queue. By default 0.",
+            app_help="The cluster's priority in its queue. Without one, it waits at 0 and then outranks jobs.",
         ),
     ),
     (
@@ -181,7 +181,7 @@ HOSTING: list[tuple[str, Flag]] = [
             "--priority",
             "N|CLASS",
             "Higher goes first. By default 0.",
-            app_help="The cluster's priority in its queue. By default 0.",
+            app_help="The cluster's priority in its queue. Without one, it waits at 0 and then outranks jobs.",
         ),
     ),
     (

@@ -17,12 +17,12 @@ from raygate.cli.jobs.diagnosis import listed_command, listed_reason, print_othe
 from raygate.cli.jobs.inspecting import use_facts
 from raygate.cli.jobs.outcome import ExitsAsJob, exit_as, exit_with_result, follow
 from raygate.cli.output import json_option, moment, print_facts, print_json, print_table, remark, span
-from raygate.domain.errors import NotFound
-from raygate.domain.quantities import format_duration, format_resources, parse_duration
+from raygate.domain.errors import NotFound, RaygateError
+from raygate.domain.quantities import format_bytes, format_duration, format_resources, parse_duration
 from raygate.domain.states import JobState
 
 if TYPE_CHECKING:
-    from raygate.domain.views import AttemptInfo, ClusterInfo, JobInfo
+    from raygate.domain.views import AttemptInfo, ClusterInfo, FileInfo, JobInfo
     from raygate.sdk.client import Client
     from raygate.sdk.job import Job
     from raygate.sdk.selectors import Selectors
@@ -32,6 +32,7 @@ _timeout_option = click.option(
     "--timeout", type=parse_duration, metavar="DURATION", help="Stop waiting after this long, such as 10m."
 )
 _LONGEST_ARGUMENTS = 500
+_MOST_OUTPUTS = 10
 
 
 @click.command()
@@ -96,22 +97,34 @@ def status(client: "Client", job_id: str, with_events: bool, as_json: bool) -> N
     packages: list[str] = []
     with suppress(NotFound):  # An older gateway has no such route.
         packages = job.packages()
+    links: dict[str, str] = {}
+    outputs: list[FileInfo] = []
+    with suppress(RaygateError):  # Nor these.
+        links, outputs = job.links(), list(job.outputs(limit=_MOST_OUTPUTS + 1))
     if as_json:
         details = {
             "arguments": arguments,
             "packages": packages,
+            "links": links,
             "attempt_details": attempts,
             "cluster_details": cluster,
         }
         print_json(vars(info) | details | ({"events": events} if with_events else {}))
         return
-    _print_job(info, arguments, packages, attempts, cluster, use_facts(job, info))
+    _print_job(info, arguments, packages, attempts, cluster, use_facts(job, info) | _left_behind(info, links, outputs))
     if info.members and info.members.kind == "pipeline":
         click.echo()
         groups.print_members(job.members())
     if events:
         click.echo()
         print_table(["TIME", "STATE", "MESSAGE"], ([moment(e.at), e.state, e.message] for e in events))
+
+
+def _left_behind(info: "JobInfo", links: dict[str, str], outputs: list["FileInfo"]) -> dict[str, object]:
+    lines = [f"{file.name} ({format_bytes(file.size)})" for file in outputs[:_MOST_OUTPUTS]]
+    if len(outputs) > _MOST_OUTPUTS:
+        lines.append(f"and more: `raygate file ls --job {info.id}`")
+    return {"Links": "\n".join(f"{name}: {url}" for name, url in links.items()), "Outputs": "\n".join(lines)}
 
 
 def _print_job(
@@ -247,12 +260,13 @@ def wait(
 @click.option(
     "--csv", "as_csv", is_flag=True, help="Print a group's arguments and results as a table, even if it failed."
 )
+@click.option("--partial", is_flag=True, help="Also print what a job had saved before it failed or was stopped.")
 @with_client
-def result(client: "Client", job_id: str, timeout: float | None, as_csv: bool) -> None:
+def result(client: "Client", job_id: str, timeout: float | None, as_csv: bool, partial: bool) -> None:
     """Wait for a job to end, and print its result as JSON.
 
-    That is null if it saved none. A job that did not succeed gives no result, only its exit code. The result of
-    an array is a list in index order, and that of a pipeline an object by step.
+    That is null if it saved none. A job that did not succeed gives only its exit code, unless --partial is given.
+    The result of an array is a list in index order, and that of a pipeline an object by step.
     """
     job = client.job(job_id)
     if as_csv and job.info().members is None:
@@ -261,6 +275,11 @@ def result(client: "Client", job_id: str, timeout: float | None, as_csv: bool) -
     if as_csv:
         groups.print_csv(job)
         exit_as(info)
+    if partial:
+        print_json(job.result(partial=True))
+        exit_as(info)
+    if info.state is not JobState.SUCCEEDED and not info.members and job.result(partial=True) is not None:
+        remark("it had saved a result by then, which --partial prints")
     exit_with_result(job, info)
 
 

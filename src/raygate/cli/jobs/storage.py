@@ -50,6 +50,7 @@ def get(client: "Client", job_id: str, name: str, path: str) -> None:
     its job. A PATH of - writes a file to stdout.
     """
     from raygate.cli.jobs.progress import StatusLine
+    from raygate.sdk.files import place_within
 
     wanted = PurePosixPath(name.lstrip("/"))
     files = list(client.storage_files(job_id, str(wanted)))
@@ -64,8 +65,7 @@ def get(client: "Client", job_id: str, name: str, path: str) -> None:
     with StatusLine() as line:
         for file in files:
             inner = PurePosixPath(file.name).relative_to(wanted)
-            if ".." in inner.parts:
-                raise Invalid(f"the file {file.name} would land outside {target}")
-            (target / inner).parent.mkdir(parents=True, exist_ok=True)
-            client.get_storage_file(job_id, file.name, target / inner, progress=line.show_download)
+            place = place_within(target, str(inner)) if inner.parts else target
+            place.parent.mkdir(parents=True, exist_ok=True)
+            client.get_storage_file(job_id, file.name, place, progress=line.show_download)
     remark(f"saved {target} ({format_bytes(sum(file.size for file in files))})")

@@ -329,7 +329,7 @@ class JobSpec(Needs):
                 "--priority",
                 "N|CLASS",
                 "Higher goes first. By default 0.",
-                app_help="The cluster's priority in its queue. By default 0.",
+                app_help="The cluster's priority in its queue. Without one, it waits at 0 and then outranks jobs.",
             ),
             scope="run",
             metadata_example="10",

@@ -15,21 +15,23 @@ from raygate.store.database import Tx
 _LARGEST = 32 * 2**10
 
 
-async def put(gateway: Gateway, caller: Caller, name: str, value: str, *, mine: bool = False) -> None:
+async def put(gateway: Gateway, caller: Caller, name: str, value: str, *, mine: bool = False) -> str | None:
+    """Returns the other user whose value it has replaced, if any."""
     caller.require(Role.MEMBER, "set secrets")
     if not value.strip():
         raise Invalid("the secret's value is empty")
     if len(value.encode()) > _LARGEST:
         raise TooLarge("a secret may hold 32Ki at most")
 
-    def store(tx: Tx) -> None:
+    def store(tx: Tx) -> str | None:
+        before = None
         if mine:
             secrets.put_personal(tx, caller.project, caller.user, name, gateway.vault.seal(value))
         else:
-            secrets.put(tx, caller.project, name, gateway.vault.seal(value), caller.user)
-        audit.record(tx, caller, "secret.set", f"{name} (personal)" if mine else name)
+            before = secrets.put(tx, caller.project, name, gateway.vault.seal(value), caller.user)
+        return audit.record_over(tx, caller, "secret.set", f"{name} (personal)" if mine else name, before)
 
-    await gateway.db.write(store)
+    return await gateway.db.write(store)
 
 
 async def every(gateway: Gateway, caller: Caller) -> list[SecretInfo]:
@@ -42,17 +44,18 @@ async def every(gateway: Gateway, caller: Caller) -> list[SecretInfo]:
     ]
 
 
-async def remove(gateway: Gateway, caller: Caller, name: str) -> None:
+async def remove(gateway: Gateway, caller: Caller, name: str) -> str | None:
+    """Returns the other user who had set it, if any."""
     caller.require(Role.MEMBER, "remove secrets")
 
-    def store(tx: Tx) -> None:
-        if not secrets.remove(tx, caller.project, name):
+    def store(tx: Tx) -> str | None:
+        if (before := secrets.remove(tx, caller.project, name)) is None:
             if any(row.name == name for row in secrets.of_user(tx, caller.project, caller.user)):
                 raise NotFound(f"the project has no secret {name}; `raygate secret rm --mine {name}` removes yours")
             raise NotFound(unknown("secret", name, (row.name for row in secrets.of_project(tx, caller.project))))
-        audit.record(tx, caller, "secret.remove", name)
+        return audit.record_over(tx, caller, "secret.remove", name, before)
 
-    await gateway.db.write(store)
+    return await gateway.db.write(store)
 
 
 async def remove_mine(gateway: Gateway, caller: Caller, name: str) -> None:

@@ -11,8 +11,10 @@ from raygate.domain.callers import Caller
 from raygate.domain.capacity.clusters import Cluster
 from raygate.domain.errors import Conflict, Invalid, NotFound, unknown
 from raygate.domain.jobs.records import Job
+from raygate.domain.jobs.tokens import TOKEN_VARIABLE, new_app_token
 from raygate.domain.states import ClusterState, JobState, Role
 from raygate.services.access import secrets
+from raygate.services.access.access import digest_of
 from raygate.services.apps import hosting_jobs
 from raygate.services.clock import moment
 from raygate.services.environments.packages import pin
@@ -128,7 +130,7 @@ async def remove(gateway: Gateway, caller: Caller, name: str | None) -> None:
 
 
 def open_version(gateway: Gateway, version: AppVersion) -> tuple[AppConfig, dict[str, str]]:
-    """Decrypt a version. Returns its Serve config and the values of its secrets."""
+    """Decrypt a version. Returns its Serve config and the values of its secrets, its own token among them."""
     content = gateway.vault.open(version.sealed)
     return content["config"], content["secrets"]
 
@@ -172,9 +174,11 @@ def _add(tx: Tx, gateway: Gateway, caller: Caller, spec: AppSpec, earlier: list[
     values = {name: vault.open(sealed) for name, sealed in stored.items()}
     pinned = {name: key for env in runtime_envs(config) for name, key in pin(tx, caller.project, env).items()}
     if earlier and not (last := earlier[-1]).failure:
-        before = (*open_version(gateway, last), last.packages, last.public, last.secrets)
-        if before == (config, values, pinned, spec.public, spec.secrets):
+        old_config, old_values = open_version(gateway, last)
+        before = (old_config, old_values, last.packages, last.public, last.secrets)
+        if old_values.pop(TOKEN_VARIABLE, None) and before == (config, values, pinned, spec.public, spec.secrets):
             return
+    values[TOKEN_VARIABLE] = token = _token_for(gateway, caller, earlier)
     for version in earlier:
         if not version.proven:
             apps.remove_version(tx, version)
@@ -188,8 +192,16 @@ def _add(tx: Tx, gateway: Gateway, caller: Caller, spec: AppSpec, earlier: list[
         sealed=vault.seal({"config": config, "secrets": values}),
         packages=pinned,
         user=caller.user,
+        token_digest=digest_of(token),
     )
     audit.record(tx, caller, "app.deploy", spec.name)
+
+
+def _token_for(gateway: Gateway, caller: Caller, earlier: list[AppVersion]) -> str:
+    """A new token makes Serve restart the replicas, so it stays until another user deploys the app."""
+    if earlier and earlier[-1].token_digest and earlier[-1].user == caller.user:
+        return open_version(gateway, earlier[-1])[1][TOKEN_VARIABLE]
+    return new_app_token()
 
 
 def _remove(tx: Tx, caller: Caller, versions: list[AppVersion]) -> None:
@@ -211,16 +223,16 @@ def _views(tx: Tx, gateway: Gateway, caller: Caller, found: ProjectApps | None) 
 
 def _view(gateway: Gateway, caller: Caller, found: ProjectApps, version: AppVersion, waiting: str) -> AppView:
     observed = found.observed.get(version.name, {})
+    config, _ = open_version(gateway, version)
     state, reason = AppState.DEPLOYING, waiting
     if version.failure:
-        state, reason = AppState.FAILED, _error_first(version.failure)
+        state, reason = AppState.FAILED, _error_first(version.failure, config.get("import_path", ""))
     elif observed.get("version") == version.id:
         state = _STATES.get(observed["status"], AppState.DEPLOYING)
         reason = observed["message"] or (waiting if state is AppState.DEPLOYING else "")
     own = [each for each in found.versions if each.name == version.name]
     # After a failure, callers reach the earlier version, and without a token only if both are public.
     answering = own[0] if version.failure else version
-    config, _ = open_version(gateway, version)
     if (version.user, version.project) != (caller.user, caller.project):
         for env in runtime_envs(config):
             env |= {"env_vars": dict.fromkeys(env["env_vars"], HIDDEN)} if "env_vars" in env else {}
@@ -243,10 +255,18 @@ def _view(gateway: Gateway, caller: Caller, found: ProjectApps, version: AppVers
     return AppView(version, info, observed)
 
 
-def _error_first(failure: str) -> str:
-    """A traceback begins with Ray's own frames, and ends with what went wrong."""
-    errors = _ERROR_LINE.findall(failure)
-    return f"{errors[-1]}\n\n{failure}" if errors and not failure.startswith(errors[-1]) else failure
+def _error_first(failure: str, import_path: str) -> str:
+    """A traceback begins with Ray's own frames, and ends with what went wrong. For a wrong path it has no others."""
+    if not (errors := _ERROR_LINE.findall(failure)):
+        return failure
+    error = errors[-1]
+    module, _, attribute = import_path.rpartition(":" if ":" in import_path else ".")
+    absent = re.match(r"ModuleNotFoundError: No module named '([^']+)'", error)
+    if absent and f"{module}.".startswith(f"{absent[1]}."):
+        return f"cannot import {import_path}: there is no module {absent[1]} in the app's folder or its packages"
+    if error.startswith(f"AttributeError: module '{module}' has no attribute '{attribute}'"):
+        return f"cannot import {import_path}: module {module} has no {attribute}"
+    return failure if failure.startswith(error) else f"{error}\n\n{failure}"
 
 
 def _deployment(observed: dict[str, Any]) -> DeploymentInfo:

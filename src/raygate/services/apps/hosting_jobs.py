@@ -3,6 +3,7 @@
 import contextlib
 from typing import Any
 
+from raygate.domain.apps.hosting import COMMAND
 from raygate.domain.apps.records import AppHost
 from raygate.domain.callers import Caller
 from raygate.domain.capacity.placement import Placement, place
@@ -16,12 +17,6 @@ from raygate.services.jobs import lifecycle, submission
 from raygate.store import apps
 from raygate.store.database import Tx
 
-_COMMAND = "echo This job holds the cluster for Serve apps. It ends when the last app is removed.; sleep 2000000000"
-
-
-def is_hosting(spec: JobSpec) -> bool:
-    return spec.command == _COMMAND
-
 
 def caller_of(host: AppHost) -> Caller:
     return Caller(token_id="", user=host.user, project=host.project, role=Role.MEMBER)
@@ -29,7 +24,7 @@ def caller_of(host: AppHost) -> Caller:
 
 def spec_for(config: Config, project: str, hosting: dict[str, Any]) -> JobSpec:
     """Return the spec of a hosting job with these settings."""
-    spec = JobSpec.parse(hosting | {"command": _COMMAND, "id": f"apps-{random_name(8)}"})
+    spec = JobSpec.parse(hosting | {"command": COMMAND, "id": f"apps-{random_name(8)}"})
     placement = place(config, spec, project, project)
     backends = (config.backends[option.cluster.backend] for option in placement.options.values())
     if not any(backend.sizes_clusters for backend in backends):

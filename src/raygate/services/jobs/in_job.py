@@ -1,4 +1,4 @@
-"""What a job's own code may do, with a token that lasts as long as its attempt."""
+"""What a job's own code may do, with a token that lasts as long as its attempt, and the part that an app may."""
 
 import asyncio
 import hmac
@@ -6,19 +6,22 @@ import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
+from urllib.parse import unquote
 
 from raygate.domain.callers import Caller
 from raygate.domain.environments.runtime_env import check_json
 from raygate.domain.errors import Forbidden, Invalid, Unauthenticated
+from raygate.domain.jobs.links import MOST_LINKS, JobLink
 from raygate.domain.jobs.records import Attempt, Job
-from raygate.domain.jobs.tokens import TOKEN, TOKEN_VARIABLE
+from raygate.domain.jobs.tokens import APP_TOKEN_PREFIX, TOKEN, TOKEN_VARIABLE
 from raygate.domain.jobs.transitions import Transition
 from raygate.domain.masking import mask_text
 from raygate.domain.states import Role
 from raygate.domain.views import Progress
+from raygate.services.access.access import digest_of
 from raygate.services.gateway import Gateway
 from raygate.services.jobs.jobs import hidden_values
-from raygate.store import attempts, job_values, jobs
+from raygate.store import apps, attempts, job_values, jobs
 from raygate.store.database import Tx
 
 
@@ -31,6 +34,9 @@ class RunningAttempt:
 
 
 async def authenticate(gateway: Gateway, token: str | None) -> RunningAttempt:
+    if token and token.startswith(APP_TOKEN_PREFIX):
+        await _app_user(gateway, token)
+        raise Forbidden("an app can only read the project's files, with get_file and list_files")
     if token and (parts := TOKEN.fullmatch(token)):
         seq = int(parts[1])
         job, attempt = await gateway.db.read(lambda tx: (jobs.get(tx, seq), attempts.live_of_job(tx, seq)))
@@ -57,6 +63,20 @@ async def report_progress(gateway: Gateway, running: RunningAttempt, progress: P
     await gateway.db.write(lambda tx: jobs.change(tx, _lock_live(tx, running), Transition.UPDATED, progress=masked))
 
 
+async def add_link(gateway: Gateway, running: RunningAttempt, link: JobLink) -> None:
+    hidden = hidden_values(gateway, running.job, running.attempt)
+    if any(_masked(text, hidden) != text for text in (link.name, link.url, unquote(link.url))):
+        raise Invalid("the link holds one of the job's secrets, and the whole project could read it")
+
+    def store(tx: Tx) -> None:
+        seq = _lock_live(tx, running).seq
+        if len(links := job_values.links(tx, seq) | {link.name: link.url}) > MOST_LINKS:
+            raise Invalid(f"a job may have {MOST_LINKS} links; one of the same name replaces the earlier")
+        job_values.set_links(tx, seq, links)
+
+    await gateway.db.write(store)
+
+
 async def file_user(gateway: Gateway, running: RunningAttempt, name: str) -> Caller:
     """Return the caller as whom the job may use this file or folder.
 
@@ -73,6 +93,20 @@ async def file_user(gateway: Gateway, running: RunningAttempt, name: str) -> Cal
     return Caller(token_id="", user=job.user, project=job.project, role=Role.MEMBER)
 
 
+async def file_reader(gateway: Gateway, token: str | None, name: str) -> Caller:
+    """As `file_user`, for the token of an attempt or of a Serve app."""
+    if token and token.startswith(APP_TOKEN_PREFIX):
+        return await _app_user(gateway, token)
+    return await file_user(gateway, await authenticate(gateway, token), name)
+
+
+async def _app_user(gateway: Gateway, token: str) -> Caller:
+    if (version := await gateway.db.read(apps.by_token, digest_of(token))) is None:
+        raise Unauthenticated("this app has been removed or deployed anew, and its token with it")
+    gateway.access.check_rate(f"apps of {version.project}")
+    return Caller(token_id="", user=version.user, project=version.project, role=Role.VIEWER)
+
+
 def _lock_live(tx: Tx, running: RunningAttempt) -> Job:
     job, attempt = jobs.lock(tx, running.job.seq), attempts.live_of_job(tx, running.job.seq)
     if job is None or attempt is None or attempt.id != running.attempt.id:
@@ -86,7 +120,8 @@ def _not_running() -> Unauthenticated:
 
 def _masked_result(body: bytes, hidden: list[str]) -> str:
     try:
-        check_json(result := json.loads(body))
+        # JSON has no NaN or Infinity, so they are kept as those words.
+        check_json(result := json.loads(body, parse_constant=str))
     except (ValueError, RecursionError) as error:
         raise Invalid(f"the result is not valid JSON: {error}") from None
     return json.dumps(_masked(result, hidden), ensure_ascii=False)

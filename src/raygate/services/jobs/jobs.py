@@ -167,13 +167,18 @@ def arguments(tx: Tx, job: Job) -> dict[str, Any]:
 
 
 async def result_of(gateway: Gateway, caller: Caller, job_id: str) -> str | None:
-    """Return the result that the job's latest attempt has saved, as JSON."""
+    """Return the result that the job's latest attempt has saved, as JSON. After a bad end, the last of any."""
 
     def read(tx: Tx) -> str | None:
         job = find(tx, caller, job_id)
-        return job_values.result(tx, job.seq, job.attempts)
+        ended_badly = job.state in (JobState.FAILED, JobState.STOPPED)
+        return job_values.result(tx, job.seq, None if ended_badly else job.attempts)
 
     return await gateway.db.read(read)
+
+
+async def links_of(gateway: Gateway, caller: Caller, job_id: str) -> dict[str, str]:
+    return await gateway.db.read(lambda tx: job_values.links(tx, find(tx, caller, job_id).seq))
 
 
 async def stop(gateway: Gateway, caller: Caller, job_id: str) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from raygate.domain.apps.hosting import priority_once_admitted
 from raygate.domain.capacity.clusters import Cluster, ClusterSpec
 from raygate.domain.capacity.planning import Option
 from raygate.domain.errors import Invalid
@@ -249,7 +250,7 @@ def _add_attempt(
         queue=job.queue,
         project=job.project,
         user=job.user,
-        priority=job.priority,
+        priority=priority_once_admitted(gateway.config, job),
         flavor=flavor,
         charge=charge,
         time_limit=job.spec.timeout,
