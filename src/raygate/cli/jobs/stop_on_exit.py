@@ -1,6 +1,7 @@
 """`run --stop-on-exit`: this process stops its job as it ends, and if it is killed, the gateway does."""
 
 import contextlib
+import copy
 import signal
 import sys
 import threading
@@ -25,8 +26,10 @@ def stopped_on_exit(job: "Job") -> Iterator[None]:
     """Keep a job that was just submitted alive during the block, and stop it if the block ends first."""
     assert job.last_seen
     patience, left = job.last_seen.spec["stop_if_unwatched"], threading.Event()
-    # In a thread, so that a reader of the log who is slow does not cost the job its life.
-    threading.Thread(target=_keep_asking, args=(job, patience / _BEATS_PER_PATIENCE, left), daemon=True).start()
+    # In a thread, so that a reader of the log who is slow does not cost the job its life. It has its own handle,
+    # whose late answer cannot hide the job's end from this one.
+    asking = (copy.copy(job), patience / _BEATS_PER_PATIENCE, left)
+    threading.Thread(target=_keep_asking, args=asking, daemon=True).start()
     with contextlib.ExitStack() as stack:
         for number in _ENDING_SIGNALS:
             if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
