@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from raygate.backends.local.processes import MARKER
-from tests.docs.commands import ADDRESS, PAGES, ROOT, Reader, commands, missing_from
+from tests.docs.commands import ADDRESS, PAGES, ROOT, Reader, blocks, commands, missing_from
 from tests.support.gateway import reaches
 from tests.support.packages import Index
 from tests.support.provider import Provider, Visitor
@@ -460,3 +460,17 @@ def test_operating(reader, tmp_path):
     reader.swaps["raygate backup"] = "unset RAYGATE_DATABASE; raygate backup"
     reader.finish()
     assert (tmp_path / "raygate-new/raygate.db").exists()
+
+
+@slowest
+@pytest.mark.parametrize("reader", ["docs/sdk.md"], indirect=True)
+def test_the_python_of_the_sdks_page(reader, on_ray):
+    gateway = on_ray({"projects": {"default": {"queues": ["default", "gpu"], "env": {"PIP_NO_INDEX": "1"}}}})
+    reader.write("train.py", "print('trained')\ndef fit(rate, data=None):\n    return {'loss': rate}")
+    reader.write("requirements.txt", "pyyaml")
+    reader.write("train.csv", "x,y")
+    python = "".join(text for language, text in blocks(reader.page) if language == "python")
+    reader.write("page.py", f"{python}\nasyncio.run(sweep())\nprint(best, result)")
+    done = reader.terminal.shell("python page.py", timeout=3 * PATIENCE)
+    assert done.stdout.endswith("0.01 {'loss': 0.1}\n"), done.stdout + done.stderr
+    assert list(states(gateway).values()) == ["succeeded"] * 6
