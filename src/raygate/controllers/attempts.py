@@ -15,11 +15,15 @@ from raygate.domain.errors import Unavailable
 from raygate.domain.jobs.decisions import decide
 from raygate.domain.jobs.observation import Findings, Observation
 from raygate.domain.jobs.records import Attempt, Job
+from raygate.rayclient.client import RayJob
 from raygate.rayclient.errors import RayUnreachable
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import lifecycle
 from raygate.store import attempts, jobs
 from raygate.store.database import Tx
+
+LONGEST_REST = 7.5
+"""Seconds between passes over a job that just runs. A change in Ray's record of it brings one sooner."""
 
 
 class AttemptReconciler:
@@ -31,6 +35,7 @@ class AttemptReconciler:
         self._effects = Effects(gateway, cluster)
         self._began = time.time()
         self._pause = Pause(0)
+        self.is_resting = False
 
     @classmethod
     async def of_job(cls, gateway: Gateway, cluster: ClusterReconciler, seq: int) -> Self | None:
@@ -44,6 +49,7 @@ class AttemptReconciler:
 
     async def reconcile(self, changed: bool) -> float | None:
         """One pass. Returns the seconds until the next, or None once the attempt has ended."""
+        self.is_resting = False
         try:
             if changed:
                 job, attempt = await self._gateway.db.read(_read, self._job.seq)
@@ -59,7 +65,12 @@ class AttemptReconciler:
         if self._attempt.ended_at is not None:
             return None
         self._pause = self._next_pause(found)
-        return self._pause.seconds
+        self.is_resting = self._may_rest(found)
+        return LONGEST_REST if self.is_resting else self._pause.seconds
+
+    def is_as_listed(self, listing: dict[str, RayJob]) -> bool:
+        """Of a resting attempt: whether Ray's list shows it as its last pass saw it."""
+        return listing.get(self._attempt.submission_id) == self._effects.last_seen
 
     async def close(self) -> None:
         await self._effects.close()
@@ -112,6 +123,16 @@ class AttemptReconciler:
             age = time.time() - self._job.changed_at
             return poller.pause(age, self._cluster.jobs, started=self._attempt.started_at is not None)
         return Pause(RETRY_PAUSE)
+
+    def _may_rest(self, found: Findings) -> bool:
+        """Whether it just runs, on a cluster whose list of jobs will show when that changes."""
+        poller, report, attempt = self._cluster.poller, found.report, self._attempt
+        if not (self._pause.in_step and poller and poller.listing_pays(self._cluster.jobs)):
+            return False
+        if not (report and attempt.started_at) or report.verdict or report.waits or attempt.ending:
+            return False
+        limit = self._job.spec.timeout
+        return not limit or attempt.started_at + limit > time.time() + LONGEST_REST
 
 
 def _read(tx: Tx, seq: int) -> tuple[Job | None, Attempt | None]:

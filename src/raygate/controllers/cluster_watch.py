@@ -7,7 +7,7 @@ from raygate.controllers import leftovers, ray_jobs, use
 from raygate.controllers.attempts import AttemptReconciler
 from raygate.controllers.clusters import ClusterReconciler
 from raygate.controllers.health import Health
-from raygate.controllers.loops import surviving
+from raygate.controllers.loops import RETRY_PAUSE, surviving
 from raygate.controllers.pacing import ReplicaPaces
 from raygate.controllers.work_queue import WorkQueue
 from raygate.domain.capacity.clusters import Cluster
@@ -36,6 +36,7 @@ class ClusterWatch:
                 helpers = (self._listen(), ray_jobs.keep_sweeping(gateway, cluster), leftovers.watch(gateway, cluster))
                 running = [tasks.create_task(helper) for helper in helpers]
                 running.append(tasks.create_task(use.keep_sampling(gateway, cluster, self._paces.sampled_jobs)))
+                running.append(tasks.create_task(self._watch_the_resting()))
                 await cluster.run()
                 for task in running:
                     task.cancel()
@@ -54,6 +55,20 @@ class ClusterWatch:
                         await self._resync(name)
                     due = time.monotonic() + RESYNC_INTERVAL
                 await alarm.wait(due - time.monotonic())
+
+    async def _watch_the_resting(self) -> None:
+        """One list of Ray's jobs stands in for a pass over each attempt that it shows unchanged."""
+        cluster = self._cluster
+        while True:
+            await asyncio.sleep(cluster.poller.until_step() if cluster.poller else RETRY_PAUSE)
+            if not any(attempt.is_resting for attempt in self._attempts.values()):
+                continue
+            listing = {}
+            with surviving(f"listing the jobs of cluster {cluster.name}"):
+                listing = await cluster.poller.listing(cluster.jobs) if cluster.poller else {}
+            for seq, attempt in self._attempts.items():
+                if attempt.is_resting and not attempt.is_as_listed(listing):
+                    self._queue.add(seq)
 
     async def _resync(self, name: str) -> None:
         """Makes up for wake-ups that were lost."""

@@ -100,6 +100,10 @@ class Effects:
         await self._evidence.close()
 
     @property
+    def last_seen(self) -> RayJob:
+        return self._ray_job
+
+    @property
     def _ray(self) -> RayClient:
         if self._cluster.poller is None:
             raise RayUnreachable("the gateway has closed its connection to it")

@@ -31,7 +31,7 @@ class Pause(NamedTuple):
 class JobPoller:
     def __init__(self, ray: RayClient, paces: ReplicaPaces) -> None:
         self.ray = ray
-        self.followed_logs = (Pace(_FOLLOWED_READS_PER_SECOND),)
+        self.followed_logs = (Pace(_FOLLOWED_READS_PER_SECOND), paces.followed_logs)
         self.other_logs = (Pace(_OTHER_READS_PER_SECOND), paces.unfollowed_logs)
         self._quick_looks = paces.quick_looks
         self._phase = random.uniform(0, _SLOWEST)
@@ -47,16 +47,27 @@ class JobPoller:
         least = _QUICKEST_ALONE if started and jobs == 1 else _QUICKEST * jobs
         seconds = max(age / 20, least, self._quick_looks.backlog(now))
         if seconds >= _SLOWEST:
-            return Pause(_SLOWEST - (now + self._phase) % _SLOWEST, in_step=True)
+            return Pause(self.until_step(), in_step=True)
         self._quick_looks.book(now)
         return Pause(seconds)
 
+    def until_step(self) -> float:
+        """The seconds until the jobs that are looked at together are next due."""
+        return _SLOWEST - (time.monotonic() + self._phase) % _SLOWEST
+
+    def listing_pays(self, jobs: int) -> bool:
+        return jobs > 1 and self._listed <= _LISTED_PER_LOOK * jobs
+
+    async def listing(self, jobs: int) -> dict[str, RayJob]:
+        """A recent list of Ray's jobs. It is empty if Ray gave none, or if asking for each job is cheaper."""
+        if not self.listing_pays(jobs):
+            return {}
+        await self._refresh_listing()
+        return self._listing
+
     async def look(self, submission_id: str, jobs: int, in_step: bool) -> RayJob | None:
-        if in_step and jobs > 1 and self._listed <= _LISTED_PER_LOOK * jobs:
-            await self._refresh_listing()
-            if submission_id in self._listing:
-                return self._listing[submission_id]
-        return await self.ray.job(submission_id)
+        listed = (await self.listing(jobs)).get(submission_id) if in_step else None
+        return listed or await self.ray.job(submission_id)
 
     async def list_all(self) -> dict[str, RayJob]:
         listing = await self.ray.jobs(_LISTING_SECONDS)

@@ -36,15 +36,16 @@ async def keep_sweeping(gateway: Gateway, cluster: ClusterReconciler) -> None:
                 finally:
                     # The deletes do not count, or a sweep that is behind would fall further behind.
                     rest = max(rest, _REST_PER_LISTING * min(time.monotonic() - began, SWEEP_INTERVAL))
-                await _sweep(gateway, current.ray, listed)
+                await _sweep(gateway, cluster.name, current.ray, listed)
         await asyncio.sleep(rest)
 
 
-async def _sweep(gateway: Gateway, ray: RayClient, listed: dict[str, RayJob]) -> None:
+async def _sweep(gateway: Gateway, cluster: str, ray: RayClient, listed: dict[str, RayJob]) -> None:
     ours = {name: job for name, job in listed.items() if name.startswith(lifecycle.submission_prefix(gateway))}
-    if not ours:
-        return
     # After the listing, since an attempt is stored before Ray is sent it.
+    if not ours or ours.keys() <= await gateway.db.read(attempts.submissions_on_cluster, cluster):
+        return
+    # Those of all clusters, since several may be one attached Ray.
     live, recent = await gateway.db.read(_live_and_recent)
     for name, job in ours.items():
         if (attempt := attempt_of(name.removesuffix(CANCEL_SUFFIX))) in live:

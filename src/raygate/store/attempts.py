@@ -61,6 +61,11 @@ def last_turn(tx: Tx, queue: str, project: str, user: str) -> float | None:
     return tx.execute(_LAST_TURN, {"queue": queue, "project": project, "user": user}).scalar()
 
 
+def submissions_on_cluster(tx: Tx, name: str) -> set[str]:
+    """Return the submission ids of the live attempts on the cluster."""
+    return set(tx.execute(select(attempts.c.submission_id).where(attempts.c.cluster == name, _IS_LIVE)).scalars())
+
+
 def submissions_ended_since(tx: Tx, moment: float) -> set[str]:
     return set(tx.execute(select(attempts.c.submission_id).where(attempts.c.ended_at >= moment)).scalars())
 
