@@ -60,7 +60,7 @@ lock: $(READY)
 
 # Ray starts three times slower without compiled bytecode.
 $(READY): pyproject.toml requirements.lock
-	$(PYTHON) -m venv .venv
+	test -d .venv || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-cache-dir --constraint requirements.lock uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --requirement requirements.lock --editable .
 	touch $@

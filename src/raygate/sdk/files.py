@@ -197,7 +197,7 @@ def _route(name: str) -> str:
 
 
 def _sizes_in(folder: Path) -> dict[Path, int]:
-    sizes = {}
+    sizes: dict[Path, int] = {}
     for path in sorted(folder.iterdir()):
         if path.is_dir() and not path.is_symlink():
             sizes |= _sizes_in(path)

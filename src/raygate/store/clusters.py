@@ -42,8 +42,8 @@ def _read_all(tx: Tx, query: Select[Any], **values: object) -> list[Cluster]:
 
 def add(tx: Tx, name: str, spec: ClusterSpec, sealed: str, *, idle: bool = False) -> None:
     row = {"name": name, "backend": spec.backend, "shape": spec.shape(), "sealed": sealed, "created_at": time.time()}
-    new = {"state": ClusterState.STARTING, "reason": "", "nodes": [], "idle_since": time.time() if idle else None}
-    tx.execute(clusters.insert(), row | new | {"spec": spec.model_dump(mode="json", exclude_defaults=True)})
+    row |= {"state": ClusterState.STARTING, "reason": "", "idle_since": time.time() if idle else None}
+    tx.execute(clusters.insert(), {**row, "nodes": [], "spec": spec.model_dump(mode="json", exclude_defaults=True)})
     tx.notify(signals.keyed(signals.LEASES, name))
 
 
