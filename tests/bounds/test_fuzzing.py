@@ -16,6 +16,8 @@ SEED = int(os.environ.get("RAYGATE_TEST_FUZZ_SEED") or 1)
 
 @pytest.mark.parametrize("name", PARSERS)
 def test_a_parser_neither_crashes_nor_hangs(name, monkeypatch):
+    # A process that the fence kept from another test could not import the parsers' samples.
+    monkeypatch.setattr(fence, "_idle", {})
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     work = fence.Work("fuzzing", f"fuzzing the {name} parser", 10 + ROUNDS / 20, "look at its last input")
     with tempfile.TemporaryFile() as latest:

@@ -39,6 +39,7 @@ ROUTES = (
     inspecting.get_diff,
     jobs.forecast_job,
     jobs.list_jobs,
+    jobs.list_outputs,
     jobs.rerun_job,
     packages.search_packages,
     programs.list_programs,
