@@ -13,11 +13,12 @@ from benchmarks.environments import folders, install
 from benchmarks.fleets import fleet, replicas
 from benchmarks.groups import groups
 from benchmarks.looking_ahead import estimates
+from benchmarks.neighbours import neighbours
 from benchmarks.sending import edit
 from benchmarks.usage import usage
 
 _ON_ONE_CLUSTER = (run, status, tail, overhead, folders, reads, log, edit, array, submits)
-_ALONE = (cold, install, page, groups, usage, estimates, admission, shapes, rest, fleet, replicas)
+_ALONE = (cold, install, page, groups, usage, estimates, admission, shapes, rest, fleet, replicas, neighbours)
 _NAMES = [*(row.__name__ for row in (*_ON_ONE_CLUSTER, *_ALONE)), "kueue"]
 
 

@@ -38,7 +38,6 @@ class RayHead:
             cache=folder / "cache",
             user=os_user(None),
             env={},
-            client_server=True,
         )
         self._launch.folder.mkdir(mode=0o700)
         if python:

@@ -39,8 +39,6 @@ class Launch:
     cache: Path
     user: pwd.struct_passwd
     env: dict[str, str]
-    client_server: bool = False
-    """Also start the server of `ray://` addresses, as a plain `ray start` does. No job uses it."""
 
 
 def os_user(run_as: str | None) -> pwd.struct_passwd:
@@ -72,7 +70,6 @@ def start_head(launch: Launch, output: Path) -> tuple[subprocess.Popen[bytes], i
             os.lchown(path, user.pw_uid, user.pw_gid)
 
     gcs, dashboard, client, dashboard_metrics, autoscaler_metrics, serve = free_ports(6)
-    client = client if launch.client_server else 0  # For port 0, Ray starts none.
     ports = [f"--port={gcs}", f"--dashboard-port={dashboard}", f"--ray-client-server-port={client}"]
     any_ports = ["--dashboard-agent-listen-port=0", "--min-worker-port=0", "--max-worker-port=0"]
     command = [str(python), "-m", "ray.scripts.scripts", "start", "--head", "--block", "--dashboard-host=127.0.0.1"]
