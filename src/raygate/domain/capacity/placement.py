@@ -41,11 +41,16 @@ def place(config: Config, spec: JobSpec, project: str, owner: str, user: str | N
     try:
         placement = _place_in(config, spec, project, owner, user, queue, priority)
     except Invalid as refusal:
-        offers = list(islice(_other_choices(config, spec, project, owner, priority), _MOST_OFFERS))
-        raise Invalid(f"{refusal}. It could run with {' or '.join(offers)}") if offers else refusal from None
+        raise Invalid(f"{refusal}{offers(config, spec, project, owner, priority)}") from None
     if spec.image:
         check_image(spec.image, find_project(config, owner))
     return placement
+
+
+def offers(config: Config, spec: JobSpec, project: str, owner: str, priority: int) -> str:
+    """The sentence that ends a refusal, with the flags that would place the job. Empty if none would."""
+    choices = list(islice(_other_choices(config, spec, project, owner, priority), _MOST_OFFERS))
+    return f". It could run with {' or '.join(choices)}" if choices else ""
 
 
 def _place_in(

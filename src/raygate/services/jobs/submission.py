@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from raygate.domain.callers import Caller
-from raygate.domain.capacity.placement import Placement, check_image, find_project
+from raygate.domain.capacity.placement import Placement, check_image, find_project, offers
 from raygate.domain.environments.dependencies import check_dependencies
 from raygate.domain.environments.runtime_env import package_names
 from raygate.domain.errors import Conflict, Forbidden, Invalid, LimitReached, NotFound
@@ -347,7 +347,8 @@ def _plan(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft) -> Plan:
     placement = gateway.placements.of(config, draft.spec, caller.project, draft.owner)
     charges = {flavor: option.charge for flavor, option in placement.options.items()}
     if why := never_fits(config.queues, placement.queue, charges):
-        raise Invalid(f"the job could never run: {why}")
+        instead = offers(config, draft.spec, caller.project, draft.owner, placement.priority)
+        raise Invalid(f"the job could never run: {why}{instead}")
     wanted_grace = draft.spec.stop_grace
     if wanted_grace and (grace := config.profiles[placement.profile].grace_for(wanted_grace)) < wanted_grace:
         raise Invalid(f"stop_grace: profile {placement.profile} allows up to {format_duration(grace)}")
