@@ -66,8 +66,7 @@ class Terminal:
             cwd=self.folder,
             env=clean_environment(**self.variables),
             text=True,
-            # A test run in the background inherits an ignored SIGINT.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            preexec_fn=_heed_signals,
             **options,
         ) as process:
             try:
@@ -96,6 +95,12 @@ class Terminal:
             text=True,
             timeout=timeout,
         )
+
+
+def _heed_signals():
+    """Tests that run in the background or under nohup inherit ignored ones."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
 
 
 def read_until(stream, words):
