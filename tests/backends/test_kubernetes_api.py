@@ -101,3 +101,10 @@ def test_errors_are_in_the_servers_words_and_never_hold_the_token(talk, call):
     for error, _ in (talk(call, web.Response(text="<html>\n")), talk(call, token="hush\nhush")):
         assert str(error).startswith("cannot reach Kubernetes at http://127.0.0.1")
         assert "hush" not in str(error)
+
+
+def test_a_broken_store_of_certificates_is_an_outage_with_its_cause(talk, tmp_path, monkeypatch):
+    (tmp_path / "empty.pem").touch()
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "empty.pem"))
+    error, _ = talk(lambda api: api.get(POD, "team", "a"))
+    assert isinstance(error, Unavailable) and "no certificate or crl found" in str(error)

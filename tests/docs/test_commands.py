@@ -127,7 +127,7 @@ def test_the_tutorial(reader):
     with_examples(reader)
     assert reader.block("steps:") == (ROOT / "examples/tutorial/pipeline.yaml").read_text()
     reader.run("raygate run --id fast", code=1)
-    assert reader.block("sweep --csv").endswith(reader.run("raygate result sweep"))
+    assert reader.run("raygate result sweep").startswith(reader.block("sweep --csv").partition("--csv\n")[2])
     assert json.loads(reader.run("raygate file get")) == {"slope": 3, "loss": 0.01}
     reader.finish()
 

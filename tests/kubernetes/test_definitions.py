@@ -54,9 +54,8 @@ def validate(item, release):
 
 
 def releases(module, operator):
-    found = [
-        path for end in {operator.oldest, operator.newest} for path in Path(DEFINITIONS).glob(f"{module}@v{end}.*")
-    ]
+    ends = {operator.oldest, operator.newest}
+    found = [path for end in ends for path in Path(DEFINITIONS).glob(f"{module}@v{end}.*") if path.is_dir()]
     assert len(found) == 2
     return found
 

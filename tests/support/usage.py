@@ -28,7 +28,7 @@ def ledger(gateway):
 
 
 def ended_attempts(gateway):
-    """In the form of `ledger`. `queued_at` is None where a job waited for another, since the API does not give it."""
+    """In the form of `ledger`. `queued_at` is None where a job was held back, since the API does not give it."""
     entries, operator = {}, gateway.client()
     clients = functools.cache(lambda project: gateway.client(project=project))
     jobs = [(job, False) for job in operator.jobs(all_projects=True)]
@@ -44,7 +44,8 @@ def ended_attempts(gateway):
             "metadata": job.spec.get("metadata", {}),
         }
         depends = is_step or any(job.spec.get(key) for key in ("after", "after_any", "after_failure"))
-        queued_at = None if depends else job.created_at
+        was_held = any(event.message.endswith("released it") for event in handle.events())
+        queued_at = None if depends or was_held else job.created_at
         for attempt in handle.attempts():
             if attempt.ended_at:
                 names = ("flavor", "charge", "admitted_at", "started_at", "ended_at", "cause")

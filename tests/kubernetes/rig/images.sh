@@ -100,10 +100,11 @@ fill_venv() {
   copy_libraries "$venv/lib"
 }
 
-# What else a base image of Python has: the name `python`, and what wheels and venv count on.
+# What else a base image of Python has: the name `python`, certificates, and what wheels and venv count on.
 fill_python_base() {
   mkdir -p "$rootfs/usr/local/bin"
   ln -s "$pyver" "$rootfs/usr/local/bin/python"
+  install -Dm 644 /etc/ssl/certs/ca-certificates.crt "$rootfs/etc/ssl/certs/ca-certificates.crt"
   mkdir -p "$rootfs/usr/share"
   [[ $stdlib != /usr/lib/* ]] || cp -r /usr/share/python-wheels "$rootfs/usr/share/"
   cp -L /usr/lib/*-linux-gnu/lib{stdc++.so.6,gcc_s.so.1,dl.so.2,pthread.so.0,rt.so.1,util.so.1,resolv.so.2} "$rootfs/usr/lib/"

@@ -1,6 +1,7 @@
 """The calls that Raygate makes to Kubernetes' API server, through lightkube, on objects as plain JSON."""
 
 import contextlib
+import ssl
 from collections.abc import AsyncIterator, Iterator
 from functools import cached_property
 from urllib.parse import quote
@@ -106,7 +107,7 @@ class Api:
         except Refused as refusal:
             if refusal.code != ignore:
                 raise
-        except (httpx2.HTTPError, httpx2.InvalidURL, ConfigError, ValueError) as error:
+        except (httpx2.HTTPError, httpx2.InvalidURL, ConfigError, ssl.SSLError, ValueError) as error:
             # A complaint about our own request would quote its token.
             detail = "" if isinstance(error, httpx2.LocalProtocolError) else str(error)
             server = self.login.server
