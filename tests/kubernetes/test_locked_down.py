@@ -29,7 +29,7 @@ tls.load_cert_chain(os.environ["RAY_TLS_SERVER_CERT"], os.environ["RAY_TLS_SERVE
 tls.set_alpn_protocols(["h2"])
 peer = tls.wrap_socket(socket.create_connection(("127.0.0.1", 6379)), server_hostname="localhost").getpeercert()
 print("issuer:", peer["issuer"][0][0][1], "under", tls.get_ca_certs()[0]["subject"][0][0][1])
-print("uid:", ray.get(ray.remote(resources={"extra": 1})(os.getuid).remote()))
+print("uid:", ray.get(ray.remote(resources={"extra": 1})(lambda: os.getuid()).remote()))
 """
 SCRAPE = """
 import sys, urllib.request
@@ -160,7 +160,7 @@ def test_only_the_monitoring_namespace_can_scrape_each_pod(gateway):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("stranger", "authorization failed"),
+        ("stranger", "401 Unauthorized"),
         ("member", "team/ray:1: not found"),
         ("root", "use an image with a numeric USER"),
         ("unrestricted", "set its kubernetes.restricted"),
