@@ -1,4 +1,5 @@
 import os
+import signal
 from contextlib import ExitStack, contextmanager
 from multiprocessing import forkserver, resource_tracker
 
@@ -14,6 +15,10 @@ def pytest_configure():
     # Ray's client obeys these over its own arguments, and a developer's shell may have them.
     for name in [name for name in os.environ if name.startswith("RAY") and not name.startswith("RAYGATE_TEST_")]:
         del os.environ[name]
+    # In the background or under nohup these are ignored, which children would inherit. A handler is not passed on.
+    for number in (signal.SIGINT, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def pytest_collection_modifyitems(items):

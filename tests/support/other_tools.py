@@ -49,8 +49,6 @@ def started(command, output, **options):
             stdout=file,
             stderr=file,
             process_group=0,
-            # A test run in the background inherits an ignored SIGINT.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             **options,
         )
     try:

@@ -4,7 +4,6 @@ import json
 import os
 import pty
 import shlex
-import signal
 import subprocess
 from contextlib import chdir, contextmanager, suppress
 
@@ -66,7 +65,6 @@ class Terminal:
             cwd=self.folder,
             env=clean_environment(**self.variables),
             text=True,
-            preexec_fn=_heed_signals,
             **options,
         ) as process:
             try:
@@ -95,12 +93,6 @@ class Terminal:
             text=True,
             timeout=timeout,
         )
-
-
-def _heed_signals():
-    """Tests that run in the background or under nohup inherit ignored ones."""
-    for number in (signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, signal.SIG_DFL)
 
 
 def read_until(stream, words):
