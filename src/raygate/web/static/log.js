@@ -35,7 +35,8 @@ class JobLog extends HTMLElement {
       this.#pin(true);
       typing = setTimeout(() => this.#showMatches(), TYPING_PAUSE);
     };
-    this.search.onkeydown = ({ key }) => key === "Enter" && this.search.oninput();
+    // As onkeydown, a result of false would cancel the key.
+    this.search.addEventListener("keydown", ({ key }) => key === "Enter" && this.search.oninput());
     this.previous.onclick = () => this.#showMatch(this.#view.match - 1);
     this.next.onclick = () => this.#showMatch(this.#view.match + 1);
     this.querySelector("[name=start]").onclick = () => this.#show({ after: 0 });
