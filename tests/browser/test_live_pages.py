@@ -118,6 +118,7 @@ def test_no_page_is_wider_than_a_phone(staged, page):
     reaches(client.submit(f"echo {word}; exit 1", id=word, metadata={word: word}), "failed")
     staged.hold_queues()
     client.submit("true", id="v" * 200)
+    client.set_schedule("w" * 40, f"echo {word}", cron="0 0 29 2 *")
     page.set_viewport_size({"width": 360, "height": 700})
     for path in (
         "",
@@ -128,6 +129,10 @@ def test_no_page_is_wider_than_a_phone(staged, page):
         f"programs/default/{'w' * 40}",
         "serve",
         "tokens",
+        "schedules",
+        f"schedules/{'w' * 40}",
+        "usage",
+        f"jobs/{word}/diff?since={'v' * 200}",
     ):
         assert page.goto(f"{staged.url}/{path}").ok
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path
