@@ -19,7 +19,12 @@ from tests.support.waiting import until
 
 # The rig's pods have this machine's clock, so neither side's way of reporting a start is part of the figure.
 _COMMAND = "python -c 'import time; print(2 * chr(64), time.time())'"
-_PATIENCE = 600
+_ENV = [
+    {"name": "RAY_USAGE_STATS_ENABLED", "value": "0"},
+    {"name": "RAY_USAGE_STATS_REPORT_URL", "value": "http://127.0.0.1:9/"},
+    {"name": "RAY_AUTH_MODE", "value": "disabled"},  # Otherwise this Ray works only with a token.
+]
+_PATIENCE = 180
 _POLL = 1.0
 
 
@@ -39,7 +44,7 @@ def _as_ray_job(namespace, **where):
     """In KubeRay's default mode, in which a Kubernetes Job submits the command and prints its log."""
     name, submitted = unique("job"), time.time()
     spec = {"entrypoint": _COMMAND} | where
-    submitter = {"name": "submitter", "image": RAY_IMAGE}
+    submitter = {"name": "submitter", "image": RAY_IMAGE, "env": _ENV}
     spec["submitterPodTemplate"] = {"spec": {"restartPolicy": "Never", "containers": [submitter]}}
     create("ray.io/v1", "RayJob", name, namespace, spec=spec)
 
@@ -54,8 +59,7 @@ def _as_ray_job(namespace, **where):
 
 
 def _plain_cluster():
-    env = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/"}
-    ray = {"name": "ray", "image": RAY_IMAGE, "env": [{"name": name, "value": value} for name, value in env.items()]}
+    ray = {"name": "ray", "image": RAY_IMAGE, "env": _ENV}
     ray["resources"] = {"requests": HEAD, "limits": {"memory": HEAD["memory"]}}
     pod = {"terminationGracePeriodSeconds": 1, "containers": [ray]}
     return {"headGroupSpec": {"rayStartParams": {"num-cpus": "1"}, "template": {"spec": pod}}}
@@ -95,4 +99,5 @@ def main(rounds, write):
         report.publish_part(report.PAGE, "kubernetes", table)
 
 
-main(prog_name="python -m benchmarks.on_kubernetes")
+if __name__ == "__main__":
+    main(prog_name="python -m benchmarks.on_kubernetes")
