@@ -16,9 +16,9 @@ import aiohttp
 import httpx2
 import psutil
 
-from benchmarks.at_scale import _copy
 from benchmarks.figures import Figure
 from benchmarks.meters import timed
+from benchmarks.storage import copy_jobs
 from tests.support.gateway import GatewayProcess, reaches
 from tests.support.hostile import SLOW_SCHEMA, crowded_zip, swelling_zip
 from tests.support.stand_in import StandIn, roomy
@@ -87,7 +87,7 @@ def _loads(gateway, scale):
     ended = http.post("/v1/jobs", json={"command": "true", "queue": "default"}).raise_for_status().json()["id"]
     client.job(ended).wait()
     stored = 100_000 // scale
-    _copy(gateway, ended, stored)
+    copy_jobs(gateway, stored, f"id = '{ended}'")
     yield _Load(f"50 searches, {stored:,} stored", 50, "GET", "/v1/jobs?search=absent")
 
     large = {"command": "true", "arguments": {f"key-{number}": number for number in range(47_000)}}
@@ -95,7 +95,7 @@ def _loads(gateway, scale):
 
     # The first release took so much metadata, and such jobs stay.
     large = "json_set(submitted, '$.metadata', json_object('notes', hex(zeroblob(500000))))"
-    _copy(gateway, ended, 150 // scale, id="'large-' || n", submitted=large)
+    copy_jobs(gateway, 150 // scale, f"id = '{ended}'", id="'large-' || n", submitted=large)
     yield _Load("3 lists of jobs with 1 MB of metadata", 3, "GET", "/v1/jobs?limit=1000")
     yield _Load("3 of Ray's lists of all these jobs", 3, "GET", "/api/jobs/")
 
