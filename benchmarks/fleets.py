@@ -1,6 +1,7 @@
 """The rows for watching many running jobs. Their clusters are the stand-in's."""
 
 import contextlib
+import os
 import selectors
 import socket
 import threading
@@ -16,6 +17,7 @@ from tests.support.stand_in import StandIn, roomy
 from tests.support.waiting import until
 
 _SETTLED = 35  # Seconds after which the gateway looks at a running job no less often than it ever will.
+_EACH = int(os.environ.get("BENCH_JOBS_PER_CLUSTER", 10))  # On three replicas. Two cores cannot start 50.
 _LONGEST_START = 900
 _PRINTING = "lines 100000 1"
 
@@ -38,7 +40,7 @@ def fleet(folder, quick):
 
 
 def replicas(folder, quick):
-    clusters, each, settling, window = (10, 10, 2, 3) if quick else (200, 50, _SETTLED, 20)
+    clusters, each, settling, window = (10, 10, 2, 3) if quick else (200, _EACH, _SETTLED, 20)
     projects = [f"team-{number}" for number in range(clusters)]
     config = roomy({"projects": dict.fromkeys(projects)}, cpu=100_000)
     with StandIn() as stand_in, on_postgres(folder, config, replicas=3, prepare=stand_in.prepare) as gateways:
