@@ -132,7 +132,7 @@ def test_when_a_cluster_dies_while_the_gateway_is_down(start_gateway, tmp_path):
 
     lost = cut_short.wait()
     assert (lost.state, lost.cause) == ("failed", "cluster_lost")
-    assert lost.reason == f"cluster {before.cluster} was lost: its Ray process has ended"
+    assert lost.reason.startswith(f"cluster {before.cluster} was lost: its Ray process has ended; the end of its log")
     assert processes_of(before.cluster) == []
     assert log_of(cut_short) == "so far\n"
     assert (finished.info(), log_of(finished)) == (before, "done\n")

@@ -390,6 +390,7 @@ def test_steering(reader, start_gateway, stand_in):
 def test_programs(reader, on_ray):
     with_examples(reader)
     on_ray()
+    reader.swaps[" --min-workers 1 --max-workers 8 --python 3.12"] = ""  # An attached cluster has its own shape.
     reader.run("raygate file get")
     assert (reader.folder / "examples/program/savings.csv").read_text().startswith("year,low,median,high")
     reader.finish()
