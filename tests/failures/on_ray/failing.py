@@ -46,7 +46,8 @@ def raises():
 
 def exhausts():
     ray.init()
-    ray.get(Cache.remote().fill.remote())
+    cache = Cache.remote()  # An older Ray drops an actor whose handle has no name.
+    ray.get(cache.fill.remote())
 
 
 def deadlocks():
