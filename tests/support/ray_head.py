@@ -65,11 +65,15 @@ class RayHead:
         """This cluster as an entry under `backends`."""
         return {"type": "attached", "url": self.url, "token_file": str(self.token_file)} | settings
 
+    def address(self):
+        """For a node to join. Ray may write it only after its dashboard answers."""
+        file = self._launch.folder / "ray_current_cluster"
+        return until(lambda: file.exists() and file.read_text().strip(), "Ray to write its address")
+
     def add_worker(self, resource):
         """Start a second node, which alone has this resource. Returns its process."""
         head = psutil.Process(self.pid)
-        address = (self._launch.folder / "ray_current_cluster").read_text().strip()
-        flags = [f"--address={address}", "--node-ip-address=127.0.0.3", f'--resources={{"{resource}": 100}}']
+        flags = [f"--address={self.address()}", "--node-ip-address=127.0.0.3", f'--resources={{"{resource}": 100}}']
         self._workers.append(self._ray_start(head.cmdline()[0], flags, head.environ()))
         return self._workers[-1]
 

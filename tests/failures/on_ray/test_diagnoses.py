@@ -27,7 +27,7 @@ class Cluster(RayHead):
         head, folder = psutil.Process(self.pid), self._launch.folder
         own_logs = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"']
         start = [head.cmdline()[0], "-m", "ray.scripts.scripts", "start", "--block", f"--node-ip-address={address}"]
-        flags = [f"--address={(folder / 'ray_current_cluster').read_text().strip()}", "--num-gpus=0"]
+        flags = [f"--address={self.address()}", "--num-gpus=0"]
         flags += [f'--resources={{"{resource}": 100}}', f"--object-store-memory={100 * 2**20}"]
         flags += ["--dashboard-agent-listen-port=0", "--min-worker-port=0", "--max-worker-port=0"]
         command = [*own_logs, folder / "session_latest" / "logs", *start, *flags]
