@@ -132,7 +132,8 @@ def test_when_a_cluster_dies_while_the_gateway_is_down(start_gateway, tmp_path):
 
     lost = cut_short.wait()
     assert (lost.state, lost.cause) == ("failed", "cluster_lost")
-    assert lost.reason.startswith(f"cluster {before.cluster} was lost: its Ray process has ended; the end of its log")
+    missing = "the end of its log may be missing: its cluster was lost first"
+    assert lost.reason == f"cluster {before.cluster} was lost: its Ray process has ended; {missing}"
     assert processes_of(before.cluster) == []
     assert log_of(cut_short) == "so far\n"
     assert (finished.info(), log_of(finished)) == (before, "done\n")

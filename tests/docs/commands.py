@@ -27,7 +27,7 @@ NOT_RUN = {
     "pip install ": "it would change the tests' environment",
     "raygate kube ": "it needs Kubernetes, and tests/kubernetes runs the same command",
     "helm ": "it needs Kubernetes, and tests/kubernetes installs the chart",
-    "tests/kubernetes/rig/run ": "it starts Kubernetes, and make test-kubernetes runs the same command",
+    "tests/kubernetes/rig/run ": "it starts Kubernetes, to run a benchmark there",
 }
 """By how a command begins."""
 

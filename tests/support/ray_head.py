@@ -66,9 +66,9 @@ class RayHead:
         return {"type": "attached", "url": self.url, "token_file": str(self.token_file)} | settings
 
     def address(self):
-        """For a node to join. Ray may write it only after its dashboard answers."""
+        """For a node to join. Empty until Ray has written it."""
         file = self._launch.folder / "ray_current_cluster"
-        return until(lambda: file.exists() and file.read_text().strip(), "Ray to write its address")
+        return file.read_text().strip() if file.exists() else ""
 
     def add_worker(self, resource):
         """Start a second node, which alone has this resource. Returns its process."""
@@ -115,7 +115,7 @@ class RayHead:
         assert self._process.poll() is None, (
             f"Ray ended while it was starting:\n{(self._folder / 'ray.log').read_text()}"
         )
-        if not (self._launch.folder / "ray_current_cluster").exists():
+        if not self.address():
             return False
         try:
             return self.http.get("/api/version").is_success
