@@ -70,7 +70,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name
 - {apiGroups: [kueue.x-k8s.io], resources: [localqueues], verbs: [list]}
 {{- range (include "raygate.config" . | fromYaml).profiles }}
 {{- if dig "kubernetes" "tls_issuer" "" (. | default dict) }}
-- {apiGroups: [cert-manager.io], resources: [certificates], verbs: [create]}
+- {apiGroups: [cert-manager.io], resources: [certificates], verbs: [create, delete]}
 {{- break }}
 {{- end }}
 {{- end }}

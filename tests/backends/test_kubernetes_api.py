@@ -7,10 +7,14 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 
+from raygate.backends.kuberay.backend import KubeRayBackend
+from raygate.backends.kuberay.config import KubeRayConfig
+from raygate.backends.kuberay.manifests import Manifests, merge
 from raygate.backends.kubernetes.access import KubernetesAccess
 from raygate.backends.kubernetes.api import Api
 from raygate.backends.kubernetes.objects import NAMESPACE, POD
 from raygate.domain.errors import Unavailable
+from tests.backends.configs import cluster_spec, configure
 
 
 def pod(name, version="1"):
@@ -108,3 +112,25 @@ def test_a_broken_store_of_certificates_is_an_outage_with_its_cause(talk, tmp_pa
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "empty.pem"))
     error, _ = talk(lambda api: api.get(POD, "team", "a"))
     assert isinstance(error, Unavailable) and "no certificate or crl found" in str(error)
+
+
+@pytest.mark.parametrize("issuer", [None, "Issuer/ours"])
+@pytest.mark.parametrize("of_certificate", [200, 403, 404])
+def test_a_certificate_goes_before_its_cluster_and_never_keeps_it(talk, tmp_path, issuer, of_certificate):
+    spec = cluster_spec(
+        configure(
+            backends={"k8s": {"type": "kuberay"}},
+            profiles={"default": {"kubernetes": {"tls": True, "tls_issuer": issuer}}},
+        )
+    )
+    cluster = merge(Manifests("rg-one", spec, "gateway", "nvidia.com/gpu").ray_cluster({}), {"metadata": {"uid": "1"}})
+
+    async def delete(_):
+        config = KubeRayConfig(type="kuberay", kubeconfig=tmp_path / "kubeconfig")
+        backend = KubeRayBackend(config, "gateway", lambda: [spec.namespace])
+        await backend.delete("rg-one")
+        await backend.close()
+
+    _, requests = talk(delete, cluster, *([status(of_certificate, "")] if issuer else []), {})
+    deleted = [request.path.split("/")[-2] for request, _ in requests if request.method == "DELETE"]
+    assert deleted == (["certificates", "rayclusters"] if issuer else ["rayclusters"])

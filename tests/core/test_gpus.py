@@ -46,8 +46,8 @@ def test_scripts_and_tasks_see_exactly_what_their_job_booked(start_gateway, tmp_
     client = start_gateway({"backends": {"local": {"type": "local", "cpu": 4, "gpus": [4, 5]}}}).client()
     wait = f"until [ -e {tmp_path}/go ]; do sleep 0.1; done"
     script, tasks = client.submit(f"{SEES}; {wait}", gpus=1), client.submit(f"{TASK_SEES}; {wait}", gpus=1)
-    assert until(lambda: log_of(script)) == "[4]\n"
-    assert until(lambda: log_of(tasks)).endswith("['5']\n")
+    of_script, of_task = until(lambda: log_of(script)), until(lambda: log_of(tasks)).splitlines()[-1]
+    assert (of_script, of_task) in [("[4]\n", "['5']"), ("[5]\n", "['4']")]  # Either cluster may start first.
     assert log_of(client.submit(SEES), follow=True) == "[]\n"
     (tmp_path / "go").touch()
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 
 from raygate.backends.base import ClusterStatus, Phase
-from raygate.backends.kuberay import network
+from raygate.backends.kuberay import network, tls
 from raygate.backends.kuberay.adoption import adapted
 from raygate.backends.kuberay.config import KubeRayConfig
 from raygate.backends.kuberay.diagnosis import Facts, diagnose, provisioned_at
@@ -19,6 +19,7 @@ from raygate.backends.kuberay.network import CLUSTER_LABEL
 from raygate.backends.kubernetes.api import Api
 from raygate.backends.kubernetes.head import head_endpoints
 from raygate.backends.kubernetes.objects import (
+    CERTIFICATE,
     EVENT,
     NETWORK_POLICY,
     POD,
@@ -218,6 +219,11 @@ class KubeRayBackend:
         """Begin to delete the cluster. Returns whether any of it remains: pods can outlast their RayCluster."""
         cluster = await self._read_cluster(namespace, name)
         if cluster and "deletionTimestamp" not in cluster["metadata"]:
+            if tls.is_issued(cluster):
+                # Kubernetes deletes what a cluster owns in any order. If the Secret went first, cert-manager would
+                # issue another, which nothing owns. A refusal here must not keep the pods running.
+                with contextlib.suppress(Refused):
+                    await self._api.delete_now(CERTIFICATE, namespace, name)
             await self._api.delete(RAY_CLUSTER, cluster)
         return bool(cluster or await self._read_pods(namespace, name))
 

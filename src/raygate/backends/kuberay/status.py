@@ -84,7 +84,7 @@ def permissions(
         (NAMESPACE, "", ("get",)),
     ]
     if certificates:
-        rules.append((CERTIFICATE, "", ("create",)))
+        rules.append((CERTIFICATE, "", ("create", "delete")))
     if not in_cluster:
         rules.append((SERVICE, "proxy", ("get", "create", "update", "delete")))
     if kueue:

@@ -56,6 +56,13 @@ def issued_secret(cluster: str) -> str:
     return f"{cluster}-ca"
 
 
+def is_issued(cluster: Object) -> bool:
+    """Whether cert-manager issues this RayCluster's CA."""
+    volumes = cluster["spec"]["headGroupSpec"]["template"]["spec"].get("volumes") or ()
+    secrets = {volume["secret"].get("secretName") for volume in volumes if "secret" in volume}
+    return issued_secret(cluster["metadata"]["name"]) in secrets
+
+
 def request(cluster: str, issuer: str) -> Object:
     """The spec of cert-manager's Certificate for the cluster's CA. `issuer` is KIND/NAME."""
     kind, _, name = issuer.partition("/")

@@ -99,6 +99,11 @@ class Api:
         with self._errors(ignore=404):
             await self._transport.call("DELETE", kind.path(metadata.get("namespace"), metadata["name"]), options)
 
+    async def delete_now(self, kind: ResourceType, namespace: str, name: str) -> None:
+        """Delete the object of that name, if there is one. What it owns goes afterwards."""
+        with self._errors(ignore=404):
+            await self._client.delete(kind.model, quote(name, safe=""), namespace=_quoted(namespace))
+
     @contextlib.contextmanager
     def _errors(self, ignore: int | None = None) -> Iterator[None]:
         """Swallow a refusal with the status `ignore`, and turn the libraries' errors into Unavailable."""
