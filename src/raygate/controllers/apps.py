@@ -19,7 +19,7 @@ from raygate.rayclient.errors import RayUnreachable
 from raygate.services.apps import hosting_jobs
 from raygate.services.apps.apps import ProjectApps, read
 from raygate.services.gateway import Gateway
-from raygate.services.jobs import lifecycle, submission
+from raygate.services.jobs import forecasts, lifecycle
 from raygate.store import apps, attempts, clusters
 from raygate.store.database import Tx
 
@@ -155,7 +155,7 @@ class AppReconciler:
         extra |= {f"{name}s": amount - has.get(name, 0) for name, amount in needs.items()}
         caller = hosting_jobs.caller_of(host)
         try:
-            await submission.forecast(
+            await forecasts.forecast(
                 gateway, caller, hosting_jobs.spec_for(gateway.config, host.project, host.hosting | grown)
             )
         except Invalid as refusal:
@@ -168,9 +168,7 @@ class AppReconciler:
             return
         # Apps that run must not give up their cluster only to wait in the queue.
         if any(app["serving"] for app in found.observed.values()):
-            room = await submission.forecast(
-                gateway, caller, hosting_jobs.spec_for(gateway.config, host.project, extra)
-            )
+            room = await forecasts.forecast(gateway, caller, hosting_jobs.spec_for(gateway.config, host.project, extra))
             if not room.starts_now:
                 raise Unavailable(f"{why}, and wait for room in queue {room.queue}: {room.reason}")
         await gateway.db.write(self._replace_hosting_job, host, grown)

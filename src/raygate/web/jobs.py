@@ -13,7 +13,7 @@ from raygate.domain.model import Text
 from raygate.domain.programs import ProgramName
 from raygate.domain.states import JobState
 from raygate.services.inspecting import diff, use
-from raygate.services.jobs import jobs, logs, overview, submission
+from raygate.services.jobs import jobs, logs, overview, reruns
 from raygate.services.programs import files
 from raygate.web.edge import page_router
 from raygate.web.groups import WINDOW, group_page
@@ -144,7 +144,7 @@ async def stop_job(visit: TheVisit, job_id: str) -> Response:
 
 @router.post("/jobs/{job_id}/rerun")
 async def rerun_job(visit: TheVisit, job_id: str, failed: bool = False) -> Response:
-    job = await submission.rerun(visit.gateway, visit.caller, job_id, None, await origin_of(visit), failed=failed)
+    job = await reruns.rerun(visit.gateway, visit.caller, job_id, None, await origin_of(visit), failed=failed)
     return visit.go_to(f"/jobs/{segment(job.id)}")
 
 

@@ -19,7 +19,7 @@ from raygate.domain.model import Model, Text
 from raygate.domain.states import JobState
 from raygate.domain.views import AttemptInfo, EventInfo, FileInfo, Forecast, JobInfo, Page
 from raygate.services.environments import environments
-from raygate.services.jobs import jobs, logs, submission, updates, watchers
+from raygate.services.jobs import forecasts, jobs, logs, reruns, submission, updates, watchers
 from raygate.services.programs import files
 from raygate.services.workflows import group_logs, members
 
@@ -51,7 +51,7 @@ async def submit_job(gateway: TheGateway, caller: TheCaller, origin: TheOrigin, 
 @router.post("/forecasts")
 async def forecast_job(gateway: TheGateway, caller: TheCaller, spec: JobSpec) -> Forecast:
     """What would happen to this job now. Nothing is stored."""
-    return await submission.forecast(gateway, caller, spec)
+    return await forecasts.forecast(gateway, caller, spec)
 
 
 @router.get("/jobs")
@@ -110,7 +110,7 @@ async def rerun_job(
     gateway: TheGateway, caller: TheCaller, origin: TheOrigin, job_id: str, rerun: Rerun | None = None
 ) -> JobInfo:
     rerun = rerun or Rerun()
-    job = await submission.rerun(
+    job = await reruns.rerun(
         gateway,
         caller,
         job_id,

@@ -1,8 +1,6 @@
-"""Accepts jobs into a queue, and forecasts whether one would start."""
+"""Accepts jobs into a queue."""
 
 import json
-import sys
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -11,34 +9,29 @@ from raygate.domain.callers import Caller
 from raygate.domain.capacity.placement import Placement, check_image, find_project, offers
 from raygate.domain.environments.dependencies import check_dependencies
 from raygate.domain.environments.runtime_env import package_names
-from raygate.domain.errors import Conflict, Forbidden, Invalid, LimitReached, NotFound
+from raygate.domain.errors import Conflict, Invalid, LimitReached, NotFound
 from raygate.domain.jobs.launch_size import AT_SUBMIT, check_launch_size
 from raygate.domain.jobs.records import Job
 from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.jobs.transitions import Transition
-from raygate.domain.jobs.updates import with_overrides
 from raygate.domain.names import random_name
 from raygate.domain.programs import ProgramName
 from raygate.domain.quantities import format_duration
 from raygate.domain.states import JobState, Role
-from raygate.domain.views import Forecast
 from raygate.domain.workflows.arrays import MOST_MEMBERS, choose_indices, too_many
 from raygate.domain.workflows.dependencies import Dependency, judge
 from raygate.domain.workflows.groups import Tally, label
-from raygate.domain.workflows.pipelines import CONDITIONS
 from raygate.scheduler.quota import never_fits
-from raygate.scheduler.snapshot import User, Waiting
+from raygate.scheduler.snapshot import User
 from raygate.services.access import secrets
 from raygate.services.capacity import snapshots
-from raygate.services.environments.environments import hold_until_built, pins_to_repeat
+from raygate.services.environments.environments import hold_until_built
 from raygate.services.environments.packages import pin
 from raygate.services.gateway import Gateway
 from raygate.services.inspecting import holds
 from raygate.services.jobs import lifecycle
-from raygate.services.jobs.jobs import HIDDEN, arguments, find
+from raygate.services.jobs.jobs import HIDDEN
 from raygate.services.notices.outbox import check_channels
-from raygate.services.storage import storage
-from raygate.services.usage.holds import held_projects
 from raygate.services.workflows import accepting, advancing
 from raygate.services.workflows.accepting import Wanted
 from raygate.store import (
@@ -49,16 +42,12 @@ from raygate.store import (
     job_values,
     jobs,
     members,
-    outages,
     packages,
     programs,
     waiting,
     watchers,
 )
 from raygate.store.database import Tx
-
-_PROGRAM_OVERRIDES = {"queue", "priority", "profile", "retries", "timeout", "metadata", "notify", *CONDITIONS}
-_PROGRAM_OVERRIDES |= {"stop_if_unwatched"}
 
 
 class IdTaken(Conflict):
@@ -119,77 +108,17 @@ async def submit(gateway: Gateway, caller: Caller, spec: JobSpec, origin: Origin
     return await gateway.db.write(enqueue, gateway, caller, Draft(spec=spec, owner=caller.project), origin)
 
 
-async def rerun(
-    gateway: Gateway,
-    caller: Caller,
-    job_id: str,
-    new_id: str | None,
-    origin: Origin,
-    *,
-    exact: bool = False,
-    failed: bool = False,
-    resume: bool = False,
-    overrides: Mapping[str, Any] | None = None,
-) -> Job:
-    """A new job with the same spec and code but for the overrides, and if `exact` with the same packages.
-
-    With `failed`, a group keeps the members that succeeded. With `resume`, the new job gets the old one's storage.
-    """
-    caller.require(Role.MEMBER, "submit jobs")
-
-    def store(tx: Tx) -> Job:
-        if first := _earlier_submit(tx, caller, origin):
-            return first
-        job = find(tx, caller, job_id)
-        if job.sealed and not job.program and job.user != caller.user:
-            raise Forbidden(f"job {job.id} has environment variables that only {job.user} may use again")
-        if failed:
-            _check_something_is_left(tx, job)
-        if exact and job.kind:
-            raise Invalid(f"each member of {job.id} has packages of its own; rerun a member exactly, or pin them")
-        spec = JobSpec.parse(job_values.pipeline(tx, job.seq)) if job.kind == "pipeline" else job.spec
-        spec = spec.with_env_vars(gateway.vault.open(job.sealed) if job.sealed else {})
-        given = overrides or {}
-        _check_overrides(job, given, exact, failed)
-        # The client that watched the old job does not watch the new one.
-        unwatched = {"stop_if_unwatched": None} if spec.stop_if_unwatched else {}
-        spec = spec.model_copy(update={"id": new_id, "arguments": arguments(tx, job)} | unwatched)
-        spec = with_overrides(spec, given) if given else spec
-        waiters = filter(None, (job.root, job.parent, job.seq))
-        needed = {(each.id, each.condition, each.name) for seq in waiters for each in dependencies.of_job(tx, seq)}
-        needed = {each for each in needed if each[1] not in given}
-        needed |= {(name, condition, name) for name, condition in spec.dependencies() if condition in given}
-        stays_member = not (job.kind or spec.array or spec.each or spec.steps)
-        draft = Draft(
-            spec=spec,
-            owner=job.owner,
-            packages=pin_packages(tx, job.owner, spec, job.packages),
-            program=job.program,
-            pins=pins_to_repeat(tx, job) if exact else None,
-            rows=members.rows(tx, job.seq) if job.kind and "each" not in given else None,
-            needs=list({each[:2]: Wanted(*each) for each in sorted(needed)}.values()),
-            keeps=job.seq if failed else None,
-            columns={"rerun_of": job.id}
-            | ({"array_index": job.array_index, "array_size": job.array_size} if stays_member else {}),
-        )
-        new = enqueue(tx, gateway, caller, draft, origin)
-        storage.hand_on(tx, job, new, resume=resume, failed=failed)
-        return new
-
-    return await gateway.db.write(store)
-
-
 def enqueue(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft, origin: Origin) -> Job:
-    if first := _earlier_submit(tx, caller, origin):
+    if first := earlier_submit(tx, caller, origin):
         return first
     plan = check(tx, gateway, caller, draft)
     queue = plan.placement.queue
     if (most := gateway.config.queues[queue].max_waiting_per_user) is not None:
-        waiting.lock_user(tx, queue, _user(caller))
+        waiting.lock_user(tx, queue, user_of(caller))
         # The submit that held the lock may have been this same request.
-        if first := _earlier_submit(tx, caller, origin):
+        if first := earlier_submit(tx, caller, origin):
             return first
-        check_waiting_limit(tx, _user(caller), queue, most)
+        check_waiting_limit(tx, user_of(caller), queue, most)
     spec = draft.spec
     pinned = pin_packages(tx, draft.owner, spec) if draft.packages is None else draft.packages
     job = _add(
@@ -205,9 +134,9 @@ def enqueue(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft, origin: Orig
         **draft.columns,
     )
     if job is None:
-        if first := _earlier_submit(tx, caller, origin):
+        if first := earlier_submit(tx, caller, origin):
             return first
-        raise _id_taken(spec)
+        raise id_taken(spec)
     packages.add_references(tx, lifecycle.package_referrer(job.seq), pinned.values())
     if draft.pins:
         environments.set_pins(tx, job.seq, draft.pins)
@@ -264,58 +193,11 @@ def check_needs(tx: Tx, gateway: Gateway, owner: str, spec: JobSpec, user: str |
     check_dependencies(spec.runtime_env, find_project(gateway.config, owner).dependencies)
 
 
-async def forecast(gateway: Gateway, caller: Caller, spec: JobSpec) -> Forecast:
-    caller.require(Role.MEMBER, "submit jobs")
-
-    def read(tx: Tx) -> Forecast:
-        plan = check(tx, gateway, caller, Draft(spec=spec, owner=caller.project))
-        placement = plan.placement
-        if (most := gateway.config.queues[placement.queue].max_waiting_per_user) is not None:
-            check_waiting_limit(tx, _user(caller), placement.queue, most)
-        if spec.id and jobs.by_id(tx, caller.project, spec.id):
-            raise _id_taken(spec)
-        needed = ((each, accepting.find_needed(tx, caller.project, each)) for each in plan.draft.wanted())
-        held = judge([Dependency(each.name, each.condition, job.id, job.state, job.seq) for each, job in needed]).reason
-        now = time.time()
-        snapshot = snapshots.SnapshotReader(gateway.config).read(tx, now, [placement.queue])
-        usable, outage = snapshots.without_outages(gateway.config, placement, outages.every(tx))
-        if hold := held_projects(tx, gateway.config, now).get(caller.project):
-            usable, outage = None, hold
-        limit = snapshots.limit_of(gateway.config, placement, spec)
-        lane = snapshots.make_lane("forecast", _user(caller), usable or placement, [Waiting(sys.maxsize, now)], limit)
-        decisions = snapshots.decide(tx, replace(snapshot, lanes=[*snapshot.lanes, lane] if usable else []), now)
-        admitted = next((admission.flavor for admission in decisions.admissions if admission.lane == lane.key), None)
-        evicted = {eviction.job for eviction in decisions.evictions if not held}
-        evicted -= {eviction.job for eviction in snapshots.decide(tx, snapshot, now).evictions} if evicted else set()
-        victims = [job for seq in sorted(evicted) if (job := jobs.get(tx, seq))]
-        flavor = admitted or next(iter(placement.options))
-        return Forecast(
-            queue=placement.queue,
-            profile=placement.profile,
-            priority=placement.priority,
-            flavor=flavor,
-            charge=placement.options[flavor].charge,
-            preempts=[_name_for(caller, job) for job in victims],
-            starts_now=admitted is not None and not held,
-            reason=held
-            if held or admitted
-            else decisions.reasons.get(lane.key, outage or "other jobs are ahead of it"),
-        )
-
-    return await gateway.db.read(read)
-
-
-def _name_for(caller: Caller, job: Job) -> str:
-    if job.project == caller.project:
-        return job.id
-    return f"{job.project}/{job.id}" if caller.role_in(job.project) else "a job of another project"
-
-
-def _user(caller: Caller) -> User:
+def user_of(caller: Caller) -> User:
     return User(caller.project, caller.user)
 
 
-def _earlier_submit(tx: Tx, caller: Caller, origin: Origin) -> Job | None:
+def earlier_submit(tx: Tx, caller: Caller, origin: Origin) -> Job | None:
     return jobs.by_request(tx, caller.project, origin.request_key) if origin.request_key else None
 
 
@@ -429,29 +311,7 @@ def _add_steps(tx: Tx, gateway: Gateway, caller: Caller, pipeline: Job, plan: Pl
             lifecycle.end_without_attempt(tx, job, Transition.SUCCEEDED, reason=reason, exit_code=0)
 
 
-def _check_something_is_left(tx: Tx, group: Job) -> None:
-    if group.kind is None:
-        raise Invalid(f"job {group.id} is neither an array nor a pipeline, so it can only be run again as a whole")
-    if not group.state.ended:
-        raise Conflict(f"{group.kind} {group.id} is still {group.state}; wait for it to end, or stop it")
-    if group.state is JobState.SUCCEEDED:
-        raise Conflict(f"{group.kind} {group.id} has succeeded, so nothing is left to run")
-    if jobs.lock(tx, group.root or group.seq) is None:  # So that it is not removed while it is copied.
-        raise NotFound(f"Job {group.id} does not exist")
-
-
-def _check_overrides(job: Job, given: Mapping[str, Any], exact: bool, failed: bool) -> None:
-    if job.program and (fixed := sorted(given.keys() - _PROGRAM_OVERRIDES)):
-        raise Forbidden(f"a rerun of program {job.program} cannot change {fixed[0]}; use `raygate program run`")
-    if failed and given.keys() & {"array", "each", "steps"}:
-        raise Invalid("a rerun of what failed has the same members; leave out `array`, `each` and `steps`")
-    if job.kind == "array" and "steps" in given:
-        raise Invalid("an array cannot be run again as a pipeline")
-    if exact and isinstance(env := given.get("runtime_env"), dict) and env.keys() & {"pip", "uv", "conda"}:
-        raise Invalid("an exact rerun installs what the job got; give it no other requirements")
-
-
-def _id_taken(spec: JobSpec) -> IdTaken:
+def id_taken(spec: JobSpec) -> IdTaken:
     return IdTaken(f"a job with the id {spec.id} exists already; choose another id, or remove that job")
 
 

@@ -1,0 +1,70 @@
+"""Forecasts whether a job would start, without storing it."""
+
+import sys
+import time
+from dataclasses import replace
+
+from raygate.domain.callers import Caller
+from raygate.domain.jobs.records import Job
+from raygate.domain.jobs.specs import JobSpec
+from raygate.domain.states import Role
+from raygate.domain.views import Forecast
+from raygate.domain.workflows.dependencies import Dependency, judge
+from raygate.scheduler.snapshot import Waiting
+from raygate.services.capacity import snapshots
+from raygate.services.gateway import Gateway
+from raygate.services.jobs import submission
+from raygate.services.jobs.submission import Draft
+from raygate.services.usage.holds import held_projects
+from raygate.services.workflows import accepting
+from raygate.store import jobs, outages
+from raygate.store.database import Tx
+
+
+async def forecast(gateway: Gateway, caller: Caller, spec: JobSpec) -> Forecast:
+    caller.require(Role.MEMBER, "submit jobs")
+
+    def read(tx: Tx) -> Forecast:
+        plan = submission.check(tx, gateway, caller, Draft(spec=spec, owner=caller.project))
+        placement = plan.placement
+        if (most := gateway.config.queues[placement.queue].max_waiting_per_user) is not None:
+            submission.check_waiting_limit(tx, submission.user_of(caller), placement.queue, most)
+        if spec.id and jobs.by_id(tx, caller.project, spec.id):
+            raise submission.id_taken(spec)
+        needed = ((each, accepting.find_needed(tx, caller.project, each)) for each in plan.draft.wanted())
+        held = judge([Dependency(each.name, each.condition, job.id, job.state, job.seq) for each, job in needed]).reason
+        now = time.time()
+        snapshot = snapshots.SnapshotReader(gateway.config).read(tx, now, [placement.queue])
+        usable, outage = snapshots.without_outages(gateway.config, placement, outages.every(tx))
+        if hold := held_projects(tx, gateway.config, now).get(caller.project):
+            usable, outage = None, hold
+        limit = snapshots.limit_of(gateway.config, placement, spec)
+        lane = snapshots.make_lane(
+            "forecast", submission.user_of(caller), usable or placement, [Waiting(sys.maxsize, now)], limit
+        )
+        decisions = snapshots.decide(tx, replace(snapshot, lanes=[*snapshot.lanes, lane] if usable else []), now)
+        admitted = next((admission.flavor for admission in decisions.admissions if admission.lane == lane.key), None)
+        evicted = {eviction.job for eviction in decisions.evictions if not held}
+        evicted -= {eviction.job for eviction in snapshots.decide(tx, snapshot, now).evictions} if evicted else set()
+        victims = [job for seq in sorted(evicted) if (job := jobs.get(tx, seq))]
+        flavor = admitted or next(iter(placement.options))
+        return Forecast(
+            queue=placement.queue,
+            profile=placement.profile,
+            priority=placement.priority,
+            flavor=flavor,
+            charge=placement.options[flavor].charge,
+            preempts=[_name_for(caller, job) for job in victims],
+            starts_now=admitted is not None and not held,
+            reason=held
+            if held or admitted
+            else decisions.reasons.get(lane.key, outage or "other jobs are ahead of it"),
+        )
+
+    return await gateway.db.read(read)
+
+
+def _name_for(caller: Caller, job: Job) -> str:
+    if job.project == caller.project:
+        return job.id
+    return f"{job.project}/{job.id}" if caller.role_in(job.project) else "a job of another project"
