@@ -20,63 +20,74 @@ class TakingTurns:
         self._turns = turns.Turns()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        asker = _Asker(self._turns, scope, receive, send)
-        turns.current.set(asker.turn)
+        asker = _Asker(scope, receive)
+        turn = turns.Turn(self._turns, asker)
+        channel = _Channel(turn, asker, send)
+        turns.current.set(turn)
         working_for.set(ANONYMOUS)
         try:
-            await self._app(scope, asker.receive if scope["type"] == "http" else receive, asker.send)
+            await self._app(scope, channel.receive if scope["type"] == "http" else receive, channel.send)
         finally:
-            asker.turn.end()
+            turn.end()
 
 
 class _Asker:
-    def __init__(self, everyone: turns.Turns, scope: Scope, receive: Receive, send: Send) -> None:
-        self.turn = turns.Turn(everyone, self)
-        self._scope = scope
-        self._receive = receive
-        self._send = send
-        self._received = 0
-        self._is_read = False
+    """It does not refer to its turn, since with a cycle the request's memory would wait for the collector."""
+
+    def __init__(self, scope: Scope, receive: Receive) -> None:
+        self.scope = scope
+        self.receive = receive
+        self.is_read = scope.get("method") == "GET"
 
     @property
     def route(self) -> Hashable:
-        return self._scope.get("endpoint")
+        return self.scope.get("endpoint")
 
     @property
     def is_costly(self) -> bool:
-        return self.route in self._scope["app"].state.costly_routes
+        return self.route in self.scope["app"].state.costly_routes
 
     async def has_left(self) -> bool:
         # Asking takes the next message, which must not be a piece of the body.
-        may_ask = self._is_read or self._scope["method"] == "GET"
-        return may_ask and await Request(self._scope, self._receive).is_disconnected()
+        return self.is_read and await Request(self.scope, self.receive).is_disconnected()
+
+
+class _Channel:
+    """A request's reads and writes, each in its turn."""
+
+    def __init__(self, turn: turns.Turn, asker: _Asker, send: Send) -> None:
+        self._turn = turn
+        self._asker = asker
+        self._send = send
+        self._received = 0
 
     async def receive(self) -> Message:
-        if self._is_read or self._scope["method"] == "GET":
-            return await self._receive()
-        message = await self.turn.wait_for_client(self._receive())
+        asker = self._asker
+        if asker.is_read:
+            return await asker.receive()
+        message = await self._turn.wait_for_client(asker.receive())
         self._received += len(message.get("body", b""))
-        self._is_read = not message.get("more_body")
-        if self._received >= turns.LARGE and message["type"] == "http.request" and not is_streamed(self._scope):
+        asker.is_read = not message.get("more_body")
+        if self._received >= turns.LARGE and message["type"] == "http.request" and not is_streamed(asker.scope):
             await self._hold_body()
         return message
 
     async def send(self, message: Message) -> None:
-        await self.turn.before_write(len(message.get("body") or message.get("text") or ""))
+        await self._turn.before_write(len(message.get("body") or message.get("text") or ""))
         await self._send(message)
         if message.get("more_body"):
-            await self.turn.before_next_piece()
+            await self._turn.before_next_piece()
 
     async def _hold_body(self) -> None:
         """A body that is parsed whole counts as costly while it comes, and is parsed only in its project's turn."""
-        if not self.turn.is_counted and working_for.get() == ANONYMOUS:
+        if not self._turn.is_counted and working_for.get() == ANONYMOUS:
             # FastAPI parses a body before it asks who has sent it. The route will refuse a bad token in its own way.
             with contextlib.suppress(RaygateError):
-                working_for.set((await authenticate(HTTPConnection(self._scope))).project)
+                working_for.set((await authenticate(HTTPConnection(self._asker.scope))).project)
         try:
-            self.turn.count_as_costly()
-            if self._is_read:
-                await self.turn.take()
+            self._turn.count_as_costly()
+            if self._asker.is_read:
+                await self._turn.take()
         except RaygateError as error:
             # FastAPI lets no other error out of reading a body.
             raise HTTPException(error.status, str(error), getattr(error, "headers", None)) from None

@@ -33,15 +33,14 @@ class Replacer:
 
     def __init__(self, replacements: Mapping[bytes, bytes]) -> None:
         self._replacements = replacements
-        self._pattern = re.compile(b"|".join(map(re.escape, sorted(replacements, key=len, reverse=True))))
         self.held = b""
         """The end of the input, kept back because it may be the start of a match."""
 
     def feed(self, chunk: bytes) -> bytes:
         data = self.held + chunk
         output, position, undecided = [], 0, self._undecided_from(data, 0)
-        if any(piece in data for piece in self._replacements):
-            for match in self._pattern.finditer(data):
+        if pattern := self._pattern_for(data):
+            for match in pattern.finditer(data):
                 if match.start() >= undecided:
                     break
                 output += [data[position : match.start()], self._replacements[match[0]]]
@@ -53,7 +52,13 @@ class Replacer:
 
     def finish(self) -> bytes:
         rest, self.held = self.held, b""
-        return self._pattern.sub(lambda match: self._replacements[match[0]], rest) if rest else b""
+        pattern = self._pattern_for(rest)
+        return pattern.sub(lambda match: self._replacements[match[0]], rest) if pattern else rest
+
+    def _pattern_for(self, data: bytes) -> re.Pattern[bytes] | None:
+        """Of the pieces that `data` has. Most chunks have none, and a pattern kept for each job would weigh much."""
+        present = sorted((piece for piece in self._replacements if piece in data), key=len, reverse=True)
+        return re.compile(b"|".join(map(re.escape, present))) if present else None
 
     def _undecided_from(self, data: bytes, start: int) -> int:
         earliest = len(data)

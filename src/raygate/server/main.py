@@ -4,10 +4,8 @@ import asyncio
 import json
 import logging
 import os
-import resource
 import signal
 import socket
-import sys
 from pathlib import Path
 
 import psutil
@@ -19,7 +17,7 @@ from raygate.api.app import create_app
 from raygate.blobs.disk import write_durably
 from raygate.controllers import replica
 from raygate.domain.config import Config
-from raygate.server import settings
+from raygate.server import runtime, settings
 from raygate.server.http import HttpServer, listen, own_url
 from raygate.server.log_format import start_logging
 from raygate.server.otlp import exporting_spans
@@ -31,19 +29,12 @@ from raygate.web.app import add_pages
 
 log = logging.getLogger(__name__)
 
-_OPEN_FILES = 65536
-_SWITCH_INTERVAL = 0.0005
-
 
 def serve(
     *, config_file: Path | None, data_dir: Path, host: str | None, port: int | None, database: str | None
 ) -> None:
     start_logging()
-    # Every running job and every follower holds a connection.
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
-    # Beside a thread that computes, the loop waits this long after each call into SQLite or the kernel.
-    sys.setswitchinterval(_SWITCH_INTERVAL)
+    runtime.tune()
     config = settings.read_config(config_file)
 
     async def run() -> None:
@@ -83,6 +74,7 @@ async def _run(gateway: Gateway, listener: socket.socket, config_file: Path | No
             return _innermost(newer)
         return None
 
+    runtime.freeze()
     async with asyncio.TaskGroup() as tasks:
         controlling = tasks.create_task(control())
         background = [

@@ -23,6 +23,7 @@ def sqlite_engine(path: Path, connections: int) -> Engine:
         URL.create("sqlite", database=str(path)),
         connect_args={"isolation_level": None, "timeout": 10},
         pool_size=connections,
+        pool_use_lifo=True,  # Each connection has a page cache of its own.
         hide_parameters=True,
     )
 
