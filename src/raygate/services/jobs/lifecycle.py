@@ -106,7 +106,7 @@ def mark_built(tx: Tx, seq: int) -> None:
     """Let a job that has waited for its environment be admitted."""
     if job := _lock_building(tx, seq):
         reason = "without its uv.lock" if environments.lock_problem(tx, seq) else "its environment is ready"
-        jobs.change(tx, job, Transition.UPDATED, not_before=0.0, reason=reason)
+        jobs.change(tx, job, Transition.UPDATED, not_before=time.time(), reason=reason)
         tx.notify(signals.ADMISSION)
 
 
