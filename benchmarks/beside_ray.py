@@ -145,12 +145,15 @@ def tail(pair, quick):
 
 
 def overhead(pair, quick):
-    def submit_to_done(server):
+    def submit_to_done(command, server):
         time.sleep(0.3)  # Ray is still ending the last job's supervisor.
-        return timed(server.finish)
+        return timed(lambda: server.finish(command))
 
-    ours, stock = pair.both(2 if quick else 11, submit_to_done)
+    ours, stock = pair.both(2 if quick else 31, partial(submit_to_done, "echo hi"))
     yield Figure("Submit to done, on a warm cluster", ours, "s", stock, times_at_most=1.1)
+    # Ray looks at a command at once and then every 100 ms. Only a bare `echo` can end before the first look.
+    ours, stock = pair.both(2 if quick else 31, partial(submit_to_done, "sleep 0.02"))
+    yield Figure("Submit to done, for a command that takes 20 ms", ours, "s", stock)
 
 
 def reads(pair, quick):

@@ -38,7 +38,7 @@ def folders(pair, quick):
             server.http.put(f"/api/packages/gcs/{name}", content=content).raise_for_status()
             server.http.get(f"/api/packages/gcs/{name}").raise_for_status()  # Or Ray drops it after one job.
             submit_to_done(server)
-        ours, stock = pair.both(2 if quick else 11 if target else 5, submit_to_done)
+        ours, stock = pair.both(2 if quick else 31 if target else 5, submit_to_done)
         measure = f"Submit to done, with a {label or f'{size // 10**6} MB'} folder that was sent before"
         yield Figure(measure, ours, "s", stock, times_at_most=target)
 
