@@ -21,7 +21,7 @@ def resting_for_good(prepare, folder):
 
     mock.patch.object(attempts.AttemptReconciler, "_may_rest", noted).start()
     mock.patch.object(attempts, "LONGEST_REST", 3600).start()
-    mock.patch.object(poller, "_SLOWEST", 0.05).start()
+    mock.patch.object(poller, "STEP", 0.05).start()
 
 
 def test_a_resting_job_still_ends_stops_and_is_lost_and_one_near_its_limit_does_not_rest(

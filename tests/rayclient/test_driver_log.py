@@ -22,8 +22,10 @@ class Dashboard:
     def __init__(self, folder):
         self.folder = folder
         self.sent = 0
+        self.requests = 0
 
     async def log_file(self, node, filename, lines, limit):
+        self.requests += 1
         if not (self.folder / filename).exists():
             raise LogMissing(filename)
         found = (self.folder / filename).read_bytes().splitlines(keepends=True)
@@ -95,6 +97,14 @@ def test_polling_a_quiet_log_costs_the_same_however_long_it_is(job, tmp_path):
     before = ray.sent
     assert asyncio.run(log.read(ray)) == b""
     assert ray.sent - before < 1000
+
+
+def test_a_steady_trickle_costs_one_request_for_each_read(tmp_path):
+    ray, log = Dashboard(tmp_path), DriverLog("one", "node")
+    (part := tmp_path / "raygate/job-driver-one.log.0").parent.mkdir()
+    for reads in range(1, 6):
+        part.write_bytes(b"".join(records(line, 2 * line, 0, b"x\n") for line in range(20 * reads)))
+        assert (asyncio.run(log.read(ray)), ray.requests) == (b"x\n" * 20, reads)
 
 
 @pytest.mark.parametrize(

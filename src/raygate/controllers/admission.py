@@ -9,7 +9,7 @@ from raygate.controllers import warm_clusters
 from raygate.controllers.health import Health
 from raygate.controllers.loops import repeat
 from raygate.domain.capacity.clusters import ClusterSpec
-from raygate.domain.states import Cause
+from raygate.domain.states import Cause, QueueMode
 from raygate.scheduler.snapshot import Decisions
 from raygate.services.capacity.snapshots import ADMISSIONS_PER_PASS, SnapshotReader, decide
 from raygate.services.gateway import Gateway
@@ -101,7 +101,10 @@ class Admitter:
 
     def _decide(self, tx: Tx, queues: set[str] | None) -> Decisions:
         now, began = time.time(), time.thread_time()
-        decisions = decide(tx, self._reader.read(tx, now, queues), now)
+        if waiting.any_in_line(tx, now) or QueueMode.DRAINED in waiting.modes(tx).values():
+            decisions = decide(tx, self._reader.read(tx, now, queues), now)
+        else:  # Each ending brings a pass, which would read all that runs for nothing.
+            decisions, self._reader = Decisions([], [], {}, set()), SnapshotReader(self._reader.config)
         self._cost = time.thread_time() - began
         return decisions
 

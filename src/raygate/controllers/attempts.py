@@ -10,7 +10,7 @@ from typing import Self
 from raygate.controllers.clusters import ClusterReconciler
 from raygate.controllers.effects import Effects
 from raygate.controllers.loops import RETRY_PAUSE
-from raygate.controllers.poller import Pause
+from raygate.controllers.poller import STEP, Pause
 from raygate.domain.errors import Unavailable
 from raygate.domain.jobs.decisions import decide
 from raygate.domain.jobs.observation import Findings, Observation
@@ -22,7 +22,7 @@ from raygate.services.jobs import lifecycle
 from raygate.store import attempts, jobs
 from raygate.store.database import Tx
 
-LONGEST_REST = 7.5
+LONGEST_REST = 5 * STEP
 """Seconds between passes over a job that just runs. A change in Ray's record of it brings one sooner."""
 
 
@@ -66,7 +66,8 @@ class AttemptReconciler:
             return None
         self._pause = self._next_pause(found)
         self.is_resting = self._may_rest(found)
-        return LONGEST_REST if self.is_resting else self._pause.seconds
+        # Whole steps, since a list that was fetched between two would be stale at the next.
+        return self._pause.seconds + (LONGEST_REST - STEP if self.is_resting else 0)
 
     def is_as_listed(self, listing: dict[str, RayJob]) -> bool:
         """Of a resting attempt: whether Ray's list shows it as its last pass saw it."""

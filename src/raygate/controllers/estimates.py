@@ -38,7 +38,7 @@ async def run(gateway: Gateway) -> None:
 def _estimate(tx: Tx, reader: SnapshotReader) -> tuple[dict[int, Expected] | None, float]:
     """The estimates, unless they are as stored; and the processor time that they took."""
     now, began, starts = time.time(), time.thread_time(), {}
-    if waiting.fronts(tx, now):
+    if waiting.any_in_line(tx, now):
         snapshot = _with_whole_lanes(tx, reader.read(tx, now), now)
         starts = expected_starts(snapshot, _lengths(tx, snapshot, now), now)
     stored = estimates.of(tx)

@@ -15,6 +15,9 @@ log = logging.getLogger(__name__)
 
 RETRY_PAUSE = 1.0
 _LONGEST_REST = 0.5
+_FLOOD = 5
+"""So many passes in a row, each woken before the last had rested, are a flood."""
+_REST_IN_FLOOD = 0.025
 
 
 @contextlib.contextmanager
@@ -38,7 +41,7 @@ async def repeat(
     gateway: Gateway, what: str, step: Callable[[], Awaitable[None]], topic: str, every: float, *, vital: bool = False
 ) -> None:
     with gateway.db.signals.listen(topic) as alarm, gateway.progress.watch(what, every, vital=vital) as passes:
-        pause = 0.0
+        pause, in_a_row = 0.0, 0
         while True:
             began, rest = time.monotonic(), RETRY_PAUSE
             # After a failure the next pass comes soon, and then ever more slowly.
@@ -49,5 +52,7 @@ async def repeat(
                 rest = min(2 * (time.monotonic() - began), _LONGEST_REST)
                 pause = 0
             passes.ended(well=not pause)
-            await asyncio.sleep(rest)
-            await alarm.wait(pause or every)
+            await asyncio.sleep(max(rest, _REST_IN_FLOOD) if in_a_row >= _FLOOD else rest)
+            in_a_row = in_a_row + 1 if await alarm.wait(0) else 0
+            if not in_a_row:
+                await alarm.wait(pause or every)

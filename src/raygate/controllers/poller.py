@@ -12,7 +12,8 @@ from raygate.rayclient.errors import RayUnreachable
 
 _QUICKEST = 0.05
 _QUICKEST_ALONE = 0.01  # For a command that has just begun. Looking so often while Ray starts it would slow Ray.
-_SLOWEST = 1.5
+STEP = 1.5
+"""Seconds between the looks at a cluster's older jobs, which come together."""
 _LISTED_PER_LOOK = 20  # Ray's list holds other people's jobs and ended ones, so it pays only while it is short.
 _LISTING_SECONDS = 120
 _REST_PER_LISTING = 5  # So that a busy gateway, or a busy cluster, is asked for less.
@@ -34,7 +35,7 @@ class JobPoller:
         self.followed_logs = (Pace(_FOLLOWED_READS_PER_SECOND), paces.followed_logs)
         self.other_logs = (Pace(_OTHER_READS_PER_SECOND), paces.unfollowed_logs)
         self._quick_looks = paces.quick_looks
-        self._phase = random.uniform(0, _SLOWEST)
+        self._phase = random.uniform(0, STEP)
         self._listing: dict[str, RayJob] = {}
         self._listed = math.inf
         """How many jobs Ray's list has, if that is known."""
@@ -46,14 +47,14 @@ class JobPoller:
         now = time.monotonic()
         least = _QUICKEST_ALONE if started and jobs == 1 else _QUICKEST * jobs
         seconds = max(age / 20, least, self._quick_looks.backlog(now))
-        if seconds >= _SLOWEST:
+        if seconds >= STEP:
             return Pause(self.until_step(), in_step=True)
         self._quick_looks.book(now)
         return Pause(seconds)
 
     def until_step(self) -> float:
         """The seconds until the jobs that are looked at together are next due."""
-        return _SLOWEST - (time.monotonic() + self._phase) % _SLOWEST
+        return STEP - (time.monotonic() + self._phase) % STEP
 
     def listing_pays(self, jobs: int) -> bool:
         return jobs > 1 and self._listed <= _LISTED_PER_LOOK * jobs
@@ -67,7 +68,8 @@ class JobPoller:
 
     async def look(self, submission_id: str, jobs: int, in_step: bool) -> RayJob | None:
         listed = (await self.listing(jobs)).get(submission_id) if in_step else None
-        return listed or await self.ray.job(submission_id)
+        seen = listed or await self.ray.job(submission_id)
+        return seen and seen.without_env()
 
     async def list_all(self) -> dict[str, RayJob]:
         listing = await self.ray.jobs(_LISTING_SECONDS)
@@ -85,4 +87,4 @@ class JobPoller:
                 finally:
                     now = time.monotonic()
                     rest = min(_REST_PER_LISTING * (now - began), _LONGEST_REST)
-                    self._listing_good_until = now + max(_SLOWEST / 2, rest)
+                    self._listing_good_until = now + max(STEP / 2, rest)

@@ -34,6 +34,10 @@ class RayJob:
         """Where its driver runs or ran; None if it never started."""
         return self.record.get("driver_node_id")
 
+    def without_env(self) -> "RayJob":
+        """Its runtime_env is most of its size, and never changes."""
+        return RayJob({field: value for field, value in self.record.items() if field != "runtime_env"})
+
 
 class RayClient:
     def __init__(self, endpoint: Endpoint) -> None:
@@ -102,9 +106,9 @@ class RayClient:
         return RayJob(answer.json(dict))
 
     async def jobs(self, seconds: float = 10) -> dict[str, RayJob]:
-        """Every job that the cluster has run and that nobody has deleted, whoever submitted it."""
+        """Every job that the cluster has run and that nobody has deleted, whoever submitted it, `without_env`."""
         records = (await self.http.request("GET", "/api/jobs/", seconds=seconds)).json(list)
-        return {record["submission_id"]: RayJob(record) for record in records if record.get("submission_id")}
+        return {name: RayJob(record).without_env() for record in records if (name := record.get("submission_id"))}
 
     async def stop(self, submission_id: str) -> None:
         (await self.http.request("POST", f"/api/jobs/{submission_id}/stop")).check()

@@ -25,6 +25,7 @@ _SOURCE_VARIABLE = "RAYGATE_LOG_WRITER"
 # The shell's parent is Ray's supervisor, whose Python is there whatever the job's PATH. The subshell keeps the writer
 # from the job's `wait`, and from the signals of a stop.
 START_WRITER = f'(/proc/$PPID/exe -ISc "${_SOURCE_VARIABLE}" $$ $PPID 2>/dev/null &); unset {_SOURCE_VARIABLE}; '
+_CHEAP_TO_REPEAT = 4096
 _LARGEST_PART_FILE = 40 * PART_SIZE  # That of a job that prints one byte at a time.
 
 
@@ -54,15 +55,19 @@ class DriverLog:
         self._name = f"job-driver-{submission_id}.log"
         self._node = node
         self._line = 0
+        self._expected = 0
+        """The lines that the last read brought, if they were few bytes. Asking for as many saves a request."""
 
     async def read(self, ray: RayClient) -> bytes:
         """The next bytes, at most a part's; none if the writer has no more. Raises LogMissing if it has not begun."""
-        records = await self._fetch(ray, PADDING if self._line else ALL_LINES)
+        records = await self._fetch(ray, PADDING + self._expected if self._line else ALL_LINES)
         if records and records[0].line > self._line:
             records = await self._fetch(ray, records[-1].line + 1 - self._line + PADDING)
         if records and records[0].line > self._line:
             records = await self._fetch(ray, ALL_LINES)
-        return b"".join(self._take([record for record in records if record.line >= self._line]))
+        new = [record for record in records if record.line >= self._line]
+        self._expected = len(new) if sum(len(record.packed) for record in new) <= _CHEAP_TO_REPEAT else 0
+        return b"".join(self._take(new))
 
     async def read_original(self, ray: RayClient) -> AsyncGenerator[bytes]:
         """The rest of Ray's own file, for a job whose writer does not run. Ray sends it from its first byte."""

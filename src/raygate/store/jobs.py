@@ -1,5 +1,6 @@
 """Jobs."""
 
+import sys
 import time
 from dataclasses import replace
 from typing import Any
@@ -25,7 +26,8 @@ _ADD = {
     for name, dialect in (("sqlite", sqlite), ("postgresql", postgresql))
 }
 _SET_LATER = ("cause", "exit_code", "cluster", "driver_id", "driver", "progress", "started_at", "ended_at")
-_FIELDS = [column.name for column in jobs.columns]
+# Python matches other keywords to parameters by comparing their text, which doubles the time of a page.
+_FIELDS = [sys.intern(str(column.name)) for column in jobs.columns]
 
 
 def read_all(result: Rows) -> list[Job]:

@@ -37,6 +37,7 @@ def _fronts_query(*among: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
     )
 
 
+_FIRST = select(jobs.c.seq).where(*_CAN_START).order_by(jobs.c.lane, jobs.c.seq).limit(literal_column("1"))
 _FRONTS = _fronts_query()
 _FRONTS_IN_QUEUE = _fronts_query(jobs.c.queue == bindparam("queue"))
 _BEHIND = (
@@ -51,6 +52,11 @@ _SOME_REASONS = _REASONS.where(lane_reasons.c.lane.in_(bindparam("lanes", expand
 _ADD_REASON = lane_reasons.insert()
 _REMOVE_REASON = delete(lane_reasons).where(lane_reasons.c.lane == bindparam("which"))
 _MODES = select(queue_modes)
+
+
+def any_in_line(tx: Tx, now: float) -> bool:
+    """Whether any lane has a job that is not backing off."""
+    return tx.execute(_FIRST, {"now": now}).first() is not None
 
 
 def fronts(tx: Tx, now: float, queues: Collection[str] | None = None) -> dict[str, list[Waiting]]:
