@@ -215,7 +215,7 @@ def submits(pair, quick):
 
 
 def array(pair, quick):
-    size, client = 2 if quick else 16, pair.gateway.client()
+    size, client = 2 if quick else 200, pair.gateway.client()
 
     def stock():
         command = "python -c 'import os; os.getpid()'"
@@ -223,7 +223,7 @@ def array(pair, quick):
             until(lambda: pair.stock.status(job) == "SUCCEEDED")  # noqa: B023
 
     def ours():
-        assert client.submit("os:getpid", array=f"1-{size}").wait(PATIENCE).state == "succeeded"
+        assert client.submit("os:getpid", array=f"1-{size}").wait(size * PATIENCE).state == "succeeded"
 
     measure = f"An array of {size} trivial members, against {size} Ray jobs"
     yield Figure(measure, timed(ours), "s", timed(stock), times_better=5)
