@@ -1,5 +1,6 @@
 import os
 import signal
+import time
 from unittest import mock
 
 import httpx2
@@ -47,7 +48,11 @@ def dying_after_an_upload():
     def die(*_):
         os.kill(os.getpid(), signal.SIGKILL)
 
-    mock.patch.multiple(trash, finish_upload=die, LONGEST_UPLOAD=0, _CLOCK_SKEW=0).start()
+    mock.patch.object(trash, "finish_upload", die).start()
+
+
+def two_days_later():
+    mock.patch.object(trash, "time", mock.Mock(time=lambda: time.time() + 2 * 86400)).start()
 
 
 @pytest.mark.parametrize("kind", ["files", "packages"])
@@ -57,5 +62,6 @@ def test_a_blob_whose_row_a_crash_kept_from_being_written_is_deleted(start_gatew
         gateway.http().put(f"/v1/{kind}/code.zip", content=zip_of({"file": "content"}))
     gateway.process.join()
     assert count(gateway, kind) == 1
+    gateway.prepare = two_days_later
     gateway.start()
     until(lambda: count(gateway, kind) == 0)
