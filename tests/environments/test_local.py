@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.gateway import log_of, reaches
 from tests.support.packages import Index, project_of, write_folder
+from tests.support.usage import ledger
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.slow
@@ -155,3 +156,12 @@ def test_a_lock_does_not_pass_a_projects_list_of_dependencies(held, tmp_path):
     write_folder(tmp_path, {"pyproject.toml": "", "uv.lock": ""})
     jobs = [held.client(project=name).submit("true", working_dir=tmp_path) for name in ("default", "limited")]
     assert [any("installing uv.lock" in e.message for e in job.events()) for job in jobs] == [True, False]
+
+
+@pytest.mark.ray
+def test_a_wait_for_another_job_is_not_usage_though_a_build_follows_it(gateway, index):
+    index.publish("afterwards")
+    first = gateway.client().submit("true")
+    second = gateway.client().submit("true", after=[first.id], pip=["afterwards"])
+    assert second.wait().state == "succeeded"
+    assert ledger(gateway)[second.id, 1]["queued_at"] >= first.info().ended_at

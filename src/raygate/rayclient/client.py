@@ -14,6 +14,7 @@ ALL_LINES = -1
 STATE_ROWS = 100
 _SLOW_SECONDS = 60
 _LOG_BLOCK = 2**16
+_CRASH_ON_EMPTY = "HTTP 500: Server got itself in trouble"  # The route of Ray 2.48 fails if it has no byte to send.
 _NO_SUCH_LOG = ("is not found at", "doesn't exist", "Could not find", "is not available")
 
 
@@ -122,11 +123,15 @@ class RayClient:
     async def log_file(self, node: str, filename: str, lines: int = ALL_LINES, limit: int = 2**20) -> bytes:
         """The last lines of a file in a node's log folder, cut soon after `limit` bytes. An empty one is missing."""
         content = bytearray()
-        async with contextlib.aclosing(self.stream_log_file(node, filename, lines)) as chunks:
-            async for chunk in chunks:
-                content += chunk
-                if len(content) > limit:
-                    break
+        try:
+            async with contextlib.aclosing(self.stream_log_file(node, filename, lines)) as chunks:
+                async for chunk in chunks:
+                    content += chunk
+                    if len(content) > limit:
+                        break
+        except RayUnreachable as error:
+            if _CRASH_ON_EMPTY not in str(error):
+                raise
         # Ray's older versions sometimes answer so for a missing file.
         if not content:
             raise LogMissing("Ray has nothing of that name")

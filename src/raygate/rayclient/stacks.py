@@ -27,8 +27,11 @@ class Unreadable(NoStack):
     """It has ended, or is not Python."""
 
 
-async def stack_of(ray: RayClient, node: str, address: str, pid: int) -> str:
-    """Its threads, with nothing that differs between two processes at the same place. Raises RayUnreachable too."""
+async def stack_of(ray: RayClient, node: str, address: str, pid: int, tries: int) -> str:
+    """Its threads, with nothing that differs between two processes at the same place. Raises RayUnreachable too.
+
+    py-spy now and then fails on a process that is alive, so it gets several `tries`.
+    """
     # Older versions of Ray know a node here only by its address.
     query = {"node_id": node, "ip": address, "pid": pid, "native": 0, "subprocesses": 0}
     answer = await ray.http.request("GET", "/worker/traceback", params=query)
@@ -37,6 +40,8 @@ async def stack_of(ray: RayClient, node: str, address: str, pid: int) -> str:
     if not answer.ok:
         if advice := next((advice for words, advice in _ADVICE.items() if words in answer.text), None):
             raise NoStack(advice)
+        if answer.status == 500 and tries > 1:
+            return await stack_of(ray, node, address, pid, tries - 1)
         if answer.status == 500:
             raise Unreadable("py-spy could not read it; it may have just ended")
         answer.check()

@@ -33,6 +33,7 @@ from raygate.store.database import Tx
 MOST_PROCESSES = 64
 SECONDS = 15.0
 _AT_ONCE = 4
+_TRIES = 3
 _OF_COMMAND = "command"
 _codec = TypeAdapter(Stacks)
 _taking: dict[str, asyncio.Task[Stacks]] = {}
@@ -86,7 +87,8 @@ async def take(gateway: Gateway, ray: RayClient, job: Job, attempt: Attempt, sec
     async def work() -> None:
         for process in waiting:
             try:
-                texts[process] = await stack_of(ray, process.node, addresses[process.node], process.pid)
+                tries = 1 if process.name == _OF_COMMAND else _TRIES  # Most of a command's processes are not Python.
+                texts[process] = await stack_of(ray, process.node, addresses[process.node], process.pid, tries)
             except (NoStack, RayUnreachable) as error:
                 if process.name != _OF_COMMAND or not isinstance(error, Unreadable):
                     refusals[process] = str(error)
