@@ -27,13 +27,14 @@ _KILLS = 20
 _MOST_GROWTH = {"MiB": 1.05, "sockets": 1.5, "threads": 1.25}
 
 
-def run_one(client, number):
+def run_one(client, number, folder):
     """Its kind, and what is wrong with it."""
     chance = random.Random(number)
     kind = chance.choices(["plain", "long", "retried", "stopped"], [16, 1, 1, 2])[0]
     lines = 300_000 if kind == "long" else chance.randint(1, 50)
     expected = "".join(f"{line}\n" for line in range(1, lines + 1)) + "last\n"
-    ending = {"retried": "; [ $RAYGATE_ATTEMPT -gt 1 ]", "stopped": "; sleep 600"}.get(kind, "")
+    # It fails in its first run, which is not its first attempt if a broken link has ended that one before it ran.
+    ending = {"retried": f"; ! mkdir {folder}/ran-{number} 2>/dev/null", "stopped": "; sleep 600"}.get(kind, "")
     job = client.submit(f"seq {lines}; sleep 0.2; echo last{ending}", retries=int(kind == "retried"))
     if kind == "stopped":
         until(lambda: log_of(job).endswith("last\n"), job.info)
@@ -43,7 +44,7 @@ def run_one(client, number):
     ended, attempts = job.wait(), job.attempts()
     wanted = ("stopped" if kind == "stopped" else "succeeded", 2 if kind == "retried" else 1)
     if (ended.state, sum(attempt.dispatched_at is not None for attempt in attempts)) != wanted:
-        return kind, f"{job.id} is {ended.state} after {len(attempts)} attempts: {ended.reason}"
+        return kind, f"{job.id} ({kind}) is {ended.state} after these attempts: {attempts}"
     logs = {log_of(job, attempt=attempt.number) for attempt in attempts if attempt.dispatched_at}
     return kind, None if logs == {expected} else f"{job.id} has a log that is not whole"
 
@@ -79,7 +80,7 @@ def soak(folder, count):
         ):
             client = gateway.start().client(timeout=PATIENCE)
             client.me()
-            runs = [users.submit(run_one, client, number) for number in range(count)]
+            runs = [users.submit(run_one, client, number, folder) for number in range(count)]
             samples, faults, chance = [], Counter(), random.Random(0)
             while (done := sum(run.done() for run in runs) / count) < 1:
                 time.sleep(chance.uniform(1, 3))
