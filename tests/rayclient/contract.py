@@ -10,7 +10,7 @@ import pytest
 
 from raygate.domain.names import random_name
 from raygate.rayclient.cancel import CANCEL_SUFFIX, cancel, gated
-from raygate.rayclient.client import RayClient, RayJob
+from raygate.rayclient.client import RayClient
 from raygate.rayclient.driver_log import DriverLog, with_log_writer
 from raygate.rayclient.endpoint import token_header
 from raygate.rayclient.errors import LogMissing, RayRefused, RayUnreachable
@@ -73,7 +73,7 @@ async def a_job_runs_once_however_often_it_is_submitted(ray):
 
     assert (record["status"], record["driver_exit_code"]) == ("FAILED", 42)
     assert printed(log, record) == b"first\n1\n2\n3\n"
-    assert (await ray.jobs())[job_id] == RayJob(record).without_env()
+    assert (await ray.jobs())[job_id].record == {key: value for key, value in record.items() if key != "runtime_env"}
     assert record.keys() == {
         *("type", "job_id", "submission_id", "driver_info", "status", "entrypoint", "message", "error_type"),
         *("start_time", "end_time", "metadata", "runtime_env"),

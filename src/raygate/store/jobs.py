@@ -26,7 +26,7 @@ _ADD = {
     for name, dialect in (("sqlite", sqlite), ("postgresql", postgresql))
 }
 _SET_LATER = ("cause", "exit_code", "cluster", "driver_id", "driver", "progress", "started_at", "ended_at")
-# Python matches other keywords to parameters by comparing their text, which doubles the time of a page.
+# Python matches a keyword that is not interned by comparing text, which is slow with so many parameters.
 _FIELDS = [sys.intern(str(column.name)) for column in jobs.columns]
 
 

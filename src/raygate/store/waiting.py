@@ -18,11 +18,12 @@ FRONT = 2
 # Spelt out, because a partial index is not used for a bound value.
 IS_QUEUED = (jobs.c.state == literal_column("'queued'")) & jobs.c.held.is_(None) & jobs.c.kind.is_(None)
 _CAN_START = (IS_QUEUED, jobs.c.not_before <= bindparam("now"))
+_FIRST = select(jobs.c.seq).where(*_CAN_START).order_by(jobs.c.lane, jobs.c.seq).limit(literal_column("1"))
 
 
 def _fronts_query(*among: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
     """Hops through an index from each lane's first job to the next lane's."""
-    first = select(jobs.c.seq).where(*_CAN_START, *among).order_by(jobs.c.lane, jobs.c.seq).limit(literal_column("1"))
+    first = _FIRST.where(*among)
     seen, following, columns = jobs.alias("seen"), jobs.alias("next"), ("seq", "created_at", "not_before")
     hops = select(first.scalar_subquery().label("seq")).cte("hops", recursive=True)
     hops = hops.union_all(
@@ -37,7 +38,6 @@ def _fronts_query(*among: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
     )
 
 
-_FIRST = select(jobs.c.seq).where(*_CAN_START).order_by(jobs.c.lane, jobs.c.seq).limit(literal_column("1"))
 _FRONTS = _fronts_query()
 _FRONTS_IN_QUEUE = _fronts_query(jobs.c.queue == bindparam("queue"))
 _BEHIND = (
