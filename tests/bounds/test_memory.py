@@ -1,17 +1,30 @@
-"""What a request holds is freed when it ends, and does not wait for the garbage collector."""
+"""The gateway holds no memory that it has no use for."""
 
 import asyncio
 import gc
+import json
+import re
 import weakref
+from types import SimpleNamespace
 
+from raygate.api.app import create_app
 from raygate.api.taking_turns import TakingTurns
+from raygate.domain.config import Config
 
 
 class Body:
     pass
 
 
+def test_no_field_has_a_pattern_that_counts_unicode_letters():
+    """Pydantic compiles a copy of the whole class for each count, which takes megabytes."""
+    schemas = json.dumps([Config.model_json_schema(), create_app(SimpleNamespace(config=Config())).openapi()])
+    patterns = re.findall(r'"pattern": "(.*?)"', schemas)
+    assert patterns and not [pattern for pattern in patterns if re.search(r"\\w.*\{\d", pattern)]
+
+
 def test_taking_turns_leaves_no_cycle_behind():
+    """What a request holds is freed when it ends, and does not wait for the garbage collector."""
     bodies = weakref.WeakSet()
 
     async def app(scope, receive, send):

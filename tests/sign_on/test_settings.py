@@ -20,6 +20,7 @@ BASE = {"issuer": "https://login.example.com", "client_id": "raygate"}
         ({"grants": [{"group": "a", "project": "defualt"}]}, "sso.grants.0.project: .* did you mean 'default'"),
         ({"grants": [{"group": "a", "role": "owner"}]}, "sso.grants.0.role"),
         ({"grants": [{"group": "a", "issuer": "https://ci.example.com"}]}, "go with claims"),
+        ({"grants": [{"claims": {"a": 1}, "issuer": "https://ci.example.com", "user": "u" * 101}]}, "at most 100"),
         ({"recheck": "1d"}, "shorter than session_lifetime"),
         ({"parameters": {"state": "fixed"}}, "sets the parameter state itself"),
         ({"redirect_url": "https://ray.example.com"}, "sso.redirect_url"),

@@ -56,7 +56,8 @@ class Grant(Model):
     """A CI system that signs its own tokens; the provider of `sso.issuer` by default."""
     audience: ShortText | None = None
     """The `aud` of a CI system's token; `sso.client_id` by default."""
-    user: str = Field(_CI_USER, pattern=r"^[\w.@+-]{1,100}$")
+    # With the length in the pattern, Pydantic's compiled form of it would take 9 MiB.
+    user: str = Field(_CI_USER, pattern=r"^[\w.@+-]+$", max_length=100)
     """The user that a CI system's token stands for."""
 
     @model_validator(mode="after")
