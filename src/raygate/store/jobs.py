@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -26,12 +27,18 @@ _ADD = {
     for name, dialect in (("sqlite", sqlite), ("postgresql", postgresql))
 }
 _SET_LATER = ("cause", "exit_code", "cluster", "driver_id", "driver", "progress", "started_at", "ended_at")
-# Python matches a keyword that is not interned by comparing text, which is slow with so many parameters.
 _FIELDS = [sys.intern(str(column.name)) for column in jobs.columns]
 
 
 def read_all(result: Rows) -> list[Job]:
-    return [Job(**dict(zip(_FIELDS, row, strict=True))) for row in result]
+    return [_job(row) for row in result]
+
+
+def _job(row: Iterable[Any]) -> Job:
+    """Filled as `pickle` would: a frozen class's `__init__` takes a quarter of a long list's time."""
+    job = object.__new__(Job)
+    vars(job).update(zip(_FIELDS, row, strict=True))
+    return job
 
 
 def _first(result: Rows) -> Job | None:
