@@ -392,7 +392,8 @@ def test_programs(reader, on_ray):
     on_ray()
     reader.swaps[" --min-workers 1 --max-workers 8 --python 3.12"] = ""  # An attached cluster has its own shape.
     reader.run("raygate file get")
-    assert (reader.folder / "examples/program/savings.csv").read_text().startswith("year,low,median,high")
+    header, *rows = (reader.folder / "examples/program/savings.csv").read_text().splitlines()
+    assert header == "year,low,median,high" and [int(row.split(",")[0]) for row in rows] == [*range(1, 21)]
     reader.finish()
 
 

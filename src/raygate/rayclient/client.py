@@ -14,7 +14,7 @@ ALL_LINES = -1
 STATE_ROWS = 100
 _SLOW_SECONDS = 60
 _LOG_BLOCK = 2**16
-_CRASH_ON_EMPTY = "HTTP 500: Server got itself in trouble"  # The route of Ray 2.48 fails if it has no byte to send.
+_CRASH_ON_EMPTY = "HTTP 500: Server got itself in trouble"  # Ray 2.48 and 2.55 answer so with no byte to send.
 _NO_SUCH_LOG = ("is not found at", "doesn't exist", "Could not find", "is not available")
 
 
