@@ -4,14 +4,9 @@ import pytest
 
 from raygate.domain.jobs.records import JobFilter
 from raygate.store import jobs, text_search
+from tests.store.rows import add_job, steps_of
 
 LETTERS = 'abAB é%_"*\\-'
-
-
-def add(tx, job_id, command, program=None, project="default"):
-    alike = {"user": "user", "owner": project, "queue": "default", "priority": 0, "lane": "lane"}
-    empty = {"submitted": {}, "packages": {}, "sealed": None, "traceparent": None, "request_key": None}
-    return jobs.add(tx, project=project, id=job_id, command=command, program=program, **alike, **empty)
 
 
 def found(tx, words):
@@ -27,8 +22,8 @@ def test_a_search_finds_exactly_the_jobs_that_have_the_words(db, monkeypatch, mo
         return "".join(chance.choices(LETTERS, k=chance.randint(1, most)))
 
     with db.maintenance() as tx:
-        stored = [add(tx, f"job-{number}", words(30), chance.choice([None, words(8)])) for number in range(80)]
-        add(tx, "theirs", stored[-1].command, project="other")
+        stored = [add_job(tx, f"job-{number}", words(30), chance.choice([None, words(8)])) for number in range(80)]
+        add_job(tx, "theirs", stored[-1].command, project="other")
         for job in stored[:20]:
             jobs.remove(tx, job.seq)
         searches = [*(words(4) for _ in range(100)), *(job.command[1:].swapcase() for job in stored), "JOB-7", "b-1 "]
@@ -46,12 +41,6 @@ def test_a_search_for_rare_words_does_not_read_every_job(db):
         pytest.skip("PostgreSQL has no index of the text")
     with db.maintenance() as tx:
         for number in range(500):
-            add(tx, f"job-{number}", "python evaluate.py" if number == 3 else "python train.py")
-
-        def steps(words):
-            taken = []
-            tx.connection.connection.driver_connection.set_progress_handler(lambda: taken.append(1), 1)
-            assert found(tx, words) == ["job-3"]
-            return len(taken)
-
-        assert steps("Evaluate") < steps("Ev") / 5
+            add_job(tx, f"job-{number}", "python evaluate.py" if number == 3 else "python train.py")
+        assert found(tx, "Evaluate") == found(tx, "Ev") == ["job-3"]
+        assert steps_of(tx, lambda tx: found(tx, "Evaluate")) < steps_of(tx, lambda tx: found(tx, "Ev")) / 5

@@ -4,17 +4,20 @@ import functools
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import CompoundSelect, Row, bindparam, delete, or_, select, union_all
+from sqlalchemy import CompoundSelect, Row, bindparam, delete, or_, select, tuple_, union_all
 
 from raygate.domain.states import ClusterState
 from raygate.store.database import Tx
 from raygate.store.tables import attempts, clusters, holds, jobs
 
-_WITH_ATTEMPT = holds.join(attempts, (attempts.c.job == holds.c.job) & (attempts.c.number == holds.c.attempt))
-_ON_CLUSTER = select(holds.c.job).select_from(_WITH_ATTEMPT).where(attempts.c.cluster == bindparam("cluster")).limit(1)
+_ITS_ATTEMPT = (attempts.c.job == holds.c.job) & (attempts.c.number == holds.c.attempt)
+# Not a join, for which SQLite would go through every attempt that there has ever been.
+_IS_HELD = tuple_(attempts.c.job, attempts.c.number).in_(select(holds.c.job, holds.c.attempt))
+_ON_CLUSTER = select(attempts.c.job).where(_IS_HELD, attempts.c.cluster == bindparam("cluster")).limit(1)
 _DUE = (
     select(holds.c.job, holds.c.until)
-    .select_from(_WITH_ATTEMPT.outerjoin(clusters, clusters.c.name == attempts.c.cluster))
+    .outerjoin(attempts, _ITS_ATTEMPT)
+    .outerjoin(clusters, clusters.c.name == attempts.c.cluster)
     .where(or_(holds.c.until <= bindparam("now"), clusters.c.name.is_(None), clusters.c.state == ClusterState.DELETING))
 )
 
@@ -52,7 +55,7 @@ def _charged(columns: tuple[str, ...], *, by_queue: bool) -> CompoundSelect[*tup
         # Not the bare column, whose index would lead through all the attempts that the queue ever had.
         wanted = wanted.where(attempts.c.queue.concat("").in_(bindparam("queues", expanding=True)))
     # One statement, so that an attempt which becomes a hold meanwhile is seen once.
-    return union_all(wanted.where(attempts.c.ended_at.is_(None)), wanted.select_from(_WITH_ATTEMPT))
+    return union_all(wanted.where(attempts.c.ended_at.is_(None)), wanted.where(_IS_HELD))
 
 
 def of_members(tx: Tx, group: int) -> list[int]:

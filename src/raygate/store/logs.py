@@ -67,7 +67,7 @@ def close(tx: Tx, seq: int, now: float, problem: str | None) -> None:
 
 def closed_before(tx: Tx, moment: float, limit: int) -> list[LogRecord]:
     """Return logs that were closed before `moment` and still have stored bytes."""
-    is_kept = logs.c.gap_end - logs.c.gap_start < logs.c.size
+    is_kept = logs.c.size > logs.c.gap_end - logs.c.gap_start
     return _read_all(tx, select(logs).where(is_kept, logs.c.closed_at < moment).limit(limit))
 
 

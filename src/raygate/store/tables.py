@@ -201,7 +201,8 @@ logs = Table(
     Column("problem", Text),
     Column("grew_at", Double),
     Column("closed_at", Double),
-    _partial_index("logs_kept", "closed_at", where="gap_end - gap_start < size"),
+    # SQLite turns a query's comparison so that the column is on the left, and only then matches it to this.
+    _partial_index("logs_kept", "closed_at", where="size > gap_end - gap_start"),
 )
 
 # A row outlives its job until it has left the stream. It has no position until `store.events.number` gives it one.

@@ -236,7 +236,7 @@ def _give_logs_their_own_records() -> None:
         "INSERT INTO logs (job, attempt, source, size, source_offset, gap_start, gap_end, closed_at) "
         "SELECT job, number, 'driver', log_size, log_read, gap_start, gap_end, ended_at FROM attempts"
     )
-    _partial_index("logs_kept", "logs", ["closed_at"], "gap_end - gap_start < size")
+    _partial_index("logs_kept", "logs", ["closed_at"], "size > gap_end - gap_start")
     op.drop_index("attempts_with_log")
     for name in ("log_size", "log_read", "gap_start", "gap_end"):
         op.drop_column("attempts", name)

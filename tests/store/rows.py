@@ -1,0 +1,19 @@
+"""For tests of the store alone: jobs made without a gateway, and a count of the database's work."""
+
+from raygate.store import jobs
+
+
+def add_job(tx, job_id, command="true", program=None, project="default"):
+    alike = {"user": "user", "owner": project, "queue": "default", "priority": 0, "lane": "lane"}
+    empty = {"submitted": {}, "packages": {}, "sealed": None, "traceparent": None, "request_key": None}
+    return jobs.add(tx, project=project, id=job_id, command=command, program=program, **alike, **empty)
+
+
+def steps_of(tx, read):
+    """Count the instructions that SQLite runs for `read(tx)`. Unlike its time, that is the same on any machine."""
+    taken = []
+    connection = tx.connection.connection.driver_connection
+    connection.set_progress_handler(lambda: taken.append(1), 1)
+    read(tx)
+    connection.set_progress_handler(None, 1)
+    return len(taken)

@@ -1,0 +1,77 @@
+"""What is read on each admission, ending or clean-up costs no more after months of jobs than on the first day."""
+
+import pytest
+from sqlalchemy import text, update
+
+from raygate.domain.jobs.logs import DRIVER, LogRecord
+from raygate.store import attempts, holds, jobs, logs, tables, waiting
+from tests.store.rows import add_job, steps_of
+
+THEN, NOW = 100.0, 200.0
+READS = {
+    "charged": lambda tx: holds.live_or_held(tx, "job", "charge"),
+    "charged in a queue": lambda tx: holds.live_or_held(tx, "job", "charge", queues=["default"]),
+    "held on a cluster": lambda tx: holds.any_on_cluster(tx, "idle"),
+    "holds that are due": lambda tx: holds.due(tx, NOW),
+    "live": lambda tx: attempts.live(tx, "job"),
+    "live on a cluster": lambda tx: attempts.any_on_cluster(tx, "idle"),
+    "told to end": lambda tx: attempts.told_to_end(tx, "idle"),
+    "last turn": lambda tx: attempts.last_turn(tx, "default", "default", "user"),
+    "ended lately": lambda tx: attempts.submissions_ended_since(tx, NOW),
+    "given up": lambda tx: attempts.given_up(tx, ["default"]),
+    "next in line": lambda tx: waiting.fronts(tx, NOW),
+    "next in a queue": lambda tx: waiting.fronts(tx, NOW, ["default"]),
+    "waiting by queue": waiting.count_by_queue,
+    "queues in use": waiting.queues_in_use,
+    "expired jobs": lambda tx: jobs.ended_before(tx, 0, 100),
+    "expired logs": lambda tx: logs.closed_before(tx, 0, 100),
+}
+
+
+def add_attempt(tx, job_id, cluster, ended_at):
+    job = add_job(tx, job_id)
+    alike = {"queue": "default", "project": "default", "user": "user", "priority": 0, "flavor": "default", "charge": {}}
+    times = {"admitted_at": THEN, "ended_at": ended_at}
+    attempts.add(tx, job=job.seq, number=1, cluster=cluster, submission_id=job_id, **alike, **times)
+    logs.add(tx, LogRecord(job=job.seq, attempt=1, source=DRIVER, size=1, closed_at=ended_at))
+    ending = {"state": "failed", "ended_at": ended_at} if ended_at else {"state": "running"}
+    tx.execute(update(tables.jobs).filter_by(seq=job.seq).values(ending))
+    return job.seq
+
+
+@pytest.fixture
+def tx(db):
+    with db.maintenance() as tx:
+        yield tx
+
+
+def test_only_live_and_held_attempts_are_charged(tx):
+    add_attempt(tx, "over", "idle", THEN)
+    live, held = add_attempt(tx, "live", "busy", None), add_attempt(tx, "held", "kept", THEN)
+    holds.add(tx, holds.Hold(held, 1, NOW + 1, None))
+    assert sorted(holds.live_or_held(tx, "job")) == [(live,), (held,)]
+    assert holds.live_or_held(tx, "job", queues=["other"]) == []
+    assert [name for name in ("idle", "busy", "kept") if holds.any_on_cluster(tx, name)] == ["kept"]
+    assert (holds.due(tx, NOW), holds.due(tx, NOW + 1)) == ({held: False}, {held: True})
+
+
+def test_recurring_reads_pass_over_ended_jobs(db, tx):
+    if db.shared:
+        pytest.skip("only SQLite counts its steps")
+    add_job(tx, "waiting")
+    add_attempt(tx, "live", "busy", None)
+    holds.add(tx, holds.Hold(add_attempt(tx, "held", "kept", THEN), 1, NOW + 1, None))
+    before = {name: steps_of(tx, read) for name, read in READS.items()}
+    for number in range(200):
+        add_attempt(tx, f"over-{number}", "idle", THEN)
+    assert [name for name, read in READS.items() if steps_of(tx, read) >= before[name] + 200] == []
+
+
+def test_sqlite_can_use_every_partial_index(db, tx):
+    if db.shared:
+        pytest.skip("only SQLite can be made to use an index")
+    indexes = [index for table in tables.metadata.tables.values() for index in table.indexes]
+    conditions = {index: index.dialect_options["sqlite"]["where"] for index in indexes}
+    for index in (index for index, where in conditions.items() if where is not None):
+        query = f"EXPLAIN QUERY PLAN SELECT * FROM {index.table.name} INDEXED BY {index.name} WHERE {conditions[index]}"
+        assert index.name in tx.execute(text(query)).one().detail
