@@ -8,13 +8,13 @@ from aiohttp.test_utils import TestServer as Server
 
 from raygate.rayclient.client import RayClient
 from raygate.rayclient.endpoint import Endpoint
-from raygate.rayclient.errors import LogMissing
+from raygate.rayclient.errors import LogMissing, RayUnreachable
 from raygate.rayclient.stacks import Unreadable, stack_of
 
 
-def ask(path, handler, call):
+def ask(path, handler, call, ray_version="2.48.0"):
     async def version(_):
-        return web.json_response({"ray_version": "2.48.0"})
+        return web.json_response({"ray_version": ray_version})
 
     async def run():
         app = web.Application()
@@ -28,12 +28,14 @@ def ask(path, handler, call):
     return asyncio.run(run())
 
 
-def test_a_log_route_that_fails_for_having_nothing_to_send_means_a_missing_log():
+@pytest.mark.parametrize(("version", "error"), [("2.57.0", LogMissing), ("2.58.0", RayUnreachable)])
+def test_a_crash_of_the_log_route_means_an_empty_file_only_on_a_ray_that_crashes_for_one(version, error):
     async def unprepared(_):
         await web.StreamResponse().write_eof()
 
-    with pytest.raises(LogMissing):
-        ask("/api/v0/logs/file", unprepared, lambda ray: ray.log_file("node", "name"))
+    with pytest.raises(error) as raised:
+        ask("/api/v0/logs/file", unprepared, lambda ray: ray.log_file("node", "name"), version)
+    assert raised.type is error
 
 
 def stack_after(failures):

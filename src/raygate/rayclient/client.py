@@ -14,7 +14,7 @@ ALL_LINES = -1
 STATE_ROWS = 100
 _SLOW_SECONDS = 60
 _LOG_BLOCK = 2**16
-_CRASH_ON_EMPTY = "HTTP 500: Server got itself in trouble"  # Ray 2.48 and 2.55 answer so with no byte to send.
+_CRASH = "Server got itself in trouble"
 _NO_SUCH_LOG = ("is not found at", "doesn't exist", "Could not find", "is not available")
 
 
@@ -123,15 +123,11 @@ class RayClient:
     async def log_file(self, node: str, filename: str, lines: int = ALL_LINES, limit: int = 2**20) -> bytes:
         """The last lines of a file in a node's log folder, cut soon after `limit` bytes. An empty one is missing."""
         content = bytearray()
-        try:
-            async with contextlib.aclosing(self.stream_log_file(node, filename, lines)) as chunks:
-                async for chunk in chunks:
-                    content += chunk
-                    if len(content) > limit:
-                        break
-        except RayUnreachable as error:
-            if _CRASH_ON_EMPTY not in str(error):
-                raise
+        async with contextlib.aclosing(self.stream_log_file(node, filename, lines)) as chunks:
+            async for chunk in chunks:
+                content += chunk
+                if len(content) > limit:
+                    break
         # Ray's older versions sometimes answer so for a missing file.
         if not content:
             raise LogMissing("Ray has nothing of that name")
@@ -139,11 +135,15 @@ class RayClient:
 
     async def stream_log_file(self, node: str, filename: str, lines: int = ALL_LINES) -> AsyncGenerator[bytes]:
         """Its exact bytes, up to where it ended when it was asked for."""
-        plain = (await self.version()).has(Feature.PLAIN_LOG_FILES)
+        version = await self.version()
+        plain = version.has(Feature.PLAIN_LOG_FILES)
         query = {"node_id": node, "filename": filename, "lines": lines, "timeout": 3600}
         async with self.http.download("/api/v0/logs/file", query, silence=_SLOW_SECONDS) as response:
             if response.status != 200:
-                _raise_log_error(await Answer.of(response))
+                answer = await Answer.of(response)
+                if _CRASH in answer.text and not version.has(Feature.EMPTY_LOG_FILES):
+                    return
+                _raise_log_error(answer)
             while plain and (chunk := await response.content.readany()):
                 yield chunk
             # Counted, since a proxy need not keep the chunks that Ray marks.
