@@ -15,8 +15,9 @@ demo: $(READY)
 	trap '$(BIN)/raygate down' EXIT && export RAYGATE_HOME=$(CURDIR)/.cache/demo && \
 	unset RAYGATE_ADDRESS RAYGATE_TOKEN && $(BIN)/raygate run --working-dir examples/batch_job -- python summarise.py
 
+# A file's tests stay in one process, since they may share a gateway.
 test: $(READY)
-	$(PYTEST) $(BIN)/pytest $(OTHER_TIERS:%=--ignore=tests/%) -m "not slow and not slowest" $(ARGS)
+	$(PYTEST) $(BIN)/pytest -n 2 --dist loadfile $(OTHER_TIERS:%=--ignore=tests/%) -m "not slow and not slowest" $(ARGS)
 
 test-slow: $(READY)
 	$(PYTEST) $(BIN)/pytest $(OTHER_TIERS:%=--ignore=tests/%) -m slow $(ARGS)
