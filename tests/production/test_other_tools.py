@@ -204,7 +204,8 @@ def test_codeflare(reader):
     script = [installed("codeflare") / "python", reader.save("submit.py", reader.recipe("CodeFlare", "python"))]
 
     assert reader.finish(script, SUCCEEDS)[0] == 0 and "SUCCEEDED trained 42\n" in reader.said
-    assert reader.finish(script, FAILS)[1].exit_code == 3 and "FAILED diverged 42\n" in reader.said
+    code, job = reader.finish(script, FAILS)
+    assert (code, job.exit_code) == (1, 3) and "FAILED diverged 42\n" in reader.said
     code, job = reader.cancel(script, signal.SIGINT)
     assert code != 0 and "KeyboardInterrupt" in reader.said
     assert (job.state, job.reason) == ("stopped", "stopped by ada")
