@@ -127,7 +127,8 @@ def test_the_tutorial(reader):
     with_examples(reader)
     assert reader.block("steps:") == (ROOT / "examples/tutorial/pipeline.yaml").read_text()
     reader.run("raygate run --id fast", code=1)
-    assert reader.run("raygate result sweep").startswith(reader.block("sweep --csv").partition("--csv\n")[2])
+    table = reader.block("sweep --csv").partition("--csv\n")[2]
+    assert reader.run("raygate result sweep") == f"{table}raygate: job sweep succeeded\n"
     assert json.loads(reader.run("raygate file get")) == {"slope": 3, "loss": 0.01}
     reader.finish()
 
