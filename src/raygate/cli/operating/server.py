@@ -47,7 +47,6 @@ def server(
             raise
         raise missing_extra("server", "a gateway") from error
     gc.freeze()
-    gc.set_threshold(50_000)  # Unlike the other commands, this one lives long.
     data_dir = (data_dir or home()).absolute()
     config = config.absolute() if config else config_file(data_dir)
     serve(config_file=config, data_dir=data_dir, host=host, port=port, database=database)
