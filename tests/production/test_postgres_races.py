@@ -6,8 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
+from raygate.domain.states import Cause
 from raygate.scheduler.snapshot import User
-from raygate.store import leases, schema, trash, waiting
+from raygate.services.jobs import lifecycle
+from raygate.store import jobs, leases, schema, trash, waiting
 from raygate.store.database import Database
 from raygate.store.writers import PostgresWriter
 from tests.support.storage import database_of, postgres
@@ -35,18 +37,18 @@ def test_the_loser_of_a_deadlock_is_run_again_and_announced_once():
     assert (len(runs), sorted(announced)) == (3, ["a", "b"])
 
 
+def waiting_for_locks(gateway):
+    query = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+    with psycopg.connect(gateway.server["database"]) as observer:
+        return observer.execute(query).fetchone()[0]
+
+
 @contextlib.contextmanager
 def inserts_held_up(gateway, table):
     """Gives a function that waits until so many of the gateway's transactions are waiting for a lock."""
-    with (
-        psycopg.connect(gateway.server["database"]) as blocker,
-        psycopg.connect(gateway.server["database"], autocommit=True) as observer,
-    ):
+    with psycopg.connect(gateway.server["database"]) as blocker:
         blocker.execute(f"LOCK TABLE {table} IN SHARE MODE")
-        waiting = (
-            "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
-        )
-        yield lambda count: until(lambda: observer.execute(waiting).fetchone()[0] >= count, f"{count} to wait")
+        yield lambda count: until(lambda: waiting_for_locks(gateway) >= count, f"{count} to wait")
 
 
 def submit(gateway, headers=None):
@@ -87,6 +89,20 @@ def test_a_submit_does_not_wait_for_a_user_of_the_same_name_in_another_project(s
     with contextlib.closing(Database(gateway.server["database"])) as db, db.maintenance() as tx:
         waiting.lock_user(tx, "default", User("default", "ada"))
         assert other.submit("true").info().state == "queued"
+
+
+def test_a_note_written_while_its_job_ends_does_not_bring_back_the_old_state(start_held):
+    gateway = start_held(storage="production")
+    job = gateway.client().submit("true")
+    with contextlib.closing(database_of(gateway)) as db, ThreadPoolExecutor(1) as thread:
+        with db.maintenance() as tx:
+            seq = jobs.by_id(tx, "default", job.id).seq
+            lifecycle.interrupt(tx, seq, Cause.STOPPED, "stopped")
+            note = thread.submit(asyncio.run, db.write(jobs.add_note, seq, "a note"))
+            until(lambda: note.done() or waiting_for_locks(gateway))
+        note.result()
+    history = [(event.state, event.message) for event in job.events()]
+    assert history[-2:] == [("stopped", "stopped"), ("stopped", "a note")]
 
 
 def test_a_break_in_the_wake_ups_between_replicas_is_logged(start_gateway):

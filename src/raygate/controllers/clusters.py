@@ -342,7 +342,7 @@ def _make_room(tx: Tx, wanting: Cluster) -> None:
 
 
 def _tell_jobs(tx: Tx, name: str, notes: list[str]) -> None:
-    for seq in attempts.told_to_end(tx, name):
+    for seq in sorted(attempts.told_to_end(tx, name)):
         for note in notes:
             jobs.add_note(tx, seq, note)
 

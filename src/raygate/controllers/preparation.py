@@ -136,5 +136,5 @@ def _failure(
 
 
 def _give_up_lock(tx: Tx, job: Job, notice: str) -> None:
-    environments.set_lock_problem(tx, job.seq, notice)
     jobs.add_note(tx, job.seq, notice)
+    environments.set_lock_problem(tx, job.seq, notice)

@@ -34,7 +34,10 @@ def topic(project: str | None) -> str:
 
 
 def append(tx: Tx, job: Job, type: str, message: str) -> None:  # noqa: A002
-    """Record an event in the transaction of the change that it tells of. `job` is the job after that change."""
+    """Record an event in the transaction of the change that it tells of. `job` is the job after that change.
+
+    The transaction must have locked or changed the job, or the event could follow a later state than its own.
+    """
     fields = {"project": job.project, "state": job.state, "attempt": job.attempts}
     event = {"job": job.seq, "job_id": job.id, "user": job.user, "cause": job.cause, "type": type, "message": message}
     notify = job.submitted.get("notify", []) if type in JOB_TYPES and job.parent is None else None

@@ -81,7 +81,7 @@ def change(tx: Tx, job: Job, transition: Transition, /, **changes: Any) -> Job:
 
 def add_note(tx: Tx, seq: int, message: str) -> None:
     """Add an event to a job's history without changing the job."""
-    if job := get(tx, seq):
+    if job := lock(tx, seq):
         events.append(tx, job, "note", message)
 
 
@@ -90,7 +90,7 @@ def get(tx: Tx, seq: int) -> Job | None:
 
 
 def lock(tx: Tx, seq: int) -> Job | None:
-    """Read a job that this transaction may change. Lock a job before its attempt or its cluster."""
+    """Read a job that this transaction may change, or add an event to. Lock a job before its attempt or its cluster."""
     return _first(tx.execute(_LOCKED, {"seq": seq}))
 
 
