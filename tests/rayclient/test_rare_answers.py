@@ -28,7 +28,10 @@ def ask(path, handler, call, ray_version="2.48.0"):
     return asyncio.run(run())
 
 
-@pytest.mark.parametrize(("version", "error"), [("2.57.0", LogMissing), ("2.58.0", RayUnreachable)])
+@pytest.mark.parametrize(
+    ("version", "error"),
+    [("2.44.1", RayUnreachable), ("2.45.0", LogMissing), ("2.57.0", LogMissing), ("2.58.0", RayUnreachable)],
+)
 def test_a_crash_of_the_log_route_means_an_empty_file_only_on_a_ray_that_crashes_for_one(version, error):
     async def unprepared(_):
         await web.StreamResponse().write_eof()

@@ -141,7 +141,7 @@ class RayClient:
         async with self.http.download("/api/v0/logs/file", query, silence=_SLOW_SECONDS) as response:
             if response.status != 200:
                 answer = await Answer.of(response)
-                if _CRASH in answer.text and not version.has(Feature.EMPTY_LOG_FILES):
+                if _CRASH in answer.text and plain and not version.has(Feature.EMPTY_LOG_FILES):
                     return
                 _raise_log_error(answer)
             while plain and (chunk := await response.content.readany()):

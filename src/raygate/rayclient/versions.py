@@ -29,7 +29,7 @@ class Feature(Enum):
     TOKENS = "2.52", "token authentication"
     LABEL_SELECTOR = "2.54", "a label selector for the driver"
     GZIP_PACKAGES = "2.56", "a .tar.gz package"
-    EMPTY_LOG_FILES = "2.58", "a log route that does not crash on an empty file"
+    EMPTY_LOG_FILES = "2.58", "a plain log route that does not crash on an empty file"
     XZ_PACKAGES = "2.60", "a .tar.xz package"
     LOCAL_URIS = "2.60", "a local:// package"
 
