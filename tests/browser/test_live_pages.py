@@ -10,6 +10,7 @@ VISIBLE_LINES = """box => {
   const isVisible = (line) => line.getBoundingClientRect().bottom > top && line.getBoundingClientRect().top < bottom;
   return [...box.querySelectorAll(":scope > div > div")].filter(isVisible).map((line) => line.textContent);
 }"""
+OUT_OF_SIGHT = "links => links.filter((a) => a.getBoundingClientRect().right > innerWidth).map((a) => a.textContent)"
 
 
 def visible(log):
@@ -132,7 +133,10 @@ def test_no_page_is_wider_than_a_phone(staged, page):
         "schedules",
         f"schedules/{'w' * 40}",
         "usage",
+        "files",
+        "channels",
         f"jobs/{word}/diff?since={'v' * 200}",
     ):
         assert page.goto(f"{staged.url}/{path}").ok
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path
+        assert page.locator(".top > nav a, .tabs a").evaluate_all(OUT_OF_SIGHT) == [], path
