@@ -41,6 +41,7 @@ def missing_or_doubled(wishes, listed):
 def objections(stories, ledger, quotas):
     """`quotas` gives the CPUs that each set of queues has together."""
     by_job, losses = defaultdict(list), defaultdict(list)
+    troubled = {entry["cluster"] for entry in ledger if entry["event"] in ("fault", "replace")}
     for entry in ledger:
         if entry["event"] in ("start", "end"):
             by_job[entry["job"]].append(entry)
@@ -53,6 +54,8 @@ def objections(stories, ledger, quotas):
         found = [*_ending(story), *_update(story), *_runs(story, runs)]
         for attempt, log in zip(story.attempts, story.logs, strict=True):
             end = next((run for run in runs if (run["event"], run["attempt"]) == ("end", attempt.number)), None)
+            if end is None and not log and _was_given_back(story, attempt, troubled):
+                continue
             lost = _was_lost(attempt, losses, first_admitted)
             found += [f"attempt {attempt.number} {text}" for text in _attempt(story.wish, attempt, log, end, lost)]
         yield from (f"{story.info.id} ({story.wish.script}): {text}" for text in found)
@@ -69,6 +72,12 @@ def _was_lost(attempt, losses, first_admitted):
     """The ledger knows an attached cluster by its flavor's name, and the gateway by a new name after each loss."""
     times = losses[attempt.cluster] + losses[attempt.flavor]
     return any(first_admitted[attempt.cluster] <= at <= _end(attempt) for at in times)
+
+
+def _was_given_back(story, attempt, troubled):
+    """An attached cluster that fails a check sends unsent jobs back to their queue. That must not end the job."""
+    was_away = attempt.flavor in troubled and attempt.reason == f"back end {attempt.flavor} became unavailable"
+    return was_away and (attempt is not story.attempts[-1] or story.info.state is JobState.STOPPED)
 
 
 def _ending(story):
