@@ -94,8 +94,11 @@ def test_a_cluster_that_was_evicted_and_admitted_again_unseen_is_still_preempted
 
 
 def evicted(reason, *, current=True):
-    conditions = [{"type": "Evicted", "status": str(current), "reason": reason, "message": "its words"}]
-    return {"status": {"conditions": conditions, "schedulingStats": {"evictions": [{"reason": reason}]}}}
+    shown = reason if current else "QuotaReserved"
+    conditions = [{"type": "Evicted", "status": str(current), "reason": shown, "message": "its words"}]
+    kind, _, cause = reason.partition("DueTo")
+    counted = [{"reason": kind, "underlyingCause": cause, "count": 1}]
+    return {"status": {"conditions": conditions, "schedulingStats": {"evictions": counted}}}
 
 
 @pytest.mark.parametrize("current", [True, False])

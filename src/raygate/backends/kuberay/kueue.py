@@ -107,13 +107,19 @@ def _eviction(workload: Object, *, has_run: bool) -> ClusterStatus | None:
         return None
     is_current = evicted["status"] == "True"
     counted = workload["status"].get("schedulingStats", {}).get("evictions", ())
-    reasons = [evicted["reason"]] if is_current else [entry["reason"] for entry in counted] or ["Preempted"]
+    reasons = [evicted["reason"]] if is_current else [_counted_reason(entry) for entry in counted] or ["Preempted"]
     # A check that asks for another try, such as one for new nodes, does so before there are pods. Kueue bounds those.
     reasons = [reason for reason in reasons if reason != "AdmissionCheck" or (has_run and is_current)]
     if not reasons and workload.get("spec", {}).get("active", True):
         return None
     words = f"Kueue evicted the cluster: {evicted['message']}"
     return ClusterStatus(phase=Phase.FAILED, reason=words, cause=_EVICTIONS.get(reasons[-1]) if reasons else None)
+
+
+def _counted_reason(entry: Object) -> str:
+    """The reason as the Evicted condition had it: there, Kueue joins a deactivation and its cause."""
+    reason, cause = str(entry["reason"]), entry.get("underlyingCause")
+    return f"{reason}DueTo{cause}" if reason == "Deactivated" and cause else reason
 
 
 def _pending_checks(workload: Object) -> list[str]:
