@@ -1,6 +1,9 @@
 """Kueue's reasons to evict a cluster, other than a preemption. No pod gets as far as running Ray."""
 
+import contextlib
 import json
+import os
+import signal
 from datetime import UTC, datetime
 
 import pytest
@@ -14,10 +17,15 @@ ADMITTED = "0 of 1 pods are ready"
 
 
 @pytest.fixture(scope="module")
-def client(tmp_path_factory):
+def gateway(tmp_path_factory):
     config = configuration(NAME, profiles={"default": profile({"command": ["sleep 1000"]})})
     with serving(tmp_path_factory.mktemp("gateway"), config) as gateway:
-        yield gateway.client()
+        yield gateway
+
+
+@pytest.fixture
+def client(gateway):
+    return gateway.client()
 
 
 @pytest.fixture
@@ -68,12 +76,31 @@ def test_an_administrators_deactivation_stops_the_job(job):
     assert "The workload is deactivated" in ended.reason
 
 
-def test_a_cluster_that_never_gets_ready_fails_once(job):
+def is_reserved_again():
+    conditions = {entry["type"]: entry["status"] for entry in workload()["status"]["conditions"]}
+    return (conditions.get("Evicted"), conditions["QuotaReserved"]) == ("False", "True")
+
+
+@contextlib.contextmanager
+def paused_until_reserved_again(gateway):
+    os.kill(gateway.process.pid, signal.SIGSTOP)
+    try:
+        yield
+        until(is_reserved_again, workload)
+    finally:
+        os.kill(gateway.process.pid, signal.SIGCONT)
+
+
+@pytest.mark.parametrize("looks_late", [False, True])
+def test_a_cluster_that_never_gets_ready_fails_once(gateway, job, looks_late):
     """Kueue's own timeout would hold for every test, so this writes what Kueue would."""
     says(job, ADMITTED)
     current = workload()
     evicted = true_condition("Evicted", "PodsReadyTimeout", "Exceeded the PodsReady timeout")
-    patch("workload", current["metadata"]["name"], status={"conditions": [*current["status"]["conditions"], evicted]})
+    counted = {"reason": "PodsReadyTimeout", "underlyingCause": "WaitForStart", "count": 1}
+    status = {"conditions": [*current["status"]["conditions"], evicted], "schedulingStats": {"evictions": [counted]}}
+    with paused_until_reserved_again(gateway) if looks_late else contextlib.nullcontext():
+        patch("workload", current["metadata"]["name"], status=status)
     ended = job.wait(PATIENCE)
     assert (ended.state, ended.cause, ended.attempts) == ("failed", "cluster_start", 1)
     assert "Exceeded the PodsReady timeout" in ended.reason
@@ -94,10 +121,6 @@ def test_an_admission_check_may_try_again_and_its_rejection_fails_the_job(client
         says(job, f"{NAME}: ")
         entry = {"name": NAME, "state": state, "message": "no machines", "lastTransitionTime": now()}
         patch("workload", workload()["metadata"]["name"], status={"admissionChecks": [entry]})
-
-    def is_reserved_again():
-        conditions = {entry["type"]: entry["status"] for entry in workload()["status"]["conditions"]}
-        return (conditions.get("Evicted"), conditions["QuotaReserved"]) == ("False", "True")
 
     answer("Retry")
     until(is_reserved_again, workload)
