@@ -50,7 +50,7 @@ soak: $(READY)
 
 docs: $(READY)
 	$(BIN)/python -m tests.docs.options
-	$(BIN)/python -m tests.docs.generate
+	$(BIN)/python -m scripts.references
 
 site: $(READY)
 	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --doctree-dir .cache/site docs build/site

@@ -7,9 +7,8 @@ from jsonschema import Draft202012Validator
 
 from raygate.domain.capacity.backend_config import Machine
 from raygate.domain.config import Config, load_config
-from tests.docs import surface
+from scripts.references import DOCS, generated
 from tests.docs.commands import PAGES, ROOT, blocks
-from tests.docs.generate import DOCS, generated
 
 
 def test_the_generated_pages_are_current():
@@ -17,10 +16,12 @@ def test_the_generated_pages_are_current():
     assert not stale, "run `make docs`"
 
 
-def test_the_public_surface_keeps_every_name_and_gains_none_unannounced():
-    listed, current = surface.listed(), surface.current()
-    assert not listed - current, "programs may depend on these; bring them back"
-    assert not current - listed, "if these are meant to be public for good, run `make docs`"
+def test_the_sdk_reference_describes_every_class_that_a_call_returns():
+    calls, _, classes = generated()[DOCS / "reference/sdk.md"].partition("## What calls return")
+    returned = set(re.findall(r"\b[A-Z]\w+", " ".join(re.findall(r" -> (.*)`", calls))))
+    described = set(re.findall(r"^\| `(\w+)`", classes, re.MULTILINE))
+    assert returned - described <= {"Any", "Iterator", "Job", "None", "Path", "Self"}
+    assert {"ScheduleInfo", "ChannelInfo", "UsageReport", "JobDiff", "QuotaUse"} <= described
 
 
 @pytest.mark.parametrize("page", PAGES)

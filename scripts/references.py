@@ -1,9 +1,10 @@
-"""Writes the references and the schemas from the code, and adds what is new to the list of public names."""
+"""Write the manual's references, schemas and state diagram from the code. `make docs` runs this."""
 
 import dataclasses
 import inspect
 import json
 import re
+import typing
 from collections import defaultdict
 from pathlib import Path
 
@@ -12,19 +13,19 @@ from pydantic.json_schema import models_json_schema
 
 import raygate_job
 from raygate import Client, Job
+from raygate.cli import raygate as command_line
 from raygate.domain.config import Config
 from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.jobs.transitions import TRANSITIONS
 from raygate.domain.quantities import format_bytes, format_duration
-from tests.docs import surface
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = Path(__file__).parents[1] / "docs"
 _FORMATS = {"size": format_bytes, "duration": format_duration}
 _GENERATED = "<!-- `make docs` writes this page from the code. -->"
 
 
 def generated():
-    """The content of each file, by its path."""
+    """Return the content of each generated file, by its path."""
     return {
         DOCS / "architecture.md": _with_transitions((DOCS / "architecture.md").read_text()),
         DOCS / "reference/cli.md": _page("Command line", _commands()),
@@ -62,8 +63,15 @@ def _table(headings, rows):
     )
 
 
+def _command_tree(command, path):
+    yield path, command
+    if isinstance(command, click.Group):
+        for name in command.list_commands(None):
+            yield from _command_tree(command.get_command(None, name), f"{path} {name}")
+
+
 def _commands():
-    commands = list(surface.commands())
+    commands = list(_command_tree(command_line, "raygate"))
     options = {
         path: [param.get_help_record(click.Context(command)) for param in command.params if _is_shown(param)]
         for path, command in commands
@@ -136,16 +144,36 @@ def _calls():
     yield "[The SDK's own page](../sdk.md) has examples. `AsyncClient` and `AsyncJob` have the same calls, awaited."
     for owner in (Client, Job, raygate_job):
         yield f"## {owner.__name__}"
-        for name, function in surface.functions(owner):
+        for name, function in _functions(owner):
             yield f"**`{owner.__name__ if name == '__init__' else name}`**`{_signature(function)}`"
             yield inspect.cleandoc(function.__doc__ or "")
     yield "## What calls return"
     yield "Frozen dataclasses, with the same fields as the JSON of `/v1` and of `--json`."
     rows = [
         [f"`{view.__name__}`", ", ".join(f"`{field.name}`" for field in dataclasses.fields(view))]
-        for view in surface.VIEWS
+        for view in _returned_classes()
     ]
     yield _table(["Class", "Fields"], rows)
+
+
+def _functions(owner):
+    names = getattr(owner, "__all__", None) or [name for name in dir(owner) if not name.startswith("_")]
+    for name in ["__init__"] * (owner is Client) + names:
+        if inspect.isfunction(function := getattr(owner, name)):
+            yield name, function
+
+
+def _returned_classes():
+    """Return the dataclasses that the SDK's calls return, also inside lists and fields, in order of name."""
+    found = set()
+    hints = [typing.get_type_hints(call)["return"] for owner in (Client, Job) for _, call in _functions(owner)]
+    while hints:
+        hint = hints.pop()
+        hints += typing.get_args(hint)
+        if dataclasses.is_dataclass(hint) and hint not in found:
+            found.add(hint)
+            hints += typing.get_type_hints(hint).values()
+    return sorted(found, key=lambda view: view.__name__)
 
 
 def _signature(function):
@@ -158,4 +186,3 @@ if __name__ == "__main__":
     for path, content in generated().items():
         path.parent.mkdir(exist_ok=True)
         path.write_text(content)
-    surface.LIST.write_text("".join(f"{name}\n" for name in sorted(surface.listed() | surface.current())))

@@ -1,4 +1,4 @@
-"""Takes the manual's screenshots, of made-up jobs on a real cluster: python -m tests.docs.screenshots"""
+"""Take the manual's screenshots, of made-up jobs on a real cluster: python -m scripts.screenshots"""
 
 import contextlib
 import tempfile
@@ -7,7 +7,7 @@ from pathlib import Path
 from tests.browser.chromium import chromium
 from tests.support.gateway import GatewayProcess, reaches
 
-IMAGES = Path(__file__).parents[2] / "docs" / "images"
+IMAGES = Path(__file__).parents[1] / "docs" / "images"
 CONFIG = {
     "backends": {"local": {"type": "local", "cpu": 16}},
     "priority_classes": {"urgent": 100},
