@@ -76,7 +76,7 @@ class Cluster:
         self.until(answers, "Ray to answer")
 
     def delete(self):
-        self.until(lambda: self.run(self.backend.delete(self.name)), "the cluster to go")
+        self.until(lambda: self.run(self.backend.delete(self.name, self.site.spec)), "the cluster to go")
 
     @contextmanager
     def after_restart(self):
@@ -111,7 +111,7 @@ class Contract:
         with planned(site) as cluster:
             assert cluster.observe().phase is (Phase.ABSENT if cluster.backend.owns_clusters else Phase.UP)
             assert cluster.name not in cluster.run(cluster.backend.names())
-            assert cluster.run(cluster.backend.delete(cluster.name))
+            assert cluster.run(cluster.backend.delete(cluster.name, cluster.site.spec))
 
     def test_its_endpoint_takes_a_package_runs_a_job_and_gives_the_log(self, cluster):
         package = io.BytesIO()
@@ -157,7 +157,7 @@ class Contract:
         endpoint = cluster.observe().endpoint
         with cluster.after_restart() as again:
             again.delete()
-            assert again.run(again.backend.delete(again.name))
+            assert again.run(again.backend.delete(again.name, again.site.spec))
             assert cluster.name not in again.run(again.backend.names())
             if again.backend.owns_clusters:
                 assert again.observe().phase is Phase.ABSENT

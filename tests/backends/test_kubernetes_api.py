@@ -128,9 +128,28 @@ def test_a_certificate_goes_before_its_cluster_and_never_keeps_it(talk, tmp_path
     async def delete(_):
         config = KubeRayConfig(type="kuberay", kubeconfig=tmp_path / "kubeconfig")
         backend = KubeRayBackend(config, "gateway", lambda: [spec.namespace])
-        await backend.delete("rg-one")
+        await backend.delete("rg-one", spec)
         await backend.close()
 
     _, requests = talk(delete, cluster, *([status(of_certificate, "")] if issuer else []), {})
     deleted = [request.path.split("/")[-2] for request, _ in requests if request.method == "DELETE"]
     assert deleted == (["certificates", "rayclusters"] if issuer else ["rayclusters"])
+
+
+def test_after_a_restart_a_cluster_is_deleted_in_the_namespace_that_its_project_has_left(talk, tmp_path):
+    spec = cluster_spec(configure(backends={"k8s": {"type": "kuberay"}})).model_copy(update={"namespace": "former"})
+    cluster = merge(Manifests("rg-one", spec, "gateway", "nvidia.com/gpu").ray_cluster({}), {"metadata": {"uid": "1"}})
+
+    async def delete(_):
+        config = KubeRayConfig(type="kuberay", kubeconfig=tmp_path / "kubeconfig")
+        backend = KubeRayBackend(config, "gateway", lambda: ["present"])
+        gone = await backend.delete("rg-one", spec)
+        await backend.close()
+        return gone
+
+    gone, requests = talk(delete, cluster, {})
+    assert not gone
+    assert [(request.method, request.path.partition("/namespaces/")[2]) for request, _ in requests] == [
+        ("GET", "former/rayclusters/rg-one"),
+        ("DELETE", "former/rayclusters/rg-one"),
+    ]

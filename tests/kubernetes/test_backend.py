@@ -190,7 +190,11 @@ def test_an_api_server_out_of_reach_never_makes_a_cluster_look_gone(cluster, tmp
         assert reachable()
         relay.cut()
         cluster.until(lambda: not reachable(), "the cut to be noticed")
-        for call in (distant.backend.delete(cluster.name), distant.backend.delete("other"), distant.backend.names()):
+        for call in (
+            distant.backend.delete(cluster.name, cluster.site.spec),
+            distant.backend.delete("other", cluster.site.spec),
+            distant.backend.names(),
+        ):
             with pytest.raises(Unavailable, match="cannot reach Kubernetes"):
                 cluster.run(call)
         relay.open = True
@@ -201,7 +205,7 @@ def test_an_api_server_out_of_reach_never_makes_a_cluster_look_gone(cluster, tmp
 def test_another_gateway_neither_lists_nor_deletes_nor_adopts_the_cluster(cluster):
     with replace(cluster, site=site(gateway="another")).after_restart() as other:
         assert other.run(other.backend.names()) == set()
-        assert other.run(other.backend.delete(cluster.name))
+        assert other.run(other.backend.delete(cluster.name, cluster.site.spec))
         with pytest.raises(Invalid, match="is not this gateway's"):
             other.ensure()
     assert cluster.session()

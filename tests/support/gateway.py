@@ -151,7 +151,7 @@ class GatewayProcess:
     def _remove_clusters(self):
         backend = LocalBackend(LocalConfig(type="local"), self.data_dir)
         for name in asyncio.run(backend.names()):
-            until(lambda: asyncio.run(backend.delete(name)), f"cluster {name} to go")  # noqa: B023
+            until(lambda: asyncio.run(backend.delete(name, None)), f"cluster {name} to go")  # noqa: B023
 
     def _announced(self):
         assert self.process.is_alive(), f"the gateway ended:\n{self.log}"

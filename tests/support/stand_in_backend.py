@@ -36,7 +36,7 @@ class StandInBackend:
             endpoint=Endpoint(url=f"{self._url}/{name}", headers=token_header(token)),
         )
 
-    async def delete(self, name):
+    async def delete(self, name, spec):
         return await self._call("delete", name)
 
     async def names(self):

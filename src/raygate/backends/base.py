@@ -69,8 +69,11 @@ class Backend(Protocol):
     async def observe(self, name: str, spec: ClusterSpec, token: str) -> ClusterStatus:
         """Called several times a second for each cluster, so it answers from memory where it can."""
 
-    async def delete(self, name: str) -> bool:
-        """Begin to remove the cluster. True once nothing of it can still be running."""
+    async def delete(self, name: str, spec: ClusterSpec | None) -> bool:
+        """Begin to remove the cluster. True once nothing of it can still be running.
+
+        An orphan, which `names` has just listed, comes without a spec.
+        """
 
     async def names(self) -> set[str]:
         """The clusters that this gateway has created here, so that forgotten ones can be removed."""

@@ -292,7 +292,7 @@ class ClusterReconciler:
     async def _delete(self) -> bool:
         if not self.gone:
             try:
-                self.gone = await self._is_within_reach() and await self._backend.delete(self.name)
+                self.gone = await self._is_within_reach() and await self._backend.delete(self.name, self.cluster.spec)
             except Exception as error:
                 if not self._reported_trouble:
                     await self._gateway.db.write(_report_trouble, self.cluster.name, str(error))

@@ -41,7 +41,7 @@ async def _sweep(gateway: Gateway, backend_name: str) -> None:
             await gateway.db.write(clusters.pin_found, backend_name, existing, location)
         for name in existing - await gateway.db.read(clusters.names):
             log.warning("deleting cluster %s, which no job or record accounts for", name)
-            await backend.delete(name)
+            await backend.delete(name, None)
 
 
 class Janitor:

@@ -28,6 +28,6 @@ async def _remove(config_file: Path | None, data_dir: Path) -> int:
                 await gateway.db.write(lifecycle.release_cluster, name, "`raygate down` ended it", Cause.CLUSTER_LOST)
     except RaygateError:
         pass  # With a broken configuration the processes must still go; their jobs just get a vaguer reason.
-    while not all([await backend.delete(name) for name in names]):  # noqa: ASYNC110
+    while not all([await backend.delete(name, None) for name in names]):  # noqa: ASYNC110
         await asyncio.sleep(0.1)
     return len(names)

@@ -49,7 +49,7 @@ class AttachedBackend:
         dashboard = replace(ports["dashboard"], headers=self._headers())
         return ClusterStatus(phase=Phase.UP, endpoint=dashboard, serve_endpoint=ports.get("serve"))
 
-    async def delete(self, name: str) -> bool:
+    async def delete(self, name: str, spec: ClusterSpec | None) -> bool:
         return True
 
     async def names(self) -> set[str]:

@@ -128,22 +128,14 @@ class KubeRayBackend:
         caches = bool(spec.kubernetes.cache_claim)
         return replace(seen, endpoint=dashboard, serve_endpoint=known.endpoints.get("serve"), caches_downloads=caches)
 
-    async def delete(self, name: str) -> bool:
-        known = self._known.get(name)
-        if known:
+    async def delete(self, name: str, spec: ClusterSpec | None) -> bool:
+        if known := self._known.get(name):
             watched = await self._clusters(known.namespace).get(name)
             if any("deletionTimestamp" in cluster["metadata"] for cluster in watched):
                 return False
-        refusal = None
-        for namespace in [known.namespace] if known else self._namespaces():
-            try:
-                if await self._remove(namespace, name):
-                    self._known.setdefault(name, _ClusterCache(namespace))
-                    return False
-            except Refused as error:
-                refusal = error
-        if refusal:
-            raise refusal
+        known = self._cached(name, spec) if spec else known
+        if known and await self._remove(known.namespace, name):
+            return False
         self._known.pop(name, None)
         return True
 
