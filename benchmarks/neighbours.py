@@ -93,7 +93,7 @@ def _loads(gateway, scale):
     large = {"command": "true", "arguments": {f"key-{number}": number for number in range(47_000)}}
     yield _Load("8 submits of 900 kB", 8, "POST", "/v1/jobs", large, 201)
 
-    # The first release took so much metadata, and such jobs stay.
+    # More than a submit takes, but stored data may hold it.
     large = "json_set(submitted, '$.metadata', json_object('notes', hex(zeroblob(500000))))"
     copy_jobs(gateway, 150 // scale, f"id = '{ended}'", id="'large-' || n", submitted=large)
     yield _Load("3 lists of jobs with 1 MB of metadata", 3, "GET", "/v1/jobs?limit=1000")

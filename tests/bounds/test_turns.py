@@ -17,7 +17,6 @@ from raygate.domain.views import Page
 from raygate.services import turns
 from raygate.services.jobs import submission
 from raygate.services.turns import MOST_COSTLY
-from tests.support import release
 from tests.support.gateway import reaches
 from tests.support.stand_in import roomy
 from tests.support.waiting import PATIENCE, until
@@ -105,21 +104,18 @@ def test_past_its_bound_a_project_is_told_to_retry_and_all_else_goes_on(gateway,
     assert {status_of(link) for link in links} == {200}
 
 
-def test_clients_of_this_version_and_of_the_release_retry(gateway, send, tmp_path):
+def test_the_sdk_and_the_cli_retry(gateway, send, tmp_path):
     fill(send)
     (refused := tmp_path / "refused").write_text("")
-    environment = gateway.user_environment()
     with ThreadPoolExecutor() as threads:
         job = threads.submit(gateway.client().submit, "true", arguments=LARGE_JOB["arguments"])
         ours = threads.submit(gateway.run, "raygate", "token", "ls")
-        released = threads.submit(release.python, "-m", "raygate", "queue", "ls", env=environment, cwd=tmp_path)
         try:
-            until(lambda: set(refused.read_text().split()) >= {"submit_job", "list_tokens", "list_queues"})
+            until(lambda: set(refused.read_text().split()) >= {"submit_job", "list_tokens"})
         finally:
             (tmp_path / "open").touch()
     assert job.result().wait().state == "succeeded"
     assert "admin" in ours.result().stdout
-    assert "default" in released.result()
 
 
 def test_a_request_whose_client_has_left_is_not_worked_on(gateway, send, tmp_path):

@@ -10,7 +10,6 @@ import pytest
 
 from raygate import Client
 from raygate.domain.environments.packages import name_of_files
-from raygate.sdk import link
 from raygate.sdk.errors import TooLarge
 from raygate.sdk.packages import Files, working_dir_package
 from raygate.services.environments import patches
@@ -187,17 +186,6 @@ def test_a_patch_whose_reply_is_lost_is_stored_once(user):
     user.link.lose_reply(b"PUT /v1/packages")
     assert user.send({"main.py": b"two"}) < LITTLE
     assert (user.link.cuts, len(blob_keys(user.gateway))) == (1, before + 2)
-
-
-def test_a_gateway_that_takes_no_patches_is_sent_none(user, monkeypatch):
-    def without_the_new_field(kind, data):
-        return decode(kind, {key: value for key, value in data.items() if key != "max_manifest_size"})
-
-    decode = link.decode
-    monkeypatch.setattr(link, "decode", without_the_new_field)
-    user.link.sent.clear()
-    assert user.send({"main.py": b"two"}) > LARGE
-    assert b"package-searches" not in user.link.sent
 
 
 def test_a_folder_that_grows_past_the_limit_is_refused_with_its_largest_parts(user):

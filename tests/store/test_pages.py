@@ -1,9 +1,6 @@
 """Pages are bounded in bytes, and lists still come whole."""
 
-import json
-
 from raygate.store import pages
-from tests.support import release
 
 _SLACK = 2**20
 
@@ -57,5 +54,4 @@ def test_a_row_larger_than_a_page_gets_one_of_its_own_and_clients_get_them_all(s
     assert [event.job for event in client.events()] == names
     assert "cursor=" in http.get("/").text
 
-    listed = release.python("-m", "raygate", "ls", "--json", env=gateway.user_environment(), cwd=gateway.folder)
-    assert [job["id"] for job in json.loads(listed)] == names[::-1]
+    assert [job.id for job in client.jobs()] == names[::-1]

@@ -1,4 +1,4 @@
-"""The first release, built from this repository's history, to test upgrades and old clients against."""
+"""The first release, built from this repository's history, to test upgrades from."""
 
 import atexit
 import contextlib

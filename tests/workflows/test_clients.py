@@ -1,4 +1,4 @@
-"""Groups through the CLI, Ray's own client and the released SDK."""
+"""Groups through the CLI and Ray's own client."""
 
 import asyncio
 import csv
@@ -8,7 +8,6 @@ import json
 import pytest
 from ray.job_submission import JobSubmissionClient
 
-from tests.support import release
 from tests.support.gateway import log_of
 from tests.support.waiting import until
 
@@ -21,12 +20,6 @@ steps:
     after: [env]
     each: [{rate: 1e-3, id: 5}]
   score: {command: cat file, each: rows.csv, after: train, runtime_env: {working_dir: code}}
-"""
-RELEASED = """
-import raygate
-client = raygate.Client()
-print([(job.id, client.job(job.id).wait().state.value) for job in client.jobs()])
-print(client.job("old_1").wait().state.value, client.job("old").result())
 """
 
 
@@ -114,12 +107,3 @@ def test_rays_client_submits_an_array_and_a_job_that_depends_on_it(lab):
     becomes(held, "STOPPED")
     with pytest.raises(RuntimeError, match=r"metadata raygate\.array: 'ten' is not an index"):
         ray.submit_job(entrypoint="true", metadata={"raygate.array": "ten"})
-
-
-@pytest.mark.slow
-def test_the_released_sdk_lists_and_waits_for_groups(lab, tmp_path):
-    array = lab.client.submit("sleep 0.2", id="old", array="0-1%1")
-    lab.client.submit("exit 1", id="flow", steps={"a": {}, "b": {"after": "a"}}, after=array)
-    lab.client.submit("true", id="late", after="flow")
-    printed = release.python("-c", RELEASED, env=lab.gateway.user_environment(lab.token), cwd=tmp_path)
-    assert printed == "[('late', 'stopped'), ('flow', 'failed'), ('old', 'succeeded')]\nsucceeded [None, None]\n"

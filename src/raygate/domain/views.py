@@ -28,8 +28,8 @@ class Identity:
     max_package_size: int
     max_unpacked_size: int
     max_file_size: int
-    max_manifest_size: int = 0
-    """Of the list of files in a patch. 0 from a gateway that takes only whole packages."""
+    max_manifest_size: int
+    """Of the list of files in a patch."""
     config_problem: str | None = None
     """For operators: why a change of the configuration was refused, while the old settings stay."""
 

@@ -137,7 +137,7 @@ async def _upload(link: Link, package: Package, me: Identity, progress: Progress
         return name
     # If a base has gone, a file has changed meanwhile, or the patch passes a limit, the whole package may still do.
     with contextlib.suppress(Conflict, TooLarge):
-        if isinstance(package, Files) and (found := await _search(link, package, me)):
+        if isinstance(package, Files) and (found := await _search(link, package)):
             bases, missing = found
             with await link.work(package.patch, missing, limit) as file:
                 await send_file(link, route("packages", name, "patch"), file, label, progress, base=bases)
@@ -157,16 +157,16 @@ async def _preview(link: Link, package: Package, me: Identity) -> tuple[str, lis
     if not isinstance(package, Files):
         size = (await link.work(path.stat)).st_size
         return name, [PackedFile(source=str(path), name=path.name, size=size, upload=is_new)]
-    found = await _search(link, package, me) if is_new else None
+    found = await _search(link, package) if is_new else None
     return name, [
         PackedFile(source=str(path), name=entry.name, size=entry.size, upload=id_ in found[1] if found else is_new)
         for entry, id_ in zip(package.entries, await link.work(package.ids), strict=True)
     ]
 
 
-async def _search(link: Link, package: Files, me: Identity) -> tuple[list[str], set[str]] | None:
+async def _search(link: Link, package: Files) -> tuple[list[str], set[str]] | None:
     """Return the stored packages to patch from and the ids of the files they lack, or None to upload it whole."""
-    if not me.max_manifest_size or sum(entry.size for entry in package.entries) < SMALLEST_BASE:
+    if sum(entry.size for entry in package.entries) < SMALLEST_BASE:
         return None
     wanted = {"files": list(dict.fromkeys(await link.work(package.ids)))}
     found = await link.ask(dict, "POST", route("package-searches"), json=wanted, harmless=True)

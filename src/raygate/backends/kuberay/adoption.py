@@ -1,11 +1,8 @@
 """What a cluster takes over from objects that an administrator has made: its namespace and its ResourceFlavor."""
 
-import contextlib
-
 from raygate.backends.kuberay.kueue import Kueue
 from raygate.backends.kubernetes.api import Api
-from raygate.backends.kubernetes.objects import NAMESPACE, Object, ResourceType, labels
-from raygate.backends.kubernetes.transport import Refused
+from raygate.backends.kubernetes.objects import NAMESPACE, Object, labels
 from raygate.domain.capacity.clusters import ClusterSpec
 
 MADE_BY_SETUP = {"app.kubernetes.io/managed-by": "raygate-kube-setup"}
@@ -26,10 +23,10 @@ def placement_of(flavor: Object) -> tuple[dict[str, str], list[Object]]:
 async def adapted(api: Api, kueue: Kueue | None, spec: ClusterSpec) -> ClusterSpec:
     """The spec with its namespace's Pod Security, and the placement of a ResourceFlavor that setup did not make."""
     assert spec.namespace
-    if spec.kubernetes.restricted is None and (namespace := await _readable(api, NAMESPACE, spec.namespace)):
+    if spec.kubernetes.restricted is None and (namespace := await api.get(NAMESPACE, None, spec.namespace)):
         restricted = labels(namespace).get(_ENFORCED_LEVEL) == "restricted"
         spec = spec.model_copy(update={"kubernetes": spec.kubernetes.model_copy(update={"restricted": restricted})})
-    flavor = await _readable(api, kueue.kind("ResourceFlavor"), spec.flavor) if kueue else None
+    flavor = await api.get(kueue.kind("ResourceFlavor"), None, spec.flavor) if kueue else None
     if not flavor or made_by_setup(flavor):
         return spec
     node_labels, tolerations = placement_of(flavor)
@@ -37,10 +34,3 @@ async def adapted(api: Api, kueue: Kueue | None, spec: ClusterSpec) -> ClusterSp
     return spec.model_copy(
         update={"node_labels": node_labels | spec.node_labels, "tolerations": spec.tolerations + added}
     )
-
-
-async def _readable(api: Api, kind: ResourceType, name: str) -> Object | None:
-    """A role that was written for an earlier release lacks these two permissions, and must go on working."""
-    with contextlib.suppress(Refused):
-        return await api.get(kind, None, name)
-    return None

@@ -170,12 +170,12 @@ async def _check_permissions(api: Api, needs: Prerequisites, kueue: Kueue | None
         if missing:
             report.problems.append(f"in the namespace {namespace}, no permission to {', '.join(missing)}")
     if kueue:
-        for kind, names, findings in (
-            (kueue.kind("WorkloadPriorityClass"), list(needs.config.priority_classes), report.problems),
-            (kueue.kind("ResourceFlavor"), needs.flavors, report.warnings),  # Only an adopted one need be read.
+        for kind, names in (
+            (kueue.kind("WorkloadPriorityClass"), list(needs.config.priority_classes)),
+            (kueue.kind("ResourceFlavor"), needs.flavors),
         ):
             if missing := [name for name in names if not await _may(api, "get", kind, name=name)]:
-                findings.append(f"no permission to get the {kind.plural} {', '.join(missing)}")
+                report.problems.append(f"no permission to get the {kind.plural} {', '.join(missing)}")
 
 
 async def _may(api: Api, verb: str, kind: ResourceType, **place: str) -> bool:

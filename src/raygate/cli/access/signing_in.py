@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from raygate.cli.access.access import read_hidden
 from raygate.cli.output import remark
-from raygate.domain.errors import Invalid, LimitReached, RaygateError, Unavailable
+from raygate.domain.errors import Invalid, NotFound
 from raygate.domain.people_views import DeviceCode
 from raygate.domain.quantities import format_duration
 from raygate.domain.views import Identity
@@ -35,12 +35,10 @@ def sign_in(draft: Login, *, with_token: bool, device_code: bool) -> tuple[Login
 
 
 def _offered_code(draft: Login) -> DeviceCode | None:
-    """None from a gateway without single sign-on, which an older one says by not knowing the request."""
+    """Begin a sign-in through the browser. Return None if the gateway has no single sign-on."""
     try:
         return signing_on.device_code(draft)
-    except (Unavailable, LimitReached):
-        raise
-    except RaygateError:
+    except NotFound:
         return None
 
 

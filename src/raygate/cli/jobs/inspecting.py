@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,7 +14,6 @@ from raygate.cli.completion import job_ids
 from raygate.cli.connection import with_client
 from raygate.cli.jobs.outcome import ExitsAsJob
 from raygate.cli.output import json_option, moment, print_json, print_table, printable, remark, span
-from raygate.domain.errors import RaygateError
 from raygate.domain.quantities import format_amount
 
 if TYPE_CHECKING:
@@ -54,16 +53,16 @@ def top(client: "Client", job_id: str, once: bool, as_json: bool) -> None:
 
 
 def use_facts(job: "Job", info: "JobInfo") -> dict[str, object]:
-    """The lines that `raygate status` shows of a job's commit and its use."""
+    """Return the lines that `raygate status` shows of a job's commit and its use."""
     from raygate.domain.environments.packages import GIT_COMMIT
 
-    facts: dict[str, object] = {"Commit": info.spec.get("runtime_env", {}).get(GIT_COMMIT)}
-    with suppress(RaygateError):  # An older gateway has no such route.
-        use = job.use()
-        facts["Peak use"] = ", ".join(f"{_amount(each.resource, each.peak)} {each.resource}" for each in use.resources)
-        facts["Advice"] = use.advice
-        facts["Kept"] = use.kept_until and f"its cluster, until {moment(use.kept_until)}; `raygate stop` frees it"
-    return facts
+    use = job.use()
+    return {
+        "Commit": info.spec.get("runtime_env", {}).get(GIT_COMMIT),
+        "Peak use": ", ".join(f"{_amount(each.resource, each.peak)} {each.resource}" for each in use.resources),
+        "Advice": use.advice,
+        "Kept": use.kept_until and f"its cluster, until {moment(use.kept_until)}; `raygate stop` frees it",
+    }
 
 
 def _print_use(info: "JobInfo", use: "JobUse") -> None:

@@ -17,7 +17,7 @@ from raygate.cli.jobs.diagnosis import listed_command, listed_reason, print_othe
 from raygate.cli.jobs.inspecting import use_facts
 from raygate.cli.jobs.outcome import ExitsAsJob, exit_as, exit_with_result, follow
 from raygate.cli.output import json_option, moment, print_facts, print_json, print_table, remark, span
-from raygate.domain.errors import NotFound, RaygateError
+from raygate.domain.errors import NotFound
 from raygate.domain.quantities import format_bytes, format_duration, format_resources, parse_duration
 from raygate.domain.states import JobState
 
@@ -94,13 +94,7 @@ def status(client: "Client", job_id: str, with_events: bool, as_json: bool) -> N
         with suppress(NotFound):
             cluster = client.cluster(info.cluster)
     arguments, events = job.arguments(), job.events() if with_events else []
-    packages: list[str] = []
-    with suppress(NotFound):  # An older gateway has no such route.
-        packages = job.packages()
-    links: dict[str, str] = {}
-    outputs: list[FileInfo] = []
-    with suppress(RaygateError):  # Nor these.
-        links, outputs = job.links(), list(job.outputs(limit=_MOST_OUTPUTS + 1))
+    packages, links, outputs = job.packages(), job.links(), list(job.outputs(limit=_MOST_OUTPUTS + 1))
     if as_json:
         details = {
             "arguments": arguments,

@@ -131,7 +131,7 @@ def run(client: "Client", reference: str, detach: bool, arguments: dict[str, Any
       raygate program run train --args '{"epochs": 3}'
       raygate program run research/train@2 --args arguments.json
     """
-    # An older gateway would replace the program's own metadata with an empty one, and refuse a key that is new.
+    # A flag that was not given must not override the program's own setting.
     options = {name: value for name, value in options.items() if value not in (None, {}, ())}
     job = client.run_program(reference, arguments, **options)
     if detach:
