@@ -49,7 +49,6 @@ soak: $(READY)
 	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 docs: $(READY)
-	$(BIN)/python -m tests.docs.options
 	$(BIN)/python -m scripts.references
 
 site: $(READY)

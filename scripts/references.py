@@ -11,11 +11,12 @@ from pathlib import Path
 import click
 from pydantic.json_schema import models_json_schema
 
+import raygate.backends  # noqa: F401 - registers their settings
 import raygate_job
 from raygate import Client, Job
 from raygate.cli import raygate as command_line
 from raygate.domain.config import Config
-from raygate.domain.jobs.specs import JobSpec
+from raygate.domain.jobs.specs import OPTIONS, JobSpec
 from raygate.domain.jobs.transitions import TRANSITIONS
 from raygate.domain.quantities import format_bytes, format_duration
 
@@ -28,6 +29,7 @@ def generated():
     """Return the content of each generated file, by its path."""
     return {
         DOCS / "architecture.md": _with_transitions((DOCS / "architecture.md").read_text()),
+        DOCS / "coming-from-ray.md": _with_metadata_keys((DOCS / "coming-from-ray.md").read_text()),
         DOCS / "reference/cli.md": _page("Command line", _commands()),
         DOCS / "reference/configuration.md": _page("Configuration and job files", _models()),
         DOCS / "reference/sdk.md": _page("SDK reference", _calls()),
@@ -45,6 +47,16 @@ def _with_transitions(page):
     meanings = _table(["Transition", "Meaning"], [[f"`{name}`", rule.meaning] for name, rule in TRANSITIONS.items()])
     drawn = f"```mermaid\nstateDiagram-v2\n{lines}```\n\n{meanings}\n"
     return re.sub(r"(?s)(?<=<!-- transitions -->\n).*(?=<!-- /transitions -->)", drawn, page)
+
+
+def _with_metadata_keys(page):
+    head = "| Key | Example | Meaning |\n|---|---|---|\n"
+    rows = "".join(
+        f"| `raygate.{name}` | `{option.metadata_example}` | {JobSpec.model_fields[name].description} |\n"
+        for name, option in OPTIONS.items()
+        if option.metadata_example
+    )
+    return re.sub(rf"{re.escape(head)}(\|.*\n)*", lambda _: head + rows, page)
 
 
 def _page(title, blocks):

@@ -13,7 +13,7 @@ from raygate.sdk.following import follow as follow_job
 from raygate.sdk.inspecting import InspectingCalls
 from raygate.sdk.link import Link, new_job, route
 from raygate.sdk.members import MemberCalls
-from raygate.sdk.options import JobOptions
+from raygate.sdk.options import Overrides
 from raygate.sdk.steering import SteeringCalls, overrides_of
 
 
@@ -114,23 +114,20 @@ class JobCalls(MemberCalls, SteeringCalls, DiagnosisCalls, InspectingCalls):
     @call
     async def rerun(
         self,
-        new_id: str | None = None,
-        /,
+        id: str | None = None,  # noqa: A002
         *,
         command: str | Sequence[str] | None = None,
         exact: bool = False,
         failed: bool = False,
         resume: bool = False,
-        **overrides: Unpack[JobOptions],
+        **overrides: Unpack[Overrides],
     ) -> Self:
         """Submit the same job again, as a new one. With `exact`, it gets the versions that `packages` gives.
 
         With `failed`, a group keeps the members that succeeded. With `resume`, the new job gets this one's storage.
         `command` and the options of `submit` override the job's own.
         """
-        chosen = {"exact": exact, "failed": failed, "resume": resume}
-        body: dict[str, Any] = {"id": overrides.pop("id", new_id)}
-        body |= {key: True for key in chosen if chosen[key]}  # An older gateway refuses these keys.
+        body: dict[str, Any] = {"id": id, "exact": exact, "failed": failed, "resume": resume}
         body |= await overrides_of(self._link, command, overrides)
         info = await self._link.ask(JobInfo, "POST", route("jobs", self.id, "rerun"), json=body, headers=new_job())
         return type(self)(self._link, info)

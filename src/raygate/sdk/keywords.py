@@ -1,20 +1,22 @@
-"""The types of a job's options as keywords. `make docs` writes this file from the fields of JobSpec."""
+"""The types of a job's options as keywords. They repeat `JobSpec`, so that a type checker can read them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypedDict
-
-from raygate.domain.jobs.options import JobHandle
+from typing import Any, Literal, Protocol, TypedDict
 
 
-class RunOptions(TypedDict, total=False):
-    """What the caller of a program may choose."""
+class JobHandle(Protocol):
+    """What stands for a job where the SDK takes its id."""
 
+    @property
+    def id(self) -> str: ...
+
+
+class _CallerOptions(TypedDict, total=False):
     array: str | None
     each: Sequence[Mapping[str, Any]] | None
     after: Sequence[str | JobHandle] | str | JobHandle | None
     after_any: Sequence[str | JobHandle] | str | JobHandle | None
     after_failure: Sequence[str | JobHandle] | str | JobHandle | None
-    id: str | None
     metadata: Mapping[str, str] | None
     queue: str | None
     profile: str | None
@@ -30,8 +32,14 @@ class RunOptions(TypedDict, total=False):
     image: str | None
 
 
-class SpecOptions(RunOptions, total=False):
-    """Every key of a job file but `command`."""
+class RunOptions(_CallerOptions, total=False):
+    """What the caller of a program may choose."""
+
+    id: str | None
+
+
+class SpecOptions(_CallerOptions, total=False):
+    """Every key of a job file but `command` and `id`."""
 
     cpus: float | str | None
     memory: int | str | None

@@ -10,11 +10,11 @@ from raygate.sdk.errors import Invalid
 from raygate.sdk.keywords import RunOptions, SpecOptions
 from raygate.sdk.members import MemberCalls
 
-__all__ = ["JobOptions", "RunOptions", "UpdateOptions", "job_spec", "plain"]
+__all__ = ["JobOptions", "Overrides", "RunOptions", "UpdateOptions", "job_spec", "plain"]
 
 
-class JobOptions(SpecOptions, total=False):
-    """The keys of a job file, and four short ways into `runtime_env`. Quantities and durations may be text."""
+class Overrides(SpecOptions, total=False):
+    """What a rerun can change: the keys of a job file, and four short ways into `runtime_env`."""
 
     working_dir: str | Path | None
     """A folder or an archive to upload, or a URI."""
@@ -23,6 +23,12 @@ class JobOptions(SpecOptions, total=False):
     pip: Sequence[str] | str | Path | None
     """Requirements, or the path of a requirements file."""
     env: Mapping[str, str] | None
+
+
+class JobOptions(Overrides, total=False):
+    """What a submit takes. Quantities and durations may be text."""
+
+    id: str | None
 
 
 class UpdateOptions(TypedDict, total=False):

@@ -11,7 +11,7 @@ import click
 
 from raygate.cli.connection import Command
 from raygate.cli.jobs import job_flags
-from raygate.domain.jobs.options import Flag
+from raygate.cli.jobs.job_flags import Flag
 
 _KEY_MARK = "__"  # The parameter driver__cpus is the key cpus of the option driver.
 
@@ -50,11 +50,11 @@ def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Com
     return add
 
 
-def _parameter(option: str, flag: Flag) -> str:
-    return f"{option}{_KEY_MARK}{flag.key}" if flag.key else option
+def _parameter(flag: Flag) -> str:
+    return f"{flag.option}{_KEY_MARK}{flag.key}" if flag.key else flag.option
 
 
-def _declared(flags: list[tuple[str, Flag]]) -> Callable[[Command], Command]:
+def _declared(flags: list[Flag]) -> Callable[[Command], Command]:
     """Return a decorator that adds these flags, each as a parameter named after its option."""
     by_kind: dict[str, dict[str, Any]] = {
         "text": {},
@@ -65,12 +65,12 @@ def _declared(flags: list[tuple[str, Flag]]) -> Callable[[Command], Command]:
         "rows": {"callback": _rows},
     }
 
-    def option(name: str, flag: Flag) -> Callable[[Command], Command]:
+    def option(flag: Flag) -> Callable[[Command], Command]:
         choice = {"type": click.Choice(flag.choices, case_sensitive=False)} if flag.choices else {}
         settings: dict[str, Any] = by_kind[flag.takes] | choice
-        return click.option(flag.name, _parameter(name, flag), metavar=flag.metavar, help=flag.help, **settings)
+        return click.option(flag.name, _parameter(flag), metavar=flag.metavar, help=flag.help, **settings)
 
-    return _together(*(option(name, flag) for name, flag in flags))
+    return _together(*(option(flag) for flag in flags))
 
 
 file_option = click.option(
@@ -87,10 +87,8 @@ run_options = _declared(job_flags.RUN)
 default_options = _declared(job_flags.DEFAULT)
 
 # The cluster of a project's Serve apps.
-hosting_options = _declared(
-    [(name, replace(flag, help=flag.app_help or flag.help)) for name, flag in job_flags.HOSTING]
-)
-HOSTING_PARAMETERS = [_parameter(name, flag) for name, flag in job_flags.HOSTING]
+hosting_options = _declared([replace(flag, help=flag.app_help or flag.help) for flag in job_flags.HOSTING])
+HOSTING_PARAMETERS = [_parameter(flag) for flag in job_flags.HOSTING]
 
 code_options = _together(
     click.option(

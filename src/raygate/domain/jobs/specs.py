@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, create_model, field
 
 from raygate.domain.environments.runtime_env import check_json, check_runtime_env
 from raygate.domain.errors import Invalid
-from raygate.domain.jobs.options import Flag, JobOption
+from raygate.domain.jobs.options import JobOption
 from raygate.domain.jobs.pods import Pod
 from raygate.domain.jobs.stopping import StopSignal
 from raygate.domain.model import (
@@ -57,7 +57,6 @@ JsonObject = Annotated[dict[str, Any], AfterValidator(_storable)]
 PriorityOrClass = Annotated[Priority | ShortText, BeforeValidator(_number_in_text)]
 Rows = Annotated[list[JsonObject], Field(min_length=1, max_length=MOST_MEMBERS)]
 Steps = Annotated[dict[str, JsonObject], BeforeValidator(check_steps)]
-_JOBS = "Sequence[str | JobHandle] | str | JobHandle"
 _LARGEST_PIPELINE = 4 * 2**20
 _LONGEST_COMMAND = 100_000  # It is one argument to a shell, and Linux stops those at 128Ki.
 
@@ -142,382 +141,105 @@ class JobSpec(Needs):
     """A job. `cpus`, `memory`, `gpus` and `resources` are what it books from its queue's quota."""
 
     cpus: Annotated[
-        Quantity | None,
-        JobOption(
-            "float | str",
-            Flag(
-                "--cpus",
-                "N",
-                "CPUs to book from the queue's quota, such as 4 or 500m. By default 1.",
-                app_help="CPUs for all of the project's apps. By default as many as they need.",
-            ),
-            metadata_example="500m",
-            placement=True,
-            guests_see=True,
-            hosting=True,
-        ),
+        Quantity | None, JobOption(metadata_example="500m", placement=True, guests_see=True, hosting=True)
     ] = None
     """CPUs to book from the quota; by default what its driver holds, or else 1."""
     memory: Annotated[
-        Bytes | None,
-        JobOption(
-            "int | str",
-            Flag(
-                "--memory",
-                "SIZE",
-                "Memory to book, such as 8Gi.",
-                app_help="Memory for all of the project's apps, such as 8Gi.",
-            ),
-            metadata_example="8Gi",
-            placement=True,
-            guests_see=True,
-            hosting=True,
-        ),
+        Bytes | None, JobOption(metadata_example="8Gi", placement=True, guests_see=True, hosting=True)
     ] = None
     """Memory to book; by default what its driver holds."""
-    gpus: Annotated[
-        Quantity | None,
-        JobOption(
-            "float | str",
-            Flag(
-                "--gpus",
-                "N",
-                "GPUs to book.",
-                app_help="GPUs for all of the project's apps. By default as many as they need.",
-            ),
-            metadata_example="1",
-            placement=True,
-            guests_see=True,
-            hosting=True,
-        ),
-    ] = None
+    gpus: Annotated[Quantity | None, JobOption(metadata_example="1", placement=True, guests_see=True, hosting=True)] = (
+        None
+    )
     """GPUs to book; by default what its driver holds."""
-    resources: Annotated[ResourceAmounts, JobOption("Mapping[str, float | str]", placement=True, guests_see=True)] = {}
+    resources: Annotated[ResourceAmounts, JobOption(placement=True, guests_see=True)] = {}
     """Custom resources."""
     command: Text = ""
     """Run by a shell. `module:callable` is called with the arguments, and what it returns is the job's result."""
-    arguments: Annotated[
-        JsonObject,
-        JobOption(
-            "Mapping[str, Any]",
-            Flag(
-                "--args",
-                "JSON|FILE",
-                "The job's arguments: a JSON object, a file that holds one, or - for stdin.",
-                takes="json",
-            ),
-            scope="run",
-        ),
-    ] = {}
+    arguments: Annotated[JsonObject, JobOption(scope="run")] = {}
     """For `raygate_job.arguments()`."""
-    array: Annotated[
-        Indices | None,
-        JobOption(
-            "str",
-            Flag("--array", "INDICES", "Run it once for each index: 0-99, 1,5,9 or 0-99:10. 0-99%8 runs 8 at a time."),
-            scope="run",
-            metadata_example="0-99%8",
-            guests_see=True,
-        ),
-    ] = None
+    array: Annotated[Indices | None, JobOption(scope="run", metadata_example="0-99%8", guests_see=True)] = None
     """The indices of an array's members, and after % how many may run at once."""
-    each: Annotated[
-        Rows | None,
-        JobOption(
-            "Sequence[Mapping[str, Any]]",
-            Flag("--each", "FILE", "Run it once for each row of a CSV or JSON Lines file; - for stdin.", takes="rows"),
-            scope="run",
-        ),
-    ] = None
+    each: Annotated[Rows | None, JobOption(scope="run")] = None
     """An array with a member for each of these rows, which is added to its arguments."""
-    after: Annotated[
-        JobIds,
-        JobOption(
-            _JOBS,
-            Flag("--after", "ID", "Wait until this job has succeeded. Repeatable.", takes="list"),
-            scope="run",
-            metadata_example="prepare,download",
-            guests_see=True,
-        ),
-    ] = []
+    after: Annotated[JobIds, JobOption(scope="run", metadata_example="prepare,download", guests_see=True)] = []
     """It waits until these jobs have succeeded."""
-    after_any: Annotated[
-        JobIds,
-        JobOption(
-            _JOBS,
-            Flag("--after-any", "ID", "Wait until this job has ended, well or badly. Repeatable.", takes="list"),
-            scope="run",
-            metadata_example="train",
-            guests_see=True,
-        ),
-    ] = []
+    after_any: Annotated[JobIds, JobOption(scope="run", metadata_example="train", guests_see=True)] = []
     """It waits until these jobs have ended, well or badly."""
-    after_failure: Annotated[
-        JobIds,
-        JobOption(
-            _JOBS,
-            Flag("--after-failure", "ID", "Run only if this job fails or is stopped. Repeatable.", takes="list"),
-            scope="run",
-            metadata_example="train",
-            guests_see=True,
-        ),
-    ] = []
+    after_failure: Annotated[JobIds, JobOption(scope="run", metadata_example="train", guests_see=True)] = []
     """It waits until these jobs have failed or been stopped."""
-    steps: Annotated[Steps | None, JobOption("Mapping[str, Mapping[str, Any]]")] = None
+    steps: Annotated[Steps | None, JobOption()] = None
     """A pipeline's steps by name. Each takes a job's keys, and the keys beside `steps` are its defaults."""
-    id: Annotated[
-        JobId | None,
-        JobOption("str", Flag("--id", "ID", "The job's id, unique in the project. Made up by default."), scope="run"),
-    ] = None
+    id: Annotated[JobId | None, JobOption(scope="run")] = None
     """Unique in the project; made up by default."""
-    runtime_env: Annotated[dict[str, Any], AfterValidator(check_runtime_env), JobOption("Mapping[str, Any]")] = {}
+    runtime_env: Annotated[dict[str, Any], AfterValidator(check_runtime_env), JobOption()] = {}
     """As in Ray: working_dir, py_modules, pip, uv, env_vars and the rest."""
-    metadata: Annotated[
-        dict[Text, Text],
-        JobOption(
-            "Mapping[str, str]",
-            Flag("--metadata", "KEY=VALUE", "A note to keep. Repeatable.", takes="pairs"),
-            scope="run",
-            guests_see=True,
-        ),
-    ] = {}
-    secrets: Annotated[
-        list[EnvName],
-        JobOption(
-            "Sequence[str]",
-            Flag("--secret", "NAME", "A secret to set as a variable. Repeatable.", takes="list"),
-            scope="code",
-            metadata_example="HF_TOKEN,WANDB_API_KEY",
-        ),
-    ] = Field([], max_length=100)
+    metadata: Annotated[dict[Text, Text], JobOption(scope="run", guests_see=True)] = {}
+    secrets: Annotated[list[EnvName], JobOption(scope="code", metadata_example="HF_TOKEN,WANDB_API_KEY")] = Field(
+        [], max_length=100
+    )
     """The project's secrets to set as environment variables."""
     queue: Annotated[
-        ShortText | None,
-        JobOption(
-            "str",
-            Flag(
-                "--queue",
-                "NAME",
-                "By default the project's first.",
-                app_help="The queue that is charged. By default the project's first.",
-            ),
-            scope="run",
-            metadata_example="gpu",
-            guests_see=True,
-            hosting=True,
-        ),
+        ShortText | None, JobOption(scope="run", metadata_example="gpu", guests_see=True, hosting=True)
     ] = None
     """The queue that it waits in; the project's first by default."""
     profile: Annotated[
         ShortText | None,
-        JobOption(
-            "str",
-            Flag("--profile", "NAME", "How the cluster is built. By default the project's first."),
-            scope="default",
-            metadata_example="large",
-            placement=True,
-            guests_see=True,
-            hosting=True,
-        ),
+        JobOption(scope="default", metadata_example="large", placement=True, guests_see=True, hosting=True),
     ] = None
     """How its cluster is built; the project's first by default."""
     priority: Annotated[
-        PriorityOrClass,
-        JobOption(
-            "int | str",
-            Flag(
-                "--priority",
-                "N|CLASS",
-                "Higher goes first. By default 0.",
-                app_help="The cluster's priority in its queue. Without one, it waits at 0 and then outranks jobs.",
-            ),
-            scope="run",
-            metadata_example="10",
-            guests_see=True,
-            hosting=True,
-        ),
+        PriorityOrClass, JobOption(scope="run", metadata_example="10", guests_see=True, hosting=True)
     ] = 0
     """A number or a priority class. Higher goes first."""
-    retries: Annotated[
-        Count,
-        JobOption(
-            "int",
-            Flag("--retries", "N", "How often to try again after a failure.", takes="count"),
-            scope="default",
-            metadata_example="2",
-            guests_see=True,
-        ),
-    ] = 0
+    retries: Annotated[Count, JobOption(scope="default", metadata_example="2", guests_see=True)] = 0
     """How many more attempts it gets after a failure of a kind in `retry_on`. A preemption spends none."""
-    retry_on: Annotated[
-        list[Literal["exit", "cluster_lost"]],
-        JobOption(
-            'Sequence[Literal["exit", "cluster_lost"]]',
-            Flag(
-                "--retry-on",
-                None,
-                "The cause that --retries covers. By default both.",
-                takes="list",
-                choices=("exit", "cluster_lost"),
-            ),
-            metadata_example="cluster_lost",
-        ),
-    ] = ["exit", "cluster_lost"]
+    retry_on: Annotated[list[Literal["exit", "cluster_lost"]], JobOption(metadata_example="cluster_lost")] = [
+        "exit",
+        "cluster_lost",
+    ]
     """The causes of failure that earn another attempt."""
-    timeout: Annotated[
-        Duration | None,
-        JobOption(
-            "float | str",
-            Flag("--timeout", "DURATION", "How long each attempt may run, such as 90s or 1h30m."),
-            scope="default",
-            metadata_example="1h30m",
-            guests_see=True,
-        ),
-    ] = Field(None, gt=0)
+    timeout: Annotated[Duration | None, JobOption(scope="default", metadata_example="1h30m", guests_see=True)] = Field(
+        None, gt=0
+    )
     """How long each attempt may run."""
-    start_timeout: Annotated[
-        Duration | None,
-        JobOption(
-            "float | str",
-            Flag("--start-timeout", "DURATION", "How long an admitted attempt may take to start running."),
-            metadata_example="90s",
-        ),
-    ] = Field(None, gt=0)
+    start_timeout: Annotated[Duration | None, JobOption(metadata_example="90s")] = Field(None, gt=0)
     """How long an admitted attempt may take to start running; the profile's by default."""
-    keep_on_failure: Annotated[
-        Duration | None,
-        JobOption(
-            "float | str",
-            Flag("--keep-on-failure", "DURATION", "If it fails, keep its cluster this long for `exec`, still charged."),
-            metadata_example="30m",
-        ),
-    ] = None
+    keep_on_failure: Annotated[Duration | None, JobOption(metadata_example="30m")] = None
     """How long its cluster is kept for `exec` if it fails. It stays charged meanwhile."""
-    stop_signal: Annotated[
-        StopSignal | None,
-        JobOption(
-            'Literal["SIGTERM", "SIGINT"]',
-            Flag("--stop-signal", "SIGNAL", "What tells it to end: SIGTERM by default, or SIGINT, as Ray Tune needs."),
-            metadata_example="SIGINT",
-        ),
-    ] = None
+    stop_signal: Annotated[StopSignal | None, JobOption(metadata_example="SIGINT")] = None
     """What its processes get when it is stopped, preempted or timed out; SIGTERM by default."""
-    stop_grace: Annotated[
-        Duration | None,
-        JobOption(
-            "float | str",
-            Flag("--stop-grace", "DURATION", "The time between that signal and SIGKILL. By default the profile's."),
-            metadata_example="2m",
-        ),
-    ] = None
+    stop_grace: Annotated[Duration | None, JobOption(metadata_example="2m")] = None
     """The time between `stop_signal` and SIGKILL, up to the profile's `max_stop_grace`; its `stop_grace` by default."""
-    stop_if_unwatched: Annotated[
-        Duration | None,
-        JobOption(
-            "float | str",
-            Flag("--stop-if-unwatched", "DURATION", "Stop it once no client of yours has followed it for this long."),
-            scope="run",
-            metadata_example="3m",
-            guests_see=True,
-        ),
-    ] = Field(None, ge=1)
+    stop_if_unwatched: Annotated[Duration | None, JobOption(scope="run", metadata_example="3m", guests_see=True)] = (
+        Field(None, ge=1)
+    )
     """It is stopped once no client of its user has followed it, or asked for its status, for this long."""
     notify: Annotated[
-        JobSubscriptions,
-        JobOption(
-            "Sequence[str] | str",
-            Flag(
-                "--notify",
-                "NAME[:TYPES]",
-                "A channel to tell when it ends, or only on some of started,succeeded,failed,stopped. Repeatable.",
-                takes="list",
-            ),
-            scope="run",
-            metadata_example="ops:failed,stopped",
-            guests_see=True,
-        ),
+        JobSubscriptions, JobOption(scope="run", metadata_example="ops:failed,stopped", guests_see=True)
     ] = []
     """The channels to tell, each as NAME or NAME:TYPES; the project's by default, and `none` for none."""
-    driver: Annotated[
-        Driver,
-        JobOption(
-            "Mapping[str, Any]",
-            Flag("--driver-cpus", "N", "CPUs that Ray reserves for the command itself.", key="cpus"),
-            Flag("--driver-memory", "SIZE", "Memory that Ray reserves for the command itself.", key="memory"),
-            Flag("--driver-gpus", "N", "GPUs that Ray reserves for the command itself.", key="gpus"),
-            placement=True,
-        ),
-    ] = Driver()
+    driver: Annotated[Driver, JobOption(placement=True)] = Driver()
     workers: Annotated[
-        Count | None,
-        JobOption(
-            "int",
-            Flag(
-                "--workers",
-                "N",
-                "Run on a dedicated cluster with N workers.",
-                takes="count",
-                app_help="The number of the cluster's workers.",
-            ),
-            scope="default",
-            guests_see=True,
-            metadata_example="4",
-            placement=True,
-            hosting=True,
-        ),
+        Count | None, JobOption(scope="default", guests_see=True, metadata_example="4", placement=True, hosting=True)
     ] = None
     """Asks for a dedicated cluster with this many nodes in the profile's first worker group."""
     min_workers: Annotated[
-        Count | None,
-        JobOption(
-            "int",
-            Flag("--min-workers", "N", "Autoscale a dedicated cluster, down to N workers.", takes="count"),
-            scope="default",
-            metadata_example="1",
-            placement=True,
-            guests_see=True,
-            hosting=True,
-        ),
+        Count | None, JobOption(scope="default", metadata_example="1", placement=True, guests_see=True, hosting=True)
     ] = None
     """Asks for a dedicated cluster that autoscales down to this many workers. `workers` is then its first size."""
     max_workers: Annotated[
-        Count | None,
-        JobOption(
-            "int",
-            Flag("--max-workers", "N", "Autoscale a dedicated cluster, up to N workers.", takes="count"),
-            scope="default",
-            metadata_example="8",
-            placement=True,
-            guests_see=True,
-            hosting=True,
-        ),
+        Count | None, JobOption(scope="default", metadata_example="8", placement=True, guests_see=True, hosting=True)
     ] = None
     """Asks for a dedicated cluster that autoscales up to this many workers, all of which are charged."""
     python: Annotated[
         ShortText | None,
-        JobOption(
-            "str",
-            Flag("--python", "VERSION", "The version of Python, such as 3.12."),
-            scope="default",
-            guests_see=True,
-            metadata_example="3.12",
-            placement=True,
-            hosting=True,
-        ),
+        JobOption(scope="default", guests_see=True, metadata_example="3.12", placement=True, hosting=True),
     ] = None
     """A Python version, such as 3.12."""
-    image: Annotated[
-        ShortText | None,
-        JobOption(
-            "str",
-            Flag("--image", "IMAGE", "A container image from the project's registries; '' for the profile's."),
-            scope="default",
-            placement=True,
-            hosting=True,
-        ),
-    ] = None
+    image: Annotated[ShortText | None, JobOption(scope="default", placement=True, hosting=True)] = None
     """A container image from one of the project's registries."""
-    cluster: Annotated[ClusterRequest, JobOption("Mapping[str, Any]", placement=True, hosting=True)] = ClusterRequest()
+    cluster: Annotated[ClusterRequest, JobOption(placement=True, hosting=True)] = ClusterRequest()
 
     @field_validator("command")
     @classmethod
