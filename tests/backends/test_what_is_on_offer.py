@@ -3,6 +3,7 @@
 import pytest
 
 from raygate.domain.capacity.placement import place
+from raygate.domain.capacity.planning import Submitter
 from raygate.domain.errors import Invalid
 from raygate.domain.jobs.specs import JobSpec
 from tests.backends.configs import cluster_spec, configure
@@ -91,4 +92,4 @@ def test_an_attached_cluster_cannot_be_one_users():
     backends = {"lab": {"type": "attached", "url": "http://127.0.0.1:9"}}
     config = configure(backends=backends, profiles={"default": {"scope": "user"}})
     with pytest.raises(Invalid, match="gives each user their own"):
-        place(config, JobSpec(command="true"), "default", "default", "ada")
+        place(config, JobSpec(command="true"), "default", "default", Submitter("ada"))

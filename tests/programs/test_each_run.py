@@ -43,8 +43,8 @@ def test_no_other_image_runs_beside_a_programs_secrets(held, join):
     assert "decides its Python" in lab.run("sealed", python="3.12").text
 
 
-def test_with_scope_user_each_user_has_a_cluster(start_gateway, stand_in):
-    profiles = {"default": {"scope": "user"}, "common": {}}
+def test_each_user_has_a_cluster_unless_the_scope_is_project(start_gateway, stand_in):
+    profiles = {"default": {}, "common": {"scope": "project"}}
     config = {"backends": {"local": {"type": "local", "cpu": 8}}, "profiles": profiles}
     gateway = start_gateway(config, prepare=stand_in.prepare)
     ada, bo = (gateway.client(gateway.token_for(user)) for user in ("ada", "bo"))

@@ -88,7 +88,10 @@ def test_a_guest_runs_a_program_on_its_own_quota_and_sees_nothing_of_it(held, jo
 
 def test_a_shared_program_stays_off_an_attached_cluster_that_its_owner_does_not_use(start_held, join):
     config = {
-        "backends": {"local": {"type": "local"}, "theirs": {"type": "attached", "url": "http://127.0.0.1:1"}},
+        "backends": {
+            "local": {"type": "local"},
+            "theirs": {"type": "attached", "url": "http://127.0.0.1:1", "projects": []},
+        },
         "flavors": {"local": {"backend": "local"}, "theirs": {"backend": "theirs"}},
         "queues": {"default": {"quota": {"local": {"cpu": 1}}}, "shop": {"quota": {"theirs": {"cpu": 1}}}},
         "projects": {"lab": {}, "shop": {"queues": ["shop"]}},
@@ -97,7 +100,7 @@ def test_a_shared_program_stays_off_an_attached_cluster_that_its_owner_does_not_
     lab, shop = join(gateway, "lab"), join(gateway, "shop")
     lab.push("fit")
     lab.http.put("/v1/programs/fit/shares/shop").raise_for_status()
-    assert "project lab does not use it" in refusal(shop.run("fit", params=FROM_LAB))
+    assert "does not serve project lab" in refusal(shop.run("fit", params=FROM_LAB))
 
 
 def test_arguments_that_miss_the_schema_are_refused_with_their_path(held, join):

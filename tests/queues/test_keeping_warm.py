@@ -7,7 +7,7 @@ from tests.support.waiting import until
 
 
 def keeping(*projects):
-    profiles = {"default": {"keep_warm": list(projects), "idle_timeout": 0}}
+    profiles = {"default": {"keep_warm": list(projects), "idle_timeout": 0, "scope": "project"}}
     return roomy({"profiles": profiles, "projects": {"other": {}}})
 
 
@@ -30,12 +30,37 @@ def test_a_cluster_starts_before_any_job_and_stays_until_the_profile_lets_it_go(
     until(lambda: not stand_in.clusters())
 
 
+def test_a_warm_cluster_goes_to_the_first_user_who_needs_one_and_is_replaced(start_gateway, stand_in):
+    gateway = start_gateway(roomy({"profiles": {"default": {"keep_warm": ["default"]}}}), prepare=stand_in.prepare)
+    ada, bo = (gateway.client(gateway.token_for(user)) for user in ("ada", "bo"))
+
+    def unclaimed():
+        [name] = until(lambda: [each.name for each in ada.clusters() if each.state == "ready" and each.user is None])
+        return name
+
+    first = unclaimed()
+    assert ada.submit("true").wait().cluster == first
+    second = unclaimed()
+    assert ada.submit("true").wait().cluster == first
+    assert bo.submit("true").wait().cluster == second
+    third = unclaimed()
+    assert {each.name: each.user for each in ada.clusters()} == {first: "ada", second: "bo", third: None}
+
+
+def test_a_cluster_that_colleagues_have_shared_goes_to_no_one_user(start_gateway, stand_in):
+    profile = {"keep_warm": ["default"], "idle_timeout": 600}
+    gateway = start_gateway(roomy({"profiles": {"default": profile | {"scope": "project"}}}), prepare=stand_in.prepare)
+    ada, bo = (gateway.client(gateway.token_for(user)) for user in ("ada", "bo"))
+    used = ada.submit("true").wait().cluster
+    gateway.reconfigure(roomy({"profiles": {"default": profile}}))
+    assert used not in (bo.submit("true").wait().cluster, ada.submit("true").wait().cluster)
+
+
 @pytest.mark.parametrize(
     ("profile", "words"),
     [
         ({"keep_warm": ["defalt"]}, "did you mean 'default'"),
         ({"keep_warm": ["default"], "shared": False}, "needs `shared: true`"),
-        ({"keep_warm": ["default"], "scope": "user"}, "`scope: project`"),
     ],
 )
 def test_what_cannot_be_kept_warm_is_refused(profile, words):

@@ -42,6 +42,18 @@ def _serve(arguments, environment, log_file, prepare):
     raygate(["server", *arguments], prog_name="raygate")
 
 
+def _sharing(config):
+    """Let all the projects use each attached cluster, unless its entry has a `projects` key, even an empty one."""
+    projects = list({"default": {}} | config.get("projects", {}))
+    if len(projects) == 1 or "backends" not in config:
+        return config
+    backends = {
+        name: {"projects": list(projects)} | entry if entry["type"] == "attached" else entry
+        for name, entry in config["backends"].items()
+    }
+    return config | {"backends": backends}
+
+
 class GatewayProcess:
     def __init__(self, folder, config=None, *, server=None, env=None, prepare=None, verify=True):
         """`prepare` is an importable function to call in the server's process before it starts."""
@@ -61,7 +73,7 @@ class GatewayProcess:
     def write_config(self, config):
         self.config = config
         server = self.server | config.get("server", {})
-        self.config_file.write_text(yaml.safe_dump(config | {"server": server}, sort_keys=False))
+        self.config_file.write_text(yaml.safe_dump(_sharing(config) | {"server": server}, sort_keys=False))
 
     def reconfigure(self, config):
         """Returns once the running server has taken it."""

@@ -8,9 +8,9 @@ from raygate.backends.local.environments.cache import EnvironmentCache
 from raygate.blobs.base import MissingBlob
 from raygate.controllers.loops import repeat, surviving
 from raygate.controllers.preparation import SetupFailed, prepare
-from raygate.domain.capacity.placement import place
 from raygate.domain.errors import Invalid
 from raygate.domain.jobs.logs import LogRecord
+from raygate.services.capacity.snapshots import place_job
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import lifecycle
 from raygate.services.jobs.log_segments import put_whole
@@ -59,8 +59,8 @@ class Builds:
                 return
             # Whatever else is wrong is told by admission or by its attempt, as for any job.
             with contextlib.suppress(Invalid, MissingBlob):
-                spec = job.spec.model_copy(update={"priority": job.priority})
-                cluster = next(iter(place(gateway.config, spec, job.project, job.owner).options.values())).cluster
+                placement = await gateway.db.read(place_job, gateway.config, job)
+                cluster = next(iter(placement.options.values())).cluster
                 try:
                     await prepare(gateway, job, cluster, None)
                 except SetupFailed as failure:

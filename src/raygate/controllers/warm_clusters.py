@@ -2,8 +2,9 @@
 
 import logging
 
-from raygate.domain.capacity.clusters import ClusterSpec
+from raygate.domain.capacity.clusters import UNCLAIMED, ClusterSpec
 from raygate.domain.capacity.placement import place
+from raygate.domain.capacity.planning import Submitter
 from raygate.domain.config import Config
 from raygate.domain.errors import Invalid
 from raygate.domain.jobs.specs import JobSpec
@@ -39,5 +40,6 @@ def start_missing(tx: Tx, gateway: Gateway) -> None:
 
 def _plan(config: Config, profile: str, project: str) -> ClusterSpec:
     """The cluster of a job that asks for nothing but the profile."""
-    options = place(config, JobSpec.parse({"command": "true", "profile": profile}), project, project).options
+    spec = JobSpec.parse({"command": "true", "profile": profile})
+    options = place(config, spec, project, project, Submitter(UNCLAIMED)).options
     return next(iter(options.values())).cluster

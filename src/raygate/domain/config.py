@@ -52,13 +52,13 @@ class Profile(Model):
     """How a cluster is built."""
 
     shared: bool = True
-    """Whether a project's jobs share one cluster, or each has a dedicated one."""
-    scope: Annotated[Literal["project", "user"], _LowerCase] = "project"
-    """With `user`, a cluster only ever runs the jobs of one user, so each has a shared or warm one of their own."""
+    """Whether jobs run side by side on one cluster, or each has a dedicated one."""
+    scope: Annotated[Literal["project", "user"], _LowerCase] | None = None
+    """Whose jobs a cluster may run; `user` by default. Writing `user` also keeps jobs off a shared attached cluster."""
     idle_timeout: Duration = 600
     """How long a cluster without jobs stays warm."""
     keep_warm: list[Name] = []
-    """The projects for which a shared cluster is started ahead of need, and stays past `idle_timeout`."""
+    """The projects for which a shared cluster is started ahead of need. One that a user takes is replaced."""
     start_timeout: Duration = Field(900, gt=0)
     """How long an admitted job may take to start running."""
     stop_grace: Duration = 10
@@ -321,6 +321,13 @@ def complete(given: Config, machine: Machine, source: str = "") -> Config:
     return config
 
 
+def is_implicit(config: Config, project: str) -> bool:
+    """Return whether this is the project `default` with no settings of its own, which every configuration has."""
+    bare, filled_in = Project(queues=_default_first(config.queues)[:1]), {"profiles", "namespace"}
+    settings = config.projects[project]
+    return project == "default" and settings.model_dump(exclude=filled_in) == bare.model_dump(exclude=filled_in)
+
+
 def _default_first(section: dict[str, Any], default: str = "default") -> list[str]:
     return sorted(section, key=lambda name: name != default)
 
@@ -331,10 +338,12 @@ def _whole_capacity(backend: BackendConfig | None) -> dict[str, Quota]:
 
 
 def _check_references(config: Config, source: str) -> None:
+    prefix = f"{source}: " if source else ""
+
     def check(place: str, kind: str, names: Iterable[str], known: Collection[str]) -> None:
         for name in names:
             if name not in known:
-                raise Invalid(f"{source + ': ' if source else ''}{place}: {unknown(kind, name, known)}")
+                raise Invalid(f"{prefix}{place}: {unknown(kind, name, known)}")
 
     for place, grant in enumerate(config.sso.grants if config.sso else ()):
         check(f"sso.grants.{place}.project", "project", [grant.project], config.projects)
@@ -344,9 +353,8 @@ def _check_references(config: Config, source: str) -> None:
         check(f"profiles.{name}.flavors", "flavor", profile.flavors, config.flavors)
         users = [project for project, settings in config.projects.items() if name in settings.profiles]
         check(f"profiles.{name}.keep_warm", "project of this profile", profile.keep_warm, users)
-        if profile.keep_warm and not (profile.shared and profile.scope == "project"):
-            needs = "it needs `shared: true` and `scope: project`"
-            raise Invalid(f"{source + ': ' if source else ''}profiles.{name}.keep_warm: {needs}")
+        if profile.keep_warm and not profile.shared:
+            raise Invalid(f"{prefix}profiles.{name}.keep_warm: it needs `shared: true`")
     for name, queue in config.queues.items():
         check(f"queues.{name}.quota", "flavor", queue.quota, config.flavors)
     check(
@@ -359,4 +367,7 @@ def _check_references(config: Config, source: str) -> None:
         check(f"projects.{name}.queues", "queue", project.queues, config.queues)
         check(f"projects.{name}.profiles", "profile", project.profiles, config.profiles)
         if project.budget and not any(flavor.price for flavor in config.flavors.values()):
-            raise Invalid(f"{source + ': ' if source else ''}projects.{name}.budget: give a flavor a `price` first")
+            raise Invalid(f"{prefix}projects.{name}.budget: give a flavor a `price` first")
+    for name, backend in config.backends.items():
+        if problem := backend.problem_in(config, name):
+            raise Invalid(f"{prefix}backends.{name}: {problem}")

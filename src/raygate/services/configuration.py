@@ -5,7 +5,6 @@ from typing import Any
 from raygate.backends.local.machine import this_machine
 from raygate.domain import stored_config
 from raygate.domain.callers import Caller
-from raygate.domain.capacity.placement import place
 from raygate.domain.config import Config
 from raygate.domain.config_views import ConfigChange, ConfigInfo, ConfigVersion, Misfit
 from raygate.domain.errors import Invalid, NotFound
@@ -13,6 +12,7 @@ from raygate.domain.jobs.records import Job
 from raygate.domain.states import Role
 from raygate.scheduler.quota import never_fits
 from raygate.services.access.vault import Vault
+from raygate.services.capacity.snapshots import place_job
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
 from raygate.store import audit, configs, jobs, waiting
@@ -81,15 +81,14 @@ async def apply(gateway: Gateway, caller: Caller, data: dict[str, Any] | None, d
 def _misfits(tx: Tx, old: Config, new: Config) -> list[Misfit]:
     found = []
     for seq, count in waiting.first_of_each_lane(tx):
-        if (job := jobs.get(tx, seq)) and (reason := _why_never(new, job)) and not _why_never(old, job):
+        if (job := jobs.get(tx, seq)) and (reason := _why_never(tx, new, job)) and not _why_never(tx, old, job):
             found.append(Misfit(project=job.project, job=job.id, count=count, reason=reason))
     return found
 
 
-def _why_never(config: Config, job: Job) -> str | None:
+def _why_never(tx: Tx, config: Config, job: Job) -> str | None:
     try:
-        spec = job.spec.model_copy(update={"priority": job.priority})
-        placement = place(config, spec, job.project, job.owner, job.user)
+        placement = place_job(tx, config, job)
     except Invalid as refusal:
         return str(refusal)
     return never_fits(config.queues, placement.queue, {name: each.charge for name, each in placement.options.items()})

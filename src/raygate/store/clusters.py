@@ -40,10 +40,14 @@ def _read_all(tx: Tx, query: Select[Any], **values: object) -> list[Cluster]:
     return found
 
 
+def _spec_columns(spec: ClusterSpec) -> dict[str, Any]:
+    return {"backend": spec.backend, "shape": spec.shape(), "spec": spec.model_dump(mode="json", exclude_defaults=True)}
+
+
 def add(tx: Tx, name: str, spec: ClusterSpec, sealed: str, *, idle: bool = False) -> None:
-    row = {"name": name, "backend": spec.backend, "shape": spec.shape(), "sealed": sealed, "created_at": time.time()}
+    row = {"name": name, "sealed": sealed, "created_at": time.time(), "nodes": []}
     row |= {"state": ClusterState.STARTING, "reason": "", "idle_since": time.time() if idle else None}
-    tx.execute(clusters.insert(), {**row, "nodes": [], "spec": spec.model_dump(mode="json", exclude_defaults=True)})
+    tx.execute(clusters.insert(), row | _spec_columns(spec))
     tx.notify(signals.keyed(signals.LEASES, name))
 
 
@@ -66,6 +70,15 @@ def lock(tx: Tx, name: str) -> Cluster | None:
 def lock_usable(tx: Tx, spec: ClusterSpec) -> Cluster | None:
     """Lock and return a cluster of this shape that can take one more attempt, if there is one."""
     return next(iter(_read_all(tx, _USABLE if spec.shared else _USABLE_AND_IDLE, shape=spec.shape())), None)
+
+
+def claim_warm(tx: Tx, spec: ClusterSpec) -> Cluster | None:
+    """Give the spec's user a cluster that is kept warm and has run nothing, if there is one of this shape."""
+    if not (spec.user and spec.shared and (cluster := lock_usable(tx, spec.unclaimed()))):
+        return None
+    tx.execute(update(clusters).where(clusters.c.name == cluster.name), _spec_columns(spec))
+    tx.notify(signals.CLEANUP)  # Which starts its replacement.
+    return replace(cluster, spec=spec)
 
 
 def every(tx: Tx, backend: str | None = None) -> list[Cluster]:

@@ -4,10 +4,12 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sqlalchemy import Row, delete, select, update
+from sqlalchemy import Row, delete, func, select, update
 
 from raygate.store.database import Tx
 from raygate.store.tables import metadata, personal_secrets, secrets
+
+_PERSONAL_VERSION = select(func.count(), func.max(personal_secrets.c.updated_at))
 
 
 def put(tx: Tx, project: str, name: str, sealed: str, user: str) -> str | None:
@@ -33,6 +35,12 @@ def put_personal(tx: Tx, project: str, user: str, name: str, sealed: str) -> Non
 def of_user(tx: Tx, project: str, user: str) -> Sequence[Row[*tuple[Any, ...]]]:
     query = select(personal_secrets).filter_by(project=project, user=user)
     return tx.execute(query.order_by(personal_secrets.c.name)).all()
+
+
+def personal_version(tx: Tx) -> tuple[int, float | None]:
+    """Return a value that changes whenever a personal secret is set or removed."""
+    count, latest = tx.execute(_PERSONAL_VERSION).one()
+    return count, latest
 
 
 def remove_personal(tx: Tx, project: str, user: str, name: str) -> bool:

@@ -6,12 +6,14 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
+from raygate.backends.attached import sharing
 from raygate.backends.attached.planner import AttachedPlanner
 from raygate.backends.base import Backend, BackendContext, BackendFactory
 from raygate.backends.kubernetes.access import KubernetesAccess
 from raygate.domain.capacity.planning import ClusterRequest, Planner
+from raygate.domain.config import Config
 from raygate.domain.errors import missing_extra
-from raygate.domain.model import Duration, ShortText
+from raygate.domain.model import Duration, Name, ShortText
 
 # Checked here, because an HTTP client that refuses one quotes it, and it may be a secret.
 _Headers = dict[
@@ -19,14 +21,16 @@ _Headers = dict[
 ]
 
 _CLIENT_PORT, _DASHBOARD_PORT = 10001, 8265
+_DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 def _leads_to_a_dashboard(url: str) -> str:
     """With a client port of its own choice, a head may share its machine, where 8265 may be another cluster's."""
+    parts = urlsplit(url)
+    port = parts.port  # Raises ValueError if it is no port number.
     if url.startswith(("http://", "https://")):
         return url
-    parts = urlsplit(url)
-    if parts.scheme == "ray" and parts.hostname and parts.port in (None, _CLIENT_PORT) and "@" not in url:
+    if url.startswith("ray://") and parts.hostname and port in (None, _CLIENT_PORT) and "@" not in url:
         return url
     raise ValueError(
         f"give the address of the cluster's dashboard, such as http://HOST:{_DASHBOARD_PORT}; it cannot be found from "
@@ -45,6 +49,10 @@ class AttachedConfig(KubernetesAccess, BackendFactory):
     ray_cluster: ShortText | None = None
     """Or the name of its RayCluster, in `namespace`."""
     namespace: ShortText = "default"
+    projects: list[Name] = []
+    """The projects that it serves, which can read each other's work there. Needed if there is more than one."""
+    user: ShortText | None = None
+    """The one user who may run jobs on it. Without it, personal secrets are not sent there."""
     token_file: Path | None = None
     headers: _Headers = Field({}, repr=False)
     cookies: _Headers = Field({}, repr=False)
@@ -69,8 +77,21 @@ class AttachedConfig(KubernetesAccess, BackendFactory):
         host = urlsplit(self.url).hostname or ""
         return f"http://{f'[{host}]' if ':' in host else host}:{_DASHBOARD_PORT}"
 
+    @property
+    def address(self) -> tuple[object, ...]:
+        """Equal for entries that name one cluster, as far as their text can tell."""
+        if not self.dashboard_url:
+            return self.kubeconfig, self.context, self.namespace, self.ray_cluster
+        url = urlsplit(self.dashboard_url)
+        host = "localhost" if url.hostname in ("127.0.0.1", "::1") else url.hostname
+        return host, url.port or _DEFAULT_PORTS[url.scheme], url.path.rstrip("/")
+
+    def problem_in(self, config: Config, name: str) -> str | None:
+        return sharing.problem(config, name, self._aliases(config))
+
     def planner(self, request: ClusterRequest) -> Planner:
-        return AttachedPlanner(request, self.ray_cluster)
+        served = self.projects or sharing.served(request.config, self._aliases(request.config))
+        return AttachedPlanner(request, self.ray_cluster, served, self.user)
 
     def build(self, context: BackendContext) -> Backend:
         from raygate.backends.attached.backend import AttachedBackend
@@ -79,3 +100,8 @@ class AttachedConfig(KubernetesAccess, BackendFactory):
             return AttachedBackend(self)
         except ModuleNotFoundError:
             raise missing_extra("kubernetes", "a back end on Kubernetes") from None
+
+    def _aliases(self, config: Config) -> dict[str, "AttachedConfig"]:
+        """Return the entries that name this cluster, with this one among them."""
+        attached = {name: entry for name, entry in config.backends.items() if isinstance(entry, AttachedConfig)}
+        return {name: entry for name, entry in attached.items() if entry.address == self.address}

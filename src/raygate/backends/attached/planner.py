@@ -1,28 +1,49 @@
 """Planning a job on an attached cluster, whose nodes are given."""
 
-from raygate.domain.capacity.placement import find_project
-from raygate.domain.capacity.planning import ClusterRequest, Planner
+from raygate.domain.capacity.planning import ClusterRequest, Planner, WouldExposeSecret
 from raygate.domain.errors import Invalid
 
 
 class AttachedPlanner(Planner):
-    def __init__(self, request: ClusterRequest, ray_cluster: str | None) -> None:
+    def __init__(self, request: ClusterRequest, ray_cluster: str | None, projects: list[str], user: str | None) -> None:
         super().__init__(request)
         self._ray_cluster = ray_cluster
+        self._projects = projects
+        self._user = user
 
     def cluster_names(self) -> list[str]:
         return [name for name in (self.request.backend_name, self._ray_cluster) if name]
 
+    def sole_user(self) -> str | None:
+        return self._user
+
     def check_request(self) -> None:
         super().check_request()
-        request, config = self.request, self.request.config
-        if request.chooses_nodes:
+        if self.request.chooses_nodes:
             raise Invalid("the cluster is attached, so a job cannot choose its nodes")
-        if request.profile.scope == "user":
+        self._check_projects()
+        self._check_user()
+
+    def _check_projects(self) -> None:
+        """A shared program brings the code of one project and the arguments of another, so both must be served."""
+        request = self.request
+        for project in (request.project, request.owner):
+            if project not in self._projects:
+                # The other projects go unnamed, since only an operator is told which there are.
+                raise Invalid(
+                    f"the cluster is attached and does not serve project {project}; an operator can list that "
+                    f"project, with those that it serves now, under `projects` of back end {request.backend_name}"
+                )
+
+    def _check_user(self) -> None:
+        request, personal = self.request, self.request.submitter.personal_secrets
+        if self._user:
+            if request.submitter.user != self._user:
+                raise Invalid(f"the cluster is attached, and runs only the jobs of {self._user}")
+        elif request.profile.scope == "user":
             raise Invalid(f"the cluster is attached, and profile {request.profile_name} gives each user their own")
-        queues = find_project(config, request.owner).queues
-        used = {config.flavors[flavor].backend for queue in queues for flavor in config.queues[queue].quota}
-        if request.backend_name not in used:
-            raise Invalid(
-                f"the cluster is attached and project {request.owner} does not use it, so its code stays off it"
+        elif personal:
+            raise WouldExposeSecret(
+                f"the cluster is attached, and others who use it could read the personal secret {', '.join(personal)}; "
+                f"after `raygate secret rm --mine {personal[0]}`, jobs get the project's secret of that name"
             )

@@ -14,7 +14,7 @@ from raygate.domain.quantities import Resources
 
 if TYPE_CHECKING:
     from raygate.domain.capacity.planning import ClusterRequest, Planner
-    from raygate.domain.config import Profile
+    from raygate.domain.config import Config, Profile
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,10 @@ class BackendConfig(Model):
     def with_defaults(self, machine: Machine) -> Self:
         """This entry with whatever it leaves to the gateway's machine filled in."""
         return self
+
+    def problem_in(self, config: "Config", name: str) -> str | None:
+        """Return why the rest of the configuration does not suit this entry, if it does not."""
+        return None
 
     def capacity(self) -> Resources:
         """All that it can give out, which is the default queue's quota. Empty if that is unknown."""

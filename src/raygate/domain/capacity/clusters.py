@@ -12,6 +12,8 @@ from raygate.domain.states import Cause, ClusterState
 from raygate.domain.views import NodeInfo
 
 COMMAND_RESOURCE = "raygate-command"
+UNCLAIMED = ""
+"""The `user` of a cluster that is kept warm and has run nothing. It goes to the first user who needs one."""
 
 
 class NodeGroup(Model):
@@ -32,7 +34,7 @@ class ClusterSpec(Model):
     guest: str | None = None
     """The other project, if it runs a program that `project` has shared."""
     user: str | None = None
-    """The one user whose jobs run on it, if its profile has `scope: user`."""
+    """The one user whose jobs run on it. None if the project's members share it."""
     backend: str
     flavor: str
     profile: str
@@ -65,6 +67,10 @@ class ClusterSpec(Model):
 
     def shape(self) -> str:
         return hashlib.sha256(self.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:32]
+
+    def unclaimed(self) -> "ClusterSpec":
+        """Return the spec of a warm cluster that could become this one."""
+        return self.model_copy(update={"user": UNCLAIMED})
 
     def node_sizes(self) -> list[Resources]:
         return [self.head, *(group.resources for group in self.workers if group.max_replicas)]

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, product
 
-from raygate.domain.capacity.planning import ClusterRequest, Option
+from raygate.domain.apps.hosting import is_hosting
+from raygate.domain.capacity.planning import ClusterRequest, Option, Submitter, WouldExposeSecret
 from raygate.domain.config import Config, Project, Quota
 from raygate.domain.errors import Invalid, unknown
 from raygate.domain.jobs.specs import JobSpec
@@ -12,6 +13,7 @@ from raygate.domain.quantities import Resources
 
 _MOST_OFFERS = 3
 _MOST_TRIED = 50
+_NOBODY = Submitter()
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Placement:
     priority: int
     options: dict[str, Option]
     """By flavor, in the queue's order. Never empty."""
+    note: str = ""
+    """How the job's personal secrets changed where it runs, if they did."""
 
 
 def find_project(config: Config, name: str, *, for_operator: bool = False) -> Project:
@@ -31,46 +35,54 @@ def find_project(config: Config, name: str, *, for_operator: bool = False) -> Pr
     return config.projects[name]
 
 
-def place(config: Config, spec: JobSpec, project: str, owner: str, user: str | None = None) -> Placement:
+def place(config: Config, spec: JobSpec, project: str, owner: str, submitter: Submitter = _NOBODY) -> Placement:
     """Place a job that `project` pays for and whose code is `owner`'s. Raises Invalid if it has nowhere to run."""
+    if is_hosting(spec):  # Every member can deploy code to the cluster of the project's apps.
+        submitter = _NOBODY
     settings = find_project(config, project)
     queue = spec.queue or settings.queues[0]
     if queue not in settings.queues:
         raise Invalid(unknown("queue", queue, settings.queues))
     priority = _priority(config, settings, spec)
     try:
-        placement = _place_in(config, spec, project, owner, user, queue, priority)
+        placement = _place_in(config, spec, project, owner, submitter, queue, priority)
     except Invalid as refusal:
-        raise Invalid(f"{refusal}{offers(config, spec, project, owner, priority)}") from None
+        raise type(refusal)(f"{refusal}{offers(config, spec, project, owner, submitter, priority)}") from None
     if spec.image:
         check_image(spec.image, find_project(config, owner))
     return placement
 
 
-def offers(config: Config, spec: JobSpec, project: str, owner: str, priority: int) -> str:
+def offers(config: Config, spec: JobSpec, project: str, owner: str, submitter: Submitter, priority: int) -> str:
     """The sentence that ends a refusal, with the flags that would place the job. Empty if none would."""
-    choices = list(islice(_other_choices(config, spec, project, owner, priority), _MOST_OFFERS))
+    choices = list(islice(_other_choices(config, spec, project, owner, submitter, priority), _MOST_OFFERS))
     return f". It could run with {' or '.join(choices)}" if choices else ""
 
 
 def _place_in(
-    config: Config, spec: JobSpec, project: str, owner: str, user: str | None, queue: str, priority: int
+    config: Config, spec: JobSpec, project: str, owner: str, submitter: Submitter, queue: str, priority: int
 ) -> Placement:
     profile = _profile(config, config.projects[project], spec, queue)
-    options, refusals = {}, []
+    options, refusals, notes = {}, [], []
     for flavor in _flavors(config, queue, profile):
         try:
-            request = ClusterRequest(config, spec, project, owner, queue, priority, profile, flavor, user)
+            request = ClusterRequest(config, spec, project, owner, queue, priority, profile, flavor, submitter)
             options[flavor] = request.backend.planner(request).option()
         except Invalid as refusal:
             refusals.append(f"on flavor {flavor}, {refusal}")
+            if isinstance(refusal, WouldExposeSecret):
+                notes.append(f"it stays off flavor {flavor}: {refusal}")
     if not options:
         why = "; ".join(refusals) or f"profile {profile} is for none of the flavors of queue {queue}"
-        raise Invalid(f"the job could never run: {why}")
-    return Placement(queue, profile, priority, options)
+        raise (WouldExposeSecret if notes else Invalid)(f"the job could never run: {why}")
+    if submitter.personal_secrets and config.profiles[profile].scope == "project":
+        notes.append(f"it has a personal secret, so its cluster runs only the jobs of {submitter.user}")
+    return Placement(queue, profile, priority, options, "; ".join(notes))
 
 
-def _other_choices(config: Config, spec: JobSpec, project: str, owner: str, priority: int) -> Iterator[str]:
+def _other_choices(
+    config: Config, spec: JobSpec, project: str, owner: str, submitter: Submitter, priority: int
+) -> Iterator[str]:
     """The flags with which a refused job would be placed, within its queue's own quota."""
     settings = config.projects[project]
     own = spec.queue or settings.queues[0]
@@ -81,7 +93,7 @@ def _other_choices(config: Config, spec: JobSpec, project: str, owner: str, prio
             continue
         try:
             changed = spec.model_copy(update={"profile": profile})
-            options = _place_in(config, changed, project, owner, None, queue, priority).options
+            options = _place_in(config, changed, project, owner, submitter, queue, priority).options
         except Invalid:
             continue
         quotas = config.queues[queue].quota

@@ -15,6 +15,20 @@ from raygate.domain.quantities import Resources
 
 
 @dataclass(frozen=True)
+class Submitter:
+    """Whose job is placed."""
+
+    user: str | None = None
+    """None for what belongs to the whole project, such as the cluster of its apps."""
+    personal_secrets: tuple[str, ...] = ()
+    """The names of those that the job would be given."""
+
+
+class WouldExposeSecret(Invalid):
+    """The cluster is refused because others could read the job's personal secrets there."""
+
+
+@dataclass(frozen=True)
 class Option:
     """A cluster that a job could run on, and what its queue would be charged."""
 
@@ -36,8 +50,7 @@ class ClusterRequest:
     priority: int
     profile_name: str
     flavor: str
-    user: str | None = None
-    """Who submitted it, where that matters."""
+    submitter: Submitter
 
     @property
     def profile(self) -> Profile:
@@ -114,7 +127,7 @@ class Planner:
         return ClusterSpec(
             project=request.owner,
             guest=None if request.owner == request.project else request.project,
-            user=request.user if request.profile.scope == "user" else None,
+            user=self.sole_user(),
             backend=request.backend_name,
             flavor=request.flavor,
             profile=request.profile_name,
@@ -122,6 +135,11 @@ class Planner:
             idle_timeout=request.profile.idle_timeout,
             pod=self._pod(),
         )
+
+    def sole_user(self) -> str | None:
+        """Return the one user whose jobs the cluster runs, or None if the project's members share it."""
+        submitter = self.request.submitter
+        return submitter.user if self.request.profile.scope != "project" or submitter.personal_secrets else None
 
     def _pod(self) -> Pod:
         request, pod = self.request, self.request.spec.cluster.pod or Pod()

@@ -2,14 +2,18 @@
 
 from collections.abc import Collection
 
+from raygate.domain.apps.hosting import is_hosting
 from raygate.domain.callers import Caller
+from raygate.domain.capacity.planning import Submitter
+from raygate.domain.config import Config
 from raygate.domain.errors import Invalid, NotFound, TooLarge, unknown
 from raygate.domain.jobs.records import Job
+from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.states import Role
 from raygate.domain.views import SecretInfo
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
-from raygate.store import audit, secrets
+from raygate.store import audit, secrets, signals
 from raygate.store.database import Tx
 
 _LARGEST = 32 * 2**10
@@ -27,6 +31,7 @@ async def put(gateway: Gateway, caller: Caller, name: str, value: str, *, mine: 
         before = None
         if mine:
             secrets.put_personal(tx, caller.project, caller.user, name, gateway.vault.seal(value))
+            tx.notify(signals.ADMISSION)
         else:
             before = secrets.put(tx, caller.project, name, gateway.vault.seal(value), caller.user)
         return audit.record_over(tx, caller, "secret.set", f"{name} (personal)" if mine else name, before)
@@ -66,13 +71,21 @@ async def remove_mine(gateway: Gateway, caller: Caller, name: str) -> None:
             own = secrets.of_user(tx, caller.project, caller.user)
             raise NotFound(unknown("personal secret", name, (row.name for row in own)))
         audit.record(tx, caller, "secret.remove", f"{name} (personal)")
+        tx.notify(signals.ADMISSION)
 
     await gateway.db.write(store)
 
 
+def submitter_of(tx: Tx, config: Config, spec: JobSpec, project: str, owner: str, user: str) -> Submitter:
+    """Return the user of a job, with the personal secrets that the job would get now."""
+    wanted = _wanted(config, owner, spec.secrets) if _gets_personal(spec, project, owner) else []
+    own = secrets.of_user(tx, project, user) if wanted else ()
+    return Submitter(user, tuple(row.name for row in own if row.name in wanted))
+
+
 def sealed_for_job(tx: Tx, gateway: Gateway, job: Job) -> dict[str, str]:
-    """A guest's job runs another project's code, which gets none of the user's personal secrets."""
-    return sealed_for(tx, gateway, job.owner, job.spec.secrets, None if job.is_guest else job.user)
+    user = job.user if _gets_personal(job.spec, job.project, job.owner) else None
+    return sealed_for(tx, gateway, job.owner, job.spec.secrets, user)
 
 
 def sealed_for(
@@ -82,8 +95,7 @@ def sealed_for(
 
     A personal secret of `user` goes before the project's.
     """
-    settings = gateway.config.projects.get(project)
-    wanted = [*(settings.secrets if settings else ()), *names]
+    wanted = _wanted(gateway.config, project, names)
     stored = {row.name: row.sealed for row in secrets.of_project(tx, project)} if wanted else {}
     if wanted and user:
         stored |= {row.name: row.sealed for row in secrets.of_user(tx, project, user)}
@@ -91,3 +103,13 @@ def sealed_for(
         if name not in stored:
             raise Invalid(f"{unknown('secret', name, stored)} (`raygate secret set {name}` would set it)")
     return {name: stored[name] for name in wanted}
+
+
+def _wanted(config: Config, project: str, names: Collection[str]) -> list[str]:
+    settings = config.projects.get(project)
+    return [*(settings.secrets if settings else ()), *names]
+
+
+def _gets_personal(spec: JobSpec, project: str, owner: str) -> bool:
+    """Another project's code gets no personal secret, and nor does the cluster of the project's apps."""
+    return project == owner and not is_hosting(spec)

@@ -64,7 +64,7 @@ def _describe(tx: Tx, found: list[Cluster]) -> list[ClusterInfo]:
             flavor=cluster.spec.flavor,
             profile=cluster.spec.profile,
             shared=cluster.spec.shared,
-            user=cluster.spec.user,
+            user=cluster.spec.user or None,
             state=cluster.state,
             reason=cluster.reason,
             resources=cluster.spec.largest(),

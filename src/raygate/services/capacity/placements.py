@@ -1,6 +1,8 @@
 """Placing the jobs that are submitted, most of which ask for the same as one just before."""
 
+from raygate.domain.apps.hosting import is_hosting
 from raygate.domain.capacity.placement import Placement, place
+from raygate.domain.capacity.planning import Submitter
 from raygate.domain.config import Config
 from raygate.domain.jobs.specs import PLACEMENT_FIELDS, JobSpec
 
@@ -15,13 +17,14 @@ class Placements:
     def __init__(self) -> None:
         self._kept: tuple[Config | None, dict[str, Placement]] = (None, {})
 
-    def of(self, config: Config, spec: JobSpec, project: str, owner: str) -> Placement:
+    def of(self, config: Config, spec: JobSpec, project: str, owner: str, submitter: Submitter) -> Placement:
         """As `place`."""
         kept_for, kept = self._kept
         if kept_for is not config or len(kept) >= _MOST_KEPT:
             _, kept = self._kept = config, {}
-        key = f"{project} {owner} {spec.model_dump_json(include=_ASKED, exclude_unset=True)}"
-        placement = kept.get(key) or place(config, spec, project, owner)
+        asked = spec.model_dump_json(include=_ASKED, exclude_unset=True)
+        key = f"{project} {owner} {submitter} {is_hosting(spec)} {asked}"
+        placement = kept.get(key) or place(config, spec, project, owner, submitter)
         if len(key) <= _LONGEST_KEY:
             kept[key] = placement
         return placement

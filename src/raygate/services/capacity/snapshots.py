@@ -6,16 +6,20 @@ import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from raygate.domain.apps.hosting import is_hosting
 from raygate.domain.capacity.clusters import ClusterSpec, Outage
 from raygate.domain.capacity.placement import Placement, place
+from raygate.domain.capacity.planning import WouldExposeSecret
 from raygate.domain.config import Config
 from raygate.domain.errors import Invalid
+from raygate.domain.jobs.records import Job
 from raygate.domain.jobs.specs import PLACEMENT_FIELDS, JobSpec
 from raygate.scheduler.admission import schedule
 from raygate.scheduler.quota import cohorts_of, never_fits
 from raygate.scheduler.snapshot import Decisions, Lane, Running, Snapshot, User, Waiting
+from raygate.services.access.secrets import submitter_of
 from raygate.services.usage.holds import held_projects
-from raygate.store import attempts, holds, jobs, outages, waiting
+from raygate.store import attempts, holds, jobs, outages, secrets, waiting
 from raygate.store.database import Tx
 
 log = logging.getLogger(__name__)
@@ -30,8 +34,18 @@ def lane_key(project: str, owner: str, user: str, placement: Placement, spec: Jo
     """Return a key that is equal for two jobs only if the scheduler would treat them alike."""
     needs = spec.model_dump(mode="json", include=PLACEMENT_FIELDS, exclude_defaults=True)
     limits = [spec.timeout, spec.start_timeout, spec.stop_grace, spec.keep_on_failure] if spec.timeout else []
+    # Any of its secrets may be a personal one by the time that it starts, which changes where it may run.
+    needs |= {"secrets": sorted(spec.secrets)} if spec.secrets else {}
+    needs |= {"hosting": True} if is_hosting(spec) else {}
     identity = [project, owner, user, placement.queue, placement.priority, needs, *limits]
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def place_job(tx: Tx, config: Config, job: Job, spec: JobSpec | None = None) -> Placement:
+    """Place a stored job, or with `spec` a changed one. Raises Invalid if it has nowhere to run now."""
+    # It keeps the priority that it was accepted with, whatever has become of its class.
+    spec = spec or job.spec.model_copy(update={"priority": job.priority})
+    return place(config, spec, job.project, job.owner, submitter_of(tx, config, spec, job.project, job.owner, job.user))
 
 
 def make_lane(key: str, user: User, placement: Placement, front: Sequence[Waiting], limit: Limit = (None, 0)) -> Lane:
@@ -118,7 +132,7 @@ class _Placed:
 
 
 class SnapshotReader:
-    """Reads snapshots under one configuration, placing each lane once."""
+    """Reads snapshots under one configuration, placing each lane once until a personal secret changes."""
 
     def __init__(self, config: Config) -> None:
         self.config = config
@@ -127,12 +141,15 @@ class SnapshotReader:
         self._known: dict[str, _Placed | str] = {}
         """Those of the last snapshot of all queues, and of any since."""
         self._outages: dict[str, str] = {}
+        self._secrets_version: object = None
 
     def read(self, tx: Tx, now: float, around: Collection[str] | None = None) -> Snapshot:
         """Read the running attempts and the front of each lane: of all queues, or of those in these queues' cohorts.
 
         The result holds no reference to `tx`.
         """
+        if (version := secrets.personal_version(tx)) != self._secrets_version:
+            self._known, self._secrets_version = {}, version
         queues = self.config.queues if around is None else cohorts_of(self.config.queues, around)
         names = None if around is None else {*around, *queues}
         holding, fronts = running(tx, names), waiting.fronts(tx, now, names)
@@ -184,13 +201,13 @@ class SnapshotReader:
         try:
             if (job := jobs.get(tx, seq)) is None or job.lane != lane:  # It has just been removed, or updated.
                 return ""
-            # It keeps the priority that it was accepted with, whatever has become of its class.
-            spec = job.spec.model_copy(update={"priority": job.priority})
-            placement = place(self.config, spec, job.project, job.owner, job.user)
+            spec, placement = job.spec, place_job(tx, self.config, job)
             # Format 1 put jobs with different time limits in one lane.
             alike = job.lane == lane_key(job.project, job.owner, job.user, placement, spec)
             limit = limit_of(self.config, placement, spec) if alike else (None, 0)
             return _Placed(User(job.project, job.user), placement, limit)
+        except WouldExposeSecret as refusal:
+            return f"it cannot start while it would get a personal secret: {refusal}"
         except Invalid as refusal:
             return f"it cannot start until the configuration changes back: {refusal}"
         except (ValueError, LookupError):

@@ -22,7 +22,7 @@ from raygate.domain.quantities import Resources
 from raygate.domain.states import Cause, ClusterState, JobState
 from raygate.domain.workflows.groups import UNMADE
 from raygate.services import metrics
-from raygate.services.access.secrets import sealed_for_job
+from raygate.services.access.secrets import sealed_for_job, submitter_of
 from raygate.services.gateway import Gateway
 from raygate.services.inspecting import holds
 from raygate.services.jobs import outcomes, tracing
@@ -56,6 +56,8 @@ class AttemptOver(Exception):
 
 
 class MissingSecret(Exception):
+    """The attempt cannot be given one of its job's secrets."""
+
     def __init__(self, outcome: Outcome) -> None:
         self.outcome = outcome
 
@@ -78,7 +80,7 @@ def admit(tx: Tx, gateway: Gateway, seq: int, lane: str, option: Option, backfil
     if job is None or job.state is not JobState.QUEUED or job.held or job.lane != lane:
         return
     spec = option.cluster
-    if cluster := clusters.lock_usable(tx, spec):
+    if cluster := clusters.lock_usable(tx, spec) or clusters.claim_warm(tx, spec):
         name = cluster.name
         if cluster.idle_since is not None:
             clusters.change(tx, cluster, idle_since=None)
@@ -125,6 +127,7 @@ def advance(tx: Tx, gateway: Gateway, attempt: Attempt, seen: Observation) -> tu
     decision = decisions.decide(job, attempt, seen, time.time())
     if decision.transition is Transition.DISPATCHED and attempt.dispatched_at is None:
         sealed = {"sealed": _seal_secrets(tx, gateway, job)}
+        _check_private(tx, gateway, job, seen.cluster.name)
         reason = {"reason": outcomes.pending_reason(job.shown_spec)}
         decision = replace(decision, job=decision.job | reason, attempt=decision.attempt | sealed)
     return *_store(tx, job, attempt, decision), decision
@@ -234,6 +237,14 @@ def _seal_secrets(tx: Tx, gateway: Gateway, job: Job) -> str:
         raise MissingSecret(Outcome(Cause.SETUP, reason)) from None
     given = {name: gateway.vault.open(value) for name, value in stored.items()}
     return gateway.vault.seal(given | {TOKEN_VARIABLE: new_token(job.seq)})
+
+
+def _check_private(tx: Tx, gateway: Gateway, job: Job, name: str) -> None:
+    """Send a job back to its queue if it has come by a personal secret since it was admitted to a cluster of others."""
+    personal = submitter_of(tx, gateway.config, job.spec, job.project, job.owner, job.user).personal_secrets
+    if personal and not ((cluster := clusters.get(tx, name)) and cluster.spec.user == job.user):
+        reason = f"others use cluster {name}, and could read the personal secret {', '.join(personal)}"
+        raise MissingSecret(Outcome(Cause.SETUP, reason, harmless=True))
 
 
 def _add_attempt(

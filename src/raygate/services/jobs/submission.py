@@ -39,6 +39,7 @@ from raygate.store import (
     dependencies,
     due_jobs,
     environments,
+    events,
     job_values,
     jobs,
     members,
@@ -226,10 +227,11 @@ def _plan(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft) -> Plan:
     check_launch_size(draft.spec.runtime_env, draft.spec.metadata, AT_SUBMIT)
     check_channels(tx, caller.project, draft.spec.notify)
     holds.check(config, draft.spec)
-    placement = gateway.placements.of(config, draft.spec, caller.project, draft.owner)
+    submitter = secrets.submitter_of(tx, config, draft.spec, caller.project, draft.owner, caller.user)
+    placement = gateway.placements.of(config, draft.spec, caller.project, draft.owner, submitter)
     charges = {flavor: option.charge for flavor, option in placement.options.items()}
     if why := never_fits(config.queues, placement.queue, charges):
-        instead = offers(config, draft.spec, caller.project, draft.owner, placement.priority)
+        instead = offers(config, draft.spec, caller.project, draft.owner, submitter, placement.priority)
         raise Invalid(f"the job could never run: {why}{instead}")
     wanted_grace = draft.spec.stop_grace
     if wanted_grace and (grace := config.profiles[placement.profile].grace_for(wanted_grace)) < wanted_grace:
@@ -267,6 +269,8 @@ def _add(tx: Tx, gateway: Gateway, caller: Caller, plan: Plan, **fields: Any) ->
     )
     if job is None:
         return None
+    if placement.note and not plan.steps:
+        events.append(tx, job, "note", placement.note)
     if spec.arguments:
         job_values.set_arguments(tx, job.seq, spec.arguments)
     if plan.steps:

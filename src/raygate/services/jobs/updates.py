@@ -4,7 +4,6 @@ import time
 from typing import Any
 
 from raygate.domain.callers import Caller
-from raygate.domain.capacity.placement import place
 from raygate.domain.errors import Conflict, Forbidden, Invalid, NotFound
 from raygate.domain.jobs.records import Job
 from raygate.domain.jobs.specs import JobSpec
@@ -84,7 +83,7 @@ def _replace(tx: Tx, gateway: Gateway, job: Job, changes: dict[str, Any]) -> Job
     """Store a changed spec, and move the job to the lane that goes with it."""
     config = gateway.config
     spec = JobSpec.parse(job.submitted | {"priority": job.priority} | changes)
-    placement = place(config, spec, job.project, job.owner, job.user)
+    placement = snapshots.place_job(tx, config, job, spec)
     charges = {flavor: option.charge for flavor, option in placement.options.items()}
     if why := never_fits(config.queues, placement.queue, charges):
         raise Invalid(f"the job could never run like that, so nothing changed: {why}")

@@ -4,7 +4,6 @@ import contextlib
 import time
 from dataclasses import asdict, replace
 
-from raygate.domain.capacity.placement import place
 from raygate.domain.errors import Invalid
 from raygate.domain.jobs.records import Job
 from raygate.domain.jobs.transitions import Transition
@@ -12,6 +11,7 @@ from raygate.domain.states import Cause, JobState
 from raygate.domain.workflows import groups
 from raygate.domain.workflows.dependencies import judge
 from raygate.domain.workflows.groups import Tally
+from raygate.services.capacity.snapshots import place_job
 from raygate.services.environments.environments import hold_until_built
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import lifecycle
@@ -80,8 +80,7 @@ def _enter_queue(tx: Tx, gateway: Gateway, alike: list[Job]) -> list[Job]:
     tx.notify(signals.ADMISSION)
     first = alike[0]
     with contextlib.suppress(Invalid):  # The configuration has changed, and their lane will say so.
-        spec = first.spec.model_copy(update={"priority": first.priority})
-        placement = place(gateway.config, spec, first.project, first.owner, first.user)
+        placement = place_job(tx, gateway.config, first)
         return [hold_until_built(tx, gateway, job, placement) for job in alike]
     return alike
 
