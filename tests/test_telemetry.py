@@ -72,3 +72,10 @@ def test_a_job_leaves_one_connected_trace_its_metrics_and_log_lines_with_its_id(
     assert ("raygate_queue_waiting", "spare") in others
     assert not any(name.startswith(("raygate_jobs", "raygate_queue")) and "default" in rest for name, *rest in others)
     assert 'msg="the command exited with code 3" project=default job=traced attempt=1 state=failed' in gateway.log
+
+
+def test_a_malformed_header_for_the_collector_is_not_quoted(start_gateway, collector):
+    variables = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector[0], "OTEL_EXPORTER_OTLP_HEADERS": "Authorization: hush"}
+    log = start_gateway(env=variables).log
+    assert "write each as NAME=VALUE" in log
+    assert "hush" not in log

@@ -3,6 +3,8 @@
 import os
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 from obstore.store import LocalStore
 
 from raygate.blobs.bucket import BucketBlobs
@@ -50,6 +52,27 @@ async def test_an_endpoint_without_tls_names_the_variable_that_allows_it(url, va
     refused, sent = caplog.messages
     assert f"{variable}=true" in refused
     assert sent.endswith("error sending request")
+    assert "hush" not in caplog.text
+
+
+@pytest.mark.parametrize("url", ["s3://key:hush@bucket/a", "s3://key:hu/sh@bucket", "az://bucket/a?sv=1&sig=hush"])
+def test_credentials_in_the_url_are_refused_unquoted(url):
+    with pytest.raises(Invalid, match="cannot hold credentials") as refused:
+        BucketBlobs(url)
+    assert "hu" not in str(refused.value)
+
+
+async def test_credentials_that_the_service_quotes_stay_out_of_the_log(caplog, monkeypatch):
+    async def refuse(request):
+        return web.Response(status=403, text=f"SignatureDoesNotMatch {request.headers['x-amz-security-token']}")
+
+    async with RawTestServer(refuse, host="127.0.0.1") as service:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://user:hush-1@127.0.0.1:{service.port}")
+        monkeypatch.setenv("AWS_ALLOW_HTTP", "true")
+        monkeypatch.setenv("AWS_SESSION_TOKEN", "a session's token")
+        with pytest.raises(Unavailable):
+            await BucketBlobs("s3://bucket").get("key")
+    assert "SignatureDoesNotMatch ***" in caplog.text
     assert "hush" not in caplog.text
 
 

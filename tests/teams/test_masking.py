@@ -1,4 +1,5 @@
 import json
+from urllib.parse import unquote
 import re
 
 import pytest
@@ -33,3 +34,10 @@ def test_a_secret_is_masked_in_the_forms_that_python_prints(secret, show):
 
 def test_a_message_hides_the_credentials_in_a_url():
     assert mask_text("installing git+https://user:word@example.com/a", []) == "installing git+https://***@example.com/a"
+
+
+@pytest.mark.parametrize("password", ["plain-5d1e", "at@5d1e-word", "colon:5d1e", "per%20cent-5d1e"])
+def test_the_password_of_a_url_is_masked_with_the_url_and_apart_from_it(password):
+    url = f"https://user:{password}@example.com/simple"
+    assert mask_text(f"{url}/torch/ refused", []) == "https://***@example.com/simple/torch/ refused"
+    assert mask_text(f"login ('user', '{unquote(password)}')", [url]) == "login ('user', '***')"

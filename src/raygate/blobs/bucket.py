@@ -14,6 +14,7 @@ from obstore.store import from_url
 
 from raygate.blobs.base import MissingBlob
 from raygate.domain.errors import Invalid, Unavailable
+from raygate.domain.masking import mask_text
 
 if TYPE_CHECKING:
     from obstore.store import RetryConfig
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 
 _SCHEMES = ("s3://", "gs://", "az://")
 _NO_BUCKET = re.compile("NoSuchBucket|ContainerNotFound")
+_CREDENTIAL = re.compile(r"(AWS|AZURE|GOOGLE)_\w*(KEY|SECRET|TOKEN)")
 _RANGE = 4 * 2**20
 _SMALLEST_PART = 5 * 2**20
 _MOST_PARTS = 10_000  # In one upload to S3 or to Google Cloud Storage.
@@ -34,6 +36,8 @@ class BucketBlobs:
                 "server.blobs must look like s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or az://CONTAINER/PREFIX; "
                 "leave it out for the data folder"
             )
+        if re.search(r"://.*:.*@|\?", url, re.DOTALL):
+            raise Invalid("server.blobs cannot hold credentials or a query; give those in the server's environment")
         # Few retries: a client is better served by a quick 503.
         retries: RetryConfig = {"max_retries": 2, "retry_timeout": timedelta(seconds=10)}
         try:
@@ -96,11 +100,13 @@ def _translated(wanted: str | None = None) -> Iterator[None]:
         if wanted and isinstance(error, FileNotFoundError) and not _NO_BUCKET.search(str(error)):
             raise MissingBlob(wanted) from None
         log.warning("the blob store is unavailable: %s", _cause(error))
-        raise Unavailable("the gateway's blob store is unavailable; try again shortly") from error
+        raise Unavailable("the gateway's blob store is unavailable; try again shortly") from None
 
 
 def _cause(error: Exception) -> str:
-    cause = str(error).partition("\n\nDebug source")[0].replace("\n", " ")
+    """Describe the error without credentials. A service that refuses a request may quote its headers."""
+    credentials = [value for name, value in os.environ.items() if _CREDENTIAL.fullmatch(name)]
+    cause = mask_text(str(error).partition("\n\nDebug source")[0], credentials).replace("\n", " ")
     if cause.endswith("builder error"):  # All that obstore says when it refuses plain HTTP.
         return f"{cause}; if the endpoint has no TLS, set AWS_ALLOW_HTTP=true or AZURE_ALLOW_HTTP=true"
     return cause

@@ -3,21 +3,25 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
+from urllib.parse import unquote
 
 MASK = b"***"
-_SHORTEST_LINE = 8
+_SHORTEST_PART = 8
+_URL_PASSWORD = re.compile(r"://[^:/\s]*:([^/\s]+)@")
 
 
 def masks(secrets: Iterable[str]) -> dict[bytes, bytes]:
     """Each secret, as it is and as Python or JSON quote it. Also each of its lines, since Ray puts a prefix before
-    every line that a worker prints.
+    every line that a worker prints, and the password of each URL in it, since tools quote that apart from the URL.
     """
     found: dict[bytes, bytes] = {}
     for secret in secrets:
-        lines = [line.strip() for line in secret.splitlines() if len(line.strip()) >= _SHORTEST_LINE]
+        passwords = _URL_PASSWORD.findall(secret)
+        parts = (part.strip() for part in (*secret.splitlines(), *passwords, *map(unquote, passwords)))
+        long_parts = [part for part in parts if len(part) >= _SHORTEST_PART]
         whole = secret.strip()
         quoted = (repr(whole)[1:-1], json.dumps(whole)[1:-1], json.dumps(whole, ensure_ascii=False)[1:-1])
-        found |= {piece.encode(): MASK for piece in (whole, *quoted, *lines) if piece}
+        found |= {piece.encode(): MASK for piece in (whole, *quoted, *long_parts) if piece}
     return found
 
 
@@ -25,7 +29,7 @@ def mask_text(text: str, secrets: Iterable[str]) -> str:
     """For messages. Also hides the credentials in any URL."""
     replacer = Replacer(masks(secrets))
     masked = (replacer.feed(text.encode(errors="replace")) + replacer.finish()).decode(errors="replace")
-    return re.sub(r"://[^/\s@]+@", "://***@", masked).replace("\0", "")
+    return re.sub(r'://[^/\s"]+@', "://***@", masked).replace("\0", "")
 
 
 class Replacer:

@@ -5,6 +5,8 @@ import logging
 import re
 from datetime import UTC, datetime
 
+from raygate.domain.masking import mask_text
+
 _FIELDS = ("project", "job", "attempt", "state", "cluster")
 _BARE = re.compile(r"[\w.:/@+-]+", re.ASCII)
 
@@ -15,7 +17,9 @@ class _Logfmt(logging.Formatter):
         pairs = {"time": at, "level": record.levelname.lower(), "msg": record.getMessage()}
         pairs |= {field: str(getattr(record, field)) for field in _FIELDS if hasattr(record, field)}
         line = " ".join(f"{key}={text if _BARE.fullmatch(text) else json.dumps(text)}" for key, text in pairs.items())
-        return f"{line}\n{self.formatException(record.exc_info)}" if record.exc_info else line
+        text = f"{line}\n{self.formatException(record.exc_info)}" if record.exc_info else line
+        # Libraries quote URLs, credentials included, in their warnings and exceptions.
+        return mask_text(text, ()) if record.levelno >= logging.WARNING else text
 
 
 def start_logging() -> None:

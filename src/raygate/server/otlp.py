@@ -1,6 +1,7 @@
 """Sending spans to the collector that OpenTelemetry's standard variables name."""
 
 import contextlib
+import logging
 import os
 from collections.abc import Iterator
 
@@ -27,6 +28,7 @@ def exporting_spans() -> Iterator[None]:
         from opentelemetry.trace import SpanContext, Status, StatusCode, TraceFlags
     except ImportError:
         raise missing_extra("otel", "exporting traces") from None
+    logging.getLogger("opentelemetry.util.re").addFilter(_hide_header)
     batches = BatchSpanProcessor(OTLPSpanExporter())
     resource = Resource.create({"service.name": os.environ.get("OTEL_SERVICE_NAME") or "raygate"})
 
@@ -53,6 +55,12 @@ def exporting_spans() -> Iterator[None]:
     finally:
         tracing.exporters.remove(send)
         batches.shutdown()  # type: ignore[no-untyped-call]
+
+
+def _hide_header(record: logging.LogRecord) -> bool:
+    """Reword the library's warning of a malformed header, which quotes the header with its token."""
+    record.msg, record.args = "a header of OTEL_EXPORTER_OTLP_HEADERS is ignored; write each as NAME=VALUE", ()
+    return True
 
 
 def _setting(name: str) -> str | None:

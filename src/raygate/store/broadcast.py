@@ -3,11 +3,11 @@
 import asyncio
 import logging
 from collections.abc import Iterable
+from typing import Any
 
 import psycopg
 
 from raygate.domain.names import random_name
-from raygate.store.engines import POSTGRES_TIMEOUTS
 from raygate.store.signals import Alarm, Signals
 
 log = logging.getLogger(__name__)
@@ -20,8 +20,8 @@ _RECONNECT_PAUSE = 1.0
 class Broadcast:
     """Sends after the commit and in batches, because a NOTIFY inside a transaction serialises all commits."""
 
-    def __init__(self, url: str, signals: Signals) -> None:
-        self._url = url
+    def __init__(self, parameters: dict[str, Any], signals: Signals) -> None:
+        self._parameters = parameters
         self._signals = signals
         self._sender = random_name(12)
         self._unsent: set[str] = set()
@@ -47,7 +47,7 @@ class Broadcast:
             await asyncio.sleep(_RECONNECT_PAUSE)
 
     async def _connect(self) -> psycopg.AsyncConnection[tuple[object, ...]]:
-        return await psycopg.AsyncConnection.connect(self._url, autocommit=True, **POSTGRES_TIMEOUTS)
+        return await psycopg.AsyncConnection.connect(autocommit=True, **self._parameters)
 
     async def _receive(self) -> None:
         async with await self._connect() as connection:

@@ -16,7 +16,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from raygate.domain.errors import Unavailable
 from raygate.store import tables
-from raygate.store.engines import postgres_engine, sqlite_engine
+from raygate.store.engines import connection_parameters, postgres_engine, sqlite_engine
 from raygate.store.signals import Signals
 from raygate.store.writers import PostgresWriter, SqliteWriter
 from raygate.threads import SharedThreads, working_for
@@ -103,8 +103,7 @@ class Database:
             self._lease_writer = PostgresWriter(self._engine, TIMEOUT, ThreadPoolExecutor(1, "database-lease"))
             from raygate.store.broadcast import Broadcast
 
-            url = self._engine.url.set(drivername="postgresql").render_as_string(hide_password=False)
-            self._broadcast = Broadcast(url, self.signals)
+            self._broadcast = Broadcast(connection_parameters(self._engine), self.signals)
         else:
             self._engine = sqlite_engine(location, _READERS + SqliteWriter.THREADS + 1)
             self._writer = self._lease_writer = SqliteWriter(self._engine)

@@ -1,5 +1,6 @@
 """Connecting to SQLite and to PostgreSQL. Both are left in autocommit, and a write begins its own transaction."""
 
+import re
 import sqlite3
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,12 @@ from sqlalchemy import URL, Engine, create_engine, event, exc, make_url
 
 from raygate.domain.errors import Invalid, missing_extra
 
-POSTGRES_TIMEOUTS: dict[str, Any] = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
+_POSTGRES_TIMEOUTS: dict[str, Any] = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
 _OLDEST_SQLITE = (3, 35)  # The first with RETURNING.
 _SQLITE_SETTINGS = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA foreign_keys=ON; PRAGMA temp_store=MEMORY"
+# No message repeats any part of the URL, since that part may be a piece of the password.
+_NOT_A_URL = "the database must be a URL like postgresql://USER:PASSWORD@HOST/NAME; leave it out for SQLite"
+_AMBIGUOUS = "the database's URL is ambiguous; in a password or a parameter, write @ as %40, & as %26 and % as %25"
 
 
 def sqlite_engine(path: Path, connections: int) -> Engine:
@@ -37,21 +41,17 @@ def sqlite_engine(path: Path, connections: int) -> Engine:
 
 def postgres_engine(location: str, connections: int) -> Engine:
     try:
-        url = make_url(location)
-    except (exc.ArgumentError, ValueError):
-        url = None
-    if url is None or url.get_backend_name() not in ("postgres", "postgresql"):
-        raise Invalid("the database must be a URL like postgresql://USER:PASSWORD@HOST/NAME; leave it out for SQLite")
-    try:
         engine = create_engine(
-            url.set(drivername="postgresql+psycopg"),
-            connect_args=POSTGRES_TIMEOUTS,
+            _postgres_url(location).set(drivername="postgresql+psycopg"),
+            connect_args=_POSTGRES_TIMEOUTS,
             isolation_level="AUTOCOMMIT",
             pool_size=connections,
             hide_parameters=True,
         )
     except ImportError:
         raise missing_extra("postgres", "PostgreSQL") from None
+    except (exc.ArgumentError, ValueError):
+        raise Invalid(_NOT_A_URL) from None
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _record: object) -> None:
@@ -59,3 +59,26 @@ def postgres_engine(location: str, connections: int) -> Engine:
         connection.execute("SET idle_in_transaction_session_timeout = '5s'")
 
     return engine
+
+
+def connection_parameters(engine: Engine) -> dict[str, Any]:
+    """Return the keywords with which psycopg connects to the same place as the engine does."""
+    _, parameters = engine.dialect.create_connect_args(engine.url)
+    return {name: value for name, value in parameters.items() if name != "context"} | _POSTGRES_TIMEOUTS
+
+
+def _postgres_url(location: str) -> URL:
+    """Parse the URL. Refuse one in which a piece of the password could pass for another part, which errors quote."""
+    from psycopg.pq import Conninfo
+
+    login, _, _ = location.rpartition("@")
+    if re.search(r"://[^:/]*[:/].*@|[?&]\w*password=", login, re.DOTALL):
+        raise Invalid(_AMBIGUOUS)
+    url = make_url(location)
+    # Also a check that it is text: a variable of the environment may hold any bytes.
+    if url.get_backend_name() not in ("postgres", "postgresql") or re.search(rb"\0|%00", location.encode()):
+        raise Invalid(_NOT_A_URL)
+    unknown = url.query.keys() - {option.keyword.decode() for option in Conninfo.get_defaults()}
+    if "&" in (url.host or "") or (unknown and any(name.endswith("password") for name in url.query)):
+        raise Invalid(_AMBIGUOUS)
+    return url
