@@ -1,6 +1,6 @@
 import json
-from urllib.parse import unquote
 import re
+from urllib.parse import unquote
 
 import pytest
 from hypothesis import given, settings
