@@ -8,6 +8,7 @@ from raygate.domain.errors import Invalid
 from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.stored_config import as_data, over_file
 from tests.backends.configs import MACHINE, configure
+from tests.support.gateway import reaches
 from tests.support.waiting import until
 
 LAB = {"type": "attached", "url": "http://127.0.0.1:9"}
@@ -113,5 +114,17 @@ def test_a_stored_configuration_that_shares_it_leaves_a_way_out(start_gateway, s
     assert "add `projects: [research, vision]`" in gateway.start().log
 
     gateway.reconfigure({"backends": {"lab": lab | {"projects": list(TWO)}}})
-    job = gateway.client(project="vision").submit("true")
-    until(lambda: job.info().state == "succeeded", job.info)
+    assert gateway.client(project="vision").submit("true").wait().state == "succeeded"
+
+
+@pytest.mark.parametrize(("project", "settings"), [("research", {}), ("default", {"user": "ada"})])
+def test_whoever_takes_it_over_waits_for_the_jobs_that_run_there(start_gateway, stand_in, project, settings):
+    lab = stand_in.attached(projects=[])
+    gateway = start_gateway({"backends": {"lab": lab}})
+    reaches(earlier := gateway.client().submit("hold"), "running")
+    gateway.reconfigure({"backends": {"lab": lab | settings}, "projects": {project: {}}})
+    later = gateway.client(gateway.token_for("ada", project)).submit("true")
+    until(lambda: "whose jobs still run on it" in later.info().reason, later.info)
+    assert len(stand_in.ledger("submit")) == 1
+    stand_in.release()
+    assert (earlier.wait().state, later.wait().state) == ("succeeded", "succeeded")

@@ -227,8 +227,8 @@ class ClusterReconciler:
             session, version = await self._ray.session(), await self._ray.version()
             if self.cluster.ray_version is None:
                 await self.record(checks_tokens=await self._ray.checks_tokens())
-            backend = self.cluster.spec.backend
-            has_strays = starting and not self.owned and await strays.stop_given_up(self._gateway, backend, self._ray)
+            attaching = starting and not self.owned
+            in_the_way = attaching and await strays.reason_to_wait(self._gateway, self.cluster, self._ray)
         except RayUnreachable as error:
             await self._probe_failed(error)
             return
@@ -236,9 +236,9 @@ class ClusterReconciler:
             refuse = partial(self._release, cause=Cause.CLUSTER_START) if self.owned else self._blame_platform
             await refuse(version.refusal)
             return
-        if has_strays:
+        if in_the_way:
             self.held_until = time.time()
-            await self.record(reason="jobs that were given up for lost still run on it, and are being stopped")
+            await self.record(reason=in_the_way)
             return
         if starting:
             await self.record(state=ClusterState.READY, session=session, ready_at=time.time(), reason=seen.reason)

@@ -223,7 +223,7 @@ class ClusterInfo:
     warnings: list[str] = field(default_factory=list)
     """Such as a Ray that is too old, or that has no token authentication."""
     user: str | None = None
-    """The one user whose jobs run on it, if its profile has `scope: user`."""
+    """The one user whose jobs run on it. None if the project's members share it, or nobody has used it yet."""
 
 
 @dataclass(frozen=True, kw_only=True)

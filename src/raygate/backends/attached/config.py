@@ -89,9 +89,11 @@ class AttachedConfig(KubernetesAccess, BackendFactory):
     def problem_in(self, config: Config, name: str) -> str | None:
         return sharing.problem(config, name, self._aliases(config))
 
+    def serves(self, config: Config, project: str) -> bool:
+        return project in (self.projects or sharing.served(config, self._aliases(config)))
+
     def planner(self, request: ClusterRequest) -> Planner:
-        served = self.projects or sharing.served(request.config, self._aliases(request.config))
-        return AttachedPlanner(request, self.ray_cluster, served, self.user)
+        return AttachedPlanner(request, self.ray_cluster, self.user)
 
     def build(self, context: BackendContext) -> Backend:
         from raygate.backends.attached.backend import AttachedBackend

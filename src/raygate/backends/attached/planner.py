@@ -5,10 +5,9 @@ from raygate.domain.errors import Invalid
 
 
 class AttachedPlanner(Planner):
-    def __init__(self, request: ClusterRequest, ray_cluster: str | None, projects: list[str], user: str | None) -> None:
+    def __init__(self, request: ClusterRequest, ray_cluster: str | None, user: str | None) -> None:
         super().__init__(request)
         self._ray_cluster = ray_cluster
-        self._projects = projects
         self._user = user
 
     def cluster_names(self) -> list[str]:
@@ -28,7 +27,7 @@ class AttachedPlanner(Planner):
         """A shared program brings the code of one project and the arguments of another, so both must be served."""
         request = self.request
         for project in (request.project, request.owner):
-            if project not in self._projects:
+            if not request.backend.serves(request.config, project):
                 # The other projects go unnamed, since only an operator is told which there are.
                 raise Invalid(
                     f"the cluster is attached and does not serve project {project}; an operator can list that "

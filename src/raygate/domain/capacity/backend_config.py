@@ -52,6 +52,10 @@ class BackendConfig(Model):
         """Return why the rest of the configuration does not suit this entry, if it does not."""
         return None
 
+    def serves(self, config: "Config", project: str) -> bool:
+        """Return whether the project's jobs may run on it, if a queue leads them there."""
+        return True
+
     def capacity(self) -> Resources:
         """All that it can give out, which is the default queue's quota. Empty if that is unknown."""
         return {}
