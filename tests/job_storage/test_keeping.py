@@ -65,6 +65,17 @@ def test_two_jobs_never_resume_in_one_storage_at_once(client):
     resumed.stop()
 
 
+def test_a_step_that_is_repeated_after_a_failed_one_starts_with_empty_storage(client):
+    after = {"after_any": "bad"}
+    steps = {"bad": {"command": "exit 1"}, "one": after, "many": after | {"array": "0"}}
+    old = client.submit(SHOW_BOTH, steps=steps, id="stale")
+    old.wait()
+    old.rerun("fresh", failed=True).wait()
+    for name in ("one", "many_0"):
+        (own, shared), (new, kept) = (printed(client.job(f"{run}_{name}")) for run in ("stale", "fresh"))
+        assert kept == shared and new != own
+
+
 def test_members_have_their_own_and_share_their_groups(client):
     steps = {"good": {"command": SHOW_BOTH, "array": "0-1"}, "bad": {"command": f"{SHOW_BOTH}; exit 1"}}
     old = client.submit(steps=steps, id="old")

@@ -175,6 +175,47 @@ def test_a_rerun_of_what_failed_repeats_no_step_or_member_that_succeeded(lab):
     assert lab.started("two") == ["two_c_0", "two_d"]
 
 
+def test_a_rerun_of_what_failed_repeats_what_ran_after_it_and_skips_handlers(lab):
+    steps = {
+        "good": {},
+        "unneeded": {"after_failure": "good"},
+        "untouched": {"after_any": ["good", "unneeded"]},
+        "bad": {"command": "cat mended"},
+        "wide": {"command": "hold", "array": "0-1"},
+        "summary": {"after_any": "wide", "after": "good"},
+        "publish": {"after": "summary", "array": "0-1"},
+        "partial": {"command": "hold", "array": "0-1", "after_any": "bad"},
+        "skipped": {"after": "bad"},
+        "tidy": {"after_any": "skipped"},
+        "alert": {"after_failure": "bad"},
+        "alerts": {"after_failure": "wide", "array": "0-1"},
+        "escalate": {"after": "alert"},
+    }
+    handlers = {"alert", "alerts_0", "alerts_1", "escalate"}
+    repeated = {"bad", "wide_1", "summary", "publish_0", "publish_1", "partial_0", "partial_1", "tidy"}
+
+    def ran(pipeline, state):
+        """Let member 0 of each held array succeed, and member 1 only if the whole is to. Returns what started."""
+        for array in (f"{pipeline.id}_wide", f"{pipeline.id}_partial"):
+            lab.stand_in.release(f"{array}_0")
+            reaches(second := lab.client.job(f"{array}_1"), "running")
+            lab.stand_in.release(second.id) if state == "succeeded" else second.stop()
+        assert pipeline.wait().state == state
+        return {job_id.removeprefix(f"{pipeline.id}_") for job_id in lab.started(f"{pipeline.id}_")}
+
+    lab.cli.write("other", "")
+    first = lab.client.submit("true", id="broken", steps=steps, working_dir=lab.cli.folder)
+    assert ran(first, "failed") == {"good", "untouched", "wide_0"} | repeated | handlers
+    again = first.rerun("still", failed=True)
+    assert ran(again, "failed") == repeated | handlers
+
+    lab.cli.write("mended", "")
+    third = again.rerun("whole", failed=True, working_dir=lab.cli.folder)
+    assert ran(third, "succeeded") == repeated | {"skipped"}
+    skipped = {step.step for step in third.members() if step.reason.startswith("skipped")}
+    assert skipped == {"unneeded", "alert", "alerts", "escalate"}
+
+
 def test_steps_inherit_the_defaults_and_their_variables_stay_hidden(lab, tmp_path):
     for name in ("shared", "own"):
         (tmp_path / name).mkdir()

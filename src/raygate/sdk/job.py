@@ -124,7 +124,8 @@ class JobCalls(MemberCalls, SteeringCalls, DiagnosisCalls, InspectingCalls):
     ) -> Self:
         """Submit the same job again, as a new one. With `exact`, it gets the versions that `packages` gives.
 
-        With `failed`, a group keeps the members that succeeded. With `resume`, the new job gets this one's storage.
+        With `failed`, a group runs only the members that did not succeed, and the steps that come after those.
+        With `resume`, the new job gets this one's storage.
         `command` and the options of `submit` override the job's own.
         """
         body: dict[str, Any] = {"id": id, "exact": exact, "failed": failed, "resume": resume}

@@ -5,6 +5,7 @@ job itself. So a rerun can take over the storage of members that it has not made
 """
 
 import time
+from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
@@ -47,17 +48,21 @@ def add(tx: Tx, job: int, member: str, new: Storage) -> Storage:
     return get(tx, job, member) or new
 
 
-def hand_on(tx: Tx, job: int, member: str, heir: int, succeeded_in: tuple[str, str] | None = None) -> int:
+def hand_on(
+    tx: Tx, job: int, member: str, heir: int, succeeded_in: tuple[str, str] | None = None, but: Collection[int] = ()
+) -> int:
     """Let `heir` hold the storage of a job or member, and its members that of theirs. Returns how many there are.
 
-    With `succeeded_in`, the project and id of `job`, members that did not succeed are left out.
+    With `succeeded_in`, the project and id of `job`, members that did not succeed are left out. So are the
+    steps with the numbers in `but`, and their members.
     """
     rows = select(literal(heir), func.substr(storage.c.member, len(member) + 1), *_COLUMNS)
     rows = rows.where(storage.c.job == job, _within(member))
     if succeeded_in:
         project, job_id = succeeded_in
         its_job = (jobs.c.project == project, jobs.c.id == literal(job_id) + storage.c.member)
-        rows = rows.where(or_(storage.c.member == member, exists().where(*its_job, jobs.c.state == JobState.SUCCEEDED)))
+        is_kept = (jobs.c.state == JobState.SUCCEEDED, jobs.c.seq.not_in(but), jobs.c.parent.not_in(but))
+        rows = rows.where(or_(storage.c.member == member, exists().where(*its_job, *is_kept)))
     tx.execute(storage.insert().from_select(["job", "member", *_FIELDS], rows))
     return int(tx.execute(select(func.count()).where(storage.c.job == heir)).scalar_one())
 

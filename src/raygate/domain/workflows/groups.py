@@ -1,7 +1,7 @@
 """A group's rules, as pure functions: which members it has, how they are counted, and how it ends."""
 
 import bisect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -11,6 +11,7 @@ from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.jobs.transitions import Transition
 from raygate.domain.states import Cause, JobState
 from raygate.domain.workflows.arrays import choose_indices, parse_array
+from raygate.domain.workflows.dependencies import Dependency, judge
 from raygate.domain.workflows.pipelines import CONDITIONS
 
 UNMADE = 0
@@ -128,6 +129,24 @@ def ending(group: Job, tally: Tally) -> tuple[Transition, dict[str, Any]]:
         return Transition.STOPPED, {"reason": reason, "cause": Cause.STOPPED}
     which = "that were needed " if tally.skipped else ""
     return Transition.SUCCEEDED, {"reason": f"all {noun} {which}succeeded", "exit_code": 0}
+
+
+def stale_steps(specs: Mapping[str, JobSpec], earlier: Sequence[Member]) -> list[Member]:
+    """Return the steps of an ended pipeline that come after a step which a rerun of its failures repeats.
+
+    Nothing of them can be kept, since their inputs or their conditions may change. `specs` is in dependency order.
+    """
+    steps = {step.step: step for step in earlier}
+    repeated, stale = set[str](), []
+    for name, spec in specs.items():
+        needed = [(other, condition, steps[other]) for other, condition in spec.dependencies()]
+        ends = [Dependency(other, condition, step.id, step.state, step.seq) for other, condition, step in needed]
+        if any(other in repeated for other, _, _ in needed):
+            stale.append(steps[name])
+            repeated.add(name)
+        elif steps[name].state is not JobState.SUCCEEDED and judge(ends).action != "skip":  # Else it ends as before.
+            repeated.add(name)
+    return stale
 
 
 def indices_of(array: Job) -> Sequence[int]:

@@ -9,6 +9,7 @@ from raygate.domain.jobs.records import Job
 from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.jobs.updates import with_overrides
 from raygate.domain.states import JobState, Role
+from raygate.domain.workflows.groups import stale_steps
 from raygate.domain.workflows.pipelines import CONDITIONS
 from raygate.services.environments.environments import pins_to_repeat
 from raygate.services.gateway import Gateway
@@ -35,9 +36,10 @@ async def rerun(
     resume: bool = False,
     overrides: Mapping[str, Any] | None = None,
 ) -> Job:
-    """A new job with the same spec and code but for the overrides, and if `exact` with the same packages.
+    """Submit a new job with the same spec and code but for the overrides, and if `exact` with the same packages.
 
-    With `failed`, a group keeps the members that succeeded. With `resume`, the new job gets the old one's storage.
+    With `failed`, a group keeps the members that succeeded, unless they ran after one that is repeated.
+    With `resume`, the new job gets the old one's storage.
     """
     caller.require(Role.MEMBER, "submit jobs")
 
@@ -64,6 +66,8 @@ async def rerun(
         needed = {each for each in needed if each[1] not in given}
         needed |= {(name, condition, name) for name, condition in spec.dependencies() if condition in given}
         stays_member = not (job.kind or spec.array or spec.each or spec.steps)
+        old_steps = members.steps(tx, job.seq) if failed and spec.steps else []
+        stale = {step.seq for step in stale_steps(spec.step_specs(), old_steps)} if old_steps else set()
         draft = Draft(
             spec=spec,
             owner=job.owner,
@@ -73,11 +77,12 @@ async def rerun(
             rows=members.rows(tx, job.seq) if job.kind and "each" not in given else None,
             needs=list({each[:2]: Wanted(*each) for each in sorted(needed)}.values()),
             keeps=job.seq if failed else None,
+            stale=stale,
             columns={"rerun_of": job.id}
             | ({"array_index": job.array_index, "array_size": job.array_size} if stays_member else {}),
         )
         new = enqueue(tx, gateway, caller, draft, origin)
-        storage.hand_on(tx, job, new, resume=resume, failed=failed)
+        storage.hand_on(tx, job, new, resume=resume, failed=failed, stale=stale)
         return new
 
     return await gateway.db.write(store)

@@ -1,7 +1,7 @@
 """Accepts jobs into a queue."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -81,6 +81,8 @@ class Draft:
     """In place of the dependencies that the spec names."""
     keeps: int | None = None
     """The earlier group whose members are kept if they succeeded."""
+    stale: Collection[int] = ()
+    """The steps of that group of which nothing is kept."""
     columns: dict[str, Any] = field(default_factory=dict)
     """For a rerun: the job that it repeats and, if that was a member, its index and its array's size."""
 
@@ -284,7 +286,8 @@ def _add(tx: Tx, gateway: Gateway, caller: Caller, plan: Plan, **fields: Any) ->
 
 
 def _add_steps(tx: Tx, gateway: Gateway, caller: Caller, pipeline: Job, plan: Plan) -> None:
-    earlier = {step.step: step for step in members.steps(tx, plan.draft.keeps)} if plan.draft.keeps else {}
+    old_steps = members.steps(tx, plan.draft.keeps) if plan.draft.keeps else []
+    earlier = {step.step: step for step in old_steps if step.seq not in plan.draft.stale}
     added: dict[str, Job] = {}
     for name, step in plan.steps.items():
         spec, before = step.draft.spec, earlier.get(name)

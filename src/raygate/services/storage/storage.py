@@ -1,6 +1,6 @@
 """Giving jobs their storage, handing it on to a rerun, and reading it."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 
 from raygate.blobs.trees import Tree
 from raygate.domain.callers import Caller
@@ -49,11 +49,11 @@ async def variables_for(gateway: Gateway, job: Job, cluster: ClusterSpec) -> dic
     }
 
 
-def hand_on(tx: Tx, old: Job, new: Job, *, resume: bool, failed: bool = False) -> None:
+def hand_on(tx: Tx, old: Job, new: Job, *, resume: bool, failed: bool = False, stale: Collection[int] = ()) -> None:
     """Give a new job what its rerun of `old` keeps.
 
-    With `resume` that is all storage. With `failed` it is the group's, and that of the members that succeeded. A member
-    that is rerun on its own always keeps its group's.
+    With `resume` that is all storage. With `failed` it is the group's, and that of the members that succeeded, apart
+    from the `stale` steps and their members. A member that is rerun on its own always keeps its group's.
     """
     holder, member = _address(tx, old)
     jobs.lock(tx, holder.seq)  # Or it might be removed meanwhile, and its storage with it.
@@ -65,7 +65,7 @@ def hand_on(tx: Tx, old: Job, new: Job, *, resume: bool, failed: bool = False) -
         if not storage.hand_on(tx, holder.seq, member, new.seq) and old.started_at:
             raise Conflict(f"job {old.id} has no storage to resume from: it had none, or that has expired")
     elif failed:
-        storage.hand_on(tx, holder.seq, member, new.seq, succeeded_in=(holder.project, holder.id))
+        storage.hand_on(tx, holder.seq, member, new.seq, succeeded_in=(holder.project, holder.id), but=stale)
     if shared := _of_group(tx, holder) if member else storage.get(tx, holder.seq, _FORMER_GROUP):
         storage.add(tx, new.seq, _FORMER_GROUP, shared)
 
