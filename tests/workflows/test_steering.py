@@ -1,4 +1,4 @@
-"""Updates, reruns with overrides, selectors, and ids as people type them."""
+"""Updates, reruns with overrides, and selectors."""
 
 import contextlib
 import os
@@ -180,20 +180,6 @@ def test_acting_on_several_asks_first_on_a_terminal(lab):
         os.close(keyboard)
         os.close(terminal)
         assert [job.info().state for job in waiting] == [state] * 2
-
-
-def test_a_unique_prefix_and_last_stand_for_an_id(lab):
-    for job_id in ("train", "train-long", "tune-1"):
-        lab.client.submit(f"echo {job_id}", id=job_id).wait()
-    lab.gateway.client(lab.gateway.token_for("bo", lab.project)).submit("true", id="not-mine")
-    typed = ("train", "train-", "tu", "last")
-    assert [lab.cli(f"logs {each}").stdout for each in typed] == ["train\n", "train-long\n", "tune-1\n", "tune-1\n"]
-    assert "several ids, such as train, train-long" in lab.cli.error("rm tra")
-    assert "Job x does not exist" in lab.cli.error("status x")
-    quiet = lab.cli("run -q --id last --after tu echo exact")
-    assert (quiet.stdout, quiet.stderr) == ("exact\n", "raygate: tu is job tune-1\n")
-    lab.client.submit("true")
-    assert lab.cli("logs last").stdout == "exact\n"
 
 
 def test_habits_get_a_hint(lab):

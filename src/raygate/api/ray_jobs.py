@@ -33,7 +33,8 @@ _Decoder = codecs.getincrementaldecoder("utf-8")
 # The two busiest routes come first and declare no dependencies, which saves a status read a third of its time.
 @router.get("/jobs/{job_id}")
 async def get_job(request: Request) -> Response:
-    gateway, caller, job_id = gateway_of(request), await caller_of(request), request.path_params["job_id"]
+    gateway, caller = gateway_of(request), await caller_of(request)
+    job_id = await jobs.resolve_ray_id(gateway, caller, request.path_params["job_id"])
     view = await jobs.get(gateway, caller, job_id)
     await watchers.hear(gateway, caller, view.job)
     last_lines = b""
@@ -101,17 +102,20 @@ async def list_jobs(gateway: TheGateway, caller: StreamingCaller) -> Response:
 
 @router.post("/jobs/{job_id}/stop")
 async def stop(gateway: TheGateway, caller: TheCaller, job_id: str) -> Response:
+    job_id = await jobs.resolve_ray_id(gateway, caller, job_id)
     return JSONResponse({"stopped": await jobs.stop(gateway, caller, job_id)})
 
 
 @router.delete("/jobs/{job_id}")
 async def delete(gateway: TheGateway, caller: TheCaller, job_id: str) -> Response:
+    job_id = await jobs.resolve_ray_id(gateway, caller, job_id)
     await jobs.remove(gateway, caller, job_id)
     return JSONResponse({"deleted": True})
 
 
 @router.get("/jobs/{job_id}/logs")
 async def get_log(gateway: TheGateway, caller: StreamingCaller, job_id: str) -> Response:
+    job_id = await jobs.resolve_ray_id(gateway, caller, job_id)
     log = await group_logs.open_log(gateway, caller, job_id)
     await log.check()
 
@@ -128,6 +132,7 @@ async def get_log(gateway: TheGateway, caller: StreamingCaller, job_id: str) -> 
 @router.websocket("/jobs/{job_id}/logs/tail")
 async def tail_log(socket: WebSocket, gateway: TheGateway, caller: StreamingCaller, job_id: str) -> None:
     """Stream the log. The socket is closed properly only at the job's end, since Ray's client reads a close so."""
+    job_id = await jobs.resolve_ray_id(gateway, caller, job_id)
     job = (await jobs.get(gateway, caller, job_id)).job
     await socket.accept()
     offset = 0

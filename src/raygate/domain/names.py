@@ -8,6 +8,7 @@ _ENV_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 LONGEST_JOB_ID = 200
 _READABLE = "abcdefghjkmnpqrstuvwxyz23456789"
+_GENERATED_JOB_ID = re.compile(f"job-[{_READABLE}]{{10}}|raysubmit_[0-9a-f]{{16}}")
 
 
 def check_text(text: str) -> str:
@@ -38,6 +39,11 @@ def check_job_id(job_id: str) -> str:
             "without / \\ ? # % or outer spaces"
         )
     return job_id
+
+
+def looks_generated(job_id: str) -> bool:
+    """Return whether the id has the form of those that the gateway gives to jobs that were submitted without one."""
+    return bool(_GENERATED_JOB_ID.fullmatch(job_id))
 
 
 def random_name(length: int) -> str:

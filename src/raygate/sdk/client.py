@@ -25,7 +25,6 @@ from raygate.sdk.channels import ChannelCalls
 from raygate.sdk.client_settings import ClientSettings
 from raygate.sdk.configuration import ConfigCalls
 from raygate.sdk.decoding import decode
-from raygate.sdk.errors import NotFound
 from raygate.sdk.files import FileCalls, previous_writer
 from raygate.sdk.gateway import find_gateway
 from raygate.sdk.job import AsyncJob, Job
@@ -33,7 +32,7 @@ from raygate.sdk.link import Link, route
 from raygate.sdk.options import JobOptions, job_spec
 from raygate.sdk.programs import J, ProgramCalls
 from raygate.sdk.schedules import ScheduleCalls
-from raygate.sdk.selectors import Selectors
+from raygate.sdk.selectors import Selectors, refuse_empty
 from raygate.sdk.selectors import select as select_jobs
 from raygate.sdk.storage import StorageCalls
 from raygate.sdk.usage import UsageCalls
@@ -145,17 +144,18 @@ class Calls(
 
     @stream
     async def select(self, **selectors: Unpack[Selectors]) -> AsyncIterator[J]:
-        """Handles on the jobs that `jobs` would list. Each acts in its job's project."""
+        """Yield handles on the jobs that `jobs` would list. Each acts in its job's project.
+
+        An empty selector, such as `search=""` or `state=[]`, raises Invalid, since it would select every job.
+        """
+        refuse_empty(selectors)
         async for info in select_jobs(self._link, selectors, None):
             yield self._job_type(self._link.in_project(info.project), info)
 
     @call
     async def ids_like(self, typed: str) -> list[str]:
-        """What a person may mean: that very id, else their newest job's for "last", else a few ids that so begin."""
-        try:
-            return await self._link.ask(list[str], "GET", route("job-ids"), params={"like": typed})
-        except NotFound:  # An older gateway has no such route.
-            return []
+        """Return this id if a job has it, else your newest job's for "last", else some generated ids that begin so."""
+        return await self._link.ask(list[str], "GET", route("job-ids"), params={"like": typed})
 
     @stream
     async def events(

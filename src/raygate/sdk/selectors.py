@@ -1,6 +1,6 @@
 """Choosing jobs by what they are, in place of by id."""
 
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence, Sized
 from contextlib import aclosing
 from datetime import UTC, datetime, timedelta
 from typing import TypedDict
@@ -52,6 +52,11 @@ async def select(link: Link, wanted: Selectors, limit: int | None) -> AsyncGener
                 yield info
                 if (found := found + 1) == limit:
                     return
+
+
+def refuse_empty(wanted: Selectors) -> None:
+    if empty := [name for name, value in wanted.items() if isinstance(value, Sized) and not len(value)]:
+        raise Invalid(f"the selector `{empty[0]}` is empty; give it a value, or leave it out")
 
 
 def _moment(since: datetime | float | str | None) -> datetime | None:

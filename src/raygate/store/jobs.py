@@ -102,10 +102,10 @@ def by_request(tx: Tx, project: str, request_key: str) -> Job | None:
     return _first(tx.execute(select(jobs).where(jobs.c.project == project, jobs.c.request_key == request_key)))
 
 
-def by_driver(tx: Tx, project: str, driver_id: str) -> Job | None:
-    """Return the latest job with this driver id. Ids repeat, since each cluster numbers its drivers afresh."""
-    query = select(jobs).where(jobs.c.project == project, jobs.c.driver_id == driver_id)
-    return _first(tx.execute(query.order_by(jobs.c.seq.desc()).limit(1)))
+def ids_by_driver(tx: Tx, project: str, driver_id: str, limit: int) -> list[str]:
+    """Return the ids of the newest jobs with this driver id."""
+    query = select(jobs.c.id).where(jobs.c.project == project, jobs.c.driver_id == driver_id)
+    return list(tx.execute(query.order_by(jobs.c.seq.desc()).limit(limit)).scalars())
 
 
 def page(tx: Tx, wanted: JobFilter, before: int | None, limit: int) -> tuple[list[Job], bool]:

@@ -74,7 +74,7 @@ async def list_jobs(
 
 @router.get("/job-ids")
 async def find_job_ids(gateway: TheGateway, caller: TheCaller, like: Text = "") -> list[str]:
-    """What a person may mean: that very id, else their newest job's for `last`, else a few ids that so begin."""
+    """Return this id if a job has it, else your newest job's for `last`, else some generated ids that begin so."""
     return await jobs.ids_like(gateway, caller, like)
 
 

@@ -79,7 +79,7 @@ def choose(
     """Return the jobs to act on, none for a dry run. `states` are those selected unless --state is given."""
     if bool(typed_ids) == bool(selectors):
         raise click.UsageError("give either ids or selectors, such as --mine or --state queued")
-    wanted: Selectors = {"state": states, **selectors}
+    wanted: Selectors = {"state": states, **selectors} if states else selectors
     if typed_ids:
         jobs = [client.job(job_id) for job_id in dict.fromkeys(resolve(client, typed) for typed in typed_ids)]
     elif not (jobs := list(client.select(**wanted))):

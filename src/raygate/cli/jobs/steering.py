@@ -52,6 +52,9 @@ def update(
     """
     if typed_ids and to_queue is None:
         to_queue = selectors.pop("queue", None)
+    elif not typed_ids and to_queue is None and selectors.keys() == {"queue"}:
+        # This is also what `update $ID --queue gpu` becomes when the variable is empty.
+        raise click.UsageError("give the id of the job to move; or add --state queued, to change all jobs of the queue")
     changes: dict[str, Any] = {
         name: value for name, value in (flags | {"queue": to_queue}).items() if value is not None
     }
@@ -72,7 +75,7 @@ def update(
 @click.argument("job_id", metavar="ID", shell_complete=job_ids)
 @click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
 @click.option("--exact", is_flag=True, help="Install the versions of the packages that the job got.")
-@click.option("--failed", is_flag=True, help="Of an array or a pipeline: keep what succeeded, and run only the rest.")
+@click.option("--failed", is_flag=True, help="Of a group: run only what did not succeed, and the steps after that.")
 @click.option("--resume", is_flag=True, help="Keep the storage of the job, to go on from its checkpoints.")
 @detach_option
 @run_options

@@ -1,16 +1,19 @@
 """Reading, stopping and removing jobs."""
 
 import contextlib
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from raygate.domain.apps.hosting import is_hosting
 from raygate.domain.callers import Caller
 from raygate.domain.errors import Conflict, NotFound
 from raygate.domain.jobs.logs import LogRecord
 from raygate.domain.jobs.records import Attempt, Job, JobFilter
 from raygate.domain.jobs.specs import JobSpec
+from raygate.domain.names import looks_generated
 from raygate.domain.states import Cause, JobState, Role
 from raygate.domain.views import AttemptInfo, EventInfo, JobInfo, Page, Progress
 from raygate.domain.workflows.groups import UNMADE, count_members
@@ -38,6 +41,8 @@ from raygate.store.database import Tx
 HIDDEN = "<redacted>"
 _SHORTEST_HIDDEN_VALUE = 6
 _MOST_CANDIDATES = 5
+_SEARCHED_FOR_LAST = 200
+_DRIVER_ID = re.compile("[0-9a-f]{8}")
 _AWAITED_REMOVALS = 40
 """The batches of a group's members whose removal its request waits for. The rest go in the background."""
 
@@ -50,26 +55,55 @@ class JobView(NamedTuple):
 
 
 def find(tx: Tx, caller: Caller, job_id: str) -> Job:
-    """Return the job with this id or, as in Ray, with this driver id. Raises NotFound if there is none."""
-    project = caller.project
-    lookups = (jobs.by_id, members.unmade, jobs.by_driver) if job_id.isprintable() else ()
-    job = next(filter(None, (look_up(tx, project, job_id) for look_up in lookups)), None)
+    """Return the job with exactly this id. Raises NotFound if there is none."""
+    lookups = (jobs.by_id, members.unmade) if job_id.isprintable() else ()
+    job = next(filter(None, (look_up(tx, caller.project, job_id) for look_up in lookups)), None)
     if job is None:
         raise NotFound(f"Job {job_id[:200]} does not exist")
     return job
 
 
+async def resolve_ray_id(gateway: Gateway, caller: Caller, given: str) -> str:
+    """Return the id of the job that a Ray client names by its id or, as Ray allows, by its driver's.
+
+    Each cluster numbers its drivers afresh, so a driver id that several jobs have is refused.
+    """
+
+    def read(tx: Tx) -> str:
+        if jobs.by_id(tx, caller.project, given):
+            return given
+        found = jobs.ids_by_driver(tx, caller.project, given, _MOST_CANDIDATES)
+        if len(found) > 1:
+            raise Conflict(
+                f"several jobs have the driver id {given}, such as {', '.join(found)}; "
+                "give the submission id, which a job has in RAYGATE_JOB_ID"
+            )
+        return found[0] if found else given
+
+    return await gateway.db.read(read) if _DRIVER_ID.fullmatch(given) else given
+
+
 async def ids_like(gateway: Gateway, caller: Caller, typed: str) -> list[str]:
-    """Return the ids that a person may mean: this very one, else their newest for `last`, else some that so begin."""
+    """Return this id if a job has it, else the caller's newest job's for `last`, else some generated ids that begin so.
+
+    An id that a person chose is never completed: `train-1` does not mean `train-10`.
+    """
 
     def read(tx: Tx) -> list[str]:
         with contextlib.suppress(NotFound):
             return [find(tx, caller, typed).id]
         if typed == "last":
-            return [job.id for job in jobs.page(tx, JobFilter(project=caller.project, user=caller.user), None, 1)[0]]
-        return jobs.ids_beginning(tx, caller.project, typed, _MOST_CANDIDATES) if typed else []
+            newest, _ = jobs.page(tx, JobFilter(project=caller.project, user=caller.user), None, _SEARCHED_FOR_LAST)
+            return [job.id for job in newest if not _is_automatic(job)][:1]
+        found = jobs.ids_beginning(tx, caller.project, typed, _MOST_CANDIDATES) if typed else []
+        return found if all(map(looks_generated, found)) else []
 
     return await gateway.db.read(read)
+
+
+def _is_automatic(job: Job) -> bool:
+    """Return whether the gateway submitted the job in its user's name: for a schedule's tick, or to host apps."""
+    return job.request_key is None and ("scheduled_at" in job.spec.metadata or is_hosting(job.spec))
 
 
 def full_spec(gateway: Gateway, job: Job) -> JobSpec:
