@@ -133,7 +133,8 @@ def gateway_on(stand_in, folder, config=None, **backend):
 @contextlib.contextmanager
 def _backlog(folder, stand_in, waiting):
     """One job holds the whole quota until it is released, and the jobs of `_USERS` users wait behind it."""
-    with gateway_on(stand_in, folder, cpu=1) as gateway:
+    one_cluster = {"profiles": {"default": {"scope": "project"}}}  # So that no start of a cluster is measured.
+    with gateway_on(stand_in, folder, one_cluster, cpu=1) as gateway:
         submit(gateway.http(), "hold")
         until(lambda: count(gateway, "running"))
         for user in range(_USERS):

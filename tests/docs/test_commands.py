@@ -320,7 +320,7 @@ def test_inspecting(reader, on_ray, tmp_path):
 
 @slowest
 @follows("docs/sign-on.md")
-def test_sign_on(reader, start_attached):
+def test_sign_on(reader, start_attached, ray_head):
     with Provider() as provider, Provider() as ci:
         people, systems = reader.settings("ml-research"), reader.settings("repository:")
         [grant] = systems["sso"]["grants"]
@@ -346,6 +346,7 @@ def test_sign_on(reader, start_attached):
         reader.use(gateway)
         assert "bob@example.com" in reader.run("raygate user ls")
         reader.before("raygate secret")
+        gateway.reconfigure(gateway.config | {"backends": {"ray": ray_head.backend(user="carol")}})
         reader.use(gateway, gateway.token_for("carol", "research"))
         reader.write("key.txt", "a-key-of-her-own")
         reader.write("train.py", "import os; print(len(os.environ['WANDB_API_KEY']), 'letters')")
