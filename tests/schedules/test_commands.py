@@ -88,6 +88,9 @@ def test_a_raycronjob_gives_the_name_the_times_and_the_job(cli):
     other = cli.json("schedule set other -f cron.yaml --cron @daily --retries 0")
     assert (other["name"], other["cron"], other["spec"]["retries"]) == ("other", "@daily", 0)
 
+    cli.write("cron.yaml", CRON_JOB.replace("  timeZone: Asia/Taipei\n", ""))
+    assert "the times are in UTC" in cli("schedule set -f cron.yaml").stderr
+
     cli.write("cron.yaml", CRON_JOB.replace("timeZone", "timezone"))
     assert "spec.timezone: did you mean 'timeZone'?" in cli.error("schedule set -f cron.yaml")
 

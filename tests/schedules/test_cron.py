@@ -1,4 +1,4 @@
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import islice, takewhile
 from zoneinfo import ZoneInfo
 
@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from raygate.domain.schedules.cron import Cron, check_cron, check_timezone
+from raygate.domain.schedules.raycronjob import split
 
 BERLIN = ZoneInfo("Europe/Berlin")
 
@@ -69,6 +70,14 @@ def test_a_gap_of_decades_is_not_walked():
         ("0 2 * * * python train.py", "has 7 of the 5 fields"),
         ("@dayly", "did you mean '@daily'?"),
         ("CRON_TZ=UTC 0 2 * * *", "--timezone"),
+        ("0 2 * * ? *", "AWS EventBridge"),
+        ("0 2 ? * 2 *", "AWS EventBridge"),
+        ("0 0 2 ? * 2-6", "Quartz"),
+        ("@every 1h", "'*/15 * * * *'"),
+        ("*/90 * * * *", "the minute field '*/90' of '*/90 * * * *' has a step above 60"),
+        ("0 */48 * * *", "has a step above 24"),
+        ("0 0 */45 * *", "has a step above 31"),
+        ("0 0 * * 1/14", "has a step above 7"),
         ("0 0 */31 2 1#5", "names no date"),
     ],
 )
@@ -79,7 +88,33 @@ def test_a_bad_line_is_refused_with_its_field(line, words):
 
 def test_lines_and_zones_as_people_write_them():
     assert check_cron(" 0\t2  ? * mon-fri\r\n") == "0 2 ? * mon-fri"
+    for line in ("0 0 2 * * ?", "0 0 2 ? * MON#2", "*/60 */24 * * *"):
+        assert check_cron(line) == line
     assert check_timezone("america/new york") == "America/New_York"
     for zone, advice in (("Berlin", "Europe/Berlin"), ("Asia/Tokio", "Asia/Tokyo"), ("../../etc/passwd", "unknown")):
         with pytest.raises(ValueError, match=advice):
             check_timezone(zone)
+
+
+@pytest.mark.parametrize(
+    ("days", "weekdays", "runs"),
+    [
+        ("*/7", "WED", lambda day, weekday: day % 7 == 1 or weekday == 3),
+        ("?/2", "1", lambda day, weekday: day % 2 == 1 or weekday == 1),
+        ("15", "*/3", lambda day, weekday: day == 15 or weekday % 3 == 0),
+        ("*/10", "*/2", lambda day, weekday: day % 10 == 1 or weekday % 2 == 0),
+        ("*/2", "?", lambda day, _: day % 2 == 1),
+        ("*/1", "MON", lambda _, weekday: weekday == 1),
+        ("1,*", "MON", lambda _, weekday: weekday == 1),
+        ("*", "1/2", lambda _, weekday: weekday in (1, 3, 5)),
+        ("*", "0,FRI/2", lambda _, weekday: weekday in (0, 5)),
+        ("1-7", "1-5/2", lambda day, weekday: day <= 7 or weekday in (1, 3, 5)),
+    ],
+)
+def test_a_raycronjob_runs_on_the_days_on_which_kuberay_runs_it(days, weekdays, runs):
+    spec = {"schedule": f"0 0 {days} * {weekdays}", "jobTemplate": {"entrypoint": "true"}}
+    line = check_cron(split({"kind": "RayCronJob", "spec": spec}, "cron.yaml")[0]["cron"])
+    start = datetime(2027, 1, 1, tzinfo=UTC)
+    year = [start + timedelta(days=count) for count in range(365)]
+    wanted = [day.timestamp() for day in year if runs(day.day, day.isoweekday() % 7)]
+    assert list(islice(Cron(line, "UTC").after(start.timestamp() - 1), len(wanted))) == wanted

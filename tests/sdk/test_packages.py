@@ -188,8 +188,15 @@ def test_a_requirements_file_as_people_save_it(tmp_path, start, newline):
     assert read_requirements(tmp_path / "r.txt") == ["numpy==2.1", "scipy", "six --hash=sha256:00", lines[-1]]
 
 
-def test_a_requirements_file_in_utf16_is_named_as_the_cause(tmp_path):
-    write(tmp_path, {"r.txt": "numpy\n".encode("utf-16")})
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
+def test_a_requirements_file_from_powershell_is_read_as_pip_reads_it(tmp_path, encoding):
+    files = {"r.txt": "\ufeffnumpy # für\r\n-r more.txt\r\n", "more.txt": "\ufeffsix\r\n"}
+    write(tmp_path, {name: text.encode(encoding) for name, text in files.items()})
+    assert read_requirements(tmp_path / "r.txt") == ["numpy", "six"]
+
+
+def test_a_requirements_file_in_another_encoding_is_named_as_the_cause(tmp_path):
+    write(tmp_path, {"r.txt": "./für.whl\n".encode("cp1252")})
     with pytest.raises(Invalid, match="save it as UTF-8"):
         read_requirements(tmp_path / "r.txt")
 

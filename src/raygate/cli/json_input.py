@@ -1,13 +1,12 @@
 """A JSON object that a flag gives inline, in a file, or on stdin."""
 
 import json
-import math
 import sys
-from collections import Counter
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from raygate.domain.errors import Invalid, TooLarge
+from raygate.domain.json_values import parse_json
 
 _MOST_BYTES = 16 * 2**20
 _QUOTING = "; put the whole object in single quotes, and its keys in double quotes"
@@ -24,7 +23,7 @@ def parse_json_object(text: str | bytes, name: str, line: int | None = None, hin
     """`name` is the flag or the file, and `line` is given if the text is one line of that file."""
     source = f"{name}, line {line}" if line else name
     try:
-        parsed = json.loads(text, object_pairs_hook=_object, parse_constant=_refuse, parse_float=_finite)
+        parsed = parse_json(text)
     except json.JSONDecodeError as error:
         place = f"line {line or error.lineno}, column {error.colno}"
         raise Invalid(f"{name}, {place}: not valid JSON: {error.msg}{hint}") from None
@@ -39,10 +38,17 @@ def parse_json_object(text: str | bytes, name: str, line: int | None = None, hin
     return parsed
 
 
+def read_input(name: str, most: int) -> bytes:
+    """Read a file, or stdin for `-`, stopping one byte past `most`."""
+    if name == "-":
+        return sys.stdin.buffer.read(most + 1)
+    with Path(name).open("rb") as file:
+        return file.read(most + 1)
+
+
 def _read(name: str, flag: str) -> bytes:
     try:
-        with sys.stdin.buffer if name == "-" else Path(name).open("rb") as file:
-            content = file.read(_MOST_BYTES + 1)
+        content = read_input(name, _MOST_BYTES)
     except FileNotFoundError:
         raise Invalid(
             f"""{flag} takes JSON, such as '{{"size": 3}}', or a file; there is no {name[:100]!r}"""
@@ -50,20 +56,3 @@ def _read(name: str, flag: str) -> bytes:
     if len(content) > _MOST_BYTES:
         raise TooLarge(f"{flag} is larger than 16Mi; store large inputs with `raygate file put`")
     return content
-
-
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(mapping := dict(pairs)) < len(pairs):
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"the key {key[:60]!r} appears twice")
-    return mapping
-
-
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError(f"the number {text[:40]} is too large")
-    return number
-
-
-def _refuse(constant: str) -> NoReturn:
-    raise ValueError(f"{constant} is not JSON; write a number or null")

@@ -18,6 +18,8 @@ from raygate.domain.errors import Invalid, unknown
 from raygate.domain.names import check_env_name, check_name, check_text
 from raygate.domain.quantities import Resources, parse_bytes, parse_duration, parse_quantity
 
+_NUMBER_TYPES = (int, float, int | None, float | None)
+
 
 def _number_or_text(kind: str) -> WithJsonSchema:
     return WithJsonSchema({"type": ["number", "string"], "minimum": 0, "$comment": kind})
@@ -30,9 +32,15 @@ def _not_boolean(value: object) -> object:
 
 
 def _parse_resources(amounts: object) -> object:
-    if isinstance(amounts, dict) and "memory" in amounts:
-        return amounts | {"memory": parse_bytes(amounts["memory"])}
-    return amounts
+    if not isinstance(amounts, dict):
+        return amounts
+    parsed = {}
+    for given, amount in amounts.items():
+        name = canonical_resource(given) if isinstance(given, str) else given
+        if name in parsed:
+            raise ValueError(f"{name} is given twice, the second time as {given}; keep one")
+        parsed[name] = parse_bytes(amount) if name == "memory" else amount
+    return parsed
 
 
 def canonical_resource(name: str) -> str:
@@ -69,9 +77,11 @@ class Model(BaseModel):
     def _known_keys(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        for key in data:
+        for key, value in data.items():
             if key not in cls.model_fields:
                 raise ValueError(unknown("key", str(key), cls.model_fields))
+            if isinstance(value, bool) and cls.model_fields[key].annotation in _NUMBER_TYPES:
+                raise ValueError(f"{key}: expected a number, and not a boolean")  # Pydantic would make it 1 or 0.
         return {key: value for key, value in data.items() if value is not None}
 
     def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:

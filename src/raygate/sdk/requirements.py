@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from raygate.domain.environments.requirements import anchor, logical_lines
+from raygate.domain.text_files import decode
 from raygate.sdk.errors import Invalid
-from raygate.sdk.folders import read_lines
 
 _LOCAL_INCLUDE = re.compile(r"(?:-r\s*|--requirement[\s=]+)(?!.*(?:://|\$\{))(.+)")
 
@@ -35,7 +35,7 @@ def _read(path: Path, root: Path, seen: set[Path]) -> list[str]:
         raise Invalid(f"{path}: more than 100 requirements files include one another")
     beside = os.path.relpath(path.parent.resolve(), root.resolve())
     requirements = []
-    for line in logical_lines(read_lines(path)):
+    for line in logical_lines(decode(path.read_bytes(), str(path)).splitlines()):
         if included := _LOCAL_INCLUDE.fullmatch(line):
             requirements += _read(path.parent / included[1].strip("\"'"), root, seen)
         else:

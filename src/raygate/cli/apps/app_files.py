@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from raygate.cli.jobs.job_files import anchored, read_bounded
+from raygate.cli.jobs.job_files import anchored, manifests_in, read_bounded
 from raygate.cli.output import remark
 from raygate.domain.errors import Invalid
 from raygate.domain.rayjob.job import convert
-from raygate.domain.yaml_files import load_documents, load_mapping
+from raygate.domain.yaml_files import load_mapping
 
 
 def read_app_file(path: Path) -> tuple[dict[str, Any], dict[str, Any], Path | None]:
@@ -16,7 +16,7 @@ def read_app_file(path: Path) -> tuple[dict[str, Any], dict[str, Any], Path | No
     A RayService has no such folder: its code is in its image.
     """
     content = read_bounded(path)
-    manifests = [each for each in load_documents(content, str(path)) if isinstance(each, dict) and "kind" in each]
+    manifests = manifests_in(content, path)
     config, spec = _from_manifests(manifests, path) if manifests else (load_mapping(content, str(path)), {})
     variables = spec.get("runtime_env", {}).get("env_vars", {})
     apps = config.get("applications")

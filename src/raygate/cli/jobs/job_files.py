@@ -20,8 +20,7 @@ def read_job_file(path: Path) -> tuple[dict[str, Any], Path | None]:
     That is the file's own folder, or None for a RayJob, whose code is in its image.
     """
     content = read_bounded(path)
-    documents = load_documents(content, str(path))
-    manifests = [document for document in documents if isinstance(document, dict) and "kind" in document]
+    manifests = manifests_in(content, path)
     spec = _from_manifests(manifests, path) if manifests else load_mapping(content, str(path))
     spec = _with_files(spec, path.parent, str(path))
     # A flag may still give the command, and the gateway checks runtime_env once its files are uploaded.
@@ -34,6 +33,16 @@ def read_job_file(path: Path) -> tuple[dict[str, Any], Path | None]:
     except Invalid as refusal:
         raise Invalid(f"{path}: {refusal}") from None
     return spec, None if manifests else path.parent
+
+
+def manifests_in(content: bytes, path: Path) -> list[dict[str, Any]]:
+    """Return a file's Kubernetes objects, or none if it is another kind of file."""
+    documents = load_documents(content, str(path))
+    manifests = [document for document in documents if isinstance(document, dict) and "kind" in document]
+    if 0 < len(manifests) < len(documents):
+        number = next(number for number, document in enumerate(documents, 1) if document not in manifests)
+        raise Invalid(f"{path}: document {number} has no `kind`; give it one, or remove the --- before it")
+    return manifests
 
 
 def _with_files(spec: dict[str, Any], folder: Path, source: str) -> dict[str, Any]:

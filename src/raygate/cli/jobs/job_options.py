@@ -17,13 +17,15 @@ _KEY_MARK = "__"  # The parameter driver__cpus is the key cpus of the option dri
 
 
 def parse_pairs(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
-    pairs = {}
+    pairs: dict[str, str] = {}
     for name, equals, value in (value.partition("=") for value in values):
         if not equals and option.name != "env":
             raise click.BadParameter("write it as KEY=VALUE")
         if not equals and name not in os.environ:
             raise click.BadParameter(f"{name[:60]!r} is not set here; write NAME=VALUE")
-        pairs[name] = value if equals else os.environ[name]
+        value = value if equals else os.environ[name]
+        if pairs.setdefault(name, value) != value:
+            raise click.BadParameter(f"{name[:60]!r} is given twice, with different values; keep one")
     return pairs
 
 
@@ -33,12 +35,23 @@ def json_object(context: click.Context, option: click.Parameter, value: str | No
     return None if value is None else read_json_object(value, option.opts[0])
 
 
-def _rows(context: click.Context, option: click.Parameter, value: str | None) -> list[dict[str, Any]] | None:
-    if value is None:
+def _once(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> str | None:
+    """Refuse a second value, which users expect to be added to the first and click would put in its place."""
+    if len(values) > 1:
+        raise click.BadParameter("it is given twice; put everything in one")
+    return values[0] if values else None
+
+
+def _arguments(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, Any] | None:
+    return json_object(context, option, _once(context, option, values))
+
+
+def _rows(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[dict[str, Any]] | None:
+    if (name := _once(context, option, values)) is None:
         return None
     from raygate.cli.jobs.row_files import read_rows
 
-    return read_rows(value)
+    return read_rows(name)
 
 
 def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -61,8 +74,8 @@ def _declared(flags: list[Flag]) -> Callable[[Command], Command]:
         "count": {"type": click.IntRange(0)},
         "list": {"multiple": True},
         "pairs": {"multiple": True, "callback": parse_pairs},
-        "json": {"callback": json_object},
-        "rows": {"callback": _rows},
+        "json": {"multiple": True, "callback": _arguments},
+        "rows": {"multiple": True, "callback": _rows},
     }
 
     def option(flag: Flag) -> Callable[[Command], Command]:
@@ -121,7 +134,11 @@ code_options = _together(
     ),
     _declared(job_flags.CODE),
     click.option(
-        "--runtime-env", metavar="FILE|JSON", help="Ray's runtime_env, as a YAML or JSON file, or inline JSON."
+        "--runtime-env",
+        metavar="FILE|JSON",
+        multiple=True,
+        callback=_once,
+        help="Ray's runtime_env, as a YAML or JSON file, or inline JSON.",
     ),
 )
 
@@ -157,7 +174,7 @@ def describe_job(
     flags["secrets"] = list(dict.fromkeys([*(spec.get("secrets") or []), *flags["secrets"]]))
     options = overridden(spec, flags)
     options |= {"image": options.get("image") or None, "runtime_env": env}
-    check_memory(options)
+    _check_numbers(options)
     return (command[0] if len(command) == 1 else command or in_file), options
 
 
@@ -176,13 +193,23 @@ def describe_overrides(
         raise click.UsageError("--include needs --working-dir, since the job's own code is not packed again")
     env = {key: value for key, value in env.items() if value} | ({"working_dir": ""} if no_working_dir else {})
     options = overridden({"runtime_env": env}, {name: value for name, value in flags.items() if value != {}})
-    check_memory(options)
+    _check_numbers(options)
     return (command[0] if len(command) == 1 else command or None), options
+
+
+def _check_numbers(options: dict[str, Any]) -> None:
+    """Refuse numbers that are valid but hardly what was meant, in a job and in each of its steps."""
+    for job in (options, *(options.get("steps") or {}).values()):
+        check_memory(job)
+        if re.search(r"(?<![0-9])[1-9][0-9]{0,2},0[0-9]{2}(?![0-9])", str(job.get("array"))):
+            raise click.UsageError("a comma in an array separates indices; write a thousand as 1000")
 
 
 def check_memory(options: dict[str, Any]) -> None:
     """Refuse a bare number that is too small to be meant as bytes."""
-    for given in (options.get("memory"), (options.get("driver") or {}).get("memory")):
+    cluster = options.get("cluster") or {}
+    for part in (options, options.get("driver"), cluster.get("head"), *(cluster.get("workers") or ())):
+        given = (part or {}).get("memory")
         if re.fullmatch(r"[0-9]{1,6}(\.[0-9]+)?", text := str(given).strip()) and float(text):
             unit = "Gi" if float(text) < 500 else "Mi"
             raise click.UsageError(f"a memory of {text} means {text} bytes; you probably mean {text}{unit}")

@@ -2,37 +2,40 @@
 
 import csv
 import io
-import json
 import math
 import re
-import sys
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
-from pathlib import Path
 from typing import Any
-from unicodedata import normalize
 
-from raygate.cli.json_input import parse_json_object
+from raygate.cli.jobs.csv_columns import TEXT_MARK, Column
+from raygate.cli.json_input import parse_json_object, read_input
+from raygate.cli.output import remark
 from raygate.domain.errors import Invalid, TooLarge
+from raygate.domain.numbers import NUMBER
+from raygate.domain.text_files import decode
 from raygate.domain.workflows.arrays import MOST_MEMBERS, MOST_ROW_BYTES, too_many
 
 Row = dict[str, Any]
+_Record = tuple[int, list[str]]
+"""The line on which it begins, and its cells."""
 
 _SEPARATORS = ",;\t|"
 _SEPARATOR_LINE = re.compile(r"\s*sep=(.)\r?\n")  # Excel's.
-# No leading zero, since 007 may be a code.
-_NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
-_LOCAL_NUMBER = re.compile(r"[-+\u2212]?([0-9]+|[0-9]{1,3}([.,'\s][0-9]{3})+)([.,][0-9]+)?([eE][-+]?[0-9]+)?")
-_LONGEST_NUMBER = 100
-_TEXT_MARK = ":text"
+_QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
+_COMMENTS = ("#", "//", "/*")
+_TOTAL = re.compile(
+    r"((grand |sub-? ?)?totals?|totale|totaal|gesamt(summe|ergebnis)?|summe|итого|合计|合計):?( ?\(.*\))?",
+    re.IGNORECASE,
+)
+_MAYBE_TOTAL = ("", "sum", "sum:", "all")  # These label real rows too, so the numbers must add up as well.
 
 
 def read_rows(name: str) -> list[Row]:
     """Read a file, or stdin for `-`."""
     try:
-        with sys.stdin.buffer if name == "-" else Path(name).open("rb") as file:
-            content = file.read(MOST_ROW_BYTES + 1)
+        content = read_input(name, MOST_ROW_BYTES)
     except OSError as error:
         raise Invalid(f"cannot read the rows in {name}: {error.strerror}") from None
     return parse_rows(content, "stdin" if name == "-" else name)
@@ -41,67 +44,112 @@ def read_rows(name: str) -> list[Row]:
 def parse_rows(content: bytes, source: str) -> list[Row]:
     if len(content) > MOST_ROW_BYTES:
         raise TooLarge(f"{source} is larger than 32Mi; store large inputs with `raygate file put`, and name them")
-    try:
-        text = content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise Invalid(f"{source} is not UTF-8 text; save it as CSV UTF-8")
+    text = decode(content, source, "CSV UTF-8")
     if re.match(r"\s*\[\s*\{", text):
         raise Invalid(f"{source} is one JSON list; give one object on each line, as `jq -c '.[]'` writes")
-    rows = _json_lines(text, source) if text.lstrip().startswith("{") else _table(text, source)
+    first = next((line for _, line in _lines(text) if not line.lstrip().startswith(_COMMENTS)), "")
+    is_json = first.lstrip().startswith("{") or source.lower().endswith((".jsonl", ".ndjson"))
+    rows = _json_lines(text, source) if is_json else _table(text, source)
     if not rows:
         raise Invalid(f"{source} has no rows; give a line of column names, and a line for each member")
     return rows
 
 
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    return ((number, line) for number, line in enumerate(io.StringIO(text, newline=None), 1) if line.strip())
+
+
 def _json_lines(text: str, source: str) -> list[Row]:
-    lines = ((number, line) for number, line in enumerate(io.StringIO(text, newline=None), 1) if line.strip())
-    return [parse_json_object(line.rstrip(), source, number) for number, line in _bounded(lines, source)]
+    rows = []
+    for number, line in _bounded(_lines(text), source):
+        if line.lstrip().startswith(_COMMENTS):
+            raise Invalid(f"{source}, line {number}: JSON Lines has no comments; remove the line")
+        rows.append(parse_json_object(line.rstrip(), source, number, "; give one whole object on each line"))
+    return rows
 
 
 def _table(text: str, source: str) -> list[Row]:
-    records = _records(text, source)
+    text, separator = _with_separator(text)
+    records = _records(text, separator, source)
     if (first := next(records, None)) is None:
         return []
-    heading_line, headings = first
+    heading_line, headings = first[0], [heading.strip() for heading in first[1]]
     body = _bounded(records, source)
     while not headings[-1]:
         headings.pop()
+    _check_records((heading_line, headings), body, source)
+    columns: dict[str, dict[int, object]] = {}
+    for place, heading in enumerate(headings):
+        column = Column(source, heading, {line: cells[place] for line, cells in body if cells[place]}, separator == ";")
+        name = column.name
+        if not name and not column.cells:
+            continue
+        if not heading and place == 0:  # As pandas and R write them.
+            remark(f"{source}: leaving out the first column as row labels, since it has no name")
+            continue
+        if not name or name in columns or NUMBER.fullmatch(name):
+            what = f"{name[:60]!r} is no name for column {place + 1}" if name else f"column {place + 1} has no name"
+            raise Invalid(f"{source}, line {heading_line}: {what}; begin with a line of names, each used once")
+        columns[name] = column.values()
+    return [{name: values[line] for name, values in columns.items() if line in values} for line, _ in body]
+
+
+def _check_records(first: _Record, body: list[_Record], source: str) -> None:
+    """Refuse a line that is no member's row: a comment, a total, the names again, or one of another width."""
+    heading_line, headings = first
+    if headings[0].startswith("# "):
+        raise Invalid(f"{source}, line {heading_line}: CSV has no comments; begin with a line of names, without #")
+
+    def refuse_unless_text(line: int, place: int, why: str) -> None:
+        if not (heading := headings[min(place, len(headings) - 1)]).endswith(TEXT_MARK):
+            keep = f"name the column {heading[:60] or 'label'}{TEXT_MARK}"
+            raise Invalid(f"{source}, line {line}: {why}; remove the line, or if it is a row, {keep}")
+
     for line, cells in body:
+        place, label = next((place, cell.strip()) for place, cell in enumerate(cells) if cell.strip())
+        if label.startswith("# "):
+            refuse_unless_text(line, place, "CSV has no comments")
+        if _TOTAL.fullmatch(label):
+            refuse_unless_text(line, place, f"{label[:40]!r} seems to begin a row of totals")
         if len(cells) < len(headings) or any(cells[len(headings) :]):
             raise Invalid(
                 f"{source}, line {line}: it has {len(cells)} cells, and line {heading_line} names {len(headings)} "
                 "columns; the names must come first, and a cell that holds the separator needs quotes"
             )
-    columns = {}
-    for place, heading in enumerate(headings):
-        column = [(line, cells[place]) for line, cells in body]
-        name = heading.removesuffix(_TEXT_MARK)
-        if not name and not any(cell for _, cell in column):
-            continue
-        if not name or name in columns or _NUMBER.fullmatch(name):
-            what = f"{name[:60]!r} is no name for column {place + 1}" if name else f"column {place + 1} has no name"
-            raise Invalid(f"{source}, line {heading_line}: {what}; begin with a line of names, each used once")
-        columns[name] = [cell or None for _, cell in column] if name != heading else _typed(column, name, source)
-    rows = zip(*columns.values(), strict=True)
-    return [{name: value for name, value in zip(columns, row, strict=True) if value is not None} for row in rows]
+        if cells[: len(headings)] == headings:
+            raise Invalid(f"{source}, line {line}: it repeats the names of line {heading_line}; remove the line")
+    if _ends_in_sums([cells[: len(headings)] for _, cells in body]):
+        refuse_unless_text(body[-1][0], 0, "it holds the sums of the lines above")
 
 
-def _records(text: str, source: str) -> Iterator[tuple[int, list[str]]]:
-    """Yield each record that is not blank, with the line on which it begins."""
+def _ends_in_sums(rows: list[list[str]]) -> bool:
+    if len(rows) < 3 or rows[-1][0].lower() not in _MAYBE_TOTAL or not all(row[0] for row in rows[:-1]):
+        return False
+    columns = [list(map(float, cells)) for cells in zip(*rows, strict=True) if all(map(NUMBER.fullmatch, cells))]
+    return bool(columns) and all(last and math.isclose(sum(above), last) for *above, last in columns)
+
+
+def _with_separator(text: str) -> tuple[str, str]:
+    """Return the text without a line that declares its separator, and that separator or else the likeliest."""
     if declared := _SEPARATOR_LINE.match(text):
-        text, separator = "\n" * declared[0].count("\n") + text[declared.end() :], declared[1]
-    else:
-        names = re.search(r"[^\r\n]*", re.sub(r'"[^"]*"', "x", text[:100_000]).lstrip())
-        separator = max(_SEPARATORS, key=Counter(names[0] if names else "").__getitem__)
+        return "\n" * declared[0].count("\n") + text[declared.end() :], declared[1]
+    _, names = next(_lines(_QUOTED.sub("x", text[:100_000])), (0, ""))
+    return text, max(_SEPARATORS, key=Counter(names).__getitem__)
+
+
+def _records(text: str, separator: str, source: str) -> Iterator[_Record]:
+    """Yield each record that is not blank. Spaces around a cell are kept only inside quotes."""
     csv.field_size_limit(MOST_ROW_BYTES)
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True, strict=True)
+    lines, same_lines = io.StringIO(text, newline=None), io.StringIO(text, newline=None)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     line = 1
     try:
         for record in reader:
-            if any(cells := [cell.strip() for cell in record]):
-                yield line, cells
+            # The reader does not say which cells had quotes.
+            written = "".join(islice(same_lines, reader.line_num + 1 - line))
+            quoted = {cell.replace('""', '"') for cell in _QUOTED.findall(written)}
+            if any(cell.strip() for cell in record):
+                yield line, [cell if cell in quoted else cell.strip() for cell in record]
             line = reader.line_num + 1
     except csv.Error as error:
         raise Invalid(f"{source}, line {line}: not valid CSV ({error}); check its quotes") from None
@@ -111,24 +159,3 @@ def _bounded(lines: Iterator[tuple[int, Any]], source: str) -> list[tuple[int, A
     if len(found := list(islice(lines, MOST_MEMBERS + 1))) > MOST_MEMBERS:
         raise Invalid(f"{source}: {too_many('more')}")
     return found
-
-
-def _typed(column: list[tuple[int, str]], name: str, source: str) -> list[object]:
-    """Return numbers or booleans if all the cells are, and text if none is a number. An empty cell gives None."""
-    filled = [cell for _, cell in column if cell]
-    if all(map(_is_number, filled)):
-        return [(int(cell) if cell.lstrip("+-").isdecimal() else float(cell)) if cell else None for _, cell in column]
-    if all(cell.lower() in ("true", "false") for cell in filled):
-        return [json.loads(cell.lower() or "null") for _, cell in column]
-    # One stray cell, such as n/a or 0,5, must not turn a column of numbers into text unnoticed.
-    if any(map(_is_number, filled)) or all(_LOCAL_NUMBER.fullmatch(normalize("NFKC", cell)) for cell in filled):
-        line, cell = next((line, cell) for line, cell in column if cell and not _is_number(cell))
-        raise Invalid(
-            f"{source}, line {line}: {cell[:40]!r} is not a plain number, in a column that seems to hold numbers; "
-            f"write them as 1234.5, or name the column {name}{_TEXT_MARK}, or use JSON Lines"
-        )
-    return [cell or None for _, cell in column]
-
-
-def _is_number(cell: str) -> bool:
-    return len(cell) <= _LONGEST_NUMBER and bool(_NUMBER.fullmatch(cell)) and math.isfinite(float(cell))

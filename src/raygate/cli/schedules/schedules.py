@@ -54,6 +54,8 @@ def set_schedule(connect: Connect, as_json: bool, **flags: Any) -> None:
     from raygate.cli.jobs.progress import StatusLine
 
     settings = _settings_in(flags["file"]) if flags["file"] else {}
+    if settings and not (settings.get("timezone") or flags["timezone"]):
+        remark("without spec.timeZone the times are in UTC, and in KubeRay in its operator's zone; see --timezone")
     settings |= {key: value for key in ("name", "cron", "timezone", "overlap") if (value := flags.pop(key))}
     if "name" not in settings or "cron" not in settings:
         raise click.UsageError("give a name and the times, as in `raygate schedule set nightly --cron '0 2 * * *'`")

@@ -1,6 +1,5 @@
 """All that a job's Python environment is built from, and the fingerprint by which a built one is reused."""
 
-import codecs
 import configparser
 import hashlib
 import json
@@ -170,8 +169,7 @@ class _Reader:
         if self._files is None or not self._files.is_file(path):
             raise _not_sent(path)
         content = self._files.read(path)
-        is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace").replace("\0", "")
+        return content.decode(json.detect_encoding(content), errors="replace").replace("\0", "")
 
     def expand(self, lines: list[str], beside: str = ".") -> list[str]:
         expanded = []

@@ -1,11 +1,11 @@
 """Reads a manifest's mappings, and keeps track of the fields that nothing has read."""
 
 import difflib
-import json
 from dataclasses import dataclass, field
 from typing import Any
 
 from raygate.domain.errors import Invalid
+from raygate.domain.json_values import parse_json
 from raygate.domain.rayjob.advice import IGNORED, REFUSED
 
 
@@ -33,10 +33,17 @@ class Fields:
         return self.rest.pop(key, default)
 
     def text(self, key: str) -> str:
-        value = self.take(key, "")
-        if isinstance(value, dict | list):
-            raise Invalid(f"{self.findings.source}: {self.at(key)} must be a string")
-        return str(value).lower() if isinstance(value, bool) else str(value)
+        return self._as_text(self.take(key, ""), key)
+
+    def _as_text(self, value: object, key: str) -> str:
+        if type(value) not in (str, int):  # 1.10 and `no` have lost their spelling by now.
+            raise Invalid(f"{self.findings.source}: {self.at(key)} must be a string; put it in quotes")
+        return str(value)
+
+    def flag(self, key: str) -> bool | None:
+        if not isinstance(value := self.take(key), bool | None):
+            raise Invalid(f"{self.findings.source}: {self.at(key)} must be true or false, without quotes")
+        return value
 
     def texts(self, key: str) -> dict[str, str]:
         mapping = self.child(key)
@@ -45,10 +52,10 @@ class Fields:
     def words(self, key: str) -> list[str]:
         if not isinstance(items := self.take(key, []), list):
             raise Invalid(f"{self.findings.source}: {self.at(key)} must be a list")
-        return [str(item) for item in items]
+        return [self._as_text(item, f"{key}[{index}]") for index, item in enumerate(items)]
 
     def count(self, key: str) -> int | None:
-        text = self.text(key)
+        text = str(self.take(key, ""))
         if text and not (text.isdecimal() and len(text) < 20):
             raise Invalid(f"{self.findings.source}: {self.at(key)} must be a whole number")
         return int(text) if text else None
@@ -63,12 +70,14 @@ class Fields:
 
     def json_object(self, key: str) -> dict[str, Any]:
         try:
-            value = json.loads(self.text(key).strip().strip("'") or "{}")
-            value = json.loads(value) if isinstance(value, str) else value  # rayStartParams are quoted for a shell.
+            value = parse_json(self.text(key).strip().strip("'") or "{}")
+            value = parse_json(value) if isinstance(value, str) else value  # rayStartParams are quoted for a shell.
         except (ValueError, RecursionError):
             value = None
         if not isinstance(value, dict):
-            raise Invalid(f"{self.findings.source}: {self.at(key)} must be a string that holds a JSON object")
+            raise Invalid(
+                f"{self.findings.source}: {self.at(key)} must be a string that holds a JSON object, each key once"
+            )
         return value
 
     def at(self, key: str) -> str:

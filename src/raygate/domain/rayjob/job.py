@@ -48,7 +48,7 @@ def convert(
         findings.ignored["it limits the time spent running; --start-timeout limits the start"] = [
             "the cluster's start in spec.activeDeadlineSeconds"
         ]
-    if fields.take("suspend") and not spec["queue"]:  # With a queue it only means "wait for Kueue".
+    if fields.flag("suspend") and not spec["queue"]:  # With a queue it only means "wait for Kueue".
         fields.refuse("suspend", "a job starts as soon as its queue admits it; remove it")
     beside = Beside(others, findings)
     _add_cluster(fields, spec, beside)
@@ -77,7 +77,7 @@ def _add_cluster(fields: Fields, spec: dict[str, Any], beside: Beside) -> None:
     if not cluster.rest:
         return
     pods = PodReader(beside)
-    autoscaling = cluster.take("enableInTreeAutoscaling", False)
+    autoscaling = bool(cluster.flag("enableInTreeAutoscaling"))
     head = pods.node(cluster.child("headGroupSpec"))
     workers = [_worker_group(group, pods, autoscaling) for group in cluster.children("workerGroupSpecs")]
     spec["cluster"] = {"head": head, "workers": workers, "autoscaling": autoscaling}

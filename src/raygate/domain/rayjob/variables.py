@@ -49,7 +49,7 @@ class Variables:
         match kind:
             case "secretKeyRef":
                 reference.take("name"), reference.take("key")
-                if reference.take("optional"):
+                if reference.flag("optional"):
                     origin.ignore(kind, f"it is optional; to have it, give --secret {name}")
                 else:
                     found = "secret", ""
@@ -64,7 +64,7 @@ class Variables:
         return found
 
     def _from_config_map(self, reference: Fields) -> tuple[Kind, str] | None:
-        name, key, optional = reference.text("name"), reference.text("key"), reference.take("optional")
+        name, key, optional = reference.text("name"), reference.text("key"), reference.flag("optional")
         if (found := self.beside.config_map(name)) is None:
             report = reference.ignore if optional else reference.refuse
             report("name", _NO_CONFIG_MAP.format(name))
@@ -77,7 +77,7 @@ class Variables:
     def _all_from(self, source: Fields) -> _Container:
         prefix, config_map, secret = source.text("prefix"), source.child("configMapRef"), source.child("secretRef")
         reference = config_map if config_map.rest else secret
-        name, optional = reference.text("name"), reference.take("optional")
+        name, optional = reference.text("name"), reference.flag("optional")
         reference.close()
         report = reference.ignore if optional else reference.refuse
         if reference is config_map:

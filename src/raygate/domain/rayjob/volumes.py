@@ -20,7 +20,7 @@ class Mounts:
         unused = dict(volumes)
         for mount in container.children("volumeMounts"):
             name, path, sub_path = mount.text("name"), mount.text("mountPath").rstrip("/"), mount.text("subPath")
-            read_only = mount.take("readOnly") or None
+            read_only = mount.flag("readOnly") or None
             mount.close()
             if name not in volumes:
                 mount.refuse("name", f"the pod has no volume {name!r}; add it under volumes, or remove the mount")
@@ -66,7 +66,7 @@ class Mounts:
 
 def _places(source: Fields, keys: list[str]) -> dict[str, str]:
     """Return the ConfigMap's key for each file of the volume."""
-    optional, items = source.take("optional"), source.children("items")
+    optional, items = source.flag("optional"), source.children("items")
     source.take("defaultMode")  # Every file can be read and run.
     source.close()
     places = {} if items else {key: key for key in keys}

@@ -1,6 +1,7 @@
 """The times that a cron line names in a time zone."""
 
 import functools
+import re
 import zoneinfo
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -29,6 +30,7 @@ _FIELDS = {
     "month": "1-12 or JAN-DEC",
     "day-of-week": "0-7 or SUN-SAT",
 }
+_SIZES = dict(zip(_FIELDS, (60, 60, 24, 31, 12, 7), strict=True))
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,11 @@ class Cron:
 def check_cron(line: str) -> str:
     """Return the line with single spaces. Raises ValueError, naming the field at fault."""
     line = " ".join(line.split())
+    if line.lower().startswith("@every"):
+        raise ValueError(
+            "@every counts from whenever it was set, and a schedule follows the clock; "
+            "write the times, such as '*/15 * * * *' for every 15 minutes or '0 */2 * * *' for every 2 hours"
+        )
     if line.startswith("@") and line.lower() not in _NICKNAMES:
         raise ValueError(unknown("nickname", line, _NICKNAMES))
     if line.upper().startswith(("TZ=", "CRON_TZ=")):
@@ -68,6 +75,8 @@ def check_cron(line: str) -> str:
             f"{line!r} has {len(fields)} of the 5 fields minute, hour, day-of-month, month and day-of-week; "
             "in a shell, quote it, as in '0 2 * * *'"
         )
+    if len(fields) == 6 and "?" in line:
+        _check_dialect(line)
     try:
         next(CronSim(" ".join(fields), datetime.now(UTC)))
     except CronSimError as error:
@@ -76,7 +85,33 @@ def check_cron(line: str) -> str:
         raise ValueError(f"the {name} field {given!r} of {line!r} is not valid; it takes {_FIELDS[name]}") from None
     except StopIteration:
         raise ValueError(f"{line!r} names no date that exists; check its day-of-month, month and day-of-week") from None
+    _check_steps(line, fields)
     return line
+
+
+def _check_dialect(line: str) -> None:
+    """Refuse a line of six fields that means other times to AWS EventBridge or Quartz, whose lines all hold a ?."""
+    second, minute, hour, _, month, weekdays = line.split()
+    if "?" in second + minute + hour + month:
+        raise ValueError(
+            f"{line!r} seems to end in a year, as in AWS EventBridge, but here the first of six fields is the second; "
+            "leave the year out, and write weekdays as SUN-SAT"
+        )
+    if re.search(r"(^|[,-])[0-9]", weekdays):
+        raise ValueError(
+            f"{line!r} seems to come from Quartz, where day-of-week 1 is Sunday, but here it is Monday; "
+            "write weekdays as SUN-SAT, or * in place of ?"
+        )
+
+
+def _check_steps(line: str, fields: list[str]) -> None:
+    """Refuse a step such as */90 for the minutes, which would tick every 60."""
+    for (name, size), field in zip(reversed(_SIZES.items()), reversed(fields), strict=False):
+        if any(int(step) > size for step in re.findall(r"/([0-9]+)", field)):
+            raise ValueError(
+                f"the {name} field {field!r} of {line!r} has a step above {size}, but a step starts again "
+                "whenever its field does; list the times, or put the step in a larger field"
+            )
 
 
 def check_timezone(name: str) -> str:

@@ -1,5 +1,6 @@
 """Reads KubeRay's RayCronJob as a schedule's settings and a RayJob."""
 
+import re
 from typing import Any
 
 from raygate.domain.errors import Invalid
@@ -16,9 +17,9 @@ def split(manifest: dict[str, Any], source: str) -> tuple[dict[str, Any], dict[s
     fields = root.child("spec")
     settings = without_empty(
         name=Fields(root.rest.get("metadata"), "metadata", root.findings).text("name"),
-        cron=fields.text("schedule"),
+        cron=_same_days(fields.text("schedule")),
         timezone=fields.text("timeZone"),
-        paused=fields.take("suspend"),
+        paused=fields.flag("suspend"),
     )
     template = fields.child("jobTemplate").rest
     fields.close()
@@ -28,3 +29,18 @@ def split(manifest: dict[str, Any], source: str) -> tuple[dict[str, Any], dict[s
     if not template:
         raise Invalid(f"{source}: a RayCronJob holds its RayJob's spec in spec.jobTemplate")
     return settings, root.rest | {"kind": "RayJob", "spec": template}
+
+
+def _same_days(line: str) -> str:
+    """Rewrite a line so that it names here the days that it names to KubeRay's parser, robfig/cron.
+
+    There a day field with a step counts as restricted even if it starts with *, and the week ends on Saturday.
+    """
+    if len(fields := line.split()) != 5:
+        return line
+    minute, hour, days, month, weekdays = fields
+    weekdays = re.sub(r"(^|,)(\w+)/", r"\1\2-6/", weekdays)
+    days, weekdays = ("*" if re.search(r"(^|,)[*?](/0*1)?(,|$)", field) else field for field in (days, weekdays))
+    if "*" not in (days, weekdays):
+        days, weekdays = re.sub(r"[*?]", "1-31", days), re.sub(r"[*?]", "0-6", weekdays)
+    return f"{minute} {hour} {days} {month} {weekdays}"

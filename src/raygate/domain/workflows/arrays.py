@@ -26,6 +26,8 @@ def check_array(text: object) -> str:
         raise ValueError("give the indices as text, such as 0-99 for a hundred members")
     if len(text) > _LONGEST_TEXT:
         raise ValueError(f"it is longer than {_LONGEST_TEXT} characters; use ranges such as 0-99, or `each`")
+    if re.search(r"[0-9]\s+[0-9]", text):
+        raise ValueError("put commas between the indices, as in 1,5,9, and no space inside a number")
     parse_array(text := "".join(text.split()))
     return text
 
