@@ -153,5 +153,6 @@ def test_tasks_and_gpus_are_measured_and_idle_gpus_end_the_job(gateway, cli, dev
         "stopped",
         "its GPUs were idle for 2s, the limit of queue default",
     )
+    assert job.info().cause == "idle"
     remove_clusters(gateway.client())
     assert figures(job)["gpu"].peak == 0.8

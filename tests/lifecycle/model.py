@@ -10,7 +10,7 @@ from raygate.domain.jobs.decisions import Decision, Effect
 from raygate.domain.jobs.observation import Findings, Observation, RayReport
 from raygate.domain.jobs.records import Attempt, Job, Outcome
 from raygate.domain.jobs.transitions import Transition, state_after
-from raygate.domain.states import Cause, ClusterState, JobState
+from raygate.domain.states import STOP_CAUSES, Cause, ClusterState, JobState
 
 SPEC = ClusterSpec(project="p", backend="b", flavor="f", profile="default", shared=True, idle_timeout=0)
 SUCCESS = Outcome(None, "succeeded", 0, is_own=True)
@@ -45,7 +45,7 @@ class World:
         self.crashed_after = set()
         self.starts = Counter()
         """By attempt: how often its command began."""
-        self.user_stopped = False
+        self.first_stop = None
         self._last_effect = None
 
     def turn(self, calm):
@@ -65,7 +65,7 @@ class World:
     def _wait_in_queue(self, calm):
         match None if calm else self.chance.randrange(30):
             case 0:
-                self._interrupt(Cause.STOPPED)
+                self._interrupt(self.chance.choice(sorted(STOP_CAUSES)))
             case 1:
                 self._store(Decision(transition=Transition.UPDATED, job={"reason": "installing"}))
             case 2 if not self.job.attempts:
@@ -88,7 +88,7 @@ class World:
         ray_job = self.ray_job
         match self.chance.randrange(9):
             case 0:
-                self._interrupt(Cause.STOPPED)
+                self._interrupt(self.chance.choice(sorted(STOP_CAUSES)))
             case 1:
                 self._interrupt(Cause.PREEMPTED)
             case 2 if self.cluster.state is not ClusterState.DELETING:
@@ -187,7 +187,8 @@ class World:
         return None
 
     def _interrupt(self, cause):
-        self.user_stopped |= cause is Cause.STOPPED
+        if cause in STOP_CAUSES:
+            self.first_stop = self.first_stop or cause
         self._store(decisions.interrupt(self.job, self.attempt, cause, "told to", self.now))
 
     def _store(self, decision):

@@ -9,7 +9,7 @@ import pytest
 from raygate.domain.errors import Conflict
 from raygate.domain.jobs.decisions import Effect
 from raygate.domain.jobs.transitions import TRANSITIONS, Transition, state_after
-from raygate.domain.states import Cause, JobState
+from raygate.domain.states import STOP_CAUSES, Cause, JobState
 from tests.lifecycle.model import World
 
 EDGES = {
@@ -64,9 +64,9 @@ def test_a_job_ends_as_its_command_did_or_as_its_user_said(worlds):
         assert job.reason
         if job.state is JobState.SUCCEEDED:
             assert world.starts[job.attempts] == 1
-        elif world.user_stopped:
-            assert job.state is JobState.STOPPED
-        assert all(attempt.cause not in (None, Cause.STOPPED, Cause.TIMEOUT) for attempt, _ in world.ended[:-1])
+        elif world.first_stop:
+            assert (job.state, job.cause) == (JobState.STOPPED, world.first_stop)
+        assert all(attempt.cause not in (None, *STOP_CAUSES, Cause.TIMEOUT) for attempt, _ in world.ended[:-1])
 
 
 @pytest.mark.parametrize("state", [state for state in JobState if state.ended])

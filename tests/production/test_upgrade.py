@@ -1,4 +1,4 @@
-"""A job that the released server started on real Ray goes on under this one."""
+"""A job that a released server started on real Ray goes on under this one."""
 
 import pytest
 
@@ -27,19 +27,27 @@ def printed(*parts):
 
 
 @pytest.mark.ray
-@pytest.mark.parametrize(("storage", "backend"), [("local", "local"), ("production", "attached")])
-def test_a_job_that_runs_across_the_upgrade_ends_once_with_its_whole_log(storage, backend, tmp_path, request):
+@pytest.mark.parametrize(
+    ("number", "storage", "backend"),
+    [
+        pytest.param("1", "local", "local", marks=pytest.mark.slowest),
+        ("1", "production", "attached"),
+        ("2", "local", "local"),
+        pytest.param("2", "production", "attached", marks=pytest.mark.slowest),
+    ],
+)
+def test_a_job_that_runs_across_the_upgrade_ends_once_with_its_whole_log(number, storage, backend, tmp_path, request):
     config = {"backends": {"ray": request.getfixturevalue("ray_head").backend()}} if backend == "attached" else {}
     (notes := tmp_path / "notes").mkdir()
     (notes / "before").touch()
     with unstarted(tmp_path / "gateway", config, storage) as gateway:
-        with release.serving(gateway):
+        with release.serving(number, gateway):
             client = gateway.client()
             client.set_secret("PASSWORD", "not a real password")
             job = client.submit(SCRIPT, env={"NOTES": str(notes)}, secrets=["PASSWORD"])
             reaches(job, "running")
             until(lambda: log_of(job) == printed("before"), "the first part of the log")
-            assert gateway.http().get("/v1/events").status_code == 404, "this is not the release"
+            assert release.format_of(gateway) == number, "this is not the release"
 
         (notes / "between").touch()
         until((notes / "between-printed").exists)

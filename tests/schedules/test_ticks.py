@@ -93,6 +93,7 @@ def test_with_replace_the_last_job_is_stopped_and_gone_before_the_next(client):
     infos = [client.job(tick.job).info() for tick in ticks(client, "replace", "submitted")]
     for earlier, later in itertools.pairwise(infos):
         assert (earlier.state, earlier.reason) == ("stopped", "replaced by the next job of schedule replace")
+        assert earlier.cause == "replaced"
         assert earlier.ended_at <= later.created_at
 
 

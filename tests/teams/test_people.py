@@ -50,6 +50,7 @@ def test_one_command_offboards_a_user_in_every_project(gateway, tmp_path):
         there = gateway.client(project=project)
         for ended in (there.job("runs").wait(), there.job("waits").info()):
             assert (ended.state, ended.reason) == ("stopped", "leaver was offboarded by admin")
+            assert ended.cause == "offboarded"
         assert there.schedule("nightly").paused
         assert ("user.offboard", "leaver") in [(entry.action, entry.target) for entry in there.audit()]
     assert reaches(colleague, "running")

@@ -126,6 +126,12 @@ def test_a_failed_step_skips_what_needs_it(lab):
         "alert": "succeeded",
     }
     assert lab.client.job("skip_b_2").info().reason.startswith("skipped: job skip_a failed")
+    assert {lab.client.job(name).info().cause for name in ("skip_b", "skip_b_2", "skip_c")} == {"skipped"}
+    assert lab.client.job("skip_b").info().progress.message.endswith("succeeded, 3 skipped")
+    assert "Cause: skipped" in lab.http.get("/jobs/skip_c").text
+    lab.cli("wait skip_c", code=120)
+    on_rays_wire = lab.http.get("/api/jobs/skip_c").json()
+    assert (on_rays_wire["status"], on_rays_wire["error_type"]) == ("STOPPED", None)
     assert log_of(pipeline) == "\n[raygate] skip_a failed\nbroken\n"
 
 
@@ -157,6 +163,7 @@ def test_a_pipeline_whose_own_dependency_fails_is_skipped_whole(lab):
     pipeline = lab.client.submit("true", id="never", steps={"a": {}, "b": {"after_any": "a"}}, after=needed)
     assert pipeline.wait().reason.startswith(f"skipped: job {needed.id} failed")
     assert (states(pipeline), lab.started("never")) == ({"a": "stopped", "b": "stopped"}, [])
+    assert {pipeline.info().cause, *(step.cause for step in pipeline.members())} == {"skipped"}
 
 
 def test_a_rerun_of_what_failed_repeats_no_step_or_member_that_succeeded(lab):

@@ -14,7 +14,7 @@ from raygate.domain.capacity.clusters import Cluster, ClusterSpec
 from raygate.domain.errors import Invalid, RaygateError, Unavailable
 from raygate.domain.masking import mask_text
 from raygate.domain.quantities import Resources, format_resources, lacking, total
-from raygate.domain.states import ClusterState, JobState
+from raygate.domain.states import Cause, ClusterState, JobState
 from raygate.rayclient.errors import RayUnreachable
 from raygate.services.apps import hosting_jobs
 from raygate.services.apps.apps import ProjectApps, read
@@ -95,7 +95,7 @@ class AppReconciler:
         if _needs_hosting_job(found):
             hosting_jobs.start(tx, self._gateway, host, host.hosting, host.grown)
         elif _can_release(found):
-            hosting_jobs.stop(tx, host, "the project has no app to run")
+            hosting_jobs.stop(tx, host, Cause.STOPPED, "the project has no app to run")
             if not found.versions and not host.cluster:
                 apps.remove_host(tx, self._project)
             elif host.hosting_job is not None:

@@ -13,7 +13,7 @@ from raygate.domain.jobs.explanations import last_error
 from raygate.domain.jobs.logs import RAY, LogRecord
 from raygate.domain.jobs.records import Attempt, Job
 from raygate.domain.quantities import format_duration
-from raygate.domain.states import Cause
+from raygate.domain.states import STOP_CAUSES, Cause
 from raygate.rayclient.client import RayJob
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import stacks
@@ -57,7 +57,7 @@ class Evidence:
         verdict = attempt.outcome_on_ray
         if job.is_guest or (verdict and verdict.cause is None):
             return None
-        if attempt.ending not in (Cause.STOPPED, Cause.PREEMPTED) and attempt.cluster:
+        if attempt.ending not in (*STOP_CAUSES, Cause.PREEMPTED) and attempt.cluster:
             with surviving(f"keeping Ray's log of job number {job.seq}"):
                 await self._keep_rays_log(job, attempt)
         if verdict and verdict.exit_code == _UNCAUGHT_EXCEPTION and (verdict.is_own or not attempt.ending):
@@ -66,7 +66,7 @@ class Evidence:
         if attempt.ending is Cause.TIMEOUT:
             hint = f"`raygate stack {job.id}` shows where it was" if has_stacks else None
             return "; ".join(filter(None, [self.waits, hint])) or None
-        return self.waits if attempt.ending is Cause.STOPPED else None
+        return self.waits if attempt.ending in STOP_CAUSES else None
 
     async def close(self) -> None:
         """End what runs in the background."""

@@ -153,11 +153,10 @@ class ServeInstance:
                 recipe = await source.recipe(gateway, [])
                 env |= installed_by_ray(env, recipe, source.scope(gateway), str(version.id))
             env |= await dispatch.send_packages(gateway, ray, env, keys)
-        if version.token_digest:
-            config["runtime_env"] = config.get("runtime_env") or {"env_vars": {}}
-            await _send_job_module(ray, config)
-            secrets |= dispatch.gateway_variables(gateway)
-        env = config.get("runtime_env", {})
+        config["runtime_env"] = config.get("runtime_env") or {"env_vars": {}}
+        await _send_job_module(ray, config)
+        secrets |= dispatch.gateway_variables(gateway)
+        env = config["runtime_env"]
         env = dispatch.cluster_env(gateway, seen, await ray.version(), version.project, env, secrets)
         env["env_vars"][_OWNER] = self._owner
         # With the gateway's own path as its route, an app's links and redirects are right as they are.

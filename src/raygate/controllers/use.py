@@ -149,4 +149,4 @@ def _stop_if_idle(tx: Tx, gateway: Gateway, attempt: Sampled, idle: float) -> No
         return
     if live and live.number == attempt.number and not live.ending and not live.verdict:
         reason = f"its GPUs were idle for {format_duration(limit)}, the limit of queue {attempt.queue}"
-        lifecycle.interrupt(tx, attempt.job, Cause.STOPPED, reason)
+        lifecycle.interrupt(tx, attempt.job, Cause.IDLE, reason)

@@ -18,7 +18,7 @@ class JobState(StrEnum):
 
 
 class Cause(StrEnum):
-    """Why an attempt did not succeed."""
+    """Why a job or an attempt did not succeed."""
 
     EXIT = "exit"
     OUT_OF_MEMORY = "out_of_memory"
@@ -28,7 +28,16 @@ class Cause(StrEnum):
     CLUSTER_START = "cluster_start"
     CLUSTER_LOST = "cluster_lost"
     PREEMPTED = "preempted"
-    STOPPED = "stopped"
+    STOPPED = "stopped"  # By a person.
+    SKIPPED = "skipped"  # A condition on another job can no longer hold.
+    IDLE = "idle"  # Its GPUs were idle for longer than its queue allows.
+    CLIENT_GONE = "client_gone"  # No client of its user asked for it within `stop_if_unwatched`.
+    REPLACED = "replaced"  # By the next job of its schedule, or the next that hosts its project's apps.
+    OFFBOARDED = "offboarded"  # Its user was.
+
+
+STOP_CAUSES = frozenset({Cause.STOPPED, Cause.SKIPPED, Cause.IDLE, Cause.CLIENT_GONE, Cause.REPLACED, Cause.OFFBOARDED})
+"""The causes that end a job as `stopped`. They override any other cause, and no retry follows them."""
 
 
 class ClusterState(StrEnum):

@@ -15,6 +15,7 @@ from raygate.domain.config import Config
 from raygate.domain.errors import Conflict, Invalid, Unavailable
 from raygate.domain.names import random_name
 from raygate.domain.states import Role
+from raygate.server import sealed_migrations
 from raygate.server.settings import first_settings, key_file, open_vault
 from raygate.services.access.access import Access
 from raygate.services.access.tokens import new_secret, new_token
@@ -124,11 +125,12 @@ async def _check_blob_store(db: Database, blobs: Blobs, place: str) -> None:
 
 
 def _bootstrap(tx: Tx, vault: Vault, token_file: Path) -> None:
-    """Give a new database its identity, and make sure that some operator can get in."""
+    """Give a new database its identity, finish an old one's upgrade, and make sure that some operator can get in."""
     tx.advisory_lock(_FIRST_START_LOCK)
     if identity.get(tx) is None:
         gateway_id = random_name(8)
         identity.create(tx, gateway_id, vault.seal(gateway_id))
+    sealed_migrations.upgrade(tx, vault)
     has_operator = any(t.role is Role.OPERATOR and t.valid_at(time.time()) for t in tokens.unrevoked(tx, None))
     if not has_operator and not token_file.exists():
         write_durably(token_file, f"{new_secret()}\n".encode())

@@ -72,6 +72,12 @@ def by_token(tx: Tx, digest: str) -> AppVersion | None:
     return AppVersion(**row) if row else None
 
 
+def without_token(tx: Tx) -> dict[int, str]:
+    """Return the sealed content of each version that has no token, by its id."""
+    query = select(app_versions.c.id, app_versions.c.sealed).where(app_versions.c.token_digest.is_(None))
+    return {row.id: row.sealed for row in tx.execute(query)}
+
+
 def add_version(tx: Tx, **fields: Any) -> None:
     new = {"deployed_at": time.time(), "accepted": False, "proven": False}
     version_id = tx.execute(app_versions.insert().returning(app_versions.c.id), fields | new).scalar_one()

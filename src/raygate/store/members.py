@@ -10,7 +10,7 @@ from sqlalchemy import Text, bindparam, case, cast, func, literal, null, select
 
 from raygate.domain.jobs.logs import DRIVER
 from raygate.domain.jobs.records import Job
-from raygate.domain.states import JobState
+from raygate.domain.states import STOP_CAUSES, JobState
 from raygate.domain.workflows import groups
 from raygate.domain.workflows.groups import Member
 from raygate.store import due_jobs, job_values, jobs, tables
@@ -100,10 +100,10 @@ def count_unended(tx: Tx, group: int) -> Unended:
 
 
 def to_stop(tx: Tx, group: int, limit: int) -> list[int]:
-    """Return members that have not ended and that no user has stopped, those that wait first."""
+    """Return members that have not ended and that have not been stopped, those that wait first."""
     attempt = tables.attempts.c
     overruled = select(attempt.id).where(
-        attempt.job == _job.seq, attempt.ended_at.is_(None), attempt.ending != "stopped"
+        attempt.job == _job.seq, attempt.ended_at.is_(None), attempt.ending.not_in(sorted(STOP_CAUSES))
     )
     query = select(_job.seq).where(*_UNENDED, (_job.state != JobState.STOPPING) | overruled.exists())
     in_order = query.order_by(_job.state != JobState.QUEUED, _job.seq).limit(limit)

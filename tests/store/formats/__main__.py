@@ -3,18 +3,15 @@
 Its key and tokens are made for it, and open nothing else.
 """
 
-import contextlib
 import json
 import tarfile
 import tempfile
 from pathlib import Path
 
-from sqlalchemy import text
-
 from tests.support.backups import back_up, unstarted
 from tests.support.history import CONFIG, history_of, make_history
+from tests.support.release import format_of
 from tests.support.stand_in import StandIn
-from tests.support.storage import database_of
 
 
 def save(folder, stand_in):
@@ -22,8 +19,7 @@ def save(folder, stand_in):
         tokens = make_history(gateway.start())
         (folder / "seen.json").write_text(json.dumps({"tokens": tokens, "history": history_of(gateway)}))
         back_up(gateway, folder / "backup")
-        with contextlib.closing(database_of(gateway)) as db, db.maintenance() as tx:
-            number = tx.execute(text("SELECT version_num FROM alembic_version")).scalar_one()
+        number = format_of(gateway)
     with tarfile.open(Path(__file__).with_name(f"{number}.tar.xz"), "x:xz") as archive:
         for name in ("backup", "seen.json"):
             archive.add(folder / name, name)

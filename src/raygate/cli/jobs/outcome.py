@@ -30,7 +30,7 @@ Exit codes:
   N      the command's own; 0 if the job succeeded
   128+N  signal N ended the command; 137 also if it ran out of memory
   119    the wait timed out, and the job goes on
-  120    the job was stopped
+  120    the job was stopped or skipped
   121    its environment could not be set up
   122    its cluster was lost, or could not be started
   123    it did not start within its start timeout

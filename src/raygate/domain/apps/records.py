@@ -28,8 +28,8 @@ class AppVersion:
     """It has been seen running."""
     failure: str | None
     """Why it failed, if it did so before it ever ran."""
-    token_digest: str | None = None
-    """Of the token with which it reads the project's files. One that was deployed under format 1 has none."""
+    token_digest: str
+    """Of the token with which it reads the project's files."""
 
 
 @dataclass(frozen=True, kw_only=True)

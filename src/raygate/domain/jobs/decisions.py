@@ -10,7 +10,7 @@ from raygate.domain.jobs.observation import Observation, RayReport
 from raygate.domain.jobs.records import Attempt, Job, Outcome
 from raygate.domain.jobs.transitions import Transition
 from raygate.domain.quantities import format_duration
-from raygate.domain.states import Cause, JobState
+from raygate.domain.states import STOP_CAUSES, Cause, JobState
 
 FIRST_BACKOFF = 2.0
 _LONGEST_BACKOFF = 300.0
@@ -83,12 +83,12 @@ def decide(job: Job, attempt: Attempt, seen: Observation, now: float) -> Decisio
 
 
 def interrupt(job: Job, attempt: Attempt | None, cause: Cause, reason: str, now: float) -> Decision:
-    """Tell a job's attempt to end. A user's stop overrides any other cause, and also ends a job that waits."""
-    if job.state.ended or (cause is not Cause.STOPPED and (attempt is None or attempt.ending)):
+    """Tell a job's attempt to end. The first stop overrides any other cause, and also ends a job that waits."""
+    if job.state.ended or (cause not in STOP_CAUSES and (attempt is None or attempt.ending)):
         return Decision()
     if attempt is None:
         return Decision(transition=Transition.STOPPED, job={"cause": cause, "reason": reason, "ended_at": now})
-    if attempt.ending is cause:
+    if attempt.ending in STOP_CAUSES:
         return Decision()
     told = {"ending": cause, "reason": reason}
     return Decision(transition=Transition.INTERRUPTED, job={"reason": reason}, attempt=told)
@@ -155,7 +155,7 @@ def _explained(attempt: Attempt, outcome: Outcome, explanation: str | None) -> s
 
 def _overruled(verdict: Outcome, told: Outcome | None) -> Outcome:
     """A command that had come to its own end was neither preempted nor timed out, and must not run again for that."""
-    stands = told is None or verdict.cause is None or (verdict.is_own and told.cause is not Cause.STOPPED)
+    stands = told is None or verdict.cause is None or (verdict.is_own and told.cause not in STOP_CAUSES)
     return told if told and not stands else verdict
 
 
@@ -227,8 +227,9 @@ def _after_attempt(job: Job, attempt: Attempt, outcome: Outcome, now: float) -> 
     ended = {"reason": outcome.reason + short_log, "exit_code": outcome.exit_code, "ended_at": now}
     if outcome.cause is None:
         return Transition.SUCCEEDED, ended
-    if Cause.STOPPED in (attempt.ending, outcome.cause):
-        return Transition.STOPPED, ended | {"cause": Cause.STOPPED}
+    cause = attempt.ending if attempt.ending in STOP_CAUSES else outcome.cause
+    if cause in STOP_CAUSES:
+        return Transition.STOPPED, ended | {"cause": cause}
 
     requeued: dict[str, Any] = dict.fromkeys(("cluster", "driver_id", "driver", "progress"))
     previous = f"attempt {attempt.number} ended: {outcome.reason}"

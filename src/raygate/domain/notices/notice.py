@@ -41,7 +41,7 @@ class Notice:
         kind = self.type.partition(".")[2]
         if self.job is None:
             return f"{kind.capitalize()} notice for project {self.project}"
-        cause = f" ({self.cause})" if self.cause and kind == "failed" else ""
+        cause = f" ({self.cause})" if self.cause and self.cause != kind else ""
         return f"Job {self.job} of {self.user} in {self.project} {kind}{cause}"
 
 

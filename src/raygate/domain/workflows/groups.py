@@ -2,7 +2,7 @@
 
 import bisect
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 from raygate.domain.group_views import Failure, Members
@@ -50,6 +50,8 @@ class Tally:
     stopped: int = 0
     skipped: int = 0
     """Those of `stopped` whose condition could not hold."""
+    stop_cause: str | None = None
+    """Why the group was told to stop or, until then, why the first of its members was stopped."""
     failures: list[dict[str, Any]] = field(default_factory=list)
     released: int = 0
     """Of an array: the position of the next member to put in the queue."""
@@ -69,6 +71,7 @@ class Tally:
         """Return the tally with these newly ended members."""
         failed = [member for member in ended if member.state is JobState.FAILED]
         stopped = [member for member in ended if member.state is JobState.STOPPED]
+        unskipped = [member for member in stopped if member.cause is not Cause.SKIPPED]
         failures = [
             {"id": each.id, "reason": each.reason[:_LONGEST_REASON], "cause": each.cause, "exit_code": each.exit_code}
             for each in failed
@@ -78,9 +81,16 @@ class Tally:
             succeeded=self.succeeded + len(ended) - len(failed) - len(stopped),
             failed=self.failed + len(failed),
             stopped=self.stopped + len(stopped),
-            skipped=self.skipped + sum(bool(member.held) for member in stopped),
+            skipped=self.skipped + len(stopped) - len(unskipped),
+            stop_cause=self.stop_cause or next((member.cause for member in unskipped), None),
             failures=[*self.failures, *failures][:_FAILURES_KEPT],
         )
+
+    def counting_unmade(self) -> Self:
+        """Return the tally with the members that never got a row, since their array was stopped or skipped first."""
+        rest = self.size - self.ended
+        skipped = rest if self.stop_cause == Cause.SKIPPED else 0
+        return replace(self, stopped=self.stopped + rest, skipped=self.skipped + skipped)
 
     def progress(self) -> dict[str, Any]:
         others = {"failed": self.failed, "stopped": self.stopped - self.skipped, "skipped": self.skipped}
@@ -119,14 +129,14 @@ def ending(group: Job, tally: Tally) -> tuple[Transition, dict[str, Any]]:
     """
     noun = "steps" if group.kind == "pipeline" else "members"
     if group.state is JobState.STOPPING and tally.succeeded < tally.size:
-        return Transition.STOPPED, {"cause": Cause.STOPPED}
+        return Transition.STOPPED, {"cause": stop_cause(tally)}
     if tally.failures:
         first = tally.failures[0]
         reason = f"{tally.failed} of {tally.size} {noun} failed; {first['id']}: {first['reason']}"
         return Transition.FAILED, {"reason": reason, "cause": Cause(first["cause"]), "exit_code": first["exit_code"]}
     if stopped := tally.stopped - tally.skipped:
         reason = f"{stopped} of {tally.size} {noun} {'was' if stopped == 1 else 'were'} stopped"
-        return Transition.STOPPED, {"reason": reason, "cause": Cause.STOPPED}
+        return Transition.STOPPED, {"reason": reason, "cause": stop_cause(tally)}
     which = "that were needed " if tally.skipped else ""
     return Transition.SUCCEEDED, {"reason": f"all {noun} {which}succeeded", "exit_code": 0}
 
@@ -147,6 +157,17 @@ def stale_steps(specs: Mapping[str, JobSpec], earlier: Sequence[Member]) -> list
         elif steps[name].state is not JobState.SUCCEEDED and judge(ends).action != "skip":  # Else it ends as before.
             repeated.add(name)
     return stale
+
+
+def stop_cause(tally: Tally) -> Cause:
+    """Return the cause of a group that was told to stop, or of which a member was stopped."""
+    assert tally.stop_cause
+    return Cause(tally.stop_cause)
+
+
+def told_to_stop(group: Job, cause: Cause) -> dict[str, Any]:
+    """Return the group's tally, as it is stored, with this cause for its members and its own end."""
+    return asdict(replace(Tally.of(group), stop_cause=cause))
 
 
 def indices_of(array: Job) -> Sequence[int]:

@@ -173,7 +173,7 @@ async def _stop_jobs(gateway: Gateway, user: str, project: str, by: str) -> None
     def stop(tx: Tx, batch: list[int]) -> None:
         if offboardings.is_unsettled(tx, user, project):
             for seq in batch:
-                lifecycle.interrupt(tx, seq, Cause.STOPPED, f"{user} was offboarded by {by}")
+                lifecycle.interrupt(tx, seq, Cause.OFFBOARDED, f"{user} was offboarded by {by}")
 
     # Groups and waiting jobs go first, or more jobs would start in the room that the others leave.
     unended = await gateway.db.read(offboardings.unended_jobs, user, project)

@@ -175,8 +175,9 @@ def _add(tx: Tx, gateway: Gateway, caller: Caller, spec: AppSpec, earlier: list[
     pinned = {name: key for env in runtime_envs(config) for name, key in pin(tx, caller.project, env).items()}
     if earlier and not (last := earlier[-1]).failure:
         old_config, old_values = open_version(gateway, last)
+        del old_values[TOKEN_VARIABLE]
         before = (old_config, old_values, last.packages, last.public, last.secrets)
-        if old_values.pop(TOKEN_VARIABLE, None) and before == (config, values, pinned, spec.public, spec.secrets):
+        if before == (config, values, pinned, spec.public, spec.secrets):
             return
     values[TOKEN_VARIABLE] = token = _token_for(gateway, caller, earlier)
     for version in earlier:
@@ -199,7 +200,7 @@ def _add(tx: Tx, gateway: Gateway, caller: Caller, spec: AppSpec, earlier: list[
 
 def _token_for(gateway: Gateway, caller: Caller, earlier: list[AppVersion]) -> str:
     """A new token makes Serve restart the replicas, so it stays until another user deploys the app."""
-    if earlier and earlier[-1].token_digest and earlier[-1].user == caller.user:
+    if earlier and earlier[-1].user == caller.user:
         return open_version(gateway, earlier[-1])[1][TOKEN_VARIABLE]
     return new_app_token()
 

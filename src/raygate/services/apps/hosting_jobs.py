@@ -48,12 +48,12 @@ def differ(config: Config, project: str, old: dict[str, Any], new: dict[str, Any
 
 def start(tx: Tx, gateway: Gateway, host: AppHost, hosting: dict[str, Any], grown: dict[str, float]) -> None:
     """Stop the current hosting job, if any, and queue a new one. Raises Invalid if it could never run."""
-    stop(tx, host, "the apps move to another cluster")
+    stop(tx, host, Cause.REPLACED, "the apps move to another cluster")
     draft = submission.Draft(spec=spec_for(gateway.config, host.project, hosting | grown), owner=host.project)
     job = submission.enqueue(tx, gateway, caller_of(host), draft, submission.Origin())
     apps.change_host(tx, host, hosting_job=job.seq, hosting=hosting, grown=grown, trouble="")
 
 
-def stop(tx: Tx, host: AppHost, reason: str) -> None:
+def stop(tx: Tx, host: AppHost, cause: Cause, reason: str) -> None:
     if host.hosting_job is not None:
-        lifecycle.interrupt(tx, host.hosting_job, Cause.STOPPED, reason)
+        lifecycle.interrupt(tx, host.hosting_job, cause, reason)

@@ -5,7 +5,7 @@ from collections import Counter
 from raygate.domain.callers import Caller
 from raygate.domain.capacity.clusters import Cluster
 from raygate.domain.errors import Conflict, NotFound
-from raygate.domain.states import Cause, Role
+from raygate.domain.states import STOP_CAUSES, Cause, Role
 from raygate.domain.views import ClusterInfo
 from raygate.rayclient.versions import NO_TOKENS, RayVersion
 from raygate.services.clock import moment
@@ -40,7 +40,7 @@ async def release(gateway: Gateway, caller: Caller, name: str, force: bool) -> N
         if cluster.idle_since is None and not force:
             raise Conflict(f"cluster {name} has jobs on it; stop them first, or use --force")
         endings = {row.ending for row in attempts.live(tx, "cluster", "ending") if row.cluster == name}
-        if endings - {Cause.STOPPED} and not gateway.backends.get(cluster.spec.backend).owns_clusters:
+        if endings - STOP_CAUSES and not gateway.backends.get(cluster.spec.backend).owns_clusters:
             raise Conflict(f"cluster {name} is attached, so removing it would not end its jobs; stop them first")
         if force and cluster.misplaced:
             clusters.change(tx, cluster, location=None, misplaced=None)  # It is given up where it is.

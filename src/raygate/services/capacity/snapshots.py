@@ -201,11 +201,8 @@ class SnapshotReader:
         try:
             if (job := jobs.get(tx, seq)) is None or job.lane != lane:  # It has just been removed, or updated.
                 return ""
-            spec, placement = job.spec, place_job(tx, self.config, job)
-            # Format 1 put jobs with different time limits in one lane.
-            alike = job.lane == lane_key(job.project, job.owner, job.user, placement, spec)
-            limit = limit_of(self.config, placement, spec) if alike else (None, 0)
-            return _Placed(User(job.project, job.user), placement, limit)
+            placement = place_job(tx, self.config, job)
+            return _Placed(User(job.project, job.user), placement, limit_of(self.config, placement, job.spec))
         except WouldExposeSecret as refusal:
             return f"it cannot start while it would get a personal secret: {refusal}"
         except Invalid as refusal:

@@ -19,8 +19,8 @@ from raygate.domain.jobs.tokens import TOKEN_VARIABLE, new_token
 from raygate.domain.jobs.transitions import Transition
 from raygate.domain.names import random_name
 from raygate.domain.quantities import Resources
-from raygate.domain.states import Cause, ClusterState, JobState
-from raygate.domain.workflows.groups import UNMADE
+from raygate.domain.states import STOP_CAUSES, Cause, ClusterState, JobState
+from raygate.domain.workflows.groups import UNMADE, Tally, stop_cause, told_to_stop
 from raygate.services import metrics
 from raygate.services.access.secrets import sealed_for_job, submitter_of
 from raygate.services.gateway import Gateway
@@ -134,12 +134,12 @@ def advance(tx: Tx, gateway: Gateway, attempt: Attempt, seen: Observation) -> tu
 
 
 def interrupt(tx: Tx, seq: int, cause: Cause, reason: str) -> None:
-    """Tell a job's attempt to end. A user's stop also ends a job that waits, and the members of a group."""
+    """Tell a job's attempt to end. A stop also ends a job that waits, and the members of a group."""
     if (job := jobs.lock(tx, seq)) is None:
         return
     if job.kind:
-        if cause is Cause.STOPPED and job.state in (JobState.QUEUED, JobState.RUNNING):
-            jobs.change(tx, job, Transition.INTERRUPTED, reason=reason, held=None)
+        if cause in STOP_CAUSES and job.state in (JobState.QUEUED, JobState.RUNNING):
+            jobs.change(tx, job, Transition.INTERRUPTED, reason=reason, held=None, tally=told_to_stop(job, cause))
             due_jobs.add(tx, seq)
         return
     if job.state is JobState.FAILED:
@@ -171,7 +171,7 @@ def lock_with_row(tx: Tx, job: Job) -> Job | None:
         return jobs.lock(tx, member.seq)
     [member] = members.make(tx, array, [job.array_index or 0], held=True, reason=job.reason)
     if array.state.ended or array.state is JobState.STOPPING:
-        interrupt(tx, member.seq, Cause.STOPPED, array.reason)
+        interrupt(tx, member.seq, array.cause or stop_cause(Tally.of(array)), array.reason)
     return jobs.get(tx, member.seq)
 
 

@@ -35,7 +35,7 @@ def give_up(tx: Tx, seen: watchers.Watched) -> None:
     job = jobs.lock(tx, seen.job)
     if watchers.remove(tx, seen) and job and not job.state.ended:
         reason = f"its client has gone: {job.user} did not ask for it for {format_duration(seen.patience)}"
-        lifecycle.interrupt(tx, job.seq, Cause.STOPPED, reason)
+        lifecycle.interrupt(tx, job.seq, Cause.CLIENT_GONE, reason)
 
 
 def _patience(caller: Caller, job: Job) -> float | None:

@@ -119,7 +119,7 @@ def _record_latest(tx: Tx, schedule: Schedule, at: float) -> None:
     skip_waiting(tx, schedule, "a later tick came while it waited")
     schedules.add_tick(tx, schedule, at, TickOutcome.WAITING, f"for job {previous.id} to end" if previous else "")
     if previous and schedule.overlap == "replace":
-        lifecycle.interrupt(tx, previous.seq, Cause.STOPPED, f"replaced by the next job of schedule {schedule.name}")
+        lifecycle.interrupt(tx, previous.seq, Cause.REPLACED, f"replaced by the next job of schedule {schedule.name}")
 
 
 def _job_id(tx: Tx, schedule: Schedule, tick: Tick) -> str:

@@ -57,9 +57,11 @@ def _decide_held(tx: Tx, gateway: Gateway, job: Job) -> Job:
     if action == "wait":
         return job if reason == job.reason else jobs.change(tx, job, Transition.UPDATED, reason=reason)
     if action == "skip" and job.kind:
-        return jobs.change(tx, job, Transition.INTERRUPTED, reason=reason)
+        return jobs.change(
+            tx, job, Transition.INTERRUPTED, reason=reason, tally=groups.told_to_stop(job, Cause.SKIPPED)
+        )
     if action == "skip":
-        return lifecycle.end_without_attempt(tx, job, Transition.STOPPED, cause=Cause.STOPPED, reason=reason)
+        return lifecycle.end_without_attempt(tx, job, Transition.STOPPED, cause=Cause.SKIPPED, reason=reason)
     return _release(tx, gateway, job)
 
 
@@ -93,7 +95,7 @@ def _advance_group(tx: Tx, gateway: Gateway, group: Job, ended: list[int]) -> Jo
     if tally.copied is not None:  # Even if it is stopping, so that a later rerun finds all that had succeeded.
         tally = _copy_kept(tx, group, tally)
     elif is_stopping:
-        _stop_members(tx, group)
+        _stop_members(tx, group, groups.stop_cause(tally))
     elif group.kind == "array" and not group.held:
         tally = _release_members(tx, gateway, group, tally, unended)
 
@@ -101,7 +103,7 @@ def _advance_group(tx: Tx, gateway: Gateway, group: Job, ended: list[int]) -> Jo
         group = jobs.change(tx, group, Transition.STARTED, reason="", started_at=time.time())
     # In this order: a member that has ended since the marks were taken has left a new one.
     if not any(unended) and (is_stopping or tally.ended == tally.size) and not due_jobs.is_due(tx, group.seq):
-        tally = replace(tally, stopped=tally.stopped + tally.size - tally.ended)
+        tally = tally.counting_unmade()
         transition, changes = groups.ending(group, tally)
         changes |= {"tally": asdict(tally), "progress": tally.progress()}
         return lifecycle.end_without_attempt(tx, group, transition, **changes)
@@ -110,9 +112,9 @@ def _advance_group(tx: Tx, gateway: Gateway, group: Job, ended: list[int]) -> Jo
     return jobs.change(tx, group, Transition.UPDATED, tally=asdict(tally), progress=tally.progress())
 
 
-def _stop_members(tx: Tx, group: Job) -> None:
+def _stop_members(tx: Tx, group: Job, cause: Cause) -> None:
     for seq in (batch := members.to_stop(tx, group.seq, _BATCH)):
-        lifecycle.interrupt(tx, seq, Cause.STOPPED, group.reason)
+        lifecycle.interrupt(tx, seq, cause, group.reason)
     if len(batch) == _BATCH:
         due_jobs.add(tx, group.seq)
 

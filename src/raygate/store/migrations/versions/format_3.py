@@ -1,27 +1,92 @@
 """The third format. Like the others, it takes nothing from `store.tables`."""
 
+import contextlib
 import hashlib
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from alembic import op
-from sqlalchemy import JSON, Connection, sql
+from sqlalchemy import JSON, Connection, sql, text
 
 revision = "3"
 down_revision = "2"
 
+# The causes that were stored as "stopped", each with the reason that went with it, as a pattern for LIKE.
+_STOP_REASONS = (
+    ("skipped", "skipped: job %"),
+    ("idle", "its GPUs were idle for %"),
+    ("client_gone", "its client has gone: %"),
+    ("replaced", "replaced by the next job of schedule %"),
+    ("replaced", "the apps move to another cluster%"),
+    ("offboarded", "% was offboarded by %"),
+)
+_STOP_UPDATES = (
+    "UPDATE jobs SET cause = :cause WHERE cause = 'stopped' AND reason LIKE :reason",
+    "UPDATE attempts SET cause = :cause WHERE cause = 'stopped' AND reason LIKE :reason",
+    "UPDATE attempts SET ending = :cause WHERE ending = 'stopped' AND reason LIKE :reason",
+    "UPDATE events SET cause = :cause WHERE cause = 'stopped' "
+    "AND job IN (SELECT job FROM events WHERE cause = 'stopped' AND message LIKE :reason)",
+    "UPDATE usage SET cause = :cause WHERE cause = 'stopped' AND (project, job_id, admitted_at) IN "
+    "(SELECT j.project, j.id, a.admitted_at FROM attempts AS a JOIN jobs AS j ON j.seq = a.job WHERE a.cause = :cause)",
+)
+
 
 def upgrade() -> None:
     split_lanes_by_secrets(op.get_bind())
+    _split_lanes_by_time_limit(op.get_bind())
+    _name_the_causes_of_stops(op.get_bind())
 
 
 def split_lanes_by_secrets(connection: Connection) -> None:
     """Give jobs that name different secrets different lanes, since a personal secret decides where a job may run."""
+    _split_lanes(connection, lambda spec: sorted(spec.get("secrets") or []))
+
+
+def _split_lanes_by_time_limit(connection: Connection) -> None:
+    """Give jobs with different time limits different lanes, which format 1 did not. Backfill reads one for a lane."""
+    keys = ("timeout", "start_timeout", "stop_grace", "keep_on_failure")
+    _split_lanes(connection, lambda spec: [str(spec.get(key)) for key in keys] if spec.get("timeout") else [])
+
+
+def _split_lanes(connection: Connection, marks_of: Callable[[dict[str, Any]], list[str]]) -> None:
+    """Move each unended job whose spec has marks to a lane of the jobs that had its lane and have its marks."""
     jobs = sql.table("jobs", *map(sql.column, ("seq", "lane", "ended_at")), sql.column("submitted", JSON))
-    unended = sql.select(jobs.c.seq, jobs.c.lane, jobs.c.submitted["secrets"]).where(jobs.c.ended_at.is_(None))
+    unended = sql.select(jobs.c.seq, jobs.c.lane, jobs.c.submitted).where(jobs.c.ended_at.is_(None))
     moves = [
-        {"job": seq, "new": hashlib.sha256(" ".join([lane, *sorted(names)]).encode()).hexdigest()[:24]}
-        for seq, lane, names in connection.execute(unended)
-        if names
+        {"job": seq, "new": hashlib.sha256(" ".join([lane, *marks]).encode()).hexdigest()[:24]}
+        for seq, lane, spec in connection.execute(unended)
+        if (marks := marks_of(spec))
     ]
     if moves:
         move = jobs.update().where(jobs.c.seq == sql.bindparam("job")).values(lane=sql.bindparam("new"))
         connection.execute(move, moves)
+
+
+def _name_the_causes_of_stops(connection: Connection) -> None:
+    """Give the stops that no person asked for their own causes, and give unended groups their `stop_cause`."""
+    with _changing_ended_jobs(connection):
+        for cause, reason in _STOP_REASONS:
+            for statement in _STOP_UPDATES:
+                connection.execute(text(statement), {"cause": cause, "reason": reason})
+
+    jobs = sql.table(
+        "jobs", *map(sql.column, ("seq", "state", "reason", "kind", "ended_at")), sql.column("tally", JSON)
+    )
+    told = sql.case(*((jobs.c.reason.like(reason), cause) for cause, reason in _STOP_REASONS), else_="stopped")
+    groups = sql.select(jobs.c.seq, jobs.c.state, jobs.c.tally, told).where(jobs.c.kind.is_not(None))
+    for seq, state, tally, cause in connection.execute(groups.where(jobs.c.ended_at.is_(None))).all():
+        if state == "stopping" or tally["stopped"] > tally["skipped"]:
+            connection.execute(jobs.update().where(jobs.c.seq == seq).values(tally=tally | {"stop_cause": cause}))
+
+
+@contextlib.contextmanager
+def _changing_ended_jobs(connection: Connection) -> Iterator[None]:
+    """Turn off the trigger that refuses any change of an ended job. After an error, the rollback turns it on."""
+    if connection.dialect.name == "sqlite":
+        off = "DROP TRIGGER jobs_stay_ended"
+        on = connection.execute(text("SELECT sql FROM sqlite_master WHERE name = 'jobs_stay_ended'")).scalar_one()
+    else:
+        off, on = (f"ALTER TABLE jobs {verb} TRIGGER jobs_stay_ended" for verb in ("DISABLE", "ENABLE"))
+    connection.execute(text(off))
+    yield
+    connection.execute(text(on))

@@ -1,8 +1,8 @@
-"""Saves 0.1.0.tar.xz beside this file: the data folder of a released server with a job in each state.
+"""Save 1.tar.xz beside this file: the data folder of a server of format 1, with a job in each state.
 
 Its key and tokens are made for it, and open nothing else. All that this imports must be the release's:
 
-    git archive 8513238 | tar -x -C FOLDER && cd FOLDER && PYTHONPATH=src:. python PATH/TO/make.py
+    git archive 8513238 | tar -x -C FOLDER && cd FOLDER && PYTHONPATH=src:. python PATH/TO/make_1.py
 """
 
 import json
@@ -18,6 +18,8 @@ from tests.support.waiting import until
 
 
 def leave_jobs_under_way(client):
+    for name, timeout in (("hour", "1h"), ("another-hour", "1h"), ("day", "1d"), ("unlimited", None)):
+        client.submit("true", id=name, queue="later", timeout=timeout)
     running = client.submit("echo so far; hold", id="running", retries=0, metadata={"team": "vision"})
     stopping = client.submit("linger 3600; echo lingering; hold", id="stopping")
     until(lambda: log_of(running) and log_of(stopping))
@@ -35,7 +37,7 @@ def save(folder, stand_in):
         (folder / "seen.json").write_text(json.dumps({"tokens": tokens, "history": history_of(gateway)}))
         gateway.stop()
     (gateway.data_dir / "server.json").unlink()
-    with tarfile.open(Path(__file__).with_name("0.1.0.tar.xz"), "x:xz") as archive:
+    with tarfile.open(Path(__file__).with_name("1.tar.xz"), "x:xz") as archive:
         for name in ("data", "seen.json"):
             archive.add(folder / name, name)
 
