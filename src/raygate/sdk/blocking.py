@@ -1,17 +1,16 @@
 """One implementation for both clients.
 
 Every SDK call is written once, as a coroutine under `@call` or an async generator under `@stream`. The async client
-hands it to the caller's event loop. The blocking client gives it a transport whose awaits block and never suspend, so
-it runs to its end in one step, with no event loop and no thread. A call may therefore await only its `Link`, and code
-that does the same; it cannot await another decorated method, which on the blocking client has already run.
+hands it to the caller's event loop. On the blocking client its `Link` uses `httpx2.Client`, so each await
+blocks and none suspends: the call runs to its end in one step, with no event loop and no thread. A call may therefore
+await only its `Link`, and code of ours that does the same. It cannot await another decorated method, which on the
+blocking client has already run.
 """
 
 import functools
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Coroutine, Generator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Coroutine, Generator
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
-
-import httpx2
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -81,41 +80,3 @@ class stream(Generic[P, T]):  # noqa: N801
     def __get__(self, instance: Awaiting, owner: type) -> Callable[P, AsyncGenerator[T, None]]: ...
     def __get__(self, instance: object, owner: type) -> Any:
         return _bind(self._function, instance, iterate)
-
-
-class BlockingTransport(httpx2.AsyncBaseTransport):
-    """Blocking sockets behind the async interface."""
-
-    def __init__(self, **options: Any) -> None:
-        self._sockets = httpx2.HTTPTransport(**options)
-
-    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        if not isinstance(request.stream, httpx2.SyncByteStream):
-            request.stream = _RequestBody(request.stream)
-        response = self._sockets.handle_request(request)
-        assert isinstance(response.stream, httpx2.SyncByteStream)
-        response.stream = _ResponseBody(response.stream)
-        return response
-
-    async def aclose(self) -> None:
-        self._sockets.close()
-
-
-class _RequestBody(httpx2.SyncByteStream):
-    def __init__(self, chunks: httpx2.AsyncByteStream) -> None:
-        self._chunks = chunks
-
-    def __iter__(self) -> Iterator[bytes]:
-        return iterate(self._chunks)
-
-
-class _ResponseBody(httpx2.AsyncByteStream):
-    def __init__(self, chunks: httpx2.SyncByteStream) -> None:
-        self._chunks = chunks
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        for chunk in self._chunks:
-            yield chunk
-
-    async def aclose(self) -> None:
-        self._chunks.close()

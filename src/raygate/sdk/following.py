@@ -14,11 +14,11 @@ from raygate.domain.views import JobInfo
 from raygate.sdk.decoding import decode
 from raygate.sdk.errors import DeadlineExceeded, Unavailable, Unreachable
 from raygate.sdk.link import Link, backoff, route
+from raygate.sdk.streams import Stream
 
 _LONGEST_SILENCE = 45  # The gateway sends something every 15 s.
 _OUTAGE_IN_TIMEOUTS = 5
 _CONNECTIONS_PER_PATIENCE = 4
-_LARGEST_EVENT = 64 * 2**20
 _logger = logging.getLogger("raygate")
 
 
@@ -81,7 +81,7 @@ async def _events(
     """
     silence = min(_LONGEST_SILENCE, max(deadline - time.monotonic(), 1) / 2)
 
-    async def chunks(response: httpx2.Response) -> AsyncIterator[bytes]:
+    async def chunks(response: Stream) -> AsyncIterator[bytes]:
         async for chunk in response.aiter_bytes():
             yield chunk
             if time.monotonic() + silence > deadline + 0.5:
@@ -89,7 +89,5 @@ async def _events(
 
     path = route("jobs", job_id, "follow")
     async with link.open(path, params=params, timeout=silence, retry=False) as response:
-        headers = {"Content-Type": response.headers.get("Content-Type", "")}
-        bounded = httpx2.Response(200, headers=headers, content=chunks(response), request=response.request)
-        async for event in httpx2.EventSource(bounded, _LARGEST_EVENT):
+        async for event in response.events(chunks(response)):
             yield event

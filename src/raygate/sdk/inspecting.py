@@ -6,14 +6,10 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
-import httpx2
-
 from raygate.domain.inspecting_views import JobDiff, JobUse
 from raygate.sdk.blocking import call, stream
 from raygate.sdk.errors import Invalid, RaygateError, Unreachable
 from raygate.sdk.link import Link, route
-
-_LARGEST_EVENT = 64 * 2**20
 
 
 class InspectingCalls:
@@ -53,7 +49,7 @@ class InspectingCalls:
         """
         body = {"command": command if isinstance(command, str) else shlex.join(map(str, command))}
         async with self._link.open(route("jobs", self.id, "exec"), "POST", json=body) as response:
-            async for event in httpx2.EventSource(response, _LARGEST_EVENT):
+            async for event in response.events(response.aiter_bytes()):
                 if event.event == "output":
                     yield base64.b64decode(event.data)
                 elif event.event == "error":

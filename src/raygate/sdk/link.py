@@ -13,11 +13,12 @@ from urllib.parse import quote
 
 import httpx2
 
-from raygate.sdk.blocking import BlockingTransport
+from raygate.sdk.blocking import iterate
 from raygate.sdk.decoding import decode
 from raygate.sdk.errors import Forbidden, Invalid, RaygateError, TooLarge, Unauthenticated, Unavailable, Unreachable
 from raygate.sdk.gateway import Login
 from raygate.sdk.renewal import SIGN_ON_ROUTES, Renewal
+from raygate.sdk.streams import Stream
 from raygate.sdk.tracing import trace_header
 
 T = TypeVar("T")
@@ -67,12 +68,8 @@ class Link:
         headers = login.proxy_headers | {login.token_header: f"Bearer {login.token}"}
         if project:
             headers["X-Raygate-Project"] = quote(project)
-        transport = BlockingTransport if blocking else httpx2.AsyncHTTPTransport
-        self._http = httpx2.AsyncClient(
-            base_url=login.address,
-            headers=headers,
-            transport=transport(verify=_tls_context(login), proxy=_proxy(login)),
-            trust_env=False,
+        self._http: httpx2.Client | httpx2.AsyncClient = (httpx2.Client if blocking else httpx2.AsyncClient)(
+            base_url=login.address, headers=headers, verify=_tls_context(login), proxy=_proxy(login), trust_env=False
         )
 
     def in_project(self, project: str) -> "Link":
@@ -87,7 +84,7 @@ class Link:
         return job | {"metadata": self._metadata | own} if self._metadata and isinstance(own, dict) else job
 
     async def close(self) -> None:
-        await self._http.aclose()
+        self._http.close() if isinstance(self._http, httpx2.Client) else await self._http.aclose()
 
     async def sleep(self, seconds: float) -> None:
         if self._blocking:
@@ -131,9 +128,9 @@ class Link:
         return await self._send_with_retries(method, path, stream=False, **request)
 
     @asynccontextmanager
-    async def open(self, path: str, method: str = "GET", **request: Any) -> AsyncIterator[httpx2.Response]:
+    async def open(self, path: str, method: str = "GET", **request: Any) -> AsyncIterator[Stream]:
         """A request whose answer is read as it comes."""
-        response = await self._send_with_retries(method, path, stream=True, **request)
+        response = Stream(await self._send_with_retries(method, path, stream=True, **request), blocking=self._blocking)
         try:
             yield response
         except httpx2.RequestError as error:
@@ -141,13 +138,13 @@ class Link:
         finally:
             await response.aclose()
 
-    async def relay(self, target: str, headers: dict[str, str]) -> httpx2.Response:
+    async def relay(self, target: str, headers: dict[str, str]) -> Stream:
         """Send one GET and return the response, whatever its status. The caller reads and closes it."""
         await self._keep_token_fresh(target)
         patient = httpx2.Timeout(None, connect=_LONGEST_CONNECT)
         request = self._http.build_request("GET", target, headers=headers, timeout=patient)
         try:
-            return await self._http.send(request, stream=True)
+            return Stream(await self._send_once(request, stream=True), blocking=self._blocking)
         except httpx2.RequestError as cause:
             raise self._unreachable(cause) from None
 
@@ -183,9 +180,9 @@ class Link:
             request = self._build(method, path, params, json, content() if content else None, headers, left)
             pause = backoff(failures)
             try:
-                response = await self._http.send(request, stream=stream)
+                response = await self._send_once(request, stream=stream)
                 if not response.is_success:
-                    await response.aread()
+                    await Stream(response, blocking=self._blocking).aread()
             except httpx2.RequestError as cause:
                 error: RaygateError = self._unreachable(cause)
                 unsent = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError)
@@ -211,6 +208,11 @@ class Link:
             failures += 1
             await self.sleep(pause)
 
+    async def _send_once(self, request: httpx2.Request, *, stream: bool) -> httpx2.Response:
+        if isinstance(self._http, httpx2.Client):
+            return self._http.send(request, stream=stream)
+        return await self._http.send(request, stream=stream)
+
     def _build(
         self,
         method: str,
@@ -227,7 +229,7 @@ class Link:
                 path,
                 params={key: value for key, value in (params or {}).items() if value is not None},
                 json=json,
-                content=content,
+                content=iterate(content) if content and self._blocking else content,
                 headers=self._own_headers | (headers or {}),
                 timeout=httpx2.Timeout(timeout, connect=min(timeout, _LONGEST_CONNECT)),
             )

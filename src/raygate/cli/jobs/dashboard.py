@@ -94,7 +94,8 @@ class _Handler(BaseHTTPRequestHandler):
             return
         try:
             self._begin(
-                answer.status_code, {name: answer.headers[name] for name in _RETURNED if name in answer.headers}
+                answer.response.status_code,
+                {name: answer.headers[name] for name in _RETURNED if name in answer.headers},
             )
             for chunk in iterate(answer.aiter_raw()):
                 self.wfile.write(chunk)
