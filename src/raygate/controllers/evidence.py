@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import re
 import time
 
 from raygate.controllers import ray_log, reports
@@ -14,6 +13,7 @@ from raygate.domain.jobs.logs import RAY, LogRecord
 from raygate.domain.jobs.records import Attempt, Job
 from raygate.domain.quantities import format_duration
 from raygate.domain.states import STOP_CAUSES, Cause
+from raygate.domain.terminal_codes import without_escapes
 from raygate.rayclient.client import RayJob
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import stacks
@@ -24,7 +24,6 @@ from raygate.store import logs
 _LOG_END = 2**16
 _LONGEST_LINE = 1000
 _UNCAUGHT_EXCEPTION = 1  # Python's exit code.
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
 class Evidence:
@@ -120,6 +119,6 @@ class Evidence:
         except TimeoutError:
             lines.append(f"[raygate] the rest could not be read in {format_duration(ray_log.SECONDS)}")
         if lines:
-            masked = await asyncio.to_thread(reports.masked, gateway, job, attempt, _COLOUR.sub("", "\n".join(lines)))
+            masked = await asyncio.to_thread(reports.masked, gateway, job, attempt, without_escapes("\n".join(lines)))
             text = "".join(f"{line[:_LONGEST_LINE]}\n" for line in masked.splitlines())
             await store_once(gateway, LogRecord(job=job.seq, attempt=attempt.number, source=RAY), text.encode())

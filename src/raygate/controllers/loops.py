@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator
 
+from raygate.domain.backoff import backoff
 from raygate.domain.errors import RaygateError
 from raygate.services.gateway import Gateway
 from raygate.store.database import LeaseLost
@@ -41,18 +42,17 @@ async def repeat(
     gateway: Gateway, what: str, step: Callable[[], Awaitable[None]], topic: str, every: float, *, vital: bool = False
 ) -> None:
     with gateway.db.signals.listen(topic) as alarm, gateway.progress.watch(what, every, vital=vital) as passes:
-        pause, in_a_row = 0.0, 0
+        failures = in_a_row = 0
         while True:
             began, rest = time.monotonic(), RETRY_PAUSE
-            # After a failure the next pass comes soon, and then ever more slowly.
-            pause = min(2 * pause or RETRY_PAUSE, every)
+            failures += 1
             with surviving(what):
                 await step()
                 # Under a flood of wake-ups, resting in proportion leaves time for requests.
                 rest = min(2 * (time.monotonic() - began), _LONGEST_REST)
-                pause = 0
-            passes.ended(well=not pause)
+                failures = 0
+            passes.ended(well=not failures)
             await asyncio.sleep(max(rest, _REST_IN_FLOOD) if in_a_row >= _FLOOD else rest)
             in_a_row = in_a_row + 1 if await alarm.wait(0) else 0
             if not in_a_row:
-                await alarm.wait(pause or every)
+                await alarm.wait(backoff(failures, RETRY_PAUSE, every) if failures else every)

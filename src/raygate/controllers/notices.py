@@ -6,6 +6,7 @@ import time
 from typing import NamedTuple
 
 from raygate.controllers.loops import RETRY_PAUSE, surviving
+from raygate.domain.backoff import backoff
 from raygate.domain.errors import RaygateError
 from raygate.domain.notices.channels import Channel
 from raygate.domain.notices.notice import Delivery
@@ -92,7 +93,7 @@ class _Senders:
     async def _serve(self, channel_id: int, alarm: Alarm) -> None:
         db, failures = self._gateway.db, 0
         while True:
-            pause = _backoff(failures - 1, _LONGEST_CHANNEL_PAUSE)
+            pause = backoff(failures - 1, FIRST_PAUSE, _LONGEST_CHANNEL_PAUSE)
             with surviving("sending a notice"):
                 channel, delivery = await db.read(_next_of, channel_id)
                 if not (channel and delivery and delivery.due_at):
@@ -122,7 +123,7 @@ class _Senders:
             log.exception("a notice to channel %s could not be made", channel.name)
             failure = sending.NotSent("the gateway failed; its log says why")
         problem = str(failure) if failure else None
-        due_at = time.time() + _backoff(delivery.tries + 1, _LONGEST_PAUSE) if failure else None
+        due_at = time.time() + backoff(delivery.tries + 1, FIRST_PAUSE, _LONGEST_PAUSE) if failure else None
 
         def store(tx: Tx) -> None:
             channels.set_problem(tx, channel.id, problem)
@@ -136,7 +137,3 @@ class _Senders:
 
 def _next_of(tx: Tx, channel: int) -> tuple[Channel | None, Delivery | None]:
     return channels.get(tx, channel), deliveries.first_due(tx, channel)
-
-
-def _backoff(failures: int, longest: float) -> float:
-    return min(FIRST_PAUSE * 2.0 ** min(failures - 1, 30), longest)

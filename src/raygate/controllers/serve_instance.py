@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import re
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -22,6 +21,7 @@ from raygate.domain.environments.runtime_env import package_names
 from raygate.domain.errors import Invalid, Unavailable
 from raygate.domain.masking import mask_text
 from raygate.domain.quantities import Resources, total
+from raygate.domain.terminal_codes import without_escapes
 from raygate.rayclient import serve
 from raygate.rayclient.client import RayClient
 from raygate.rayclient.endpoint import Endpoint
@@ -35,7 +35,6 @@ _RETRY_FAILED_AFTER = 60.0
 _DEFAULT_PORT = 8000
 _LONGEST_MESSAGE = 10_000
 _SHORTEST_MASKED_VALUE = 6
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 ServeLocks = defaultdict[str, asyncio.Lock]
 """A lock for each dashboard URL. Serve replaces all apps at once, so two projects' updates must not overlap."""
@@ -214,7 +213,7 @@ class ServeInstance:
         config, secrets = open_version(self._gateway, version)
         values = [value for env in runtime_envs(config) for value in env.get("env_vars", {}).values()]
         hidden = [*secrets.values(), *(value for value in values if len(value) >= _SHORTEST_MASKED_VALUE)]
-        return mask_text(_COLOUR.sub("", message), hidden).strip()[-_LONGEST_MESSAGE:]
+        return mask_text(without_escapes(message), hidden).strip()[-_LONGEST_MESSAGE:]
 
 
 async def _send_job_module(ray: RayClient, config: AppConfig) -> None:

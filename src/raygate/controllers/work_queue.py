@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
 
 from raygate.controllers.loops import surviving
+from raygate.domain.backoff import backoff
 from raygate.store.signals import Alarm
 
 Key = TypeVar("Key", bound=Hashable)
@@ -33,17 +34,17 @@ class WorkQueue(Generic[Key]):
             self._tasks.create_task(self._work(key, self._alarms[key]))
 
     async def _work(self, key: Key, alarm: Alarm) -> None:
-        changed, backoff = True, FIRST_BACKOFF
+        changed, failures = True, 0
         while True:
             failed, delay = True, None
             with surviving(f"{self._what} {key}"):
                 delay, failed = await self._reconcile(key, changed), False
             if failed:
-                await asyncio.sleep(backoff)
-                backoff = min(2 * backoff, _LONGEST_BACKOFF)
+                failures += 1
+                await asyncio.sleep(backoff(failures, FIRST_BACKOFF, _LONGEST_BACKOFF))
                 changed = True
                 continue
-            changed, backoff = await alarm.wait(delay or 0), FIRST_BACKOFF
+            changed, failures = await alarm.wait(delay or 0), 0
             if delay is None and not changed:
                 del self._alarms[key]
                 return

@@ -13,7 +13,7 @@ from raygate.domain.quantities import format_duration
 from raygate.domain.views import JobInfo
 from raygate.sdk.decoding import decode
 from raygate.sdk.errors import DeadlineExceeded, Unavailable, Unreachable
-from raygate.sdk.link import Link, backoff, route
+from raygate.sdk.link import Link, retry_pause, route
 from raygate.sdk.streams import Stream
 
 _LONGEST_SILENCE = 45  # The gateway sends something every 15 s.
@@ -61,7 +61,7 @@ async def follow(
             if outage > 2 and not warned:
                 _logger.warning("lost the link to %s; trying again for %s", link.address, format_duration(longest))
                 warned = True
-        await link.sleep(max(0, min(backoff(failures), deadline - time.monotonic())))
+        await link.sleep(max(0, min(retry_pause(failures), deadline - time.monotonic())))
     raise DeadlineExceeded(f"job {job_id} is still {info.state} after {format_duration(timeout or 0)}; it goes on")
 
 

@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 from raygate.domain.people_views import KEY_PREFIX
 from raygate.sdk.client_settings import ClientSettings, checked
 from raygate.sdk.errors import Invalid, Unauthenticated, Unreachable
+from raygate.secret_files import read_secret
 
 CONFIG_FILE = "config.yaml"
 
@@ -221,4 +222,4 @@ def embedded_gateway() -> Login | None:
     if not record or not record.is_alive():
         return None
     path = home() / "admin-token"
-    return Login(record.url, path.read_text().strip() if path.exists() else "")
+    return Login(record.url, read_secret(path) if path.exists() else "")

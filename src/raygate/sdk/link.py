@@ -13,6 +13,7 @@ from urllib.parse import quote
 
 import httpx2
 
+from raygate.domain.backoff import backoff
 from raygate.sdk.blocking import iterate
 from raygate.sdk.decoding import decode
 from raygate.sdk.errors import Forbidden, Invalid, RaygateError, TooLarge, Unauthenticated, Unavailable, Unreachable
@@ -48,8 +49,9 @@ def new_job() -> dict[str, str]:
     return idempotency_header() | trace_header()
 
 
-def backoff(failures: int) -> float:
-    return min(2.0, 0.05 * 2.0 ** min(failures, 6)) * random.uniform(0.5, 1)
+def retry_pause(failures: int) -> float:
+    """Return the seconds until the next try. They vary, so that clients do not all return at once."""
+    return backoff(failures + 1, 0.05, 2.0) * random.uniform(0.5, 1)
 
 
 class Link:
@@ -178,7 +180,7 @@ class Link:
             await self._keep_token_fresh(path)
             left = max(give_up - time.monotonic(), min(timeout, 1))
             request = self._build(method, path, params, json, content() if content else None, headers, left)
-            pause = backoff(failures)
+            pause = retry_pause(failures)
             try:
                 response = await self._send_once(request, stream=stream)
                 if not response.is_success:

@@ -15,6 +15,7 @@ from raygate.domain.config import Config
 from raygate.domain.errors import Conflict, Invalid, Unavailable
 from raygate.domain.names import random_name
 from raygate.domain.states import Role
+from raygate.secret_files import read_secret
 from raygate.server import sealed_migrations
 from raygate.server.settings import first_settings, key_file, open_vault
 from raygate.services.access.access import Access
@@ -137,7 +138,7 @@ def _bootstrap(tx: Tx, vault: Vault, token_file: Path) -> None:
         log.info("wrote an operator's token to %s", token_file)
     # Whoever can write this file runs the gateway, so a token that they put there is taken too.
     if token_file.exists():
-        secret = token_file.read_text("utf-8-sig", "replace").strip()
+        secret = read_secret(token_file)
         if len(secret) < _SHORTEST_TOKEN:
             raise Invalid(f"{token_file} must hold a token of at least {_SHORTEST_TOKEN} characters, or be removed")
         tokens.add(tx, new_token(secret, "admin", "default", Role.OPERATOR))

@@ -11,10 +11,11 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from raygate.domain.jobs.logs import LogRecord
+from raygate.domain.terminal_codes import plain
 from raygate.services.gateway import Gateway
 from raygate.services.jobs.log_gaps import fill_gap
 from raygate.services.jobs.log_segments import read_segments
-from raygate.web.terminal import Terminal, finder, frame_start, place_in, plain
+from raygate.web.terminal import Terminal, finder, frame_start, place_in
 
 WINDOW = 48 * 2**10
 MOST_LINES = 600

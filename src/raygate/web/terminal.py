@@ -8,19 +8,7 @@ from itertools import pairwise
 
 from markupsafe import Markup, escape
 
-_COLOURS = re.compile(r"\x1b\[([0-9;]{0,100})m")
-_CONTROL = re.compile(
-    r"\x1b\[([0-9;]{0,100})m"  # Colours. All that follow are dropped.
-    r"|\x1b\[[0-?]*[ -/]*[@-~]"
-    r"|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)?"
-    r"|\x1b[ -/]*[0-~]?"
-    r"|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]"
-)
-
-
-def plain(text: str) -> str:
-    """Keeps every line end."""
-    return _CONTROL.sub("", text)
+from raygate.domain.terminal_codes import CODES, COLOURS, plain
 
 
 def finder(text: str) -> re.Pattern[str]:
@@ -29,7 +17,7 @@ def finder(text: str) -> re.Pattern[str]:
 
 def place_in(text: str, shown: int) -> int:
     """Where in `text` the character is that has this index in `plain(text)`."""
-    for control in _CONTROL.finditer(text):
+    for control in CODES.finditer(text):
         if control.start() > shown:
             break
         shown += len(control[0])
@@ -72,7 +60,7 @@ class Terminal:
 
     def pass_over(self, text: str) -> None:
         """Take on the colours that text which is not shown has set."""
-        for codes in _COLOURS.findall(text, max(text.rfind("\x1b[0m"), 0)):
+        for codes in COLOURS.findall(text, max(text.rfind("\x1b[0m"), 0)):
             self._pen = _after(self._pen, codes)
 
     def html(self, line: str) -> Markup:
@@ -81,7 +69,7 @@ class Terminal:
         # A mark may run through several colours.
         edges = [at for found in self._marked.finditer(plain(frame)) for at in found.span()] if self._marked else []
         spans, at = [], 0
-        pieces = _CONTROL.split(frame)
+        pieces = CODES.split(frame)
         for text, codes in zip(pieces[::2], [*pieces[1::2], None], strict=True):
             if text:
                 classes, shown = self._pen.classes, _with_marks(text, at, edges)

@@ -14,6 +14,7 @@ from raygate.domain.errors import Unavailable
 from raygate.rayclient.client import RayClient
 from raygate.rayclient.endpoint import Endpoint, token_header
 from raygate.rayclient.errors import RayUnreachable
+from raygate.secret_files import read_secret
 
 _LOOK_UP_EVERY = 30
 
@@ -82,7 +83,7 @@ class AttachedBackend:
         if not (path := self._config.token_file):
             return {}
         try:
-            token = path.expanduser().read_text("utf-8-sig", errors="replace").strip()
+            token = read_secret(path)
         except OSError as error:
             raise Unavailable(f"cannot read the token_file {path}: {error.strerror}") from None
         if not (token and token.isascii() and token.isprintable()):

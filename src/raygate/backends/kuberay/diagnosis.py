@@ -7,6 +7,7 @@ from raygate.backends.base import ClusterStatus, Phase
 from raygate.backends.kuberay.kueue import QUEUE_LABEL, admission
 from raygate.backends.kubernetes.objects import Object, condition, labels
 from raygate.domain.states import Cause
+from raygate.domain.terminal_codes import without_escapes
 from raygate.domain.views import NodeInfo
 
 _MOST_RESTARTS = 3
@@ -17,7 +18,7 @@ _NO_SUCH_IMAGE = ("code = NotFound", ": not found", "manifest unknown")
 _UNREMARKABLE = ("ContainerCreating", "PodInitializing")
 _ROOT_ADVICE = "use an image with a numeric USER, or set securityContext.runAsUser in the profile's pod_template"
 _SECURITY_ADVICE = "; unless the profile's own volumes or pod_template are at fault, set its kubernetes.restricted"
-_DECORATION = re.compile(r"\x1b\[[\d;]*m|\^{3,}")  # Colours, and the underlining in a traceback.
+_UNDERLINING = re.compile(r"\^{3,}")  # In a traceback.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -197,7 +198,7 @@ def _ended(pod: Object, container: Object, end: Object) -> ClusterStatus:
             s.get("resources", {}).get("limits", {}).get("memory") for s in specs if s["name"] == container["name"]
         )
         return _failed(f"{who} was OOMKilled" + (f" at its limit of {limit}" if limit else ""), Cause.OUT_OF_MEMORY)
-    output = " ".join(_DECORATION.sub("", end.get("message", "")).split())
+    output = " ".join(_UNDERLINING.sub("", without_escapes(end.get("message", ""))).split())
     if len(output) > _LONGEST_QUOTE:
         output = "... " + output[-_LONGEST_QUOTE:].partition(" ")[2]
     return _failed(f"{who} exited with {end['exitCode']}" + (f": {output}" if output else ""))

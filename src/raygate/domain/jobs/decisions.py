@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
 
+from raygate.domain.backoff import backoff
 from raygate.domain.jobs.explanations import MORE_MEMORY
 from raygate.domain.jobs.logs import describe_log_problem
 from raygate.domain.jobs.observation import Observation, RayReport
@@ -236,8 +237,8 @@ def _after_attempt(job: Job, attempt: Attempt, outcome: Outcome, now: float) -> 
     if outcome.cause is Cause.PREEMPTED or outcome.harmless:
         return Transition.REQUEUED, requeued | {"reason": previous}
     if _RETRIED_AS.get(outcome.cause) in job.spec.retry_on and job.retries_used < job.spec.retries:
-        backoff = min(FIRST_BACKOFF * 2 ** min(job.retries_used, 20), _LONGEST_BACKOFF)
-        retry = f"retry {job.retries_used + 1} of {job.spec.retries} after a back-off of {format_duration(backoff)}"
-        spent = {"reason": f"{retry}; {previous}", "retries_used": job.retries_used + 1, "not_before": now + backoff}
+        pause = backoff(job.retries_used + 1, FIRST_BACKOFF, _LONGEST_BACKOFF)
+        retry = f"retry {job.retries_used + 1} of {job.spec.retries} after a back-off of {format_duration(pause)}"
+        spent = {"reason": f"{retry}; {previous}", "retries_used": job.retries_used + 1, "not_before": now + pause}
         return Transition.RETRIED, requeued | spent
     return Transition.FAILED, ended | {"cause": outcome.cause}

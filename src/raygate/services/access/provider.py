@@ -22,6 +22,7 @@ from joserfc.jwk import KeySet
 
 from raygate.domain.errors import Unauthenticated, Unavailable
 from raygate.domain.sign_on import Sso, check_provider_url, is_loopback
+from raygate.secret_files import read_secret
 
 _TIMEOUT = 10
 _KEYS_KEPT = 300
@@ -186,7 +187,7 @@ class Provider:
 
     @contextlib.asynccontextmanager
     async def _client(self, sso: Sso) -> AsyncIterator[AsyncOAuth2Client]:
-        secret = await asyncio.to_thread(_read_secret, sso.client_secret_file) if sso.client_secret_file else None
+        secret = await asyncio.to_thread(_client_secret, sso.client_secret_file) if sso.client_secret_file else None
         methods = self._document.get("token_endpoint_auth_methods_supported") or ["client_secret_basic"]
         method = "client_secret_basic" if "client_secret_basic" in methods else "client_secret_post"
         options: dict[str, Any] = await self._connection() | {
@@ -243,9 +244,9 @@ def _refusing() -> Iterator[None]:
     raise Unauthenticated(f"the identity token was refused: {fault}")
 
 
-def _read_secret(path: Path) -> str:
+def _client_secret(path: Path) -> str:
     try:
-        return path.read_text("utf-8-sig", "replace").strip()
+        return read_secret(path)
     except OSError as error:
         raise Unavailable(f"the gateway cannot read sso.client_secret_file: {error.strerror}") from None
 

@@ -1,7 +1,6 @@
 """What a notice gains just before it is sent: a link, and the end of its job's log."""
 
 import asyncio
-import re
 from dataclasses import replace
 from urllib.parse import quote
 
@@ -9,6 +8,7 @@ from raygate.blobs.base import MissingBlob
 from raygate.domain.errors import RaygateError
 from raygate.domain.masking import mask_text
 from raygate.domain.notices.notice import Notice
+from raygate.domain.terminal_codes import plain
 from raygate.services.gateway import Gateway
 from raygate.services.jobs.logs import Log
 from raygate.store import jobs, logs, members
@@ -18,7 +18,6 @@ LINES = 20
 _LONGEST_LINE = 300
 _TAIL_BYTES = 32 * 2**10
 _LOG_TIMEOUT = 5.0
-_TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 _PAGES = {"project.budget": "/usage", "channel.test": "/channels"}
 
 
@@ -53,4 +52,4 @@ async def _last_lines(log: Log) -> list[str]:
     tail = b"".join([chunk.data async for chunk in log.read(start, log.size, banners=False)]).decode(errors="replace")
     # A progress bar is shown as it was left.
     frames = (line.rstrip("\r").rpartition("\r")[2] for line in tail.rstrip().split("\n")[-LINES:] if tail.strip())
-    return [mask_text(_TERMINAL_CODES.sub("", frame), ())[:_LONGEST_LINE] for frame in frames]
+    return [mask_text(plain(frame), ())[:_LONGEST_LINE] for frame in frames]

@@ -14,6 +14,7 @@ from raygate.domain.notices import addresses
 from raygate.domain.notices.channels import Channel
 from raygate.domain.notices.notice import Notice, mail, signature_headers, slack_body, webhook_body
 from raygate.domain.notices.settings import Smtp
+from raygate.secret_files import read_secret
 from raygate.services.gateway import Gateway
 from raygate.services.notices import details
 
@@ -93,7 +94,7 @@ async def _mail(smtp: Smtp | None, notice: Notice, recipients: list[str]) -> Non
         raise NotSent(NO_MAIL_SERVER)
     try:
         file = smtp.password_file
-        password = (await asyncio.to_thread(file.read_text, "utf-8-sig")).strip() if file else None
+        password = await asyncio.to_thread(read_secret, file, errors="strict") if file else None
     except (OSError, UnicodeError):
         raise NotSent("`server.smtp.password_file` cannot be read as text") from None
     try:
