@@ -3,7 +3,7 @@ import random
 import pytest
 
 from raygate.sdk.errors import Invalid
-from raygate.sdk.files import place_within
+from raygate.sdk.files import places_within
 from tests.support.flaky_link import FlakyLink
 
 CONTENT = random.Random(0).randbytes(3 * 2**20)
@@ -115,13 +115,38 @@ def test_a_folder_joins_what_is_stored_unless_it_replaces_it(cli):
 
 
 @pytest.mark.parametrize(
-    ("name", "size", "words"), [("z\\b", 1, "not a valid name"), ("z\nb", 1, "not a valid name"), ("z", 2**24, "8Mi")]
+    ("name", "size", "words"),
+    [
+        *((name, 1, "not a valid name") for name in ("z\\b", "z\nb", "z\udcff", "/".join(["z" * 250] * 4))),
+        ("z", 2**24, "8Mi"),
+    ],
 )
 def test_a_folder_with_one_bad_file_stores_none(cli, name, size, words):
     cli.write("data/a", "a")
     cli.write(f"data/{name}", bytes(size))
     assert words in cli.error("file put data")
     assert cli.json("file ls") == []
+
+
+def test_names_with_any_kind_of_space_or_joiner_are_kept(cli):
+    names = [f"a{character}b" for character in "\xa0\u3000\u202f\u200d\u200c\xad\u2028"]
+    for name in names:
+        cli.write(f"data/{name}", name.encode())
+    cli("file put data")
+    cli("file get data copy")
+    assert tree(cli.folder / "copy") == {name: name.encode() for name in names}
+    assert "data/a\u3000b" in cli("file ls").stdout
+
+
+def test_a_fetch_hides_no_file_behind_another(cli):
+    cli.write("data/a", "a")
+    cli.write("data/b", "b")
+    cli("file put data")
+    cli("file put data/a data")
+    assert "data is also a folder, which was left out" in cli("file get data one").stderr
+    (cli.folder / "into/data").mkdir(parents=True)
+    (cli.folder / "into/data/b").symlink_to("a")
+    assert "b and a are one file" in cli.error("file get data/ into")
 
 
 def test_a_fetched_folder_cannot_leave_its_target(cli):
@@ -134,7 +159,7 @@ def test_a_fetched_folder_cannot_leave_its_target(cli):
     assert outside.read_text() == "mine"
     for name in ("../a", "/a", "sub/../../a"):
         with pytest.raises(Invalid, match="would land outside"):
-            place_within(cli.folder / "data", name)
+            list(places_within(cli.folder / "data", [name]))
 
 
 def test_taking_what_is_another_members_says_so_and_is_audited(new_user):

@@ -2,26 +2,30 @@
 
 import asyncio
 import contextlib
-import errno
 import os
-import shutil
 import stat
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO, Protocol, TypeVar
+from typing import TYPE_CHECKING, BinaryIO, Protocol, TypeVar
 
-from raygate.domain.errors import TooLarge, Unavailable
-from raygate.domain.storage_views import StorageFile
+from raygate.blobs.walking import ABSENT, Walk, open_folder, unless_absent
+from raygate.domain.errors import Forbidden, TooLarge, Unavailable
+from raygate.domain.jobs.storage import LONGEST_PATH
+from raygate.domain.storage_views import LeftOut, StorageFile
+
+if TYPE_CHECKING:
+    from obstore import ObjectMeta
 
 T = TypeVar("T")
+Entry = StorageFile | LeftOut
 _CHUNK = 2**20
-_DEEPEST = 64
 _MOST_ENTRIES = 500_000
-"""That are looked at for one page."""
-_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.ENXIO)
+"""How many entries are looked at for one page of a listing."""
+_UNREADABLE = "the gateway has no permission to read it"
+_FOREIGN = "it is a hard link to a file of another OS user"
 
 
 class Tree(Protocol):
@@ -30,8 +34,11 @@ class Tree(Protocol):
     async def has(self, key: str) -> bool:
         """False if the storage is not there, as when only another machine has it."""
 
-    async def files(self, key: str, under: list[str], after: list[str], limit: int) -> list[StorageFile]:
-        """In order of path: the files at or under `under` that come after `after`."""
+    async def entries(self, key: str, under: list[str], after: list[str], limit: int) -> list[Entry]:
+        """List what lies at or under `under` and comes after `after`, in order of path. Names are as os gives them."""
+
+    async def size(self, key: str) -> int:
+        """Add up the sizes of all files, whatever their names and however many there are."""
 
     async def read(self, key: str, path: list[str]) -> tuple[int, AsyncIterator[bytes]] | None:
         """A file's size and content, or None if there is no such file."""
@@ -48,47 +55,74 @@ class FolderTree:
 
     async def has(self, key: str) -> bool:
         def look() -> bool:
-            with self._folder([key]):
-                return True
+            with self._folder([]) as root:
+                return stat.S_ISDIR(os.stat(key, dir_fd=root, follow_symlinks=False).st_mode)
 
         return bool(await _in_thread(look))
 
-    async def files(self, key: str, under: list[str], after: list[str], limit: int) -> list[StorageFile]:
-        def walk() -> list[StorageFile]:
-            with self._folder([key, *under[:-1]]) as folder:
-                budget = iter(range(_MOST_ENTRIES))
-                return list(islice(_walk(folder, under[:-1], under[-1:], after, budget), limit))
+    async def entries(self, key: str, under: list[str], after: list[str], limit: int) -> list[Entry]:
+        def look() -> list[Entry]:
+            with _forbidden_if_closed("/".join(under) or "the storage"), self._folder([key, *under[:-1]]) as folder:
+                return list(islice(_entries(folder, under, after, self._owner(key)), limit))
 
-        return await _in_thread(walk) or []
+        return await _in_thread(look) or []
+
+    async def size(self, key: str) -> int:
+        def measure() -> int:
+            size = 0
+            with self._folder([]) as root, Walk(root, [key]) as walk:
+                for name in walk.names():
+                    # One closed folder must not hide the size of all the others.
+                    with unless_absent(), contextlib.suppress(PermissionError):
+                        if stat.S_ISDIR((facts := walk.stat(name)).st_mode):
+                            walk.enter(name)
+                        elif stat.S_ISREG(facts.st_mode):
+                            size += facts.st_size
+            return size
+
+        return await _in_thread(measure) or 0
 
     async def read(self, key: str, path: list[str]) -> tuple[int, AsyncIterator[bytes]] | None:
+        name = "/".join(path)
+
         def open_file() -> tuple[int, BinaryIO] | None:
-            with self._folder([key, *path[:-1]]) as folder:
+            with _forbidden_if_closed(name), self._folder([key, *path[:-1]]) as folder:
+                owner = self._owner(key)
                 descriptor = os.open(path[-1], os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-            if not stat.S_ISREG((facts := os.fstat(descriptor)).st_mode):
-                os.close(descriptor)
-                return None
-            return facts.st_size, os.fdopen(descriptor, "rb")
+            if stat.S_ISREG((facts := os.fstat(descriptor)).st_mode) and not _is_foreign(facts, owner):
+                return facts.st_size, os.fdopen(descriptor, "rb")
+            os.close(descriptor)
+            return None
 
         async def content(left: int, file: BinaryIO) -> AsyncIterator[bytes]:
             with file:
                 while chunk := await asyncio.to_thread(file.read, min(left, _CHUNK)):
                     left -= len(chunk)
                     yield chunk
+            if left:
+                raise Unavailable(f"{name!r} became shorter while it was read")
 
         found = await _in_thread(open_file)
         return found and (found[0], content(*found))
 
     async def delete(self, key: str) -> None:
         def remove() -> None:
-            with self._folder([]) as folder:
-                try:
-                    shutil.rmtree(key, dir_fd=folder)
-                except PermissionError:
-                    _make_writable(key, folder)
-                    shutil.rmtree(key, dir_fd=folder)
+            with self._folder([]) as root, Walk(root, [key]) as walk:
+                for name in walk.names(on_leaving=lambda emptied: _remove(emptied, walk)):
+                    with unless_absent():
+                        if stat.S_ISDIR((facts := walk.stat(name)).st_mode):
+                            _unlock(name, facts, walk.folder)
+                            walk.enter(name)
+                        else:
+                            _remove(name, walk)
 
         await _in_thread(remove)
+        if await self.has(key):
+            raise Unavailable("the storage changed while it was being deleted")
+
+    def _owner(self, key: str) -> int:
+        with self._folder([key]) as folder:
+            return os.fstat(folder).st_uid
 
     @contextlib.contextmanager
     def _folder(self, path: list[str]) -> Iterator[int]:
@@ -96,51 +130,83 @@ class FolderTree:
             folder = os.open(self.base, os.O_RDONLY | os.O_DIRECTORY)
             stack.callback(os.close, folder)
             for name in (*self.inner, *path):
-                folder = stack.enter_context(_entered(name, folder))
+                folder = open_folder(name, folder)
+                stack.callback(os.close, folder)
             yield folder
 
 
 @contextlib.contextmanager
-def _entered(name: str, parent: int) -> Iterator[int]:
-    folder = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+def _forbidden_if_closed(name: str) -> Iterator[None]:
     try:
-        yield folder
-    finally:
-        os.close(folder)
+        yield
+    except PermissionError:
+        raise Forbidden(f"cannot fetch {name}: {_UNREADABLE}") from None
 
 
-def _walk(
-    folder: int, at: list[str], only: list[str], after: list[str], budget: Iterator[int]
-) -> Iterator[StorageFile]:
-    for name in only or _names_in(folder, budget):
-        path = [*at, name]
-        if path < after[: len(path)]:
-            continue
-        with contextlib.suppress(FileNotFoundError):  # The job may be running.
-            facts = os.stat(name, dir_fd=folder, follow_symlinks=False)
-            if stat.S_ISDIR(facts.st_mode) and len(path) < _DEEPEST:
-                with _entered(name, folder) as child:
-                    yield from _walk(child, path, [], after, budget)
-            elif stat.S_ISREG(facts.st_mode) and path > after:
-                changed = datetime.fromtimestamp(min(max(facts.st_mtime, 0), 2**35), UTC)
-                yield StorageFile(name="/".join(path), size=facts.st_size, updated_at=changed)
+def _entries(folder: int, under: list[str], after: list[str], owner: int) -> Iterator[Entry]:
+    """Yield the entries of a listing. `folder` is the parent of `under`, or the storage itself if that is empty."""
+    budget = iter(range(_MOST_ENTRIES))
+
+    def names_in(folder: int) -> list[str]:
+        names = []
+        with os.scandir(folder) as found:
+            for entry in found:
+                if next(budget, None) is None:
+                    raise TooLarge(
+                        f"listing this takes a look at over {_MOST_ENTRIES} entries; name a folder within it"
+                    )
+                names.append(entry.name)
+        return sorted(names)
+
+    with Walk(folder, under[-1:] or names_in(folder)) as walk:
+        for name in walk.names():
+            path, entry = [*under[:-1], *walk.path, name], None
+            if path < after[: len(path)]:
+                continue
+            with unless_absent():
+                try:
+                    if (entry := _entry("/".join(path), walk.stat(name), owner)) is None:
+                        walk.enter(name, names_in)
+                except PermissionError:
+                    entry = LeftOut(name="/".join(path), reason=_UNREADABLE, holds_data=True)
+            if entry and path > after:
+                yield entry
 
 
-def _names_in(folder: int, budget: Iterator[int]) -> list[str]:
-    """Without those that are not printable text, which no client could ask for."""
-    names = []
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if next(budget, None) is None:
-                raise TooLarge(f"listing this takes a look at over {_MOST_ENTRIES} entries; name a folder within it")
-            names.append(entry.name)
-    return sorted(filter(str.isprintable, names))
+def _entry(name: str, facts: os.stat_result, owner: int) -> Entry | None:
+    """Describe an entry, or return None for a folder whose entries are to be listed."""
+    if stat.S_ISLNK(facts.st_mode):
+        return LeftOut(name=name, reason="it is a symbolic link", holds_data=False)
+    if not stat.S_ISDIR(facts.st_mode) and not stat.S_ISREG(facts.st_mode):
+        return LeftOut(name=name, reason="it is a pipe, a socket or a device", holds_data=False)
+    if name.encode(errors="replace").decode() != name:
+        return LeftOut(name=name, reason="its name is not UTF-8", holds_data=True)
+    if len(name) > LONGEST_PATH:
+        return LeftOut(name=name, reason=f"its path has over {LONGEST_PATH} characters", holds_data=True)
+    if stat.S_ISDIR(facts.st_mode):
+        return None
+    if _is_foreign(facts, owner):
+        return LeftOut(name=name, reason=_FOREIGN, holds_data=True)
+    changed = datetime.fromtimestamp(min(max(facts.st_mtime, 0), 2**35), UTC)
+    return StorageFile(name=name, size=facts.st_size, updated_at=changed)
 
 
-def _make_writable(name: str, parent: int) -> None:
-    """For folders that a job has left read-only. Root is never refused, so this runs with no more than its rights."""
-    for _, _, _, folder in os.fwalk(name, dir_fd=parent):
-        os.fchmod(folder, 0o700)
+def _is_foreign(facts: os.stat_result, owner: int) -> bool:
+    """Tell a hard link to a file that the storage's owner may be unable to read, which some kernels let it make."""
+    return facts.st_nlink > 1 and facts.st_uid != owner
+
+
+def _unlock(name: str, facts: os.stat_result, parent: int) -> None:
+    """Let the gateway empty a folder that a job has closed. Root needs no such help, and so changes no mode."""
+    if os.geteuid() and facts.st_uid == os.geteuid() and ~facts.st_mode & stat.S_IRWXU:
+        with contextlib.suppress(ValueError):  # Python's error for a link that has taken its place.
+            os.chmod(name, stat.S_IRWXU, dir_fd=parent, follow_symlinks=False)
+
+
+def _remove(name: str, walk: Walk) -> None:
+    """Remove an empty folder, or an entry of any other kind."""
+    with unless_absent():
+        (os.rmdir if stat.S_ISDIR(walk.stat(name).st_mode) else os.unlink)(name, dir_fd=walk.folder)
 
 
 async def _in_thread(action: Callable[[], T]) -> T | None:
@@ -148,11 +214,9 @@ async def _in_thread(action: Callable[[], T]) -> T | None:
     try:
         return await asyncio.to_thread(action)
     except OSError as error:
-        if error.errno in _ABSENT:
+        if error.errno in ABSENT:
             return None
         raise Unavailable(f"the gateway cannot use the storage's folder: {error.strerror or error}") from None
-    except RecursionError:
-        raise Unavailable("the storage's folders are nested too deeply") from None
 
 
 class BucketTree:
@@ -169,27 +233,33 @@ class BucketTree:
     async def has(self, key: str) -> bool:
         return True
 
-    async def files(self, key: str, under: list[str], after: list[str], limit: int) -> list[StorageFile]:
-        prefix, found = "/".join([key, *under]), []
+    async def entries(self, key: str, under: list[str], after: list[str], limit: int) -> list[Entry]:
+        prefix, start, found = "/".join([key, *under]), "/".join([key, *after]), []
+        # Given an offset outside the prefix, SeaweedFS lists what lies beside the prefix: other jobs' storage.
+        offset = start if start.startswith(f"{prefix}/") else None
         with _bucket_errors():
-            if under and not after:
-                with contextlib.suppress(FileNotFoundError):
-                    found.append(await self._store.head_async(prefix))
-            async for batch in self._store.list(prefix, offset="/".join([key, *after]), chunk_size=limit):
-                found += batch
-                break
+            if under and not after and (file := await self._head(prefix)):
+                found.append(file)
+            async for batch in self._store.list(prefix, offset=offset, chunk_size=limit):
+                # Arrow marks a folder with an empty object, NAME/, which obstore lists as NAME.
+                found += [each for each in batch if each["size"] or await self._head(each["path"])]
+                if len(found) >= limit:
+                    break
         return [
             StorageFile(name=each["path"].removeprefix(f"{key}/"), size=each["size"], updated_at=each["last_modified"])
             for each in found[:limit]
         ]
 
+    async def size(self, key: str) -> int:
+        with _bucket_errors():
+            return sum([sum(each["size"] for each in batch) async for batch in self._store.list(key, chunk_size=1000)])
+
     async def read(self, key: str, path: list[str]) -> tuple[int, AsyncIterator[bytes]] | None:
         name = "/".join([key, *path])
         with _bucket_errors():
-            try:
-                size = (await self._store.head_async(name))["size"]
-            except FileNotFoundError:
+            if (file := await self._head(name)) is None:
                 return None
+        size = file["size"]
 
         async def content() -> AsyncIterator[bytes]:
             # In ranges, because one request has 30 seconds in all, however slowly its reader takes it.
@@ -204,6 +274,12 @@ class BucketTree:
         with _bucket_errors():
             async for batch in self._store.list(key, chunk_size=1000):
                 await self._store.delete_async([each["path"] for each in batch])
+
+    async def _head(self, name: str) -> "ObjectMeta | None":
+        try:
+            return await self._store.head_async(name)
+        except FileNotFoundError:
+            return None
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from enum import Enum
@@ -34,7 +35,10 @@ def printable(value: object, *, lines: bool = False) -> str:
     text = "-" if value is None else str(value)
     if text.isprintable():
         return text
-    return "".join(c if c.isprintable() or (lines and c in "\n\t") else repr(c)[1:-1] for c in text)
+    return "".join(
+        c if c.isprintable() or unicodedata.category(c) == "Zs" or (lines and c in "\n\t") else repr(c)[1:-1]
+        for c in text
+    )
 
 
 def remark(text: str) -> None:

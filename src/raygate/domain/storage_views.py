@@ -10,3 +10,22 @@ class StorageFile:
     """Its path within the storage."""
     size: int
     updated_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeftOut:
+    """An entry of a storage that cannot be fetched."""
+
+    name: str
+    """Its path within the storage. A byte that is not UTF-8 is written like \\xff."""
+    reason: str
+    holds_data: bool
+    """False for a symbolic link, a pipe, a socket or a device."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoragePage:
+    items: list[StorageFile]
+    left_out: list[LeftOut]
+    """These count towards the page's limit too."""
+    next_cursor: str | None = None

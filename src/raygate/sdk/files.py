@@ -7,10 +7,11 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import httpx2
 
+from raygate.domain.file_names import check_file_name
 from raygate.domain.quantities import format_bytes
 from raygate.domain.views import PREVIOUS_WRITER, FileInfo, Identity
 from raygate.sdk.blocking import call, stream
@@ -65,17 +66,17 @@ class FileCalls:
         else:
             try:
                 await save_download(self._link, _route(name), name, path, progress)
-                return
             except NotFound:
                 prefix = f"{name}/"
                 if not (found := await self._listed(prefix)):
                     raise
-        with _local_errors("write", path):
-            places = [place_within(Path(path), file.name.removeprefix(prefix)) for file in found]
+            else:
+                if await self._listed(f"{name}/", limit=1):
+                    _logger.warning("%s is also a folder, which was left out; fetch that as %s/", name, name)
+                return
+        places = places_within(Path(path), [file.name.removeprefix(prefix) for file in found])
         whole = _Sum(prefix, sum(file.size for file in found), progress)
         for file, place in zip(found, places, strict=True):
-            with _local_errors("write", place):
-                place.parent.mkdir(parents=True, exist_ok=True)
             await save_download(self._link, _route(file.name), prefix, place, whole.show)
             whole.done += file.size
 
@@ -95,8 +96,8 @@ class FileCalls:
             else:
                 others.add(previous_writer(await self._link.send("DELETE", _route(name))))
 
-    async def _listed(self, prefix: str) -> list[FileInfo]:
-        return [info async for info in self._link.pages(FileInfo, route("files"), None, prefix=prefix)]
+    async def _listed(self, prefix: str, limit: int | None = None) -> list[FileInfo]:
+        return [info async for info in self._link.pages(FileInfo, route("files"), limit, prefix=prefix)]
 
     async def _folder(self, prefix: str) -> list[FileInfo]:
         if not (found := await self._listed(prefix)):
@@ -169,11 +170,29 @@ def previous_writer(response: httpx2.Response) -> str:
     return unquote(response.headers.get(PREVIOUS_WRITER, ""))
 
 
-def place_within(folder: Path, name: str) -> Path:
-    """Where a fetched file goes. Neither its name nor a link in the folder may lead it elsewhere."""
-    if folder.resolve() not in (folder / name).resolve().parents:
-        raise Invalid(f"the file {name} would land outside {folder}")
-    return folder / name
+def places_within(folder: Path, names: list[str]) -> Iterator[Path]:
+    """Yield the place for each fetched file, with its folder made. Save each before taking the next.
+
+    Neither a name nor a link may lead out of `folder`, and no file may replace one that was saved before it.
+    """
+    with _local_errors("write", folder):
+        for name in names:
+            if folder.resolve() not in (folder / name).resolve().parents:
+                raise Invalid(f"the file {name} would land outside {folder}")
+    saved: dict[tuple[int, int] | None, str] = {}
+    for name in names:
+        with _local_errors("write", place := folder / name):
+            place.parent.mkdir(parents=True, exist_ok=True)
+            # As on a disk that ignores letter case.
+            if other := saved.get(_identity(place)):
+                raise Invalid(f"{name} and {other} are one file in {folder}; fetch one of them to another place")
+        yield place
+        if identity := _identity(place):
+            saved[identity] = name
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    return ((facts := path.stat()).st_dev, facts.st_ino) if path.is_file() else None
 
 
 async def save_download(
@@ -190,10 +209,8 @@ async def save_download(
 
 
 def _route(name: str) -> str:
-    with suppress(Invalid):
-        if "\\" not in name:
-            return route("files", *name.split("/"))
-    raise Invalid(f"{name[:100]!r} is not a valid name for a file; write it like data/train.csv")
+    check_file_name(name)
+    return f"{route('files')}/{quote(name)}"
 
 
 def _sizes_in(folder: Path) -> dict[Path, int]:
@@ -253,4 +270,6 @@ def _local_errors(verb: str, place: str | Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise Invalid(f"cannot {verb} {place}: {error.strerror}") from None
+        # What cannot be read may lie deep in a folder. A file that is written has a temporary name.
+        culprit = error.filename if verb == "read" and error.filename else place
+        raise Invalid(f"cannot {verb} {culprit}: {error.strerror}") from None

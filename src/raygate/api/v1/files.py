@@ -5,6 +5,7 @@ from fastapi.responses import StreamingResponse
 
 from raygate.api.context import PageSize, StreamingCaller, TheCaller, TheGateway
 from raygate.api.edge import large_body
+from raygate.api.v1.paths import FILE_NAME
 from raygate.api.v1.writers import name_previous_writer
 from raygate.domain.callers import Caller
 from raygate.domain.jobs.records import Job
@@ -24,7 +25,7 @@ async def list_files(
     return await files.page(gateway, caller, prefix, cursor, limit)
 
 
-@router.put("/{name:path}")
+@router.put(f"/{FILE_NAME}")
 async def put_file(
     request: Request, response: Response, gateway: TheGateway, caller: StreamingCaller, name: str
 ) -> FileInfo:
@@ -44,14 +45,14 @@ async def store_body(
     return stored
 
 
-@router.get("/{name:path}", response_class=StreamingResponse)
+@router.get(f"/{FILE_NAME}", response_class=StreamingResponse)
 async def get_file(gateway: TheGateway, caller: StreamingCaller, name: str) -> Response:
     size, content = await files.read(gateway, caller, name)
     headers = {"Content-Length": str(size), "X-Content-Type-Options": "nosniff"}
     return StreamingResponse(content, headers=headers, media_type="application/octet-stream")
 
 
-@router.delete("/{name:path}", status_code=204)
+@router.delete(f"/{FILE_NAME}", status_code=204)
 async def delete_file(response: Response, gateway: TheGateway, caller: TheCaller, name: str) -> None:
     """If it was another user's, X-Raygate-Previous-Writer names them."""
     name_previous_writer(response, await files.remove(gateway, caller, name))

@@ -15,7 +15,7 @@ _CLAIM_SCHEME = "pvc://"
 _VOLUME = "raygate-storage"
 _CLAIM = re.compile(r"pvc://[a-z0-9]([a-z0-9.-]*[a-z0-9])?")
 _URI = re.compile(r"[a-z][a-z0-9+.-]*://(?![^/]*:[^/]*@)[^\s/?#][^\s?#]*")
-_LONGEST_PATH = 1000
+LONGEST_PATH = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +60,7 @@ def new_key(job_id: str) -> str:
 def parts_of(path: str) -> list[str]:
     """Split a path within a storage. Raises Invalid if it could lead out."""
     parts = [part for part in path.split("/") if part not in ("", ".")]
-    if ".." in parts or "\0" in path or len(path) > _LONGEST_PATH:
+    if ".." in parts or "\0" in path or len(path) > LONGEST_PATH:
         raise Invalid(f"{path[:60]!r} is not a path within a job's storage; write it like checkpoints/model.pt")
     return parts
 

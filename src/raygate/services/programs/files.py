@@ -5,7 +5,8 @@ from collections.abc import AsyncIterable, AsyncIterator
 
 from raygate.blobs.base import MissingBlob
 from raygate.domain.callers import Caller
-from raygate.domain.errors import Invalid, NotFound, Unavailable
+from raygate.domain.errors import NotFound, Unavailable
+from raygate.domain.file_names import check_file_name
 from raygate.domain.jobs.records import Job
 from raygate.domain.names import random_name
 from raygate.domain.states import Role
@@ -18,15 +19,13 @@ from raygate.services.usage import storage_limit
 from raygate.store import audit, files, trash
 from raygate.store.database import Tx
 
-_LONGEST_NAME = 900
-
 
 async def put(
     gateway: Gateway, caller: Caller, name: str, content: AsyncIterable[bytes], job: Job | None = None
 ) -> tuple[FileInfo, str | None]:
     """Returns the file, and the other user whose file it has replaced, if any."""
     caller.require(Role.MEMBER, "put files")
-    _check_name(name)
+    check_file_name(name)
     old = await gateway.db.read(files.get, caller.project, name)
     room = await storage_limit.room(gateway, caller.project, replaced=old.size if old else 0)
     async with received(gateway, room.within(content)) as upload:
@@ -53,7 +52,7 @@ async def put(
 
 async def read(gateway: Gateway, caller: Caller, name: str) -> tuple[int, AsyncIterator[bytes]]:
     """Return a file's size and content. The first chunk is fetched here, to fail before a response begins."""
-    _check_name(name)
+    check_file_name(name)
     file = await gateway.db.read(files.get, caller.project, name)
     if file is None:
         raise await gateway.db.read(_missing, caller.project, name)
@@ -87,7 +86,7 @@ async def outputs(gateway: Gateway, caller: Caller, job_id: str, cursor: str | N
 async def remove(gateway: Gateway, caller: Caller, name: str) -> str | None:
     """Returns the other user whose file it was, if any."""
     caller.require(Role.MEMBER, "remove files")
-    _check_name(name)
+    check_file_name(name)
 
     def store(tx: Tx) -> str | None:
         if (removed := files.remove(tx, caller.project, name)) is None:
@@ -95,16 +94,6 @@ async def remove(gateway: Gateway, caller: Caller, name: str) -> str | None:
         return audit.record_over(tx, caller, "file.remove", name, removed.updated_by)
 
     return await gateway.db.write(store)
-
-
-def _check_name(name: str) -> None:
-    # A name also becomes a path on the machine of whoever fetches it.
-    is_path = name.isprintable() and "\\" not in name and not {"", ".", ".."} & set(name.split("/"))
-    if not is_path or len(name.encode()) > _LONGEST_NAME:
-        raise Invalid(
-            f"{name[:60]!r} is not a valid file name; use a relative path such as inputs/data.csv, "
-            f"of up to {_LONGEST_NAME} bytes, without . or .. or a backslash"
-        )
 
 
 def _missing(tx: Tx, project: str, name: str) -> NotFound:

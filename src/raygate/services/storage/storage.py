@@ -1,6 +1,9 @@
 """Giving jobs their storage, handing it on to a rerun, and reading it."""
 
+import dataclasses
+import os
 from collections.abc import AsyncIterator, Collection
+from urllib.parse import quote, unquote
 
 from raygate.blobs.trees import Tree
 from raygate.domain.callers import Caller
@@ -8,8 +11,7 @@ from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.errors import Conflict, Forbidden, NotFound
 from raygate.domain.jobs.records import Job
 from raygate.domain.jobs.storage import DEFAULT_ROOT, Storage, new_key, parts_of
-from raygate.domain.storage_views import StorageFile
-from raygate.domain.views import Page
+from raygate.domain.storage_views import LeftOut, StorageFile, StoragePage
 from raygate.services.gateway import Gateway
 from raygate.services.jobs.jobs import find
 from raygate.services.storage.places import root_on_cluster, tree_of
@@ -70,13 +72,21 @@ def hand_on(tx: Tx, old: Job, new: Job, *, resume: bool, failed: bool = False, s
         storage.add(tx, new.seq, _FORMER_GROUP, shared)
 
 
-async def page(
-    gateway: Gateway, caller: Caller, job_id: str, path: str, cursor: str | None, limit: int
-) -> Page[StorageFile]:
-    """Return a page of the files at or under `path`, in order of path."""
+async def page(gateway: Gateway, caller: Caller, job_id: str, path: str, cursor: str | None, limit: int) -> StoragePage:
+    """Return a page of the files at or under `path`, in order of path, and of what cannot be fetched among them."""
     tree, key = await _open(gateway, caller, job_id)
-    found = await tree.files(key, parts_of(path), parts_of(cursor or ""), limit + 1)
-    return Page(items=found[:limit], next_cursor=found[limit - 1].name if found[limit:] else None)
+    # A cursor is quoted, since it may be a name that is not UTF-8.
+    after = unquote(cursor, errors="surrogateescape").split("/") if cursor else []
+    found = await tree.entries(key, parts_of(path), after, limit + 1)
+    return StoragePage(
+        items=[each for each in found[:limit] if isinstance(each, StorageFile)],
+        left_out=[
+            dataclasses.replace(each, name=os.fsencode(each.name).decode(errors="backslashreplace"))
+            for each in found[:limit]
+            if isinstance(each, LeftOut)
+        ],
+        next_cursor=quote(found[limit - 1].name, errors="surrogateescape") if found[limit:] else None,
+    )
 
 
 async def read(gateway: Gateway, caller: Caller, job_id: str, path: str) -> tuple[int, AsyncIterator[bytes]]:

@@ -2,8 +2,7 @@
 
 import functools
 
-from raygate.blobs.trees import Tree
-from raygate.domain.errors import TooLarge, Unavailable
+from raygate.domain.errors import Unavailable
 from raygate.services.gateway import Gateway
 from raygate.services.storage.places import tree_of
 from raygate.services.usage import storage_limit
@@ -11,7 +10,6 @@ from raygate.store import signals, stored_bytes
 from raygate.store.database import Tx
 
 _BATCH = 200
-_FILES_AT_ONCE = 10_000
 
 
 async def measure_jobs(gateway: Gateway, project: str) -> None:
@@ -22,9 +20,7 @@ async def measure_jobs(gateway: Gateway, project: str) -> None:
         after, changed = (batch[-1].job, batch[-1].member), []
         for each in (each for each in batch if each.root not in out_of_reach):
             try:
-                size = await _size(trees(each.root), each.key)
-            except TooLarge:
-                size = each.size or 0
+                size = await tree.size(each.key) if (tree := trees(each.root)) else 0
             except Unavailable:
                 out_of_reach |= {each.root} if "://" in each.root else set()
                 continue
@@ -44,12 +40,3 @@ async def store_total(gateway: Gateway, project: str, limit: int) -> None:
 
     if used != (await gateway.db.read(stored_bytes.totals)).get(project):
         await gateway.db.write(store)
-
-
-async def _size(tree: Tree | None, key: str) -> int:
-    size, after = 0, list[str]()
-    while tree and (found := await tree.files(key, [], after, _FILES_AT_ONCE)):
-        size, after = size + sum(file.size for file in found), found[-1].name.split("/")
-        if len(found) < _FILES_AT_ONCE:
-            break
-    return size

@@ -1,0 +1,14 @@
+"""The end of a route that takes a file's name."""
+
+from starlette.convertors import PathConvertor, register_url_convertor
+
+
+class _WholePath(PathConvertor):
+    """Matches line breaks too, which Starlette's own does not."""
+
+    regex = "(?s:.*)"
+
+
+register_url_convertor("whole_path", _WholePath())
+
+FILE_NAME = "{name:whole_path}"
