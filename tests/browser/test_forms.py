@@ -26,6 +26,19 @@ def test_a_job_gets_what_was_typed_after_a_turn_through_json(staged, page):
     assert client.job("typed").arguments() == {"sep": " ", "query": "\nSELECT 1 -- all\nFROM t"}
 
 
+def test_a_cleared_field_does_not_get_its_default_back(staged, page):
+    client = staged.client()
+    rate = {"type": ["number", "null"], "default": 0.1}
+    client.push_program("cleared", "true", arguments_schema={"properties": SCHEMA["properties"] | {"rate": rate}})
+    page.goto(f"{staged.url}/programs/default/cleared")
+    page.get_by_label("sep").clear()
+    page.get_by_label("rate").clear()
+    page.get_by_label("Job id").fill("cleared")
+    page.keyboard.press("Enter")
+    expect(page.locator("#state")).to_have_text("Succeeded")
+    assert client.job("cleared").arguments() == {"sep": "", "rate": None}
+
+
 def test_rerun_does_not_take_the_place_of_stop(staged, stand_in, page):
     job = staged.client().submit("hold")
     page.goto(f"{staged.url}/jobs/{job.id}")

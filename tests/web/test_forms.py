@@ -83,6 +83,36 @@ def test_what_is_not_a_number_is_refused_in_plain_words(typed):
         argument_form.read(FIELDS, {"argument.rate": typed})
 
 
+@pytest.mark.parametrize(
+    ("form", "words"),
+    [
+        ({"argument.count": "1.00000000000000000001"}, "count must be a whole number"),
+        ({"argument.rate": "1e-999"}, "rate: 1e-999 is too small"),
+        ({"arguments": '{"rate": [1e999]}'}, "1e999 is too large"),
+        ({"arguments": '{"a": {"b": 1, "b": 2}}'}, "the key 'b' twice"),
+    ],
+)
+def test_what_would_arrive_changed_is_refused(form, words):
+    with pytest.raises(Invalid, match=words):
+        argument_form.read(FIELDS, form)
+
+
+def test_arguments_that_fields_would_change_stay_json():
+    assert argument_form.filled(FIELDS, {"count": 1.0}) is None
+    fields = argument_form.fields_of({"properties": {"limit": {"type": ["integer", "null"]}}})
+    assert argument_form.filled(fields, {"limit": None}) is None
+
+
+def test_a_form_whose_fields_were_all_cleared_gives_what_the_manual_says(site):
+    client = site.client()
+    client.push_program("cleared", "true", arguments_schema=Arguments.model_json_schema())
+    page = site.http().get("/programs/default/cleared")
+    blank = dict.fromkeys(re.findall(r'<(?:input|select|textarea)[^>]* name="([^"]+)"', page.text), "")
+    sent = site.http().post("/programs/default/cleared", data=blank | key_of(page))
+    job = client.job(sent.headers["location"].removeprefix("/jobs/"))
+    assert job.arguments() == {"sep": "", "prefix": "", "suffix": "", "rate": None}
+
+
 def test_a_schema_that_refers_to_itself_gives_a_json_field():
     schema = {"properties": {"tree": {"$ref": "#/properties/tree"}, "odd": {"type": [], "anyOf": [True]}}}
     assert [field.kind for field in argument_form.fields_of(schema)] == ["json", "json"]

@@ -112,7 +112,7 @@ def test_the_apps_page_says_why_an_app_is_not_up(site):
         ),
         ({"arguments": '{"name": "a\\nb",\r\n "more": null}'}, {"name": "a\nb", "more": None}),
         ({"argument.name": "kept", "argument.count": "many"}, "count must be a number"),
-        ({"argument.name": "kept", "argument.count": "1.5"}, "arguments.count: 1.5 is not of type 'integer'"),
+        ({"argument.name": "kept", "argument.count": "1.5"}, "count must be a whole number"),
         ({"argument.name": "kept", "argument.count": "NaN"}, "count must be a number"),
         ({"arguments": '["kept"]'}, "arguments"),
         ({"arguments": "[" * 100_000 + "kept"}, "arguments must be JSON"),

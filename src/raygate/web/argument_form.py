@@ -3,8 +3,10 @@
 import json
 import math
 import re
+from collections import Counter
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
 from typing import Any, Literal
 
 from raygate.domain.errors import Invalid
@@ -26,6 +28,7 @@ class Field:
     required: bool
     nullable: bool
     default: Any
+    null_by_default: bool
     choices: dict[str, str]
     """Labels by value."""
 
@@ -60,11 +63,14 @@ def filled(fields: list[Field], arguments: dict[str, Any]) -> dict[str, str] | N
     wanted = defaults_of(fields) | arguments
     form = {field.key: _as_typed(field, wanted[field.name]) for field in fields if field.name in wanted}
     # Leaving out such an argument is the same as a null.
-    unset = {field.name: None for field in fields if field.nullable and not field.when_empty}
+    unset = {field.name: None for field in fields if field.null_by_default and not field.when_empty}
     try:
-        return form if fields and unset | _read_fields(fields, form) == unset | wanted else None
+        read_back = _read_fields(fields, form)
     except Invalid:
         return None
+    # As JSON, because 1, 1.0 and True are equal in Python.
+    is_exact = json.dumps(unset | read_back, sort_keys=True) == json.dumps(unset | wanted, sort_keys=True)
+    return form if fields and is_exact else None
 
 
 def read(fields: list[Field], form: dict[str, str]) -> object:
@@ -116,6 +122,7 @@ def _field(name: str, rules: dict[str, Any], required: bool) -> Field:
         required=required,
         nullable=bool(rules.get("nullable")) or "null" in types,
         default=rules.get("default"),
+        null_by_default="default" in rules and rules["default"] is None,
         choices={_as_json(choice): choice if isinstance(choice, str) else _as_json(choice) for choice in choices},
     )
 
@@ -138,11 +145,26 @@ def _number(field: Field, text: str) -> float:
         raise Invalid(f"{field.name} must be a number, such as 12, 0.5 or 1e3")
     exact = Decimal(text)
     is_whole = exact == int(exact) and (field.kind == "integer" or text.lstrip("+-").isdecimal())
-    return int(exact) if is_whole else float(text)
+    if not is_whole and field.kind == "integer":
+        raise Invalid(f"{field.name} must be a whole number")  # As a float it might round to one.
+    return int(exact) if is_whole else _float(field.name, text)
+
+
+def _float(name: str, text: str) -> float:
+    number = float(text)
+    if not math.isfinite(number) or (number == 0 and text.lower().partition("e")[0].strip("+-.0")):
+        raise Invalid(f"{name}: {text[:60]} is too {'large' if number else 'small'} for a float")
+    return number
+
+
+def _object(name: str, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if repeated := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
+        raise Invalid(f"{name} has the key {repeated[0][:60]!r} twice; remove one")
+    return dict(pairs)
 
 
 def _parsed(name: str, text: str) -> object:
     try:
-        return json.loads(text)
+        return json.loads(text, parse_float=partial(_float, name), object_pairs_hook=partial(_object, name))
     except (ValueError, RecursionError) as error:
         raise Invalid(f'{name} must be JSON, such as 0.5, [1, 2] or {{"a": "b"}}: {error}') from None

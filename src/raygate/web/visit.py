@@ -62,7 +62,7 @@ class Browser:
     async def form(self) -> dict[str, str]:
         try:
             body = (await self.request.body()).decode()
-            return dict(parse_qsl(body, errors="strict", max_num_fields=_MOST_FIELDS))
+            return dict(parse_qsl(body, keep_blank_values=True, errors="strict", max_num_fields=_MOST_FIELDS))
         except ValueError:
             raise Invalid("the form could not be read; reload the page and send it again") from None
 
