@@ -6,16 +6,29 @@ The gateway delivers this module with every job, so it uses the standard library
 from __future__ import annotations
 
 import contextlib
+import enum
 import functools
 import http.client
 import importlib
 import io
 import json
+import math
 import os
 import ssl
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import (
+    AsyncGenerator,
+    Awaitable,
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+    MappingView,
+    Sequence,
+)
+from collections.abc import Set as AbstractSet
 from pathlib import Path
 from typing import IO, Any, TypeVar
 from urllib.parse import quote, unquote, urlencode, urlsplit
@@ -37,6 +50,9 @@ _PATIENCE = 300  # Seconds, enough for a gateway to restart.
 _PASSING = (429, 502, 503, 504)
 _CHUNK = 2**20
 _PROGRESS_INTERVAL = 10
+_DEEPEST = 64  # The gateway takes no deeper result.
+_MOST_BITS = 14_000  # Python reads no integer of over 4,300 digits.
+_MOST_REMARKS = 10
 _PARTIAL_CHAIN = 0x80000  # OpenSSL's flag, which `ssl` names only from Python 3.10 on.
 
 
@@ -55,20 +71,19 @@ def inputs() -> dict[str, Any]:
 
 
 def save_result(result: object) -> None:
-    """Store a JSON value as this job's result. The last call wins. NaN and Infinity become those strings."""
+    """Store a value as this job's result, converted to JSON. The last call wins.
+
+    A part that JSON has no form for is stored as its repr, and the log names its place.
+    """
     try:
-        body = json.dumps(result, default=_as_plain).encode()
-    except (TypeError, ValueError) as error:
-        raise JobError(f"the result is not JSON: {error}") from None
-    try:
-        _call("PUT", "result", _discard, body)
+        _call("PUT", "result", _discard, _as_json(result))
     except _TooLarge as error:
         raise JobError(f"{error}; store it with raygate_job.put_file and return the file's name") from None
 
 
 def report_progress(fraction: float | None = None, message: str = "") -> None:
     """Show how far the job is, from 0 to 1. A report that cannot be delivered is dropped."""
-    body = json.dumps({"fraction": fraction, "message": message[:1000]}, default=_as_plain).encode()
+    body = _as_json({"fraction": fraction, "message": message[:1000]})
     with contextlib.suppress(_Unreachable):
         _once("PUT", "progress", _discard, body, timeout=5)
 
@@ -150,6 +165,13 @@ def _say(text: str) -> None:
     print(f"raygate_job: {text}", file=sys.stderr, flush=True)
 
 
+def _file_route(name: str) -> str:
+    try:
+        return f"files/{quote(name)}"
+    except UnicodeEncodeError:
+        raise JobError(f"{name!r} is not a valid name for a file, since it is not UTF-8") from None
+
+
 def _sizes(prefix: str) -> Iterator[tuple[str, int]]:
     cursor = ""
     while cursor is not None:
@@ -165,6 +187,8 @@ def _get_folder(prefix: str, target: Path) -> bool:
     for name, place in places.items():
         if target.resolve() not in place.parents:
             raise JobError(f"the file {name} would land outside {target}")
+    if len(set(places.values())) < len(places):
+        raise JobError(f"a link in {target} would make two files of {prefix} one")
     transfer = _Transfer(f"fetching {prefix}", sum(sizes.values()))
     for name, place in places.items():
         _get(name, place, transfer)
@@ -182,7 +206,7 @@ def _get(name: str, target: Path, transfer: _Transfer) -> None:
                 raise http.client.IncompleteRead(b"", response.length)
         transfer.done += position
 
-    _call("GET", f"files/{quote(name)}", save)
+    _call("GET", _file_route(name), save)
 
 
 @contextlib.contextmanager
@@ -217,10 +241,10 @@ def _put(sources: dict[str, Path], what: str) -> set[str]:
     """Returns the other users whose files it has replaced."""
     transfer = _Transfer(f"storing {what}", sum(path.stat().st_size for path in sources.values()))
     others = set()
-    for name, path in sources.items():
+    for route, path in {_file_route(name): path for name, path in sources.items()}.items():
         with _Upload(path) as file:
             file.transfer = transfer
-            others |= _call("PUT", f"files/{quote(name)}", _previous_writers, file)
+            others |= _call("PUT", route, _previous_writers, file)
             transfer.done += file.tell()
     return others
 
@@ -238,7 +262,7 @@ def _put_folder(name: str, folder: Path, replace: bool) -> set[str]:
         _say(f"{prefix} also keeps {len(stale)} from before, such as {stale[0]}; replace=True removes those")
     for old in stale if replace else ():
         with contextlib.suppress(_Missing):
-            others |= _call("DELETE", f"files/{quote(old)}", _previous_writers)
+            others |= _call("DELETE", _file_route(old), _previous_writers)
     return others
 
 
@@ -251,11 +275,146 @@ def _discard(response: http.client.HTTPResponse) -> None:
     response.read()
 
 
-def _as_plain(value: Any) -> Any:
-    """NumPy's and PyTorch's numbers and arrays."""
-    if not hasattr(value, "tolist"):
-        raise TypeError(f"it holds a {type(value).__name__}")
-    return value.tolist()
+def _as_json(result: object) -> bytes:
+    conversion = _Conversion()
+    body = json.dumps(conversion.convert(result, "result"), ensure_ascii=False, separators=(",", ":"))
+    for remark in conversion.remarks[:_MOST_REMARKS]:
+        _say(remark)
+    if more := len(conversion.remarks[_MOST_REMARKS:]):
+        _say(f"{more} more parts of the result have no form in JSON")
+    return body.encode()
+
+
+class _Conversion:
+    """Converts any value to one that JSON can hold. It never raises, since the work behind a result is done."""
+
+    def __init__(self) -> None:
+        self.remarks: list[str] = []
+        """One for each part that it could not convert faithfully."""
+        self._within: list[int] = []
+
+    def convert(self, value: Any, place: str) -> Any:
+        if id(value) in self._within:
+            return self._stand_in("...", place, "holds itself")
+        self._within.append(id(value))
+        try:
+            return self._convert(_as_builtin(value), place)
+        except Exception:
+            return self._stand_in(_describe(value), place, f"is of type {type(value).__name__}")
+        finally:
+            self._within.pop()
+
+    def _convert(self, value: Any, place: str) -> Any:
+        if isinstance(value, str):
+            return value if _escaped(value) == value else self._stand_in(value, place, "is not UTF-8")
+        if isinstance(value, float):
+            return value if math.isfinite(value) else json.dumps(value)
+        if isinstance(value, int) and value.bit_length() >= _MOST_BITS:
+            return self._stand_in(hex(value), place, "is too long an integer")
+        if value is None or isinstance(value, int):
+            return value
+        if len(self._within) > _DEEPEST:
+            return self._stand_in(_describe(value), place, f"is nested more than {_DEEPEST} levels deep")
+        if isinstance(value, _Pairs):
+            return self._convert_pairs(value, place)
+        return [self.convert(item, f"{place}[{index}]") for index, item in enumerate(value)]
+
+    def _convert_pairs(self, pairs: _Pairs, place: str) -> dict[str, Any]:
+        converted: dict[str, Any] = {}
+        repeats: dict[str, int] = {}
+        for key, item in pairs:
+            plain = self.convert(key, f"a key of {place}")
+            name = text = plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+            while name in converted:
+                repeats[text] = repeats.get(text, 1) + 1
+                name = f"{text} ({repeats[text]})"
+            if name != text:
+                self.remarks.append(f"{place} has the key {text!r} more than once, so one is stored as {name!r}")
+            converted[name] = self.convert(item, f"{place}.{name[:60]}")
+        return converted
+
+    def _stand_in(self, text: str, place: str, why: str) -> str:
+        self.remarks.append(f"{place} {why}, so JSON has no form for it; it is stored as text that describes it")
+        return _escaped(text)
+
+
+class _Pairs(list[tuple[Any, Any]]):
+    """The keys and values of what becomes a JSON object. A table's labels may repeat, which a dict would hide."""
+
+
+def _as_builtin(value: Any) -> Any:
+    """Return None, a number, text, a list or _Pairs for the value, or raise. It imports none of the libraries."""
+    if value is None or type(value) in (str, int, float, bool, list, _Pairs):
+        return value
+    if isinstance(value, enum.Enum):
+        return _as_builtin(value.value)
+    if isinstance(value, Mapping):
+        return _Pairs(value.items())
+    if isinstance(value, AbstractSet) and not isinstance(value, MappingView):
+        with contextlib.suppress(TypeError):
+            return sorted(value)
+        return sorted(value, key=repr)
+    if hasattr(value, "tolist") or hasattr(value, "itertuples"):
+        return _from_array(value)
+    if isinstance(value, (str, int, float)):
+        return value
+    if isinstance(value, (Sequence, MappingView)) and not isinstance(value, (bytes, bytearray)):
+        return list(value)  # type: ignore[arg-type]
+    return _from_object(value)
+
+
+def _from_object(value: Any) -> Any:
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    if hasattr(value, "total_seconds"):
+        return value / type(value)(seconds=1)
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, complex) or type(value).__module__ in ("decimal", "fractions", "uuid"):
+        return str(value)
+    if hasattr(value, "model_dump"):
+        return _as_builtin(value.model_dump())
+    import dataclasses
+
+    return _Pairs((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
+
+
+def _from_array(value: Any) -> Any:
+    """Convert a value of NumPy, PyTorch or pandas. `tolist` alone would turn dates into integers, and drop labels."""
+    if hasattr(value, "to_dict"):
+        return _from_table(value)
+    kind = getattr(getattr(value, "dtype", None), "kind", "")
+    if kind in ("M", "m", "V") and value.ndim:
+        return list(value)
+    if kind == "V":
+        return [value[name] for name in value.dtype.names]
+    if kind in ("M", "m") and str(value) == "NaT":
+        return None
+    if kind in ("M", "m"):
+        return str(value) if kind == "M" else float(value / value.dtype.type(1, "s"))
+    # A longdouble has no type in Python, so `tolist` returns it as it is.
+    return str(value) if type(items := value.tolist()) is type(value) else _as_builtin(items)
+
+
+def _from_table(table: Any) -> Any:
+    """Convert a Series to its values and a DataFrame to its rows, by label unless the rows are only numbered."""
+    rows: Iterable[Any] = table
+    if hasattr(type(table), "itertuples"):
+        rows = (_Pairs(zip(table.columns, row)) for row in table.itertuples(index=False, name=None))
+    is_numbered = type(table.index).__name__ == "RangeIndex" and list(table.index) == list(range(len(table)))
+    return list(rows) if is_numbered else _Pairs(zip(table.index, rows))
+
+
+def _describe(value: object) -> str:
+    with contextlib.suppress(Exception):
+        return repr(value)
+    return object.__repr__(value)
+
+
+def _escaped(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _call(method: str, path: str, read: Callable[[http.client.HTTPResponse], _T], body: bytes | IO[bytes] = b"") -> _T:
@@ -317,12 +476,32 @@ def _connection(url: str, timeout: float) -> http.client.HTTPConnection:
 
 
 def _main(entry_point: str) -> None:
-    """Runs a `module:callable` command."""
+    """Run a `module:callable` command, and save what it returns."""
+    sys.argv[:] = [entry_point]  # Or the job's argparse would take the entry point for an argument.
     module, _, name = entry_point.partition(":")
     function: Any = functools.reduce(getattr, name.split("."), importlib.import_module(module))
     result = function(**arguments())
-    if result is not None:
-        save_result(result)
+    if isinstance(result, (Awaitable, AsyncGenerator)):
+        import asyncio
+
+        result = asyncio.run(_awaited(result))
+    if isinstance(result, (Generator, map, filter, zip)):
+        result = list(result)  # Its work has not run yet.
+    if result is None:
+        return
+    body = _as_json(result)
+    try:
+        _call("PUT", "result", _discard, body)
+    except _TooLarge as error:
+        name = _call("PUT", "large-result", json.load, body)["name"]
+        raise JobError(
+            f"{error}; store it with raygate_job.put_file and return the file's name. "
+            f"This one is kept whole: raygate file get {name}"
+        ) from None
+
+
+async def _awaited(result: Any) -> Any:
+    return [item async for item in result] if isinstance(result, AsyncGenerator) else await result
 
 
 if __name__ == "__main__":

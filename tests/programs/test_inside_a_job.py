@@ -28,7 +28,7 @@ def patient(token_file):
     return numpy.arange(3)
 
 def verbose():
-    return "x" * 3_000_000
+    return ["x" * 3_000_000, os.environ["KEY"]]
 """
 
 
@@ -45,7 +45,7 @@ def test_code_in_a_job_gets_arguments_files_and_a_result_through_its_own_token(s
 
     shop.run("upper", {"source": "in/words", "folder": "out/"}, {"owner": "lab"}, id="guest").raise_for_status()
     for name, arguments in (("patient", {"token_file": str(tmp_path / "token")}), ("verbose", {})):
-        spec = {"id": name, "command": f"work:{name}", "arguments": arguments, "runtime_env": env}
+        spec = {"id": name, "command": f"work:{name}", "arguments": arguments, "runtime_env": env, "secrets": ["KEY"]}
         lab.http.post("/v1/jobs", json=spec).raise_for_status()
 
     guest = shop.client.job("guest")
@@ -58,6 +58,9 @@ def test_code_in_a_job_gets_arguments_files_and_a_result_through_its_own_token(s
     assert verbose.wait().state == "failed"
     assert "over the limit of 1Mi; store it with raygate_job.put_file" in log_of(verbose)
     assert lab.http.get("/v1/jobs/verbose/result").status_code == 404
+    [kept] = verbose.outputs()
+    assert f"raygate file get {kept.name}" in log_of(verbose)
+    assert lab.get(f"files/{kept.name}") == ["x" * 3_000_000, "***"]
 
     assert until(lambda: lab.get("jobs/patient")["progress"]) == {"fraction": 0.5, "message": "half way"}
     inside = gateway.http((tmp_path / "token").read_text())

@@ -16,17 +16,17 @@ from tests.support.stand_in import roomy
 from tests.support.storage import database_of
 
 _CODE = """
-import sys
+import datetime, sys
 import raygate_job as job
 
-def run(name):
+async def run(name):
     job.report_progress(0.5, "half way")
     job.put_file(name, __file__)
     job.get_file(name, "folder/inner")
     job.put_file("folder")
     job.get_file("folder", "again")
     job.link("run", "https://tracker.example/1")
-    return [sys.version_info[:2], job.list_files(), job.get_file(name).stat().st_size]
+    return [sys.version_info[:2], job.list_files(), job.get_file(name).stat().st_size, {datetime.date.min}]
 """
 
 
@@ -52,4 +52,4 @@ def test_every_call_works_over_tls(start_gateway, stand_in, tmp_path):
 
     assert job.info().progress.message == "half way"
     stand_in.release()
-    assert job.result() == [[3, 9], ["copy", "folder/inner"], len(_CODE)]
+    assert job.result() == [[3, 9], ["copy", "folder/inner"], len(_CODE), ["0001-01-01"]]

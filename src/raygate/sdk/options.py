@@ -2,15 +2,16 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, TypedDict
 
+from raygate.domain.json_values import check_json
 from raygate.domain.views import JobInfo
 from raygate.sdk.errors import Invalid
 from raygate.sdk.keywords import RunOptions, SpecOptions
 from raygate.sdk.members import MemberCalls
 
-__all__ = ["JobOptions", "Overrides", "RunOptions", "UpdateOptions", "job_spec", "plain"]
+__all__ = ["JobOptions", "Overrides", "RunOptions", "UpdateOptions", "job_spec", "plain", "plain_options"]
 
 
 class Overrides(SpecOptions, total=False):
@@ -46,7 +47,7 @@ class UpdateOptions(TypedDict, total=False):
 
 def job_spec(command: str | Sequence[str] | None, options: Mapping[str, Any]) -> dict[str, Any]:
     """Return the body of a submit. Its `runtime_env` may still name local files, and nothing is validated."""
-    spec = {key: plain(value) for key, value in options.items() if value is not None}
+    spec = plain_options({key: value for key, value in options.items() if value is not None})
     env = spec.pop("runtime_env", {})
     if not all(isinstance(part, dict) for part in (env, spec.get("env", {}))):
         raise Invalid("runtime_env and env take keys with values")
@@ -56,25 +57,51 @@ def job_spec(command: str | Sequence[str] | None, options: Mapping[str, Any]) ->
             raise Invalid("runtime_env.env_vars takes keys with values")
         env["env_vars"] = (env.get("env_vars") or {}) | variables
     if isinstance(steps := spec.get("steps"), dict):
-        spec["steps"] = {name: _step(step) for name, step in steps.items()}
+        spec["steps"] = {name: _step(name, step) for name, step in steps.items()}
     if command is not None:
         spec["command"] = shlex.join(map(str, command)) if isinstance(command, list | tuple) else command
     return spec | {"runtime_env": env}
 
 
-def _step(step: object) -> object:
+def _step(name: str, step: object) -> object:
     if not isinstance(step, dict):
         return step
-    spec = job_spec(step.get("command"), step)
+    try:
+        spec = job_spec(step.get("command"), step)
+    except Invalid as error:
+        raise Invalid(f"steps.{name}: {error}") from None
     return {key: value for key, value in spec.items() if value or key != "runtime_env"}
 
 
+def plain_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a job's options as `plain` does. Raises Invalid for an argument that would not arrive as it is."""
+    try:
+        converted: dict[str, Any] = plain(options)
+        check_json(converted.get("arguments"), "arguments")
+        for number, row in enumerate(rows if isinstance(rows := converted.get("each"), list) else ()):
+            check_json(row, f"each[{number}]")
+    except ValueError as error:
+        raise Invalid(str(error)) from None
+    except RecursionError:
+        raise Invalid("an option is nested too deeply, or holds itself") from None
+    return converted
+
+
 def plain(value: Any) -> Any:
-    """Return a copy that JSON can hold: mappings as dicts, tuples as lists, paths as text, and jobs as their ids."""
+    """Return a copy for JSON: mappings as dicts, tuples and arrays as lists, paths as text, and jobs as their ids."""
     if isinstance(value, MemberCalls | JobInfo):
         return value.id
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
-    return str(value) if isinstance(value, Path) else value
+    if _has_plain_items(value) and type(items := value.tolist()) is not type(value):
+        return plain(items)
+    return str(value) if isinstance(value, PurePath) else value
+
+
+def _has_plain_items(value: Any) -> bool:
+    """Tell NumPy's and PyTorch's numbers and arrays. `tolist` would turn dates into integers, and drop labels."""
+    if not hasattr(value, "dtype") or not hasattr(value, "tolist") or hasattr(value, "to_dict"):
+        return False
+    return getattr(value.dtype, "kind", "") not in ("M", "m", "V")

@@ -9,7 +9,7 @@ from raygate.sdk.blocking import call, stream
 from raygate.sdk.errors import Invalid
 from raygate.sdk.job import JobCalls
 from raygate.sdk.link import Link, idempotency_header, new_job, route
-from raygate.sdk.options import JobOptions, RunOptions, job_spec, plain
+from raygate.sdk.options import JobOptions, RunOptions, job_spec, plain, plain_options
 
 J = TypeVar("J", bound=JobCalls)
 
@@ -71,7 +71,7 @@ class ProgramCalls(Generic[J]):
     ) -> J:
         """Queue a job that runs [PROJECT/]NAME[@VERSION], once the arguments have passed its schema."""
         name, which = _parse(program)
-        body, path = plain({"arguments": arguments, **options}), route("programs", name, "runs")
+        body, path = plain_options({"arguments": arguments, **options}), route("programs", name, "runs")
         info = await self._link.ask(
             JobInfo, "POST", path, params=which, json=self._link.with_metadata(body), headers=new_job()
         )

@@ -9,10 +9,10 @@ from pydantic_core import from_json
 
 from raygate.api.context import PageSize, TheCaller, TheGateway, TheOrigin
 from raygate.api.edge import large_body
-from raygate.domain.environments.runtime_env import check_json
 from raygate.domain.errors import Invalid, TooLarge
 from raygate.domain.group_views import MemberInfo
 from raygate.domain.jobs.specs import JobSpec
+from raygate.domain.json_values import check_json
 from raygate.domain.quantities import format_bytes
 from raygate.domain.states import JobState, Role
 from raygate.domain.views import JobInfo, Page

@@ -9,6 +9,7 @@ from pydantic import Field
 from raygate.api.context import PageSize, TheGateway, bearer_token
 from raygate.api.edge import large_body
 from raygate.api.v1 import files
+from raygate.api.v1.paths import FILE_NAME
 from raygate.domain.jobs.links import JobLink
 from raygate.domain.model import Model, Text
 from raygate.domain.views import FileInfo, Page, Progress
@@ -46,6 +47,12 @@ async def save_result(request: Request, gateway: TheGateway, running: RunningAtt
     await in_job.save_result(gateway, running, b"".join([chunk async for chunk in body]))
 
 
+@router.put("/large-result")
+async def save_large_result(request: Request, gateway: TheGateway, running: RunningAttempt) -> FileInfo:
+    body = large_body(request, "the result", gateway.config.limits.file_size)
+    return await in_job.save_large_result(gateway, running, body)
+
+
 @router.put("/progress", status_code=204)
 async def report_progress(gateway: TheGateway, running: RunningAttempt, update: ProgressUpdate) -> None:
     await in_job.report_progress(gateway, running, Progress(fraction=update.fraction, message=update.message))
@@ -64,12 +71,12 @@ async def list_files(
     return await files.list_files(gateway, reader, prefix, cursor, limit)
 
 
-@router.get("/files/{name:path}")
+@router.get(f"/files/{FILE_NAME}")
 async def get_file(request: Request, gateway: TheGateway, name: str) -> Response:
     return await files.get_file(gateway, await in_job.file_reader(gateway, bearer_token(request), name), name)
 
 
-@router.put("/files/{name:path}")
+@router.put(f"/files/{FILE_NAME}")
 async def put_file(
     request: Request, response: Response, gateway: TheGateway, running: RunningAttempt, name: str
 ) -> FileInfo:
@@ -77,6 +84,6 @@ async def put_file(
     return await files.store_body(request, response, gateway, user, name, running.job)
 
 
-@router.delete("/files/{name:path}", status_code=204)
+@router.delete(f"/files/{FILE_NAME}", status_code=204)
 async def delete_file(response: Response, gateway: TheGateway, running: RunningAttempt, name: str) -> None:
     await files.delete_file(response, gateway, await in_job.file_user(gateway, running, name), name)

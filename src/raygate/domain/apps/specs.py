@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from raygate.domain.environments.runtime_env import RuntimeEnv, check_json, check_runtime_env
+from raygate.domain.environments.runtime_env import RuntimeEnv, check_runtime_env
 from raygate.domain.jobs.specs import OPTIONS, model_of
+from raygate.domain.json_values import check_json
 from raygate.domain.model import EnvName, Model, ShortText
 
 MOST_APPS = 100

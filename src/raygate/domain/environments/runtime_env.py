@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 from pydantic import StrictBool, StrictInt, StrictStr, ValidationError, field_validator
 
+from raygate.domain.json_values import check_json
 from raygate.domain.model import Model, describe_errors
-from raygate.domain.names import check_text
 
 RuntimeEnv = dict[str, Any]
 
@@ -18,7 +18,6 @@ ARCHIVE_ENDINGS = (".zip", ".tar.gz", ".tgz", ".tar.xz")
 # Not 0: Ray takes what a job has written off its total too, which so falls below zero.
 REMOVE_UNUSED_FOLDERS = {f"RAY_RUNTIME_ENV_{kind}_CACHE_SIZE_GB": "-1e9" for kind in ("WORKING_DIR", "PY_MODULES")}
 _REMOTE_SCHEMES = ("http", "https", "s3", "gs", "azure", "abfss", "file")
-_DEEPEST = 20
 _LONGEST_ENV_VALUE = 100_000  # Linux refuses to start a process with a variable over 128Ki.
 
 
@@ -98,21 +97,6 @@ def check_runtime_env(env: RuntimeEnv) -> RuntimeEnv:
     if len(installers) > 1:
         raise ValueError(f"{' and '.join(installers)} cannot be combined; keep one")
     return {key: value for key, value in env.items() if value is not None}
-
-
-def check_json(value: object, depth: int = 0) -> None:
-    """Refuse what JSON or a database cannot hold."""
-    if depth > _DEEPEST:
-        raise ValueError(f"nested more than {_DEEPEST} levels deep")
-    if isinstance(value, str):
-        check_text(value)
-    elif isinstance(value, float) and value - value != 0:
-        raise ValueError("NaN and Infinity are not JSON")
-    elif isinstance(value, dict | list):
-        for item in [*value, *value.values()] if isinstance(value, dict) else value:
-            # Without a call for the commonest items, since a body's many values are checked on the event loop.
-            if depth == _DEEPEST or not (type(item) is int or (type(item) is str and item.isprintable())):
-                check_json(item, depth + 1)
 
 
 def _check_uri(uri: str, endings: tuple[str, ...]) -> str:

@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, StrictBool, StrictInt, model_validator
 
-from raygate.domain.environments.runtime_env import RuntimeEnv, check_json
+from raygate.domain.environments.runtime_env import RuntimeEnv
+from raygate.domain.json_values import check_json
 from raygate.domain.model import Bytes, EnvName, Model, ShortText, Text
 
 MOST_FILE_BYTES = 256 * 2**10

@@ -7,11 +7,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, create_model, field_validator, model_validator
 
-from raygate.domain.environments.runtime_env import check_json, check_runtime_env
+from raygate.domain.environments.runtime_env import check_runtime_env
 from raygate.domain.errors import Invalid
 from raygate.domain.jobs.options import JobOption
 from raygate.domain.jobs.pods import Pod
 from raygate.domain.jobs.stopping import StopSignal
+from raygate.domain.json_values import check_json
 from raygate.domain.model import (
     Bytes,
     Count,

@@ -3,26 +3,29 @@
 import asyncio
 import hmac
 import json
-from collections.abc import Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 from urllib.parse import unquote
 
 from raygate.domain.callers import Caller
-from raygate.domain.environments.runtime_env import check_json
 from raygate.domain.errors import Forbidden, Invalid, Unauthenticated
 from raygate.domain.jobs.links import MOST_LINKS, JobLink
 from raygate.domain.jobs.records import Attempt, Job
 from raygate.domain.jobs.tokens import APP_TOKEN_PREFIX, TOKEN, TOKEN_VARIABLE
 from raygate.domain.jobs.transitions import Transition
-from raygate.domain.masking import mask_text
+from raygate.domain.masking import Replacer, mask_text, masks
 from raygate.domain.states import Role
-from raygate.domain.views import Progress
+from raygate.domain.views import FileInfo, Progress
 from raygate.services.access.access import digest_of
 from raygate.services.gateway import Gateway
 from raygate.services.jobs.jobs import hidden_values
+from raygate.services.programs import files
 from raygate.store import apps, attempts, job_values, jobs
 from raygate.store.database import Tx
+
+_DEEPEST_RESULT = 64
+"""As in raygate_job."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,19 @@ async def save_result(gateway: Gateway, running: RunningAttempt, body: bytes) ->
     )
 
 
+async def save_large_result(gateway: Gateway, running: RunningAttempt, body: AsyncIterable[bytes]) -> FileInfo:
+    """Store a result that is over the limit as a file of the project, one for each attempt, with secrets masked."""
+    job, replacer = running.job, Replacer(masks(hidden_values(gateway, running.job, running.attempt)))
+
+    async def masked() -> AsyncIterator[bytes]:
+        async for chunk in body:
+            yield replacer.feed(chunk)
+        yield replacer.finish()
+
+    name = f"raygate-results/{job.seq}-{running.attempt.number}.json"
+    return (await files.put(gateway, _member_of(job), name, masked(), job))[0]
+
+
 async def report_progress(gateway: Gateway, running: RunningAttempt, progress: Progress) -> None:
     masked = _masked(asdict(progress), hidden_values(gateway, running.job, running.attempt))
     await gateway.db.write(lambda tx: jobs.change(tx, _lock_live(tx, running), Transition.UPDATED, progress=masked))
@@ -90,7 +106,7 @@ async def file_user(gateway: Gateway, running: RunningAttempt, name: str) -> Cal
                 f"a shared program may use only the files that its arguments name, and not {name[:200]!r}; "
                 "an argument that ends in / names a folder"
             )
-    return Caller(token_id="", user=job.user, project=job.project, role=Role.MEMBER)
+    return _member_of(job)
 
 
 async def file_reader(gateway: Gateway, token: str | None, name: str) -> Caller:
@@ -107,6 +123,10 @@ async def _app_user(gateway: Gateway, token: str) -> Caller:
     return Caller(token_id="", user=version.user, project=version.project, role=Role.VIEWER)
 
 
+def _member_of(job: Job) -> Caller:
+    return Caller(token_id="", user=job.user, project=job.project, role=Role.MEMBER)
+
+
 def _lock_live(tx: Tx, running: RunningAttempt) -> Job:
     job, attempt = jobs.lock(tx, running.job.seq), attempts.live_of_job(tx, running.job.seq)
     if job is None or attempt is None or attempt.id != running.attempt.id:
@@ -121,17 +141,23 @@ def _not_running() -> Unauthenticated:
 def _masked_result(body: bytes, hidden: list[str]) -> str:
     try:
         # JSON has no NaN or Infinity, so they are kept as those words.
-        check_json(result := json.loads(body, parse_constant=str))
+        result = _masked(json.loads(body, parse_constant=str), hidden)
+        as_json = json.dumps(result, ensure_ascii=False, allow_nan=False)
+        as_json.encode()
+    except UnicodeEncodeError:
+        raise Invalid("the result is not valid JSON: it holds half of a surrogate pair") from None
     except (ValueError, RecursionError) as error:
         raise Invalid(f"the result is not valid JSON: {error}") from None
-    return json.dumps(_masked(result, hidden), ensure_ascii=False)
+    return as_json
 
 
-def _masked(value: Any, hidden: list[str]) -> Any:
+def _masked(value: Any, hidden: list[str], depth: int = 0) -> Any:
+    if depth > _DEEPEST_RESULT:
+        raise ValueError(f"nested more than {_DEEPEST_RESULT} levels deep")
     if isinstance(value, dict):
-        return {_masked(key, hidden): _masked(item, hidden) for key, item in value.items()}
+        return {_masked(key, hidden): _masked(item, hidden, depth + 1) for key, item in value.items()}
     if isinstance(value, list):
-        return [_masked(item, hidden) for item in value]
+        return [_masked(item, hidden, depth + 1) for item in value]
     holds_one = isinstance(value, str) and any(secret.strip() in value for secret in hidden)
     return mask_text(value, hidden) if holds_one else value
 
