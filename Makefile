@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Tests keep their files in a folder that goes when they end.
 PYTEST := temp=$$(mktemp -d) && chmod 755 $$temp && trap 'rm -rf $$temp' EXIT && TMPDIR=$$temp
 OTHER_TIERS := browser production kubernetes
-ON_BOTH_STORAGES := tests/store tests/lifecycle/test_store.py tests/core/test_faults.py tests/crash/test_scenarios.py
+ON_BOTH_STORAGES := tests/store tests/job_storage/test_trees.py tests/lifecycle/test_store.py tests/core/test_faults.py tests/crash/test_scenarios.py
 
 .PHONY: demo test test-slow test-slowest test-browser test-production test-kubernetes lint bench soak docs site lock
 

@@ -87,9 +87,9 @@ def test_what_is_not_a_number_is_refused_in_plain_words(typed):
     ("form", "words"),
     [
         ({"argument.count": "1.00000000000000000001"}, "count must be a whole number"),
-        ({"argument.rate": "1e-999"}, "rate: 1e-999 is too small"),
+        ({"argument.rate": "1e-999"}, "rate: the number 1e-999 is so small"),
         ({"arguments": '{"rate": [1e999]}'}, "1e999 is too large"),
-        ({"arguments": '{"a": {"b": 1, "b": 2}}'}, "the key 'b' twice"),
+        ({"arguments": '{"a": {"b": 1, "b": 2}}'}, "the key 'b' appears twice"),
     ],
 )
 def test_what_would_arrive_changed_is_refused(form, words):

@@ -3,13 +3,13 @@
 import json
 import math
 import re
-from collections import Counter
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import partial
 from typing import Any, Literal
 
 from raygate.domain.errors import Invalid
+from raygate.domain.json_values import parse_json
+from raygate.domain.numbers import parse_number
 
 WHOLE = "arguments"
 _NUMBER = re.compile(r"[+-]?([0-9]{1,100}\.?[0-9]{0,100}|\.[0-9]{1,100})([eE][+-]?[0-9]{1,3})?")
@@ -147,24 +147,14 @@ def _number(field: Field, text: str) -> float:
     is_whole = exact == int(exact) and (field.kind == "integer" or text.lstrip("+-").isdecimal())
     if not is_whole and field.kind == "integer":
         raise Invalid(f"{field.name} must be a whole number")  # As a float it might round to one.
-    return int(exact) if is_whole else _float(field.name, text)
-
-
-def _float(name: str, text: str) -> float:
-    number = float(text)
-    if not math.isfinite(number) or (number == 0 and text.lower().partition("e")[0].strip("+-.0")):
-        raise Invalid(f"{name}: {text[:60]} is too {'large' if number else 'small'} for a float")
-    return number
-
-
-def _object(name: str, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if repeated := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
-        raise Invalid(f"{name} has the key {repeated[0][:60]!r} twice; remove one")
-    return dict(pairs)
+    try:
+        return int(exact) if is_whole else parse_number(text)
+    except ValueError as error:
+        raise Invalid(f"{field.name}: {error}") from None
 
 
 def _parsed(name: str, text: str) -> object:
     try:
-        return json.loads(text, parse_float=partial(_float, name), object_pairs_hook=partial(_object, name))
+        return parse_json(text)
     except (ValueError, RecursionError) as error:
         raise Invalid(f'{name} must be JSON, such as 0.5, [1, 2] or {{"a": "b"}}: {error}') from None
