@@ -13,6 +13,6 @@ def check_file_name(name: str) -> None:
     """Raise Invalid unless the name is safe as a relative path on the machine of whoever fetches the file."""
     if _REFUSED.search(name) or {"", ".", ".."} & set(name.split("/")) or len(name.encode()) > _LONGEST:
         raise Invalid(
-            f"{name[:200]!r} is not a valid name for a file; write it like data/train.csv, in up to {_LONGEST} bytes "
-            "of UTF-8, without . or .., a backslash or a control character"
+            f"{name[:200]!r} is not a valid name for a file; write it like data/train.csv: a relative path of up to "
+            f"{_LONGEST} bytes of UTF-8, without . or .., a backslash or a control character"
         )
