@@ -256,6 +256,7 @@ def test_a_token_whose_project_has_gone_learns_of_no_other(start_held):
 @pytest.mark.parametrize(("was_public", "is_public"), [(False, True), (True, False), (True, True)])
 def test_after_a_failed_deploy_an_app_shows_where_and_to_whom_it_answers(was_public, is_public):
     common = {"project": "lab", "name": "a", "secrets": [], "sealed": "", "packages": {}, "user": "u", "deployed_at": 0}
+    common["token_digest"] = ""
     old = AppVersion(id=1, route="/", public=was_public, accepted=True, proven=True, failure=None, **common)
     failure = "Traceback (most recent call last):\n  ray's frames\nModuleNotFoundError: No module named 'x'"
     new = replace(old, id=2, route="/v2", public=is_public, proven=False, failure=failure)
