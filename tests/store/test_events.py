@@ -1,5 +1,6 @@
 """The stream of events, as its consumers meet it."""
 
+import contextlib
 import itertools
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -7,12 +8,14 @@ from unittest import mock
 
 import pytest
 
+from raygate.domain.jobs.transitions import Transition
 from raygate.sdk.errors import Conflict, Forbidden, Unauthenticated
-from raygate.store import events
+from raygate.store import events, jobs
 from tests.support.backups import back_up, restored
 from tests.support.gateway import reaches
 from tests.support.history import CONFIG
 from tests.support.rows import rows_of
+from tests.support.storage import database_of
 from tests.support.terminal import Terminal, read_until
 from tests.support.waiting import PATIENCE, until
 
@@ -40,6 +43,33 @@ def test_a_jobs_life_and_its_removal_are_told_in_order(start_gateway, stand_in):
     assert (stream[-2].state, stream[-2].cause, stream[-2].attempt) == ("failed", "exit", 1)
     for index, event in enumerate(stream):
         assert list(client.events(after=event.cursor)) == stream[index + 1 :]
+
+
+def test_what_recurs_is_capped_for_each_attempt_and_a_long_history_is_read_in_pages(start_held):
+    gateway = start_held()
+    job, http = gateway.client().submit("true", id="noisy"), gateway.http()
+    with contextlib.closing(database_of(gateway)) as db, db.maintenance() as tx:
+        row = jobs.by_id(tx, "default", job.id)
+        for attempt in range(6):
+            for turn in range(110):
+                row = jobs.change(tx, row, Transition.UPDATED, attempts=attempt, reason=f"reason {turn}")
+                jobs.add_note(tx, row.seq, f"note {turn}")
+    assert "reason 109" in job.info().reason
+    job.update(priority=1)
+    job.stop()
+
+    history = [event.message for event in job.events()]
+    assert len(history) == 1 + 6 * 200 + 2
+    assert history[-4:] == [
+        "reason 99 (this attempt's further `updated` events are not recorded)",
+        "note 99 (this attempt's further `note` events are not recorded)",
+        "admin set priority to 1",
+        "stopped by admin",
+    ]
+    first = http.get("/v1/jobs/noisy/events")
+    second = http.get(first.url.join(first.links["next"]["url"]))
+    assert (len(first.json()), second.links) == (1000, {})
+    assert [event["message"] for event in first.json() + second.json()] == history
 
 
 def small_batches():

@@ -13,7 +13,8 @@ READS = {
     "charged in a queue": lambda tx: holds.live_or_held(tx, "job", "charge", queues=["default"]),
     "held on a cluster": lambda tx: holds.any_on_cluster(tx, "idle"),
     "holds that are due": lambda tx: holds.due(tx, NOW),
-    "live": lambda tx: attempts.live(tx, "job"),
+    "users on a cluster": lambda tx: attempts.values_on_cluster(tx, "idle", "user"),
+    "charged on a cluster": lambda tx: holds.count_charged(tx, "idle"),
     "live on a cluster": lambda tx: attempts.any_on_cluster(tx, "idle"),
     "told to end": lambda tx: attempts.told_to_end(tx, "idle"),
     "last turn": lambda tx: attempts.last_turn(tx, "default", "default", "user"),
@@ -52,6 +53,7 @@ def test_only_live_and_held_attempts_are_charged(tx):
     assert sorted(holds.live_or_held(tx, "job")) == [(live,), (held,)]
     assert holds.live_or_held(tx, "job", queues=["other"]) == []
     assert [name for name in ("idle", "busy", "kept") if holds.any_on_cluster(tx, name)] == ["kept"]
+    assert [holds.count_charged(tx, name) for name in ("idle", "busy", "kept")] == [0, 1, 1]
     assert (holds.due(tx, NOW), holds.due(tx, NOW + 1)) == ({held: False}, {held: True})
 
 
@@ -65,6 +67,16 @@ def test_recurring_reads_pass_over_ended_jobs(db, tx):
     for number in range(200):
         add_attempt(tx, f"over-{number}", "idle", THEN)
     assert [name for name, read in READS.items() if steps_of(tx, read) >= before[name] + 200] == []
+
+
+def test_reads_about_one_cluster_pass_over_what_runs_on_others(db, tx):
+    if db.shared:
+        pytest.skip("only SQLite counts its steps")
+    reads = {name: read for name, read in READS.items() if name.endswith("on a cluster")}
+    before = {name: steps_of(tx, read) for name, read in reads.items()}
+    for number in range(200):
+        add_attempt(tx, f"live-{number}", "busy", None)
+    assert [name for name, read in reads.items() if steps_of(tx, read) >= before[name] + 200] == []
 
 
 def test_sqlite_can_use_every_partial_index(db, tx):

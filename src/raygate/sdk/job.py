@@ -16,6 +16,8 @@ from raygate.sdk.members import MemberCalls
 from raygate.sdk.options import Overrides
 from raygate.sdk.steering import SteeringCalls, overrides_of
 
+_EVENTS_IN_A_PAGE = 1000
+
 
 class JobCalls(MemberCalls, SteeringCalls, DiagnosisCalls, InspectingCalls):
     id: str
@@ -144,8 +146,14 @@ class JobCalls(MemberCalls, SteeringCalls, DiagnosisCalls, InspectingCalls):
 
     @call
     async def events(self) -> list[EventInfo]:
-        """The job's history, oldest first."""
-        return await self._link.ask(list[EventInfo], "GET", route("jobs", self.id, "events"))
+        """Return the job's history, oldest first."""
+        found: list[EventInfo] = []
+        while True:
+            params = {"offset": len(found), "limit": _EVENTS_IN_A_PAGE}
+            page = await self._link.ask(list[EventInfo], "GET", route("jobs", self.id, "events"), params=params)
+            found += page
+            if len(page) < _EVENTS_IN_A_PAGE:
+                return found
 
     async def _wait(self, timeout: float | None) -> JobInfo:
         async for _ in self._follow(log=False, tail=None, timeout=timeout):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import Row, bindparam, func, select, update
+from sqlalchemy import bindparam, func, select, update
 
 from raygate.domain.jobs.records import Attempt
 from raygate.store.database import Rows, Tx
@@ -42,9 +42,9 @@ def live_of_job(tx: Tx, seq: int) -> Attempt | None:
     return next(iter(_read_all(tx.execute(_LIVE_OF_JOB, {"job": seq}))), None)
 
 
-def live(tx: Tx, *columns: str) -> Sequence[Row[*tuple[Any, ...]]]:
-    """Return the named columns of every attempt that has not ended. Name few: there may be thousands of rows."""
-    return tx.execute(select(*attempts.c[columns]).where(_IS_LIVE)).all()
+def values_on_cluster(tx: Tx, name: str, column: str) -> set[Any]:
+    """Return the values that one column has among the live attempts on the cluster."""
+    return set(tx.execute(select(attempts.c[column]).where(attempts.c.cluster == name, _IS_LIVE)).scalars())
 
 
 def any_on_cluster(tx: Tx, name: str) -> bool:
@@ -63,7 +63,7 @@ def last_turn(tx: Tx, queue: str, project: str, user: str) -> float | None:
 
 def submissions_on_cluster(tx: Tx, name: str) -> set[str]:
     """Return the submission ids of the live attempts on the cluster."""
-    return set(tx.execute(select(attempts.c.submission_id).where(attempts.c.cluster == name, _IS_LIVE)).scalars())
+    return values_on_cluster(tx, name, "submission_id")
 
 
 def submissions_ended_since(tx: Tx, moment: float) -> set[str]:

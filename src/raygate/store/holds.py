@@ -4,7 +4,7 @@ import functools
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import CompoundSelect, Row, bindparam, delete, or_, select, tuple_, union_all
+from sqlalchemy import CompoundSelect, Row, bindparam, delete, func, or_, select, tuple_, union_all
 
 from raygate.domain.states import ClusterState
 from raygate.store.database import Tx
@@ -56,6 +56,13 @@ def _charged(columns: tuple[str, ...], *, by_queue: bool) -> CompoundSelect[*tup
         wanted = wanted.where(attempts.c.queue.concat("").in_(bindparam("queues", expanding=True)))
     # One statement, so that an attempt which becomes a hold meanwhile is seen once.
     return union_all(wanted.where(attempts.c.ended_at.is_(None)), wanted.where(_IS_HELD))
+
+
+def count_charged(tx: Tx, cluster: str) -> int:
+    """Count the cluster's attempts that have not ended, and those of its holds."""
+    on_it = select(attempts.c.id).where(attempts.c.cluster == cluster)
+    charged = union_all(on_it.where(attempts.c.ended_at.is_(None)), on_it.where(_IS_HELD))
+    return tx.execute(select(func.count()).select_from(charged.subquery())).scalar_one()
 
 
 def of_members(tx: Tx, group: int) -> list[int]:

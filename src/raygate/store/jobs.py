@@ -13,7 +13,7 @@ from raygate.domain.errors import Conflict
 from raygate.domain.jobs.records import Job, JobFilter
 from raygate.domain.jobs.transitions import Transition, state_after
 from raygate.domain.states import JobState
-from raygate.store import dependencies, due_jobs, events, pages, signals, text_search
+from raygate.store import dependencies, due_jobs, events, history, pages, signals, text_search
 from raygate.store.database import Rows, Tx
 from raygate.store.tables import jobs
 
@@ -73,7 +73,8 @@ def change(tx: Tx, job: Job, transition: Transition, /, **changes: Any) -> Job:
         raise Conflict(f"job {job.id} changed meanwhile; try again")
     changed = replace(job, **changes)
     if is_news:
-        events.append(tx, changed, transition, changed.reason)
+        record = history.append_capped if transition is Transition.UPDATED else events.append
+        record(tx, changed, transition, changed.reason)
         due_jobs.add_affected(tx, job, changed)
     tx.notify(signals.job_topic(job.seq))
     return changed
@@ -82,7 +83,7 @@ def change(tx: Tx, job: Job, transition: Transition, /, **changes: Any) -> Job:
 def add_note(tx: Tx, seq: int, message: str) -> None:
     """Add an event to a job's history without changing the job."""
     if job := lock(tx, seq):
-        events.append(tx, job, "note", message)
+        history.append_capped(tx, job, "note", message)
 
 
 def get(tx: Tx, seq: int) -> Job | None:

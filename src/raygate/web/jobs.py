@@ -29,6 +29,7 @@ router = page_router()
 PAGE_SIZE = 50
 _LAST_LINES = 10
 _OUTPUTS_SHOWN = 10
+_EVENTS_SHOWN = 200
 _LONGEST_TRAIL = 100
 _USERS_OFFERED = 10
 _LONGEST_RESULT_SHOWN = 20_000
@@ -105,6 +106,7 @@ async def show_job(
     begun = [found for found in attempts if found.started_at or found.ended_at]
     latest = next(reversed(begun or attempts), None)
     used = await use.of_job(gateway, caller, job.id)
+    event_count = await jobs.count_events(gateway, caller, job.id)
     return visit.page(
         "job.html",
         job=job,
@@ -115,7 +117,8 @@ async def show_job(
         attempts=attempts,
         shown=next((found for found in attempts if found.number == attempt), latest),
         timeline=timeline(job, attempts),
-        events=await jobs.events_of(gateway, caller, job.id),
+        events=await jobs.events_of(gateway, caller, job.id, max(event_count - _EVENTS_SHOWN, 0), _EVENTS_SHOWN),
+        event_count=event_count,
         last_lines=last_lines,
         last_success=await diff.last_success(gateway, caller, job.id) if job.state is JobState.FAILED else None,
         use=used,

@@ -136,8 +136,19 @@ async def list_attempts(gateway: TheGateway, caller: TheCaller, job_id: str) -> 
 
 
 @router.get("/jobs/{job_id}/events")
-async def list_events(gateway: TheGateway, caller: TheCaller, job_id: str) -> list[EventInfo]:
-    return await jobs.events_of(gateway, caller, job_id)
+async def list_events(
+    gateway: TheGateway,
+    caller: TheCaller,
+    response: Response,
+    job_id: str,
+    offset: Annotated[int, Query(ge=0, lt=2**31, description="How many events to pass over.")] = 0,
+    limit: PageSize = 1000,
+) -> list[EventInfo]:
+    """Return a page of the job's history, oldest first. If more follows, the `Link` header names the next page."""
+    found = await jobs.events_of(gateway, caller, job_id, offset, limit + 1)
+    if len(found) > limit:
+        response.headers["Link"] = f'<?offset={offset + limit}&limit={limit}>; rel="next"'
+    return found[:limit]
 
 
 @router.get("/jobs/{job_id}/arguments")

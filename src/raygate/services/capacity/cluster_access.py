@@ -32,7 +32,7 @@ async def dashboard_of(gateway: Gateway, caller: Caller, job_id: str) -> Endpoin
         if not gateway.backends.get(cluster.spec.backend).owns_clusters or cluster.spec.guest:
             caller.require(Role.OPERATOR, "open the dashboard of a cluster that holds other projects' work")
         if not cluster.spec.shared or cluster.spec.user:
-            users = {row.user for row in attempts.live(tx, "cluster", "user") if row.cluster == cluster.name}
+            users = attempts.values_on_cluster(tx, cluster.name, "user")
             if users | {job.user} != {caller.user}:
                 caller.require(Role.ADMIN, "open the dashboard of another user's cluster")
         return cluster

@@ -1,6 +1,5 @@
 """Listing and releasing clusters."""
 
-from collections import Counter
 
 from raygate.domain.callers import Caller
 from raygate.domain.capacity.clusters import Cluster
@@ -39,7 +38,7 @@ async def release(gateway: Gateway, caller: Caller, name: str, force: bool) -> N
         caller.require(Role.ADMIN if force else Role.MEMBER, "remove a cluster" + (" by force" if force else ""))
         if cluster.idle_since is None and not force:
             raise Conflict(f"cluster {name} has jobs on it; stop them first, or use --force")
-        endings = {row.ending for row in attempts.live(tx, "cluster", "ending") if row.cluster == name}
+        endings = attempts.values_on_cluster(tx, name, "ending")
         if endings - STOP_CAUSES and not gateway.backends.get(cluster.spec.backend).owns_clusters:
             raise Conflict(f"cluster {name} is attached, so removing it would not end its jobs; stop them first")
         if force and cluster.misplaced:
@@ -55,7 +54,6 @@ def _serves(cluster: Cluster, project: str) -> bool:
 
 
 def _describe(tx: Tx, found: list[Cluster]) -> list[ClusterInfo]:
-    counts = Counter(row.cluster for row in holds.live_or_held(tx, "cluster"))
     return [
         ClusterInfo(
             name=cluster.name,
@@ -69,7 +67,7 @@ def _describe(tx: Tx, found: list[Cluster]) -> list[ClusterInfo]:
             reason=cluster.reason,
             resources=cluster.spec.largest(),
             nodes=cluster.nodes,
-            jobs=counts[cluster.name],
+            jobs=holds.count_charged(tx, cluster.name),
             created_at=moment(cluster.created_at),
             idle_since=moment(cluster.idle_since),
             ray_version=cluster.ray_version,

@@ -28,7 +28,7 @@ from raygate.store import (
     audit,
     dependencies,
     estimates,
-    events,
+    history,
     job_values,
     jobs,
     logs,
@@ -185,8 +185,12 @@ async def attempts_of(gateway: Gateway, caller: Caller, job_id: str) -> list[Att
     ]
 
 
-async def events_of(gateway: Gateway, caller: Caller, job_id: str) -> list[EventInfo]:
-    rows = await gateway.db.read(lambda tx: events.of_job(tx, find(tx, caller, job_id).seq))
+async def count_events(gateway: Gateway, caller: Caller, job_id: str) -> int:
+    return await gateway.db.read(lambda tx: history.count(tx, find(tx, caller, job_id).seq))
+
+
+async def events_of(gateway: Gateway, caller: Caller, job_id: str, offset: int, limit: int) -> list[EventInfo]:
+    rows = await gateway.db.read(lambda tx: history.page(tx, find(tx, caller, job_id).seq, offset, limit))
     return [EventInfo(at=moment(row.at), state=row.state, attempt=row.attempt, message=row.message) for row in rows]
 
 
