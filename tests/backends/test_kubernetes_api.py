@@ -153,3 +153,23 @@ def test_after_a_restart_a_cluster_is_deleted_in_the_namespace_that_its_project_
         ("GET", "former/rayclusters/rg-one"),
         ("DELETE", "former/rayclusters/rg-one"),
     ]
+
+
+@pytest.mark.parametrize("may_list_all", [True, False])
+def test_the_sweep_looks_in_all_namespaces_or_else_in_those_that_it_knows(talk, tmp_path, may_list_all):
+    namespace = "former" if may_list_all else "present"
+    orphan = {"metadata": {"name": "rg-one", "namespace": namespace}}
+
+    async def sweep(_):
+        config = KubeRayConfig(type="kuberay", kubeconfig=tmp_path / "kubeconfig")
+        backend = KubeRayBackend(config, "gateway", lambda: ["present"])
+        names = await backend.names()
+        await backend.close()
+        return names, backend._known["rg-one"].namespace
+
+    refusal = [] if may_list_all else [status(403, "forbidden")]
+    found, requests = talk(sweep, *refusal, {"items": [orphan], "metadata": {"resourceVersion": "7"}})
+    assert found == ({"rg-one"}, namespace)
+    paths = [request.path.removeprefix("/prefix/apis/ray.io/v1/") for request, _ in requests]
+    assert paths == ["rayclusters"] + ["namespaces/present/rayclusters"] * len(refusal)
+    assert all(request.query["labelSelector"] == "raygate/gateway=gateway" for request, _ in requests)

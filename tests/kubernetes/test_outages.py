@@ -69,7 +69,7 @@ def test_a_missing_namespace_is_an_outage_and_a_refused_spec_is_not():
 
 def test_a_replica_forgets_a_cluster_that_another_has_deleted():
     async def remembered():
-        backend = KubeRayBackend(KubeRayConfig(**BACKEND), "test", lambda: ["default"])
+        backend = KubeRayBackend(KubeRayConfig(**BACKEND), "forgetful", lambda: ["default"])
         backend._sync_cache("default", {"deleted"})
         counts = [len(await backend.names()) + len(backend._known) for _ in range(2)]
         await backend.close()

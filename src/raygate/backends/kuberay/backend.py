@@ -143,16 +143,24 @@ class KubeRayBackend:
         return event_lines(await self._api.items(EVENT, spec.namespace), name)
 
     async def names(self) -> set[str]:
-        found = set()
-        for namespace in {*self._namespaces(), *(known.namespace for known in self._known.values())}:
-            try:
-                clusters = await self._api.items(RAY_CLUSTER, namespace, self._own_labels)
-            except Refused:
-                continue  # A project that this back end does not serve must not stop the sweep of the others.
-            listed = {cluster["metadata"]["name"] for cluster in clusters}
+        """List the clusters of all namespaces, if that is permitted, since a project may have left one of them."""
+        namespaces = {*self._namespaces(), *(known.namespace for known in self._known.values())}
+        found: dict[str, set[str]] = {}
+        try:
+            clusters = await self._api.items(RAY_CLUSTER, "*", self._own_labels)
+            found = {namespace: set() for namespace in namespaces}
+        except Refused:
+            clusters = []
+            for namespace in namespaces:
+                # A project that this back end does not serve must not stop the sweep of the others.
+                with contextlib.suppress(Refused):
+                    clusters += await self._api.items(RAY_CLUSTER, namespace, self._own_labels)
+                    found[namespace] = set()
+        for cluster in clusters:
+            found.setdefault(cluster["metadata"]["namespace"], set()).add(cluster["metadata"]["name"])
+        for namespace, listed in found.items():
             self._sync_cache(namespace, listed)
-            found |= listed
-        return found
+        return {cluster["metadata"]["name"] for cluster in clusters}
 
     async def close(self) -> None:
         await asyncio.gather(*(mirror.close() for mirror in self._mirrors.values()))
