@@ -85,6 +85,12 @@ class Profile(Model):
     """The largest node that a job may ask for."""
     kubernetes: KubernetesProfile = KubernetesProfile()
 
+    @model_validator(mode="after")
+    def _autoscaler_out_of_reach(self) -> Self:
+        if self.autoscaling:
+            self.kubernetes.check_may_autoscale()
+        return self
+
     def grace_for(self, asked: float | None) -> float:
         """The stop grace of a job that asks for this one, or for none."""
         return self.stop_grace if asked is None else min(asked, max(self.max_stop_grace, self.stop_grace))

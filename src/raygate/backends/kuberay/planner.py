@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 
 from raygate.backends.kuberay import gpus
+from raygate.backends.kuberay.charges import taken_by
 from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.capacity.node_planning import NodePlanner
 from raygate.domain.capacity.planning import ClusterRequest, Option
@@ -25,10 +26,10 @@ class KubeRayPlanner(NodePlanner):
         self._gpu_resource = gpu_resource
 
     def option(self) -> Option:
-        """A job pays for each device of its cluster, since no other can use it."""
+        """Charge a job for all pods of a cluster that it has to itself, since no other can use them."""
         option = super().option()
-        devices = option.cluster.largest().get("gpu")
-        return replace(option, charge=option.charge | {"gpu": devices}) if devices else option
+        _check_autoscaler_is_out_of_reach(option.cluster)
+        return option if option.cluster.shared else replace(option, charge=taken_by(option.cluster, self._gpu_resource))
 
     def cluster(self) -> ClusterSpec:
         request, cluster = self.request, gpus.in_whole_devices(super().cluster())
@@ -105,3 +106,11 @@ class KubeRayPlanner(NodePlanner):
         """The nearest class at or below the job's priority, or else the lowest. To Kueue, None is a priority of 0."""
         classes = {0: None} | {value: name for name, value in self.request.config.priority_classes.items()}
         return classes[max((value for value in classes if value <= self.request.priority), default=min(classes))]
+
+
+def _check_autoscaler_is_out_of_reach(cluster: ClusterSpec) -> None:
+    if cluster.autoscaling:
+        try:
+            cluster.kubernetes.check_may_autoscale()
+        except ValueError as refusal:
+            raise Invalid(f"profile {cluster.profile} cannot autoscale: {refusal}") from None

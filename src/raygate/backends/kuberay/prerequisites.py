@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from raygate.backends.kuberay.adoption import MADE_BY_SETUP
+from raygate.backends.kuberay.charges import AUTOSCALER, template_amount
 from raygate.backends.kuberay.config import kuberay_backends
 from raygate.backends.kuberay.gpus import heads_may_run_apart
 from raygate.backends.kuberay.kueue import DEFAULT_QUEUE_ANNOTATION, Kueue
@@ -16,13 +17,12 @@ from raygate.domain.capacity.placement import place
 from raygate.domain.config import Config, Project, Quota
 from raygate.domain.errors import Invalid
 from raygate.domain.jobs.specs import JobSpec
-from raygate.domain.quantities import Resources, format_resources, parse_quantity, total
+from raygate.domain.quantities import Resources, format_resources, total
 
 # Kueue refuses a resource that has no quota. None of this is lent, or it would lift the limits of other queues.
 UNLIMITED = Quota(nominal=2**50, lending_limit=0)
 
 # KubeRay adds this container to the head. Kueue 0.19 charges for it, and 0.17 does not.
-_AUTOSCALER = {"cpu": 0.5, "memory": 512.0 * 2**20}
 _POLICIES = {"never": "Never", "lower_priority": "LowerPriority", "any": "Any"}
 
 
@@ -162,12 +162,14 @@ class Prerequisites:
     def _charge(self, spec: ClusterSpec) -> Resources:
         """What Kueue charges for the cluster: its first pods' requests, with those of the profile's pod template."""
         cluster = Manifests("any", spec, "any", self._gpu).ray_cluster({})["spec"]
-        parts = [_AUTOSCALER] if spec.autoscaling else []
+        parts = [AUTOSCALER] if spec.autoscaling else []
         for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
             for container in group["template"]["spec"]["containers"]:
                 asked = container.get("resources", {})
                 requests = asked.get("limits", {}) | asked.get("requests", {})
-                parts.append({name: _amount(spec, text) * group.get("replicas", 1) for name, text in requests.items()})
+                parts.append(
+                    {name: template_amount(spec, text) * group.get("replicas", 1) for name, text in requests.items()}
+                )
         return total(parts)
 
     @property
@@ -177,13 +179,6 @@ class Prerequisites:
 
 def _heads(flavor: str) -> str:
     return f"{flavor}.heads"  # No flavor of the configuration has a dot.
-
-
-def _amount(spec: ClusterSpec, text: object) -> float:
-    try:
-        return parse_quantity(text)
-    except ValueError as error:
-        raise Invalid(f"profiles.{spec.profile}.kubernetes.pod_template: {error}") from None
 
 
 def _quota(resource: str, quota: Quota, cohort: str | None) -> Object:

@@ -146,12 +146,6 @@ async def _check_versions(api: Api, kueue: Kueue | None, report: KubeStatus) -> 
 async def _check_profiles(api: Api, needs: Prerequisites, report: KubeStatus) -> None:
     if _uses_cert_manager(needs) and not await api.read(f"/apis/{CERTIFICATE.api_version}"):
         report.problems.append("a profile has a tls_issuer, and cert-manager is not installed")
-    for name, profile in needs.config.profiles.items():
-        if profile.kubernetes.service_account and profile.autoscaling:
-            report.warnings.append(
-                f"profile {name} autoscales, so KubeRay gives its service account, and with it its jobs, "
-                "the right to change the namespace's RayClusters"
-            )
 
 
 def _uses_cert_manager(needs: Prerequisites) -> bool:

@@ -1,15 +1,25 @@
 """Planning a local cluster, which is one node with the resources of the head and all workers."""
 
+import math
+from dataclasses import replace
+
 from raygate.domain.capacity.clusters import ClusterSpec, NodeGroup
 from raygate.domain.capacity.node_planning import NodePlanner, require
+from raygate.domain.capacity.planning import Option
 from raygate.domain.quantities import Resources
 
 
 class LocalPlanner(NodePlanner):
+    def option(self) -> Option:
+        """Charge whole devices above one GPU, since only a smaller booking shares its device."""
+        option = super().option()
+        gpus = option.charge.get("gpu", 0)
+        return replace(option, charge=option.charge | {"gpu": float(math.ceil(gpus))}) if gpus > 1 else option
+
     def cluster(self) -> ClusterSpec:
         request = self.request
         cluster = super().cluster().model_copy(update={"run_as": request.config.projects[request.owner].run_as})
-        return self._with_booked_gpus(cluster) if request.shared else cluster
+        return self._with_booked_gpus(cluster) if request.shared else self._with_booked_memory(cluster)
 
     def shared_head(self, workers: list[NodeGroup]) -> Resources:
         return self.smallest_node if workers else _without_gpus(self.request.backend.capacity())
@@ -17,10 +27,17 @@ class LocalPlanner(NodePlanner):
     def check_fit(self, cluster: ClusterSpec) -> None:
         whole, machine = cluster.largest(), self.request.backend.capacity()
         require({name: whole[name] for name in ("gpu", "memory") if name in whole}, machine, "the machine has")
-        if not self.request.shared and not cluster.workers:
+        if not self.request.shared and len(cluster.node_sizes()) == 1:
             require({"cpu": self.request.spec.request()["cpu"]}, machine, "the machine has")
         node = {"memory": machine["memory"]} | whole
         self.check_fits_nodes([node], node)
+
+    def _with_booked_memory(self, cluster: ClusterSpec) -> ClusterSpec:
+        """Give the head the job's memory if no node names any. The cluster would otherwise get the machine's, free."""
+        booked = self.request.spec.request().get("memory")
+        if not booked or self.head_asked.memory or any("memory" in node for node in cluster.node_sizes()[1:]):
+            return cluster
+        return cluster.model_copy(update={"head": cluster.head | {"memory": booked}})
 
     def _with_booked_gpus(self, cluster: ClusterSpec) -> ClusterSpec:
         """A shared local cluster has no GPUs. A job that books some gets a dedicated copy of it with just those."""

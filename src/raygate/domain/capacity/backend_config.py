@@ -97,6 +97,8 @@ class KubernetesProfile(Model):
 
     image_pull_secrets: list[ShortText] = []
     service_account: ShortText | None = None
+    jobs_may_change_clusters: bool = False
+    """Allow autoscaling with a `service_account`, which lets jobs change any RayCluster in their namespace."""
     volumes: list[dict[str, Any]] = []
     volume_mounts: list[dict[str, Any]] = []
     cache_claim: ShortText | None = None
@@ -117,3 +119,12 @@ class KubernetesProfile(Model):
     @property
     def encrypts(self) -> bool:
         return self.tls or self.tls_issuer is not None
+
+    def check_may_autoscale(self) -> None:
+        """Raise ValueError if jobs would get the autoscaler's role, which KubeRay binds to the head's account."""
+        pod = self.pod_template.get("spec") or {}
+        if pod.get("automountServiceAccountToken", self.service_account) and not self.jobs_may_change_clusters:
+            raise ValueError(
+                "its jobs have their service account's token, so with autoscaling they could change any RayCluster "
+                "in their namespace; to accept that, add `jobs_may_change_clusters: true` to the profile's kubernetes"
+            )

@@ -20,7 +20,11 @@ class NodePlanner(Planner):
         autoscaling = bool(asked.autoscaling if own_choice else profile.autoscaling)
         autoscaling |= request.gives_worker_range
         workers = self._workers(autoscaling)
-        nodes = {"head": self._head(workers), "workers": workers, "autoscaling": autoscaling}
+        nodes = {
+            "head": self._head([group for group in workers if group.max_replicas]),
+            "workers": workers,
+            "autoscaling": autoscaling,
+        }
         return super().cluster().model_copy(update=nodes)
 
     def shared_head(self, workers: list[NodeGroup]) -> Resources:
@@ -51,7 +55,7 @@ class NodePlanner(Planner):
         if self.request.counts_workers:
             first = workers[0] if workers else self._group(WorkerGroup(), autoscaling)
             workers[:1] = [resized(first, spec, autoscaling)]
-            if not any(node.gpu is not None for node in groups) and not self._head_asked.gpu:
+            if not any(node.gpu is not None for node in groups) and not self.head_asked.gpu:
                 workers[0] = self._with_even_share_of_gpus(workers[0])
         if len({group.name for group in workers}) < len(workers):
             raise Invalid("two worker groups have the same name")
@@ -79,13 +83,14 @@ class NodePlanner(Planner):
         )
 
     @property
-    def _head_asked(self) -> Node:
+    def head_asked(self) -> Node:
         return self.request.spec.cluster.head or self.request.profile.head
 
     def _head(self, workers: list[NodeGroup]) -> Resources:
-        given = self._head_asked.amounts()
+        """Size the head, given the groups that can have workers."""
+        given = self.head_asked.amounts()
         base = self.shared_head(workers) if self.request.shared else self.smallest_node
-        if workers and self._head_asked.cpu == 0:  # It keeps Ray's tasks off the head.
+        if workers and self.head_asked.cpu == 0:  # It keeps Ray's tasks off the head.
             base = {name: amount for name, amount in base.items() if name != "cpu"}
         if self.request.shared:
             return base | given
@@ -100,8 +105,8 @@ class NodePlanner(Planner):
             return spec.request()
         driver = spec.driver.amounts()
         need = driver if all(lacking(driver, group.resources) for group in workers) else {}
-        has_gpus = any("gpu" in group.resources and group.max_replicas for group in workers)
-        if spec.gpus and not has_gpus and self._head_asked.gpu is None:
+        has_gpus = any("gpu" in group.resources for group in workers)
+        if spec.gpus and not has_gpus and self.head_asked.gpu is None:
             return driver | {"gpu": spec.request()["gpu"]}
         return need
 
