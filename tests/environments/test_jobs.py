@@ -136,6 +136,29 @@ def test_a_sent_pip_conf_chooses_the_index(client, tmp_path):
         assert said(job) == "other"
 
 
+@pytest.mark.parametrize(
+    ("name", "other", "installer"),
+    [("PIP_INDEX_URL", "UV_DEFAULT_INDEX", "uv"), ("UV_DEFAULT_INDEX", "PIP_INDEX_URL", "pip")],
+)
+def test_a_secret_index_holds_for_the_other_installer_and_stays_masked(client, name, other, installer):
+    with Index() as private:
+        private.publish("base", "V = 'private'")
+        client.set_secret(name, f"{private.url.replace('//', '//me:hunter$two@')}/simple")
+        env = {other: "", "HTTPS_PROXY": "http://127.0.0.1:9"}
+        job = client.submit(
+            f"printenv {other}; {showing('base')}", runtime_env={installer: ["base"]}, env=env, secrets=[name]
+        )
+        assert said(job) == "private"
+    assert private.logins == {"me:hunter$two"}
+    assert "***" in log_of(job) and "hunter" not in log_of(job)
+
+
+def test_conda_fails_with_the_reason_if_it_cannot_have_the_index(client):
+    job = client.submit("true", runtime_env={"conda": {"dependencies": []}}, env={"PIP_INDEX_URL": "http://a:b@c"})
+    assert job.wait().cause == "setup"
+    assert "PIP_INDEX_URL is a secret or holds one" in job.info().reason
+
+
 def test_a_path_without_bash_does_not_keep_the_command_or_its_tasks_from_starting(client):
     script = "import os, ray; print('got', ray.get(ray.remote(lambda: os.environ['PATH']).remote()).split(':')[0])"
     assert said(client.submit(["python", "-c", script], env={"PATH": "/opt/extra"})) == "/opt/extra"

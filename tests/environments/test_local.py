@@ -136,7 +136,7 @@ def test_an_environment_is_built_once_and_each_attempt_has_a_copy_until_it_ends(
 
 
 @pytest.mark.ray
-def test_a_lock_is_installed_and_a_job_that_cannot_have_it_still_runs(gateway, index, tmp_path):
+def test_a_lock_is_installed_and_a_job_that_cannot_have_it_fails(gateway, index, tmp_path):
     index.publish("locked", "print(1)")
     project = '[project]\nname = "p"\nversion = "1"\nrequires-python = ">=3.11"\ndependencies = ["locked"]\n'
     folder = write_folder(tmp_path / "code", {"pyproject.toml": project})
@@ -148,8 +148,10 @@ def test_a_lock_is_installed_and_a_job_that_cannot_have_it_still_runs(gateway, i
 
     (folder / "pyproject.toml").write_text(project.replace(">=3.11", ">=4"))
     unmet = gateway.client().submit("echo ran", working_dir=folder)
-    assert unmet.wait().state == "succeeded"
-    assert log_of(unmet).startswith("[raygate] it runs with the cluster's own packages, since installing uv.lock fail")
+    assert unmet.wait().cause == "setup"
+    assert unmet.info().reason.startswith("installing uv.lock failed") and '{"pip": []}' in unmet.info().reason
+    without = gateway.client().submit("echo ran", working_dir=folder, runtime_env={"pip": []})
+    assert log_of(without, follow=True) == "ran\n"
 
 
 def test_a_lock_does_not_pass_a_projects_list_of_dependencies(held, tmp_path):

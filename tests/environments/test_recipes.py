@@ -122,7 +122,8 @@ def test_a_sent_pip_conf_becomes_variables_that_the_jobs_own_override():
     variables = {"PIP_CONFIG_FILE": f"{FOLDER}/pip.conf", "PIP_TIMEOUT": "2"}
     assert needs_files({"pip": ["a"], "env_vars": variables})
     found = recipe(["a"], FILES | {"pip.conf": config}, variables)
-    assert found.variables == variables | {"PIP_INDEX_URL": "http://a/%2F", "PIP_FIND_LINKS": "http://b"}
+    for_uv = {"UV_DEFAULT_INDEX": "http://a/%2F", "UV_FIND_LINKS": "w,http://b"}
+    assert found.variables == variables | {"PIP_INDEX_URL": "http://a/%2F", "PIP_FIND_LINKS": "http://b"} | for_uv
     assert found.lines == ["a", f"-f {FOLDER}/w"]
 
 

@@ -37,6 +37,16 @@ def test_every_attempt_gets_the_same_storage_though_the_configuration_changes(si
     assert first == second and first.startswith("example://earlier/a_job-")
 
 
+@pytest.mark.parametrize("name", ["RAYGATE_STORAGE", "RAYGATE_GROUP_STORAGE"])
+def test_a_command_that_counts_on_a_missing_storage_does_not_run(site, name):
+    bare = site.client(project="bare")
+    *counting, allowing = [bare.submit(f"echo {use}") for use in (f"${name}/a", f"${{{name}}}", f"${{{name}:-.}}")]
+    for job in counting:
+        assert job.wait().cause == "setup"
+        assert f"its command uses ${name}, which is not set" in job.info().reason
+    assert allowing.wait().state == "succeeded"
+
+
 def test_only_a_rerun_that_resumes_keeps_it(client):
     job = client.submit(SHOW)
     [own] = printed(job)

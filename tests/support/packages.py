@@ -1,5 +1,6 @@
 """Archives and wheels made on the spot, and a package index on loopback that serves them."""
 
+import base64
 import hashlib
 import io
 import tarfile
@@ -93,7 +94,7 @@ class Index(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.files, self.stalled, self.requests = {}, {}, []
+        self.files, self.stalled, self.requests, self.logins = {}, {}, [], set()
         self.variables = {
             "PIP_INDEX_URL": f"{self.url}/simple",
             "PIP_TRUSTED_HOST": "127.0.0.1",  # Or pip keeps nothing that came without TLS.
@@ -125,6 +126,8 @@ class Index(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.path)
+        if login := self.headers.get("Authorization"):
+            self.server.logins.add(base64.b64decode(login.removeprefix("Basic ")).decode())
         name = self.path.rstrip("/").rpartition("/")[2]
         if release := self.server.stalled.get(name):
             release.wait()

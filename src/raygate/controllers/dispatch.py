@@ -15,10 +15,11 @@ from raygate.controllers.job_module import with_job_module
 from raygate.controllers.preparation import Prepared
 from raygate.domain.apps.hosting import is_hosting
 from raygate.domain.capacity.clusters import COMMAND_RESOURCE, ClusterSpec
+from raygate.domain.environments import indexes
 from raygate.domain.environments.packages import GIT_COMMIT
-from raygate.domain.environments.recipes import installed_by_ray
 from raygate.domain.environments.requirements import names_in
 from raygate.domain.environments.runtime_env import ARCHIVE_ENDINGS, PACKAGE_SCHEME, RuntimeEnv, rename_packages
+from raygate.domain.errors import Invalid
 from raygate.domain.jobs.launch_size import AT_DISPATCH, check_launch_size
 from raygate.domain.jobs.pods import relocated, relocated_env
 from raygate.domain.jobs.records import Attempt, Job
@@ -78,8 +79,9 @@ def cluster_env(
     """`env` with what the cluster and the project add to it. Secrets come last, and so win."""
     env = relocated_env(env, seen.moved_mounts)
     settings = gateway.config.projects.get(project)
-    exact = {name: _unexpandable(value) for name, value in secrets.items()}
+    exact = {name: _unexpandable(value) for name, value in indexes.encoded(secrets).items()}
     variables = seen.job_env | (settings.env if settings else {}) | env.get("env_vars", {}) | exact
+    variables = indexes.for_pip_and_uv(variables, indexes.uv_arguments(env.get("uv")))
     if "PATH" in variables and not re.search(r"\$(PATH\b|\{PATH\})", variables["PATH"]):
         # Ray looks for bash on it to start a worker, and waits in silence if that fails.
         variables["PATH"] = f"{variables['PATH']}:${{PATH}}".lstrip(":")
@@ -100,7 +102,7 @@ def with_requirements(gateway: Gateway, env: RuntimeEnv, prepared: Prepared, att
     """`env` with the environment that Raygate has built, or with what Ray is to build."""
     if prepared.cache:
         return prepared.cache.activated(env, attempt.submission_id)
-    return installed_by_ray(env, prepared.recipe, prepared.source.scope(gateway), attempt.submission_id)
+    return prepared.source.for_ray(gateway, env, prepared.recipe, attempt.submission_id)
 
 
 def submission(
@@ -130,6 +132,7 @@ def submission(
     }
     variables = defaults | env["env_vars"] | {name: _unexpandable(value) for name, value in ours.items() if value}
     spec = job.spec
+    _check_has_storage(spec.command, variables)
     driver = spec.driver
     reserved = {
         "entrypoint_num_cpus": driver.cpus,
@@ -161,6 +164,17 @@ def beside_its_gpus(body: dict[str, Any], job: Job, cluster: ClusterSpec) -> dic
     # In the shell, since an older Ray empties the variable for a command that holds no GPU.
     devices = ",".join(map(str, range(cluster.command_gpus)))
     return body | {"entrypoint": f"export CUDA_VISIBLE_DEVICES={devices}; {body['entrypoint']}"}
+
+
+def _check_has_storage(command: str, variables: dict[str, str]) -> None:
+    """Refuse a command that counts on a missing storage. With an empty path, it would write or delete elsewhere."""
+    for name in _STORAGE_VARIABLES:
+        if name not in variables and re.search(rf"\$({name}\b|\{{{name}\}})", command):
+            why = "is in no array or pipeline, or has" if "GROUP" in name else "has"
+            raise Invalid(
+                f"its command uses ${name}, which is not set: the job {why} no storage that this cluster can "
+                f"reach. An operator sets one as the project's `storage`. To run without, write ${{{name}:-FOLDER}}"
+            )
 
 
 def _entrypoint(job: Job, variables: dict[str, str], notice: str, moved: dict[str, str]) -> str:

@@ -9,7 +9,8 @@ from raygate.backends.local.environments.cache import BuildFailed, EnvironmentCa
 from raygate.backends.local.environments.installers import PIP_TAKES_OVER
 from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.config import Profile
-from raygate.domain.environments.recipes import Recipe
+from raygate.domain.environments.indexes import check_uv_can_follow
+from raygate.domain.environments.recipes import Recipe, runs_uv
 from raygate.domain.errors import Invalid
 from raygate.domain.jobs.records import Job, Outcome
 from raygate.domain.masking import mask_text
@@ -33,6 +34,7 @@ from raygate.store.database import Tx
 
 _SETUP_TIMEOUT = 600  # As in Ray.
 _TRIES = 3
+_WITHOUT_LOCK = """. To run with the cluster's own packages, give --runtime-env '{"pip": []}'"""
 
 
 class SetupFailed(Exception):
@@ -52,24 +54,27 @@ class Prepared:
 
 
 async def prepare(gateway: Gateway, job: Job, cluster: ClusterSpec, copy: str | None) -> Prepared:
-    """Build what is ours to build, and make a copy of this name. Raises SetupFailed, or Invalid for a lost secret."""
+    """Build what is ours to build, and make a copy of this name. Raises SetupFailed or Invalid."""
     env = full_spec(gateway, job).runtime_env
 
-    def read(tx: Tx) -> tuple[Source, list[str], str | None]:
+    def read(tx: Tx) -> tuple[Source, list[str]]:
         sealed = secrets.sealed_for_job(tx, gateway, job)
         opened = {name: gateway.vault.open(value) for name, value in sealed.items()}
         source = Source(job.owner, env, folder_of(tx, env, job.packages), opened, job.created_at)
-        return source, environments.pins(tx, job.seq), environments.lock_problem(tx, job.seq)
+        return source, environments.pins(tx, job.seq)
 
-    source, pins, lock_problem = await gateway.db.read(read)
+    source, pins = await gateway.db.read(read)
+    if runs_uv(f"{job.spec.command} {env.get('py_executable', '')}"):
+        check_uv_can_follow(source.variables(gateway), has_read_sent_config=False)
     locked = has_lock(job, source.folder)
-    if lock_problem or not (locked or env.get("pip") or env.get("uv")):
-        return Prepared(source, notice=lock_problem or "")
+    if not (locked or env.get("pip") or env.get("uv")):
+        return Prepared(source)
     cache = await asyncio.to_thread(cache_for, gateway, cluster, env)
     if locked and not (cache and allows_lock_files(gateway, job.owner)):
         why = "the project limits dependencies" if cache else "Raygate does not build this cluster's environments"
-        await gateway.db.write(jobs.add_note, job.seq, f"uv.lock is not installed, since {why}")
-        return Prepared(source)
+        notice = f"uv.lock is not installed, since {why}"
+        await gateway.db.write(jobs.add_note, job.seq, notice)
+        return Prepared(source, notice=notice)
     try:
         async with gateway.build_limits.reading:
             recipe = await source.recipe(gateway, pins, from_lock=locked)
@@ -78,13 +83,7 @@ async def prepare(gateway: Gateway, job: Job, cluster: ClusterSpec, copy: str | 
         await _provide(gateway, source, recipe, cache, copy, _time_limit(gateway, job, cluster)[0])
         return Prepared(source, recipe, cache)
     except (Invalid, BuildFailed) as error:
-        failure = _failure(gateway, job, cluster, source, error)
-    if not locked:
-        raise failure
-    # The job did not ask for its lock, and may need nothing from it.
-    notice = f"it runs with the cluster's own packages, since {failure.outcome.reason}"
-    await gateway.db.write(_give_up_lock, job, notice)
-    return Prepared(source, notice=notice)
+        raise _failure(gateway, job, cluster, source, error, _WITHOUT_LOCK * locked) from None
 
 
 async def _provide(
@@ -121,7 +120,7 @@ def _time_limit(gateway: Gateway, job: Job, cluster: ClusterSpec) -> tuple[float
 
 
 def _failure(
-    gateway: Gateway, job: Job, cluster: ClusterSpec, source: Source, error: Invalid | BuildFailed
+    gateway: Gateway, job: Job, cluster: ClusterSpec, source: Source, error: Invalid | BuildFailed, advice: str
 ) -> SetupFailed:
     output, cause = error.output if isinstance(error, BuildFailed) else f"{error}\n", Cause.SETUP
     if isinstance(error, BuildFailed) and error.timed_out:
@@ -132,9 +131,4 @@ def _failure(
     else:
         log = mask_text(output, [*source.secrets.values(), *env_values(gateway, job)])
     last_try = log.rpartition(PIP_TAKES_OVER)[2]
-    return SetupFailed(Outcome(cause, f"{installing(job)} failed: {outcomes.gist(last_try)}"), log)
-
-
-def _give_up_lock(tx: Tx, job: Job, notice: str) -> None:
-    jobs.add_note(tx, job.seq, notice)
-    environments.set_lock_problem(tx, job.seq, notice)
+    return SetupFailed(Outcome(cause, f"{installing(job)} failed: {outcomes.gist(last_try)}{advice}"), log)

@@ -15,7 +15,8 @@ def masks(secrets: Iterable[str]) -> dict[bytes, bytes]:
     every line that a worker prints, and the password of each URL in it, since tools quote that apart from the URL.
     """
     found: dict[bytes, bytes] = {}
-    for secret in secrets:
+    # A job gets the URL of a package index with each $ percent-encoded.
+    for secret in {form for given in secrets for form in (given, given.replace("$", "%24"))}:
         passwords = _URL_PASSWORD.findall(secret)
         parts = (part.strip() for part in (*secret.splitlines(), *passwords, *map(unquote, passwords)))
         long_parts = [part for part in parts if len(part) >= _SHORTEST_PART]

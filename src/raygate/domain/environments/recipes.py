@@ -5,10 +5,11 @@ import hashlib
 import json
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
+from raygate.domain.environments import indexes
 from raygate.domain.environments.requirements import FOLDER_VARIABLE, LocalPath, anchor, logical_lines, pinned
 from raygate.domain.environments.runtime_env import PACKAGE_SCHEME, RuntimeEnv
 from raygate.domain.errors import Invalid
@@ -47,7 +48,7 @@ class Recipe:
     short_lines: list[str] = field(default_factory=list)
     """The requirement lines, with `-r` left as it is."""
     variables: dict[str, str]
-    """The job's environment variables, plus the settings of its pip.conf as variables."""
+    """The job's environment variables, plus the settings of its pip.conf, and the index for both pip and uv."""
     paths: list[LocalPath]
     fingerprint: str
 
@@ -63,7 +64,11 @@ class Recipe:
 
 def may_use_lock(env: RuntimeEnv, command: str) -> bool:
     """Whether the job leaves its packages to a uv.lock in its folder."""
-    return not any(key in env for key in _OWN_PYTHON) and not re.search(r"\buv\s+(run|sync)\b", command)
+    return not any(key in env for key in _OWN_PYTHON) and not runs_uv(command)
+
+
+def runs_uv(command: str) -> bool:
+    return bool(re.search(r"\buv\s+(run|sync)\b", command))
 
 
 def describe(env: RuntimeEnv) -> str:
@@ -89,13 +94,17 @@ def recipe_for(env: RuntimeEnv, files: SentFiles | None, occasion: str, pins: Se
     given = logical_lines(settings.pop("packages", []))
     if not given:
         return None
-    variables = dict(env.get("env_vars", {}))
     remote = not env.get("working_dir", PACKAGE_SCHEME).startswith(PACKAGE_SCHEME)
     reader = _Reader(files, remote)
+    variables = reader.with_pip_config(env.get("env_vars", {}))
     if installer == "pip":
-        variables = reader.pip_config(variables) | variables
+        indexes.check_pip_can_follow(variables)
+        variables = indexes.for_pip_and_uv(variables)
         given += _take_path_variables(variables)
     lines = reader.expand(given)
+    if installer == "uv":
+        indexes.check_uv_can_follow(variables)
+        variables = indexes.for_pip_and_uv(variables, indexes.uv_arguments(settings | {"packages": lines}))
     short_lines = [anchor(line)[0] for line in given]
     if pins:
         lines, short_lines = pinned(lines, pins), [*short_lines, *pinned(lines, pins)[len(lines) :]]
@@ -117,7 +126,9 @@ def recipe_for(env: RuntimeEnv, files: SentFiles | None, occasion: str, pins: Se
 
 def recipe_for_lock(env: RuntimeEnv, files: SentFiles, occasion: str) -> Recipe:
     reader = _Reader(files, remote=False)
-    variables = dict(env.get("env_vars", {}))
+    variables = reader.with_pip_config(env.get("env_vars", {}))
+    indexes.check_uv_can_follow(variables)
+    variables = indexes.for_pip_and_uv(variables)
     sources = {posixpath.normpath(path) for path in _LOCKED_PATH.findall(reader.text("uv.lock"))}
     paths = [LocalPath("package", path) for path in sorted(sources)]
     unseen = any(reader.digest(local) is None for local in paths)
@@ -126,26 +137,27 @@ def recipe_for_lock(env: RuntimeEnv, files: SentFiles, occasion: str) -> Recipe:
     return Recipe(installer="lock", variables=variables, paths=paths, fingerprint=_digest(inputs))
 
 
+def conda_for_ray(
+    conda: dict[str, Any], variables: Mapping[str, str], secrets: Collection[str], scope: str, attempt: str
+) -> dict[str, Any]:
+    """Return a conda environment with the package index in it, and with a name that decides when Ray reuses it."""
+    # Ray creates it by path, so the name is free for this.
+    name = _digest([scope, _for_installers(variables), attempt if FOLDER_VARIABLE in json.dumps(conda) else ""])
+    return indexes.conda_with_index(conda, variables, secrets) | {"name": f"raygate-{name}"}
+
+
 def installed_by_ray(env: RuntimeEnv, recipe: Recipe | None, scope: str, attempt: str) -> RuntimeEnv:
     """Return `env` rewritten for Ray to install.
 
     Ray reuses an environment by the text of its requirements, so the fingerprint is added to that text.
     """
-    if isinstance(conda := env.get("conda"), dict):
-        variables = {
-            name: value for name, value in env.get("env_vars", {}).items() if _INSTALLER_VARIABLE.fullmatch(name)
-        }
-        # Ray creates it by path, so the name is free for this.
-        name = _digest([scope, variables, attempt if FOLDER_VARIABLE in json.dumps(conda) else ""])
-        return env | {"conda": conda | {"name": f"raygate-{name}"}}
     if recipe is None:
         return env
     # An editable package points into the folder of the attempt that installed it.
     editable = any(local.use == "editable" and local.path for local in recipe.paths)
     mark = f"# {_digest([recipe.fingerprint, scope, attempt if editable else ''])}"
     lines = recipe.lines if sum(map(len, recipe.lines)) < _LONGEST_LIST else recipe.short_lines
-    for_pip = {name: value for name, value in recipe.variables.items() if name.startswith("PIP_")}
-    variables = env.get("env_vars", {}) | for_pip
+    variables = env.get("env_vars", {}) | _for_installers(recipe.variables)
     return env | {recipe.installer: recipe.settings | {"packages": [*lines, mark]}, "env_vars": variables}
 
 
@@ -189,11 +201,11 @@ class _Reader:
             expanded += [anchored] if anchored else []
         return expanded
 
-    def pip_config(self, variables: Mapping[str, str]) -> dict[str, str]:
-        """Return an uploaded pip.conf as PIP_* variables, since Ray runs pip where it would not find the file."""
+    def with_pip_config(self, variables: dict[str, str]) -> dict[str, str]:
+        """Add an uploaded pip.conf as PIP_* variables, since Ray runs pip where it would not find the file."""
         path = _path_in(variables.get("PIP_CONFIG_FILE", ""))
         if path is None:
-            return {}
+            return dict(variables)
         if self._remote:
             raise Invalid("PIP_CONFIG_FILE cannot name a file in a remote working_dir; set PIP_INDEX_URL and its like")
         parser = configparser.RawConfigParser()
@@ -202,7 +214,8 @@ class _Reader:
         except configparser.Error:  # Its message quotes the line, which may hold a password.
             raise Invalid(f"{path[:200]} is not a pip configuration; check it with `pip config list`") from None
         sections = [parser[name] for name in ("global", "install") if name in parser]
-        return {f"PIP_{k.lstrip('-').upper().replace('-', '_')}": v for each in sections for k, v in each.items()}
+        found = {f"PIP_{k.lstrip('-').upper().replace('-', '_')}": v for each in sections for k, v in each.items()}
+        return found | variables
 
     def _include(self, path: str) -> list[str]:
         if path in self._opened:
@@ -217,6 +230,10 @@ def _requested(env: RuntimeEnv) -> tuple[Literal["pip", "uv"], dict[str, Any]]:
     installer: Literal["pip", "uv"] = "uv" if env.get("uv") else "pip"
     given = env.get(installer) or []
     return installer, dict(given) if isinstance(given, dict) else {"packages": given}
+
+
+def _for_installers(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in variables.items() if _INSTALLER_VARIABLE.fullmatch(name)}
 
 
 def _take_path_variables(variables: dict[str, str]) -> list[str]:

@@ -8,7 +8,16 @@ from raygate.backends.local.environments.cache import EnvironmentCache
 from raygate.domain.callers import Caller
 from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.capacity.placement import Placement
-from raygate.domain.environments.recipes import Recipe, describe, may_use_lock, needs_files, recipe_for
+from raygate.domain.environments import indexes
+from raygate.domain.environments.recipes import (
+    Recipe,
+    conda_for_ray,
+    describe,
+    installed_by_ray,
+    may_use_lock,
+    needs_files,
+    recipe_for,
+)
 from raygate.domain.environments.runtime_env import RuntimeEnv, working_dir_name
 from raygate.domain.errors import Invalid, TooLarge
 from raygate.domain.jobs.records import UNTIL_BUILT, Job
@@ -40,10 +49,20 @@ class Source:
         period = self.submitted_at // gateway.config.environments.resolve_after
         return f"{gateway.id} {self.owner} {period}"
 
-    async def recipe(self, gateway: Gateway, pins: list[str], *, from_lock: bool = False) -> Recipe | None:
+    def variables(self, gateway: Gateway) -> dict[str, str]:
         project = gateway.config.projects.get(self.owner)
-        variables = (project.env if project else {}) | self.env.get("env_vars", {}) | self.secrets
-        env, occasion = self.env | {"env_vars": variables}, str(self.submitted_at)
+        given: dict[str, str] = (project.env if project else {}) | self.env.get("env_vars", {})
+        return given | indexes.encoded(self.secrets)
+
+    def for_ray(self, gateway: Gateway, env: RuntimeEnv, recipe: Recipe | None, attempt: str) -> RuntimeEnv:
+        """Return `env` rewritten for Ray to install. Raises Invalid if conda cannot be given the package index."""
+        scope = self.scope(gateway)
+        if isinstance(conda := env.get("conda"), dict):
+            return env | {"conda": conda_for_ray(conda, self.variables(gateway), self.secrets, scope, attempt)}
+        return installed_by_ray(env, recipe, scope, attempt)
+
+    async def recipe(self, gateway: Gateway, pins: list[str], *, from_lock: bool = False) -> Recipe | None:
+        env, occasion = self.env | {"env_vars": self.variables(gateway)}, str(self.submitted_at)
         if self.folder is None or not (from_lock or await asyncio.to_thread(needs_files, env)):
             return await asyncio.to_thread(recipe_for, env, None, occasion, pins)
         async with sent_files.downloaded(gateway, self.folder) as file:

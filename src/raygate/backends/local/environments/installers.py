@@ -6,12 +6,14 @@ import re
 import shutil
 import subprocess
 import sysconfig
+import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from raygate.domain.environments.indexes import same_index, uv_indexes
 from raygate.domain.environments.requirements import FOLDER_VARIABLE
 
 PIP_TAKES_OVER = "[raygate] uv could not install them, so pip tries"
@@ -68,7 +70,11 @@ class Installer:
 
     def lock(self) -> None:
         variables = self._environment() | {"UV_PROJECT_ENVIRONMENT": str(self.venv)}
-        self._run("uv", "sync", "--frozen", "--no-install-package", "ray", "--python", self._python, env=variables)
+        chosen, locked, named = uv_indexes(variables), self._locked_indexes(), self._named_indexes()
+        if chosen and not all(any(same_index(url, known) for known in chosen + named) for url in locked):
+            self._lock_from_chosen_index(named)
+        else:
+            self._run("uv", "sync", "--frozen", "--no-install-package", "ray", "--python", self._python, env=variables)
         if subprocess.run([self._python, "-Pc", "import ray"], env=variables, cwd=self.folder).returncode:
             raise Failed("the cluster's Ray does not start with the versions in uv.lock")
 
@@ -81,6 +87,29 @@ class Installer:
     @property
     def _python(self) -> Path:
         return self.venv / "bin" / "python"
+
+    def _locked_indexes(self) -> set[str]:
+        urls = {package.get("source", {}).get("registry", "") for package in self._toml("uv.lock").get("package", [])}
+        return {url for url in urls if "://" in url}
+
+    def _named_indexes(self) -> list[str]:
+        """Return the indexes that the job's own uv settings add to the default one."""
+        settings = self._toml("uv.toml") or self._toml("pyproject.toml").get("tool", {}).get("uv", {})
+        return [index["url"] for index in settings.get("index", []) if not index.get("default")]
+
+    def _lock_from_chosen_index(self, others: list[str]) -> None:
+        """Install the locked versions by their hashes. `uv sync --frozen` would download from the lock's own URLs."""
+        requirements = self._write([])
+        self._run("uv", "export", "--quiet", "--frozen", "--no-emit-package", "ray", "--output-file", requirements)
+        options = [f"--index={url}" for url in others] + ["--index-strategy=unsafe-first-match", "--no-deps"]
+        self._run("uv", "pip", "install", "-r", requirements, *options)
+
+    def _toml(self, name: str) -> dict[str, Any]:
+        path = self.folder / name
+        try:
+            return tomllib.loads(path.read_text("utf-8-sig")) if path.exists() else {}
+        except ValueError as error:
+            raise Failed(f"{name} is not valid TOML: {error}") from None
 
     def _uv_in_place_of_pip(self, lines: list[str], requirements: Path) -> bool:
         used = {option for line in lines for option in _OPTION.findall(line)}
