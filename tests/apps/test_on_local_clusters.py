@@ -13,6 +13,7 @@ import pytest
 import yaml
 
 from tests.support.gateway import log_of
+from tests.support.packages import Index
 from tests.support.terminal import Terminal
 from tests.support.waiting import until
 
@@ -135,6 +136,7 @@ def test_bad_deploys_say_why_and_the_apps_keep_running(gateway, shop, tmp_path):
         "small": small | {"args": {"word": "fail"}, "public": True, "secrets": ["SHOP_KEY"]},
         "invalid": small | {"deployments": [{"name": "Small", "max_ongoing_requests": -1}]},
         "huge": small | {"deployments": [{"name": "Small", "ray_actor_options": {"num_cpus": 64}}]},
+        "astray": small | {"runtime_env": {"pip": ["private"], "env_vars": {"UV_INDEX": "http://127.0.0.1:9"}}},
     }
     applications = [app | {"name": name, "route_prefix": f"/{name}"} for name, app in bad.items()]
     (tmp_path / "bad.yaml").write_text(yaml.safe_dump({"applications": applications}))
@@ -146,10 +148,29 @@ def test_bad_deploys_say_why_and_the_apps_keep_running(gateway, shop, tmp_path):
     assert reasons.keys() == bad.keys(), done.stderr
     assert "RuntimeError: cannot log in with ***" in reasons["small"]
     assert "max_ongoing_requests: Input should be greater than 0" in reasons["invalid"]
+    assert "UV_INDEX names an index to prefer" in reasons["astray"]
     assert "need 65 cpu" in reasons["huge"]
     assert all(reason in done.stderr for reason in reasons.values())
     assert anonymous(gateway, "/apps/default/small").text == "one"
     assert shop.get("/apps/default/").json()["pid"] == pid
+
+
+@pytest.mark.parametrize("place", ["app", "deployment"])
+def test_an_index_that_is_set_for_pip_holds_for_uv_requirements(gateway, shop, tmp_path, place):
+    with Index() as index:
+        index.publish("private")
+        variables = {"PIP_INDEX_URL": f"{index.url}/simple", "HTTPS_PROXY": "http://127.0.0.1:9"}
+        env, wanted = {"working_dir": str(SITE), "env_vars": variables}, {"uv": ["private"]}
+        options = {"num_cpus": 0} | ({"runtime_env": wanted} if place == "deployment" else {})
+        app = {"name": "indexed", "route_prefix": "/indexed", "import_path": "small:build", "args": {"word": place}}
+        app |= {"runtime_env": env | (wanted if place == "app" else {})}
+        app |= {"deployments": [{"name": "Small", "ray_actor_options": options}]}
+        (tmp_path / "serve.yaml").write_text(yaml.safe_dump({"applications": [app]}))
+        done = deploy(gateway, tmp_path / "serve.yaml")
+    assert done.returncode == 0, done.stderr
+    assert "/private-1.0-py3-none-any.whl" in index.requests
+    gateway.client().delete_app("indexed")
+    until(lambda: "indexed" not in [info.name for info in gateway.client().apps()], "the app to go")
 
 
 def test_serves_cli_reads_status_and_config(gateway, shop):

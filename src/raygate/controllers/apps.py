@@ -139,13 +139,16 @@ class AppReconciler:
     async def _grow_cluster(
         self, found: ProjectApps, deploying: list[AppVersion], demands: dict[int, Resources]
     ) -> None:
-        """Move the apps to a larger cluster if they need more CPUs or GPUs than the hosting job is charged for.
+        """Move the apps to a larger cluster if they need more CPUs or GPUs than the hosting job has.
 
         This cannot be done at the deploy: only Serve knows what an app needs, once it has imported it.
         """
         gateway, host, demand = self._gateway, found.host, total(demands.values())
         attempt = await gateway.db.read(attempts.live_of_job, host.hosting_job) if host.hosting_job else None
         has = attempt.charge if attempt else demand
+        # A dedicated cluster's charge may include containers that run no replica.
+        if attempt and (cluster := await gateway.db.read(clusters.get, attempt.cluster)) and not cluster.spec.shared:
+            has = cluster.spec.largest()
         needs = {name: float(math.ceil(demand[name])) for name in lacking(demand, has)}
         if not needs:
             return

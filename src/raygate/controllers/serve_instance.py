@@ -1,7 +1,6 @@
 """Applies one project's apps to the Serve instance on one cluster, and reads their status back."""
 
 import asyncio
-import contextlib
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,7 +15,7 @@ from raygate.controllers.job_module import send_job_module
 from raygate.domain.apps.records import AppVersion, base_path
 from raygate.domain.apps.specs import AppConfig, runtime_envs
 from raygate.domain.capacity.clusters import ClusterSpec
-from raygate.domain.environments.recipes import installed_by_ray
+from raygate.domain.environments.indexes import UnusableIndex
 from raygate.domain.environments.runtime_env import package_names
 from raygate.domain.errors import Invalid, Unavailable
 from raygate.domain.masking import mask_text
@@ -82,7 +81,12 @@ class ServeInstance:
                 return ServeStatus(refused={version.id: why for version in taken})
             if self._applied != desired or self._needs_repair(details, versions):
                 settings = await self._settings(ray, seen, details, options, backend.owns_clusters)
-                ours = [await self._render(ray, seen, version) for version in versions]
+                ours = []
+                for version in versions:
+                    try:
+                        ours.append(await self._render(ray, seen, version))
+                    except UnusableIndex as refusal:
+                        return ServeStatus(refused={version.id: str(refusal)})
                 theirs = [config for app in others.values() if (config := app.get("deployed_app_config"))]
                 self._note_superseded(details, desired[0])
                 try:
@@ -143,14 +147,18 @@ class ServeInstance:
         """Upload a version's packages to the cluster, and return the app config to send to Serve."""
         gateway = self._gateway
         config, secrets = open_version(gateway, version)
+        inherited = (config.get("runtime_env") or {}).get("env_vars", {})  # As Serve merges them into a deployment's.
         for env in runtime_envs(config):
             keys = {name: version.packages[name] for name in package_names(env)}
-            source = Source(
-                version.project, env, await gateway.db.read(folder_of, env, keys), secrets, version.deployed_at
-            )
-            with contextlib.suppress(Invalid):  # Ray's own error then becomes the app's message.
-                recipe = await source.recipe(gateway, [])
-                env |= installed_by_ray(env, recipe, source.scope(gateway), str(version.id))
+            merged = env | {"env_vars": inherited | env.get("env_vars", {})}
+            folder = await gateway.db.read(folder_of, env, keys)
+            source = Source(version.project, merged, folder, secrets, version.deployed_at)
+            try:
+                env |= source.for_ray(gateway, env, await source.recipe(gateway, []), str(version.id))
+            except UnusableIndex:
+                raise
+            except Invalid:
+                pass  # Ray's own error then becomes the app's message.
             env |= await dispatch.send_packages(gateway, ray, env, keys)
         config["runtime_env"] = config.get("runtime_env") or {"env_vars": {}}
         await _send_job_module(ray, config)

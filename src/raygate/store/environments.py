@@ -33,12 +33,3 @@ def set_pins(tx: Tx, seq: int, pins: list[str]) -> None:
 def pins(tx: Tx, seq: int) -> list[str]:
     """Return the package versions that the job must get, if it is an exact rerun."""
     return tx.execute(select(job_values.c.pins).where(job_values.c.job == seq)).scalar() or []
-
-
-def set_lock_problem(tx: Tx, seq: int, problem: str) -> None:
-    tx.upsert(job_values, job=seq, lock_problem=problem)
-
-
-def lock_problem(tx: Tx, seq: int) -> str | None:
-    """Return why the job runs without its uv.lock, if it does."""
-    return tx.execute(select(job_values.c.lock_problem).where(job_values.c.job == seq)).scalar()

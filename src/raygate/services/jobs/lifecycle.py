@@ -30,7 +30,6 @@ from raygate.store import (
     attempts,
     clusters,
     due_jobs,
-    environments,
     events,
     jobs,
     logs,
@@ -107,8 +106,7 @@ def add_cluster(tx: Tx, gateway: Gateway, spec: ClusterSpec, *, idle: bool = Fal
 def mark_built(tx: Tx, seq: int) -> None:
     """Let a job that has waited for its environment be admitted."""
     if job := _lock_building(tx, seq):
-        reason = "without its uv.lock" if environments.lock_problem(tx, seq) else "its environment is ready"
-        jobs.change(tx, job, Transition.UPDATED, not_before=time.time(), reason=reason)
+        jobs.change(tx, job, Transition.UPDATED, not_before=time.time(), reason="its environment is ready")
         tx.notify(signals.ADMISSION)
 
 
