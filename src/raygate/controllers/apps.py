@@ -186,8 +186,8 @@ class AppReconciler:
         owned = gateway.backends.get(spec.backend).owns_clusters
         cluster = await gateway.db.read(clusters.get, name)
         if owned and cluster:
-            live = await gateway.db.read(attempts.live, "cluster", "ending")
-            if cluster.state is not ClusterState.DELETING and any(row.cluster == name and row.ending for row in live):
+            is_ending = await gateway.db.read(attempts.told_to_end, name)
+            if cluster.state is not ClusterState.DELETING and any(is_ending.values()):
                 return
             cluster = await gateway.db.write(lifecycle.release_cluster, name, "its apps have left")
         lives_on = cluster if cluster and cluster.state is not ClusterState.DELETING else None

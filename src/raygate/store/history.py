@@ -27,4 +27,4 @@ def page(tx: Tx, seq: int, offset: int, limit: int) -> Sequence[EventRow]:
 
 
 def count(tx: Tx, seq: int) -> int:
-    return tx.execute(select(func.count()).where(events.c.job == seq)).scalar_one()
+    return int(tx.execute(select(func.count()).where(events.c.job == seq)).scalar_one())

@@ -62,7 +62,7 @@ def count_charged(tx: Tx, cluster: str) -> int:
     """Count the cluster's attempts that have not ended, and those of its holds."""
     on_it = select(attempts.c.id).where(attempts.c.cluster == cluster)
     charged = union_all(on_it.where(attempts.c.ended_at.is_(None)), on_it.where(_IS_HELD))
-    return tx.execute(select(func.count()).select_from(charged.subquery())).scalar_one()
+    return int(tx.execute(select(func.count()).select_from(charged.subquery())).scalar_one())
 
 
 def of_members(tx: Tx, group: int) -> list[int]:
