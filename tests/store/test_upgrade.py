@@ -15,8 +15,7 @@ from raygate.domain.errors import Unavailable
 from raygate.domain.jobs.tokens import TOKEN_VARIABLE
 from raygate.domain.states import JobState
 from raygate.services.access.vault import Vault
-from raygate.store import clusters
-from raygate.store.tables import jobs
+from raygate.store.tables import clusters, jobs
 from tests.store.test_formats import narrowed
 from tests.support import release
 from tests.support.backups import unstarted
@@ -62,9 +61,9 @@ def old(number, seen, stand_in, tmp_path):
             release.restore(number, tmp_path / "data", gateway)
         else:
             (tmp_path / "data").rename(gateway.data_dir)
-            if number != "1":  # Its clusters are pinned to the address of a stand-in that has gone.
-                with contextlib.closing(database_of(gateway)) as db, db.maintenance() as tx:
-                    clusters.unpin_all(tx)
+        if number != "1":  # Its clusters were at the address of a stand-in that has gone.
+            with contextlib.closing(database_of(gateway)) as db, db.maintenance() as tx:
+                tx.execute(update(clusters).values(location=stand_in.url))
         assert release.format_of(gateway) == number
         yield gateway
         assert "Traceback" not in gateway.log, gateway.log
