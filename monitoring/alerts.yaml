@@ -71,6 +71,13 @@ groups:
           summary: Project {{ $labels.project }} keeps {{ $value | humanizePercentage }} of its storage limit.
           description: Past the limit, its uploads are refused and its new jobs wait.
 
+      - alert: RaygateScheduleProblem
+        expr: max by (project, schedule) (raygate_schedule_problem) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Schedule {{ $labels.schedule }} of project {{ $labels.project }} cannot submit its job.
+          description: "`raygate schedule ls --project {{ $labels.project }}` says why."
+
       - alert: RaygateNoticesDelayed
         expr: max by (project, channel) (raygate_notice_delay_seconds) > 1800
         labels: {severity: warning}

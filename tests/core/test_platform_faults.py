@@ -58,6 +58,9 @@ def test_while_the_platform_refuses_jobs_wait_say_why_and_spend_nothing(start_ga
     assert {job.wait().state for job in jobs} == {"succeeded"}
     assert max(job.info().attempts for job in jobs) <= 2
     assert f"{metric}0.0" in gateway.http().get("/metrics").text
+    down, *_, up = (event for event in gateway.client().events() if event.kind == "backend")
+    assert (down.name, down.type, up.type) == ("local", "backend.unavailable", "backend.available")
+    assert "the stand-in platform failed" in down.message
 
 
 def with_slow_clusters_and_quick_checks(prepare):

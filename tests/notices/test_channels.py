@@ -31,6 +31,7 @@ def test_a_webhook_is_signed_and_holds_the_cause_the_masked_end_of_the_log_and_a
     assert (notice["type"], request.path) == ("job.failed", "/private-path")
     assert notice["data"] == {
         "project": cli.project,
+        "name": "a b&c",
         "job": "a b&c",
         "user": "ada",
         "attempt": 1,

@@ -42,7 +42,11 @@ def gateway(start_for_module):
         client = gateway.client()
         client.set_channel("ops", receiver.url)
         client.submit("echo hello", notify="ops").wait()
-        until(lambda: client.channels()[0].pending)
+        client.set_secret("KEY", "a secret value")
+        client.set_schedule("needy", "true", cron="* * * * * *", secrets=["KEY"], paused=True)
+        client.delete_secret("KEY")
+        client.resume_schedule("needy")
+        until(lambda: client.channels()[0].pending and client.schedule("needy").problem)
         yield gateway
 
 
@@ -107,5 +111,6 @@ def test_a_projects_gauges_are_shown_only_to_it_and_to_operators(gateway):
         "raygate_storage_limit_bytes": 1024,
         "raygate_storage_used_bytes": len("hello\n"),
         "raygate_notices_pending": 1,
+        "raygate_schedule_problem": 1,
     }
     assert of_projects(gateway.token_for("eve", "other")) == {}

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable
 from raygate.controllers.loops import surviving
 from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.errors import RaygateError
+from raygate.domain.events import Subject
 from raygate.services.gateway import Gateway
-from raygate.store import outages
-
-log = logging.getLogger(__name__)
+from raygate.store import events, outages
+from raygate.store.database import Tx
 
 _UNWELL_INTERVAL = 2.0
 _WELL_INTERVAL = 15.0
@@ -35,11 +35,9 @@ class Health:
             if self._is_due(site, _UNWELL_INTERVAL):
                 reason, recorded = await self._fault(spec), (await db.read(outages.every)).get(site)
                 if reason and not (recorded and recorded.reason == reason):
-                    await db.write(outages.record, spec, reason)
-                    log.warning("back end %s is unavailable to project %s: %s", spec.backend, spec.project, reason)
+                    await db.write(_record_outage, spec, reason)
                 elif recorded and not reason:
-                    await db.write(outages.remove, site)
-                    log.info("back end %s is available to project %s again", spec.backend, spec.project)
+                    await db.write(_end_outage, spec)
                 self._reasons[site], self._checked_at[site] = reason, time.monotonic()
             return self._reasons[site]
 
@@ -75,3 +73,19 @@ class Health:
 
     def _is_due(self, site: str, interval: float) -> bool:
         return site not in self._checked_at or time.monotonic() - self._checked_at[site] >= interval
+
+
+def _record_outage(tx: Tx, spec: ClusterSpec, reason: str) -> None:
+    outages.record(tx, spec, reason)
+    message = f"back end {spec.backend} is unavailable to project {spec.project}: {reason}"
+    events.emit(tx, _subject(spec), "unavailable", message)
+
+
+def _end_outage(tx: Tx, spec: ClusterSpec) -> None:
+    outages.remove(tx, spec.site)
+    message = f"back end {spec.backend} is available to project {spec.project} again"
+    events.emit(tx, _subject(spec), "available", message, level=logging.INFO)
+
+
+def _subject(spec: ClusterSpec) -> Subject:
+    return Subject(project=spec.project, kind="backend", name=spec.backend)

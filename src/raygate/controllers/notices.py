@@ -56,7 +56,7 @@ async def _read_events(gateway: Gateway, position: int) -> None:
     await publish(gateway.db)
     more = await gateway.db.read(events.last_position) > position
     while more:
-        more = await gateway.db.write(outbox.add_job_notices, gateway)
+        more = await gateway.db.write(outbox.add_notices, gateway)
 
 
 async def _tidy(gateway: Gateway) -> None:

@@ -1,23 +1,18 @@
 """Asks the provider about each person in turn, finishes offboardings, and removes sign-ins that have expired."""
 
 import asyncio
-import logging
 import time
 from functools import partial
 
 from raygate.controllers.loops import repeat, surviving
-from raygate.domain.errors import RaygateError
 from raygate.domain.sign_on import Sso
 from raygate.services.access import sign_on, users
 from raygate.services.gateway import Gateway
 from raygate.store import people, sign_ins, signals, tokens
 from raygate.store.database import Tx
 
-log = logging.getLogger(__name__)
-
 _AT_ONCE = 8
 _LOOK_EVERY = 5.0
-_RETRY_SECONDS = 30.0
 _EXPIRED_TOKENS_KEPT = 86400
 
 
@@ -35,14 +30,11 @@ async def run(gateway: Gateway) -> None:
 
 async def _recheck_all_due(gateway: Gateway, sso: Sso) -> None:
     async def answered(person: people.Person) -> bool:
-        try:
+        with surviving(f"cannot recheck {person.user}"):
             await sign_on.recheck(gateway, sso, person)
-        except RaygateError as error:
-            log.warning("cannot recheck %s: %s", person.user, error)
-            sooner = time.time() - max(0, sso.recheck - _RETRY_SECONDS)
-            await gateway.db.write(people.change, person.user, asked_at=sooner)
-            return False
-        return True
+            return True
+        await gateway.db.write(people.change, person.user, asked_at=sign_on.asked_at_for_retry(sso))
+        return False
 
     asked_before = time.time() - sso.recheck
     while due := await gateway.db.read(people.to_recheck, sso.issuer, asked_before, _AT_ONCE):

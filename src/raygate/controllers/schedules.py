@@ -30,7 +30,7 @@ async def run(gateway: Gateway) -> None:
 
 
 def _pause(tx: Tx, began: float) -> float:
-    """The seconds until the next pass. A schedule that was due when this one began, and still is, has failed."""
+    """Return the seconds until the next pass. A schedule that was due when this one began, and still is, must wait."""
     longest = RETRY_PAUSE if schedules.any_waiting(tx) else _RESYNC_INTERVAL
     if (earliest := schedules.earliest(tx)) is None:
         return longest

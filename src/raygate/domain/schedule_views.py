@@ -33,6 +33,8 @@ class ScheduleInfo:
     paused: bool
     reason: str
     """Why it is paused."""
+    problem: str
+    """Why its latest job was refused, or why the gateway paused it. Empty while all is well."""
     next_times: list[datetime]
     """The next five, in its own time zone. Empty while it is paused."""
     last_job: str | None

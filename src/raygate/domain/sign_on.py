@@ -100,11 +100,13 @@ class Sso(Model):
     """Of the token that the CLI renews, and of a CI system's."""
     session_lifetime: Duration = Field(12 * 3600, gt=0)
     """Of a browser's session and of `raygate env`'s token. Also how long access outlasts the provider's last answer."""
+    unattended_lifetime: Duration = Field(7 * 86400, gt=0)
+    """How long a person's schedules, and tokens that admins made in their name, outlast the provider's last answer."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if self.recheck >= self.session_lifetime:
-            raise ValueError("recheck must be shorter than session_lifetime")
+        if self.recheck >= min(self.session_lifetime, self.unattended_lifetime):
+            raise ValueError("recheck must be shorter than session_lifetime and unattended_lifetime")
         if taken := [name for name in self.parameters if _OWN_PARAMETERS.fullmatch(name)]:
             raise ValueError(f"the gateway sets the parameter {taken[0]} itself")
         return self

@@ -113,20 +113,24 @@ class EventInfo:
 
 
 @dataclass(frozen=True, kw_only=True)
-class JobEvent:
-    """An event in the stream of all jobs' events. `state`, `attempt` and `cause` are the job's after it."""
+class Event:
+    """An event in the stream. Only a job's has `job`, and `state`, `attempt` and `cause` as they are after it."""
 
     cursor: str
     """Give it as `after` to read on from here."""
     type: str
-    """What happened, such as "submitted", "started", "failed" or "removed". Later versions may add types."""
+    """What happened, such as "started" or "failed" for a job, or "schedule.refused". Later versions may add types."""
     at: datetime
     project: str
-    job: str
-    user: str
-    """Who submitted the job."""
-    state: JobState
-    attempt: int
+    kind: str
+    """Of its subject: "job", "schedule", "backend" or "project"."""
+    name: str
+    """Of its subject."""
+    job: str | None
+    user: str | None
+    """Who submitted the job, or set the schedule."""
+    state: JobState | None
+    attempt: int | None
     cause: Cause | None
     message: str
 

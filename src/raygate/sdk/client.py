@@ -11,9 +11,9 @@ from raygate.domain.states import QueueMode, Role
 from raygate.domain.views import (
     AuditEntry,
     ClusterInfo,
+    Event,
     Forecast,
     Identity,
-    JobEvent,
     JobInfo,
     QueueInfo,
     SecretInfo,
@@ -160,8 +160,8 @@ class Calls(
     @stream
     async def events(
         self, *, after: str | None = None, follow: bool = False, all_projects: bool = False
-    ) -> AsyncIterator[JobEvent]:
-        """The events of the project's jobs, oldest first, each once. `after` is the `cursor` of the last one read.
+    ) -> AsyncIterator[Event]:
+        """Yield the project's events, oldest first, each once. `after` is the `cursor` of the last one read.
 
         With `follow` it waits for new ones, and resumes by itself after a broken link. Raises Conflict if the stream
         can no longer be continued from the cursor.
@@ -170,7 +170,7 @@ class Calls(
         while True:
             params = {"after": after, "wait": wait, "all_projects": all_projects}
             page = await self._link.ask(dict, "GET", route("events"), params=params, timeout=self._link.timeout + wait)
-            for event in decode(list[JobEvent], page["items"]):
+            for event in decode(list[Event], page["items"]):
                 after = event.cursor
                 yield event
             if not (follow or page["next_cursor"]):

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from raygate.domain.masking import mask_text
 
-_FIELDS = ("project", "job", "attempt", "state", "cluster")
+_FIELDS = ("project", "job", "attempt", "state", "cluster", "event", "subject")
 _BARE = re.compile(r"[\w.:/@+-]+", re.ASCII)
 
 

@@ -11,7 +11,7 @@ from raygate.domain.callers import Caller
 from raygate.domain.states import Role
 from raygate.services.gateway import Gateway
 from raygate.services.usage import budgets, storage_limit
-from raygate.store import deliveries
+from raygate.store import deliveries, schedules
 
 
 @dataclass
@@ -50,4 +50,6 @@ async def render(gateway: Gateway, caller: Caller) -> bytes:
     gauges.add("notices_pending", "Notices that have yet to arrive.", labels, pending)
     ages = (([each.project, each.channel], now - (each.oldest or now)) for each in backlogs)
     gauges.add("notice_delay_seconds", "The age of the oldest pending notice.", labels, ages)
+    failing = ((list(names), 1) for names in await gateway.db.read(schedules.problems, scope))
+    gauges.add("schedule_problem", "1 while it cannot submit its job.", ["project", "schedule"], failing)
     return generate_latest(gauges)

@@ -1,4 +1,4 @@
-"""Events: each job's history, and the one ordered stream of all of them.
+"""Events: each job's history, and the one ordered stream of what happens to jobs and to any other subject.
 
 An event is written without a position, so writers share no lock. `number` gives positions to committed events only,
 one transaction at a time. A commit that finishes late therefore lands after every position that a reader has seen.
@@ -10,8 +10,9 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Row, Select, delete, exists, func, select, update
+from sqlalchemy import Row, Select, delete, exists, func, or_, select, update
 
+from raygate.domain.events import JOB, Subject
 from raygate.domain.jobs.records import Job
 from raygate.domain.notices.subscriptions import JOB_TYPES
 from raygate.store import pages
@@ -34,16 +35,33 @@ def topic(project: str | None) -> str:
 
 
 def append(tx: Tx, job: Job, type: str, message: str) -> None:  # noqa: A002
-    """Record an event in the transaction of the change that it tells of. `job` is the job after that change.
+    """Record a job's event in the transaction of the change that it tells of. `job` is the job after that change.
 
     The transaction must have locked or changed the job, or the event could follow a later state than its own.
     """
-    fields = {"project": job.project, "state": job.state, "attempt": job.attempts}
-    event = {"job": job.seq, "job_id": job.id, "user": job.user, "cause": job.cause, "type": type, "message": message}
+    fields = {"state": job.state, "attempt": job.attempts}
     notify = job.submitted.get("notify", []) if type in JOB_TYPES and job.parent is None else None
-    tx.execute(_ADD, event | fields | {"at": time.time(), "notify": notify})
-    tx.notify(topic(job.project), topic(None))
+    subject = Subject(project=job.project, kind=JOB, name=job.id, user=job.user)
+    _add(tx, subject, type=type, message=message, notify=notify, job=job.seq, cause=job.cause, **fields)
     tx.after_commit(lambda: log.info("%s", message, extra={"project": job.project, "job": job.id} | fields))
+
+
+def emit(
+    tx: Tx, subject: Subject, what: str, message: str, *, notify: list[str] | None = None, level: int = logging.WARNING
+) -> None:
+    """Record and log an event of the type KIND.WHAT about anything but a job.
+
+    `notify` has the subscriptions of the channels to tell. If it is empty, those are the project's defaults.
+    """
+    type = f"{subject.kind}.{what}"  # noqa: A001
+    _add(tx, subject, type=type, message=message, notify=notify)
+    fields = {"project": subject.project, "event": type, "subject": subject.name}
+    tx.after_commit(lambda: log.log(level, "%s", message, extra=fields))
+
+
+def _add(tx: Tx, subject: Subject, **columns: Any) -> None:
+    tx.execute(_ADD, subject._asdict() | columns | {"at": time.time()})
+    tx.notify(topic(subject.project), topic(None))
 
 
 def of_job(tx: Tx, seq: int) -> Sequence[EventRow]:
@@ -98,7 +116,7 @@ def horizon(tx: Tx, project: str | None) -> int:
 def expire(tx: Tx, moment: float) -> bool:
     """Take a batch of the events before `moment` out of the stream. Returns whether more may be due.
 
-    They stay as their job's history. Those whose job has been removed are deleted. None leaves before the
+    Those of a job that still exists stay as its history, and the others are deleted. None leaves before the
     channels have seen it.
     """
     tx.advisory_lock(_STREAM_LOCK)
@@ -108,7 +126,10 @@ def expire(tx: Tx, moment: float) -> bool:
     for project, position in {event.project: event.position for event in old}.items():
         tx.upsert(event_horizons, project=project, position=position)
     if old:
-        has_left = events.c.job.in_({event.job for event in old}) & (events.c.position <= old[-1].position)
+        has_left = or_(
+            events.c.job.in_({event.job for event in old} - {None}) & (events.c.position <= old[-1].position),
+            events.c.id.in_([event.id for event in old if event.job is None]),
+        )
         tx.execute(delete(events).where(has_left, ~exists().where(jobs.c.seq == events.c.job)))
     return len(old) == BATCH
 

@@ -24,6 +24,8 @@ class Person:
     confirmed_at: float
     """When the provider last answered for them."""
     asked_at: float
+    suspended: bool | None = None
+    """The provider did not vouch for them when it last answered. They have no access until it does."""
 
 
 def put(tx: Tx, person: Person) -> None:

@@ -5,13 +5,14 @@ from collections.abc import Iterable
 from dataclasses import asdict, replace
 from typing import Any
 
-from sqlalchemy import Select, Table, delete, exists, func, select, union, update
+from sqlalchemy import ColumnElement, Select, Table, delete, exists, func, select, union, update
 
+from raygate.domain.jobs.records import Attempt
 from raygate.domain.schedules.records import Schedule, Tick, TickOutcome
 from raygate.domain.states import JobState
 from raygate.store import pages
 from raygate.store.database import Tx
-from raygate.store.tables import jobs, schedules, ticks
+from raygate.store.tables import attempts, due_jobs, jobs, schedules, ticks
 
 TOPIC = "schedules"
 """Wakes the controller: a schedule's next tick has changed."""
@@ -71,11 +72,11 @@ def sealed_job(tx: Tx, schedule: Schedule) -> str:
 
 
 def due(tx: Tx, now: float) -> list[tuple[str, str]]:
-    """The project and name of each schedule whose time has come, or whose waiting tick need wait no longer."""
+    """Return the project and name of each schedule whose time has come, or whose waiting tick may be settled now."""
     name = (schedules.c.project, schedules.c.name)
     running = exists().where(jobs.c.seq == schedules.c.last_job, jobs.c.ended_at.is_(None))
     its_ticks = (ticks.c.project == name[0]) & (ticks.c.name == name[1])
-    freed = select(*name).join(ticks, its_ticks).where(_IS_WAITING, ~running)
+    freed = select(*name).join(ticks, its_ticks).where(_IS_WAITING, ~running | (schedules.c.overlap != "queue"))
     return [
         (row.project, row.name) for row in tx.execute(union(select(*name).where(schedules.c.next_at <= now), freed))
     ]
@@ -121,12 +122,48 @@ def job_states(tx: Tx, seqs: Iterable[int | None]) -> dict[int | None, tuple[str
     return {row.seq: (row.id, row.state) for row in tx.execute(query)}
 
 
+def has_unended_work(tx: Tx, seq: int, moment: float) -> bool:
+    """Return whether a job or a member of it has yet to reach Ray, or was found unended there after `moment`."""
+    in_a_queue = exists().where(_in_family(seq), jobs.c.state == JobState.QUEUED, jobs.c.held.is_(None))
+    unended = attempts.c.dispatched_at.is_(None) | (attempts.c.checked_for >= moment)
+    query = select(in_a_queue.where(jobs.c.kind.is_(None)) | _live_attempts(seq).where(unended).exists())
+    return bool(tx.execute(query).scalar())
+
+
+def attempts_on_ray(tx: Tx, seq: int, limit: int) -> list[Attempt]:
+    """Return the oldest live attempts of a job or of its members that have been sent to Ray."""
+    query = _live_attempts(seq).where(attempts.c.dispatched_at.is_not(None)).order_by(attempts.c.id).limit(limit)
+    return [Attempt(**row) for row in tx.execute(query).mappings()]
+
+
+def has_due_work(tx: Tx, seq: int) -> bool:
+    """Return whether the controller of groups has yet to look at a job or at a member of it."""
+    return bool(tx.execute(select(exists().where(due_jobs.c.job == jobs.c.seq, _in_family(seq)))).scalar())
+
+
+def problems(tx: Tx, project: str | None) -> list[tuple[str, str]]:
+    """Return the project and name of each schedule that has a problem, in one project or in all."""
+    query = select(schedules.c.project, schedules.c.name).where(schedules.c.problem.is_not(None))
+    rows = tx.execute(query.where(schedules.c.project == project) if project else query)
+    return [(row.project, row.name) for row in rows]
+
+
 def last_success_before(tx: Tx, seq: int) -> int | None:
     """If a schedule submitted this job: the latest earlier job of that schedule that succeeded and still exists."""
     own = ticks.alias()
     siblings = (ticks.c.project == own.c.project) & (ticks.c.name == own.c.name) & (ticks.c.job < seq)
     query = select(func.max(ticks.c.job)).join(own, siblings).join(jobs, jobs.c.seq == ticks.c.job)
     return tx.execute(query.where(own.c.job == seq, jobs.c.state == JobState.SUCCEEDED)).scalar()
+
+
+def _in_family(seq: int) -> ColumnElement[bool]:
+    return (jobs.c.seq == seq) | (jobs.c.root == seq)
+
+
+def _live_attempts(seq: int) -> Select[*tuple[Any, ...]]:
+    return (
+        select(attempts).join(jobs, jobs.c.seq == attempts.c.job).where(attempts.c.ended_at.is_(None), _in_family(seq))
+    )
 
 
 def _named(table: Table, schedule: Schedule) -> tuple[Any, Any]:

@@ -179,6 +179,8 @@ attempts = Table(
     Column("verdict", JSON(none_as_null=True)),
     Column("time_limit", Double),
     Column("backfilled", Boolean),
+    Column("check_for", Double),
+    Column("checked_for", Double),
     UniqueConstraint("job", "number"),
     _partial_index("attempts_one_live", "job", where="ended_at IS NULL", unique=True),
     _partial_index("attempts_on_cluster", "cluster", where="ended_at IS NULL"),
@@ -213,16 +215,17 @@ events = Table(
     Column("position", BigInteger),
     _required("type", Text),
     _required("at", Double),
-    _required("job", BigInteger),
+    Column("job", BigInteger),
     _required("project", Text),
-    _required("job_id", Text),
-    _required("user", Text),
-    _required("state", _word(JobState)),
-    _required("attempt", Integer),
+    _required("name", Text),
+    Column("user", Text),
+    Column("state", _word(JobState)),
+    Column("attempt", Integer),
     Column("cause", _word(Cause)),
     _required("message", Text),
-    # The job's own subscriptions, on the events that a notice can tell of. The job may be gone when they are read.
+    # The subject's own subscriptions, on the events that a notice can tell of. It may be gone when they are read.
     Column("notify", JSON(none_as_null=True)),
+    _required("kind", Text),  # Of its subject. Only a job's events have `job`, `state` and `attempt`.
     Index("events_by_job", "job", "id"),
     _partial_index("events_unnumbered", "id", where="position IS NULL"),
     _partial_index("events_in_order", "position", where="position IS NOT NULL", unique=True),
@@ -372,6 +375,7 @@ people = Table(
     _required("signed_in_at", Double),
     _required("confirmed_at", Double),
     _required("asked_at", Double),
+    Column("suspended", Boolean),
     Index("people_by_subject", "issuer", "subject", unique=True),
 )
 
@@ -669,6 +673,7 @@ schedules = Table(
     Column("next_at", Double),
     Column("last_job", BigInteger),
     _required("updated_at", Double),
+    Column("problem", Text),
     Index("schedules_by_time", "next_at"),
 )
 

@@ -16,8 +16,8 @@ from raygate.store.people import Person
 from raygate.store.tables import people, sessions, tokens
 
 _OWN = [column.name for column in tokens.c if column.name != "is_personal"]
-WITH_PERSON = select(*tokens.c[*_OWN], people).outerjoin_from(
-    tokens, people, tokens.c.is_personal & (people.c.user == tokens.c.user)
+WITH_PERSON = select(tokens.c.is_personal, *tokens.c[*_OWN], people).outerjoin_from(
+    tokens, people, people.c.user == tokens.c.user
 )
 _BY_DIGEST = WITH_PERSON.where(tokens.c.digest == bindparam("digest"))
 _UNREVOKED = tokens.c.revoked_at.is_(None)
@@ -37,6 +37,8 @@ class Token:
     """The id of the sign-in that it came from, if it came from sign-on."""
     person: Person | None = None
     """If it is a person's. Their grants then decide its role, and `project` is only its default."""
+    made_for: Person | None = None
+    """If an admin made it in a person's name. It keeps its own role, and works only while they have access."""
 
     def valid_at(self, moment: float) -> bool:
         return self.revoked_at is None and (self.expires_at is None or moment < self.expires_at)
@@ -44,9 +46,10 @@ class Token:
 
 def from_row(row: Row[*tuple[Any, ...]]) -> Token:
     """Read a row of `WITH_PERSON`."""
-    own, theirs = row[: len(_OWN)], row[len(_OWN) :]
+    is_personal, *values = row
+    own, theirs = dict(zip(_OWN, values, strict=False)), values[len(_OWN) :]
     person = Person(**dict(zip(people.c.keys(), theirs, strict=True))) if theirs[0] else None
-    return Token(**dict(zip(_OWN, own, strict=True)), person=person)
+    return Token(**own, person=person if is_personal else None, made_for=None if own["sign_in"] else person)
 
 
 def add(tx: Tx, token: Token) -> None:

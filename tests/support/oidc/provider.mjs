@@ -7,7 +7,7 @@ import { text } from "node:stream/consumers";
 import Provider from "oidc-provider";
 
 const { CERTIFICATE, KEY } = process.env;
-const settings = { accounts: {}, keys: [], clients: [], down: false, idToken: null, refreshTokens: true };
+const settings = { accounts: {}, keys: [], clients: [], down: false, idToken: null, refreshTokens: true, refreshError: null };
 const seen = { refreshes: 0, keyFetches: 0 };
 const stored = new Map();
 let provider;
@@ -40,6 +40,11 @@ function build() {
     findAccount: (_, id) => settings.accounts[id] && { accountId: id, claims: () => ({ sub: id, ...settings.accounts[id] }) },
   });
   made.use(async (context, next) => {
+    // Another provider's way of saying no. It comes first, so that the refresh token is not spent.
+    if (settings.refreshError && context.path === "/token") {
+      [context.status, context.body] = settings.refreshError;
+      return;
+    }
     await next();
     if (context.oidc?.params?.grant_type === "refresh_token") seen.refreshes++;
     if (context.oidc?.route === "jwks") seen.keyFetches++;

@@ -1,4 +1,4 @@
-"""The stream of all jobs' events."""
+"""The stream of events."""
 
 import asyncio
 from typing import Annotated
@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query
 
 from raygate.api.context import PageSize, StreamingCaller, TheGateway
 from raygate.domain.errors import Unavailable
-from raygate.domain.views import JobEvent, Page
+from raygate.domain.views import Event, Page
 from raygate.services.jobs import events
 
 router = APIRouter(tags=["events"])
@@ -21,7 +21,7 @@ async def read_events(
     wait: Annotated[int, Query(ge=0, le=30, description="Seconds to wait for an event, if there is none yet.")] = 0,
     all_projects: bool = False,
     limit: PageSize = 200,
-) -> Page[JobEvent]:
+) -> Page[Event]:
     """Oldest first, with none left out. `next_cursor` is set if more can be read at once.
 
     The answer is 409 if the stream can no longer be continued from that cursor.

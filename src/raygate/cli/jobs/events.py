@@ -19,13 +19,13 @@ if TYPE_CHECKING:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, one event a line.")
 @with_client
 def events(client: "Client", follow: bool, after: str | None, all_projects: bool, as_json: bool) -> None:
-    """Print what happened to the project's jobs, oldest first.
+    """Print what happened to the project's jobs, schedules, budget and back ends, oldest first.
 
-    Each line has the event's cursor, time, job, type and message.
+    Each line has the event's cursor, time, subject's name, type and message.
     """
     for event in client.events(after=after, follow=follow, all_projects=all_projects):
         if as_json:
             click.echo(json.dumps(vars(event) | {"at": event.at.isoformat()}))
         else:
-            job = f"{event.project}/{event.job}" if all_projects else event.job
-            click.echo(printable(f"{event.cursor}  {moment(event.at)}  {job}  {event.type:11}  {event.message}"))
+            name = f"{event.project}/{event.name}" if all_projects else event.name
+            click.echo(printable(f"{event.cursor}  {moment(event.at)}  {name}  {event.type:11}  {event.message}"))

@@ -94,7 +94,7 @@ def ls(client: "Client", as_json: bool) -> None:
             s.cron,
             s.timezone,
             _time(s.next_times[0]) if s.next_times else "paused",
-            s.last_state,
+            "refused" if s.problem and not s.paused else s.last_state,
             s.user,
             s.command,
         ]
@@ -102,6 +102,9 @@ def ls(client: "Client", as_json: bool) -> None:
     )
     headings = ["NAME", "CRON", "ZONE", "NEXT", "LAST", "USER", "COMMAND"]
     print_json(found) if as_json else print_table(headings, rows, empty="no schedules")
+    for info in found:
+        if info.problem and not as_json:
+            remark(f"schedule {info.name} {'is paused' if info.paused else 'could not submit its job'}: {info.problem}")
 
 
 @schedule.command()
@@ -121,7 +124,7 @@ def show(client: "Client", name: str, limit: int, as_json: bool) -> None:
         {
             "Schedule": info.name,
             "State": "paused" if info.paused else "active",
-            "Reason": info.reason,
+            "Reason": info.reason or (info.problem and f"its latest job was refused: {info.problem}"),
             "Cron": f"{info.cron} ({info.timezone})",
             "Overlap": info.overlap,
             "Command": info.command,

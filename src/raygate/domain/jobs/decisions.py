@@ -208,6 +208,8 @@ def _news(job: Job, attempt: Attempt, report: RayReport, changes: dict[str, Any]
         changes |= {} if attempt.started_at else {"started_at": now}
     if report.verdict and not attempt.verdict:
         changes |= {"verdict": asdict(report.verdict)}
+    if not report.verdict and attempt.checked_for != attempt.check_for:
+        changes |= {"checked_for": attempt.check_for}
     if report.driver and job.state is JobState.STARTING:
         return Decision(transition=Transition.STARTED, job=wanted, attempt=changes)
     return _update(job, wanted, attempt=changes)

@@ -154,6 +154,10 @@ class Attempt:
     time_limit: float | None = None
     """Its job's, kept here for the scheduler."""
     backfilled: bool | None = None
+    check_for: float | None = None
+    """A past moment, if somebody needs to know whether it had ended on Ray by then."""
+    checked_for: float | None = None
+    """That moment, once a later look has found that it had not."""
 
     @property
     def outcome_on_ray(self) -> "Outcome | None":

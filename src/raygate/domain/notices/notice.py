@@ -13,16 +13,19 @@ from html import escape
 
 SECRET_PREFIX = "whsec_"
 _SLACK_TEXT = 3000  # The most characters that Slack takes in one section.
+_SCHEDULE_TITLES = {"schedule.refused": "could not submit its job", "schedule.paused": "was paused"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Notice:
     id: str
     type: str
-    """job.started, job.succeeded, job.failed, job.stopped, project.budget or channel.test."""
+    """job.started, job.succeeded, job.failed, job.stopped, the type of another subject's event, or channel.test."""
     at: float
     project: str
     reason: str
+    name: str | None = None
+    """Of its subject, whose kind is the first word of `type`."""
     job: str | None = None
     seq: int | None = None
     """The job's number, since its id may be used again."""
@@ -39,6 +42,8 @@ class Notice:
     @property
     def title(self) -> str:
         kind = self.type.partition(".")[2]
+        if self.type in _SCHEDULE_TITLES:
+            return f"Schedule {self.name} of {self.user} in {self.project} {_SCHEDULE_TITLES[self.type]}"
         if self.job is None:
             return f"{kind.capitalize()} notice for project {self.project}"
         cause = f" ({self.cause})" if self.cause and self.cause != kind else ""

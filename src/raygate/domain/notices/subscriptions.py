@@ -14,6 +14,8 @@ BUDGET = "budget"
 NONE = "none"
 """As a job's one entry, it turns off the project's defaults."""
 RESERVED = (*JOB_TYPES, BUDGET, NONE)
+# Whoever wants to hear that a job failed also wants to hear that it never ran.
+_SUBSCRIBED_AS = {"project.budget": BUDGET, "schedule.refused": "failed", "schedule.paused": "failed"}
 
 
 def channel_names(entries: Iterable[str]) -> list[str]:
@@ -21,7 +23,8 @@ def channel_names(entries: Iterable[str]) -> list[str]:
 
 
 def subscribed(entries: Iterable[str], kind: str) -> list[str]:
-    """The channels that want this type of notice. An entry that names no type wants all but `started`."""
+    """Return the channels that want this type of event. An entry that names no type wants all but `started`."""
+    kind = _SUBSCRIBED_AS.get(kind, kind)
     parts = (entry.partition(":") for entry in entries if entry != NONE)
     wanting = (name for name, _, kinds in parts if kind in (kinds.split(",") if kinds else (*ENDINGS, BUDGET)))
     return list(dict.fromkeys(wanting))

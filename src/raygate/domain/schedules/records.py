@@ -6,7 +6,7 @@ from enum import StrEnum
 
 class TickOutcome(StrEnum):
     SUBMITTED = "submitted"
-    WAITING = "waiting"  # For the schedule's last job to end.
+    WAITING = "waiting"  # For the schedule's last job to end, or to learn whether it has.
     SKIPPED = "skipped"
     REFUSED = "refused"  # The gateway did not accept its job.
 
@@ -25,6 +25,8 @@ class Schedule:
     """As in a job."""
     paused: str | None
     """Why it is paused, if it is."""
+    problem: str | None
+    """Why its latest job was refused, or why the gateway paused it. Submitting, setting or resuming clears it."""
     next_at: float | None
     """The first tick that is not in its history yet. None while it is paused."""
     last_job: int | None

@@ -12,10 +12,12 @@ from raygate.domain.capacity.placement import find_project
 from raygate.domain.config import Config, Project
 from raygate.domain.errors import Forbidden, RaygateError, Throttled, Unauthenticated, Unavailable
 from raygate.domain.states import Role
-from raygate.services.access.membership import caller_for
+from raygate.services.access.membership import caller_for, why_lost, why_suspended
 from raygate.store import former_projects, signals, tokens
 from raygate.store.database import Database
 
+FIRST_OPERATOR = "admin"
+"""The user of the token in the data folder."""
 _RECHECK_SECONDS = 1.0
 _BURST_SECONDS = 5
 _SIGN_ON_RATE = 50
@@ -72,6 +74,10 @@ class Access:
             )
         if token.person:
             return caller_for(self._config_with(project), token.person, project or token.project, token.id)
+        # No person may lock out the operator's file by taking its name.
+        person = None if (token.user, token.role) == (FIRST_OPERATOR, Role.OPERATOR) else token.made_for
+        if why := why_lost(self._config(), person) or why_suspended(self._config(), person):
+            raise Unauthenticated(f"this token is in a person's name, and {why}; it works again once they sign in")
         if project and project != token.project:
             if token.role is not Role.OPERATOR:
                 raise Forbidden(f"this token is for project {token.project}; only an operator can choose another")

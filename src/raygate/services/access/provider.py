@@ -32,6 +32,12 @@ _LONGEST_TOKEN = 64 * 2**10
 _LARGEST_ANSWER = 2**20
 _SCOPES = ("profile", "email", "groups", "offline_access")
 _REFUSALS = ("invalid_grant", "access_denied")
+# Dex answers invalid_request to a revoked or expired refresh token, and Entra ID interaction_required.
+_REFRESH_REFUSALS = (*_REFUSALS, "invalid_request", "interaction_required")
+_NOT_ABOUT_THE_PERSON = (
+    *("invalid_client", "unauthorized_client", "unsupported_grant_type", "invalid_scope"),
+    *("server_error", "temporarily_unavailable", "slow_down"),
+)
 # Only signatures by a private key. With HS256, whoever knows a public key could sign.
 _ALGORITHMS = [*(f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)), "Ed25519"]
 _SIGNATURES = jws.JWSRegistry(algorithms=_ALGORITHMS, strict_check_header=False)
@@ -40,6 +46,10 @@ _CLAIM_FAULTS = {"iss": "its issuer is wrong", "aud": "its audience is wrong", "
 
 class Refused(Unauthenticated):
     """The provider does not honour a code or a refresh token."""
+
+
+class Unconfirmed(Unauthenticated):
+    """The provider is up and will not refresh a person, but does not say that this is for good."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,9 +118,10 @@ class Provider:
         return claims | await self._user_info(answer, claims["sub"]), answer.get("refresh_token")
 
     async def refresh(self, sso: Sso, refresh_token: str) -> Mapping[str, Any]:
-        """Return the provider's new tokens. Raises Refused if the person's sign-in has ended there."""
+        """Return the provider's new tokens. Raises Refused or Unconfirmed if it does not vouch for the person."""
         await self._discover()
         async with self._client(sso) as client:
+            client.register_compliance_hook("refresh_token_response", _check_refresh)
             return dict(await client.refresh_token(check_provider_url(self._document["token_endpoint"]), refresh_token))
 
     async def claims_after_refresh(self, sso: Sso, answer: Mapping[str, Any], subject: str) -> dict[str, Any]:
@@ -222,6 +233,21 @@ class Provider:
         except (ValueError, KeyError, TypeError, RecursionError, httpx2.InvalidURL, errors.JoseError):
             problem = "does not answer as OpenID Connect over TLS requires; an operator should check the issuer"
         raise Unavailable(f"the provider {self._issuer} {problem}")
+
+
+def _check_refresh(response: httpx2.Response) -> httpx2.Response:
+    """Raise if the answer to a refresh is an error about the person, and not about the gateway or the provider."""
+    try:
+        status, code = response.status_code, error_code(response.json()["error"])
+    except (ValueError, KeyError, TypeError):
+        return response
+    is_rejected = status in (400, 401, 403) and code not in _NOT_ABOUT_THE_PERSON
+    if is_rejected and code in _REFRESH_REFUSALS:
+        raise Refused(f"the provider refused the refresh token ({code})")
+    # Dex answers the second when its directory has lost the person, and also when that directory is down.
+    if is_rejected or (status, code) == (500, "invalid_request"):
+        raise Unconfirmed(f"the provider answered {status} {code}")
+    return response
 
 
 @contextlib.contextmanager

@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 SIGN_IN_SECONDS = 600
 """How long a person may take over one sign-in."""
+_RETRY_SECONDS = 30.0
 _NAMES_LOCK = 0x7065_6F70
 
 
@@ -101,7 +102,7 @@ def forget_claims(tx: Tx, user: str) -> None:
 
 async def recheck(gateway: Gateway, sso: Sso, person: Person) -> None:
     """Ask the provider about a person, and store what it says. Raises if it gives no usable answer."""
-    from raygate.services.access.provider import Refused
+    from raygate.services.access.provider import Refused, Unconfirmed
 
     def is_same_sign_in(tx: Tx) -> bool:
         now = people.lock(tx, person.user)
@@ -119,14 +120,24 @@ async def recheck(gateway: Gateway, sso: Sso, person: Person) -> None:
     provider, asked_at = provider_at(sso.issuer, sso.ca_file), time.time()
     try:
         answer = await provider.refresh(sso, gateway.vault.open(person.sealed))
-    except Refused:
-        await gateway.db.write(end)
-        log.info("the provider has ended the sign-in of %s", person.user)
+    except (Refused, Unconfirmed) as error:
+        if isinstance(error, Refused) or (person.suspended and asked_at > person.confirmed_at + sso.session_lifetime):
+            await gateway.db.write(end)
+            log.info("the sign-in of %s has ended: %s", person.user, error)
+            return
+        await gateway.db.write(store, suspended=True, asked_at=asked_at_for_retry(sso))
+        if not person.suspended:
+            log.warning("%s has no access until the provider confirms them again: %s", person.user, error)
         return
     # Stored at once: the provider may have replaced the refresh token, and the next call may fail.
     await gateway.db.write(store, sealed=gateway.vault.seal(answer["refresh_token"]))
     claims = await provider.claims_after_refresh(sso, answer, person.subject)
-    await gateway.db.write(store, claims=claims, confirmed_at=asked_at, asked_at=asked_at)
+    await gateway.db.write(store, claims=claims, confirmed_at=asked_at, asked_at=asked_at, suspended=None)
+
+
+def asked_at_for_retry(sso: Sso) -> float:
+    """Return the `asked_at` with which a person is asked about again in half a minute, at the latest."""
+    return time.time() - max(0, sso.recheck - _RETRY_SECONDS)
 
 
 def _record(tx: Tx, sso: Sso, claims: dict[str, Any], sealed: str | None) -> Person:
@@ -150,7 +161,8 @@ def _record(tx: Tx, sso: Sso, claims: dict[str, Any], sealed: str | None) -> Per
         confirmed_at=now,
         asked_at=now,
     )
-    if holder and not known:  # The gateway has moved to another provider.
+    # The gateway has moved to another provider, or the earlier sign-ins may have been ended there on purpose.
+    if holder and (not known or holder.suspended):
         sign_out_everywhere(tx, user)
     if holder or sso.roles_of_person(claims):
         people.put(tx, person)

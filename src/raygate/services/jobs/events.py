@@ -7,7 +7,8 @@ import time
 import zlib
 
 from raygate.domain.errors import Conflict, Invalid
-from raygate.domain.views import JobEvent, Page
+from raygate.domain.events import JOB
+from raygate.domain.views import Event, Page
 from raygate.services import turns
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
@@ -23,7 +24,7 @@ _START_AGAIN = "list the jobs to catch up, and read the events again without a c
 _numbering = asyncio.Lock()
 
 
-async def page(gateway: Gateway, project: str | None, after: str | None, limit: int, wait: float = 0) -> Page[JobEvent]:
+async def page(gateway: Gateway, project: str | None, after: str | None, limit: int, wait: float = 0) -> Page[Event]:
     """The events that follow a cursor, oldest first. If there is none yet, waits up to `wait` seconds for one.
 
     `project` comes from `Caller.scope`. Raises Conflict if events after the cursor are no longer in the stream.
@@ -71,13 +72,15 @@ def _cursor(row: EventRow) -> str:
     return f"{row.position}-{zlib.crc32(struct.pack('>d', row.at)):08x}"
 
 
-def _view(row: EventRow) -> JobEvent:
-    return JobEvent(
+def _view(row: EventRow) -> Event:
+    return Event(
         cursor=_cursor(row),
         type=row.type,
         at=moment(row.at),
         project=row.project,
-        job=row.job_id,
+        kind=row.kind,
+        name=row.name,
+        job=row.name if row.kind == JOB else None,
         user=row.user,
         state=row.state,
         attempt=row.attempt,

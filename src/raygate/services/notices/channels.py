@@ -82,6 +82,7 @@ async def test(gateway: Gateway, caller: Caller, name: str) -> DeliveryInfo:
         type="channel.test",
         at=now,
         project=caller.project,
+        name=name,
         user=caller.user,
         reason=f"{caller.user} is testing the channel {name}",
     )

@@ -18,12 +18,12 @@ LINES = 20
 _LONGEST_LINE = 300
 _TAIL_BYTES = 32 * 2**10
 _LOG_TIMEOUT = 5.0
-_PAGES = {"project.budget": "/usage", "channel.test": "/channels"}
+_PAGES = {"job": "/jobs/{}", "schedule": "/schedules/{}", "project": "/usage", "channel": "/channels"}
 
 
 async def complete(gateway: Gateway, notice: Notice) -> Notice:
     """A notice goes without its lines if its job has been removed, or the blob store is out of reach."""
-    page = _PAGES.get(notice.type) or f"/jobs/{quote(notice.job or '', safe='')}"
+    page = _PAGES[notice.type.partition(".")[0]].format(quote(notice.job or notice.name or "", safe=""))
     address = (gateway.config.server.public_url or gateway.settings.url).rstrip("/")
     notice = replace(notice, link=f"{address}{page}?project={notice.project}")
     if notice.seq is None or notice.type == "job.started":

@@ -1,14 +1,14 @@
-"""Deciding which notices are owed. Each is stored in the transaction that finds it, and sent later."""
+"""Deciding which notices are owed. Each comes from an event, is stored as a delivery, and is sent later."""
 
 import functools
 import hashlib
-import time
 from collections.abc import Iterable
 
 from raygate.domain.config import Config
 from raygate.domain.errors import Invalid, unknown
+from raygate.domain.events import JOB
 from raygate.domain.notices.notice import Notice
-from raygate.domain.notices.subscriptions import BUDGET, channel_names, subscribed
+from raygate.domain.notices.subscriptions import channel_names, subscribed
 from raygate.services.gateway import Gateway
 from raygate.store import channels, deliveries, events
 from raygate.store.database import Tx
@@ -26,7 +26,13 @@ def check_channels(tx: Tx, project: str, notify: Iterable[str]) -> None:
                 raise Invalid(f"notify: {unknown('channel', name, known)} (an admin can `raygate channel set` it)")
 
 
-def add_job_notices(tx: Tx, gateway: Gateway) -> bool:
+def reachable(tx: Tx, project: str, notify: list[str]) -> list[str]:
+    """Return the subscriptions whose channels still exist. If none is left, the project's defaults apply."""
+    known = channels.of_project(tx, project)
+    return [entry for entry in notify if all(name in known for name in channel_names([entry]))]
+
+
+def add_notices(tx: Tx, gateway: Gateway) -> bool:
     """Turn a batch of the events that the channels have not seen into deliveries. Returns whether more may wait."""
     channels.lock(tx)
     position = channels.lowest_position(tx)
@@ -36,19 +42,10 @@ def add_job_notices(tx: Tx, gateway: Gateway) -> bool:
         for name in subscribed(event.notify or _defaults(gateway.config, event.project), event.type):
             channel = channels_of(event.project).get(name)
             if channel and channel.position < event.position:
-                deliveries.add(tx, channel.id, _job_notice(gateway, name, event))
+                deliveries.add(tx, channel.id, _notice(gateway, name, event))
     if batch:
         channels.advance(tx, batch[-1].position)
     return len(batch) == events.BATCH
-
-
-def add_budget_notice(tx: Tx, gateway: Gateway, project: str, message: str) -> None:
-    known, now = channels.of_project(tx, project), time.time()
-    for name in subscribed(_defaults(gateway.config, project), BUDGET):
-        if name in known:
-            notice_id = make_id(gateway, project, name, now)
-            notice = Notice(id=notice_id, type="project.budget", at=now, project=project, reason=message)
-            deliveries.add(tx, known[name].id, notice)
 
 
 def make_id(gateway: Gateway, *facts: object) -> str:
@@ -60,14 +57,16 @@ def _defaults(config: Config, project: str) -> list[str]:
     return config.projects[project].notify if project in config.projects else []
 
 
-def _job_notice(gateway: Gateway, channel: str, event: EventRow) -> Notice:
+def _notice(gateway: Gateway, channel: str, event: EventRow) -> Notice:
+    is_job = event.kind == JOB
     return Notice(
-        id=make_id(gateway, channel, event.job, event.type, event.at),
-        type=f"job.{event.type}",
+        id=make_id(gateway, channel, event.job if is_job else (event.project, event.name), event.type, event.at),
+        type=f"job.{event.type}" if is_job else event.type,
         at=event.at,
         project=event.project,
         reason=event.message[:_LONGEST_REASON],
-        job=event.job_id,
+        name=event.name,
+        job=event.name if is_job else None,
         seq=event.job,
         user=event.user,
         attempt=event.attempt,

@@ -55,6 +55,7 @@ async def put(gateway: Gateway, caller: Caller, name: str, wanted: ScheduleSpec)
             command=label(spec),
             packages=submission.pin_packages(tx, caller.project, spec),
             paused=None,
+            problem=None,
             next_at=kept_time or next(cron.after(now), None),
             last_job=old.last_job if old else None,
             updated_at=now,
@@ -128,7 +129,7 @@ async def resume(gateway: Gateway, caller: Caller, name: str) -> ScheduleInfo:
         if schedule.paused:
             _require_access(tx, gateway, schedule)
             next_at = next(Cron(schedule.cron, schedule.timezone).after(time.time()), None)
-            schedule = schedules.change(tx, schedule, paused=None, next_at=next_at)
+            schedule = schedules.change(tx, schedule, paused=None, problem=None, next_at=next_at)
             tx.notify(schedules.TOPIC)
             audit.record(tx, caller, "schedule.resume", name)
         return _describe_whole(tx, schedule)
@@ -173,7 +174,7 @@ def pause_of_user(tx: Tx, user: str, project: str | None, reason: str) -> int:
     for listed in schedules.of_user(tx, user, project):
         schedule = schedules.lock(tx, listed.project, listed.name)
         if schedule and schedule.user == user and not schedule.paused:
-            ticks.pause(tx, schedule, reason)
+            ticks.pause_unasked(tx, schedule, reason)
             paused += 1
     return paused
 
@@ -226,6 +227,7 @@ def _describe(tx: Tx, found: Sequence[Schedule]) -> list[ScheduleInfo]:
             command=schedule.command,
             paused=schedule.paused is not None,
             reason=schedule.paused or "",
+            problem=schedule.problem or "",
             next_times=_next_times(schedule),
             last_job=last[schedule.last_job][0] if schedule.last_job in last else None,
             last_state=last[schedule.last_job][1] if schedule.last_job in last else None,

@@ -8,19 +8,22 @@ import time
 from datetime import UTC, datetime
 
 from raygate.domain.callers import Caller
-from raygate.domain.errors import RaygateError, Unavailable
+from raygate.domain.errors import Conflict, RaygateError, Unavailable
+from raygate.domain.events import Subject
 from raygate.domain.jobs.records import Job
 from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.names import random_name
 from raygate.domain.schedules.cron import Cron
 from raygate.domain.schedules.records import Schedule, Tick, TickOutcome
 from raygate.domain.states import Cause, Role
-from raygate.services.access.membership import has_access
+from raygate.services.access import membership
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import lifecycle, submission
 from raygate.services.jobs.submission import Draft, Origin
-from raygate.store import jobs, schedules
+from raygate.services.notices import outbox
+from raygate.services.schedules import overlap
+from raygate.store import events, jobs, people, schedules
 from raygate.store.database import Tx
 
 _MOST_MISSED = 100
@@ -40,21 +43,28 @@ async def fire(gateway: Gateway, project: str, name: str) -> None:
 
 
 def record_ticks(tx: Tx, gateway: Gateway, project: str, name: str) -> bool:
-    """Returns whether a tick now waits."""
+    """Record the ticks that are due, and apply the overlap rule. Returns whether a tick may now be submitted."""
     schedule, now = schedules.lock(tx, project, name), time.time()
     if schedule is None or schedule.paused:
         return False
+    # After downtime the provider is asked first: the user may have left, or only seem to have.
+    if membership.is_recheck_overdue(gateway.config, people.get(tx, schedule.user)):
+        return False
     if lost := lost_access(tx, gateway, schedule):
-        pause(tx, schedule, lost)
+        pause_unasked(tx, schedule, lost)
         return False
     if schedule.next_at is not None and schedule.next_at <= now:
+        _apply_overlap(tx, schedule)
+        skip_waiting(tx, schedule, "a later tick came while it waited")
         cron = Cron(schedule.cron, schedule.timezone)
         *missed, latest = schedule.next_at, *cron.latest_between(schedule.next_at, now, _MOST_MISSED)
         _record_missed(tx, schedule, missed)
-        _record_latest(tx, schedule, latest)
+        schedules.add_tick(tx, schedule, latest, TickOutcome.WAITING, "")
         schedules.change(tx, schedule, next_at=next(cron.after(now), None))
         schedules.trim_history(tx, schedule)
-    return schedules.waiting_tick(tx, schedule) is not None
+    if in_doubt := _apply_overlap(tx, schedule):
+        overlap.ask(tx, *in_doubt)
+    return schedules.waiting_tick(tx, schedule) is not None and not unended_job(tx, schedule)
 
 
 def submit_tick(tx: Tx, gateway: Gateway, project: str, name: str) -> None:
@@ -66,10 +76,13 @@ def submit_tick(tx: Tx, gateway: Gateway, project: str, name: str) -> None:
 def refuse_tick(tx: Tx, project: str, name: str, reason: str) -> None:
     if (schedule := schedules.lock(tx, project, name)) and (tick := schedules.waiting_tick(tx, schedule)):
         schedules.change_tick(tx, tick, outcome=TickOutcome.REFUSED, reason=reason)
+        _report(tx, schedule, "refused", reason)
 
 
 def submit(tx: Tx, gateway: Gateway, schedule: Schedule, tick: Tick, origin: Origin, reason: str = "") -> Job:
     """Queue the tick's job, as the schedule's user."""
+    if suspended := membership.why_suspended(gateway.config, people.get(tx, schedule.user)):
+        raise Conflict(f"schedule {schedule.name} cannot run: {suspended}")
     spec = JobSpec.parse(gateway.vault.open(schedules.sealed_job(tx, schedule)))
     notes = {"schedule": schedule.name, "scheduled_at": moment(tick.at).isoformat(timespec="seconds")}
     spec = spec.model_copy(update={"id": _job_id(tx, schedule, tick), "metadata": spec.metadata | notes})
@@ -77,13 +90,18 @@ def submit(tx: Tx, gateway: Gateway, schedule: Schedule, tick: Tick, origin: Ori
     draft = Draft(spec=spec, owner=schedule.project, packages=schedule.packages)
     job = submission.enqueue(tx, gateway, user, draft, origin)
     schedules.change_tick(tx, tick, outcome=TickOutcome.SUBMITTED, reason=reason, job=job.seq, job_id=job.id)
-    schedules.change(tx, schedule, last_job=job.seq)
+    schedules.change(tx, schedule, last_job=job.seq, problem=None)
     return job
 
 
 def pause(tx: Tx, schedule: Schedule, reason: str) -> Schedule:
     skip_waiting(tx, schedule, "the schedule was paused while it waited")
     return schedules.change(tx, schedule, paused=reason, next_at=None)
+
+
+def pause_unasked(tx: Tx, schedule: Schedule, reason: str) -> None:
+    """Pause a schedule that nobody asked to pause, and tell of it."""
+    _report(tx, pause(tx, schedule, reason), "paused", reason)
 
 
 def skip_waiting(tx: Tx, schedule: Schedule, reason: str) -> None:
@@ -97,10 +115,12 @@ def unended_job(tx: Tx, schedule: Schedule) -> Job | None:
 
 
 def lost_access(tx: Tx, gateway: Gateway, schedule: Schedule) -> str | None:
-    """Why the schedule's user may no longer submit its jobs, or None if they may."""
-    if has_access(tx, gateway.config, schedule.user, schedule.project):
+    """Return why the schedule's user may no longer submit its jobs, or None if they may."""
+    if membership.has_access(tx, gateway.config, schedule.user, schedule.project):
         return None
-    return f"{schedule.user}, who set it, may no longer submit jobs in project {schedule.project}"
+    lost = f"{schedule.user}, who set it, may no longer submit jobs in project {schedule.project}"
+    why = membership.why_lost(gateway.config, people.get(tx, schedule.user))
+    return f"{lost}: {why}" if why else lost
 
 
 def _record_missed(tx: Tx, schedule: Schedule, missed: list[float]) -> None:
@@ -111,15 +131,28 @@ def _record_missed(tx: Tx, schedule: Schedule, missed: list[float]) -> None:
         schedules.add_tick(tx, schedule, at, TickOutcome.SKIPPED, reason + also)
 
 
-def _record_latest(tx: Tx, schedule: Schedule, at: float) -> None:
-    previous = unended_job(tx, schedule)
-    if previous and schedule.overlap == "skip":
-        schedules.add_tick(tx, schedule, at, TickOutcome.SKIPPED, f"job {previous.id} had not ended")
-        return
-    skip_waiting(tx, schedule, "a later tick came while it waited")
-    schedules.add_tick(tx, schedule, at, TickOutcome.WAITING, f"for job {previous.id} to end" if previous else "")
-    if previous and schedule.overlap == "replace":
+def _apply_overlap(tx: Tx, schedule: Schedule) -> tuple[Job, Tick] | None:
+    """Skip the waiting tick or stop the last job, if that goes on. Returns the two if that is not known yet."""
+    if not ((tick := schedules.waiting_tick(tx, schedule)) and (previous := unended_job(tx, schedule))):
+        return None
+    is_known = schedule.overlap == "queue" or overlap.goes_on(tx, previous, tick)
+    if is_known and schedule.overlap == "skip":
+        schedules.change_tick(tx, tick, outcome=TickOutcome.SKIPPED, reason=f"job {previous.id} had not ended")
+        return None
+    if is_known and schedule.overlap == "replace":
         lifecycle.interrupt(tx, previous.seq, Cause.REPLACED, f"replaced by the next job of schedule {schedule.name}")
+    reason = f"for job {previous.id} to end" if is_known else f"to learn whether job {previous.id} has ended"
+    if reason != tick.reason:
+        schedules.change_tick(tx, tick, reason=reason)
+    return None if is_known else (previous, tick)
+
+
+def _report(tx: Tx, schedule: Schedule, what: str, problem: str) -> None:
+    """Tell of a problem in the list of schedules, the stream of events, the log and the job's channels."""
+    schedules.change(tx, schedule, problem=problem)
+    notify = outbox.reachable(tx, schedule.project, (schedules.shown_job(tx, schedule) or {}).get("notify", []))
+    subject = Subject(project=schedule.project, kind="schedule", name=schedule.name, user=schedule.user)
+    events.emit(tx, subject, what, problem, notify=notify)
 
 
 def _job_id(tx: Tx, schedule: Schedule, tick: Tick) -> str:

@@ -1,24 +1,21 @@
 """Budgets: what each project has spent in this period, its warnings, and the hold on its jobs."""
 
-import logging
 import time
 from collections.abc import Mapping
 from datetime import date
 
 from raygate.domain.callers import Caller
 from raygate.domain.config import Config
+from raygate.domain.events import Subject
 from raygate.domain.usage.budgets import Budget
 from raygate.domain.usage.days import DAY, date_of, day_at, day_of
 from raygate.domain.usage_views import BudgetInfo
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
-from raygate.services.notices import outbox
 from raygate.services.usage import reports
-from raygate.store import budgets, signals
+from raygate.store import budgets, events, signals
 from raygate.store.budgets import Spending
 from raygate.store.database import Tx
-
-log = logging.getLogger(__name__)
 
 
 def configured(config: Config) -> dict[str, Budget]:
@@ -72,16 +69,15 @@ async def review(gateway: Gateway) -> None:
         for project, spending in changed.items():
             budgets.put(tx, project, spending)
             if spending.level > _in_this_period(seen.get(project), wanted[project], today).level:
-                _warn(tx, gateway, project, wanted[project].describe(project, spending.level, today))
+                _warn(tx, project, wanted[project].describe(project, spending.level, today))
 
     if wanted and (found := await gateway.db.read(changes)):
         await gateway.db.write(store, found)
 
 
-def _warn(tx: Tx, gateway: Gateway, project: str, message: str) -> None:
-    outbox.add_budget_notice(tx, gateway, project, message)
+def _warn(tx: Tx, project: str, message: str) -> None:
+    events.emit(tx, Subject(project=project, kind="project", name=project), "budget", message, notify=[])
     tx.notify(signals.ADMISSION)
-    tx.after_commit(lambda: log.warning("%s", message, extra={"project": project}))
 
 
 def _in_this_period(seen: Spending | None, budget: Budget, today: date) -> Spending:

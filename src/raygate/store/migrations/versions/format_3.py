@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from alembic import op
-from sqlalchemy import JSON, Connection, sql, text
+from sqlalchemy import JSON, Boolean, Column, Connection, Double, Text, sql, text
 
 revision = "3"
 down_revision = "2"
@@ -35,6 +35,8 @@ def upgrade() -> None:
     split_lanes_by_secrets(op.get_bind())
     _split_lanes_by_time_limit(op.get_bind())
     _name_the_causes_of_stops(op.get_bind())
+    _give_events_subjects()
+    _record_what_schedules_need()
 
 
 def split_lanes_by_secrets(connection: Connection) -> None:
@@ -90,3 +92,21 @@ def _changing_ended_jobs(connection: Connection) -> Iterator[None]:
     connection.execute(text(off))
     yield
     connection.execute(text(on))
+
+
+def _give_events_subjects() -> None:
+    """Let an event be about something else than a job."""
+    op.add_column("events", Column("kind", Text, nullable=False, server_default="job"))
+    with op.batch_alter_table("events") as events:
+        events.alter_column("kind", server_default=None)
+        events.alter_column("job_id", new_column_name="name")
+        for column in ("job", "user", "state", "attempt"):
+            events.alter_column(column, nullable=True)
+
+
+def _record_what_schedules_need() -> None:
+    """Add a schedule's problem, the checks that it asks of attempts, and whether its user is suspended."""
+    op.add_column("schedules", Column("problem", Text))
+    op.add_column("attempts", Column("check_for", Double))
+    op.add_column("attempts", Column("checked_for", Double))
+    op.add_column("people", Column("suspended", Boolean))

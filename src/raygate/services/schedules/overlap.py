@@ -1,0 +1,30 @@
+"""Whether a schedule's last job really goes on.
+
+What is stored of a job can be behind: it may have ended while the gateway was down, or its cluster silent. So before
+a tick is skipped or replaces the job, the controller of one of the job's attempts is asked to look at Ray again.
+"""
+
+from raygate.domain.jobs.records import Job
+from raygate.domain.schedules.records import Tick
+from raygate.store import attempts, jobs, schedules, signals
+from raygate.store.database import Tx
+
+_ASKED_AT_ONCE = 5
+
+
+def goes_on(tx: Tx, job: Job, tick: Tick) -> bool:
+    """Return whether the job, or a member of it, is known not to have ended by the tick's time."""
+    if schedules.has_unended_work(tx, job.seq, tick.at):
+        return True
+    if schedules.attempts_on_ray(tx, job.seq, 1) or schedules.has_due_work(tx, job.seq):
+        return False
+    # It waits for a dependency or a release, unless it has ended between those reads.
+    return bool((current := jobs.get(tx, job.seq)) and not current.state.ended)
+
+
+def ask(tx: Tx, job: Job, tick: Tick) -> None:
+    """Ask for a look at a few of the job's attempts. One that is still there settles the question."""
+    for attempt in schedules.attempts_on_ray(tx, job.seq, _ASKED_AT_ONCE):
+        if attempt.check_for != tick.at:
+            attempts.change(tx, attempt, check_for=tick.at)
+        tx.notify(signals.keyed(signals.attempts_topic(attempt.cluster), attempt.job))
