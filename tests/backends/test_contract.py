@@ -1,6 +1,7 @@
 import pytest
 
 from raygate.backends.attached.backend import AttachedBackend
+from raygate.backends.base import BackendContext
 from raygate.backends.local.backend import LocalBackend
 from tests.backends.configs import cluster_spec, configure
 from tests.backends.contract import Contract, Site
@@ -15,7 +16,10 @@ class TestLocal(Contract):
     @staticmethod
     def site(tmp_path_factory):
         config, folder = configure(), tmp_path_factory.mktemp("local")
-        return Site(lambda: LocalBackend(config.backends["local"], folder), cluster_spec(config))
+        return Site(
+            lambda: LocalBackend(config.backends["local"], BackendContext(lambda: config, "", folder)),
+            cluster_spec(config),
+        )
 
 
 class TestAttached(Contract):

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from raygate.backends.base import BackendContext
 from raygate.backends.local import backend, launch, machine
 from tests.backends.configs import cluster_spec, configure
 
@@ -125,7 +126,7 @@ def test_starts_leave_the_event_loop_free_and_never_share_a_gpu(monkeypatch, tmp
     def start_head(launch, _output):
         assert loop_ran.wait(60)
         given.extend(launch.gpus)
-        return SimpleNamespace(pid=os.getpid()), 1, 2
+        return SimpleNamespace(pid=os.getpid())
 
     monkeypatch.setattr(backend, "start_head", start_head)
     monkeypatch.setattr(backend, "_SHORT_TEMP", tmp_path)
@@ -139,7 +140,8 @@ def test_starts_leave_the_event_loop_free_and_never_share_a_gpu(monkeypatch, tmp
         loop_ran.set()
 
     async def start_three():
-        starts = [backend.LocalBackend(config.backends["local"], tmp_path).ensure(name, spec, "t") for name in "abc"]
+        context = BackendContext(lambda: config, "", tmp_path)
+        starts = [backend.LocalBackend(config.backends["local"], context).ensure(name, spec, "t") for name in "abc"]
         await asyncio.gather(*starts, let_go())
 
     asyncio.run(start_three())

@@ -4,14 +4,16 @@ import json
 import random
 import re
 import shutil
+from pathlib import Path
 
 import psutil
 import pytest
 import yaml
 
+from raygate import Client, NotFound
 from raygate.backends.local.processes import MARKER
 from tests.docs.commands import ADDRESS, PAGES, ROOT, Reader, blocks, commands, missing_from
-from tests.support.gateway import reaches
+from tests.support.gateway import log_of, reaches, remove_clusters
 from tests.support.packages import Index
 from tests.support.provider import Provider, Visitor
 from tests.support.receivers import ON_LOOPBACK, Receiver
@@ -144,15 +146,29 @@ def test_running(reader, on_ray):
     assert states(gateway) == dict.fromkeys(["first", "fit", "flaky"], "succeeded")
 
 
+@ray
+@slow
 @follows("docs/team.md")
-def test_a_team(reader, tmp_path):
+def test_two_teams_each_have_a_quota_and_cannot_read_each_others_work(reader, tmp_path, request):
     reader.write("gateway.yaml", reader.block("queues:"))
     reader.swaps = {"/var/lib/raygate": tmp_path / "data", "--host 0.0.0.0": "--port 0"}
+    request.addfinalizer(lambda: remove_clusters(tmp_path / "data"))
     with reader.running("raygate server"):
         until((record := tmp_path / "data/server.json").exists, "the server to start")
         reader.swaps[ADDRESS] = json.loads(record.read_text())["url"]
-        assert "default" in reader.run("raygate queue ls")
+        tokens = [re.search(r"^\S{32,}$", reader.run("raygate token create"), re.MULTILINE)[0] for _ in range(2)]
+        reader.write("my-token", tokens[0])
         reader.finish()
+
+        with Client(reader.swaps[ADDRESS], tokens[0]) as ada, Client(reader.swaps[ADDRESS], tokens[1]) as bo:
+            assert [[queue.name for queue in user.queues()] for user in (ada, bo)] == [["research"], ["vision"]]
+            work = ada.submit('echo weights >"$RAYGATE_STORAGE/model"; echo "$RAYGATE_STORAGE/model"')
+            model = log_of(work, follow=True).strip()
+            assert Path(model).read_text() == "weights\n"
+            look = log_of(bo.submit(f"cat {model} {tmp_path}/data/admin-token"), follow=True)
+            assert look.count("No such file") == 2, look
+            with pytest.raises(NotFound):
+                bo.job(work.id).info()
 
 
 @follows("docs/configuring.md")

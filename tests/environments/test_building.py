@@ -11,7 +11,7 @@ from importlib import metadata
 import pytest
 
 from raygate.backends.local.environments.cache import BuildFailed, EnvironmentCache
-from raygate.backends.local.launch import os_user
+from raygate.backends.local.folders import ProjectFolders
 from raygate.domain.environments.recipes import recipe_for, recipe_for_lock
 from raygate.domain.names import random_name
 from raygate.rayclient import package_lister
@@ -32,7 +32,7 @@ def index():
 
 class Builder:
     def __init__(self, root, index):
-        self.cache = EnvironmentCache(root, os_user(None), {})
+        self.cache = EnvironmentCache(ProjectFolders(root, "default", None), {})
         self.index = index
 
     def build(self, files=None, variables=None, seconds=60, pins=(), **env):

@@ -11,7 +11,7 @@ import httpx2
 import pytest
 
 from raygate import Client
-from raygate.backends.local.launch import free_ports
+from raygate.backends.local.ports import free_ports
 from raygate.sdk.errors import Forbidden, Unauthenticated
 from tests.support.certificates import make_certificates
 from tests.support.terminal import Terminal

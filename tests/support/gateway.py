@@ -13,8 +13,7 @@ import httpx2
 import yaml
 
 from raygate import Client
-from raygate.backends.local.backend import LocalBackend
-from raygate.backends.local.config import LocalConfig
+from raygate.backends.local.backend import of_data_folder
 from raygate.cli import raygate
 from tests.support.waiting import PATIENCE, until
 
@@ -112,7 +111,7 @@ class GatewayProcess:
         if self.process:
             self.kill()
         with ThreadPoolExecutor() as threads:  # Playwright keeps an event loop running on this thread.
-            threads.submit(self._remove_clusters).result()
+            threads.submit(remove_clusters, self.data_dir).result()
 
     @property
     def log(self):
@@ -160,16 +159,17 @@ class GatewayProcess:
         options = {"capture_output": True, "text": True, "timeout": 2 * PATIENCE} | options
         return subprocess.run([str(word) for word in command], env=self.user_environment(token), cwd=cwd, **options)
 
-    def _remove_clusters(self):
-        backend = LocalBackend(LocalConfig(type="local"), self.data_dir)
-        for name in asyncio.run(backend.names()):
-            until(lambda: asyncio.run(backend.delete(name, None)), f"cluster {name} to go")  # noqa: B023
-
     def _announced(self):
         assert self.process.is_alive(), f"the gateway ended:\n{self.log}"
         record = self.data_dir / "server.json"
         found = json.loads(record.read_text()) if record.exists() else {}
         return found.get("pid") == self.process.pid and found["url"]
+
+
+def remove_clusters(data_dir):
+    backend = of_data_folder(data_dir)
+    for name in asyncio.run(backend.names()):
+        until(lambda: asyncio.run(backend.delete(name, None)), f"cluster {name} to go")  # noqa: B023
 
 
 def log_of(job, **options):

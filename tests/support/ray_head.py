@@ -11,7 +11,9 @@ from pathlib import Path
 import httpx2
 import psutil
 
-from raygate.backends.local.launch import Launch, free_ports, os_user, start_head
+from raygate.backends.local.folders import os_user
+from raygate.backends.local.launch import Launch, Ports, start_head
+from raygate.backends.local.ports import free_ports
 from raygate.backends.local.processes import MARKER, kill_marked
 from raygate.domain.names import random_name
 from tests.support.waiting import until
@@ -38,12 +40,14 @@ class RayHead:
             cache=folder / "cache",
             user=os_user(None),
             env={},
+            ports=Ports(*free_ports(len(Ports._fields))),
         )
         self._launch.folder.mkdir(mode=0o700)
         if python:
             self._process, port = self._start_sealed(python, cpus)
         else:
-            self._process, port, self.serve_port = start_head(self._launch, folder / "ray.log")
+            self._process = start_head(self._launch, folder / "ray.log")
+            port, self.serve_port = self._launch.ports.dashboard, self._launch.ports.serve
         self.pid, self.port = self._process.pid, port
         self.url = f"http://127.0.0.1:{port}"
         self.http = httpx2.Client(

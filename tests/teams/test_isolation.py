@@ -1,7 +1,5 @@
 """What keeps projects apart."""
 
-import pytest
-
 from tests.support.gateway import log_of
 from tests.support.packages import zip_of
 from tests.support.stand_in import roomy
@@ -36,21 +34,6 @@ def test_two_projects_use_the_same_ids_and_names_without_meeting(start_gateway, 
     assert speech.info().state == "running"
     stand_in.release()
     assert (speech.wait().state, log_of(speech)) == ("succeeded", "speech\n")
-
-
-@pytest.mark.parametrize(
-    ("projects", "warning"),
-    [
-        ({}, None),
-        ({"vision": {}}, "local jobs of default, vision run as the gateway's OS user"),
-        ({"default": {"run_as": "a"}, "vision": {"run_as": "a"}}, "of default, vision run as the one OS user a"),
-        ({"vision": {"run_as": "a"}}, "local jobs of default run as the gateway's OS user"),
-        ({"default": {"run_as": "a"}, "vision": {"run_as": "b"}}, None),
-    ],
-)
-def test_a_server_says_which_projects_are_not_isolated(start_gateway, projects, warning):
-    log = start_gateway({"projects": projects}).log
-    assert warning in log if warning else "not isolated" not in log
 
 
 def test_while_a_run_as_user_does_not_exist_its_projects_jobs_wait_and_say_so(start_gateway):

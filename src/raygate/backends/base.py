@@ -82,6 +82,16 @@ class Backend(Protocol):
         """Let go of connections. Clusters stay."""
 
 
+@dataclass
+class GatewayHost:
+    """What the gateway has on its machine beside its data folder. Jobs on that machine are kept from it."""
+
+    config_file: Path | None = None
+    port: int = 0
+    storage_folders: set[tuple[str, str]] = field(default_factory=set)
+    """Each project and folder in which storage has been made, also under an earlier configuration."""
+
+
 @dataclass(frozen=True)
 class BackendContext:
     """What the gateway gives each back end that it builds."""
@@ -91,6 +101,7 @@ class BackendContext:
     gateway_id: str
     """Tells this gateway's clusters from those of another on the same platform."""
     data_dir: Path
+    host: GatewayHost = field(default_factory=GatewayHost)
 
 
 class BackendFactory(BackendConfig):

@@ -15,13 +15,16 @@ from raygate.domain.errors import Unavailable
 class KeepsEnvironments(Protocol):
     """An optional ability of a back end: its clusters can use environments that are built on the gateway's machine."""
 
-    def environments(self, project: str, run_as: str | None) -> EnvironmentCache | None: ...
+    def environments(self, project: str, run_as: str | None, *, confined: bool) -> EnvironmentCache | None: ...
+
+    def check_confinement(self) -> None: ...
 
 
 class Backends:
     def __init__(self, config: Callable[[], Config], gateway_id: str, data_dir: Path) -> None:
         self._config = config
         self._context = BackendContext(config, gateway_id, data_dir)
+        self.host = self._context.host
         self._built: dict[str, tuple[BackendConfig, Backend]] = {}
         self._replaced: list[Backend] = []
 

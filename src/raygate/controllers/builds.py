@@ -84,8 +84,10 @@ def _copies(gateway: Gateway) -> list[tuple[EnvironmentCache, set[str]]]:
     config, prefix, found = gateway.config, lifecycle.submission_prefix(gateway), {}
     for backend in filter(None, map(gateway.backends.local, config.backends)):
         for project, settings in config.projects.items():
-            cache = backend.environments(project, settings.run_as)
-            # A run_as user may serve other gateways too.
-            if cache and (names := {name for name in cache.copies() if name.startswith(prefix)}):
-                found[cache.root] = cache, names
+            # A cache that confined jobs write to is tidied confined, so that one comes last.
+            for confined in (False, True):
+                cache = backend.environments(project, settings.run_as, confined=confined)
+                # A run_as user may serve other gateways too.
+                if cache and (names := {name for name in cache.copies() if name.startswith(prefix)}):
+                    found[cache.root] = cache, names
     return list(found.values())

@@ -15,7 +15,7 @@ from raygate.controllers.health import Health
 from raygate.controllers.loops import RETRY_PAUSE, surviving
 from raygate.controllers.pacing import ReplicaPaces
 from raygate.controllers.poller import JobPoller
-from raygate.domain.capacity.clusters import Cluster
+from raygate.domain.capacity.clusters import UNCLAIMED, Cluster
 from raygate.domain.config import Profile
 from raygate.domain.errors import Invalid, RaygateError
 from raygate.domain.quantities import format_duration
@@ -110,6 +110,9 @@ class ClusterReconciler:
         """Look at the cluster now. True if it is still the same Ray that took our jobs."""
         asked_at = time.monotonic()
         async with self._looking:
+            if self.cluster.spec.user == UNCLAIMED:  # A job has claimed it, and its back end must know whose it is.
+                self._set(await self._gateway.db.read(clusters.get, self.name) or self.cluster)
+                self._probed_at = 0
             # One probe serves all who waited for it, so that a hung cluster costs them one timeout together.
             if self._probed_at < asked_at and not self._deleting:
                 await self._look(probe=True)

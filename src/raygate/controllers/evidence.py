@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 import time
+from pathlib import Path
 
 from raygate.controllers import ray_log, reports
 from raygate.controllers.clusters import ClusterReconciler
 from raygate.controllers.loops import surviving
 from raygate.controllers.worker_log_copier import WorkerLogCopier
-from raygate.domain.jobs.explanations import last_error
+from raygate.domain.jobs.explanations import denied_access, last_error
 from raygate.domain.jobs.logs import RAY, LogRecord
 from raygate.domain.jobs.records import Attempt, Job
 from raygate.domain.quantities import format_duration
@@ -59,9 +60,10 @@ class Evidence:
         if attempt.ending not in (*STOP_CAUSES, Cause.PREEMPTED) and attempt.cluster:
             with surviving(f"keeping Ray's log of job number {job.seq}"):
                 await self._keep_rays_log(job, attempt)
-        if verdict and verdict.exit_code == _UNCAUGHT_EXCEPTION and (verdict.is_own or not attempt.ending):
+        if verdict and verdict.exit_code and (verdict.is_own or not attempt.ending):
             with surviving(f"reading the last error of job number {job.seq}"):
-                return await self._last_error(job, attempt)
+                if error := await self._last_error(job, attempt, verdict.exit_code):
+                    return error
         if attempt.ending is Cause.TIMEOUT:
             hint = f"`raygate stack {job.id}` shows where it was" if has_stacks else None
             return "; ".join(filter(None, [self.waits, hint])) or None
@@ -94,14 +96,19 @@ class Evidence:
                 return bool(taken.stacks)
         return False
 
-    async def _last_error(self, job: Job, attempt: Attempt) -> str | None:
-        gateway = self._gateway
+    async def _last_error(self, job: Job, attempt: Attempt, exit_code: int) -> str | None:
+        """Return the exception that the log ends with, and the setting that would lift a refusal of the confinement."""
+        gateway, cluster, has_raised = self._gateway, self._cluster.cluster.spec, exit_code == _UNCAUGHT_EXCEPTION
+        if not (has_raised or cluster.confinement):
+            return None
         record = await gateway.db.read(logs.current, LogRecord(job=job.seq, attempt=attempt.number))
         pieces = [
             piece async for _, piece in read_segments(gateway, record, max(record.size - _LOG_END, 0), record.size)
         ]
         text = b"".join(pieces).decode(errors="replace")
-        return await asyncio.to_thread(lambda: last_error(reports.masked(gateway, job, attempt, text)))
+        error = has_raised and await asyncio.to_thread(lambda: last_error(reports.masked(gateway, job, attempt, text)))
+        denial = cluster.confinement and denied_access(text, cluster.backend, str(Path.home()))
+        return "; ".join(part for part in (error, denial) if part) or None
 
     async def _keep_rays_log(self, job: Job, attempt: Attempt) -> None:
         gateway, cluster, workers = self._gateway, self._cluster, self._workers

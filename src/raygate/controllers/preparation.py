@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from raygate.backends.local.environments.cache import BuildFailed, EnvironmentCache
 from raygate.backends.local.environments.installers import PIP_TAKES_OVER
@@ -12,6 +13,7 @@ from raygate.domain.config import Profile
 from raygate.domain.environments.indexes import check_uv_can_follow
 from raygate.domain.environments.recipes import Recipe, runs_uv
 from raygate.domain.errors import Invalid
+from raygate.domain.jobs.explanations import denied_access
 from raygate.domain.jobs.records import Job, Outcome
 from raygate.domain.masking import mask_text
 from raygate.domain.quantities import format_duration
@@ -131,4 +133,6 @@ def _failure(
     else:
         log = mask_text(output, [*source.secrets.values(), *env_values(gateway, job)])
     last_try = log.rpartition(PIP_TAKES_OVER)[2]
+    if cluster.confinement and (denial := denied_access(last_try, cluster.backend, str(Path.home()))):
+        advice += f"; {denial}"
     return SetupFailed(Outcome(cause, f"{installing(job)} failed: {outcomes.gist(last_try)}{advice}"), log)

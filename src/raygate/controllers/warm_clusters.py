@@ -41,5 +41,5 @@ def start_missing(tx: Tx, gateway: Gateway) -> None:
 def _plan(config: Config, profile: str, project: str) -> ClusterSpec:
     """The cluster of a job that asks for nothing but the profile."""
     spec = JobSpec.parse({"command": "true", "profile": profile})
-    options = place(config, spec, project, project, Submitter(UNCLAIMED)).options
+    options = place(config, spec, project, project, Submitter(UNCLAIMED, is_trusted=config.embedded)).options
     return next(iter(options.values())).cluster

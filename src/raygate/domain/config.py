@@ -284,6 +284,13 @@ class Config(Model):
     notices: Notices = Notices()
     environments: Environments = Environments()
 
+    _embedded: bool = False
+
+    @property
+    def embedded(self) -> bool:
+        """Whether this is the embedded gateway's configuration. No file can say so."""
+        return self._embedded
+
     @field_validator("profiles", "cohorts", "projects", mode="before")
     @classmethod
     def _bare_names(cls, section: object) -> object:
@@ -323,6 +330,7 @@ def complete(given: Config, machine: Machine, source: str = "") -> Config:
         "projects": projects,
     }
     config = given.model_copy(update=sections)
+    config._embedded = machine.embedded
     _check_references(config, source)
     return config
 
@@ -332,6 +340,11 @@ def is_implicit(config: Config, project: str) -> bool:
     bare, filled_in = Project(queues=_default_first(config.queues)[:1]), {"profiles", "namespace"}
     settings = config.projects[project]
     return project == "default" and settings.model_dump(exclude=filled_in) == bare.model_dump(exclude=filled_in)
+
+
+def storage_folders(projects: dict[str, Project]) -> dict[str, str]:
+    """Return the `storage` of each project whose storage is a folder."""
+    return {name: each.storage for name, each in projects.items() if each.storage and each.storage.startswith("/")}
 
 
 def _default_first(section: dict[str, Any], default: str = "default") -> list[str]:

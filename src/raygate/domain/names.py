@@ -51,3 +51,7 @@ def random_name(length: int) -> str:
     base = len(_READABLE)
     number = secrets.randbelow(base**length)
     return "".join(_READABLE[number // base**place % base] for place in range(length))
+
+
+EMBEDDED_VARIABLE = "RAYGATE_EMBEDDED"
+"""Set for the server that the command line starts in the background."""

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from raygate.backends.local.backend import of_data_folder
 from raygate.blobs.base import Blobs, MissingBlob
 from raygate.blobs.disk import DiskBlobs, write_durably
 from raygate.domain.config import Config
@@ -35,6 +36,8 @@ async def back_up(config: Config, data_dir: Path, database: str | None, backup: 
             if not schema.is_current(tx):
                 raise Invalid("the database is empty or has an older format; back it up with its server's version")
         with _new_folder(backup) as folder:
+            for path in (folder, backup):
+                of_data_folder(data_dir).hide_backup(path)
             async with wiring.gateway_on(db, config, data_dir) as gateway:
                 jobs = await _save(gateway, folder)
             if config.server.key_file is None:
@@ -61,7 +64,8 @@ async def restore(config: Config, data_dir: Path, database: str | None, backup: 
             schema.upgrade(tx)
             if identity.get(tx):
                 raise Conflict("a gateway has used this database; restore into an empty one, or a new data folder")
-        source = stack.enter_context(_upgraded_copy(backup, data_dir))
+        of_data_folder(data_dir).hide_backup(backup)
+        source = stack.enter_context(_upgraded_copy(backup, data_dir, config))
         _copy_file(key_file(Config(), backup), key_file(config, data_dir))
         await open_vault(source, key_file(config, data_dir))
         for name in (TOKEN_FILE, CONFIG_FILE):
@@ -120,14 +124,14 @@ async def _copy_blobs(source: Blobs, target: Blobs, copied: set[str], scratch: P
 
 
 @contextlib.contextmanager
-def _upgraded_copy(backup: Path, scratch: Path) -> Iterator[Database]:
+def _upgraded_copy(backup: Path, scratch: Path, config: Config) -> Iterator[Database]:
     """Yield a migrated temporary copy of the backup's database. The backup itself may be read-only."""
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         for file in backup.glob(f"{DATABASE_FILE}*"):  # A server that was killed has left its write-ahead log.
             shutil.copyfile(file, Path(folder, file.name))
         with contextlib.closing(Database(Path(folder, DATABASE_FILE))) as db:
             with db.maintenance() as tx:
-                schema.upgrade(tx)
+                schema.upgrade(tx, config)
                 if identity.get(tx) is None:
                     raise Invalid(f"the database in {backup} is empty")
             yield db

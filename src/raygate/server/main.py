@@ -23,6 +23,7 @@ from raygate.server.log_format import start_logging
 from raygate.server.otlp import exporting_spans
 from raygate.server.wiring import open_gateway
 from raygate.services.gateway import Gateway
+from raygate.store import storage
 from raygate.store.schema import NewerFormat
 from raygate.threads import SharedThreads
 from raygate.web.app import add_pages
@@ -35,7 +36,7 @@ def serve(
 ) -> None:
     start_logging()
     runtime.tune()
-    config = settings.read_config(config_file)
+    config = settings.read_config(config_file, data_dir)
 
     async def run() -> None:
         asyncio.get_running_loop().set_default_executor(SharedThreads("work", 16, for_requests=6, for_one=2))
@@ -49,7 +50,9 @@ def serve(
 
 async def _run(gateway: Gateway, listener: socket.socket, config_file: Path | None) -> None:
     config: Config = gateway.config
-    settings.warn_of_shared_users(config)
+    gateway.backends.host.config_file, gateway.backends.host.port = config_file, listener.getsockname()[1]
+    gateway.backends.host.storage_folders |= await gateway.db.read(storage.folders)
+    await settings.report_confinement(gateway)
     gateway.settings.url = own_url(listener, config.server.tls is not None, config.server.path_prefix)
     app = create_app(gateway)
     add_pages(app, gateway)

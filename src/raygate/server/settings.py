@@ -1,16 +1,20 @@
 """The configuration file, the stored configuration and the key file, read at start and again whenever they change."""
 
+import asyncio
 import contextlib
 import logging
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
 
+from raygate.backends.local.config import LocalConfig
+from raygate.backends.local.confinement.checks import check_confinement
 from raygate.backends.local.machine import this_machine
 from raygate.blobs.disk import write_durably
 from raygate.domain.config import Config, load_config
 from raygate.domain.errors import Invalid, RaygateError, Unavailable
 from raygate.domain.yaml_files import load_mapping
+from raygate.secret_files import read_secret
 from raygate.services import configuration
 from raygate.services.access.vault import Vault
 from raygate.services.gateway import Gateway, Settings
@@ -22,10 +26,14 @@ log = logging.getLogger(__name__)
 _WATCH_INTERVAL = 0.5
 
 
-def read_config(path: Path | None) -> Config:
+def read_config(path: Path | None, data_dir: Path | None = None) -> Config:
+    """Read a configuration. With the data folder of the server that will run on it, also check its paths."""
     if path is None:
         return load_config({}, this_machine())
-    return load_config(load_mapping(_content(path), str(path)), this_machine(), str(path))
+    config = load_config(load_mapping(_content(path), str(path)), this_machine(), str(path))
+    if data_dir:
+        check_confinement(config, data_dir, path)
+    return config
 
 
 def key_file(config: Config, data_dir: Path) -> Path:
@@ -38,7 +46,7 @@ async def open_vault(db: Database, path: Path) -> Vault:
     if known is None and not path.exists():  # noqa: ASYNC240
         write_durably(path, f"{secrets.token_urlsafe(32)}\n".encode())
     try:
-        vault = Vault(path.read_text("utf-8-sig", "replace").split())  # noqa: ASYNC240
+        vault = Vault(read_secret(path).split())
     except OSError as error:
         raise Invalid(f"cannot read the key file {path}: {error.strerror}; the database needs its own key") from None
     if known and not vault.opens(known[1]):
@@ -46,20 +54,16 @@ async def open_vault(db: Database, path: Path) -> Vault:
     return vault
 
 
-def warn_of_shared_users(config: Config) -> None:
-    """Warn where local jobs of several projects run as one OS user, since each can then read the others' data."""
-    local = {name for name, flavor in config.flavors.items() if config.backends[flavor.backend].on_gateway_machine}
-    by_user: dict[str | None, list[str]] = {}
-    for name, project in config.projects.items():
-        if any(local & config.queues[queue].quota.keys() for queue in project.queues):
-            by_user.setdefault(project.run_as, []).append(name)
-    for user, projects in by_user.items():
-        if len(projects) > 1 or (user is None and len(config.projects) > 1):
-            log.warning(
-                "not isolated: local jobs of %s run as %s; give each project its own run_as user",
-                ", ".join(projects),
-                f"the one OS user {user}" if user else "the gateway's OS user, and can read every project's data",
-            )
+async def report_confinement(gateway: Gateway) -> None:
+    """Log each local back end that does not confine its jobs, or cannot."""
+    for name, backend in gateway.config.backends.items():
+        if isinstance(backend, LocalConfig) and not backend.confine:
+            log.warning("back end %s has `confine: false`, so its jobs reach all that their OS user can", name)
+        elif local := gateway.backends.local(name):
+            try:
+                await asyncio.to_thread(local.check_confinement)
+            except Unavailable as error:
+                log.warning("jobs that back end %s must confine will wait: %s", name, error)
 
 
 async def first_settings(db: Database, file: Config, vault: Vault) -> Settings:
@@ -106,7 +110,7 @@ async def _reload(gateway: Gateway, config_file: Path | None, keys: Path, versio
     settings, problems = gateway.settings, list[str]()
     before = (settings.config, settings.vault.key_id)
     with _refusals(problems):
-        file, vault = _read_again(config_file, settings.file), await open_vault(gateway.db, keys)
+        file, vault = _read_again(config_file, gateway.data_dir, settings.file), await open_vault(gateway.db, keys)
         settings.config = await gateway.db.read(configuration.in_force, file, vault, version)
         settings.file, settings.vault = file, vault
     if problems:
@@ -117,7 +121,7 @@ async def _reload(gateway: Gateway, config_file: Path | None, keys: Path, versio
     if settings.config == before[0]:
         settings.config = before[0]  # What is cached for it stays good.
     if (settings.config, settings.vault.key_id) != before:
-        warn_of_shared_users(settings.config)
+        await report_confinement(gateway)
         gateway.db.notify([signals.ADMISSION, signals.CLEANUP])
         log.info("the configuration is reloaded")
 
@@ -132,8 +136,8 @@ def _refusals(problems: list[str]) -> Iterator[None]:
         problems.append(str(error))
 
 
-def _read_again(config_file: Path | None, before: Config) -> Config:
-    config = read_config(config_file)
+def _read_again(config_file: Path | None, data_dir: Path, before: Config) -> Config:
+    config = read_config(config_file, data_dir)
     # Far likelier a failed save than a wish to drop every queue and project.
     if config_file and not _content(config_file).strip() and config != before:
         raise Invalid(f"{config_file} is empty; to go back to the defaults, write {{}} in it")

@@ -3,8 +3,7 @@
 import asyncio
 from pathlib import Path
 
-from raygate.backends.local.backend import LocalBackend
-from raygate.backends.local.config import LocalConfig
+from raygate.backends.local.backend import of_data_folder
 from raygate.domain.errors import RaygateError
 from raygate.domain.states import Cause
 from raygate.server.settings import read_config
@@ -18,7 +17,7 @@ def remove_local_clusters(*, config_file: Path | None, data_dir: Path) -> int:
 
 
 async def _remove(config_file: Path | None, data_dir: Path) -> int:
-    backend = LocalBackend(LocalConfig(type="local"), data_dir)
+    backend = of_data_folder(data_dir)
     names = await backend.names()
     if not names:
         return 0

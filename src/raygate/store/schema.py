@@ -8,6 +8,7 @@ from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import text
 
+from raygate.domain import config as domain
 from raygate.domain.errors import Invalid
 from raygate.store.database import Tx
 
@@ -19,10 +20,15 @@ class NewerFormat(Invalid):
     """A newer Raygate has migrated the database."""
 
 
-def upgrade(tx: Tx) -> None:
+def upgrade(tx: Tx, file: domain.Config | None = None) -> None:
+    """Migrate the database. One that holds data needs the server's configuration file, for its projects' OS users."""
+
+    def run_as(project: str) -> str | None:
+        return file.projects.get(project, file.projects["default"]).run_as if file else None
+
     tx.advisory_lock(_UPGRADE_LOCK)
     if not is_current(tx):
-        command.upgrade(_config(tx), "head")
+        command.upgrade(_config(tx, run_as=run_as), "head")
 
 
 def is_current(tx: Tx) -> bool:
@@ -52,7 +58,7 @@ def _known_formats() -> list[str]:
     return [script.revision for script in ScriptDirectory.from_config(_config(None)).walk_revisions()]
 
 
-def _config(tx: Tx | None) -> Config:
-    config = Config(attributes={"connection": tx and tx.connection})
+def _config(tx: Tx | None, **attributes: object) -> Config:
+    config = Config(attributes={"connection": tx and tx.connection} | attributes)
     config.set_main_option("script_location", "raygate.store:migrations")
     return config

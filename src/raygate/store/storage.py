@@ -89,6 +89,12 @@ def holders_ended_before(tx: Tx, moment: float, limit: int) -> list[int]:
     return list(tx.execute(query.limit(limit)).scalars())
 
 
+def folders(tx: Tx) -> set[tuple[str, str]]:
+    """Return each project and folder that holds storage, also storage that is yet to be deleted."""
+    queries = (select(each.c.project, each.c.root).where(each.c.root.like("/%")) for each in (storage, storage_trash))
+    return {(project, root) for query in queries for project, root in tx.execute(query.distinct())}
+
+
 def trash_sites(tx: Tx) -> list[Site]:
     return [Site(*row) for row in tx.execute(select(*(storage_trash.c[name] for name in Site._fields)).distinct())]
 

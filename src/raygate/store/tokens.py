@@ -76,6 +76,12 @@ def valid_of_user(tx: Tx, user: str) -> list[Token]:
     return _where(tx, tokens.c.user == user, _UNREVOKED, unexpired)
 
 
+def is_operator_alone(tx: Tx, user: str) -> bool:
+    """Return whether only operators have ever acted under this name. Any admin can make a token in any name."""
+    roles = set(tx.execute(select(tokens.c.role).where(tokens.c.user == user).distinct()).scalars())
+    return roles == {Role.OPERATOR} and not tx.execute(select(people.c.user).where(people.c.user == user)).first()
+
+
 def users(tx: Tx, project: str | None) -> list[str]:
     """Everyone who has or had a token."""
     query = select(tokens.c.user).distinct()

@@ -5,6 +5,7 @@ import contextlib
 import importlib.util
 import json
 import math
+import os
 import shutil
 import socket
 import subprocess
@@ -12,21 +13,28 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar, TypeVarTuple
 
 import psutil
 
-from raygate.backends.base import ClusterStatus, Phase
+from raygate.backends.base import BackendContext, ClusterStatus, Phase
 from raygate.backends.local import pod, processes
 from raygate.backends.local.config import LocalConfig
+from raygate.backends.local.confinement.confiner import Confiner
+from raygate.backends.local.confinement.places import note_backup
+from raygate.backends.local.confinement.starting import add_home, hide_from
 from raygate.backends.local.environments.cache import EnvironmentCache
-from raygate.backends.local.launch import Launch, os_user, start_head
-from raygate.domain.capacity.clusters import ClusterSpec
+from raygate.backends.local.folders import ProjectFolders, os_user
+from raygate.backends.local.launch import Launch, Ports, start_head
+from raygate.backends.local.ports import free_ports
+from raygate.domain.capacity.clusters import UNCLAIMED, ClusterSpec
+from raygate.domain.config import Config
 from raygate.domain.environments.runtime_env import REMOVE_UNUSED_FOLDERS
 from raygate.domain.errors import Invalid, Unavailable, missing_extra
 from raygate.domain.names import random_name
+from raygate.domain.quantities import custom_resources
 from raygate.domain.views import NodeInfo
 from raygate.rayclient.endpoint import Endpoint, token_header
 
@@ -42,6 +50,8 @@ _RECORDS_THREAD = ThreadPoolExecutor(1, "local-clusters")
 @dataclass(frozen=True, kw_only=True)
 class _Record:
     folder: str
+    enclosure: str = ""
+    """The folder around it, which keeps others out, since Ray opens its own to all."""
     gpus: list[str]
     dedicated_cpu: float
     gpu_share: float = 1
@@ -51,6 +61,11 @@ class _Record:
     started: float = 0
     port: int = 0
     serve_port: int = 0
+    ports: list[int] = field(default_factory=list)
+    """All that are reserved for it."""
+    is_confined: bool = False
+    has_home: bool = False
+    """It is confined, and has been given its user's home."""
 
     def head(self) -> psutil.Process | None:
         return processes.find(self.pid, self.started) if self.pid else None
@@ -59,10 +74,11 @@ class _Record:
 class LocalBackend:
     owns_clusters = True
 
-    def __init__(self, config: LocalConfig, data_dir: Path) -> None:
+    def __init__(self, config: LocalConfig, context: BackendContext) -> None:
         self._config = config
-        self._records = data_dir / "clusters"
-        self._caches = data_dir / "caches"
+        self._data_dir = context.data_dir
+        self._confiner = Confiner(config, context)
+        self._records = context.data_dir / "clusters"
         self._location = ""
         self._children: dict[str, subprocess.Popen[bytes]] = {}
         self._terminated_at: dict[str, float] = {}
@@ -96,13 +112,25 @@ class LocalBackend:
     async def close(self) -> None:
         pass
 
-    def environments(self, project: str, run_as: str | None) -> EnvironmentCache | None:
-        """None if the project's user cannot be used, or has no home to keep them in."""
+    def environments(self, project: str, run_as: str | None, *, confined: bool) -> EnvironmentCache | None:
+        """Return the project's cache, unless its user cannot be used or has no home, or builds cannot be confined."""
         with contextlib.suppress(Invalid, Unavailable):
-            user = os_user(run_as)
-            if not run_as or Path(user.pw_dir).is_dir():
-                return EnvironmentCache(self._cache(project, run_as) / "environments", user, self._config.env)
+            if confined:
+                self._confiner.check()
+            if (folders := self._folders(project, run_as, confined=confined)).base.is_dir():
+                return EnvironmentCache(folders, self._config.env, self._confiner if confined else None)
         return None
+
+    def check_confinement(self) -> None:
+        """Raise Unavailable, with what to set, unless this machine can confine its clusters."""
+        self._confiner.check()
+
+    def hide_backup(self, folder: Path) -> None:
+        """Hide a folder from the confined clusters that run, and from all later ones."""
+        note_backup(self._data_dir, folder)
+        for record in self._all():
+            if record.is_confined and folder.exists() and (head := record.head()):
+                hide_from(head.pid, folder)
 
     def _name_the_folder(self) -> str:
         """Its clusters belong to whoever has their records, even if the machine gets another name."""
@@ -112,13 +140,15 @@ class LocalBackend:
             path.symlink_to(f"the data folder {random_name(8)} on {socket.gethostname()}")  # Made whole or not at all.
         return str(path.readlink())
 
-    def _cache(self, project: str, run_as: str | None) -> Path:
-        return (Path(os_user(run_as).pw_dir, ".cache", "raygate") if run_as else self._caches) / project
+    def _folders(self, project: str, run_as: str | None, *, confined: bool) -> ProjectFolders:
+        return ProjectFolders(self._data_dir, project, run_as, apart=confined and self._confiner.is_embedded)
 
     def _check_machine(self, spec: ClusterSpec) -> None:
         if importlib.util.find_spec("ray") is None:
             raise Unavailable(str(missing_extra("local", "a local cluster")))
         os_user(spec.run_as)
+        if spec.confinement:
+            self._confiner.check()
         self._records.mkdir(parents=True, exist_ok=True)
         for folder in (_SHORT_TEMP, self._records):
             with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
@@ -131,31 +161,49 @@ class LocalBackend:
         if len(gpus) < _gpu_count(spec):
             return
         user = os_user(spec.run_as)
-        folder = _SHORT_TEMP / f"raygate-{random_name(10)}"
+        folder = _SHORT_TEMP / f"raygate-{random_name(10)}" / "ray"
         dedicated_cpu = 0 if spec.shared else resources.get("cpu", 0)
-        record = _Record(folder=str(folder), gpus=gpus, gpu_share=_gpu_share(spec), dedicated_cpu=dedicated_cpu)
+        ports = Ports(*free_ports(len(Ports._fields), {port for other in self._all() for port in other.ports}))
+        record = _Record(
+            folder=str(folder),
+            enclosure=str(folder.parent),
+            gpus=gpus,
+            gpu_share=_gpu_share(spec),
+            dedicated_cpu=dedicated_cpu,
+            port=ports.dashboard,
+            serve_port=ports.serve,
+            ports=list(ports),
+            is_confined=bool(spec.confinement),
+        )
+        folders = self._folders(spec.project, spec.run_as, confined=bool(spec.confinement))
+        has_devices = bool(gpus or custom_resources(resources))
+        confinement = self._confiner.for_cluster(folders, folder, ports, has_devices) if spec.confinement else None
         launch = Launch(
             name=name,
             token=token,
             resources=resources,
             gpus=gpus,
             folder=folder,
-            cache=self._cache(spec.project, spec.run_as),
+            cache=folders.caches,
             user=user,
             env=(REMOVE_UNUSED_FOLDERS if spec.shared else {})
             | pod.field_variables(name, spec, resources)
             | self._config.env,
+            ports=ports,
+            confinement=confinement,
         )
         self._write(name, record)
-        folder.mkdir(mode=0o700)
+        folder.parent.mkdir(mode=0o700)
+        folder.mkdir()
+        os.chown(folder.parent, user.pw_uid, -1)
         pod.write_mounts(spec.pod, folder)
         try:
-            process, port, serve_port = start_head(launch, self._output(name))
+            process = start_head(launch, self._output(name))
         except PermissionError:
             raise Invalid(f"the user {user.pw_name} may not run the Python in which Raygate is installed") from None
         self._children[name] = process
         started = processes.started_at(psutil.Process(process.pid))
-        self._write(name, replace(record, pid=process.pid, started=started, port=port, serve_port=serve_port))
+        self._write(name, replace(record, pid=process.pid, started=started))
 
     def _observe(self, name: str, spec: ClusterSpec, token: str) -> ClusterStatus:
         record = self._read(name)
@@ -173,16 +221,20 @@ class LocalBackend:
         if not announced:
             crowded = sum(other.dedicated_cpu for other in self._all()) > (self._config.cpu or 0)
             return ClusterStatus(phase=Phase.STARTING, reason="Ray is starting", nodes=nodes, wants_room=crowded)
-        home = os_user(spec.run_as).pw_dir  # A run_as user's caches are in it, but a system user may have none.
+        folders = self._folders(spec.project, spec.run_as, confined=bool(spec.confinement))
+        if spec.confinement and spec.user != UNCLAIMED and not record.has_home:
+            home = folders.home(spec.user, spec.guest) if folders.base.is_dir() else Path(record.folder, "job-home")
+            add_home(record.pid, home, os_user(spec.run_as))
+            self._write(name, replace(record, has_home=True))
         return ClusterStatus(
             phase=Phase.UP,
             nodes=nodes,
             endpoint=Endpoint(url=f"http://127.0.0.1:{record.port}", headers=token_header(token)),
             serve_endpoint=Endpoint(url=f"http://127.0.0.1:{record.serve_port}"),
-            job_env={"HOME": home},
+            job_env=self._confiner.job_env() if spec.confinement else {"HOME": os_user(spec.run_as).pw_dir},
             gpus=record.gpus,
             moved_mounts=pod.moved_mounts(spec.pod, Path(record.folder)),
-            caches_downloads=not spec.run_as or Path(home).is_dir(),
+            caches_downloads=folders.base.is_dir(),
         )
 
     def _shut_down(self, name: str, record: _Record) -> bool:
@@ -198,7 +250,7 @@ class LocalBackend:
     async def _remove(self, name: str, record: _Record) -> bool:
         if await asyncio.to_thread(processes.kill_marked, name):
             return False
-        await asyncio.to_thread(shutil.rmtree, record.folder, ignore_errors=True)
+        await asyncio.to_thread(shutil.rmtree, record.enclosure or record.folder, ignore_errors=True)
         await _in_order(self._forget, name)
         return True
 
@@ -240,6 +292,11 @@ class LocalBackend:
         draft = self._path(name).with_suffix(".new")
         draft.write_text(json.dumps(asdict(record)))
         draft.replace(self._path(name))
+
+
+def of_data_folder(data_dir: Path) -> LocalBackend:
+    """Return a back end that can find and end a data folder's clusters, whatever the configuration says."""
+    return LocalBackend(LocalConfig(type="local"), BackendContext(Config, "", data_dir))
 
 
 async def _in_order(action: Callable[[*Arguments], T], *arguments: *Arguments) -> T:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator
+from pydantic import AfterValidator, BeforeValidator
 
 from raygate.backends.base import Backend, BackendContext, BackendFactory
 from raygate.backends.local.planner import LocalPlanner
@@ -13,6 +13,15 @@ from raygate.domain.model import Bytes, EnvName, Quantity, ResourceAmounts, Shor
 from raygate.domain.quantities import Resources
 
 _AsText = BeforeValidator(lambda value: str(value) if isinstance(value, int) else value)
+
+
+def _absolute(path: str) -> str:
+    if not path.startswith("/"):
+        raise ValueError("write the whole path, beginning with /")
+    return path
+
+
+_AbsolutePath = Annotated[ShortText, AfterValidator(_absolute)]
 
 
 class LocalConfig(BackendFactory):
@@ -29,6 +38,12 @@ class LocalConfig(BackendFactory):
     """The version that jobs may name; that of the gateway by default."""
     env: dict[EnvName, Text] = {}
     """Set for Ray's processes, which inherit nothing else from the gateway."""
+    confine: bool = True
+    """Keep its jobs and builds from the gateway's files and processes, and from other clusters."""
+    readable: list[_AbsolutePath] = []
+    """What confined jobs may read that is hidden by default, such as a folder in the home of the gateway's OS user."""
+    writable: list[_AbsolutePath] = []
+    """What confined jobs of every project may read and change."""
 
     on_gateway_machine = True
 
@@ -43,9 +58,9 @@ class LocalConfig(BackendFactory):
         return [str(self.python)]
 
     def planner(self, request: ClusterRequest) -> Planner:
-        return LocalPlanner(request)
+        return LocalPlanner(request, [self.readable, self.writable] if self.confine else None)
 
     def build(self, context: BackendContext) -> Backend:
         from raygate.backends.local.backend import LocalBackend
 
-        return LocalBackend(self, context.data_dir)
+        return LocalBackend(self, context)

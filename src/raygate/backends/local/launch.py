@@ -1,31 +1,35 @@
 """Starting one Ray head that listens on loopback and contacts nothing outside."""
 
-import contextlib
-import functools
-import itertools
 import json
 import math
 import os
 import pwd
-import secrets
 import shutil
-import socket
 import subprocess
 import sys
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
+from raygate.backends.local.confinement import starting
+from raygate.backends.local.confinement.starting import Confinement
 from raygate.backends.local.processes import MARKER
 from raygate.backends.local.python_env import make_python_env
-from raygate.domain.errors import Unavailable
 from raygate.domain.quantities import Resources, custom_resources
 
 _SMALLEST_OBJECT_STORE = 80 * 2**20
 _OBJECT_STORE_SHARE = 0.3  # As in Ray.
 _LARGEST_OBJECT_STORE_ON_MACOS = 2 * 2**30  # Ray refuses to start with more.
 _SHARED_MEMORY = Path("/dev/shm")
-_PORTS = range(20_000, 30_000)  # Between those of stock Ray's workers and Kubernetes' node ports.
+
+
+class Ports(NamedTuple):
+    gcs: int
+    dashboard: int
+    client: int
+    dashboard_metrics: int
+    autoscaler_metrics: int
+    serve: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,72 +43,37 @@ class Launch:
     cache: Path
     user: pwd.struct_passwd
     env: dict[str, str]
+    ports: Ports
+    confinement: Confinement | None = None
 
 
-def os_user(run_as: str | None) -> pwd.struct_passwd:
-    if run_as is None:
-        # A container may run under an id that has no entry, and HOME beats the entry where there is one.
-        name = os.environ.get("USER", str(os.geteuid()))
-        return pwd.struct_passwd((name, "", os.geteuid(), os.getegid(), "", str(Path.home()), "/bin/sh"))
-    try:
-        user = pwd.getpwnam(run_as)
-    except KeyError:
-        raise Unavailable(f"the project's run_as user {run_as!r} does not exist on the gateway's machine") from None
-    if os.geteuid() not in (0, user.pw_uid):
-        raise Unavailable(f"to run clusters as {run_as!r}, the gateway must run as root")
-    return user
-
-
-def start_head(launch: Launch, output: Path) -> tuple[subprocess.Popen[bytes], int, int]:
-    """The process, in a session of its own so that it outlives the gateway; its dashboard's port; one for Serve."""
+def start_head(launch: Launch, output: Path) -> subprocess.Popen[bytes]:
+    """Start it in a session of its own, so that it outlives the gateway."""
     home = launch.folder / "home"
     home.mkdir()
     (launch.folder / "tmp").mkdir()
     # With this file in HOME, Ray does not ask cloud metadata addresses where it runs.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     python = make_python_env(launch.folder / "python")
-    user = launch.user
-    other_user = user.pw_uid != os.geteuid()
-    if other_user:
+    user, ports = launch.user, launch.ports
+    if user.pw_uid != os.geteuid():
         for path in (*launch.folder.rglob("*"), launch.folder):
             os.lchown(path, user.pw_uid, user.pw_gid)
 
-    gcs, dashboard, client, dashboard_metrics, autoscaler_metrics, serve = free_ports(6)
-    ports = [f"--port={gcs}", f"--dashboard-port={dashboard}", f"--ray-client-server-port={client}"]
+    given = [f"--port={ports.gcs}", f"--dashboard-port={ports.dashboard}", f"--ray-client-server-port={ports.client}"]
     any_ports = ["--dashboard-agent-listen-port=0", "--min-worker-port=0", "--max-worker-port=0"]
     command = [str(python), "-m", "ray.scripts.scripts", "start", "--head", "--block", "--dashboard-host=127.0.0.1"]
-    metric_ports = {"DASHBOARD_METRIC_PORT": str(dashboard_metrics), "AUTOSCALER_METRIC_PORT": str(autoscaler_metrics)}
     with output.open("wb") as file:
-        process = subprocess.Popen(
-            [*command, f"--temp-dir={launch.folder}", *ports, *any_ports, *_resource_flags(launch)],
-            env=_environment(launch, home, python) | metric_ports,
+        return starting.start(
+            [*command, f"--temp-dir={launch.folder}", *given, *any_ports, *_resource_flags(launch)],
+            user,
+            launch.confinement,
+            env=_environment(launch, home, python),
             cwd=home,
             stdin=subprocess.DEVNULL,
             stdout=file,
             stderr=subprocess.STDOUT,
-            start_new_session=True,
-            user=user.pw_uid if other_user else None,
-            group=user.pw_gid if other_user else None,
-            extra_groups=os.getgrouplist(user.pw_name, user.pw_gid) if other_user else None,
         )
-    return process, dashboard, serve
-
-
-def free_ports(count: int) -> list[int]:
-    """Ray binds them seconds later, so they lie below those that the kernel hands out meanwhile, and do not repeat."""
-    return list(itertools.islice(filter(_is_free, itertools.islice(_port_sequence(), len(_PORTS))), count))
-
-
-@functools.cache
-def _port_sequence() -> Iterator[int]:
-    return itertools.islice(itertools.cycle(_PORTS), secrets.randbelow(len(_PORTS)), None)
-
-
-def _is_free(port: int) -> bool:
-    with contextlib.suppress(OSError), socket.socket() as probe:
-        probe.bind(("127.0.0.1", port))
-        return True
-    return False
 
 
 def _resource_flags(launch: Launch) -> list[str]:
@@ -147,6 +116,8 @@ def _environment(launch: Launch, home: Path, python: Path) -> dict[str, str]:
         "SPT_NOENV": "1",  # Or a worker's new process title would overwrite the marker.
         "HOME": str(home),
         "CUDA_VISIBLE_DEVICES": ",".join(launch.gpus),
+        "DASHBOARD_METRIC_PORT": str(launch.ports.dashboard_metrics),
+        "AUTOSCALER_METRIC_PORT": str(launch.ports.autoscaler_metrics),
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": launch.token,
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Makes the node's address 127.0.0.1.

@@ -11,6 +11,7 @@ import psutil
 
 from raygate.backends.local import cgroups
 from raygate.domain.capacity.backend_config import Machine
+from raygate.domain.names import EMBEDDED_VARIABLE
 
 _PROCESS = Path("/proc/self")
 _DEVICES = Path("/dev")
@@ -25,6 +26,7 @@ def this_machine() -> Machine:
         memory=int(min(psutil.virtual_memory().total, cgroups.memory_limit(_PROCESS))),
         gpus=_gpus(),
         python=f"{sys.version_info.major}.{sys.version_info.minor}",
+        embedded=EMBEDDED_VARIABLE in os.environ,
     )
 
 

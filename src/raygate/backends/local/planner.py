@@ -1,15 +1,23 @@
 """Planning a local cluster, which is one node with the resources of the head and all workers."""
 
+import hashlib
+import json
 import math
 from dataclasses import replace
 
 from raygate.domain.capacity.clusters import ClusterSpec, NodeGroup
 from raygate.domain.capacity.node_planning import NodePlanner, require
-from raygate.domain.capacity.planning import Option
+from raygate.domain.capacity.planning import ClusterRequest, Option
+from raygate.domain.config import storage_folders
 from raygate.domain.quantities import Resources
 
 
 class LocalPlanner(NodePlanner):
+    def __init__(self, request: ClusterRequest, opened: list[list[str]] | None) -> None:
+        """`opened` holds the readable and the writable paths of a back end that confines its clusters."""
+        super().__init__(request)
+        self._opened = opened
+
     def option(self) -> Option:
         """Charge whole devices above one GPU, since only a smaller booking shares its device."""
         option = super().option()
@@ -18,7 +26,8 @@ class LocalPlanner(NodePlanner):
 
     def cluster(self) -> ClusterSpec:
         request = self.request
-        cluster = super().cluster().model_copy(update={"run_as": request.config.projects[request.owner].run_as})
+        local = {"run_as": request.config.projects[request.owner].run_as, "confinement": self._confinement()}
+        cluster = super().cluster().model_copy(update=local)
         return self._with_booked_gpus(cluster) if request.shared else self._with_booked_memory(cluster)
 
     def shared_head(self, workers: list[NodeGroup]) -> Resources:
@@ -38,6 +47,13 @@ class LocalPlanner(NodePlanner):
         if not booked or self.head_asked.memory or any("memory" in node for node in cluster.node_sizes()[1:]):
             return cluster
         return cluster.model_copy(update={"head": cluster.head | {"memory": booked}})
+
+    def _confinement(self) -> str | None:
+        """Return a digest of what decides a cluster's reach, so that a change of that gives later jobs a new one."""
+        if self._opened is None or self.request.submitter.is_trusted:
+            return None
+        settings = [self._opened, storage_folders(self.request.config.projects)]
+        return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
 
     def _with_booked_gpus(self, cluster: ClusterSpec) -> ClusterSpec:
         """A shared local cluster has no GPUs. A job that books some gets a dedicated copy of it with just those."""

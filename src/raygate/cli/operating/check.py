@@ -30,7 +30,9 @@ def check(config: Path | None, data_dir: Path | None, database: str | None) -> N
     except ModuleNotFoundError as error:
         raise missing_extra("server", "this command") from error
     data_dir = (data_dir or home()).absolute()
-    found = asyncio.run(check.check(settings.read_config(config or config_file(data_dir)), data_dir, database))
+    found = asyncio.run(
+        check.check(settings.read_config(config or config_file(data_dir), data_dir), data_dir, database)
+    )
     rows: list[list[object]] = [
         ["lost", *holder[:2], count, holder.name] for holder, count in sorted(found.lost.items())
     ]

@@ -1,6 +1,7 @@
 """raygate config."""
 
 import sys
+from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 import click
@@ -25,13 +26,13 @@ def config() -> None:
 @_file_argument
 def check(file: IO[bytes]) -> None:
     """Say whether a server would take FILE. It needs no server."""
-    import raygate.backends  # noqa: F401  It registers their settings.
+    from raygate.backends.local.confinement.checks import check_confinement
     from raygate.domain.capacity.backend_config import Machine
     from raygate.domain.config import load_config
 
     # The server's machine gives only defaults, and no mistake depends on those.
     machine = Machine(cpu=1, memory=2**30, gpus=(), python=f"{sys.version_info.major}.{sys.version_info.minor}")
-    load_config(_read(file), machine, file.name)
+    check_confinement(load_config(_read(file), machine, file.name), None, Path(file.name))
     remark(f"{file.name} is valid")
 
 

@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 
 from raygate.cli.output import remark
 from raygate.domain.errors import RaygateError, missing_extra
+from raygate.domain.names import EMBEDDED_VARIABLE
 from raygate.sdk.gateway import CONFIG_FILE, ServerRecord, embedded_gateway, home
 
 _DEFAULT_PORT = 8266
@@ -106,6 +107,7 @@ def _launch(arguments: list[str]) -> ServerRecord:
     log_path = home() / "server.log"
     if log_path.exists() and log_path.stat().st_size > _LARGEST_LOG:
         log_path.replace(home() / "server.log.1")
+    inherited = {name: value for name, value in os.environ.items() if name not in ("RAYGATE_TOKEN", "RAY_AUTH_TOKEN")}
     with log_path.open("ab") as log:
         start_of_log = log.tell()
         process = subprocess.Popen(
@@ -114,7 +116,7 @@ def _launch(arguments: list[str]) -> ServerRecord:
             stdout=log,
             stderr=log,
             cwd=home(),
-            env={name: value for name, value in os.environ.items() if name not in ("RAYGATE_TOKEN", "RAY_AUTH_TOKEN")},
+            env=inherited | {EMBEDDED_VARIABLE: "1"},
             start_new_session=True,
         )
     give_up = time.monotonic() + _LONGEST_START

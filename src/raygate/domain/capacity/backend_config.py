@@ -25,6 +25,8 @@ class Machine:
     memory: int
     gpus: tuple[str, ...]
     python: str
+    embedded: bool = False
+    """The gateway is the embedded one, which a person runs for themselves."""
 
 
 class BackendConfig(Model):

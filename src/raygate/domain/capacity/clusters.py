@@ -47,6 +47,8 @@ class ClusterSpec(Model):
     """What its job adds to each node. A volume here is one of the profile's, with its name."""
 
     run_as: str | None = None
+    confinement: str | None = None
+    """Set if it is confined: a digest of the settings that decide what it may reach."""
 
     image: str | None = None
     namespace: str | None = None
@@ -63,7 +65,7 @@ class ClusterSpec(Model):
     @property
     def site(self) -> str:
         """Equal for clusters that a fault of their platform would strike together."""
-        return f"{self.backend}/{self.project}/{self.queue or ''}"
+        return f"{self.backend}/{self.project}/{self.queue or ''}{'/confined' if self.confinement else ''}"
 
     def shape(self) -> str:
         return hashlib.sha256(self.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:32]

@@ -25,6 +25,8 @@ class Placement:
     """By flavor, in the queue's order. Never empty."""
     note: str = ""
     """How the job's personal secrets changed where it runs, if they did."""
+    is_trusted: bool = False
+    """The job is an operator's own on the embedded gateway."""
 
 
 def find_project(config: Config, name: str, *, for_operator: bool = False) -> Project:
@@ -77,7 +79,7 @@ def _place_in(
         raise (WouldExposeSecret if notes else Invalid)(f"the job could never run: {why}")
     if submitter.personal_secrets and config.profiles[profile].scope == "project":
         notes.append(f"it has a personal secret, so its cluster runs only the jobs of {submitter.user}")
-    return Placement(queue, profile, priority, options, "; ".join(notes))
+    return Placement(queue, profile, priority, options, "; ".join(notes), submitter.is_trusted)
 
 
 def _other_choices(

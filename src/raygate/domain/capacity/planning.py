@@ -22,6 +22,8 @@ class Submitter:
     """None for what belongs to the whole project, such as the cluster of its apps."""
     personal_secrets: tuple[str, ...] = ()
     """The names of those that the job would be given."""
+    is_trusted: bool = False
+    """The job is an operator's own on the embedded gateway, and so that person's own process."""
 
 
 class WouldExposeSecret(Invalid):

@@ -4,13 +4,13 @@ import re
 from pathlib import PurePosixPath
 
 from raygate.domain.quantities import format_bytes
+from raygate.domain.terminal_codes import without_escapes
 
 MORE_MEMORY = "ask for more with --memory"
 _LONGEST_ERROR = 300
 _LONGEST_LINE = 4000
 _MOST_LINES_AFTER = 20
 """With more after it, an error was most likely caught and printed."""
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _FORWARDED = re.compile(r"\((?:.{0,200}\bpid=\d+|raylet|autoscaler|cluster-wide)[^)]*\)( |$)")
 _FRAME = re.compile(r'  File "(.*)", line (\d+)')
 _REMOTE = re.compile(r"ray::(\S{1,200})\(\) \(pid=\d+, ip=([^,)]+)(, (?:actor_id|repr)=)?")
@@ -23,7 +23,7 @@ _NO_CAUSE_KNOWN = "died without an error, most often for running out of memory o
 
 def last_error(log_end: str) -> str | None:
     """The uncaught Python exception that the log ends with, and the task or actor that raised it."""
-    lines = [_COLOUR.sub("", line[:_LONGEST_LINE]).rstrip() for line in log_end.split("\n")]
+    lines = [without_escapes(line[:_LONGEST_LINE]).rstrip() for line in log_end.split("\n")]
     lines = [line for line in lines if line and not _FORWARDED.match(line)]
     # Python prints these while it exits, after the error that it exits for.
     lines = lines[: next((at for at in _from_last_error(lines) if lines[at].startswith("Exception ignored")), None)]
@@ -49,6 +49,17 @@ def last_error(log_end: str) -> str | None:
     said = error[1] + error[2].removesuffix(":")
     said = said if len(said) <= _LONGEST_ERROR else f"{said[:_LONGEST_ERROR]}..."
     return f"{who} raised {said} ({', '.join(places)})" + (f"; {MORE_MEMORY}" if error[1] == "MemoryError" else "")
+
+
+def denied_access(log_end: str, backend: str, hidden_home: str) -> str | None:
+    """Name the key that would allow what a confined job was refused in the last lines of its log, if it was."""
+    lines = log_end.rstrip().split("\n")[-_MOST_LINES_AFTER:]
+    confined = "it is confined, and an operator can allow"
+    if any("Read-only file system" in line for line in lines):
+        return f"{confined} writes to that folder under `writable` of back end {backend}"
+    if any("No such file" in line and f"{hidden_home}/" in line for line in lines):
+        return f"{confined} reads in {hidden_home} under `readable` of back end {backend}"
+    return None
 
 
 def memory_kill(message: str) -> str | None:

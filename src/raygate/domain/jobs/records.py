@@ -73,6 +73,8 @@ class Job:
     held_by: str | None = None
     """The user who holds it back, whatever its dependencies allow."""
     rerun_of: str | None = None
+    author: str | None = None
+    """Of a program's run or a rerun: the user whose code it runs."""
 
     @property
     def group_id(self) -> str | None:

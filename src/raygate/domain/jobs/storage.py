@@ -7,8 +7,7 @@ from raygate.domain.capacity.backend_config import KubernetesProfile
 from raygate.domain.errors import Invalid
 from raygate.domain.names import random_name
 
-DEFAULT_ROOT = ""
-"""The root of a local cluster's jobs if their project names none. Each machine has its own."""
+_HOME_OF = "~"
 CLAIM_PATH = "/var/lib/raygate/storage"
 """Where a cluster's pods have the project's volume claim."""
 _CLAIM_SCHEME = "pvc://"
@@ -44,12 +43,26 @@ def check_root(root: str) -> str:
     return root
 
 
+def default_root(run_as: str | None) -> str:
+    """Return the root of a local cluster's jobs if their project names none: in the data folder, or in a home."""
+    return _HOME_OF + run_as if run_as else ""
+
+
+def is_default(root: str) -> bool:
+    return not root or root.startswith(_HOME_OF)
+
+
+def user_of(root: str) -> str | None:
+    """Return the OS user in whose home a default root lies, or None if it lies in the data folder."""
+    return root.removeprefix(_HOME_OF) or None
+
+
 def claim_of(root: str | None) -> str | None:
     return root.removeprefix(_CLAIM_SCHEME) if root and root.startswith(_CLAIM_SCHEME) else None
 
 
 def is_uri(root: str) -> bool:
-    return bool(root) and not root.startswith(("/", _CLAIM_SCHEME))
+    return not is_default(root) and not root.startswith(("/", _CLAIM_SCHEME))
 
 
 def new_key(job_id: str) -> str:

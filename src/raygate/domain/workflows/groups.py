@@ -193,7 +193,7 @@ def split_id(job_id: str) -> tuple[str, int] | None:
 
 def member_fields(array: Job, index: int) -> dict[str, Any]:
     """The fields of a new member's row."""
-    shared = ("project", "user", "owner", "program", "command", "sealed", "packages", "traceparent")
+    shared = ("project", "user", "owner", "program", "author", "command", "sealed", "packages", "traceparent")
     return {name: getattr(array, name) for name in (*shared, "queue", "priority", "lane", "array_size")} | {
         "id": f"{array.id}_{index}",
         "submitted": {key: value for key, value in array.submitted.items() if key not in ("array", *CONDITIONS)},

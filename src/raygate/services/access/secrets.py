@@ -13,7 +13,7 @@ from raygate.domain.states import Role
 from raygate.domain.views import SecretInfo
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
-from raygate.store import audit, secrets, signals
+from raygate.store import audit, secrets, signals, tokens
 from raygate.store.database import Tx
 
 _LARGEST = 32 * 2**10
@@ -76,11 +76,14 @@ async def remove_mine(gateway: Gateway, caller: Caller, name: str) -> None:
     await gateway.db.write(store)
 
 
-def submitter_of(tx: Tx, config: Config, spec: JobSpec, project: str, owner: str, user: str) -> Submitter:
+def submitter_of(
+    tx: Tx, config: Config, spec: JobSpec, project: str, owner: str, user: str, author: str | None = None
+) -> Submitter:
     """Return the user of a job, with the personal secrets that the job would get now."""
     wanted = _wanted(config, owner, spec.secrets) if _gets_personal(spec, project, owner) else []
     own = secrets.of_user(tx, project, user) if wanted else ()
-    return Submitter(user, tuple(row.name for row in own if row.name in wanted))
+    is_trusted = config.embedded and author in (None, user) and tokens.is_operator_alone(tx, user)
+    return Submitter(user, tuple(row.name for row in own if row.name in wanted), is_trusted)
 
 
 def sealed_for_job(tx: Tx, gateway: Gateway, job: Job) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """Listing and releasing clusters."""
 
-
 from raygate.domain.callers import Caller
 from raygate.domain.capacity.clusters import Cluster
 from raygate.domain.errors import Conflict, NotFound

@@ -37,6 +37,7 @@ def lane_key(project: str, owner: str, user: str, placement: Placement, spec: Jo
     # Any of its secrets may be a personal one by the time that it starts, which changes where it may run.
     needs |= {"secrets": sorted(spec.secrets)} if spec.secrets else {}
     needs |= {"hosting": True} if is_hosting(spec) else {}
+    needs |= {"trusted": True} if placement.is_trusted else {}
     identity = [project, owner, user, placement.queue, placement.priority, needs, *limits]
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:24]
 
@@ -45,7 +46,8 @@ def place_job(tx: Tx, config: Config, job: Job, spec: JobSpec | None = None) -> 
     """Place a stored job, or with `spec` a changed one. Raises Invalid if it has nowhere to run now."""
     # It keeps the priority that it was accepted with, whatever has become of its class.
     spec = spec or job.spec.model_copy(update={"priority": job.priority})
-    return place(config, spec, job.project, job.owner, submitter_of(tx, config, spec, job.project, job.owner, job.user))
+    submitter = submitter_of(tx, config, spec, job.project, job.owner, job.user, job.author)
+    return place(config, spec, job.project, job.owner, submitter)
 
 
 def make_lane(key: str, user: User, placement: Placement, front: Sequence[Waiting], limit: Limit = (None, 0)) -> Lane:

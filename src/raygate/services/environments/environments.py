@@ -85,7 +85,7 @@ def cache_for(gateway: Gateway, cluster: ClusterSpec, env: RuntimeEnv) -> Enviro
     only_ray_has_the_files = env.get("working_dir") and not working_dir_name(env) and needs_files(env)
     if backend is None or has_own_python or only_ray_has_the_files:
         return None
-    return backend.environments(cluster.project, cluster.run_as)
+    return backend.environments(cluster.project, cluster.run_as, confined=bool(cluster.confinement))
 
 
 def has_lock(job: Job, folder: Package | None) -> bool:

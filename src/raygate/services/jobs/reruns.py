@@ -73,6 +73,7 @@ async def rerun(
             owner=job.owner,
             packages=pin_packages(tx, job.owner, spec, job.packages),
             program=job.program,
+            author=job.author or job.user,
             pins=pins_to_repeat(tx, job) if exact else None,
             rows=members.rows(tx, job.seq) if job.kind and "each" not in given else None,
             needs=list({each[:2]: Wanted(*each) for each in sorted(needed)}.values()),

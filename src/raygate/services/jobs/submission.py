@@ -73,6 +73,8 @@ class Draft:
     packages: dict[str, str] | None = None
     """Package keys by name. With None, each name stands for its latest upload."""
     program: str | None = None
+    author: str | None = None
+    """Whose code it runs, if that may be another user than the submitter."""
     pins: list[str] | None = None
     """The exact package versions to install, for an exact rerun."""
     rows: list[str] | None = None
@@ -162,7 +164,8 @@ def check(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft) -> Plan:
     steps = {}
     for name, spec in draft.spec.step_specs().items():
         try:
-            steps[name] = _plan(tx, gateway, caller, Draft(spec=spec, owner=draft.owner, program=draft.program))
+            step = Draft(spec=spec, owner=draft.owner, program=draft.program, author=draft.author)
+            steps[name] = _plan(tx, gateway, caller, step)
         except Invalid as refusal:
             raise Invalid(f"step {name}: {refusal}") from None
     if (size := sum(len(step.indices) or 1 for step in steps.values())) > MOST_MEMBERS:
@@ -229,7 +232,7 @@ def _plan(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft) -> Plan:
     check_launch_size(draft.spec.runtime_env, draft.spec.metadata, AT_SUBMIT)
     check_channels(tx, caller.project, draft.spec.notify)
     holds.check(config, draft.spec)
-    submitter = secrets.submitter_of(tx, config, draft.spec, caller.project, draft.owner, caller.user)
+    submitter = secrets.submitter_of(tx, config, draft.spec, caller.project, draft.owner, caller.user, draft.author)
     placement = gateway.placements.of(config, draft.spec, caller.project, draft.owner, submitter)
     charges = {flavor: option.charge for flavor, option in placement.options.items()}
     if why := never_fits(config.queues, placement.queue, charges):
@@ -261,6 +264,7 @@ def _add(tx: Tx, gateway: Gateway, caller: Caller, plan: Plan, **fields: Any) ->
         user=caller.user,
         owner=draft.owner,
         program=draft.program,
+        author=draft.author,
         command=label(spec) if draft.owner == caller.project else draft.program,
         submitted=submitted,
         sealed=sealed,

@@ -100,7 +100,13 @@ async def run(gateway: Gateway, caller: Caller, wanted: ProgramName, options: Pr
     defaults = {key: value for key, value in program.submitted.items() if key not in left_out}
     spec = JobSpec.parse(options.over(defaults))
     spec = spec.with_env_vars(gateway.vault.open(program.sealed)) if program.sealed else spec
-    draft = Draft(spec=spec, owner=program.project, packages=program.packages, program=program.full_name)
+    draft = Draft(
+        spec=spec,
+        owner=program.project,
+        packages=program.packages,
+        program=program.full_name,
+        author=program.created_by,
+    )
     return await gateway.db.write(submission.enqueue, gateway, caller, draft, origin)
 
 

@@ -2,25 +2,34 @@
 
 from pathlib import Path
 
-from raygate.backends.local.launch import os_user
+from raygate.backends.local.folders import ProjectFolders
 from raygate.blobs.trees import BucketTree, FolderTree, Tree
 from raygate.domain.capacity.clusters import ClusterSpec
-from raygate.domain.jobs.storage import CLAIM_PATH, DEFAULT_ROOT, claim_of, is_uri, mounts
+from raygate.domain.errors import Invalid
+from raygate.domain.jobs.storage import CLAIM_PATH, claim_of, default_root, is_default, is_uri, mounts, user_of
 from raygate.services.gateway import Gateway
-
-_IN_A_HOME = (".local", "share", "raygate", "storage")
 
 
 def root_on_cluster(gateway: Gateway, root: str, cluster: ClusterSpec) -> str | None:
     """The folder or URI by which the cluster's jobs reach a root, or None if they cannot."""
     if claim := claim_of(root):
         return CLAIM_PATH if mounts(cluster.kubernetes, claim) else None
-    if root != DEFAULT_ROOT:
+    if not is_default(root):
         return root
-    if gateway.backends.local(cluster.backend) is None:
+    if gateway.backends.local(cluster.backend) is None or root != default_root(cluster.run_as):
         return None
-    base, inner = _default_root(gateway, cluster.project, cluster.run_as)
-    return str(base.joinpath(*inner)) if base.is_dir() else None  # A system user may have no home.
+    folders = ProjectFolders(gateway.data_dir, cluster.project, cluster.run_as)
+    return str(folders.storage) if folders.base.is_dir() else None
+
+
+def check_same_user(gateway: Gateway, root: str, cluster: ClusterSpec) -> None:
+    """Raise Invalid if a local cluster runs as another OS user than the one whose storage this is."""
+    if is_default(root) and gateway.backends.local(cluster.backend) and root != default_root(cluster.run_as):
+        then = f"`run_as: {user_of(root)}`" if user_of(root) else "no `run_as`"
+        raise Invalid(
+            f"its storage was made when project {cluster.project} had {then}, and its present OS user cannot reach "
+            "that; `raygate storage get` still fetches the files, and a rerun without --resume starts afresh"
+        )
 
 
 def tree_of(gateway: Gateway, project: str, root: str) -> Tree | None:
@@ -29,14 +38,7 @@ def tree_of(gateway: Gateway, project: str, root: str) -> Tree | None:
         return None
     if is_uri(root):
         return BucketTree(root) if root.startswith(BucketTree.SCHEMES) else None
-    if root != DEFAULT_ROOT:
+    if not is_default(root):
         return FolderTree(Path(root), ())
-    settings = gateway.config.projects.get(project)
-    return FolderTree(*_default_root(gateway, project, settings.run_as if settings else None))
-
-
-def _default_root(gateway: Gateway, project: str, run_as: str | None) -> tuple[Path, tuple[str, ...]]:
-    """A folder that no job can replace, and the way from there. A `run_as` user cannot enter the data folder."""
-    if run_as:
-        return Path(os_user(run_as).pw_dir), (*_IN_A_HOME, project)
-    return gateway.data_dir, ("storage", project)
+    folders = ProjectFolders(gateway.data_dir, project, user_of(root))
+    return FolderTree(folders.base, folders.storage.relative_to(folders.base).parts)

@@ -10,11 +10,11 @@ from raygate.domain.callers import Caller
 from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.errors import Conflict, Forbidden, NotFound
 from raygate.domain.jobs.records import Job
-from raygate.domain.jobs.storage import DEFAULT_ROOT, Storage, new_key, parts_of
+from raygate.domain.jobs.storage import Storage, default_root, is_default, new_key, parts_of
 from raygate.domain.storage_views import LeftOut, StorageFile, StoragePage
 from raygate.services.gateway import Gateway
 from raygate.services.jobs.jobs import find
-from raygate.services.storage.places import root_on_cluster, tree_of
+from raygate.services.storage.places import check_same_user, root_on_cluster, tree_of
 from raygate.store import jobs, storage
 from raygate.store.database import Tx
 
@@ -28,7 +28,7 @@ async def variables_for(gateway: Gateway, job: Job, cluster: ClusterSpec) -> dic
     A storage is recorded before any attempt learns of it, and stays where it is when the configuration changes.
     """
     settings = gateway.config.projects.get(job.owner)
-    choices = [settings.storage, DEFAULT_ROOT] if settings and settings.storage else [DEFAULT_ROOT]
+    choices = [*([settings.storage] if settings and settings.storage else []), default_root(cluster.run_as)]
     root = next((root for root in choices if root_on_cluster(gateway, root, cluster)), None)
 
     def assign_storage(tx: Tx) -> dict[str, Storage | None]:
@@ -44,6 +44,10 @@ async def variables_for(gateway: Gateway, job: Job, cluster: ClusterSpec) -> dic
         return {"RAYGATE_STORAGE": of(member, job.id), "RAYGATE_GROUP_STORAGE": shared}
 
     found = await (gateway.db.read if root is None else gateway.db.write)(assign_storage)
+    for each in filter(None, found.values()):
+        check_same_user(gateway, each.root, cluster)
+        if each.root.startswith("/"):
+            gateway.backends.host.storage_folders.add((each.project, each.root))
     return {
         name: f"{seen}/{each.key}"
         for name, each in found.items()
@@ -113,7 +117,7 @@ async def _open(gateway: Gateway, caller: Caller, job_id: str) -> tuple[Tree, st
     tree = tree_of(gateway, found.project, found.root)
     if tree and await tree.has(found.key):
         return tree, found.key
-    place = f"{found.root}/{found.key}" if found.root else "the machine that ran it"
+    place = "the machine that ran it" if is_default(found.root) else f"{found.root}/{found.key}"
     raise Conflict(f"the storage of job {job_id} is at {place}, where this gateway cannot see it; read it from a job")
 
 

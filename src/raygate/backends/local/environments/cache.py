@@ -18,15 +18,18 @@ from typing import IO, Any
 
 import psutil
 
+from raygate.backends.local.confinement import places, starting
+from raygate.backends.local.confinement.confiner import Confiner
+from raygate.backends.local.confinement.starting import Confinement
 from raygate.backends.local.environments import worker
 from raygate.backends.local.environments.kept import Kept
+from raygate.backends.local.folders import ProjectFolders, os_user
 from raygate.domain.environments.recipes import Recipe
 from raygate.domain.environments.runtime_env import RuntimeEnv
 
 _POLL_SECONDS = 0.02
 _LONGEST_OUTPUT = 2**20
 _INSTALLER_CONFIGS = ("/etc/pip.conf", "/etc/xdg/pip/pip.conf", "/etc/uv/uv.toml")
-_USERS_CONFIGS = (".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml")
 
 
 class BuildFailed(Exception):
@@ -38,14 +41,22 @@ class BuildFailed(Exception):
 
 @dataclass(frozen=True)
 class EnvironmentCache:
-    root: Path
-    user: pwd.struct_passwd
+    folders: ProjectFolders
     variables: dict[str, str]
     """Those that the back end gives its clusters."""
+    confiner: Confiner | None = None
+
+    @property
+    def root(self) -> Path:
+        return self.folders.caches / "environments"
+
+    @property
+    def user(self) -> pwd.struct_passwd:
+        return os_user(self.folders.run_as)
 
     def key(self, recipe: Recipe, scope: str) -> str:
         """Also of what an environment takes from this machine."""
-        configs = [*_INSTALLER_CONFIGS, *(f"{self.user.pw_dir}/{name}" for name in _USERS_CONFIGS)]
+        configs = [*_INSTALLER_CONFIGS, *map(str, places.installer_settings(Path(self.user.pw_dir)))]
         configs += [
             value for name, value in (self.variables | recipe.variables).items() if name.endswith("_CONFIG_FILE")
         ]
@@ -59,6 +70,12 @@ class EnvironmentCache:
 
     async def build(self, key: str, recipe: Recipe, archive: tuple[int, str] | None, seconds: float) -> None:
         """`archive` is the working directory: a file descriptor, and its name."""
+        if self.confiner and (withheld := self.confiner.withheld_settings(self.folders)):
+            # Without that file, the installer would take a package of the same name from the public index.
+            raise BuildFailed(
+                f"error: {withheld[0]} holds credentials, so builds may not read it; an operator can list it under "
+                "the back end's `readable`, or give the project its index as a secret and remove it from that file\n"
+            )
         await self._run(
             "build",
             seconds=seconds,
@@ -103,7 +120,8 @@ class EnvironmentCache:
         self, task: str, seconds: float | None = None, descriptors: list[int] | None = None, **arguments: Any
     ) -> bool:
         request = json.dumps(arguments | {"task": task, "root": str(self.root)}).encode() + b"\n"
-        with tempfile.TemporaryFile() as output, self._start(output, descriptors or []) as process:
+        confinement = await asyncio.to_thread(self._confinement, task)
+        with tempfile.TemporaryFile() as output, self._start(output, descriptors or [], confinement) as process:
             assert process.stdin
             try:
                 async with asyncio.timeout(seconds):
@@ -120,26 +138,30 @@ class EnvironmentCache:
                 raise BuildFailed(_end_of(output))
             return process.returncode == 0
 
-    def _start(self, output: IO[bytes], descriptors: list[int]) -> subprocess.Popen[bytes]:
+    def _confinement(self, task: str) -> Confinement | None:
+        if self.confiner is None:
+            return None
+        return (self.confiner.for_build if task == "build" else self.confiner.for_upkeep)(self.folders)
+
+    def _start(
+        self, output: IO[bytes], descriptors: list[int], confinement: Confinement | None
+    ) -> subprocess.Popen[bytes]:
         user = self.user
-        other_user = user.pw_uid != os.geteuid()
         programs = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
         try:
-            return subprocess.Popen(
+            return starting.start(
                 [sys.executable, "-Pm", worker.__name__],
+                user,
+                confinement,
                 env={"PATH": programs, "LANG": "C.UTF-8", "USER": user.pw_name}
                 | self.variables
                 | {"HOME": user.pw_dir},
-                cwd="/",
+                cwd=Path("/"),
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=subprocess.STDOUT,
                 pass_fds=descriptors,
-                start_new_session=True,
-                user=user.pw_uid if other_user else None,
-                group=user.pw_gid if other_user else None,
-                extra_groups=os.getgrouplist(user.pw_name, user.pw_gid) if other_user else None,
             )
         except PermissionError:
             message = f"error: the user {user.pw_name} may not run the Python in which Raygate is installed"

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from alembic import op
+from alembic import context, op
 from sqlalchemy import JSON, Boolean, Column, Connection, Double, Text, sql, text
 
 revision = "3"
@@ -32,6 +32,9 @@ _STOP_UPDATES = (
 
 
 def upgrade() -> None:
+    op.add_column("jobs", Column("author", Text))
+    op.drop_column("job_values", "lock_problem")
+    name_the_users_of_default_roots(op.get_bind(), context.config.attributes["run_as"])
     split_lanes_by_secrets(op.get_bind())
     _split_lanes_by_time_limit(op.get_bind())
     _name_the_causes_of_stops(op.get_bind())
@@ -110,3 +113,14 @@ def _record_what_schedules_need() -> None:
     op.add_column("attempts", Column("check_for", Double))
     op.add_column("attempts", Column("checked_for", Double))
     op.add_column("people", Column("suspended", Boolean))
+
+
+def name_the_users_of_default_roots(connection: Connection, run_as: Callable[[str], str | None]) -> None:
+    """Record in whose home each default storage lies. That was worked out from the configuration at each use."""
+    for name in ("storage", "storage_trash"):
+        table = sql.table(name, sql.column("project"), sql.column("root"))
+        for (project,) in connection.execute(sql.select(table.c.project).where(table.c.root == "").distinct()).all():
+            if user := run_as(project):
+                connection.execute(
+                    table.update().where(table.c.project == project, table.c.root == "").values(root=f"~{user}")
+                )
