@@ -80,6 +80,37 @@ def test_a_misspelt_package_fails_before_the_job_is_admitted(held):
     assert held.http().get(f"/api/jobs/{job.id}").json()["error_type"] == "RUNTIME_ENV_SETUP_FAILURE"
 
 
+@pytest.mark.ray
+def test_a_released_job_whose_build_now_fails_ends_and_keeps_its_earlier_log(start_gateway, index, tmp_path):
+    gateway = start_gateway(config_for(index))
+    client, go = gateway.client(), tmp_path / "go"
+    index.publish("once")
+    script = f"echo first attempt; until test -e {go}; do sleep 0.05; done; exit 1"
+    job = client.submit(script, pip=["once"], retries=3)
+    reaches(job, "running")
+    gateway.hold_queues()
+    go.touch()
+    reaches(job, "queued")
+    job.update(hold=True)
+    with Index() as empty:
+        gateway.reconfigure(config_for(empty))
+        job.update(hold=False)
+        assert job.wait().reason.startswith("installing once failed")
+    assert [(attempt.number, attempt.cause) for attempt in job.attempts()] == [(1, "exit"), (2, "setup")]
+    assert log_of(job, attempt=1) == "first attempt\n"
+    assert "No matching distribution found for once" in log_of(job, attempt=2)
+
+
+def test_a_member_whose_build_fails_while_it_is_held_says_why(held, tmp_path):
+    wait = f"import time\n    while not os.path.exists('{tmp_path}/go'): time.sleep(0.05)\n    raise SystemExit(1)"
+    code = write_folder(tmp_path / "code", project_of("doomed", "", on_build=wait))
+    array = held.client().submit("true", array="0", working_dir=code, pip=["."])
+    held.client().job(f"{array.id}_0").update(hold=True)
+    (tmp_path / "go").touch()
+    assert array.wait().cause == "setup"
+    assert [member.reason.startswith("installing") for member in array.members()] == [True]
+
+
 def test_a_build_has_the_jobs_secrets_masked_and_nothing_of_the_gateways(start_held, index, tmp_path):
     client = start_held(config_for(index), env={"GATEWAYS_OWN": "the operator's business"}).client()
     client.set_secret("KEY", "hunter2$hunter2")

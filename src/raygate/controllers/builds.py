@@ -64,7 +64,7 @@ class Builds:
                 try:
                     await prepare(gateway, job, cluster, None)
                 except SetupFailed as failure:
-                    log = await put_whole(gateway, LogRecord(job=seq, attempt=1), failure.log)
+                    log = await put_whole(gateway, LogRecord(job=seq, attempt=job.attempts + 1), failure.log)
                     await gateway.db.write(lifecycle.fail_unadmitted, gateway, log, cluster.flavor, failure.outcome)
                     return
             await gateway.db.write(lifecycle.mark_built, seq)

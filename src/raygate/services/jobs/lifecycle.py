@@ -111,11 +111,12 @@ def mark_built(tx: Tx, seq: int) -> None:
 
 
 def fail_unadmitted(tx: Tx, gateway: Gateway, log: LogRecord, flavor: str, outcome: Outcome) -> None:
-    """End a job whose environment cannot be built. Its one attempt holds the log, and has no cluster and no charge."""
+    """End a job whose environment cannot be built. A last attempt, with no cluster or charge, holds the log."""
     if job := _lock_building(tx, log.job):
         _add_attempt(tx, gateway, job, "", flavor, {})
         logs.add(tx, log)
-        job, attempt = jobs.change(tx, job, Transition.UPDATED, attempts=log.attempt), attempts.of_job(tx, job.seq)[0]
+        job = jobs.change(tx, job, Transition.UPDATED, attempts=log.attempt, held=None, held_by=None)
+        attempt = attempts.of_job(tx, job.seq)[-1]
         _store(tx, job, attempt, decisions.end(job, attempt, outcome, time.time()))
 
 
