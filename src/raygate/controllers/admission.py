@@ -112,7 +112,7 @@ class Admitter:
         tx.advisory_lock(_ADMISSION_LOCK)
         for admission in decisions.admissions:
             option = self._reader.placement(admission.lane).options[admission.flavor]
-            lifecycle.admit(tx, self._gateway, admission.job, admission.lane, option, admission.backfilled)
+            lifecycle.admit(tx, self._gateway, admission.job, admission.lane, option, admission.deadline)
         waiting.change_reasons(tx, reasons)
         if len(decisions.admissions) == ADMISSIONS_PER_PASS:
             tx.notify(signals.ADMISSION)

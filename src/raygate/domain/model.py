@@ -110,6 +110,6 @@ def describe_errors(errors: Iterable[Mapping[str, Any]]) -> str:
 
 
 def named_resources(cpu: float | None, memory: float | None, gpu: float | None, other: Resources) -> Resources:
-    """One mapping, leaving out whatever is absent or zero."""
+    """Merge them into one mapping, leaving out whatever is absent or zero."""
     named = {"cpu": cpu, "memory": memory, "gpu": gpu}
     return {name: amount for name, amount in (*other.items(), *named.items()) if amount}

@@ -47,7 +47,8 @@ class _Assignment:
     ready: bool = False
     """The quota is free now, and not only once terminating jobs have ended."""
     victims: list[Candidate] = field(default_factory=list)
-    backfills: bool = False
+    deadline: float | None = None
+    """Set for a backfill: when the quota must be free again."""
 
 
 @dataclass
@@ -220,8 +221,10 @@ class _Pass:
         for flavor, need in cursor.job_class.flavors.items():
             if queue.present.lacks(need) or ((borrows := usage.borrows(need)) and not queue.may_borrow):
                 continue
-            if not usage.lacks_unreserved(need) and self._reservations.can_spare(usage, need, cursor.lane):
-                return _Assignment(flavor, need, borrows, ready=True, backfills=True)
+            if usage.lacks_unreserved(need):
+                continue
+            if (deadline := self._reservations.deadline_for(usage, need, cursor.lane)) is not None:
+                return _Assignment(flavor, need, borrows, ready=True, deadline=deadline)
         return None
 
     def _assign_by_preempting(self, queue: _QueueState, cursor: Cursor) -> _Assignment | None:
@@ -259,7 +262,7 @@ class _Pass:
         queue.future.take(assignment.need)
         self._unassignable.clear()
         queue.lanes.add_running(lane.user)
-        if not assignment.backfills:
+        if assignment.deadline is None:
             queue.lanes.take_turn(lane.user)
         if assignment.borrows:
             loan = Candidate(job, queue.future, lane.priority, assignment.need, loan=queue.loans)
@@ -276,7 +279,7 @@ class _Pass:
             self._decisions.reasons[lane.key] = queue.barrier
         else:
             queue.present.take(assignment.need)
-            self._decisions.admissions.append(Admission(job, lane.key, assignment.flavor, assignment.backfills))
+            self._decisions.admissions.append(Admission(job, lane.key, assignment.flavor, assignment.deadline))
 
         cursor.index += 1
         if cursor.index >= self._limit:

@@ -40,13 +40,22 @@ class Reservations:
         usage.reserve(need)
         self._made.setdefault(kind, _Reservation(usage, need, lane))
 
-    def can_spare(self, usage: QueueUsage, need: Amounts, lane: Lane) -> bool:
-        """Whether a job of the lane would be gone before any reservation that `need` draws on is needed."""
+    def deadline_for(self, usage: QueueUsage, need: Amounts, lane: Lane) -> float | None:
+        """Return when the reserved quota that `need` draws on must be free again.
+
+        Returns None if a job of the lane may not have it, or might not be gone by then.
+        """
         passed = [other for other in self._made.values() if other.competes_with(usage, need)]
-        return len(passed) <= _MOST_PASSED and all(
-            other.usage.queue.backfill and self._now + _longest_hold(lane) <= self._needed_at(other, passed[:place])
-            for place, other in enumerate(passed)
-        )
+        if len(passed) > _MOST_PASSED:
+            return None
+        deadline = math.inf
+        for place, other in enumerate(passed):
+            if not other.usage.queue.backfill:
+                return None
+            deadline = min(deadline, self._needed_at(other, passed[:place]))
+            if self._now + _longest_hold(lane) > deadline:
+                return None
+        return deadline
 
     def _needed_at(self, own: _Reservation, before: Sequence[_Reservation]) -> float:
         """When its job could start, if every job in its way ran up to its time limit. Any other might end at once."""

@@ -77,8 +77,13 @@ class Admission:
     job: int
     lane: str
     flavor: str
-    backfilled: bool = False
-    """It uses quota that is reserved for another job, and so takes no turn."""
+    deadline: float | None = None
+    """Set for a backfill: when the job that it passes needs the quota."""
+
+    @property
+    def backfilled(self) -> bool:
+        """Return whether it uses quota that is reserved for another job. If so, it takes no turn."""
+        return self.deadline is not None
 
 
 @dataclass(frozen=True)

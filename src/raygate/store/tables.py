@@ -182,6 +182,7 @@ attempts = Table(
     Column("backfilled", Boolean),
     Column("check_for", Double),
     Column("checked_for", Double),
+    Column("backfill_deadline", Double),
     UniqueConstraint("job", "number"),
     _partial_index("attempts_one_live", "job", where="ended_at IS NULL", unique=True),
     _partial_index("attempts_on_cluster", "cluster", where="ended_at IS NULL"),

@@ -113,10 +113,23 @@ def _reason_to_end(job: Job, attempt: Attempt, seen: Observation, now: float) ->
         return Cause.SETUP, seen.found.refusal.reason  # A repeat was refused, and the first submit may still arrive.
     if seen.found.report and seen.found.report.doomed:
         return Cause.SETUP, seen.found.report.reason
+    if _misses_deadline(job, attempt, seen, now):
+        return Cause.PREEMPTED, f"it passed another job by backfill, and did not start in time; {job.reason}"
     limit = job.spec.start_timeout or seen.start_timeout
     if now - seen.waiting_since > limit:
         return Cause.START_TIMEOUT, f"it did not start within {format_duration(limit)}; {job.reason}"
     return None
+
+
+def _misses_deadline(job: Job, attempt: Attempt, seen: Observation, now: float) -> bool:
+    """Return whether a backfilled attempt has not begun, and could no longer be gone by its deadline."""
+    if attempt.backfill_deadline is None:
+        return False
+    report = seen.found.report
+    # Ray is asked first: a command that began while the gateway was down must not be run a second time.
+    may_have_begun = attempt.dispatched_at and (not seen.found.looked or (report and (report.driver or report.verdict)))
+    longest_hold = (job.spec.timeout or 0) + seen.stop_grace + (job.spec.keep_on_failure or 0)
+    return not may_have_begun and now + longest_hold > attempt.backfill_deadline
 
 
 def _outcome(attempt: Attempt, seen: Observation) -> Outcome | None:

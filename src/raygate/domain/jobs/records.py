@@ -160,6 +160,8 @@ class Attempt:
     """A past moment, if somebody needs to know whether it had ended on Ray by then."""
     checked_for: float | None = None
     """That moment, once a later look has found that it had not."""
+    backfill_deadline: float | None = None
+    """When the job that it passed needs the quota."""
 
     @property
     def outcome_on_ray(self) -> "Outcome | None":

@@ -70,8 +70,11 @@ def package_referrer(seq: int) -> str:
     return f"job:{seq}"
 
 
-def admit(tx: Tx, gateway: Gateway, seq: int, lane: str, option: Option, backfilled: bool = False) -> None:
-    """Begin an attempt on a cluster of the option's shape, unless the job has left its lane meanwhile."""
+def admit(tx: Tx, gateway: Gateway, seq: int, lane: str, option: Option, deadline: float | None = None) -> None:
+    """Begin an attempt on a cluster of the option's shape, unless the job has left its lane meanwhile.
+
+    A backfilled job has a `deadline`, by which its quota must be free again.
+    """
     try:
         job = jobs.lock(tx, seq)
     except (ValueError, LookupError):
@@ -86,10 +89,10 @@ def admit(tx: Tx, gateway: Gateway, seq: int, lane: str, option: Option, backfil
     else:
         name = add_cluster(tx, gateway, spec)
     number = job.attempts + 1
-    _add_attempt(tx, gateway, job, name, spec.flavor, option.charge, backfilled)
+    _add_attempt(tx, gateway, job, name, spec.flavor, option.charge, deadline)
     logs.add(tx, LogRecord(job=seq, attempt=number))
     tx.after_commit(partial(metrics.admitted, job))
-    reason = f"admitted on flavor {spec.flavor}, to cluster {name}{_BY_BACKFILL * backfilled}"
+    reason = f"admitted on flavor {spec.flavor}, to cluster {name}{_BY_BACKFILL if deadline else ''}"
     job = jobs.change(tx, job, Transition.ADMITTED, attempts=number, cluster=name, reason=reason)
     if spec.shared and "gpu" in option.charge:
         events.append(tx, job, "note", _UNASSIGNED_GPUS)
@@ -247,7 +250,7 @@ def _check_private(tx: Tx, gateway: Gateway, job: Job, name: str) -> None:
 
 
 def _add_attempt(
-    tx: Tx, gateway: Gateway, job: Job, cluster: str, flavor: str, charge: Resources, backfilled: bool = False
+    tx: Tx, gateway: Gateway, job: Job, cluster: str, flavor: str, charge: Resources, deadline: float | None = None
 ) -> None:
     number = job.attempts + 1
     attempts.add(
@@ -264,7 +267,8 @@ def _add_attempt(
         flavor=flavor,
         charge=charge,
         time_limit=job.spec.timeout,
-        backfilled=backfilled or None,
+        backfilled=True if deadline else None,
+        backfill_deadline=deadline,
         admitted_at=time.time(),
     )
 

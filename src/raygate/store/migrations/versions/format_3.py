@@ -40,6 +40,11 @@ def upgrade() -> None:
     _name_the_causes_of_stops(op.get_bind())
     _give_events_subjects()
     _record_what_schedules_need()
+    add_backfill_deadlines()
+
+
+def add_backfill_deadlines() -> None:
+    op.add_column("attempts", Column("backfill_deadline", Double))
 
 
 def split_lanes_by_secrets(connection: Connection) -> None:
