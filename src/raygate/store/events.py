@@ -64,11 +64,6 @@ def _add(tx: Tx, subject: Subject, **columns: Any) -> None:
     tx.notify(topic(subject.project), topic(None))
 
 
-def of_job(tx: Tx, seq: int) -> Sequence[EventRow]:
-    """The job's whole history, oldest first, including what has left the stream."""
-    return tx.execute(select(events).where(events.c.job == seq).order_by(events.c.id)).all()
-
-
 def any_unnumbered(tx: Tx) -> bool:
     return tx.execute(_UNNUMBERED.limit(1)).first() is not None
 
