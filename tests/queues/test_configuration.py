@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from raygate.domain.config import Config
 from raygate.domain.errors import Invalid
 from raygate.domain.quantities import parse_bytes, parse_duration, parse_quantity
 from raygate.server.settings import read_config
@@ -158,3 +159,8 @@ def test_a_reload_that_leaves_no_room_loses_no_job(start_gateway, stand_in):
     assert client.submit("true").wait().queue == "renamed"
     gateway.reconfigure(quota(2))
     assert waiting.wait().state == "succeeded"
+
+
+def test_a_quota_that_names_a_resource_twice_is_refused():
+    with pytest.raises(Invalid, match="cpu is given twice"):
+        Config.parse({"queues": {"default": {"quota": {"default": {"cpu": 4, "CPU": 8}}}}})

@@ -111,7 +111,8 @@ class ClusterReconciler:
         asked_at = time.monotonic()
         async with self._looking:
             if self.cluster.spec.user == UNCLAIMED:  # A job has claimed it, and its back end must know whose it is.
-                self._set(await self._gateway.db.read(clusters.get, self.name) or self.cluster)
+                stored = await self._gateway.db.read(clusters.get, self.name)
+                self._set(stored or self.cluster)
                 self._probed_at = 0
             # One probe serves all who waited for it, so that a hung cluster costs them one timeout together.
             if self._probed_at < asked_at and not self._deleting:

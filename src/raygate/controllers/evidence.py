@@ -106,9 +106,10 @@ class Evidence:
             piece async for _, piece in read_segments(gateway, record, max(record.size - _LOG_END, 0), record.size)
         ]
         text = b"".join(pieces).decode(errors="replace")
-        error = has_raised and await asyncio.to_thread(lambda: last_error(reports.masked(gateway, job, attempt, text)))
-        denial = cluster.confinement and denied_access(text, cluster.backend, str(Path.home()))
-        return "; ".join(part for part in (error, denial) if part) or None
+        masked = await asyncio.to_thread(reports.masked, gateway, job, attempt, text)
+        error = await asyncio.to_thread(last_error, masked) if has_raised else None
+        denial = denied_access(masked, cluster.backend, str(Path.home())) if cluster.confinement else None
+        return "; ".join(filter(None, (error, denial))) or None
 
     async def _keep_rays_log(self, job: Job, attempt: Attempt) -> None:
         gateway, cluster, workers = self._gateway, self._cluster, self._workers

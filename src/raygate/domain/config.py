@@ -23,7 +23,7 @@ from raygate.domain.model import (
     ResourceName,
     ShortText,
     Text,
-    canonical_resource,
+    by_resource,
 )
 from raygate.domain.notices.settings import Notices, Smtp
 from raygate.domain.notices.subscriptions import ProjectSubscriptions
@@ -115,10 +115,11 @@ def _expand_quotas(quotas: object) -> object:
     if not isinstance(quotas, dict):
         return {} if quotas is None else quotas
     expanded = {
-        name: quota if isinstance(quota, dict | Quota) else {"nominal": quota} for name, quota in quotas.items()
+        name: quota if isinstance(quota, dict | Quota) else {"nominal": quota}
+        for name, quota in by_resource(quotas).items()
     }
     for name, quota in expanded.items():
-        if canonical_resource(str(name)) == "memory" and isinstance(quota, dict):
+        if name == "memory" and isinstance(quota, dict):
             expanded[name] = {key: parse_bytes(amount) for key, amount in quota.items() if amount is not None}
     return expanded
 

@@ -34,13 +34,18 @@ def _not_boolean(value: object) -> object:
 def _parse_resources(amounts: object) -> object:
     if not isinstance(amounts, dict):
         return amounts
-    parsed = {}
+    return {name: parse_bytes(amount) if name == "memory" else amount for name, amount in by_resource(amounts).items()}
+
+
+def by_resource(amounts: dict[Any, Any]) -> dict[Any, Any]:
+    """Return the mapping with one spelling for each resource. Raises ValueError if it names one twice."""
+    spelled = {}
     for given, amount in amounts.items():
         name = canonical_resource(given) if isinstance(given, str) else given
-        if name in parsed:
+        if name in spelled:
             raise ValueError(f"{name} is given twice, the second time as {given}; keep one")
-        parsed[name] = parse_bytes(amount) if name == "memory" else amount
-    return parsed
+        spelled[name] = amount
+    return spelled
 
 
 def canonical_resource(name: str) -> str:

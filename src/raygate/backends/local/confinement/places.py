@@ -83,8 +83,13 @@ def python() -> list[Path]:
     folders = list(filter(os.path.isdir, [*site.getsitepackages(), site.getusersitepackages()]))
     linked = [line for folder in folders for file in Path(folder).glob("*.pth") for line in _lines(file)]
     program = Path(sys.executable)
-    base = [sys.prefix, sys.base_prefix, f"{sys.prefix}/pyvenv.cfg", program.parent, real(program).parent]
-    paths = [*map(Path, [*base, *folders, *linked]), Path(raygate.__file__).parent]
+    base = [sys.prefix, sys.base_prefix, f"{sys.prefix}/pyvenv.cfg"]
+    paths = [
+        *map(Path, [*base, *folders, *linked]),
+        program.parent,
+        real(program).parent,
+        Path(raygate.__file__).parent,
+    ]
     return [path for path in paths if path.is_absolute() and os.path.exists(path)]
 
 

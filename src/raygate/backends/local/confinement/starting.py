@@ -73,7 +73,7 @@ def add_home(pid: int, folder: Path, user: pwd.struct_passwd) -> None:
 
 def hide_from(pid: int, folder: Path) -> None:
     """Hide a folder from the confined process that `start` returned, also after the folder is renamed."""
-    request = {"into": pid, "source": None, "path": os.path.realpath(folder), "user": []}
+    request: dict[str, Any] = {"into": pid, "source": None, "path": os.path.realpath(folder), "user": []}
     if problem := problem_of(_start_jail(request, (), (), env={}, stderr=subprocess.PIPE)):
         raise Unavailable(f"{folder} cannot be hidden from the jobs that run: {problem}")
 
