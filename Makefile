@@ -6,8 +6,8 @@ unexport PYTHONDONTWRITEBYTECODE
 
 # Tests keep their files in a folder that goes when they end.
 PYTEST := temp=$$(mktemp -d) && chmod 755 $$temp && trap 'rm -rf $$temp' EXIT && TMPDIR=$$temp
-OTHER_TIERS := browser production kubernetes
-ON_BOTH_STORAGES := tests/store tests/job_storage/test_trees.py tests/lifecycle/test_store.py tests/core/test_faults.py tests/crash/test_scenarios.py
+OTHER_TIERS := system/browser system/production system/kubernetes
+ON_BOTH_STORAGES := tests/store tests/blobs tests/services/storage/test_trees.py tests/services/jobs/test_store.py tests/controllers/attempts/test_faults.py tests/system/crash/test_scenarios.py
 
 .PHONY: demo test test-slow test-slowest test-browser test-production test-kubernetes lint bench soak docs site lock
 
@@ -23,18 +23,18 @@ test-slow: $(READY)
 	$(PYTEST) $(BIN)/pytest $(OTHER_TIERS:%=--ignore=tests/%) -m slow $(ARGS)
 
 test-slowest: $(READY)
-	$(PYTEST) $(BIN)/pytest --ignore=tests/kubernetes -m slowest $(ARGS)
+	$(PYTEST) $(BIN)/pytest --ignore=tests/system/kubernetes -m slowest $(ARGS)
 
 test-browser: $(READY)
-	$(PYTEST) $(BIN)/pytest tests/browser $(ARGS)
+	$(PYTEST) $(BIN)/pytest tests/system/browser $(ARGS)
 
 # Also what depends on the storage, once more on PostgreSQL and S3. It needs .ci/install-storage.
 test-production: $(READY)
-	$(PYTEST) $(BIN)/pytest tests/production -m "not slowest" $(ARGS)
+	$(PYTEST) $(BIN)/pytest tests/system/production -m "not slowest" $(ARGS)
 	$(PYTEST) RAYGATE_TEST_STORAGE=production $(BIN)/pytest $(ON_BOTH_STORAGES) -m "not ray" $(ARGS)
 
 test-kubernetes: $(READY)
-	$(if $(RAYGATE_TEST_KUBECONFIG),,tests/kubernetes/rig/run) $(BIN)/pytest tests/kubernetes $(ARGS)
+	$(if $(RAYGATE_TEST_KUBECONFIG),,tests/system/kubernetes/rig/run) $(BIN)/pytest tests/system/kubernetes $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

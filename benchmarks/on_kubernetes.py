@@ -1,6 +1,6 @@
 """From a submit until its command runs on Kubernetes, beside a plain KubeRay RayJob.
 
-tests/kubernetes/rig/run .venv/bin/python -m benchmarks.on_kubernetes
+tests/system/kubernetes/rig/run .venv/bin/python -m benchmarks.on_kubernetes
 """
 
 import tempfile
@@ -12,10 +12,10 @@ import click
 
 from benchmarks import report
 from benchmarks.figures import Figure
-from tests.kubernetes.kube import HEAD, RAY_IMAGE, create, items, kubectl, unique
-from tests.kubernetes.prepared import configuration, prepared
 from tests.support.gateway import log_of
 from tests.support.waiting import until
+from tests.system.kubernetes.kube import HEAD, RAY_IMAGE, create, items, kubectl, unique
+from tests.system.kubernetes.prepared import configuration, prepared
 
 # The rig's pods have this machine's clock, so neither side's way of reporting a start is part of the figure.
 _COMMAND = "python -c 'import time; print(2 * chr(64), time.time())'"

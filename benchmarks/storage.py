@@ -4,7 +4,7 @@ import contextlib
 
 from sqlalchemy import text
 
-from raygate.store.tables import jobs
+from raygate.store.db.tables import jobs
 from tests.support.gateway import GatewayProcess
 from tests.support.storage import database_of, replica_of
 from tests.support.storage_servers import Postgres

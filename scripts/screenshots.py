@@ -4,8 +4,8 @@ import contextlib
 import tempfile
 from pathlib import Path
 
-from tests.browser.chromium import chromium
 from tests.support.gateway import GatewayProcess, reaches
+from tests.system.browser.chromium import chromium
 
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
 CONFIG = {

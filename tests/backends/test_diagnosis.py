@@ -1,4 +1,4 @@
-"""States that the test cluster cannot be brought into. tests/kubernetes has the others."""
+"""States that the test cluster cannot be brought into. tests/system/kubernetes has the others."""
 
 import pytest
 

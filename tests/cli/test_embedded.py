@@ -7,7 +7,7 @@ import httpx2
 import psutil
 import pytest
 
-from raygate.sdk.gateway import ServerRecord
+from raygate.sdk.login.gateway import ServerRecord
 from tests.support.terminal import Terminal
 
 

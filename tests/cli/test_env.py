@@ -1,4 +1,4 @@
-"""What `raygate env` gives to each version of Ray. `tests/compat` runs the real old clients."""
+"""What `raygate env` gives to each version of Ray. `tests/api/ray` runs the real old clients."""
 
 import json
 import subprocess

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
+from raygate.sdk.calls.files import places_within
 from raygate.sdk.errors import Invalid
-from raygate.sdk.files import places_within
 from tests.support.flaky_link import FlakyLink
 
 CONTENT = random.Random(0).randbytes(3 * 2**20)

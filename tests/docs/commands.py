@@ -25,9 +25,9 @@ NOT_RUN = {
     "make ": "it runs these tests or the benchmarks, or rewrites the tree",
     "python -m venv ": "the tests have their environment already",
     "pip install ": "it would change the tests' environment",
-    "raygate kube ": "it needs Kubernetes, and tests/kubernetes runs the same command",
-    "helm ": "it needs Kubernetes, and tests/kubernetes installs the chart",
-    "tests/kubernetes/rig/run ": "it starts Kubernetes, to run a benchmark there",
+    "raygate kube ": "it needs Kubernetes, and tests/system/kubernetes runs the same command",
+    "helm ": "it needs Kubernetes, and tests/system/kubernetes installs the chart",
+    "tests/system/kubernetes/rig/run ": "it starts Kubernetes, to run a benchmark there",
 }
 """By how a command begins."""
 

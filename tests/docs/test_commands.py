@@ -292,7 +292,7 @@ def test_environments(reader, start_gateway):
 @slowest
 @follows("docs/failures.md")
 def test_failures(reader, on_ray):
-    """tests/failures brings about the kill for memory, the hang and the wait, and checks their words."""
+    """tests/controllers/logs brings about the kill for memory, the hang and the wait, and checks their words."""
     client = on_ray().client()
     reader.write("etl.py", ETL)
     client.submit("python etl.py", id="etl", working_dir=reader.folder).wait(PATIENCE)
@@ -313,7 +313,7 @@ def test_failures(reader, on_ray):
 @slowest
 @follows("docs/inspecting.md")
 def test_inspecting(reader, on_ray, tmp_path):
-    """Advice takes a minute of samples, and tests/inspecting checks it."""
+    """Advice takes a minute of samples, and tests/features/inspecting checks it."""
     client = on_ray().client()
     reader.write("waits.py", WAITS.format(str(tmp_path / "done")))
     job = client.submit("python waits.py", id="train", cpus=8, memory="32Gi", working_dir=reader.folder)
@@ -430,7 +430,7 @@ def test_apps(reader, start_gateway, ray_head):
 @slowest
 @follows("docs/clusters.md")
 def test_clusters(reader, start_gateway):
-    """tests/kubernetes brings about the outage."""
+    """tests/system/kubernetes brings about the outage."""
     reader.use(gateway := start_gateway({"backends": {"local": {"type": "local", "gpus": ["0"]}}}).hold_queues())
     train = gateway.client().submit("true", id="train")
     assert "position 1 in queue default" in reader.run("raygate status", as_shown=False)

@@ -47,7 +47,7 @@ def test_a_command_that_is_not_run_is_well_formed(line, tmp_path, monkeypatch):
             assert not extra or f"\n{extra} = [" in (ROOT / "pyproject.toml").read_text()
         case "helm", _, _, chart, *_:
             assert (ROOT / chart / "Chart.yaml").exists()
-        case "tests/kubernetes/rig/run", _, "-m", module, *_:
+        case "tests/system/kubernetes/rig/run", _, "-m", module, *_:
             assert (ROOT / f"{module.replace('.', '/')}.py").exists()
         case words:
             assert words[:3] == ["python", "-m", "venv"]

@@ -6,7 +6,7 @@ import pytest
 
 import raygate
 from raygate.sdk.errors import Invalid, Unauthenticated, Unreachable
-from raygate.sdk.gateway import Login, find_gateway, save_login
+from raygate.sdk.login.gateway import Login, find_gateway, save_login
 
 SAVED = Login("https://saved.example.com/raygate", "saved-token", "ca.pem")
 

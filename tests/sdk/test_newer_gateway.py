@@ -11,8 +11,8 @@ import pytest
 from raygate import Client, RaygateError
 from raygate.domain.states import JobState
 from raygate.domain.views import EventInfo
-from raygate.sdk.decoding import decode
 from raygate.sdk.errors import JobFailed
+from raygate.sdk.http.decoding import decode
 from tests.support.stand_in import roomy
 from tests.support.terminal import Terminal
 

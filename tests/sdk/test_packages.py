@@ -7,8 +7,8 @@ import zipfile
 import pytest
 
 from raygate.sdk.errors import Invalid, TooLarge
-from raygate.sdk.packages import Tar, module_package, working_dir_package
-from raygate.sdk.requirements import read_requirements
+from raygate.sdk.packaging.packages import Tar, module_package, working_dir_package
+from raygate.sdk.packaging.requirements import read_requirements
 
 LIMIT = 2**20
 

@@ -11,9 +11,9 @@ import pytest
 from raygate import Client
 from raygate.domain.environments.packages import name_of_files
 from raygate.sdk.errors import TooLarge
-from raygate.sdk.packages import Files, working_dir_package
+from raygate.sdk.packaging.packages import Files, working_dir_package
 from raygate.services.environments import patches
-from raygate.store import packages
+from raygate.store.content import packages
 from tests.support.backups import back_up, restored
 from tests.support.flaky_link import FlakyLink
 from tests.support.gateway import log_of

@@ -5,8 +5,8 @@ import pytest
 
 from raygate.blobs.bucket import BucketBlobs
 from raygate.blobs.disk import DiskBlobs
-from raygate.store import identity, schema
-from raygate.store.database import Database
+from raygate.store.db import identity, schema
+from raygate.store.db.database import Database
 from tests.support.storage import fresh_storage
 
 

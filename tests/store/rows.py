@@ -1,6 +1,6 @@
 """For tests of the store alone: jobs made without a gateway, and a count of the database's work."""
 
-from raygate.store import jobs
+from raygate.store.jobs import jobs
 
 
 def add_job(tx, job_id, command="true", program=None, project="default"):

@@ -1,6 +1,6 @@
 import stat
 
-from raygate.store import transfer
+from raygate.store.db import transfer
 from tests.support.backups import back_up, restored, run_on, unstarted
 from tests.support.gateway import log_of
 from tests.support.history import CONFIG, assert_goes_on, history_of, make_history

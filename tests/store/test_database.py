@@ -5,8 +5,9 @@ import pytest
 from sqlalchemy import event
 
 from raygate.domain.errors import Conflict
-from raygate.store import leases, trash
-from raygate.store.database import LeaseLost
+from raygate.store.content import trash
+from raygate.store.db import leases
+from raygate.store.db.database import LeaseLost
 
 pytestmark = pytest.mark.anyio
 

@@ -10,7 +10,7 @@ import pytest
 
 from raygate.domain.jobs.transitions import Transition
 from raygate.sdk.errors import Conflict, Forbidden, Unauthenticated
-from raygate.store import events, jobs
+from raygate.store.jobs import events, jobs
 from tests.support.backups import back_up, restored
 from tests.support.gateway import reaches
 from tests.support.history import CONFIG

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from sqlalchemy import inspect, text
 
-from raygate.store import tables
+from raygate.store.db import tables
 from tests.support.backups import restored, unstarted
 from tests.support.history import CONFIG, assert_goes_on, history_of
 

@@ -2,8 +2,9 @@
 
 from sqlalchemy import update
 
-from raygate.store import jobs, tables
-from raygate.store.migrations.versions.format_3 import split_lanes_by_secrets
+from raygate.store.db import tables
+from raygate.store.db.migrations.versions.format_3 import split_lanes_by_secrets
+from raygate.store.jobs import jobs
 from tests.store.rows import add_job
 
 

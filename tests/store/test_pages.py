@@ -1,6 +1,6 @@
 """Pages are bounded in bytes, and lists still come whole."""
 
-from raygate.store import pages
+from raygate.store.db import pages
 
 _SLACK = 2**20
 

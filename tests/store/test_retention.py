@@ -6,7 +6,7 @@ from unittest import mock
 import httpx2
 import pytest
 
-from raygate.store import trash
+from raygate.store.content import trash
 from tests.support.gateway import log_of
 from tests.support.outages import upload
 from tests.support.packages import zip_of

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from raygate.domain.jobs.records import JobFilter
-from raygate.store import jobs, text_search
+from raygate.store.jobs import jobs, text_search
 from tests.store.rows import add_job, steps_of
 
 LETTERS = 'abAB é%_"*\\-'

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 from aiosmtpd.controller import Controller
 
-from raygate.controllers import notices
+from raygate.features.notices import controller as notices
 from tests.support.waiting import PATIENCE, until
 
 ON_LOOPBACK = {"notices": {"allowed_networks": ["127.0.0.1"]}}

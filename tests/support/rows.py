@@ -2,7 +2,7 @@
 
 import contextlib
 
-from raygate.store.tables import metadata
+from raygate.store.db.tables import metadata
 from tests.support.storage import database_of
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from obstore.store import LocalStore, S3Store
 
-from raygate.store.database import Database
+from raygate.store.db.database import Database
 from tests.support.gateway import GatewayProcess
 from tests.support.storage_servers import S3, Postgres
 

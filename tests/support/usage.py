@@ -5,9 +5,9 @@ import functools
 import math
 from collections import Counter
 
+from raygate.features.usage.service import MOST_ROWS
 from raygate.services.clock import moment
-from raygate.services.usage.reports import MOST_ROWS
-from raygate.store.tables import usage
+from raygate.store.db.tables import usage
 from tests.support.rows import rows_of
 from tests.support.storage import database_of
 

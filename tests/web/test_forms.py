@@ -11,8 +11,8 @@ from pydantic import BaseModel
 
 from raygate.domain.apps.records import AppVersion
 from raygate.domain.errors import Invalid
-from raygate.services.apps import apps
-from raygate.web import argument_form
+from raygate.features.apps import service as apps
+from raygate.features.programs import argument_form
 from raygate.web.jobs import PAGE_SIZE
 from tests.support.gateway import reaches
 from tests.support.stand_in import roomy

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from raygate.domain.callers import Caller
+from raygate.domain.access.callers import Caller
 from raygate.domain.capacity.backend_config import Machine
 from raygate.domain.config import load_config
 from raygate.domain.jobs.specs import JobSpec
@@ -12,7 +12,7 @@ from raygate.server.wiring import open_gateway
 from raygate.services.capacity import queue_history, queues
 from raygate.services.capacity.queue_history import KEPT, SLOT
 from raygate.services.jobs import jobs, submission
-from raygate.store import samples
+from raygate.store.capacity import samples
 from raygate.web.charts import charts_of
 
 CALLER = Caller(token_id="", user="admin", project="default", role=Role.OPERATOR)

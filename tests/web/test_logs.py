@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from raygate.web.log_parts import MOST_LINES, SEARCH_WINDOW, WINDOW
-from raygate.web.terminal import Terminal
+from raygate.web.logs.parts import MOST_LINES, SEARCH_WINDOW, WINDOW
+from raygate.web.logs.terminal import Terminal
 from tests.support.stand_in import roomy
 from tests.support.waiting import until
 

@@ -4,31 +4,33 @@ from typing import Any
 
 from fastapi import FastAPI, Request
 
-from raygate.api import app_proxy, costly, dashboard, edge, metrics, probes, ray_jobs, ray_serve
+from raygate.api import costly, dashboard, edge, metrics, probes
 from raygate.api.context import TheCaller
-from raygate.api.taking_turns import TakingTurns
+from raygate.api.limiting import TakingTurns
+from raygate.api.ray import jobs as ray_jobs
 from raygate.api.v1 import (
     access,
-    apps,
     capacity,
-    channels,
     configuration,
     diagnosis,
     events,
     files,
     groups,
     in_job,
-    inspecting,
     jobs,
+    login,
     packages,
-    programs,
-    schedules,
-    sign_in,
-    sign_on,
     storage,
-    usage,
     users,
 )
+from raygate.features.apps import api as apps
+from raygate.features.apps import proxy, ray_serve
+from raygate.features.inspecting import api as inspecting
+from raygate.features.notices import api as channels
+from raygate.features.programs import api as programs
+from raygate.features.schedules import api as schedules
+from raygate.features.sign_on import api as sign_on
+from raygate.features.usage import api as usage
 from raygate.services.gateway import Gateway
 
 _RAY_ROUTERS = [ray_jobs.router, ray_serve.router]
@@ -55,7 +57,7 @@ _V1_ROUTERS = [
         diagnosis,
         schedules,
         storage,
-        sign_in,
+        login,
     )
 ]
 _PROBLEM = {
@@ -93,7 +95,7 @@ def create_app(gateway: Gateway) -> FastAPI:
         app.include_router(router, prefix="/v1", responses={"default": _PROBLEM})
     for router in _RAY_ROUTERS:
         app.include_router(router, prefix="/q/{queue}")
-    app.include_router(app_proxy.router)
+    app.include_router(proxy.router)
     app.include_router(probes.router)
     app.include_router(metrics.router)
     app.add_api_route("/v1/openapi.json", _openapi, include_in_schema=False)

@@ -6,11 +6,11 @@ from typing import Annotated
 from fastapi import Depends, Query
 from starlette.requests import HTTPConnection
 
-from raygate.api.ray_cookie import cookie_token
-from raygate.domain.callers import Caller
+from raygate.api.ray.cookie import cookie_token
+from raygate.domain.access.callers import Caller
 from raygate.domain.errors import Invalid
-from raygate.services import turns
 from raygate.services.gateway import Gateway
+from raygate.services.isolation import concurrency
 from raygate.services.jobs.submission import Origin
 
 _TRACEPARENT = re.compile(r"00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
@@ -41,7 +41,7 @@ async def authenticate(connection: HTTPConnection) -> Caller:
 
 async def caller_of(connection: HTTPConnection) -> Caller:
     caller = await authenticate(connection)
-    await turns.current.get().begin(caller.project)
+    await concurrency.current.get().begin(caller.project)
     return caller
 
 

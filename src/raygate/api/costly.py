@@ -3,24 +3,15 @@
 A route that waits, for a cluster or for news, does not belong here: it would hold its project's turn meanwhile.
 """
 
-from raygate.api import ray_jobs, ray_serve
-from raygate.api.v1 import (
-    access,
-    apps,
-    capacity,
-    channels,
-    configuration,
-    files,
-    groups,
-    inspecting,
-    jobs,
-    packages,
-    programs,
-    schedules,
-    storage,
-    usage,
-    users,
-)
+from raygate.api.ray import jobs as ray_jobs
+from raygate.api.v1 import access, capacity, configuration, files, groups, jobs, packages, storage, users
+from raygate.features.apps import api as apps
+from raygate.features.apps import ray_serve
+from raygate.features.inspecting import api as inspecting
+from raygate.features.notices import api as channels
+from raygate.features.programs import api as programs
+from raygate.features.schedules import api as schedules
+from raygate.features.usage import api as usage
 
 ROUTES = (
     access.list_audit,

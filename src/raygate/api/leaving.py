@@ -2,7 +2,7 @@
 
 from starlette.types import Receive
 
-from raygate.services import fence
+from raygate.services.isolation import sandbox
 
 
 def end_fenced_work_with(receive: Receive) -> None:
@@ -12,4 +12,4 @@ def end_fenced_work_with(receive: Receive) -> None:
         while (await receive())["type"] != "http.disconnect":
             pass
 
-    fence.until_client_leaves.set(until_disconnect)
+    sandbox.until_client_leaves.set(until_disconnect)

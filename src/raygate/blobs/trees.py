@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, BinaryIO, Protocol, TypeVar
 from raygate.blobs.walking import ABSENT, Walk, open_folder, unless_absent
 from raygate.domain.errors import Forbidden, TooLarge, Unavailable
 from raygate.domain.jobs.storage import LONGEST_PATH
-from raygate.domain.storage_views import LeftOut, StorageFile
+from raygate.domain.jobs.storage_views import LeftOut, StorageFile
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta

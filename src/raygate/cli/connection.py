@@ -58,7 +58,7 @@ def _connect(address: str | None, project: str | None, *, create: bool = False) 
 
 def start_embedded_if_current(address: str | None, *, create: bool) -> None:
     """Start the embedded gateway if it is the one to use and is down. Without `create`, only if it has run before."""
-    from raygate.sdk.gateway import ServerRecord
+    from raygate.sdk.login.gateway import ServerRecord
 
     record = ServerRecord.read()
     if record and record.is_alive():
@@ -75,6 +75,6 @@ def start_embedded_if_current(address: str | None, *, create: bool) -> None:
 
 
 def configured_address() -> str | None:
-    from raygate.sdk.gateway import saved_login
+    from raygate.sdk.login.gateway import saved_login
 
     return os.environ.get("RAYGATE_ADDRESS") or (login.address if (login := saved_login()) else None)

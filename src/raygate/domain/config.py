@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
+from raygate.domain.access.oidc import Sso
 from raygate.domain.capacity.backend_config import BackendConfig, KubernetesProfile, Machine, RegisteredBackend
 from raygate.domain.environments.dependencies import check_requirement
 from raygate.domain.errors import Invalid, unknown
@@ -28,7 +29,6 @@ from raygate.domain.model import (
 from raygate.domain.notices.settings import Notices, Smtp
 from raygate.domain.notices.subscriptions import ProjectSubscriptions
 from raygate.domain.quantities import parse_bytes
-from raygate.domain.sign_on import Sso
 from raygate.domain.usage.budgets import Budget, Price
 
 _LowerCase = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from raygate.domain.callers import Caller
+from raygate.domain.access.callers import Caller
 from raygate.domain.errors import Forbidden, Invalid
 from raygate.domain.jobs.specs import Indices, JobId, JobIds, JobSpec, JsonObject, PriorityOrClass, Rows
 from raygate.domain.model import Count, Duration, Model, ShortText, Text

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
-from raygate.domain.group_views import Members
+from raygate.domain.groups.views import Members
 from raygate.domain.states import Cause, ClusterState, JobState, QueueMode, Role
 
 T = TypeVar("T")

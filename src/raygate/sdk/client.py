@@ -19,24 +19,24 @@ from raygate.domain.views import (
     SecretInfo,
     TokenInfo,
 )
-from raygate.sdk.apps import AppCalls
-from raygate.sdk.blocking import Awaiting, Blocking, call, stream
-from raygate.sdk.channels import ChannelCalls
-from raygate.sdk.client_settings import ClientSettings
-from raygate.sdk.configuration import ConfigCalls
-from raygate.sdk.decoding import decode
-from raygate.sdk.files import FileCalls, previous_writer
-from raygate.sdk.gateway import find_gateway
+from raygate.sdk.calls.apps import AppCalls
+from raygate.sdk.calls.channels import ChannelCalls
+from raygate.sdk.calls.configuration import ConfigCalls
+from raygate.sdk.calls.files import FileCalls, previous_writer
+from raygate.sdk.calls.programs import J, ProgramCalls
+from raygate.sdk.calls.schedules import ScheduleCalls
+from raygate.sdk.calls.selectors import Selectors, refuse_empty
+from raygate.sdk.calls.selectors import select as select_jobs
+from raygate.sdk.calls.storage import StorageCalls
+from raygate.sdk.calls.usage import UsageCalls
+from raygate.sdk.calls.users import UserCalls
+from raygate.sdk.http.blocking import Awaiting, Blocking, call, stream
+from raygate.sdk.http.decoding import decode
+from raygate.sdk.http.transport import Link, route
 from raygate.sdk.job import AsyncJob, Job
-from raygate.sdk.link import Link, route
+from raygate.sdk.login.client_settings import ClientSettings
+from raygate.sdk.login.gateway import find_gateway
 from raygate.sdk.options import JobOptions, job_spec
-from raygate.sdk.programs import J, ProgramCalls
-from raygate.sdk.schedules import ScheduleCalls
-from raygate.sdk.selectors import Selectors, refuse_empty
-from raygate.sdk.selectors import select as select_jobs
-from raygate.sdk.storage import StorageCalls
-from raygate.sdk.usage import UsageCalls
-from raygate.sdk.users import UserCalls
 
 _EVENT_WAIT = 20  # Seconds that the gateway holds a request; below the idle limit of most proxies.
 
@@ -106,7 +106,7 @@ class Calls(
         A pipeline has `steps` in its place. During an upload, `progress` is called with the local path, the bytes sent
         and the bytes in all.
         """
-        from raygate.sdk.submitting import submit_job
+        from raygate.sdk.calls.submitting import submit_job
 
         return self._job_type(self._link, await submit_job(self._link, job_spec(command, options), progress))
 
@@ -117,8 +117,8 @@ class Calls(
         """Queue an array with a member for each row of arguments. Read it with `results` or `as_completed`."""
         from itertools import islice
 
-        from raygate.domain.workflows.arrays import MOST_MEMBERS
-        from raygate.sdk.submitting import submit_job
+        from raygate.domain.groups.arrays import MOST_MEMBERS
+        from raygate.sdk.calls.submitting import submit_job
 
         spec = job_spec(command, {**options, "each": list(islice(rows, MOST_MEMBERS + 1))})
         return self._job_type(self._link, await submit_job(self._link, spec, None))
@@ -126,7 +126,7 @@ class Calls(
     @call
     async def forecast(self, command: str | Sequence[str] | None = None, **options: Unpack[JobOptions]) -> Forecast:
         """What would happen if this job were submitted now, and which files it would get. Nothing is stored."""
-        from raygate.sdk.submitting import preview_job
+        from raygate.sdk.calls.submitting import preview_job
 
         spec, files = await preview_job(self._link, job_spec(command, options))
         forecast = await self._link.ask(Forecast, "POST", route("forecasts"), json=spec, harmless=True)

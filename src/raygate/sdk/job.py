@@ -6,15 +6,15 @@ from typing import Any, Self, Unpack
 
 from raygate.domain.states import JobState
 from raygate.domain.views import AttemptInfo, EventInfo, FileInfo, JobInfo, Progress
-from raygate.sdk.blocking import Awaiting, Blocking, call, stream
-from raygate.sdk.diagnosis import DiagnosisCalls
+from raygate.sdk.calls.diagnosis import DiagnosisCalls
+from raygate.sdk.calls.inspecting import InspectingCalls
+from raygate.sdk.calls.members import MemberCalls
+from raygate.sdk.calls.steering import SteeringCalls, overrides_of
 from raygate.sdk.errors import Invalid, JobFailed, NotFound
-from raygate.sdk.following import follow as follow_job
-from raygate.sdk.inspecting import InspectingCalls
-from raygate.sdk.link import Link, new_job, route
-from raygate.sdk.members import MemberCalls
+from raygate.sdk.http.blocking import Awaiting, Blocking, call, stream
+from raygate.sdk.http.following import follow as follow_job
+from raygate.sdk.http.transport import Link, new_job, route
 from raygate.sdk.options import Overrides
-from raygate.sdk.steering import SteeringCalls, overrides_of
 
 _EVENTS_IN_A_PAGE = 1000
 

@@ -7,9 +7,9 @@ from typing import Any, TypedDict
 
 from raygate.domain.json_values import check_json
 from raygate.domain.views import JobInfo
+from raygate.sdk.calls.members import MemberCalls
 from raygate.sdk.errors import Invalid
 from raygate.sdk.keywords import RunOptions, SpecOptions
-from raygate.sdk.members import MemberCalls
 
 __all__ = ["JobOptions", "Overrides", "RunOptions", "UpdateOptions", "job_spec", "plain", "plain_options"]
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
 
-from raygate.sdk.gateway import find_gateway
-from raygate.sdk.signing_on import for_rays_clients
+from raygate.sdk.login.gateway import find_gateway
+from raygate.sdk.login.oidc import for_rays_clients
 
 
 @dataclass

@@ -14,14 +14,16 @@ from raygate.blobs.disk import DiskBlobs, write_durably
 from raygate.domain.config import Config
 from raygate.domain.errors import Conflict, Invalid, Unavailable
 from raygate.domain.states import QueueMode
-from raygate.sdk.gateway import CONFIG_FILE
+from raygate.sdk.login.gateway import CONFIG_FILE
 from raygate.server import wiring
 from raygate.server.settings import key_file, open_vault
 from raygate.server.wiring import DATABASE_FILE, TOKEN_FILE
 from raygate.services.gateway import Gateway
 from raygate.services.jobs.log_segments import SEGMENT, SegmentWriter, read_segments
-from raygate.store import clusters, identity, leases, logs, schema, transfer, waiting
-from raygate.store.database import Database
+from raygate.store.capacity import clusters
+from raygate.store.db import identity, leases, schema, transfer
+from raygate.store.db.database import Database
+from raygate.store.jobs import logs, waiting
 
 _AT_ONCE = 8
 

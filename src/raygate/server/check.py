@@ -12,8 +12,9 @@ from raygate.domain.errors import Invalid
 from raygate.domain.jobs.logs import DRIVER
 from raygate.server import wiring
 from raygate.services.jobs.log_segments import SEGMENT
-from raygate.store import named_blobs, schema
-from raygate.store.database import Database
+from raygate.store.content import named_blobs
+from raygate.store.db import schema
+from raygate.store.db.database import Database
 
 
 class Holder(NamedTuple):

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from raygate.api.app import create_app
 from raygate.blobs.disk import write_durably
-from raygate.controllers import replica
+from raygate.controllers.runtime import replica
 from raygate.domain.config import Config
 from raygate.server import runtime, settings
 from raygate.server.http import HttpServer, listen, own_url
@@ -23,8 +23,8 @@ from raygate.server.log_format import start_logging
 from raygate.server.otlp import exporting_spans
 from raygate.server.wiring import open_gateway
 from raygate.services.gateway import Gateway
-from raygate.store import storage
-from raygate.store.schema import NewerFormat
+from raygate.store.db.schema import NewerFormat
+from raygate.store.jobs import storage
 from raygate.threads import SharedThreads
 from raygate.web.app import add_pages
 

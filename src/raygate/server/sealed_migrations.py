@@ -1,10 +1,10 @@
 """The steps of migrations that change encrypted values. They run at each start, once the key has been read."""
 
 from raygate.domain.jobs.tokens import TOKEN_VARIABLE, new_app_token
+from raygate.features.apps import store as apps
 from raygate.services.access.access import digest_of
 from raygate.services.access.vault import Vault
-from raygate.store import apps
-from raygate.store.database import Tx
+from raygate.store.db.database import Tx
 
 
 def upgrade(tx: Tx, vault: Vault) -> None:

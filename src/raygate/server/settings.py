@@ -18,8 +18,9 @@ from raygate.secret_files import read_secret
 from raygate.services import configuration
 from raygate.services.access.vault import Vault
 from raygate.services.gateway import Gateway, Settings
-from raygate.store import configs, identity, leases, signals
-from raygate.store.database import Database, Tx
+from raygate.store.access import configs
+from raygate.store.db import identity, leases, signals
+from raygate.store.db.database import Database, Tx
 
 log = logging.getLogger(__name__)
 

@@ -23,8 +23,9 @@ from raygate.services.access.tokens import new_secret, new_token
 from raygate.services.access.vault import Vault
 from raygate.services.environments.build_limits import BuildLimits
 from raygate.services.gateway import Gateway
-from raygate.store import identity, schema, tokens
-from raygate.store.database import Database, Tx
+from raygate.store.access import tokens
+from raygate.store.db import identity, schema
+from raygate.store.db.database import Database, Tx
 
 log = logging.getLogger(__name__)
 

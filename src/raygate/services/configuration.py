@@ -3,10 +3,10 @@
 from typing import Any
 
 from raygate.backends.local.machine import this_machine
-from raygate.domain import stored_config
-from raygate.domain.callers import Caller
+from raygate.domain.access.callers import Caller
 from raygate.domain.config import Config
-from raygate.domain.config_views import ConfigChange, ConfigInfo, ConfigVersion, Misfit
+from raygate.domain.configuration import stored as stored_config
+from raygate.domain.configuration.views import ConfigChange, ConfigInfo, ConfigVersion, Misfit
 from raygate.domain.errors import Invalid, NotFound
 from raygate.domain.jobs.records import Job
 from raygate.domain.states import Role
@@ -15,8 +15,9 @@ from raygate.services.access.vault import Vault
 from raygate.services.capacity.snapshots import place_job
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
-from raygate.store import audit, configs, jobs, waiting
-from raygate.store.database import Tx
+from raygate.store.access import audit, configs
+from raygate.store.db.database import Tx
+from raygate.store.jobs import jobs, waiting
 
 _VERSIONS_SHOWN = 1000
 _LONGEST_SUMMARY = 200

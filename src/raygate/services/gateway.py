@@ -10,8 +10,8 @@ from raygate.services.access.access import Access
 from raygate.services.access.vault import Vault
 from raygate.services.capacity.placements import Placements
 from raygate.services.environments.build_limits import BuildLimits
-from raygate.services.progress import Progress
-from raygate.store.database import Database
+from raygate.services.loop_health import Progress
+from raygate.store.db.database import Database
 
 
 @dataclass

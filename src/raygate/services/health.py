@@ -2,7 +2,7 @@
 
 from raygate.domain.errors import Unavailable
 from raygate.services.gateway import Gateway
-from raygate.store import identity
+from raygate.store.db import identity
 
 
 async def check(gateway: Gateway) -> None:

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from prometheus_client import Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
-from raygate.domain.callers import Caller
+from raygate.domain.access.callers import Caller
 from raygate.domain.states import Role
+from raygate.features.notices.store import deliveries
+from raygate.features.schedules import store as schedules
+from raygate.features.usage import budgets
 from raygate.services.gateway import Gateway
-from raygate.services.usage import budgets, storage_limit
-from raygate.store import deliveries, schedules
+from raygate.services.storage import limit as storage_limit
 
 
 @dataclass

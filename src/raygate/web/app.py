@@ -2,25 +2,17 @@
 
 from fastapi import FastAPI, Response
 
+from raygate.features.apps import web as serve
+from raygate.features.inspecting import web as inspecting
+from raygate.features.notices import web as channels
+from raygate.features.programs import web as programs
+from raygate.features.schedules import web as schedules
+from raygate.features.sign_on import web as sign_on
+from raygate.features.usage import web as usage
 from raygate.services.gateway import Gateway
-from raygate.web import (
-    assets,
-    capacity,
-    channels,
-    diagnosis,
-    files,
-    inspecting,
-    jobs,
-    logs,
-    programs,
-    schedules,
-    serve,
-    sign_in,
-    sign_on,
-    tokens,
-    usage,
-)
-from raygate.web.visit import TheBrowser
+from raygate.web import assets, capacity, diagnosis, files, jobs, login, tokens
+from raygate.web.context import TheBrowser
+from raygate.web.logs import logs
 
 _SECTIONS = [
     files,
@@ -30,7 +22,7 @@ _SECTIONS = [
     usage,
     channels,
     inspecting,
-    sign_in,
+    login,
     schedules,
     jobs,
     logs,

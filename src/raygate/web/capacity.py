@@ -7,8 +7,8 @@ from raygate.domain.states import QueueMode
 from raygate.services.capacity import clusters, queue_history, queues
 from raygate.services.jobs import overview
 from raygate.web.charts import charts_of
+from raygate.web.context import TheVisit
 from raygate.web.edge import page_router
-from raygate.web.visit import TheVisit
 
 router = page_router()
 

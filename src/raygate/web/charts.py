@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from raygate.domain.views import QueueInfo, QuotaUse
 from raygate.services.capacity.queue_history import KEPT, SLOT, key_of
-from raygate.store.samples import Sample
+from raygate.store.capacity.samples import Sample
 
 _SPANS = (3600, 6 * 3600, KEPT)
 

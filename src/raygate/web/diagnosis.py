@@ -3,8 +3,8 @@
 from fastapi import Response
 
 from raygate.services.jobs import jobs, stacks
+from raygate.web.context import TheVisit
 from raygate.web.edge import page_router
-from raygate.web.visit import TheVisit
 
 router = page_router()
 

@@ -10,7 +10,7 @@ from fastapi.routing import APIRoute
 
 from raygate.domain.errors import Forbidden, Invalid, RaygateError, Unauthenticated, shortened
 from raygate.domain.model import describe_errors
-from raygate.web.visit import Browser
+from raygate.web.context import Browser
 
 _HEADERS = {
     "Content-Security-Policy": (

@@ -4,10 +4,10 @@ from fastapi import Response
 from fastapi.responses import StreamingResponse
 
 from raygate.domain.model import Text
-from raygate.services.programs import files
+from raygate.services.files import files
+from raygate.web.context import TheVisit
 from raygate.web.edge import page_router
 from raygate.web.rendering import segment
-from raygate.web.visit import TheVisit
 
 router = page_router()
 

@@ -5,10 +5,10 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from raygate.domain.group_views import MemberInfo
-from raygate.domain.workflows.result_tables import result_table
-from raygate.services.workflows import members
-from raygate.web.visit import Visit
+from raygate.domain.groups.result_tables import result_table
+from raygate.domain.groups.views import MemberInfo
+from raygate.services.groups import members
+from raygate.web.context import PageContext
 
 WINDOW = 1000
 """The members on one page."""
@@ -47,7 +47,7 @@ class GroupPage:
     """Each one's job and cells."""
 
 
-async def group_page(visit: Visit, job_id: str, first: int, sort: str) -> GroupPage:
+async def group_page(visit: PageContext, job_id: str, first: int, sort: str) -> GroupPage:
     """`sort` is a heading, with a minus in front for the largest first."""
     found: list[MemberInfo] = []
     cursor: str | None = str(first)

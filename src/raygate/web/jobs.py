@@ -12,17 +12,17 @@ from raygate.domain.jobs.records import JobFilter
 from raygate.domain.model import Text
 from raygate.domain.programs import ProgramName
 from raygate.domain.states import JobState
-from raygate.services.inspecting import diff, use
-from raygate.services.jobs import jobs, logs, overview, reruns
-from raygate.services.programs import files
+from raygate.features.inspecting import diff
+from raygate.features.inspecting.web import use_charts
+from raygate.services.files import files
+from raygate.services.jobs import jobs, logs, overview, reruns, utilization
+from raygate.web.context import TheVisit
 from raygate.web.edge import page_router
 from raygate.web.groups import WINDOW, group_page
-from raygate.web.inspecting import use_charts
-from raygate.web.log_parts import LogReader
+from raygate.web.logs.parts import LogReader
 from raygate.web.once import origin_of
 from raygate.web.rendering import indented_json, segment
 from raygate.web.timeline import timeline
-from raygate.web.visit import TheVisit
 
 router = page_router()
 
@@ -105,7 +105,7 @@ async def show_job(
     # While a retry starts, the log of the attempt before it is the one worth reading.
     begun = [found for found in attempts if found.started_at or found.ended_at]
     latest = next(reversed(begun or attempts), None)
-    used = await use.of_job(gateway, caller, job.id)
+    used = await utilization.of_job(gateway, caller, job.id)
     event_count = await jobs.count_events(gateway, caller, job.id)
     return visit.page(
         "job.html",

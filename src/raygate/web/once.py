@@ -4,10 +4,10 @@ import hashlib
 import json
 
 from raygate.services.jobs.submission import Origin
-from raygate.web.visit import Visit
+from raygate.web.context import PageContext
 
 
-async def origin_of(visit: Visit) -> Origin:
+async def origin_of(visit: PageContext) -> Origin:
     """The key covers the form's content too, so that a form which was changed after going back counts as new."""
     form = await visit.form()
     if not form.get("request_key"):

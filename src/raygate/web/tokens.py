@@ -9,9 +9,9 @@ from raygate.domain.model import Text
 from raygate.domain.states import Role
 from raygate.domain.views import TokenInfo
 from raygate.services.access import tokens
+from raygate.web.context import PageContext, TheVisit
 from raygate.web.edge import page_router
 from raygate.web.once import origin_of
-from raygate.web.visit import TheVisit, Visit
 
 router = page_router()
 
@@ -39,7 +39,7 @@ async def revoke_token(visit: TheVisit, token_id: Text) -> Response:
     return visit.go_to("/tokens")
 
 
-async def _page(visit: Visit, form: dict[str, str], problem: str = "", made: TokenInfo | None = None) -> Response:
+async def _page(visit: PageContext, form: dict[str, str], problem: str = "", made: TokenInfo | None = None) -> Response:
     every = await tokens.every(visit.gateway, visit.caller, all_projects=visit.may("operator"))
     now = datetime.now(UTC)
     operators = [each.id for each in every if each.role is Role.OPERATOR and (each.expires_at or now) >= now]

@@ -1,6 +1,6 @@
 """`top` and `exec` on any version of Ray, for a job whose command runs on a worker node."""
 
-from raygate.controllers import use
+from raygate.controllers.clusters import utilization
 from tests.support.gateway import reaches
 from tests.support.waiting import until
 
@@ -24,7 +24,7 @@ NODE = "python -c 'import ray; ray.init(); print(ray.get_runtime_context().get_n
 
 
 def hurry():
-    use.INTERVAL, use._REST_PER_READ = 1, 0
+    utilization.INTERVAL, utilization._REST_PER_READ = 1, 0
 
 
 def ran(job, command):

@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from raygate.api.context import TheCaller, TheGateway
-from raygate.domain.config_views import ConfigChange, ConfigInfo, ConfigVersion
+from raygate.domain.configuration.views import ConfigChange, ConfigInfo, ConfigVersion
 from raygate.domain.jobs.specs import JsonObject
 from raygate.domain.model import Model
 from raygate.services import configuration

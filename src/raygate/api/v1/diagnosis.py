@@ -8,8 +8,8 @@ from fastapi.responses import PlainTextResponse
 from raygate.api.context import TheCaller, TheGateway
 from raygate.api.v1.jobs import Offset, Tail
 from raygate.domain.jobs.logs import RAY
+from raygate.domain.jobs.stack_views import Stacks
 from raygate.domain.jobs.worker_lines import LineFilter
-from raygate.domain.stack_views import Stacks
 from raygate.services.jobs import logs, stacks, worker_logs
 
 router = APIRouter(tags=["jobs"])

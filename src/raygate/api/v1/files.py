@@ -7,12 +7,12 @@ from raygate.api.context import PageSize, StreamingCaller, TheCaller, TheGateway
 from raygate.api.edge import large_body
 from raygate.api.v1.paths import FILE_NAME
 from raygate.api.v1.writers import name_previous_writer
-from raygate.domain.callers import Caller
+from raygate.domain.access.callers import Caller
 from raygate.domain.jobs.records import Job
 from raygate.domain.model import Text
 from raygate.domain.views import FileInfo, Page
+from raygate.services.files import files
 from raygate.services.gateway import Gateway
-from raygate.services.programs import files
 
 router = APIRouter(prefix="/files", tags=["files"])
 

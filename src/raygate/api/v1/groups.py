@@ -10,15 +10,15 @@ from pydantic_core import from_json
 from raygate.api.context import PageSize, TheCaller, TheGateway, TheOrigin
 from raygate.api.edge import large_body
 from raygate.domain.errors import Invalid, TooLarge
-from raygate.domain.group_views import MemberInfo
+from raygate.domain.groups.arrays import MOST_MEMBERS, MOST_ROW_BYTES, too_many
+from raygate.domain.groups.views import MemberInfo
 from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.json_values import check_json
 from raygate.domain.quantities import format_bytes
 from raygate.domain.states import JobState, Role
 from raygate.domain.views import JobInfo, Page
-from raygate.domain.workflows.arrays import MOST_MEMBERS, MOST_ROW_BYTES, too_many
+from raygate.services.groups import members
 from raygate.services.jobs import jobs, submission
-from raygate.services.workflows import members
 
 router = APIRouter(tags=["jobs"])
 

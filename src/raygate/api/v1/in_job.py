@@ -13,8 +13,8 @@ from raygate.api.v1.paths import FILE_NAME
 from raygate.domain.jobs.links import JobLink
 from raygate.domain.model import Model, Text
 from raygate.domain.views import FileInfo, Page, Progress
+from raygate.services.groups import members
 from raygate.services.jobs import in_job
-from raygate.services.workflows import members
 
 router = APIRouter(prefix="/attempt", include_in_schema=False)
 

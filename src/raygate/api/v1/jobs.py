@@ -19,9 +19,9 @@ from raygate.domain.model import Model, Text
 from raygate.domain.states import JobState
 from raygate.domain.views import AttemptInfo, EventInfo, FileInfo, Forecast, JobInfo, Page
 from raygate.services.environments import environments
+from raygate.services.files import files
+from raygate.services.groups import group_logs, members
 from raygate.services.jobs import forecasts, jobs, logs, reruns, submission, updates, watchers
-from raygate.services.programs import files
-from raygate.services.workflows import group_logs, members
 
 router = APIRouter(tags=["jobs"])
 

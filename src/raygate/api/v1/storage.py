@@ -5,8 +5,8 @@ from fastapi.responses import StreamingResponse
 
 from raygate.api.context import PageSize, StreamingCaller, TheCaller, TheGateway
 from raygate.api.v1.paths import FILE_NAME
+from raygate.domain.jobs.storage_views import StoragePage
 from raygate.domain.model import Text
-from raygate.domain.storage_views import StoragePage
 from raygate.services.storage import storage
 
 router = APIRouter(prefix="/jobs/{job_id}/storage", tags=["storage"])

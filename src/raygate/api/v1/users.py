@@ -3,8 +3,8 @@
 from fastapi import APIRouter
 
 from raygate.api.context import TheCaller, TheGateway
+from raygate.domain.access.views import Offboarding, ProjectInfo, UserInfo
 from raygate.domain.model import Model, Name, ShortText
-from raygate.domain.people_views import Offboarding, ProjectInfo, UserInfo
 from raygate.services.access import users
 
 router = APIRouter(tags=["access"])

@@ -47,7 +47,7 @@ _KNOCK_PATIENCE = 10
 
 @dataclass
 class _ClusterCache:
-    """What this process remembers of a cluster. Nothing depends on it surviving a restart."""
+    """What this process remembers of a cluster. Nothing depends on it log_errors a restart."""
 
     namespace: str
     has_dependents: bool = False

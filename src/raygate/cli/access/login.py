@@ -14,8 +14,8 @@ from raygate.cli.output import json_option, print_json, print_table, remark
 from raygate.domain.errors import Invalid, RaygateError, Unauthenticated
 
 if TYPE_CHECKING:
-    from raygate.sdk.client_settings import ClientSettings
-    from raygate.sdk.gateway import Login
+    from raygate.sdk.login.client_settings import ClientSettings
+    from raygate.sdk.login.gateway import Login
 
 
 @click.command()
@@ -49,10 +49,10 @@ def login(
 
     The login is kept in RAYGATE_HOME, in a file that only you can read. Earlier ones stay for `raygate switch`.
     """
-    from raygate.cli.access.signing_in import sign_in
+    from raygate.cli.access.credentials import sign_in
     from raygate.domain.names import check_name
-    from raygate.sdk import logins
-    from raygate.sdk.gateway import check_address, find_gateway
+    from raygate.sdk.login import logins
+    from raygate.sdk.login.gateway import check_address, find_gateway
 
     if device_code and with_token:
         raise click.UsageError("give --device-code or --with-token, not both")
@@ -75,7 +75,7 @@ def login(
 
 
 def remark_on_overrides(login: "Login") -> None:
-    from raygate.sdk import logins
+    from raygate.sdk.login import logins
 
     if variable := logins.overriding_variable(login):
         remark(f"{variable} is set to something else and goes first; unset it to use this login")
@@ -89,8 +89,8 @@ def logout(name: str | None, everywhere: bool) -> None:
 
     A single sign-on ends at the gateway too, with all its tokens. Any other token stays valid until it is revoked.
     """
-    from raygate.sdk import logins, renewal, signing_on
-    from raygate.sdk.gateway import forget_login
+    from raygate.sdk.login import logins, oidc, renewal
+    from raygate.sdk.login.gateway import forget_login
 
     try:
         current = logins.current()
@@ -102,7 +102,7 @@ def logout(name: str | None, everywhere: bool) -> None:
     for each in leaving:
         if each.renews:
             try:
-                signing_on.sign_out(each)
+                oidc.sign_out(each)
             except Unauthenticated:
                 pass  # It has ended already.
             except RaygateError as error:
@@ -121,7 +121,7 @@ def logout(name: str | None, everywhere: bool) -> None:
 @json_option
 def switch(name: str | None, as_json: bool) -> None:
     """Make the saved login NAME the current one. Without NAME, list them."""
-    from raygate.sdk import logins
+    from raygate.sdk.login import logins
 
     if name:
         logins.make_current(chosen := logins.find(name))
@@ -155,8 +155,8 @@ def env(address: str | None, as_json: bool) -> None:
     """
     from raygate.cli.access import old_ray
     from raygate.domain.quantities import format_duration
-    from raygate.sdk.gateway import find_gateway
-    from raygate.sdk.signing_on import for_rays_clients
+    from raygate.sdk.login.gateway import find_gateway
+    from raygate.sdk.login.oidc import for_rays_clients
 
     start_embedded_if_current(address, create=True)
     gateway, made = for_rays_clients(find_gateway(address))

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 @with_client
 def whoami(client: "Client", as_json: bool) -> None:
     """Say who you are, in which project, and on which gateway."""
-    from raygate.sdk import logins
-    from raygate.sdk.gateway import find_gateway
+    from raygate.sdk.login import logins
+    from raygate.sdk.login.gateway import find_gateway
 
     me, token = client.me(), find_gateway(client.address).token
     saved = next(
@@ -58,17 +58,17 @@ def use_project(name: str) -> None:
     If its token is for one project only, this switches to a login that you have saved for the other.
     """
     from raygate.cli.access.login import remark_on_overrides
-    from raygate.sdk import logins, signing_on
+    from raygate.sdk.login import logins, oidc
 
     if not (login := logins.current()):
         raise Invalid("no login is saved; use `raygate login URL`, or else --project or RAYGATE_PROJECT")
     try:
-        me = signing_on.identity(chosen := replace(login, project=name))
+        me = oidc.identity(chosen := replace(login, project=name))
     except Forbidden:
         saved = (other for other in logins.every()[1:] if (other.address, other.project) == (login.address, name))
         if not (other := next(saved, None)):
             raise
-        me = signing_on.identity(chosen := other)
+        me = oidc.identity(chosen := other)
     logins.make_current(chosen)
     remark(f"now {me.user}, {me.role} of project {me.project}")
     if me.role is Role.OPERATOR and not chosen.renews:

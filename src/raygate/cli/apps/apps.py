@@ -10,7 +10,7 @@ from raygate.cli.connection import Connect, all_projects_option, with_client, wi
 from raygate.cli.failures import INTERRUPTED, act_on_each
 from raygate.cli.jobs.job_options import HOSTING_PARAMETERS, code_options, hosting_options, overridden, with_code
 from raygate.cli.output import json_option, moment, print_facts, print_json, print_table, printable, remark, span
-from raygate.domain.app_views import AppInfo, AppState
+from raygate.domain.apps.views import AppInfo, AppState
 from raygate.domain.quantities import parse_duration
 
 if TYPE_CHECKING:

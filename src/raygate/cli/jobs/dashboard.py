@@ -16,8 +16,8 @@ from raygate.cli.completion import job_ids
 from raygate.cli.connection import with_client
 from raygate.cli.output import remark
 from raygate.domain.errors import Invalid, RaygateError
-from raygate.sdk.blocking import finish, iterate
-from raygate.sdk.link import Link, route
+from raygate.sdk.http.blocking import finish, iterate
+from raygate.sdk.http.transport import Link, route
 
 if TYPE_CHECKING:
     from raygate.sdk.client import Client

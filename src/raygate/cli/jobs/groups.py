@@ -9,7 +9,7 @@ import click
 from raygate.cli.output import print_json, print_table, remark, span
 
 if TYPE_CHECKING:
-    from raygate.domain.group_views import MemberInfo
+    from raygate.domain.groups.views import MemberInfo
     from raygate.domain.views import JobInfo
     from raygate.sdk.job import Job
 
@@ -49,8 +49,8 @@ def count_prefix(info: "JobInfo") -> str:
 
 
 def print_csv(job: "Job") -> None:
+    from raygate.domain.groups.result_tables import result_table
     from raygate.domain.spreadsheets import to_csv
-    from raygate.domain.workflows.result_tables import result_table
 
     members = list(job.members(values=True))
     headings, rows = result_table(members)

@@ -17,7 +17,7 @@ from raygate.cli.output import json_option, moment, print_json, print_table, pri
 from raygate.domain.quantities import format_amount
 
 if TYPE_CHECKING:
-    from raygate.domain.inspecting_views import Change, FileChange, JobDiff, JobUse
+    from raygate.domain.jobs.inspecting_views import Change, FileChange, JobDiff, JobUse
     from raygate.domain.views import JobInfo
     from raygate.sdk.client import Client
     from raygate.sdk.job import Job

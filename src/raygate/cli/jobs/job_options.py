@@ -247,7 +247,7 @@ def with_code(
     if include and isinstance(listed := env.get("include") or [], list):
         env["include"] = [*listed, *include]
     if pip:
-        from raygate.sdk.requirements import expand_requirements
+        from raygate.sdk.packaging.requirements import expand_requirements
 
         packages = expand_requirements(pip, env["working_dir"])
         installer = "uv" if env.get("uv") else "pip"

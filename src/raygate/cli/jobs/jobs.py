@@ -23,9 +23,9 @@ from raygate.domain.states import JobState
 
 if TYPE_CHECKING:
     from raygate.domain.views import AttemptInfo, ClusterInfo, FileInfo, JobInfo
+    from raygate.sdk.calls.selectors import Selectors
     from raygate.sdk.client import Client
     from raygate.sdk.job import Job
-    from raygate.sdk.selectors import Selectors
 
 job_argument = click.argument("job_id", metavar="ID", shell_complete=job_ids)
 _timeout_option = click.option(

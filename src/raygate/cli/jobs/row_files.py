@@ -13,9 +13,9 @@ from raygate.cli.jobs.csv_columns import TEXT_MARK, Column
 from raygate.cli.json_input import parse_json_object, read_input
 from raygate.cli.output import remark
 from raygate.domain.errors import Invalid, TooLarge
+from raygate.domain.groups.arrays import MOST_MEMBERS, MOST_ROW_BYTES, too_many
 from raygate.domain.numbers import NUMBER
 from raygate.domain.text_files import decode
-from raygate.domain.workflows.arrays import MOST_MEMBERS, MOST_ROW_BYTES, too_many
 
 Row = dict[str, Any]
 _Record = tuple[int, list[str]]

@@ -15,9 +15,9 @@ from raygate.domain.errors import Invalid, unknown
 from raygate.domain.states import JobState
 
 if TYPE_CHECKING:
+    from raygate.sdk.calls.selectors import Selectors
     from raygate.sdk.client import Client
     from raygate.sdk.job import Job
-    from raygate.sdk.selectors import Selectors
 
 UNENDED = [state.value for state in JobState if not state.ended]
 ENDED = [state.value for state in JobState if state.ended]

@@ -14,9 +14,9 @@ from raygate.cli.jobs.outcome import ExitsAsJob, detach_option, follow_new
 from raygate.cli.output import remark
 
 if TYPE_CHECKING:
+    from raygate.sdk.calls.selectors import Selectors
     from raygate.sdk.client import Client
     from raygate.sdk.job import Job
-    from raygate.sdk.selectors import Selectors
 
 
 @click.command()

@@ -14,7 +14,7 @@ from raygate.domain.errors import Invalid, NotFound
 from raygate.domain.quantities import format_bytes
 
 if TYPE_CHECKING:
-    from raygate.domain.storage_views import LeftOut, StorageFile
+    from raygate.domain.jobs.storage_views import LeftOut, StorageFile
     from raygate.sdk.client import Client
 
 _job_argument = click.argument("job_id", metavar="ID", shell_complete=job_ids)
@@ -54,7 +54,7 @@ def get(client: "Client", job_id: str, name: str, path: str) -> None:
     It names whatever it leaves out. Unless those are only links and special files, it then exits with 1.
     """
     from raygate.cli.jobs.progress import StatusLine
-    from raygate.sdk.files import places_within
+    from raygate.sdk.calls.files import places_within
 
     wanted = PurePosixPath(name.lstrip("/"))
     left_out: list[LeftOut] = []

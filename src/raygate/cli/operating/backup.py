@@ -10,7 +10,7 @@ from raygate.cli.operating.embedded import config_file
 from raygate.cli.operating.server import server
 from raygate.cli.output import remark
 from raygate.domain.errors import missing_extra
-from raygate.sdk.gateway import home
+from raygate.sdk.login.gateway import home
 
 STORAGE_OPTIONS = [option for option in server.params if option.name in ("config", "data_dir", "database")]
 

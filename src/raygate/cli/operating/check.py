@@ -9,7 +9,7 @@ from raygate.cli.operating.backup import STORAGE_OPTIONS
 from raygate.cli.operating.embedded import config_file
 from raygate.cli.output import print_table, remark
 from raygate.domain.errors import missing_extra
-from raygate.sdk.gateway import home
+from raygate.sdk.login.gateway import home
 
 _REMEDIES = {
     "package": "a lost package is stored again when the same code is next uploaded",

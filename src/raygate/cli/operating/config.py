@@ -11,7 +11,7 @@ from raygate.cli.output import json_option, moment, print_json, print_table, pri
 from raygate.domain.errors import Invalid
 
 if TYPE_CHECKING:
-    from raygate.domain.config_views import ConfigChange
+    from raygate.domain.configuration.views import ConfigChange
     from raygate.sdk.client import Client
 
 _file_argument = click.argument("file", type=click.File("rb"))

@@ -38,7 +38,7 @@ def server(
     and the next start takes them up again.
     """
     from raygate.cli.operating.embedded import config_file
-    from raygate.sdk.gateway import home
+    from raygate.sdk.login.gateway import home
 
     try:
         from raygate.server.main import serve

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from raygate.domain.inspecting_views import Change
+from raygate.domain.jobs.inspecting_views import Change
 
 MOST_LINES = 20_000
 _LONGEST_VALUE = 2000

@@ -9,6 +9,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, create_model, field
 
 from raygate.domain.environments.runtime_env import check_runtime_env
 from raygate.domain.errors import Invalid
+from raygate.domain.groups.arrays import MOST_MEMBERS, check_array
+from raygate.domain.groups.pipelines import CONDITIONS, check_steps, in_order, with_defaults
 from raygate.domain.jobs.options import JobOption
 from raygate.domain.jobs.pods import Pod
 from raygate.domain.jobs.stopping import StopSignal
@@ -30,8 +32,6 @@ from raygate.domain.model import (
 from raygate.domain.names import check_job_id
 from raygate.domain.notices.subscriptions import JobSubscriptions
 from raygate.domain.quantities import Resources
-from raygate.domain.workflows.arrays import MOST_MEMBERS, check_array
-from raygate.domain.workflows.pipelines import CONDITIONS, check_steps, in_order, with_defaults
 
 
 def _storable(value: dict[str, Any]) -> dict[str, Any]:

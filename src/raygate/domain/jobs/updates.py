@@ -6,10 +6,10 @@ from typing import Any, Self
 from pydantic import Field, StrictBool, model_validator
 
 from raygate.domain.environments.packages import GIT_COMMIT
+from raygate.domain.groups.pipelines import layered
 from raygate.domain.jobs.specs import JobSpec, PriorityOrClass
 from raygate.domain.model import Bytes, Duration, Model, Quantity, ShortText
 from raygate.domain.quantities import format_bytes, format_duration
-from raygate.domain.workflows.pipelines import layered
 
 REQUESTS = ("cpus", "memory", "gpus")
 

@@ -9,8 +9,8 @@ from pydantic import Field
 
 from raygate.domain.errors import Invalid
 from raygate.domain.model import Model, Text
-from raygate.domain.notice_views import ChannelKind
 from raygate.domain.notices.settings import check_mail_address
+from raygate.domain.notices.views import ChannelKind
 
 _MOST_RECIPIENTS = 20
 _SLACK_HOSTS = ("hooks.slack.com", "hooks.slack-gov.com")

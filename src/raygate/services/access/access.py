@@ -7,14 +7,15 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from raygate.domain.callers import Caller
+from raygate.domain.access.callers import Caller
 from raygate.domain.capacity.placement import find_project
 from raygate.domain.config import Config, Project
 from raygate.domain.errors import Forbidden, RaygateError, Throttled, Unauthenticated, Unavailable
 from raygate.domain.states import Role
 from raygate.services.access.membership import caller_for, why_lost, why_suspended
-from raygate.store import former_projects, signals, tokens
-from raygate.store.database import Database
+from raygate.store.access import former_projects, tokens
+from raygate.store.db import signals
+from raygate.store.db.database import Database
 
 FIRST_OPERATOR = "admin"
 """The user of the token in the data folder."""

@@ -1,12 +1,12 @@
 """Reading the audit trail."""
 
-from raygate.domain.callers import Caller
+from raygate.domain.access.callers import Caller
 from raygate.domain.states import Role
 from raygate.domain.views import AuditEntry, Page
 from raygate.services import paging
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
-from raygate.store import audit
+from raygate.store.access import audit
 
 
 async def page(

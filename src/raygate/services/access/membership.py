@@ -2,15 +2,15 @@
 
 import time
 
-from raygate.domain.callers import Caller
+from raygate.domain.access.callers import Caller
 from raygate.domain.capacity.placement import find_project
 from raygate.domain.config import Config
 from raygate.domain.errors import Forbidden, Unauthenticated
 from raygate.domain.quantities import format_duration
 from raygate.domain.states import Role
-from raygate.store import offboardings, people, tokens
-from raygate.store.database import Tx
-from raygate.store.people import Person
+from raygate.store.access import offboardings, people, tokens
+from raygate.store.access.people import Person
+from raygate.store.db.database import Tx
 
 _RECHECK_SLACK = 60.0
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
+from raygate.domain.access.callers import Caller
 from raygate.domain.apps.hosting import is_hosting
-from raygate.domain.callers import Caller
 from raygate.domain.capacity.planning import Submitter
 from raygate.domain.config import Config
 from raygate.domain.errors import Invalid, NotFound, TooLarge, unknown
@@ -13,8 +13,9 @@ from raygate.domain.states import Role
 from raygate.domain.views import SecretInfo
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
-from raygate.store import audit, secrets, signals, tokens
-from raygate.store.database import Tx
+from raygate.store.access import audit, secrets, tokens
+from raygate.store.db import signals
+from raygate.store.db.database import Tx
 
 _LARGEST = 32 * 2**10
 

@@ -3,13 +3,13 @@
 import contextlib
 import secrets
 
-from raygate.domain.callers import Caller
+from raygate.domain.access.callers import Caller
 from raygate.domain.errors import Forbidden, Unauthenticated
 from raygate.services.access.access import digest_of
 from raygate.services.access.membership import roles_of
 from raygate.services.gateway import Gateway
-from raygate.store import sessions
-from raygate.store.database import Tx
+from raygate.store.access import sessions
+from raygate.store.db.database import Tx
 
 SESSION_SECONDS = 7 * 86400
 LINK_SECONDS = 15 * 60

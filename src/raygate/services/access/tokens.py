@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from pydantic import Field, field_validator
 
-from raygate.domain.callers import Caller
+from raygate.domain.access.callers import Caller
 from raygate.domain.capacity.placement import find_project
 from raygate.domain.errors import Conflict, NotFound
 from raygate.domain.model import Duration, Model, ShortText
@@ -18,8 +18,8 @@ from raygate.domain.views import TokenInfo
 from raygate.services.access.access import digest_of
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
-from raygate.store import audit, offboardings, tokens
-from raygate.store.database import Tx
+from raygate.store.access import audit, offboardings, tokens
+from raygate.store.db.database import Tx
 
 log = logging.getLogger(__name__)
 

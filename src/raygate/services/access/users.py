@@ -4,20 +4,21 @@ import time
 from collections import defaultdict
 from dataclasses import replace
 
-from raygate.domain.callers import Caller
+from raygate.domain.access.callers import Caller
+from raygate.domain.access.views import Offboarding, ProjectInfo, UserInfo
 from raygate.domain.capacity.placement import find_project
 from raygate.domain.errors import Conflict, Forbidden, NotFound, unknown
-from raygate.domain.people_views import Offboarding, ProjectInfo, UserInfo
 from raygate.domain.states import Cause, JobState, Role
-from raygate.services.access import sign_on
+from raygate.features.schedules import store as schedules
+from raygate.features.schedules.service import pause_of_user
+from raygate.features.sign_on import service as sign_on
 from raygate.services.access.membership import granted_to
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import lifecycle
-from raygate.services.schedules.schedules import pause_of_user
-from raygate.store import audit, offboardings, people, schedules, secrets, tokens
-from raygate.store.database import Tx
-from raygate.store.offboardings import EVERYWHERE
+from raygate.store.access import audit, offboardings, people, secrets, tokens
+from raygate.store.access.offboardings import EVERYWHERE
+from raygate.store.db.database import Tx
 
 _BATCH = 100
 _SETTLING_SECONDS = 5.0

@@ -1,15 +1,16 @@
 """Finds a cluster's endpoints for a request. It works on any replica."""
 
 from raygate.backends.base import ClusterStatus
-from raygate.domain.callers import Caller
+from raygate.domain.access.callers import Caller
 from raygate.domain.capacity.clusters import Cluster
 from raygate.domain.errors import Conflict, Unavailable
 from raygate.domain.states import ClusterState, Role
 from raygate.rayclient.endpoint import Endpoint
 from raygate.services.gateway import Gateway
 from raygate.services.jobs.jobs import find
-from raygate.store import attempts, clusters
-from raygate.store.database import Tx
+from raygate.store.capacity import clusters
+from raygate.store.db.database import Tx
+from raygate.store.jobs import attempts
 
 
 async def observe(gateway: Gateway, cluster: Cluster) -> ClusterStatus:

@@ -1,6 +1,6 @@
 """Listing and releasing clusters."""
 
-from raygate.domain.callers import Caller
+from raygate.domain.access.callers import Caller
 from raygate.domain.capacity.clusters import Cluster
 from raygate.domain.errors import Conflict, NotFound
 from raygate.domain.states import STOP_CAUSES, Cause, Role
@@ -9,8 +9,10 @@ from raygate.rayclient.versions import NO_TOKENS, RayVersion
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import lifecycle
-from raygate.store import attempts, audit, clusters, holds
-from raygate.store.database import Tx
+from raygate.store.access import audit
+from raygate.store.capacity import clusters
+from raygate.store.db.database import Tx
+from raygate.store.jobs import attempts, kept_clusters
 
 
 def find(tx: Tx, caller: Caller, name: str) -> Cluster:
@@ -66,7 +68,7 @@ def _describe(tx: Tx, found: list[Cluster]) -> list[ClusterInfo]:
             reason=cluster.reason,
             resources=cluster.spec.largest(),
             nodes=cluster.nodes,
-            jobs=holds.count_charged(tx, cluster.name),
+            jobs=kept_clusters.count_charged(tx, cluster.name),
             created_at=moment(cluster.created_at),
             idle_since=moment(cluster.idle_since),
             ray_version=cluster.ray_version,

@@ -5,9 +5,9 @@ import time
 from raygate.domain.views import QueueInfo, QuotaUse
 from raygate.services.capacity import queues
 from raygate.services.gateway import Gateway
-from raygate.store import samples
-from raygate.store.database import Tx
-from raygate.store.samples import Sample
+from raygate.store.capacity import samples
+from raygate.store.capacity.samples import Sample
+from raygate.store.db.database import Tx
 
 SLOT = 300
 KEPT = 86400

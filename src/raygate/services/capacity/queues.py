@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
-from raygate.domain.callers import Caller
+from raygate.domain.access.callers import Caller
 from raygate.domain.capacity.clusters import Outage
 from raygate.domain.capacity.placement import find_project
 from raygate.domain.config import Config
@@ -16,8 +16,10 @@ from raygate.scheduler.quota import quota_use
 from raygate.services.capacity import snapshots
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
-from raygate.store import audit, outages, waiting
-from raygate.store.database import Tx
+from raygate.store.access import audit
+from raygate.store.capacity import outages
+from raygate.store.db.database import Tx
+from raygate.store.jobs import waiting
 
 
 def describe(tx: Tx, gateway: Gateway) -> list[QueueInfo]:

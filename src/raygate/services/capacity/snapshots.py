@@ -18,9 +18,11 @@ from raygate.scheduler.admission import schedule
 from raygate.scheduler.quota import cohorts_of, never_fits
 from raygate.scheduler.snapshot import Decisions, Lane, Running, Snapshot, User, Waiting
 from raygate.services.access.secrets import submitter_of
-from raygate.services.usage.holds import held_projects
-from raygate.store import attempts, holds, jobs, outages, secrets, waiting
-from raygate.store.database import Tx
+from raygate.services.capacity.project_gates import held_projects
+from raygate.store.access import secrets
+from raygate.store.capacity import outages
+from raygate.store.db.database import Tx
+from raygate.store.jobs import attempts, jobs, kept_clusters, waiting
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +88,7 @@ def without_outages(config: Config, placement: Placement, down: Mapping[str, Out
 
 def running(tx: Tx, queues: Collection[str] | None = None) -> list[Running]:
     columns = "job queue project user priority flavor charge admitted_at ending started_at time_limit backfilled"
-    rows = holds.live_or_held(tx, *columns.split(), queues=queues)
+    rows = kept_clusters.live_or_held(tx, *columns.split(), queues=queues)
     return [
         Running(
             job=job,

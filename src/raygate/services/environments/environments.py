@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from raygate.backends.local.environments.cache import EnvironmentCache
-from raygate.domain.callers import Caller
+from raygate.domain.access.callers import Caller
 from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.capacity.placement import Placement
 from raygate.domain.environments import indexes
@@ -23,15 +23,17 @@ from raygate.domain.errors import Invalid, TooLarge
 from raygate.domain.jobs.records import UNTIL_BUILT, Job
 from raygate.domain.jobs.transitions import Transition
 from raygate.domain.masking import mask_text
-from raygate.services import fence
 from raygate.services.environments import sent_files
 from raygate.services.environments.archive_files import recipe_from_archive
 from raygate.services.environments.packages import reading_archives
 from raygate.services.gateway import Gateway
+from raygate.services.isolation import sandbox
 from raygate.services.jobs.jobs import find
-from raygate.store import environments, jobs, packages, signals
-from raygate.store.database import Tx
-from raygate.store.packages import Package
+from raygate.store.content import environments, packages
+from raygate.store.content.packages import Package
+from raygate.store.db import signals
+from raygate.store.db.database import Tx
+from raygate.store.jobs import jobs
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class Source:
         async with sent_files.downloaded(gateway, self.folder) as file:
             arguments = file, self.folder.name, self.folder.digest, env, occasion, None if from_lock else pins
             try:
-                return await fence.run(reading_archives(gateway), self.owner, recipe_from_archive, *arguments)
+                return await sandbox.run(reading_archives(gateway), self.owner, recipe_from_archive, *arguments)
             except TooLarge as refusal:
                 raise Invalid(str(refusal)) from None
 

@@ -11,20 +11,20 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 from raygate.blobs.base import MissingBlob
-from raygate.domain.callers import Caller
+from raygate.domain.access.callers import Caller
 from raygate.domain.environments.packages import SMALLEST_BASE
 from raygate.domain.environments.recipes import LOCK_FILES
 from raygate.domain.environments.runtime_env import ARCHIVE_ENDINGS, RuntimeEnv, package_names
 from raygate.domain.errors import Invalid, Unavailable
 from raygate.domain.names import random_name
 from raygate.domain.states import Role
-from raygate.services import fence
 from raygate.services.environments import package_index
 from raygate.services.environments.archives import Member, check_archive
 from raygate.services.gateway import Gateway
-from raygate.services.usage import storage_limit
-from raygate.store import packages, trash
-from raygate.store.database import Tx
+from raygate.services.isolation import sandbox
+from raygate.services.storage import limit as storage_limit
+from raygate.store.content import packages, trash
+from raygate.store.db.database import Tx
 
 _WHEEL = re.compile(r"[^-]+-[^-]+(-\d[^-]*)?-[^-]+-[^-]+-[^-]+\.whl")
 _TOUCH_AFTER = 60
@@ -64,9 +64,9 @@ def scratch_file(gateway: Gateway) -> Iterator[BinaryIO]:
         raise Unavailable(f"the gateway cannot use its disk ({error.strerror}); try again shortly") from error
 
 
-def reading_archives(gateway: Gateway) -> fence.Work:
+def reading_archives(gateway: Gateway) -> sandbox.Work:
     seconds = _SECONDS_PER_GIB * max(1, gateway.config.limits.unpacked_size / 2**30)
-    return fence.Work("archives", "reading the archive", seconds, "pack less, and as a plain zip or a .tar.gz")
+    return sandbox.Work("archives", "reading the archive", seconds, "pack less, and as a plain zip or a .tar.gz")
 
 
 async def exists(gateway: Gateway, caller: Caller, name: str) -> bool:
@@ -93,7 +93,7 @@ async def put(gateway: Gateway, caller: Caller, name: str, content: AsyncIterabl
         if known and await has_blob(gateway, known):
             return
         limit = gateway.config.limits.unpacked_size
-        members = await fence.run(reading_archives(gateway), caller.project, check_archive, upload.file, name, limit)
+        members = await sandbox.run(reading_archives(gateway), caller.project, check_archive, upload.file, name, limit)
         await store(gateway, caller.project, name, upload, members)
 
 

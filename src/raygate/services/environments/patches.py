@@ -9,18 +9,18 @@ from typing import BinaryIO
 from pydantic import Field, ValidationError
 
 from raygate.blobs.base import MissingBlob
-from raygate.domain.callers import Caller
+from raygate.domain.access.callers import Caller
 from raygate.domain.environments.packages import MOST_FILES, SMALLEST_BASE
 from raygate.domain.errors import Conflict, Invalid
 from raygate.domain.model import Model, describe_errors
 from raygate.domain.states import Role
-from raygate.services import fence
 from raygate.services.environments import package_index
 from raygate.services.environments.packages import Upload, has_blob, reading_archives, received, scratch_file, store
 from raygate.services.environments.patching import MANIFEST_LIMIT as MANIFEST_LIMIT
 from raygate.services.environments.patching import WHOLE, FileId, build
 from raygate.services.gateway import Gateway
-from raygate.store import packages
+from raygate.services.isolation import sandbox
+from raygate.store.content import packages
 
 SEARCH_LIMIT = 2 * 2**20
 MOST_BASES = 4
@@ -66,7 +66,7 @@ async def put(gateway: Gateway, caller: Caller, name: str, bases: Sequence[str],
         fetched = [await _fetch(gateway, caller.project, base, stack) for base in bases]
         target = stack.enter_context(scratch_file(gateway))
         arguments = target, name, patch.file, fetched, limits.package_size, limits.unpacked_size
-        size, digest, members = await fence.run(reading_archives(gateway), caller.project, build, *arguments)
+        size, digest, members = await sandbox.run(reading_archives(gateway), caller.project, build, *arguments)
         await store(gateway, caller.project, name, Upload(target, size, digest), members)
 
 

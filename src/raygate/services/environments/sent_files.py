@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 from raygate.services.environments.packages import received
 from raygate.services.gateway import Gateway
-from raygate.store.packages import Package
+from raygate.store.content.packages import Package
 
 
 @contextlib.asynccontextmanager

@@ -9,12 +9,12 @@ import zlib
 from raygate.domain.errors import Conflict, Invalid
 from raygate.domain.events import JOB
 from raygate.domain.views import Event, Page
-from raygate.services import turns
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
-from raygate.store import events
-from raygate.store.database import Database, Tx
-from raygate.store.events import EventRow
+from raygate.services.isolation import concurrency
+from raygate.store.db.database import Database, Tx
+from raygate.store.jobs import events
+from raygate.store.jobs.events import EventRow
 
 _RECHECK_SECONDS = 2.0  # A wake-up may be lost.
 _MANY = 100
@@ -38,7 +38,7 @@ async def page(gateway: Gateway, project: str | None, after: str | None, limit: 
                 break
             await alarm.wait(min(left, _RECHECK_SECONDS))
     if len(rows) > _MANY:
-        await turns.current.get().take()
+        await concurrency.current.get().take()
     items = [_view(row) for row in rows]
     return Page(items=items, next_cursor=items[-1].cursor if more else None)
 

@@ -4,21 +4,22 @@ import sys
 import time
 from dataclasses import replace
 
-from raygate.domain.callers import Caller
+from raygate.domain.access.callers import Caller
+from raygate.domain.groups.dependencies import Dependency, judge
 from raygate.domain.jobs.records import Job
 from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.states import Role
 from raygate.domain.views import Forecast
-from raygate.domain.workflows.dependencies import Dependency, judge
 from raygate.scheduler.snapshot import Waiting
 from raygate.services.capacity import snapshots
+from raygate.services.capacity.project_gates import held_projects
 from raygate.services.gateway import Gateway
+from raygate.services.groups import accepting
 from raygate.services.jobs import submission
 from raygate.services.jobs.submission import Draft
-from raygate.services.usage.holds import held_projects
-from raygate.services.workflows import accepting
-from raygate.store import jobs, outages
-from raygate.store.database import Tx
+from raygate.store.capacity import outages
+from raygate.store.db.database import Tx
+from raygate.store.jobs import jobs
 
 
 async def forecast(gateway: Gateway, caller: Caller, spec: JobSpec) -> Forecast:

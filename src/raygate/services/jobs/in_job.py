@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 from urllib.parse import unquote
 
-from raygate.domain.callers import Caller
+from raygate.domain.access.callers import Caller
 from raygate.domain.errors import Forbidden, Invalid, Unauthenticated
 from raygate.domain.jobs.links import MOST_LINKS, JobLink
 from raygate.domain.jobs.records import Attempt, Job
@@ -17,12 +17,13 @@ from raygate.domain.jobs.transitions import Transition
 from raygate.domain.masking import Replacer, mask_text, masks
 from raygate.domain.states import Role
 from raygate.domain.views import FileInfo, Progress
+from raygate.features.apps import store as apps
 from raygate.services.access.access import digest_of
+from raygate.services.files import files
 from raygate.services.gateway import Gateway
 from raygate.services.jobs.jobs import hidden_values
-from raygate.services.programs import files
-from raygate.store import apps, attempts, job_values, jobs
-from raygate.store.database import Tx
+from raygate.store.db.database import Tx
+from raygate.store.jobs import attempts, job_values, jobs
 
 _DEEPEST_RESULT = 64
 """As in raygate_job."""

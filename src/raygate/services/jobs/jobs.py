@@ -7,25 +7,25 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from raygate.domain.access.callers import Caller
 from raygate.domain.apps.hosting import is_hosting
-from raygate.domain.callers import Caller
 from raygate.domain.errors import Conflict, NotFound
+from raygate.domain.groups.groups import UNMADE, count_members
 from raygate.domain.jobs.logs import LogRecord
 from raygate.domain.jobs.records import Attempt, Job, JobFilter
 from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.names import looks_generated
 from raygate.domain.states import Cause, JobState, Role
 from raygate.domain.views import AttemptInfo, EventInfo, JobInfo, Page, Progress
-from raygate.domain.workflows.groups import UNMADE, count_members
 from raygate.scheduler.estimates import Expected
 from raygate.services import paging
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
-from raygate.services.inspecting import holds
-from raygate.services.jobs import lifecycle
-from raygate.store import (
+from raygate.services.jobs import kept_clusters, lifecycle
+from raygate.store.access import audit
+from raygate.store.db.database import Tx
+from raygate.store.jobs import (
     attempts,
-    audit,
     dependencies,
     estimates,
     history,
@@ -36,7 +36,6 @@ from raygate.store import (
     positions,
     waiting,
 )
-from raygate.store.database import Tx
 
 HIDDEN = "<redacted>"
 _SHORTEST_HIDDEN_VALUE = 6
@@ -225,12 +224,12 @@ async def stop(gateway: Gateway, caller: Caller, job_id: str) -> bool:
     def store(tx: Tx) -> bool:
         job = find_own(tx, caller, job_id, "stop")
         if job.state.ended:
-            if holds.end_all_of(tx, job, f"freed by {caller.user}"):
+            if kept_clusters.end_all_of(tx, job, f"freed by {caller.user}"):
                 audit.record(tx, caller, "job.stop", job.id)
             return False
         if locked := lifecycle.lock_with_row(tx, job):
             lifecycle.interrupt(tx, locked.seq, Cause.STOPPED, f"stopped by {caller.user}")
-            holds.end_all_of(tx, locked, f"freed by {caller.user}")
+            kept_clusters.end_all_of(tx, locked, f"freed by {caller.user}")
         audit.record(tx, caller, "job.stop", job.id)
         return True
 

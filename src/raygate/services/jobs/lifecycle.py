@@ -10,6 +10,7 @@ from raygate.domain.apps.hosting import priority_once_admitted
 from raygate.domain.capacity.clusters import Cluster, ClusterSpec
 from raygate.domain.capacity.planning import Option
 from raygate.domain.errors import Invalid
+from raygate.domain.groups.groups import UNMADE, Tally, stop_cause, told_to_stop
 from raygate.domain.jobs import decisions
 from raygate.domain.jobs.decisions import Decision
 from raygate.domain.jobs.logs import LogRecord, describe_log_problem, job_prefix
@@ -20,27 +21,15 @@ from raygate.domain.jobs.transitions import Transition
 from raygate.domain.names import random_name
 from raygate.domain.quantities import Resources
 from raygate.domain.states import STOP_CAUSES, Cause, ClusterState, JobState
-from raygate.domain.workflows.groups import UNMADE, Tally, stop_cause, told_to_stop
 from raygate.services import metrics
 from raygate.services.access.secrets import sealed_for_job, submitter_of
 from raygate.services.gateway import Gateway
-from raygate.services.inspecting import holds
-from raygate.services.jobs import outcomes, tracing
-from raygate.store import (
-    attempts,
-    clusters,
-    due_jobs,
-    events,
-    jobs,
-    logs,
-    members,
-    packages,
-    signals,
-    storage,
-    trash,
-    usage,
-)
-from raygate.store.database import Tx
+from raygate.services.jobs import kept_clusters, outcomes, tracing
+from raygate.store.capacity import clusters
+from raygate.store.content import packages, trash
+from raygate.store.db import signals
+from raygate.store.db.database import Tx
+from raygate.store.jobs import attempts, due_jobs, events, jobs, logs, members, storage, usage
 
 _BY_BACKFILL = ", by backfill: it will end before a job ahead of it can start"
 _MEMBERS_REMOVED_AT_ONCE = 50
@@ -145,7 +134,7 @@ def interrupt(tx: Tx, seq: int, cause: Cause, reason: str) -> None:
             due_jobs.add(tx, seq)
         return
     if job.state is JobState.FAILED:
-        holds.end(tx, seq, reason)
+        kept_clusters.end(tx, seq, reason)
     attempt = attempts.live_of_job(tx, seq)
     decision = decisions.interrupt(job, attempt, cause, reason, time.time())
     if attempt:
@@ -188,7 +177,7 @@ def release_cluster(tx: Tx, name: str, reason: str, cause: Cause | None = None) 
 def remove_job(tx: Tx, seq: int) -> None:
     """Remove an ended job, with its log. The members of a group follow, a batch at a time."""
     if job := jobs.lock(tx, seq):
-        holds.end(tx, seq, "the job is removed")
+        kept_clusters.end(tx, seq, "the job is removed")
         events.append(tx, job, "removed", "it was removed")
         if job.parent is None:
             storage.release(tx, seq)
@@ -222,7 +211,7 @@ def _store(tx: Tx, job: Job, attempt: Attempt, decision: Decision) -> tuple[Job,
         logs.close(tx, job.seq, attempt.ended_at, decision.log_problem)
 
         _export_ending(tx, job, attempt)
-        holds.leave_cluster(tx, job, attempt, sealed)
+        kept_clusters.leave_cluster(tx, job, attempt, sealed)
         tx.notify(signals.keyed(signals.ADMISSION, attempt.queue), signals.keyed(signals.ADMISSION, job.queue))
     return job, attempt
 

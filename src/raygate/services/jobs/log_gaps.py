@@ -3,7 +3,7 @@
 from raygate.domain.jobs.logs import LogRecord
 from raygate.domain.quantities import format_bytes
 from raygate.services.gateway import Gateway
-from raygate.store import logs
+from raygate.store.jobs import logs
 
 
 async def gap_notice(gateway: Gateway, log: LogRecord, start: int, end: int) -> bytes:

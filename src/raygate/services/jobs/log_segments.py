@@ -14,7 +14,7 @@ from raygate.blobs.base import Blobs, MissingBlob
 from raygate.domain.jobs.logs import LogRecord
 from raygate.services.gateway import Gateway
 from raygate.services.jobs.log_gaps import in_place_of_lost
-from raygate.store import logs
+from raygate.store.jobs import logs
 
 SEGMENT = 128 * 2**10
 _READ_AHEAD = 8

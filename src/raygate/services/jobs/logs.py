@@ -4,7 +4,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from dataclasses import dataclass
 
-from raygate.domain.callers import Caller
+from raygate.domain.access.callers import Caller
 from raygate.domain.errors import Conflict, NotFound
 from raygate.domain.jobs.logs import DRIVER, LogRecord
 from raygate.domain.jobs.records import Job
@@ -14,8 +14,9 @@ from raygate.services.gateway import Gateway
 from raygate.services.jobs.jobs import describe, find
 from raygate.services.jobs.log_gaps import gap_notice
 from raygate.services.jobs.log_segments import SEGMENT, read_segments
-from raygate.store import attempts, jobs, logs, signals
-from raygate.store.database import Tx
+from raygate.store.db import signals
+from raygate.store.db.database import Tx
+from raygate.store.jobs import attempts, jobs, logs
 
 READER_INTERVAL = 5.0
 """Seconds between a follower's wake-ups to the log copier, which stores a followed log without delay."""

@@ -1,12 +1,12 @@
 """How many jobs are under way, and which are next."""
 
-from raygate.domain.callers import Caller
+from raygate.domain.access.callers import Caller
 from raygate.domain.states import JobState
 from raygate.domain.views import JobInfo, QueueInfo
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import jobs
-from raygate.store import job_users, overview
-from raygate.store.database import Tx
+from raygate.store.db.database import Tx
+from raygate.store.jobs import job_users, overview
 
 _MOST_USERS = 1000
 

@@ -3,22 +3,22 @@
 from collections.abc import Mapping
 from typing import Any
 
-from raygate.domain.callers import Caller
+from raygate.domain.access.callers import Caller
 from raygate.domain.errors import Conflict, Forbidden, Invalid, NotFound
+from raygate.domain.groups.groups import stale_steps
+from raygate.domain.groups.pipelines import CONDITIONS
 from raygate.domain.jobs.records import Job
 from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.jobs.updates import with_overrides
 from raygate.domain.states import JobState, Role
-from raygate.domain.workflows.groups import stale_steps
-from raygate.domain.workflows.pipelines import CONDITIONS
 from raygate.services.environments.environments import pins_to_repeat
 from raygate.services.gateway import Gateway
+from raygate.services.groups.accepting import Wanted
 from raygate.services.jobs.jobs import arguments, find
 from raygate.services.jobs.submission import Draft, Origin, earlier_submit, enqueue, pin_packages
 from raygate.services.storage import storage
-from raygate.services.workflows.accepting import Wanted
-from raygate.store import dependencies, job_values, jobs, members
-from raygate.store.database import Tx
+from raygate.store.db.database import Tx
+from raygate.store.jobs import dependencies, job_values, jobs, members
 
 _PROGRAM_OVERRIDES = {"queue", "priority", "profile", "retries", "timeout", "metadata", "notify", *CONDITIONS}
 _PROGRAM_OVERRIDES |= {"stop_if_unwatched"}

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
-from raygate.domain.callers import Caller
+from raygate.domain.access.callers import Caller
 from raygate.domain.capacity.clusters import Cluster
 from raygate.domain.errors import Forbidden, Unavailable
 from raygate.domain.jobs.logs import STACKS, LogRecord
 from raygate.domain.jobs.records import Attempt, Job
+from raygate.domain.jobs.stack_views import Stack, Stacks
 from raygate.domain.jobs.worker_lines import plain_name
 from raygate.domain.masking import mask_text
-from raygate.domain.stack_views import Stack, Stacks
 from raygate.rayclient.client import RayClient
 from raygate.rayclient.errors import RayUnreachable
 from raygate.rayclient.stacks import NoStack, Unreadable, processes_of_command, stack_of
@@ -27,8 +27,9 @@ from raygate.services.gateway import Gateway
 from raygate.services.jobs.jobs import find, hidden_values
 from raygate.services.jobs.log_segments import read_segments, store_once
 from raygate.services.jobs.logs import refuse_group
-from raygate.store import attempts, clusters, logs
-from raygate.store.database import Tx
+from raygate.store.capacity import clusters
+from raygate.store.db.database import Tx
+from raygate.store.jobs import attempts, logs
 
 MOST_PROCESSES = 64
 SECONDS = 15.0

@@ -5,11 +5,14 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from raygate.domain.callers import Caller
+from raygate.domain.access.callers import Caller
 from raygate.domain.capacity.placement import Placement, check_image, find_project, offers
 from raygate.domain.environments.dependencies import check_dependencies
 from raygate.domain.environments.runtime_env import package_names
 from raygate.domain.errors import Conflict, Invalid, LimitReached, NotFound
+from raygate.domain.groups.arrays import MOST_MEMBERS, choose_indices, too_many
+from raygate.domain.groups.dependencies import Dependency, judge
+from raygate.domain.groups.groups import Tally, label
 from raygate.domain.jobs.launch_size import AT_SUBMIT, check_launch_size
 from raygate.domain.jobs.records import Job
 from raygate.domain.jobs.specs import JobSpec
@@ -18,9 +21,8 @@ from raygate.domain.names import random_name
 from raygate.domain.programs import ProgramName
 from raygate.domain.quantities import format_duration
 from raygate.domain.states import JobState, Role
-from raygate.domain.workflows.arrays import MOST_MEMBERS, choose_indices, too_many
-from raygate.domain.workflows.dependencies import Dependency, judge
-from raygate.domain.workflows.groups import Tally, label
+from raygate.features.notices.outbox import check_channels
+from raygate.features.programs import store as programs
 from raygate.scheduler.quota import never_fits
 from raygate.scheduler.snapshot import User
 from raygate.services.access import secrets
@@ -28,27 +30,14 @@ from raygate.services.capacity import snapshots
 from raygate.services.environments.environments import hold_until_built
 from raygate.services.environments.packages import pin
 from raygate.services.gateway import Gateway
-from raygate.services.inspecting import holds
-from raygate.services.jobs import lifecycle
+from raygate.services.groups import accepting, advancing
+from raygate.services.groups.accepting import Wanted
+from raygate.services.jobs import kept_clusters, lifecycle
 from raygate.services.jobs.jobs import HIDDEN
-from raygate.services.notices.outbox import check_channels
-from raygate.services.workflows import accepting, advancing
-from raygate.services.workflows.accepting import Wanted
-from raygate.store import (
-    audit,
-    dependencies,
-    due_jobs,
-    environments,
-    events,
-    job_values,
-    jobs,
-    members,
-    packages,
-    programs,
-    waiting,
-    watchers,
-)
-from raygate.store.database import Tx
+from raygate.store.access import audit
+from raygate.store.content import environments, packages
+from raygate.store.db.database import Tx
+from raygate.store.jobs import dependencies, due_jobs, events, job_values, jobs, members, waiting, watchers
 
 
 class IdTaken(Conflict):
@@ -231,7 +220,7 @@ def _plan(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft) -> Plan:
         _check_shared(tx, gateway, caller, draft)
     check_launch_size(draft.spec.runtime_env, draft.spec.metadata, AT_SUBMIT)
     check_channels(tx, caller.project, draft.spec.notify)
-    holds.check(config, draft.spec)
+    kept_clusters.check(config, draft.spec)
     submitter = secrets.submitter_of(tx, config, draft.spec, caller.project, draft.owner, caller.user, draft.author)
     placement = gateway.placements.of(config, draft.spec, caller.project, draft.owner, submitter)
     charges = {flavor: option.charge for flavor, option in placement.options.items()}

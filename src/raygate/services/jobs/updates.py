@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from raygate.domain.callers import Caller
+from raygate.domain.access.callers import Caller
 from raygate.domain.errors import Conflict, Forbidden, Invalid, NotFound
 from raygate.domain.jobs.records import Job
 from raygate.domain.jobs.specs import JobSpec
@@ -15,11 +15,13 @@ from raygate.scheduler.quota import never_fits
 from raygate.scheduler.snapshot import User
 from raygate.services.capacity import snapshots
 from raygate.services.gateway import Gateway
+from raygate.services.groups import advancing
 from raygate.services.jobs import lifecycle, submission
 from raygate.services.jobs.jobs import find_own
-from raygate.services.workflows import advancing
-from raygate.store import attempts, audit, due_jobs, events, jobs, members, signals, waiting
-from raygate.store.database import Tx
+from raygate.store.access import audit
+from raygate.store.db import signals
+from raygate.store.db.database import Tx
+from raygate.store.jobs import attempts, due_jobs, events, jobs, members, waiting
 
 
 async def update(gateway: Gateway, caller: Caller, job_id: str, wanted: JobUpdate) -> None:

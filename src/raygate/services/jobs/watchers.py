@@ -3,15 +3,15 @@
 import asyncio
 import contextlib
 
-from raygate.domain.callers import Caller
+from raygate.domain.access.callers import Caller
 from raygate.domain.errors import Unavailable
 from raygate.domain.jobs.records import Job
 from raygate.domain.quantities import format_duration
 from raygate.domain.states import Cause
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import lifecycle
-from raygate.store import jobs, watchers
-from raygate.store.database import Tx
+from raygate.store.db.database import Tx
+from raygate.store.jobs import jobs, watchers
 
 _BEATS_PER_PATIENCE = 4
 

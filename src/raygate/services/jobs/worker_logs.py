@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 from dataclasses import dataclass
 
-from raygate.domain.callers import Caller
+from raygate.domain.access.callers import Caller
 from raygate.domain.jobs.logs import WORKERS
 from raygate.domain.jobs.worker_lines import LineFilter
 from raygate.domain.states import JobState
 from raygate.services.gateway import Gateway
 from raygate.services.jobs.logs import Log, open_log
-from raygate.store import signals
+from raygate.store.db import signals
 
 _PAGE = 2**20
 _FIRST_WAIT = 5.0

@@ -6,17 +6,17 @@ from collections.abc import AsyncIterator, Collection
 from urllib.parse import quote, unquote
 
 from raygate.blobs.trees import Tree
-from raygate.domain.callers import Caller
+from raygate.domain.access.callers import Caller
 from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.errors import Conflict, Forbidden, NotFound
 from raygate.domain.jobs.records import Job
 from raygate.domain.jobs.storage import Storage, default_root, is_default, new_key, parts_of
-from raygate.domain.storage_views import LeftOut, StorageFile, StoragePage
+from raygate.domain.jobs.storage_views import LeftOut, StorageFile, StoragePage
 from raygate.services.gateway import Gateway
 from raygate.services.jobs.jobs import find
 from raygate.services.storage.places import check_same_user, root_on_cluster, tree_of
-from raygate.store import jobs, storage
-from raygate.store.database import Tx
+from raygate.store.db.database import Tx
+from raygate.store.jobs import jobs, storage
 
 _FORMER_GROUP = "group"
 """In place of a member: the storage of the group that a job was in before it was rerun on its own."""

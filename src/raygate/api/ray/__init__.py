@@ -1,0 +1,1 @@
+"""Ray's own Jobs API, as the gateway serves it."""

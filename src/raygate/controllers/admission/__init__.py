@@ -1,0 +1,1 @@
+"""Admits waiting jobs, and keeps what admission reads up to date."""

@@ -1,0 +1,125 @@
+"""Carries out what the scheduler decides."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterator
+
+from raygate.controllers.admission import warm_clusters
+from raygate.controllers.admission.health import Health
+from raygate.controllers.runtime.loops import repeat
+from raygate.domain.capacity.clusters import ClusterSpec
+from raygate.domain.states import Cause, QueueMode
+from raygate.scheduler.snapshot import Decisions
+from raygate.services.capacity.snapshots import ADMISSIONS_PER_PASS, SnapshotReader, decide
+from raygate.services.gateway import Gateway
+from raygate.services.jobs import lifecycle
+from raygate.store.db import leases, signals
+from raygate.store.db.database import Tx
+from raygate.store.jobs import waiting
+
+log = logging.getLogger(__name__)
+
+_ADMISSION_LOCK = 0x6164_6D69
+_INTERVAL = 1.0
+_IDLE_SHARE = 0.02
+_LONGEST_IDLE = 30.0
+
+
+async def lead(gateway: Gateway, health: Health) -> None:
+    """Admit jobs for as long as this replica is the leader."""
+    log.info("leading, in term %d", await gateway.db.write(leases.next_term))
+    admitter = Admitter(gateway)
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(health.run(admitter.awaited))
+        tasks.create_task(_keep_clusters_warm(gateway))
+        await admitter.run()
+
+
+async def _keep_clusters_warm(gateway: Gateway) -> None:
+    def start_missing(tx: Tx) -> None:
+        tx.advisory_lock(_ADMISSION_LOCK)  # Or an admission might add the same cluster meanwhile.
+        warm_clusters.start_missing(tx, gateway)
+
+    async def step() -> None:
+        if any(profile.keep_warm for profile in gateway.config.profiles.values()):
+            await gateway.db.write(start_missing)
+
+    # A clean-up follows each change of the configuration.
+    await repeat(gateway, "keeping clusters warm", step, signals.CLEANUP, every=warm_clusters.INTERVAL)
+
+
+class Admitter:
+    """Nothing else adds to a queue's usage, so what fits in a snapshot still fits when it is stored."""
+
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._reader = SnapshotReader(gateway.config)
+        self._reasons: dict[str, str] | None = None
+        """As stored, by lane. None before the first pass, and after a write whose outcome is in doubt."""
+        self._cost = 0.0
+        """The processor time that the last pass took."""
+
+    async def run(self) -> None:
+        """A wake-up brings a pass at once: over its queue's cohort, or over all queues if it names none.
+
+        Passes over all queues also come unasked, spaced so that they cost next to nothing.
+        """
+        due = 0.0
+
+        async def step_if_due() -> None:
+            nonlocal due
+            queues, next_due, due = woken.take_keys(), due, 0  # After a failure, a pass over all is due.
+            if "" in queues or time.monotonic() >= next_due:
+                await self.step()
+                next_due = time.monotonic() + min(max(self._cost / _IDLE_SHARE, _INTERVAL), _LONGEST_IDLE)
+            elif queues:
+                await self.step(queues)
+            due = next_due
+
+        with self._gateway.db.signals.listen(signals.ADMISSION) as woken:
+            await repeat(self._gateway, "admission", step_if_due, signals.ADMISSION, every=_INTERVAL, vital=True)
+
+    async def step(self, queues: set[str] | None = None) -> None:
+        db = self._gateway.db
+        if self._reader.config is not self._gateway.config:
+            self._reader, queues = SnapshotReader(self._gateway.config), None
+        if self._reasons is None:
+            self._reasons = await db.write(_reasons_once_settled)
+        stored, decisions = self._reasons, await db.read(self._decide, queues)
+        wanted = {**dict.fromkeys(stored if queues is None else ()), **self._reader.explain(decisions.reasons)}
+        changes = {lane: reason for lane, reason in wanted.items() if stored.get(lane) != reason}
+        if decisions.admissions or changes:
+            self._reasons = None
+            await db.write(self._store, decisions, changes)
+            self._reasons = {lane: reason for lane, reason in {**stored, **changes}.items() if reason is not None}
+        for eviction in decisions.evictions:
+            await db.write(lifecycle.interrupt, eviction.job, Cause.PREEMPTED, eviction.reason)
+
+    def awaited(self) -> Iterator[ClusterSpec]:
+        """The clusters that waiting jobs would run on."""
+        return self._reader.clusters()
+
+    def _decide(self, tx: Tx, queues: set[str] | None) -> Decisions:
+        now, began = time.time(), time.thread_time()
+        if waiting.any_in_line(tx, now) or QueueMode.DRAINED in waiting.modes(tx).values():
+            decisions = decide(tx, self._reader.read(tx, now, queues), now)
+        else:  # Each ending brings a pass, which would read all that runs for nothing.
+            decisions, self._reader = Decisions([], [], {}, set()), SnapshotReader(self._reader.config)
+        self._cost = time.thread_time() - began
+        return decisions
+
+    def _store(self, tx: Tx, decisions: Decisions, reasons: dict[str, str | None]) -> None:
+        tx.advisory_lock(_ADMISSION_LOCK)
+        for admission in decisions.admissions:
+            option = self._reader.placement(admission.lane).options[admission.flavor]
+            lifecycle.admit(tx, self._gateway, admission.job, admission.lane, option, admission.deadline)
+        waiting.change_reasons(tx, reasons)
+        if len(decisions.admissions) == ADMISSIONS_PER_PASS:
+            tx.notify(signals.ADMISSION)
+
+
+def _reasons_once_settled(tx: Tx) -> dict[str, str]:
+    # A write whose answer was lost may still commit, and the next snapshot must include it.
+    tx.advisory_lock(_ADMISSION_LOCK)
+    return waiting.reasons(tx)

@@ -1,0 +1,129 @@
+"""Finding out why a job waits inside Ray, which Ray's record of the job never says."""
+
+import contextlib
+import re
+import time
+from collections import Counter, defaultdict
+from typing import Any, NamedTuple
+
+from raygate.controllers.logs.worker_files import WorkerFiles
+from raygate.domain.capacity.clusters import ClusterSpec
+from raygate.domain.model import canonical_resource
+from raygate.domain.quantities import Resources, lacking
+from raygate.rayclient.client import STATE_ROWS, RayClient
+from raygate.rayclient.errors import LogMissing, RayUnreachable
+
+_DEMAND_INTERVAL = 10.0
+_CRASH_INTERVAL = 3.0
+_CRASH_LINES = 200
+_MOST_NODES = 20
+_MOST_PAGES = 3
+_CRASH_IS_NEWS_FOR = 90.0  # Ray tries a worker again after a minute.
+# A worker that dies before it has registered writes to its raylet's stderr.
+_CRASH = re.compile(r"^(?:Fatal Python error|[\w.]*(?:Error|Exception)|bash|\S*python[\d.]*): .*", re.MULTILINE)
+
+
+class Wait(NamedTuple):
+    kind: str
+    name: str
+    demand: Resources
+    is_impossible: bool
+    """No node has that much, or could have after autoscaling."""
+    has_lasted: bool
+    """Its driver had one the time before too."""
+
+
+class _Crash(NamedTuple):
+    not_before: float
+    seen_at: float
+    error: str
+
+
+class Diagnostics:
+    """All of it is a hint, since Ray's state API differs between versions and may fail."""
+
+    def __init__(self, ray: RayClient, spec: ClusterSpec, unused: bool) -> None:
+        """`unused` says that the cluster has run no job yet, so that nothing in its logs is old."""
+        self.worker_files = WorkerFiles(ray)
+        self._ray = ray
+        self._spec = spec
+        self._empty_log = (time.time(), b"") if unused else None
+        self._waits: dict[str, Wait] = {}
+        """By driver."""
+        self._demands_at = time.monotonic()
+        self._errors: dict[str, tuple[float, bytes]] = {}
+        """By node: when its raylet's stderr was last read, and how that ended."""
+        self._errors_at = 0.0
+        self._crash: _Crash | None = None
+
+    async def wait_of(self, driver_id: str) -> Wait | None:
+        """One of that driver's tasks, actors or placement groups that Ray has not placed; an impossible one first."""
+        if time.monotonic() - self._demands_at > _DEMAND_INTERVAL:
+            self._demands_at = time.monotonic()
+            with contextlib.suppress(RayUnreachable, KeyError, TypeError):
+                await self._read_demands()
+        return self._waits.get(driver_id)
+
+    async def worker_crash(self, since: float) -> str | None:
+        """The error of a worker that died while it started, lately and surely after `since`. It may be any job's."""
+        if time.monotonic() - self._errors_at > _CRASH_INTERVAL:
+            self._errors_at = time.monotonic()
+            with contextlib.suppress(RayUnreachable, KeyError, TypeError):
+                for node in (await self._ray.state("nodes", state="ALIVE"))[:_MOST_NODES]:
+                    await self._read_errors(node["node_id"])
+        crash = self._crash
+        is_news = crash and crash.not_before >= since and time.time() - crash.seen_at < _CRASH_IS_NEWS_FOR
+        return crash.error if crash and is_news else None
+
+    async def _read_errors(self, node: str) -> None:
+        previous, asked_at, now = self._errors.get(node, self._empty_log), time.time(), b""
+        with contextlib.suppress(LogMissing):
+            now = await self._ray.log_file(node, "raylet.err", _CRASH_LINES)
+        self._errors[node] = asked_at, now
+        if previous and now != previous[1]:
+            read_at, before = previous
+            new = now.rpartition(before[-200:])[2] if before else now
+            if lines := _CRASH.findall(new.decode(errors="replace")):
+                self._crash = _Crash(read_at, time.time(), "; ".join(dict.fromkeys(line[:300] for line in lines[-2:])))
+
+    async def _read_demands(self) -> None:
+        demands = [(task["job_id"], *_who(task), named(task["required_resources"])) for task in await self._pending()]
+        for group in await self._ray.state("placement_groups", state="PENDING"):
+            who = group["creator_job_id"], "placement group", group["name"] or ""
+            demands += [(*who, named(bundle["unit_resources"])) for bundle in group["bundles"]]
+        alive = await self._ray.state("nodes", state="ALIVE") if demands else []
+        nodes = [named(node["resources_total"]) for node in alive] + self._spec.node_sizes()
+        waits = defaultdict(list)
+        for driver, kind, name, demand in demands:
+            is_impossible = all(lacking(demand, node) for node in nodes)
+            waits[driver].append(
+                Wait(kind, name, dict(sorted(demand.items())), is_impossible, has_lasted=driver in self._waits)
+            )
+        # The same one each time, so that the job's reason stays as it is.
+        self._waits = {
+            driver: min(found, key=lambda wait: (not wait.is_impossible, wait.name, [*wait.demand.items()]))
+            for driver, found in waits.items()
+        }
+
+    async def _pending(self) -> list[dict[str, Any]]:
+        """A long backlog fills Ray's answer, so it is asked again without the commonest name."""
+        tasks: list[dict[str, Any]] = []
+        common: list[tuple[str, str]] = []
+        for _ in range(_MOST_PAGES):
+            tasks += (page := await self._ray.state("tasks", common, state="PENDING_NODE_ASSIGNMENT"))
+            if len(page) < STATE_ROWS:
+                break
+            common.append(("name", Counter(task["name"] for task in page).most_common(1)[0][0]))
+        return tasks
+
+
+def _who(task: dict[str, Any]) -> tuple[str, str]:
+    if task["type"] == "ACTOR_CREATION_TASK":
+        return "actor", task["name"].removesuffix(".__init__")
+    return "task", task["name"]
+
+
+def named(resources: dict[str, Any] | None) -> Resources:
+    """Ray's amounts under Raygate's names. What a placement group has reserved goes by names that no node has."""
+    amounts = (resources or {}).items()
+    return {canonical_resource(name): amount for name, amount in amounts if amount and "_group_" not in name}

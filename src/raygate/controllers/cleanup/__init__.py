@@ -1,0 +1,1 @@
+"""Deletes what has expired, or what nothing refers to."""

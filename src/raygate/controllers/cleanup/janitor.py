@@ -1,0 +1,90 @@
+"""Deletes expired records, unused blobs and orphaned clusters, and re-encrypts stored values after a key change."""
+
+import asyncio
+import logging
+import time
+
+from raygate.controllers.admission import sampler
+from raygate.controllers.attempts import kept_clusters
+from raygate.controllers.runtime.loops import log_errors, repeat
+from raygate.services.gateway import Gateway
+from raygate.services.jobs import lifecycle
+from raygate.services.jobs.events import publish
+from raygate.store.access import secrets
+from raygate.store.capacity import clusters
+from raygate.store.content import packages, trash
+from raygate.store.db import signals
+from raygate.store.db.database import Tx
+from raygate.store.jobs import events, jobs, logs, storage
+
+log = logging.getLogger(__name__)
+
+_BATCH = 200
+SWEEP_INTERVAL = 60.0
+
+
+async def run(gateway: Gateway) -> None:
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(sampler.run(gateway))
+        tasks.create_task(kept_clusters.end_in_time(gateway))
+        await repeat(gateway, "clean-up", Janitor(gateway).clean_store, signals.CLEANUP, every=60)
+
+
+async def sweep_backends(gateway: Gateway) -> None:
+    """Keep deleting the clusters that carry this gateway's mark and that the store does not know."""
+    while True:
+        await asyncio.gather(*(_sweep(gateway, name) for name in gateway.config.backends))
+        await asyncio.sleep(SWEEP_INTERVAL)
+
+
+async def _sweep(gateway: Gateway, backend_name: str) -> None:
+    with log_errors(f"sweeping back end {backend_name}"):
+        backend = gateway.backends.get(backend_name)
+        # In this order, since a cluster's row is stored before the cluster exists.
+        existing = await backend.names()
+        if existing and gateway.db.shared and (location := await backend.location()):
+            await gateway.db.write(clusters.pin_found, backend_name, existing, location)
+        for name in existing - await gateway.db.read(clusters.names):
+            log.warning("deleting cluster %s, which no job or record accounts for", name)
+            await backend.delete(name, None)
+
+
+class Janitor:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._resealed_for = ""
+
+    async def clean_store(self) -> None:
+        db, vault = self._gateway.db, self._gateway.vault
+        while await db.write(self._expire_some):
+            pass
+        await publish(db)
+        while await db.write(events.expire, time.time() - self._gateway.config.retention.events):
+            pass
+        while prefixes := await db.read(trash.due, _BATCH):
+            for prefix in prefixes:
+                await self._gateway.blobs.delete_under(prefix)
+            await db.write(trash.remove, prefixes)
+        if self._resealed_for != vault.key_id:
+            while await db.write(secrets.reseal_some, vault.key_id, vault.reseal, _BATCH):
+                pass
+            self._resealed_for = vault.key_id
+            log.info("every stored value is encrypted with the first key, %s", vault.key_id)
+
+    def _expire_some(self, tx: Tx) -> int:
+        """Remove one batch each of expired jobs, logs and packages. Returns how many there were in all."""
+        retention, now = self._gateway.config.retention, time.time()
+        old_jobs = [] if retention.jobs is None else jobs.ended_before(tx, now - retention.jobs, _BATCH)
+        for seq in old_jobs:
+            lifecycle.remove_job(tx, seq)
+        old_logs = [] if retention.logs is None else logs.closed_before(tx, now - retention.logs, _BATCH)
+        for record in old_logs:
+            logs.expire(tx, record)
+            trash.add(tx, record.prefix)
+        holders = [] if retention.storage is None else storage.holders_ended_before(tx, now - retention.storage, _BATCH)
+        for seq in holders:
+            jobs.lock(tx, seq)
+            storage.release(tx, seq)
+        return (
+            len(holders) + len(old_jobs) + len(old_logs) + packages.remove_unused(tx, now - retention.packages, _BATCH)
+        )

@@ -1,0 +1,76 @@
+"""Detached actors that outlive their jobs, and hold resources that no quota counts."""
+
+import asyncio
+import contextlib
+import json
+import re
+import shlex
+from typing import Any
+
+from raygate.controllers.attempts.diagnostics import named
+from raygate.controllers.clusters.clusters import ClusterReconciler
+from raygate.controllers.runtime.loops import log_errors
+from raygate.domain.jobs.tokens import TOKEN
+from raygate.domain.names import random_name
+from raygate.domain.quantities import format_resources
+from raygate.rayclient.cancel import CANCEL_SUFFIX
+from raygate.rayclient.client import RayClient
+from raygate.rayclient.errors import RayRefused, RayUnreachable
+from raygate.services.gateway import Gateway
+from raygate.services.jobs import lifecycle
+from raygate.store.db.database import Tx
+from raygate.store.jobs import attempts, jobs
+
+INTERVAL = 10.0
+_MOST_NAMED = 5
+# An actor inherits its job's variables, and its token and this say whose it is.
+_ATTEMPT = re.compile(r'"RAYGATE_ATTEMPT": "(\d{1,9})"')
+_KILL = (
+    "import json, ray, sys; ray.init(log_to_driver=False); "
+    "[ray.kill(ray.get_actor(*actor)) for actor in json.loads(sys.argv[1])]"
+)
+
+Actor = dict[str, Any]
+
+
+async def watch(gateway: Gateway, cluster: ClusterReconciler) -> None:
+    """Until it is cancelled. It names them on the cluster's record, and ends them if the profile says so."""
+    while True:
+        await asyncio.sleep(INTERVAL)
+        hints_only = contextlib.suppress(RayUnreachable, RayRefused, KeyError, TypeError)
+        with log_errors(f"looking for leftovers on cluster {cluster.name}"), hints_only:
+            if poller := cluster.poller:
+                actors = await poller.ray.state("actors", unless={"class_name": "JobSupervisor"}, state="ALIVE")
+                detached = [actor for actor in actors if actor["is_detached"]]
+                found = await gateway.db.read(_of_ended_attempts, cluster, detached) if detached else []
+                holding = [_describe(actor, job) for actor, job in found if named(actor["required_resources"])]
+                await cluster.record(leftovers=sorted(holding)[:_MOST_NAMED] or None)
+                if found and cluster.profile.end_leftovers:
+                    await _end(gateway, poller.ray, [actor for actor, _ in found])
+
+
+def _of_ended_attempts(tx: Tx, cluster: ClusterReconciler, actors: list[Actor]) -> list[tuple[Actor, str]]:
+    """Each with the job that left it. On someone else's cluster, only those that are surely this project's."""
+    found, spec = [], cluster.cluster.spec
+    for actor in actors:
+        env = str(actor["serialized_runtime_env"])
+        if not ((seq := TOKEN.search(env)) and (number := _ATTEMPT.search(env))):
+            continue
+        job, live = jobs.get(tx, int(seq[1])), attempts.live_of_job(tx, int(seq[1]))
+        is_ours = job and job.project == (spec.guest or spec.project) and json.dumps(job.id) in env
+        if (is_ours or (job is None and cluster.owned)) and not (live and live.number == int(number[1])):
+            found.append((actor, f"job {job.id}" if job else "a removed job"))
+    return found
+
+
+def _describe(actor: Actor, job: str) -> str:
+    held = format_resources(named(actor["required_resources"]))
+    return f"the actor {(actor['name'] or actor['class_name'])[:100]!r}, which {job} left behind, holds {held}"
+
+
+async def _end(gateway: Gateway, ray: RayClient, actors: list[Actor]) -> None:
+    """Ray's public API can end an actor only by its name."""
+    if names := [[actor["name"], actor["ray_namespace"]] for actor in actors if actor["name"]]:
+        submission_id = f"{lifecycle.submission_prefix(gateway)}leftovers-{random_name(6)}{CANCEL_SUFFIX}"
+        entrypoint = shlex.join(["python", "-c", _KILL, json.dumps(names)])
+        await ray.submit({"submission_id": submission_id, "entrypoint": entrypoint})

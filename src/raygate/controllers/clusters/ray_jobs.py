@@ -1,0 +1,61 @@
+"""Deleting the Ray jobs of attempts that have ended."""
+
+import asyncio
+import contextlib
+import time
+
+from raygate.controllers.clusters import strays
+from raygate.controllers.clusters.clusters import ClusterReconciler
+from raygate.controllers.runtime.loops import RETRY_PAUSE, log_errors
+from raygate.rayclient.cancel import CANCEL_SUFFIX
+from raygate.rayclient.client import RayClient, RayJob
+from raygate.rayclient.companions import attempt_of
+from raygate.rayclient.errors import RayUnreachable
+from raygate.services.gateway import Gateway
+from raygate.services.jobs import lifecycle
+from raygate.store.db.database import Tx
+from raygate.store.jobs import attempts, kept_clusters
+
+SWEEP_INTERVAL = 60.0
+KEPT_FOR = 60.0
+"""While Ray has an ended job, it refuses a late copy of its submit, whichever node that would run on."""
+_REST_PER_LISTING = 20  # So that a cluster with a long list of other people's jobs is rarely asked for it.
+
+
+async def keep_sweeping(gateway: Gateway, cluster: ClusterReconciler) -> None:
+    """Until it is cancelled. Ray keeps every job in its head's memory until it is deleted."""
+    while True:
+        rest = RETRY_PAUSE
+        if current := cluster.poller:
+            rest = SWEEP_INTERVAL
+            # The cluster's own task tells of a Ray that does not answer.
+            with log_errors(f"sweeping the jobs of cluster {cluster.name}"), contextlib.suppress(RayUnreachable):
+                began = time.monotonic()
+                try:
+                    listed = await current.list_all()
+                finally:
+                    # The deletes do not count, or a sweep that is behind would fall further behind.
+                    rest = max(rest, _REST_PER_LISTING * min(time.monotonic() - began, SWEEP_INTERVAL))
+                await _sweep(gateway, cluster.name, current.ray, listed)
+        await asyncio.sleep(rest)
+
+
+async def _sweep(gateway: Gateway, cluster: str, ray: RayClient, listed: dict[str, RayJob]) -> None:
+    ours = {name: job for name, job in listed.items() if name.startswith(lifecycle.submission_prefix(gateway))}
+    # After the listing, since an attempt is stored before Ray is sent it.
+    if not ours or ours.keys() <= await gateway.db.read(attempts.submissions_on_cluster, cluster):
+        return
+    # Those of all clusters, since several may be one attached Ray.
+    live, recent = await gateway.db.read(_live_and_recent)
+    for name, job in ours.items():
+        if (attempt := attempt_of(name.removesuffix(CANCEL_SUFFIX))) in live:
+            continue
+        if job.ended and attempt not in recent:
+            await ray.delete(name)
+        elif not job.ended and not name.endswith(CANCEL_SUFFIX) and (now := await ray.job(name)) and not now.ended:
+            await strays.stop(ray, name, now)
+
+
+def _live_and_recent(tx: Tx) -> tuple[set[str], set[str]]:
+    live = {row.submission_id for row in kept_clusters.live_or_held(tx, "submission_id")}
+    return live, attempts.submissions_ended_since(tx, time.time() - KEPT_FOR)

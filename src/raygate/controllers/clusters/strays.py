@@ -1,0 +1,40 @@
+"""Ray jobs that still run where they should not: after their attempts ended, or on a cluster that has changed hands."""
+
+from raygate.domain.capacity.clusters import Cluster
+from raygate.rayclient.cancel import cancel
+from raygate.rayclient.client import RayClient, RayJob
+from raygate.services.gateway import Gateway
+from raygate.store.capacity import clusters
+from raygate.store.jobs import attempts
+
+
+async def reason_to_wait(gateway: Gateway, cluster: Cluster, ray: RayClient) -> str | None:
+    """Return why an attached cluster cannot take a project's jobs yet, if other jobs are in the way."""
+    spec = cluster.spec
+    if await _stop_given_up(gateway, spec.backend, ray):
+        return "jobs that were given up for lost still run on it, and are being stopped"
+    config, backend = gateway.config, gateway.backends.settings(spec.backend)
+    for other in await gateway.db.read(clusters.every, spec.backend):
+        is_ahead = other.idle_since is None and other.created_at < cluster.created_at
+        if is_ahead and (other.spec.user != spec.user or not backend.serves(config, other.spec.project)):
+            return "it no longer serves those whose jobs still run on it, and each could read the other's secrets"
+    return None
+
+
+async def _stop_given_up(gateway: Gateway, backend: str, ray: RayClient) -> bool:
+    """An attached cluster that was given up for lost may come back with our old jobs. True while any is left."""
+    flavors = [name for name, flavor in gateway.config.flavors.items() if flavor.backend == backend]
+    running = False
+    for attempt in await gateway.db.read(attempts.given_up, flavors):
+        if (job := await ray.job(attempt.submission_id)) and not job.ended:
+            await stop(ray, attempt.submission_id, job)
+            running = True
+        else:
+            await gateway.db.write(attempts.change, attempt, may_be_running=None)
+    return running
+
+
+async def stop(ray: RayClient, submission_id: str, job: RayJob) -> None:
+    if job.node is None:
+        await cancel(ray, submission_id)
+    await ray.stop(submission_id)

@@ -1,0 +1,1 @@
+"""Acts on jobs apart from any cluster: groups, builds and unwatched jobs."""

@@ -1,0 +1,1 @@
+"""Copies logs and other evidence from clusters."""

@@ -1,0 +1,1 @@
+"""Runs controllers: the replica, its leases and its loops."""

@@ -1,0 +1,200 @@
+"""One replica's share of the work: it keeps its heartbeat, and runs a controller for each lease that falls to it."""
+
+import asyncio
+import contextlib
+import hashlib
+import logging
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from raygate.controllers.admission import admission, estimates
+from raygate.controllers.admission.health import Health
+from raygate.controllers.cleanup import janitor, storage_sweeper
+from raygate.controllers.clusters.cluster_watch import ClusterWatch
+from raygate.controllers.jobs import builds, groups, unwatched
+from raygate.controllers.runtime.loops import RETRY_PAUSE, log_errors, repeat
+from raygate.controllers.runtime.pacing import ReplicaPaces
+from raygate.controllers.runtime.work_queue import WorkQueue
+from raygate.domain.errors import RaygateError, Unavailable
+from raygate.features.apps import controller as apps
+from raygate.features.notices import controller as notices
+from raygate.features.schedules import controller as schedules
+from raygate.features.sign_on import controller as people
+from raygate.features.usage import controller as usage
+from raygate.services.gateway import Gateway
+from raygate.store.capacity import clusters
+from raygate.store.db import leases, schema, signals
+from raygate.store.db.database import Lease, LeaseLost, Tx
+from raygate.store.db.leases import Replica
+
+log = logging.getLogger(__name__)
+
+LEASE_SECONDS = 8.0
+_BEATS_PER_LEASE = 8
+_RESYNC_INTERVAL = 2.0
+_LONE_RESYNC_INTERVAL = 10.0  # Within one process, no wake-up is lost.
+
+Controller = Callable[[Gateway], Awaitable[None]]
+
+
+async def run(gateway: Gateway) -> None:
+    """Until it is cancelled, or raises NewerFormat."""
+    async with asyncio.TaskGroup() as tasks:
+        # These tidy this replica's own machine, and so need no lease.
+        tasks.create_task(janitor.sweep_backends(gateway))
+        tasks.create_task(builds.tidy(gateway))
+        tasks.create_task(storage_sweeper.run(gateway))
+        tasks.create_task(_try_threads(gateway))
+        while True:
+            replica = await _join(gateway)
+            log.info("joined as replica %s", replica)
+            try:
+                await _Membership(gateway, replica).run()
+            except* LeaseLost:
+                log.warning("another replica has taken over")
+            finally:
+                if gateway.db.shared:
+                    with contextlib.suppress(Unavailable):
+                        await gateway.db.for_lease().write(leases.leave, replica)
+
+
+def holder_of(cluster: str, backend: str, location: str | None, members: Sequence[Replica]) -> str | None:
+    """The replica that should watch a cluster, by rendezvous hashing among those that reach it.
+
+    If none does, one of the others holds it, to say so to its jobs.
+    """
+    reaching = [member for member in members if location is None or member.locations.get(backend) == location]
+    ids = (member.id for member in reaching or members)
+    return max(ids, key=lambda replica: hashlib.sha256(f"{replica} {cluster}".encode()).digest(), default=None)
+
+
+async def _try_threads(gateway: Gateway) -> None:
+    """Without a free thread jobs neither start nor end, and no other watched loop would show it."""
+    with gateway.progress.watch("threads", _RESYNC_INTERVAL, vital=True) as passes:
+        while True:
+            await asyncio.sleep(_RESYNC_INTERVAL)
+            await asyncio.to_thread(lambda: None)
+            passes.ended(well=True)
+
+
+async def _join(gateway: Gateway) -> str:
+    while True:
+        with log_errors("joining the replicas"):
+            if not gateway.db.shared:  # A SQLite file has one server, which its lock ensures.
+                await gateway.db.write(leases.leave)
+            return await gateway.db.for_lease().write(leases.join, await _locations(gateway))
+        await asyncio.sleep(RETRY_PAUSE)
+
+
+async def _locations(gateway: Gateway) -> dict[str, str]:
+    found = {}
+    for name in gateway.config.backends if gateway.db.shared else ():
+        with contextlib.suppress(RaygateError):
+            found[name] = await gateway.backends.get(name).location()
+    return {name: location for name, location in found.items() if location}
+
+
+class _Membership:
+    """It lasts until the replica stops or is taken for dead."""
+
+    def __init__(self, gateway: Gateway, replica: str) -> None:
+        self._gateway = gateway
+        self._id = replica
+        self._health = Health(gateway)
+        self._paces = ReplicaPaces()
+        self._singletons: dict[str, Controller] = {
+            "admission": partial(admission.lead, health=self._health),
+            "apps": apps.run,
+            "builds": builds.run,
+            "groups": groups.run,
+            "estimates": estimates.run,
+            "janitor": janitor.run,
+            "people": people.run,
+            "notices": notices.run,
+            "unwatched": unwatched.run,
+            "usage": usage.run,
+            "schedules": schedules.run,
+        }
+        """Each runs on whichever replica asks first. All other leases are named for clusters."""
+        self._running: dict[str, asyncio.Task[None]] = {}
+        self._tasks = asyncio.TaskGroup()
+        self._queue = WorkQueue(self._tasks, "the lease on", self._reconcile)
+
+    async def run(self) -> None:
+        gateway = self._gateway
+        interval = _RESYNC_INTERVAL if gateway.db.shared else _LONE_RESYNC_INTERVAL
+        with gateway.db.signals.listen(signals.LEASES) as alarm:
+            async with self._tasks as tasks:
+                tasks.create_task(repeat(gateway, "leases", self._resync, signals.REPLICAS, every=interval, vital=True))
+                if gateway.db.shared:
+                    tasks.create_task(self._keep_beating())
+                    tasks.create_task(self._expire_the_dead())
+                while await alarm.wait():
+                    for name in alarm.take_keys():
+                        self._queue.add(name)
+
+    async def _keep_beating(self) -> None:
+        db = self._gateway.db.for_lease()
+
+        def beat(tx: Tx, locations: dict[str, str]) -> None:
+            schema.check_unchanged(tx)
+            leases.renew(tx, self._id, locations, self._gateway.settings.problem)
+
+        while True:
+            await asyncio.sleep(LEASE_SECONDS / _BEATS_PER_LEASE)
+            with log_errors("renewing the leases"):
+                await db.write(beat, await _locations(self._gateway))
+
+    async def _expire_the_dead(self) -> None:
+        db = self._gateway.db
+        still_since: dict[tuple[str, int], float] = {}
+        while True:
+            # After a failure all get their full time again, since the database may have kept them from beating.
+            before, still_since = still_since, {}
+            with log_errors("watching the other replicas"):
+                now = time.monotonic()
+                others = [member for member in await db.read(leases.members) if member.id != self._id]
+                for other in others:
+                    since = before.get((other.id, other.heartbeat), time.monotonic())
+                    if now - since > LEASE_SECONDS:
+                        log.warning("replica %s has fallen silent, and its work is taken over", other.id)
+                        await db.write(leases.expire, other)
+                    still_since[other.id, other.heartbeat] = since
+            await asyncio.sleep(LEASE_SECONDS / _BEATS_PER_LEASE)
+
+    async def _resync(self) -> None:
+        """Makes up for wake-ups that were lost, and moves leases when replicas come and go."""
+        wanted, held = await self._gateway.db.read(self._share)
+        running = self._running.keys()
+        for name in (wanted ^ running) | (held ^ running):
+            self._queue.add(name)
+
+    def _share(self, tx: Tx, name: str | None = None) -> tuple[set[str], set[str]]:
+        """Of that lease or of all: those that this replica should hold, and those that it does."""
+        holders, members = leases.holders(tx, name), leases.members(tx)
+        wanted = {each for each in self._singletons if holders.get(each, self._id) == self._id}
+        wanted |= {row.name for row in clusters.locations(tx, name) if holder_of(*row, members) == self._id}
+        return wanted, {each for each, holder in holders.items() if holder == self._id}
+
+    async def _reconcile(self, name: str, _changed: bool) -> None:
+        db = self._gateway.db
+        wanted, held = await db.read(self._share, name)
+        if name in self._running and not (name in wanted and name in held):
+            self._running[name].cancel()
+            await asyncio.wait([self._running[name]])
+        if name in held and name not in wanted:
+            await db.write(leases.release, name, self._id)
+        elif name in wanted and name not in self._running and (lease := await db.write(leases.acquire, name, self._id)):
+            task = self._running[name] = self._tasks.create_task(self._hold(lease))
+            task.add_done_callback(lambda _: self._running.pop(name))
+
+    async def _hold(self, lease: Lease) -> None:
+        fenced = replace(self._gateway, db=self._gateway.db.fenced(lease))
+        with log_errors(f"the controller of {lease.name}"):
+            await self._singletons.get(lease.name, partial(self._watch_cluster, lease.name))(fenced)
+
+    async def _watch_cluster(self, name: str, gateway: Gateway) -> None:
+        if cluster := await gateway.db.read(clusters.get, name):
+            await ClusterWatch(gateway, self._health, self._paces, cluster).run()

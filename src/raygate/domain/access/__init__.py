@@ -1,0 +1,1 @@
+"""Callers, users and the settings of single sign-on."""

@@ -1,0 +1,215 @@
+"""A group's rules, as pure functions: which members it has, how they are counted, and how it ends."""
+
+import bisect
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+from raygate.domain.groups.arrays import choose_indices, parse_array
+from raygate.domain.groups.dependencies import Dependency, judge
+from raygate.domain.groups.pipelines import CONDITIONS
+from raygate.domain.groups.views import Failure, Members
+from raygate.domain.jobs.records import Job
+from raygate.domain.jobs.specs import JobSpec
+from raygate.domain.jobs.transitions import Transition
+from raygate.domain.states import Cause, JobState
+
+UNMADE = 0
+"""The number of a member that has no row yet."""
+_FAILURES_KEPT = 5
+_STEPS_NAMED = 8
+_LONGEST_REASON = 300
+
+
+class Member(NamedTuple):
+    """The small columns of a member's row."""
+
+    seq: int
+    id: str
+    step: str | None
+    array_index: int | None
+    state: JobState
+    held: bool | None
+    held_by: str | None
+    reason: str
+    cause: Cause | None
+    exit_code: int | None
+    attempts: int
+    started_at: float | None
+    ended_at: float | None
+    kind: str | None
+    tally: dict[str, Any] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tally:
+    size: int
+    running: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    stopped: int = 0
+    skipped: int = 0
+    """Those of `stopped` whose condition could not hold."""
+    stop_cause: str | None = None
+    """Why the group was told to stop or, until then, why the first of its members was stopped."""
+    failures: list[dict[str, Any]] = field(default_factory=list)
+    released: int = 0
+    """Of an array: the position of the next member to put in the queue."""
+    copied: int | None = None
+    """While an array copies what succeeded in an earlier one: the position that this has reached."""
+
+    @classmethod
+    def of(cls, group: Job | Member) -> Self:
+        assert group.tally
+        return cls(**group.tally)
+
+    @property
+    def ended(self) -> int:
+        return self.succeeded + self.failed + self.stopped
+
+    def counting(self, ended: Sequence[Member]) -> Self:
+        """Return the tally with these newly ended members."""
+        failed = [member for member in ended if member.state is JobState.FAILED]
+        stopped = [member for member in ended if member.state is JobState.STOPPED]
+        unskipped = [member for member in stopped if member.cause is not Cause.SKIPPED]
+        failures = [
+            {"id": each.id, "reason": each.reason[:_LONGEST_REASON], "cause": each.cause, "exit_code": each.exit_code}
+            for each in failed
+        ]
+        return replace(
+            self,
+            succeeded=self.succeeded + len(ended) - len(failed) - len(stopped),
+            failed=self.failed + len(failed),
+            stopped=self.stopped + len(stopped),
+            skipped=self.skipped + len(stopped) - len(unskipped),
+            stop_cause=self.stop_cause or next((member.cause for member in unskipped), None),
+            failures=[*self.failures, *failures][:_FAILURES_KEPT],
+        )
+
+    def counting_unmade(self) -> Self:
+        """Return the tally with the members that never got a row, since their array was stopped or skipped first."""
+        rest = self.size - self.ended
+        skipped = rest if self.stop_cause == Cause.SKIPPED else 0
+        return replace(self, stopped=self.stopped + rest, skipped=self.skipped + skipped)
+
+    def progress(self) -> dict[str, Any]:
+        others = {"failed": self.failed, "stopped": self.stopped - self.skipped, "skipped": self.skipped}
+        others |= {"running": self.running}
+        counts = "".join(f", {count} {state}" for state, count in others.items() if count)
+        return {"fraction": self.ended / self.size, "message": f"{self.succeeded} of {self.size} succeeded{counts}"}
+
+
+def label(spec: JobSpec) -> str:
+    """What lists show as a job's command."""
+    if not spec.steps:
+        return spec.command
+    return f"pipeline: {', '.join(list(spec.steps)[:_STEPS_NAMED])}{', ...' * (len(spec.steps) > _STEPS_NAMED)}"
+
+
+def count_members(group: Job | Member) -> Members | None:
+    if group.kind is None:
+        return None
+    tally = Tally.of(group)
+    return Members(
+        kind=group.kind,
+        size=tally.size,
+        queued=max(0, tally.size - tally.ended - tally.running),
+        running=tally.running,
+        succeeded=tally.succeeded,
+        failed=tally.failed,
+        stopped=tally.stopped,
+        failures=[Failure(id=failure["id"], reason=failure["reason"]) for failure in tally.failures],
+    )
+
+
+def ending(group: Job, tally: Tally) -> tuple[Transition, dict[str, Any]]:
+    """How a group ends once all its members have.
+
+    A step that was skipped is no blemish by itself: with no other, it waited for a failure that never came.
+    """
+    noun = "steps" if group.kind == "pipeline" else "members"
+    if group.state is JobState.STOPPING and tally.succeeded < tally.size:
+        return Transition.STOPPED, {"cause": stop_cause(tally)}
+    if tally.failures:
+        first = tally.failures[0]
+        reason = f"{tally.failed} of {tally.size} {noun} failed; {first['id']}: {first['reason']}"
+        return Transition.FAILED, {"reason": reason, "cause": Cause(first["cause"]), "exit_code": first["exit_code"]}
+    if stopped := tally.stopped - tally.skipped:
+        reason = f"{stopped} of {tally.size} {noun} {'was' if stopped == 1 else 'were'} stopped"
+        return Transition.STOPPED, {"reason": reason, "cause": stop_cause(tally)}
+    which = "that were needed " if tally.skipped else ""
+    return Transition.SUCCEEDED, {"reason": f"all {noun} {which}succeeded", "exit_code": 0}
+
+
+def stale_steps(specs: Mapping[str, JobSpec], earlier: Sequence[Member]) -> list[Member]:
+    """Return the steps of an ended pipeline that come after a step which a rerun of its failures repeats.
+
+    Nothing of them can be kept, since their inputs or their conditions may change. `specs` is in dependency order.
+    """
+    steps = {step.step: step for step in earlier}
+    repeated, stale = set[str](), []
+    for name, spec in specs.items():
+        needed = [(other, condition, steps[other]) for other, condition in spec.dependencies()]
+        ends = [Dependency(other, condition, step.id, step.state, step.seq) for other, condition, step in needed]
+        if any(other in repeated for other, _, _ in needed):
+            stale.append(steps[name])
+            repeated.add(name)
+        elif steps[name].state is not JobState.SUCCEEDED and judge(ends).action != "skip":  # Else it ends as before.
+            repeated.add(name)
+    return stale
+
+
+def stop_cause(tally: Tally) -> Cause:
+    """Return the cause of a group that was told to stop, or of which a member was stopped."""
+    assert tally.stop_cause
+    return Cause(tally.stop_cause)
+
+
+def told_to_stop(group: Job, cause: Cause) -> dict[str, Any]:
+    """Return the group's tally, as it is stored, with this cause for its members and its own end."""
+    return asdict(replace(Tally.of(group), stop_cause=cause))
+
+
+def indices_of(array: Job) -> Sequence[int]:
+    text = array.submitted.get("array")
+    return (parse_array(text).indices if text else ()) or choose_indices(None, array.array_size)
+
+
+def cap_of(array: Job) -> int | None:
+    return parse_array(text).cap if (text := array.submitted.get("array")) else None
+
+
+def position_in(indices: Sequence[int], index: int) -> int | None:
+    position = bisect.bisect_left(indices, index)
+    return position if position < len(indices) and indices[position] == index else None
+
+
+def split_id(job_id: str) -> tuple[str, int] | None:
+    """Return the array's id and the index, if an array's member could have this id."""
+    stem, _, digits = job_id.rpartition("_")
+    is_index = digits.isascii() and digits.isdecimal() and len(digits) < 10 and str(int(digits)) == digits
+    return (stem, int(digits)) if stem and is_index else None
+
+
+def member_fields(array: Job, index: int) -> dict[str, Any]:
+    """The fields of a new member's row."""
+    shared = ("project", "user", "owner", "program", "author", "command", "sealed", "packages", "traceparent")
+    return {name: getattr(array, name) for name in (*shared, "queue", "priority", "lane", "array_size")} | {
+        "id": f"{array.id}_{index}",
+        "submitted": {key: value for key, value in array.submitted.items() if key not in ("array", *CONDITIONS)},
+        "request_key": None,
+        "parent": array.seq,
+        "root": array.root or array.seq,
+        "array_index": index,
+    }
+
+
+def unmade_member(array: Job, index: int) -> Job:
+    """A member that has no row, as it would be shown if it had one."""
+    own = member_fields(array, index)
+    own |= {"kind": None, "tally": None, "step": None, "progress": None, "rerun_of": None}
+    own |= {"seq": UNMADE, "held": True, "started_at": None, "exit_code": None}
+    if array.state.ended:
+        return replace(array, **own)
+    reason = array.reason if array.held else f"waiting for its turn in array {array.id}"
+    return replace(array, **own, state=JobState.QUEUED, reason=reason)

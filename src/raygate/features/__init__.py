@@ -1,0 +1,1 @@
+"""The parts that plug into the core, which imports none of them."""

@@ -1,0 +1,33 @@
+"""Serve apps. The apps themselves answer under /apps/."""
+
+from fastapi import Response
+
+from raygate.domain.errors import Conflict, Unavailable
+from raygate.domain.model import Text
+from raygate.features.apps import service
+from raygate.features.apps.app_logs import AppLog
+from raygate.web.context import TheVisit
+from raygate.web.edge import page_router
+from raygate.web.logs.terminal import Terminal
+
+router = page_router()
+
+_LINES = 100
+_LONGEST_LINE = 2000
+
+
+@router.get("/serve")
+async def list_apps(visit: TheVisit) -> Response:
+    return visit.page("serve.html", apps=await service.every(visit.gateway, visit.caller, visit.everywhere), log=None)
+
+
+@router.get("/serve/{name}")
+async def show_app(visit: TheVisit, name: Text) -> Response:
+    app, log, problem = await service.get(visit.gateway, visit.caller, name), b"", ""
+    try:
+        log = await AppLog(visit.gateway, visit.caller, name).read(_LINES)
+    except (Conflict, Unavailable) as error:
+        problem = str(error)
+    terminal = Terminal()
+    lines = [terminal.html(line[:_LONGEST_LINE]) for line in log.decode(errors="replace").split("\n")[:-1]]
+    return visit.page("serve.html", apps=[app], log=lines, problem=problem)

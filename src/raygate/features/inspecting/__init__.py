@@ -1,0 +1,1 @@
+"""Comparing jobs, fetching their code, and running commands beside them."""

@@ -1,0 +1,77 @@
+"""A job's use of resources, its code, its difference from another, and commands on its cluster."""
+
+import base64
+import contextlib
+import json
+import time
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import StreamingResponse
+from fastapi.sse import EventSourceResponse, format_sse_event
+from pydantic import Field
+
+from raygate.api.context import StreamingCaller, TheCaller, TheGateway
+from raygate.domain.errors import RaygateError
+from raygate.domain.jobs.inspecting_views import JobDiff, JobUse
+from raygate.domain.model import Model, Text
+from raygate.features.inspecting import code, commands, diff
+from raygate.services.jobs import utilization
+
+router = APIRouter(prefix="/jobs/{job_id}", tags=["jobs"])
+
+_HEARTBEAT = 10.0
+
+
+class Exec(Model):
+    command: Text = Field(pattern=r"\S", max_length=25_000)
+    """Run by a shell."""
+
+
+@router.get("/use")
+async def get_use(gateway: TheGateway, caller: TheCaller, job_id: str) -> JobUse:
+    """CPU, memory and GPUs of its latest attempt, against what that booked."""
+    return await utilization.of_job(gateway, caller, job_id)
+
+
+@router.get("/diff")
+async def get_diff(
+    gateway: TheGateway,
+    caller: TheCaller,
+    job_id: str,
+    since: Annotated[str | None, Query(description="The other job. By default the last like it to succeed.")] = None,
+) -> JobDiff:
+    return await diff.between(gateway, caller, job_id, since)
+
+
+@router.get("/code", response_class=StreamingResponse)
+async def get_code(gateway: TheGateway, caller: StreamingCaller, job_id: str) -> Response:
+    """Its working directory, as the zip or tar archive that was uploaded."""
+    package, content = await code.archive_of(gateway, caller, job_id)
+    headers = {"Content-Length": str(package.size), "X-Content-Type-Options": "nosniff"}
+    return StreamingResponse(content, headers=headers, media_type="application/octet-stream")
+
+
+@router.post("/exec", response_class=StreamingResponse)
+async def exec_command(gateway: TheGateway, caller: StreamingCaller, job_id: str, wanted: Exec) -> Response:
+    """Server-sent events: `output` with base64 bytes, and last `exit` with the code or `error` with a JSON string.
+    The command is stopped if the request ends first.
+    """
+    target = await commands.authorize(gateway, caller, job_id, wanted.command)
+
+    async def events() -> AsyncIterator[bytes]:
+        spoke_at = time.monotonic()
+        try:
+            async with contextlib.aclosing(commands.run(gateway, target, wanted.command)) as items:
+                async for item in items:
+                    if isinstance(item, int):
+                        yield format_sse_event(event="exit", data_str=str(item))
+                    elif item or time.monotonic() - spoke_at > _HEARTBEAT:
+                        spoke_at = time.monotonic()
+                        output = format_sse_event(event="output", data_str=base64.b64encode(item).decode())
+                        yield output if item else format_sse_event(comment="alive")
+        except RaygateError as error:
+            yield format_sse_event(event="error", data_str=json.dumps(str(error)))
+
+    return EventSourceResponse(events(), headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})

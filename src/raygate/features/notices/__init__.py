@@ -1,0 +1,1 @@
+"""Notices: events that are sent to webhooks, Slack and mail."""

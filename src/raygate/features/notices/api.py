@@ -1,0 +1,42 @@
+"""Channels, and the record of their deliveries."""
+
+from fastapi import APIRouter
+
+from raygate.api.context import PageSize, TheCaller, TheGateway
+from raygate.domain.model import Name
+from raygate.domain.notices.channels import ChannelRequest
+from raygate.domain.notices.views import ChannelInfo, DeliveryInfo
+from raygate.domain.views import Page
+from raygate.features.notices import service
+
+router = APIRouter(tags=["channels"])
+
+
+@router.get("/channels")
+async def list_channels(gateway: TheGateway, caller: TheCaller) -> list[ChannelInfo]:
+    return await service.every(gateway, caller)
+
+
+@router.put("/channels/{name}")
+async def set_channel(gateway: TheGateway, caller: TheCaller, name: Name, request: ChannelRequest) -> ChannelInfo:
+    """The answer holds a webhook's signing secret."""
+    return await service.put(gateway, caller, name, request)
+
+
+@router.delete("/channels/{name}", status_code=204)
+async def delete_channel(gateway: TheGateway, caller: TheCaller, name: Name) -> None:
+    await service.remove(gateway, caller, name)
+
+
+@router.post("/channels/{name}/test")
+async def test_channel(gateway: TheGateway, caller: TheCaller, name: Name) -> DeliveryInfo:
+    """Sends a notice at once. The answer's `state` says whether it arrived."""
+    return await service.test(gateway, caller, name)
+
+
+@router.get("/channels/{name}/deliveries")
+async def list_deliveries(
+    gateway: TheGateway, caller: TheCaller, name: Name, cursor: str | None = None, limit: PageSize = 50
+) -> Page[DeliveryInfo]:
+    """Newest first."""
+    return await service.delivery_page(gateway, caller, name, cursor, limit)

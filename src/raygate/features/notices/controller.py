@@ -1,0 +1,140 @@
+"""Turns events into deliveries, and sends those. Each channel has a task of its own, so a slow one delays no other."""
+
+import asyncio
+import logging
+import time
+from typing import NamedTuple
+
+from raygate.controllers.runtime.loops import RETRY_PAUSE, log_errors
+from raygate.domain.backoff import backoff
+from raygate.domain.errors import RaygateError
+from raygate.domain.notices.channels import Channel
+from raygate.domain.notices.notice import Delivery
+from raygate.features.notices import outbox, sending
+from raygate.features.notices.store import channels, deliveries
+from raygate.services.gateway import Gateway
+from raygate.services.jobs.events import publish
+from raygate.store.db.database import Tx
+from raygate.store.db.signals import Wakeup
+from raygate.store.jobs import events
+
+log = logging.getLogger(__name__)
+
+FIRST_PAUSE = 1.0
+GIVE_UP_AFTER = 3 * 86400.0
+_LONGEST_PAUSE = 3600.0
+_LONGEST_CHANNEL_PAUSE = 60.0
+_RESYNC_INTERVAL = 60.0
+_TIDY_INTERVAL = 3600.0
+_REST = 0.25  # Events that come meanwhile share a pass.
+
+
+async def run(gateway: Gateway) -> None:
+    db, tidied_at = gateway.db, 0.0
+    async with asyncio.TaskGroup() as tasks:
+        senders = _Senders(gateway, tasks)
+        with (
+            db.signals.listen(channels.TOPIC) as changed,
+            db.signals.listen(channels.TOPIC, events.topic(None)) as news,
+        ):
+            while True:
+                alarm, interval = news, RETRY_PAUSE
+                with log_errors("finding the notices to send"):
+                    if (position := await db.read(channels.lowest_position)) is None:
+                        alarm = changed  # Without channels, events are of no interest.
+                    else:
+                        await _read_events(gateway, position)
+                        if time.time() > tidied_at + _TIDY_INTERVAL:
+                            await _tidy(gateway)
+                            tidied_at = time.time()
+                    await senders.start({} if position is None else await db.read(deliveries.waiting_channels))
+                    interval = _RESYNC_INTERVAL
+                await asyncio.sleep(_REST)
+                await alarm.wait(interval)
+
+
+async def _read_events(gateway: Gateway, position: int) -> None:
+    await publish(gateway.db)
+    more = await gateway.db.read(events.last_position) > position
+    while more:
+        more = await gateway.db.write(outbox.add_notices, gateway)
+
+
+async def _tidy(gateway: Gateway) -> None:
+    while await gateway.db.write(deliveries.give_up, time.time() - GIVE_UP_AFTER, "its turn did not come in time"):
+        pass
+    while await gateway.db.write(deliveries.expire, time.time() - gateway.config.retention.events):
+        pass
+
+
+class _Sender(NamedTuple):
+    task: asyncio.Task[None]
+    alarm: Wakeup
+    set_at: float
+
+
+class _Senders:
+    def __init__(self, gateway: Gateway, tasks: asyncio.TaskGroup) -> None:
+        self._gateway = gateway
+        self._tasks = tasks
+        self._running: dict[int, _Sender] = {}
+
+    async def start(self, waiting: dict[int, float]) -> None:
+        """Keep one sender for each channel that has something pending. One that was set again starts afresh."""
+        for channel, sender in list(self._running.items()):
+            if waiting.get(channel) != sender.set_at:
+                sender.task.cancel()
+                del self._running[channel]
+        for channel, set_at in waiting.items():
+            if channel not in self._running:
+                alarm = Wakeup()
+                self._running[channel] = _Sender(self._tasks.create_task(self._serve(channel, alarm)), alarm, set_at)
+            self._running[channel].alarm.ring()
+
+    async def _serve(self, channel_id: int, alarm: Wakeup) -> None:
+        db, failures = self._gateway.db, 0
+        while True:
+            pause = backoff(failures - 1, FIRST_PAUSE, _LONGEST_CHANNEL_PAUSE)
+            with log_errors("sending a notice"):
+                channel, delivery = await db.read(_next_of, channel_id)
+                if not (channel and delivery and delivery.due_at):
+                    await alarm.wait()
+                    continue
+                if delivery.due_at > time.time():
+                    await alarm.wait(delivery.due_at - time.time())
+                    continue
+                if not (failure := await self._try(channel, delivery)):
+                    failures = 0
+                    continue
+                # The whole channel rests too, or a receiver that is down would get a try for each pending notice.
+                pause = max(pause, min(failure.retry_after, _LONGEST_PAUSE))
+            failures += 1
+            await asyncio.sleep(pause)
+
+    async def _try(self, channel: Channel, delivery: Delivery) -> sending.NotSent | None:
+        failure = None
+        try:
+            await sending.send(self._gateway, channel, delivery.notice)
+        except sending.NotSent as error:
+            failure = error
+        except RaygateError as error:
+            failure = sending.NotSent(str(error))
+        except Exception:
+            # Recorded like any failure, so that it does not hold up the channel's other notices.
+            log.exception("a notice to channel %s could not be made", channel.name)
+            failure = sending.NotSent("the gateway failed; its log says why")
+        problem = str(failure) if failure else None
+        due_at = time.time() + backoff(delivery.tries + 1, FIRST_PAUSE, _LONGEST_PAUSE) if failure else None
+
+        def store(tx: Tx) -> None:
+            channels.set_problem(tx, channel.id, problem)
+            deliveries.record_try(tx, delivery, problem, due_at)
+
+        await self._gateway.db.write(store)
+        if problem and problem != channel.problem:
+            log.warning("a notice to channel %s failed: %s", channel.name, problem, extra={"project": channel.project})
+        return failure
+
+
+def _next_of(tx: Tx, channel: int) -> tuple[Channel | None, Delivery | None]:
+    return channels.get(tx, channel), deliveries.first_due(tx, channel)

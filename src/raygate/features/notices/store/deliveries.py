@@ -1,0 +1,90 @@
+"""The record of each notice on its way to a channel. A row is pending for as long as it has a time to be tried."""
+
+import time
+from dataclasses import asdict, replace
+from typing import NamedTuple
+
+from sqlalchemy import Executable, delete, exists, func, select, update
+
+from raygate.domain.notices.notice import Delivery, Notice
+from raygate.features.notices.store.channels import TOPIC
+from raygate.store.db import pages
+from raygate.store.db.database import Tx
+from raygate.store.db.tables import channels, deliveries
+
+_BATCH = 500
+_IS_PENDING = deliveries.c.due_at.is_not(None)
+
+
+class Backlog(NamedTuple):
+    project: str
+    channel: str
+    pending: int
+    oldest: float | None
+
+
+def add(tx: Tx, channel: int, notice: Notice) -> None:
+    now = time.time()
+    row = {"channel": channel, "notice": asdict(notice), "tries": 0, "created_at": now, "due_at": now}
+    tx.execute(deliveries.insert(), row)
+    tx.notify(TOPIC)
+
+
+def add_ended(tx: Tx, channel: int, notice: Notice, problem: str | None) -> Delivery:
+    """Record a notice that has had its one try."""
+    row = {"notice": asdict(notice), "tries": 1, "problem": problem, "created_at": notice.at, "ended_at": time.time()}
+    return _read_all(tx, deliveries.insert().values(channel=channel, **row).returning(deliveries))[0]
+
+
+def record_try(tx: Tx, delivery: Delivery, problem: str | None, due_at: float | None) -> None:
+    """Without a `due_at` the delivery has ended: well, unless there is a problem."""
+    ended_at = None if due_at else time.time()
+    outcome = {"tries": delivery.tries + 1, "problem": problem, "due_at": due_at, "ended_at": ended_at}
+    tx.execute(update(deliveries).where(deliveries.c.id == delivery.id), outcome)
+
+
+def retry_now(tx: Tx, channel: int) -> None:
+    """Make all of a channel's pending deliveries due, in their first order."""
+    pending = update(deliveries).where(deliveries.c.channel == channel, _IS_PENDING)
+    tx.execute(pending.values(due_at=deliveries.c.created_at))
+
+
+def waiting_channels(tx: Tx) -> dict[int, float]:
+    """The channels that have something pending, with the time at which each was last set."""
+    has_pending = exists().where(deliveries.c.channel == channels.c.id, _IS_PENDING)
+    return {row.id: row.updated_at for row in tx.execute(select(*channels.c["id", "updated_at"]).where(has_pending))}
+
+
+def first_due(tx: Tx, channel: int) -> Delivery | None:
+    query = select(deliveries).where(deliveries.c.channel == channel, _IS_PENDING)
+    return next(iter(_read_all(tx, query.order_by(deliveries.c.due_at, deliveries.c.id).limit(1))), None)
+
+
+def page(tx: Tx, channel: int, before: int | None, limit: int) -> tuple[list[Delivery], bool]:
+    query = select(deliveries).where(deliveries.c.channel == channel).order_by(deliveries.c.id.desc())
+    return pages.read(tx, query if before is None else query.where(deliveries.c.id < before), limit, _read_all)
+
+
+def backlogs(tx: Tx, project: str | None) -> list[Backlog]:
+    """One for each channel of the project, or of all."""
+    key = channels.c["project", "name"]
+    query = select(*key, func.count(deliveries.c.id), func.min(deliveries.c.created_at)).group_by(*key)
+    query = query.outerjoin(deliveries, (deliveries.c.channel == channels.c.id) & _IS_PENDING)
+    return [Backlog(*row) for row in tx.execute(query.where(channels.c.project == project) if project else query)]
+
+
+def give_up(tx: Tx, created_before: float, problem: str) -> bool:
+    """End a batch of old pending deliveries. Returns whether more may be left."""
+    old = select(deliveries.c.id).where(_IS_PENDING, deliveries.c.created_at < created_before).limit(_BATCH)
+    ended = {"due_at": None, "ended_at": time.time(), "problem": func.coalesce(deliveries.c.problem, problem)}
+    return tx.execute(update(deliveries).where(deliveries.c.id.in_(old)).values(ended)).rowcount == _BATCH
+
+
+def expire(tx: Tx, ended_before: float) -> bool:
+    """Delete a batch of old ended deliveries. Returns whether more may be left."""
+    old = select(deliveries.c.id).where(deliveries.c.ended_at < ended_before).limit(_BATCH)
+    return tx.execute(delete(deliveries).where(deliveries.c.id.in_(old))).rowcount == _BATCH
+
+
+def _read_all(tx: Tx, query: Executable) -> list[Delivery]:
+    return [replace(Delivery(**row), notice=Notice(**row["notice"])) for row in tx.execute(query).mappings()]

@@ -1,0 +1,1 @@
+"""Programs: code that is published once and run by name."""

@@ -1,0 +1,88 @@
+"""Programs, and the form that runs one."""
+
+from typing import Annotated
+
+from fastapi import Depends, Query, Response
+
+from raygate.domain.capacity.placement import find_project
+from raygate.domain.errors import Conflict, Invalid, LimitReached, TooLarge
+from raygate.domain.model import Name, Text
+from raygate.domain.programs import ProgramName, ProgramRun
+from raygate.domain.views import ProgramInfo
+from raygate.features.programs import argument_form, service
+from raygate.services.jobs import jobs
+from raygate.web.context import PageContext, TheVisit
+from raygate.web.edge import page_router
+from raygate.web.once import origin_of
+from raygate.web.rendering import indented_json, segment
+
+router = page_router()
+
+_PAGE_SIZE = 100
+_VERSIONS_SHOWN = 10
+_OPTIONS = ("id", "queue", "priority")
+
+
+async def _wanted(owner: Name, name: Name, version: Annotated[int | None, Query(ge=1, le=10**9)] = None) -> ProgramName:
+    return ProgramName(owner, name, version)
+
+
+Wanted = Annotated[ProgramName, Depends(_wanted)]
+
+
+@router.get("/programs")
+async def list_programs(visit: TheVisit, cursor: Text | None = None) -> Response:
+    return visit.page("programs.html", page=await service.page(visit.gateway, visit.caller, cursor, _PAGE_SIZE))
+
+
+@router.get("/programs/{owner}/{name}")
+async def show_program(visit: TheVisit, wanted: Wanted, like: str | None = None) -> Response:
+    """`like` is a job whose arguments fill the form."""
+    program = await service.get(visit.gateway, visit.caller, wanted)
+    fields = argument_form.fields_of(program.arguments_schema)
+    given = await jobs.arguments_of(visit.gateway, visit.caller, like) if like else argument_form.defaults_of(fields)
+    form = argument_form.filled(fields, given)
+    return await _page(visit, program, {argument_form.WHOLE: indented_json(given)} if form is None else form)
+
+
+@router.post("/programs/{owner}/{name}")
+async def run_program(visit: TheVisit, wanted: Wanted) -> Response:
+    program, form = await service.get(visit.gateway, visit.caller, wanted), await visit.form()
+    options = {name: text for name in _OPTIONS if (text := form.get(name, "").strip())}
+    fields = argument_form.fields_of(program.arguments_schema)
+    try:
+        arguments = argument_form.read(fields, form)
+        if "switch" in form:
+            return await _page(visit, program, options | _other_way(fields, form, arguments))
+        run = ProgramRun.parse({"arguments": arguments, **options})
+        job = await service.run(visit.gateway, visit.caller, wanted, run, await origin_of(visit))
+    except (Invalid, Conflict, TooLarge, LimitReached) as refusal:
+        return await _page(visit, program, form, refusal.status, str(refusal))
+    return visit.go_to(f"/jobs/{segment(job.id)}")
+
+
+def _other_way(fields: list[argument_form.Field], form: dict[str, str], arguments: object) -> dict[str, str]:
+    """The same arguments as JSON if they were in fields, and in fields if they were JSON."""
+    if argument_form.WHOLE not in form:
+        return {argument_form.WHOLE: indented_json(arguments)}
+    if (filled := argument_form.filled(fields, arguments) if isinstance(arguments, dict) else None) is None:
+        raise Invalid("the form's fields cannot hold these arguments exactly, so they stay as JSON")
+    return filled
+
+
+async def _page(
+    visit: PageContext, program: ProgramInfo, form: dict[str, str], status: int = 200, problem: str = ""
+) -> Response:
+    latest = ProgramName(program.project, program.name)
+    cursor = visit.request.query_params.get("older")
+    return visit.page(
+        "program.html",
+        status,
+        program=program,
+        versions=await service.versions(visit.gateway, visit.caller, latest, cursor, _VERSIONS_SHOWN),
+        older=cursor,
+        fields=argument_form.fields_of(program.arguments_schema),
+        queues=find_project(visit.gateway.config, visit.caller.project).queues,
+        form=form,
+        problem=problem,
+    )

@@ -1,0 +1,170 @@
+"""Signing a person in through the provider, and asking it later whether they are still there."""
+
+import functools
+import logging
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from raygate.domain.access.oidc import Sso
+from raygate.domain.errors import Forbidden, Invalid, NotFound
+from raygate.domain.names import random_name
+from raygate.features.sign_on import store as sign_ins
+from raygate.services.access import sessions
+from raygate.services.access.access import digest_of
+from raygate.services.access.membership import caller_for
+from raygate.services.access.tokens import new_secret, new_token
+from raygate.services.gateway import Gateway
+from raygate.store.access import audit, offboardings, people, tokens
+from raygate.store.access.people import Person
+from raygate.store.db.database import Tx
+
+if TYPE_CHECKING:
+    from raygate.features.sign_on.provider import Authorization, Provider
+
+log = logging.getLogger(__name__)
+
+SIGN_IN_SECONDS = 600
+"""How long a person may take over one sign-in."""
+_RETRY_SECONDS = 30.0
+_NAMES_LOCK = 0x7065_6F70
+
+
+def settings_of(gateway: Gateway) -> Sso:
+    if gateway.config.sso is None:
+        raise NotFound("this gateway has no single sign-on; use a token")
+    return gateway.config.sso
+
+
+@functools.lru_cache(maxsize=64)
+def provider_at(issuer: str, ca_file: Path | None) -> "Provider":
+    from raygate.features.sign_on.provider import Provider
+
+    return Provider(issuer, ca_file)
+
+
+async def begin(gateway: Gateway, asked: "Authorization") -> str:
+    """Return the provider's address, to which the browser goes."""
+    sso = settings_of(gateway)
+    return await provider_at(sso.issuer, sso.ca_file).authorization_url(sso, asked)
+
+
+async def finish(gateway: Gateway, asked: "Authorization", code: str) -> Person:
+    """Return the person who came back with `code`. Raises Forbidden if they may not use the gateway."""
+    sso = settings_of(gateway)
+    # Before the code is sent, since a provider that sees one twice revokes what it gave the first time.
+    if not await gateway.db.write(sign_ins.spend_state, digest_of(asked.state), time.time() + SIGN_IN_SECONDS):
+        raise Invalid("this answer of the provider was used already; sign in again")
+    claims, refresh_token = await provider_at(sso.issuer, sso.ca_file).redeem(sso, asked, code)
+    person = await gateway.db.write(_record, sso, claims, gateway.vault.seal(refresh_token) if refresh_token else None)
+    if not sso.roles_of_person(claims):
+        raise Forbidden(sso.no_grant(person.user))
+    if not refresh_token:
+        log.warning("the provider gave no refresh token for %s, who therefore cannot be rechecked", person.user)
+    return person
+
+
+async def open_session(gateway: Gateway, user: str) -> str:
+    """Return a new browser session of a person who has just signed in."""
+
+    def store(tx: Tx) -> str:
+        token = add_token(tx, gateway, new_secret(), user, None, random_name(10), settings_of(gateway).session_lifetime)
+        assert token.person
+        audit.record(tx, caller_for(gateway.config, token.person, None), "user.sign_in", "browser")
+        return sessions.add(tx, token.id, is_link=False)
+
+    return await gateway.db.write(store)
+
+
+def add_token(
+    tx: Tx, gateway: Gateway, secret: str, user: str, project: str | None, sign_in: str, lifetime: float
+) -> tokens.Token:
+    """Store a person's token. Raises Unauthenticated if they have lost their access."""
+    person = people.lock(tx, user)
+    caller = caller_for(gateway.config, person, project)
+    token = replace(new_token(secret, user, caller.project, caller.role, lifetime), sign_in=sign_in, person=person)
+    tokens.add(tx, token)
+    return token
+
+
+def sign_out_everywhere(tx: Tx, user: str) -> None:
+    """End a person's browser sessions, their terminals' sign-ins, and all tokens that came from those."""
+    people.lock(tx, user)
+    sign_ins.remove_of_user(tx, user)
+    tokens.revoke_of_person(tx, user)
+
+
+def forget_claims(tx: Tx, user: str) -> None:
+    """Take a person's access away until they sign in again."""
+    sign_out_everywhere(tx, user)
+    people.change(tx, user, claims=None, sealed=None)
+
+
+async def recheck(gateway: Gateway, sso: Sso, person: Person) -> None:
+    """Ask the provider about a person, and store what it says. Raises if it gives no usable answer."""
+    from raygate.features.sign_on.provider import Refused, Unconfirmed
+
+    def is_same_sign_in(tx: Tx) -> bool:
+        now = people.lock(tx, person.user)
+        return bool(now and now.claims and now.signed_in_at == person.signed_in_at)
+
+    def store(tx: Tx, /, **changes: Any) -> None:
+        if is_same_sign_in(tx):
+            people.change(tx, person.user, **changes)
+
+    def end(tx: Tx) -> None:
+        if is_same_sign_in(tx):
+            forget_claims(tx, person.user)
+
+    assert person.sealed
+    provider, asked_at = provider_at(sso.issuer, sso.ca_file), time.time()
+    try:
+        answer = await provider.refresh(sso, gateway.vault.open(person.sealed))
+    except (Refused, Unconfirmed) as error:
+        if isinstance(error, Refused) or (person.suspended and asked_at > person.confirmed_at + sso.session_lifetime):
+            await gateway.db.write(end)
+            log.info("the sign-in of %s has ended: %s", person.user, error)
+            return
+        await gateway.db.write(store, suspended=True, asked_at=asked_at_for_retry(sso))
+        if not person.suspended:
+            log.warning("%s has no access until the provider confirms them again: %s", person.user, error)
+        return
+    # Stored at once: the provider may have replaced the refresh token, and the next call may fail.
+    await gateway.db.write(store, sealed=gateway.vault.seal(answer["refresh_token"]))
+    claims = await provider.claims_after_refresh(sso, answer, person.subject)
+    await gateway.db.write(store, claims=claims, confirmed_at=asked_at, asked_at=asked_at, suspended=None)
+
+
+def asked_at_for_retry(sso: Sso) -> float:
+    """Return the `asked_at` with which a person is asked about again in half a minute, at the latest."""
+    return time.time() - max(0, sso.recheck - _RETRY_SECONDS)
+
+
+def _record(tx: Tx, sso: Sso, claims: dict[str, Any], sealed: str | None) -> Person:
+    """Store what the provider said of a person. A stranger without a grant is not stored."""
+    tx.advisory_lock(_NAMES_LOCK)
+    known = people.by_subject(tx, sso.issuer, claims["sub"])
+    # A person keeps their first name, and with it their jobs and secrets, when their address changes.
+    user, now = known.user if known else sso.name_of_person(claims), time.time()
+    holder = people.lock(tx, user)
+    if offboardings.bars(tx, user):
+        raise Forbidden(f"{user} was offboarded; ask {sso.contact}")
+    if holder and not known and holder.issuer == sso.issuer:
+        raise Forbidden(f"the name {user} belongs to another account of the provider; ask {sso.contact}")
+    person = Person(
+        user=user,
+        issuer=sso.issuer,
+        subject=claims["sub"],
+        claims=claims,
+        sealed=sealed,
+        signed_in_at=now,
+        confirmed_at=now,
+        asked_at=now,
+    )
+    # The gateway has moved to another provider, or the earlier sign-ins may have been ended there on purpose.
+    if holder and (not known or holder.suspended):
+        sign_out_everywhere(tx, user)
+    if holder or sso.roles_of_person(claims):
+        people.put(tx, person)
+    return person

@@ -1,0 +1,130 @@
+"""The browser's part of single sign-on: to the provider and back, and entering a terminal's code."""
+
+import time
+from dataclasses import asdict
+from typing import Any
+
+from fastapi import Depends, Response
+from fastapi.responses import RedirectResponse
+
+from raygate.domain.errors import Forbidden, Invalid, Unauthenticated
+from raygate.features.sign_on import service, terminals
+from raygate.services.access.access import digest_of
+from raygate.web.context import Browser, TheBrowser
+from raygate.web.edge import page_router
+from raygate.web.login import signed_in
+
+_LONGEST_THEN = 1000  # It travels in a cookie.
+
+
+async def _limit_rate(browser: TheBrowser) -> None:
+    client = browser.request.client
+    browser.gateway.access.check_sign_on_rate(client.host if client else "")
+
+
+router = page_router()
+router.dependencies.append(Depends(_limit_rate))
+
+
+@router.get("/sso")
+async def sign_in(browser: TheBrowser, then: str = "/") -> Response:
+    return await _to_provider(browser, then=then if len(ascii(then)) <= _LONGEST_THEN else "/")
+
+
+@router.get("/sso/device")
+async def sign_terminal_in(browser: TheBrowser, code: str = "") -> Response:
+    """Goes through the provider even with a session, which a token can open and which must not outlive that."""
+    return await _to_provider(browser, device_code=terminals.shown(code))
+
+
+@router.get("/sso/callback")
+async def come_back(browser: TheBrowser, state: str = "", code: str = "", error: str = "") -> Response:
+    from raygate.features.sign_on.provider import Authorization, error_code
+
+    gateway, cookie = browser.gateway, _cookie_name(state)
+    begun = _open(browser, "authorization", browser.request.cookies.get(cookie, ""))
+    if not begun or begun["asked"]["state"] != state:
+        raise Invalid("this sign-in did not begin in this browser, has ended, or took too long; sign in again")
+    try:
+        if error or not code:
+            raise Forbidden(f"the provider did not sign you in ({error_code(error)})")
+        person = await service.finish(gateway, Authorization(**begun["asked"]), code)
+    except (Forbidden, Unauthenticated) as refusal:
+        if begun.get("device_code"):
+            await terminals.refuse(gateway, begun["device_code"], str(refusal))
+        raise Forbidden(str(refusal)) from None
+    if "then" in begun:
+        session = await service.open_session(gateway, person.user)
+        response = signed_in(browser, session, begun["then"], secure=_is_secure(browser))
+    else:
+        ticket = _seal(browser, "ticket", user=person.user)
+        response = _code_page(browser, person.user, ticket, begun["device_code"])
+    response.delete_cookie(cookie, _cookie_path(browser))
+    return response
+
+
+@router.post("/sso/device")
+async def enter_code(browser: TheBrowser) -> Response:
+    form = await browser.form()
+    ticket, code = form.get("ticket", ""), form.get("code", "")
+    if not (holder := _open(browser, "ticket", ticket)):
+        raise Unauthenticated("this page has expired; run `raygate login` again")
+    if "cancel" in form:
+        await terminals.refuse(browser.gateway, code, "the sign-in was cancelled in the browser")
+        return browser.page("sign_on_done.html", user=None)
+    try:
+        await terminals.approve(browser.gateway, holder["user"], code)
+    except Invalid as mistake:
+        return _code_page(browser, holder["user"], ticket, code, str(mistake))
+    return browser.page("sign_on_done.html", user=holder["user"])
+
+
+async def _to_provider(browser: Browser, **afterwards: str) -> Response:
+    from raygate.features.sign_on.provider import Authorization
+
+    asked = Authorization(redirect_url=_redirect_url(browser))
+    response = RedirectResponse(await service.begin(browser.gateway, asked), 303)
+    response.set_cookie(
+        _cookie_name(asked.state),
+        _seal(browser, "authorization", asked=asdict(asked), **afterwards),
+        max_age=service.SIGN_IN_SECONDS,
+        path=_cookie_path(browser),
+        secure=_is_secure(browser),
+        httponly=True,
+        samesite="lax",
+    )
+    return response
+
+
+def _code_page(browser: Browser, user: str, ticket: str, code: str, problem: str = "") -> Response:
+    return browser.page(
+        "sign_on_code.html", 400 if problem else 200, user=user, ticket=ticket, code=code, problem=problem
+    )
+
+
+def _redirect_url(browser: Browser) -> str:
+    here = browser.request.url
+    configured = service.settings_of(browser.gateway).redirect_url
+    return configured or f"{here.scheme}://{here.netloc}{_cookie_path(browser)}"
+
+
+def _is_secure(browser: Browser) -> bool:
+    return _redirect_url(browser).startswith("https:")
+
+
+def _cookie_name(state: str) -> str:
+    """One for each sign-in, so that two tabs do not disturb each other."""
+    return f"raygate-sso-{digest_of(state)[:12]}"
+
+
+def _cookie_path(browser: Browser) -> str:
+    return f"{browser.prefix}/sso/callback"
+
+
+def _seal(browser: Browser, purpose: str, **values: object) -> str:
+    """Values that the browser carries for the gateway, so that any replica can take the next step."""
+    return browser.gateway.vault.seal_for_client(purpose, values, time.time() + service.SIGN_IN_SECONDS)
+
+
+def _open(browser: Browser, purpose: str, sealed: str) -> Any:
+    return browser.gateway.vault.open_from_client(purpose, sealed)

@@ -1,0 +1,1 @@
+"""The rows of daily sums and budgets."""

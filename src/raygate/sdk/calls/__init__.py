@@ -1,0 +1,1 @@
+"""The client's calls, in one module for each subject."""

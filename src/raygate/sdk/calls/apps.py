@@ -1,0 +1,95 @@
+"""Serve apps: services that the gateway keeps running, and forwards requests to."""
+
+import time
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from typing import Any
+
+from raygate.domain.apps.views import AppInfo, AppState
+from raygate.sdk.errors import Invalid, NotFound
+from raygate.sdk.http.blocking import call, stream
+from raygate.sdk.http.transport import Link, route
+from raygate.sdk.options import plain
+
+_POLL_SECONDS = 0.3
+_LEAST_PATIENCE = 90.0  # The gateway waits for Ray before it answers for a log.
+
+
+class AppCalls:
+    _link: Link
+
+    @call
+    async def deploy_apps(
+        self,
+        config: Mapping[str, Any],
+        *,
+        hosting: Mapping[str, Any] | None = None,
+        progress: Callable[[str, int, int], None] | None = None,
+    ) -> list[AppInfo]:
+        """Upload the local files of a Serve config, and add or replace its apps. The project's other apps stay.
+
+        An app may also have the keys `public` and `secrets`. `hosting` has a job's keys for the apps' cluster: queue,
+        profile, priority, cpus, memory, gpus, workers, python, image and cluster. This does not wait for the apps.
+        """
+        from raygate.sdk.packaging.uploads import upload_files
+
+        body = plain(config)
+        if not (isinstance(body, dict) and (applications := _mappings(body.get("applications")))):
+            raise Invalid("a Serve config lists its apps under `applications`, each with an import_path")
+        deployments = [deployment for app in applications for deployment in _mappings(app.get("deployments"))]
+        for place in applications + _mappings([deployment.get("ray_actor_options") for deployment in deployments]):
+            if isinstance(env := place.get("runtime_env"), dict):
+                place["runtime_env"] = await upload_files(self._link, env, progress)
+        body["hosting"] = plain(hosting)
+        return await self._link.ask(list[AppInfo], "POST", route("apps"), json=body, harmless=True)
+
+    @call
+    async def wait_for_apps(
+        self, names: Sequence[str], *, timeout: float | None = None, watch: Callable[[AppInfo], None] | None = None
+    ) -> list[AppInfo]:
+        """Wait until none of the apps is deploying, or for `timeout` seconds, and return them.
+
+        Meanwhile `watch` is called at each poll with an app that is still deploying.
+        """
+        began = time.monotonic()
+        while True:
+            found = {info.name: info for info in await self._link.ask(list[AppInfo], "GET", route("apps"))}
+            if missing := [name for name in names if name not in found]:
+                raise NotFound(f"there is no app {missing[0]}; it may have been removed meanwhile")
+            deploying = [found[name] for name in names if found[name].state is AppState.DEPLOYING]
+            if not deploying or (timeout is not None and time.monotonic() - began >= timeout):
+                return [found[name] for name in names]
+            if watch:
+                watch(deploying[0])
+            await self._link.sleep(_POLL_SECONDS)
+
+    @call
+    async def apps(self, *, all_projects: bool = False) -> list[AppInfo]:
+        return await self._link.ask(list[AppInfo], "GET", route("apps"), params={"all_projects": all_projects})
+
+    @call
+    async def app(self, name: str) -> AppInfo:
+        return await self._link.ask(AppInfo, "GET", route("apps", name))
+
+    @stream
+    async def app_logs(self, name: str, *, follow: bool = False, tail: int = 100) -> AsyncIterator[bytes]:
+        """What its replicas printed and logged, in pieces of whole lines: the last `tail` of each one's two streams.
+
+        With `follow` it goes on until the app is removed.
+        """
+        params, rest = {"tail": tail, "follow": follow}, b""
+        patience = max(self._link.timeout, _LEAST_PATIENCE)
+        async with self._link.open(route("apps", name, "log"), params=params, timeout=patience) as response:
+            async for chunk in response.aiter_bytes():
+                *lines, rest = (rest + chunk).split(b"\n")
+                if any(lines):
+                    yield b"".join(line + b"\n" for line in lines if line)
+
+    @call
+    async def delete_app(self, name: str) -> None:
+        """Remove an app. Removing the project's last app also removes its cluster."""
+        await self._link.send("DELETE", route("apps", name))
+
+
+def _mappings(items: object) -> list[dict[str, Any]]:
+    """Return the mappings in a list. Anything else is left for the gateway to refuse."""
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []

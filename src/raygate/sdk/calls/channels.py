@@ -1,0 +1,35 @@
+"""Channels: the places that notices go to."""
+
+from collections.abc import AsyncIterator
+
+from raygate.domain.notices.views import ChannelInfo, ChannelKind, DeliveryInfo
+from raygate.sdk.http.blocking import call, stream
+from raygate.sdk.http.transport import Link, route
+
+
+class ChannelCalls:
+    _link: Link
+
+    @call
+    async def channels(self) -> list[ChannelInfo]:
+        return await self._link.ask(list[ChannelInfo], "GET", route("channels"))
+
+    @call
+    async def set_channel(self, name: str, url: str, *, kind: ChannelKind | str | None = None) -> ChannelInfo:
+        """Add or change a channel. For a webhook, the answer has the `signing_secret`. For admins."""
+        return await self._link.ask(ChannelInfo, "PUT", route("channels", name), json={"url": url, "kind": kind})
+
+    @call
+    async def test_channel(self, name: str) -> DeliveryInfo:
+        """Send a notice now. The answer's `state` says whether it arrived. For admins."""
+        return await self._link.ask(DeliveryInfo, "POST", route("channels", name, "test"), harmless=True)
+
+    @call
+    async def delete_channel(self, name: str) -> None:
+        await self._link.send("DELETE", route("channels", name))
+
+    @stream
+    async def deliveries(self, channel: str, *, limit: int | None = None) -> AsyncIterator[DeliveryInfo]:
+        """The channel's notices, newest first, and what became of each."""
+        async for delivery in self._link.pages(DeliveryInfo, route("channels", channel, "deliveries"), limit):
+            yield delivery

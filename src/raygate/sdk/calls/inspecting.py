@@ -1,0 +1,100 @@
+"""A job's use of resources, its code, its difference from another, and commands on its cluster."""
+
+import base64
+import shlex
+from collections.abc import AsyncIterator, Iterator, Sequence
+from pathlib import Path
+from typing import IO
+
+from raygate.domain.jobs.inspecting_views import JobDiff, JobUse
+from raygate.sdk.errors import Invalid, RaygateError, Unreachable
+from raygate.sdk.http.blocking import call, stream
+from raygate.sdk.http.transport import Link, route
+
+
+class InspectingCalls:
+    id: str
+    _link: Link
+
+    @call
+    async def use(self) -> JobUse:
+        """CPU, memory and GPUs of the latest attempt, against what it booked."""
+        return await self._link.ask(JobUse, "GET", route("jobs", self.id, "use"))
+
+    @call
+    async def diff(self, since: str | None = None) -> JobDiff:
+        """What is different in this job from the job `since`: by default the last like it that succeeded."""
+        return await self._link.ask(JobDiff, "GET", route("jobs", self.id, "diff"), params={"since": since})
+
+    @call
+    async def get_code(self, folder: str | Path) -> None:
+        """Unpack the job's working directory, as it was sent, into a folder that is new or empty."""
+        import tempfile
+
+        try:
+            await self._link.work(_check_empty, Path(folder))
+            with tempfile.TemporaryFile() as archive:
+                async with self._link.open(route("jobs", self.id, "code")) as response:
+                    async for chunk in response.aiter_bytes():
+                        await self._link.work(archive.write, chunk)
+                await self._link.work(_unpack, archive, Path(folder))
+        except OSError as error:
+            raise Invalid(f"cannot write {error.filename or folder}: {error.strerror}") from None
+
+    @stream
+    async def exec(self, command: str | Sequence[str]) -> AsyncIterator[bytes | int]:
+        """Run a shell line, or a list of words, on the job's cluster with its environment and in its folder.
+
+        Gives the output in pieces, and last the exit code. Leaving the loop early stops the command.
+        """
+        body = {"command": command if isinstance(command, str) else shlex.join(map(str, command))}
+        async with self._link.open(route("jobs", self.id, "exec"), "POST", json=body) as response:
+            async for event in response.events(response.aiter_bytes()):
+                if event.event == "output":
+                    yield base64.b64decode(event.data)
+                elif event.event == "error":
+                    raise RaygateError(event.json())
+                elif event.event == "exit":
+                    yield int(event.data)
+                    return
+        raise Unreachable(f"the link to {self._link.address} broke before the command had ended")
+
+
+def _check_empty(folder: Path) -> None:
+    if folder.exists() and any(folder.iterdir()):
+        raise Invalid(f"{folder} is not empty; name a new folder")
+
+
+def _unpack(archive: IO[bytes], folder: Path) -> None:
+    """By hand, since zipfile drops the executable bit, and tarfile is safe only in later versions of Python."""
+    import shutil
+    import stat
+
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, mode, content in _members(archive):
+        path = folder / name
+        if not path.resolve().is_relative_to(folder.resolve()):
+            raise Invalid(f"the archive's path {name[:200]!r} leaves its folder")
+        (path.parent if content else path).mkdir(parents=True, exist_ok=True)
+        if content:
+            with path.open("wb") as file:
+                shutil.copyfileobj(content, file)
+            if mode & stat.S_IXUSR:
+                path.chmod(path.stat().st_mode | 0o111)
+
+
+def _members(archive: IO[bytes]) -> Iterator[tuple[str, int, IO[bytes] | None]]:
+    """Each with its mode, and its content unless it is a folder."""
+    import tarfile
+    import zipfile
+
+    archive.seek(0)
+    is_zip = archive.read(2) == b"PK"
+    archive.seek(0)
+    if is_zip:
+        with zipfile.ZipFile(archive) as zipped:
+            for each in zipped.infolist():
+                yield each.filename, each.external_attr >> 16, None if each.is_dir() else zipped.open(each)
+    else:
+        with tarfile.open(fileobj=archive) as tar:
+            yield from ((each.name, each.mode, tar.extractfile(each)) for each in tar)

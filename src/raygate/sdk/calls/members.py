@@ -1,0 +1,70 @@
+"""The calls of a job's handle that concern a group's members."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import aclosing
+from typing import Any
+
+from raygate.domain.groups.views import MemberInfo
+from raygate.domain.states import JobState
+from raygate.domain.views import JobInfo
+from raygate.sdk.errors import Invalid, JobFailed
+from raygate.sdk.http.blocking import stream
+from raygate.sdk.http.following import follow
+from raygate.sdk.http.transport import Link, route
+
+
+class MemberCalls:
+    id: str
+    _link: Link
+
+    @stream
+    async def members(
+        self, *, state: JobState | str | Sequence[JobState | str] = (), values: bool = False, limit: int | None = None
+    ) -> AsyncIterator[MemberInfo]:
+        """A group's members as they are now, in order. With `values`, each has its arguments and its result."""
+        states = [str(state)] if isinstance(state, str) else [str(each) for each in state]
+        path = route("jobs", self.id, "members")
+        async for member in self._link.pages(MemberInfo, path, limit, state=states, values=values):
+            yield member
+
+    @stream
+    async def as_completed(self, timeout: float | None = None) -> AsyncIterator[MemberInfo]:
+        """Each of a group's members when it has ended, well or badly, with its arguments and its result."""
+        async with aclosing(self._as_completed(timeout)) as members:
+            async for member in members:
+                yield member
+
+    @stream
+    async def results(self, timeout: float | None = None) -> AsyncIterator[Any]:
+        """The members' results in order, each as soon as it is there. Raises JobFailed at one that did not succeed."""
+        ended, position = dict[int, MemberInfo](), 0
+        async with aclosing(self._as_completed(timeout)) as members:
+            async for member in members:
+                ended[member.position] = member
+                while due := ended.pop(position, None):
+                    yield await self._result_of(due)
+                    position += 1
+
+    async def _result_of(self, member: MemberInfo) -> Any:
+        if member.state is not JobState.SUCCEEDED:
+            raise JobFailed(await self._link.ask(JobInfo, "GET", route("jobs", member.id)))
+        if member.members:
+            return await self._link.ask(object, "GET", route("jobs", member.id, "result"))
+        return member.result
+
+    async def _as_completed(self, timeout: float | None) -> AsyncGenerator[MemberInfo, None]:
+        path, seen, counts = route("jobs", self.id, "members"), set[int](), None
+        async with aclosing(follow(self._link, self.id, log=False, tail=None, timeout=timeout)) as updates:
+            async for info in updates:
+                assert isinstance(info, JobInfo)
+                if (counts := info.members) is None:
+                    raise Invalid(f"job {self.id} has no members, since it is neither an array nor a pipeline")
+                if len(seen) < counts.succeeded + counts.failed + counts.stopped:
+                    later = self._link.pages(MemberInfo, path, None, as_ended=True, values=True, cursor=len(seen))
+                    async for member in later:
+                        seen.add(member.position)
+                        yield member
+        if counts and len(seen) < counts.size:  # It was stopped before their turn came.
+            async for member in self._link.pages(MemberInfo, path, None, state="stopped", values=True):
+                if member.position not in seen:
+                    yield member

@@ -1,0 +1,109 @@
+"""Programs: work that is published once, and run by others with arguments."""
+
+import re
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from typing import Any, Generic, TypeVar, Unpack
+
+from raygate.domain.views import JobInfo, ProgramInfo
+from raygate.sdk.errors import Invalid
+from raygate.sdk.http.blocking import call, stream
+from raygate.sdk.http.transport import Link, idempotency_header, new_job, route
+from raygate.sdk.job import JobCalls
+from raygate.sdk.options import JobOptions, RunOptions, job_spec, plain, plain_options
+
+J = TypeVar("J", bound=JobCalls)
+
+
+class ProgramCalls(Generic[J]):
+    _link: Link
+    _job_type: type[J]
+
+    @call
+    async def push_program(
+        self,
+        name: str,
+        command: str | Sequence[str] | None = None,
+        *,
+        from_job: str | None = None,
+        description: str = "",
+        arguments_schema: Mapping[str, Any] | None = None,
+        progress: Callable[[str, int, int], None] | None = None,
+        **options: Unpack[JobOptions],
+    ) -> ProgramInfo:
+        """Publish the next version: a command with the options of `submit`, or a past job as it was submitted."""
+        from raygate.sdk.packaging.uploads import upload_runtime_env
+
+        path = route("programs", _own(name), "versions")
+        if bool(command) == bool(from_job) or (from_job and options):
+            raise Invalid("give a command with its options, or from_job alone")
+        body: dict[str, Any] = {"description": description, "arguments_schema": plain(arguments_schema)}
+        if command:
+            body["spec"] = spec = job_spec(command, options)
+            spec["runtime_env"] = await upload_runtime_env(self._link, spec["runtime_env"], progress)
+        else:
+            body["from_job"] = from_job
+        return await self._link.ask(ProgramInfo, "POST", path, json=body, headers=idempotency_header())
+
+    @stream
+    async def programs(self, *, limit: int | None = None) -> AsyncIterator[ProgramInfo]:
+        """The latest version of each of the project's programs, and of those that are shared with it."""
+        async for info in self._link.pages(ProgramInfo, route("programs"), limit):
+            yield info
+
+    @call
+    async def program(self, program: str) -> ProgramInfo:
+        """Describe the program named by [PROJECT/]NAME[@VERSION]."""
+        name, which = _parse(program)
+        return await self._link.ask(ProgramInfo, "GET", route("programs", name), params=which)
+
+    @stream
+    async def program_versions(self, program: str, *, limit: int | None = None) -> AsyncIterator[ProgramInfo]:
+        """Every version of [PROJECT/]NAME, newest first."""
+        name, which = _parse(program)
+        async for info in self._link.pages(
+            ProgramInfo, route("programs", name, "versions"), limit, owner=which["owner"]
+        ):
+            yield info
+
+    @call
+    async def run_program(
+        self, program: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[RunOptions]
+    ) -> J:
+        """Queue a job that runs [PROJECT/]NAME[@VERSION], once the arguments have passed its schema."""
+        name, which = _parse(program)
+        body, path = plain_options({"arguments": arguments, **options}), route("programs", name, "runs")
+        info = await self._link.ask(
+            JobInfo, "POST", path, params=which, json=self._link.with_metadata(body), headers=new_job()
+        )
+        return self._job_type(self._link, info)
+
+    @call
+    async def share_program(self, name: str, project: str) -> None:
+        """Let another project run every version, without showing it the code, environment or secrets."""
+        await self._link.send("PUT", route("programs", _own(name), "shares", project))
+
+    @call
+    async def unshare_program(self, name: str, project: str) -> None:
+        await self._link.send("DELETE", route("programs", _own(name), "shares", project))
+
+    @call
+    async def delete_program(self, name: str) -> None:
+        """Remove a program, with all its versions."""
+        await self._link.send("DELETE", route("programs", _own(name)))
+
+
+def _parse(program: str) -> tuple[str, dict[str, str | None]]:
+    """Split [PROJECT/]NAME[@VERSION] into the name, and the query parameters for its owner and version."""
+    match = re.fullmatch(r"(?:([^/@]+)/)?([^/@]+)(?:@([0-9]{1,9}))?", program)
+    if not match:
+        raise Invalid(f"{program[:100]!r} does not name a program; write NAME, NAME@3 or PROJECT/NAME@3")
+    return match[2], {"owner": match[1], "version": match[3]}
+
+
+def _own(name: str) -> str:
+    if "/" in name or "@" in name:
+        raise Invalid(
+            f"{name[:100]!r} names a project or a version; this acts on a whole program of your own project, "
+            "so give its name alone"
+        )
+    return name

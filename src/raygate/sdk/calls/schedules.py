@@ -1,0 +1,77 @@
+"""Schedules: jobs that the gateway submits at set times."""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Generic, Literal, Unpack
+
+from raygate.domain.schedules.views import ScheduleInfo, TickInfo
+from raygate.domain.views import JobInfo
+from raygate.sdk.calls.programs import J
+from raygate.sdk.http.blocking import call, stream
+from raygate.sdk.http.transport import Link, new_job, route
+from raygate.sdk.options import JobOptions, job_spec
+
+
+class ScheduleCalls(Generic[J]):
+    _link: Link
+    _job_type: type[J]
+
+    @call
+    async def set_schedule(
+        self,
+        name: str,
+        command: str | Sequence[str] | None = None,
+        *,
+        cron: str,
+        timezone: str = "UTC",
+        overlap: Literal["skip", "queue", "replace"] = "skip",
+        paused: bool | None = None,
+        progress: Callable[[str, int, int], None] | None = None,
+        **options: Unpack[JobOptions],
+    ) -> ScheduleInfo:
+        """Create or replace a schedule, whose job takes the options of `submit`. Its files are uploaded now, once.
+
+        `overlap` is what a tick does while the last job has not ended. A paused schedule stays so unless `paused` says.
+        """
+        from raygate.sdk.calls.submitting import upload_job
+
+        path, spec = route("schedules", name), job_spec(command, options)
+        spec = self._link.with_metadata(await upload_job(self._link, spec, progress))
+        body = {"cron": cron, "timezone": timezone, "overlap": overlap, "paused": paused, "job": spec}
+        return await self._link.ask(ScheduleInfo, "PUT", path, json=body)
+
+    @stream
+    async def schedules(self, *, limit: int | None = None) -> AsyncIterator[ScheduleInfo]:
+        """The project's schedules, by name."""
+        async for info in self._link.pages(ScheduleInfo, route("schedules"), limit):
+            yield info
+
+    @call
+    async def schedule(self, name: str) -> ScheduleInfo:
+        return await self._link.ask(ScheduleInfo, "GET", route("schedules", name))
+
+    @stream
+    async def schedule_ticks(self, name: str, *, limit: int | None = None) -> AsyncIterator[TickInfo]:
+        """A schedule's history, newest first."""
+        async for tick in self._link.pages(TickInfo, route("schedules", name, "ticks"), limit):
+            yield tick
+
+    @call
+    async def pause_schedule(self, name: str) -> ScheduleInfo:
+        """A job that it has already submitted goes on."""
+        return await self._link.ask(ScheduleInfo, "POST", route("schedules", name, "pause"), harmless=True)
+
+    @call
+    async def resume_schedule(self, name: str) -> ScheduleInfo:
+        """The times that passed while it was paused are not made up for."""
+        return await self._link.ask(ScheduleInfo, "POST", route("schedules", name, "resume"), harmless=True)
+
+    @call
+    async def run_schedule(self, name: str) -> J:
+        """Submit its job now. Raises Conflict while its last job has not ended."""
+        info = await self._link.ask(JobInfo, "POST", route("schedules", name, "runs"), headers=new_job())
+        return self._job_type(self._link, info)
+
+    @call
+    async def delete_schedule(self, name: str) -> None:
+        """Remove a schedule and its history. Its jobs stay."""
+        await self._link.send("DELETE", route("schedules", name))

@@ -1,0 +1,71 @@
+"""Choosing jobs by what they are, in place of by id."""
+
+from collections.abc import AsyncGenerator, Mapping, Sequence, Sized
+from contextlib import aclosing
+from datetime import UTC, datetime, timedelta
+from typing import TypedDict
+
+from raygate.domain.quantities import parse_duration
+from raygate.domain.states import JobState
+from raygate.domain.views import Identity, JobInfo
+from raygate.sdk.errors import Invalid
+from raygate.sdk.http.transport import Link, route
+
+
+class Selectors(TypedDict, total=False):
+    """A job must meet all that are given."""
+
+    state: JobState | str | Sequence[JobState | str]
+    queue: str | None
+    user: str | None
+    mine: bool
+    search: str | None
+    """Part of the id or the command."""
+    since: datetime | float | str | None
+    """Submitted since this time, or within this duration."""
+    metadata: Mapping[str, str] | None
+    all_projects: bool
+
+
+async def select(link: Link, wanted: Selectors, limit: int | None) -> AsyncGenerator[JobInfo, None]:
+    """Yield the matching jobs, newest first. Time and metadata are matched here, which works with any gateway."""
+    if strange := wanted.keys() - Selectors.__annotations__.keys():
+        raise TypeError(f"unknown selector {min(strange)!r}")  # Ignored, it would select too much.
+    state, user, metadata = wanted.get("state", ()), wanted.get("user"), wanted.get("metadata") or {}
+    if wanted.get("mine"):
+        if user:
+            raise Invalid("give `mine` or `user`, not both")
+        user = (await link.ask(Identity, "GET", route("me"))).user
+    filters = {
+        "state": str(state).split(",") if isinstance(state, str) else [str(each) for each in state],
+        "user": user,
+        "queue": wanted.get("queue"),
+        "search": wanted.get("search"),
+        "all_projects": wanted.get("all_projects", False),
+    }
+    oldest, found = _moment(wanted.get("since")), 0
+    async with aclosing(link.pages(JobInfo, route("jobs"), limit and (None if metadata else limit), **filters)) as jobs:
+        async for info in jobs:
+            if oldest and info.created_at < oldest:
+                return
+            if metadata.items() <= info.spec.get("metadata", {}).items():
+                yield info
+                if (found := found + 1) == limit:
+                    return
+
+
+def refuse_empty(wanted: Selectors) -> None:
+    if empty := [name for name, value in wanted.items() if isinstance(value, Sized) and not len(value)]:
+        raise Invalid(f"the selector `{empty[0]}` is empty; give it a value, or leave it out")
+
+
+def _moment(since: datetime | float | str | None) -> datetime | None:
+    if since is None or isinstance(since, datetime):
+        return since and since.astimezone()
+    try:
+        return datetime.now(UTC) - timedelta(seconds=parse_duration(since))
+    except ValueError as error:
+        try:
+            return datetime.fromisoformat(str(since)).astimezone()
+        except ValueError:
+            raise Invalid(f"since: {error}, or a date such as 2026-01-31") from None

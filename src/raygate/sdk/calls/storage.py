@@ -1,0 +1,60 @@
+"""A job's storage, where the gateway can read it."""
+
+import logging
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+from urllib.parse import quote
+
+from raygate.domain.jobs.storage_views import LeftOut, StorageFile, StoragePage
+from raygate.sdk.calls.files import save_download
+from raygate.sdk.errors import Invalid
+from raygate.sdk.http.blocking import call, stream
+from raygate.sdk.http.transport import Link, route
+
+_PAGE_SIZE = 1000
+
+
+class StorageCalls:
+    _link: Link
+
+    @stream
+    async def storage_files(
+        self, job: str, path: str = "", *, limit: int | None = None, left_out: Callable[[LeftOut], None] | None = None
+    ) -> AsyncIterator[StorageFile]:
+        """List the files in a job's storage, or those at or under `path`. A group's is the one that its members share.
+
+        Each entry that cannot be fetched, such as a link, is logged as a warning, and passed to `left_out`.
+        """
+        cursor = None
+        while limit is None or limit > 0:
+            params = {"under": path or None, "cursor": cursor, "limit": min(limit or _PAGE_SIZE, _PAGE_SIZE)}
+            page = await self._link.ask(StoragePage, "GET", route("jobs", job, "storage"), params=params)
+            for entry in page.left_out:
+                logging.getLogger("raygate").warning("left out %s: %s", entry.name, entry.reason)
+                if left_out:
+                    left_out(entry)
+            for file in page.items:
+                yield file
+            if not (cursor := page.next_cursor):
+                return
+            limit = None if limit is None else limit - len(page.items)
+
+    @call
+    async def get_storage_file(
+        self, job: str, name: str, path: str | Path, *, progress: Callable[[str, int, int], None] | None = None
+    ) -> None:
+        """Save a file of a job's storage at `path`, which is replaced only once all of it has arrived."""
+        await save_download(self._link, _route(job, name), name, path, progress)
+
+    @stream
+    async def read_storage_file(self, job: str, name: str) -> AsyncIterator[bytes]:
+        """Its bytes, in pieces."""
+        async with self._link.open(_route(job, name)) as response:
+            async for chunk in response.aiter_bytes():
+                yield chunk
+
+
+def _route(job: str, name: str) -> str:
+    if {"", ".", ".."} & set(name.split("/")) or name.encode(errors="replace").decode() != name:
+        raise Invalid(f"{name[:200]!r} is not a path within a job's storage; write it like checkpoints/model.pt")
+    return f"{route('jobs', job, 'storage')}/{quote(name)}"

@@ -1,0 +1,75 @@
+"""Sending a job, an array or a pipeline: first its local files, then its spec."""
+
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+
+from raygate.domain.groups.arrays import MOST_MEMBERS, too_many
+from raygate.domain.views import JobInfo, PackedFile
+from raygate.sdk.errors import Invalid
+from raygate.sdk.http.transport import Link, new_job, route
+from raygate.sdk.packaging.uploads import Progress, preview_runtime_env, upload_runtime_env
+
+Spec = dict[str, Any]
+
+_FILE_KEYS = ("working_dir", "py_modules", "excludes", "include")
+_ROWS_AT_ONCE = 2000
+
+
+async def upload_job(link: Link, spec: Spec, progress: Progress | None) -> Spec:
+    """Return the spec with its local files, and those of its steps, uploaded."""
+    return await _with_each_env(spec, lambda env: upload_runtime_env(link, env, progress))
+
+
+async def preview_job(link: Link, spec: Spec) -> tuple[Spec, list[PackedFile]]:
+    """Return a spec to forecast, and the files that its job would get. Nothing is uploaded."""
+    files: list[PackedFile] = []
+
+    async def preview(env: Spec) -> Spec:
+        env, listed = await preview_runtime_env(link, env)
+        files.extend(listed)
+        return env
+
+    if isinstance(rows := spec.get("each"), list):
+        spec = spec | {"each": [{}] * len(rows)}  # Only their number matters, and so they fit in a request.
+    return await _with_each_env(spec, preview), list(dict.fromkeys(files))
+
+
+async def submit_job(link: Link, spec: Spec, progress: Progress | None) -> JobInfo:
+    rows = spec.get("each")
+    if not rows or not isinstance(rows, list) or "steps" in spec:
+        body = link.with_metadata(await upload_job(link, spec, progress))
+        return await link.ask(JobInfo, "POST", route("jobs"), json=body, headers=new_job())
+    if len(rows) > MOST_MEMBERS:
+        raise Invalid(f"each: {too_many('more')}")
+    job = link.with_metadata(await upload_job(link, spec | {"each": None}, progress))
+    pieces = await link.work(_as_lines, [job, *rows])
+
+    async def content() -> AsyncIterator[bytes]:
+        for piece in pieces:
+            yield piece
+
+    headers = new_job() | {"Content-Type": "text/plain", "Content-Length": str(sum(map(len, pieces)))}
+    return await link.ask(JobInfo, "POST", route("arrays"), content=content, headers=headers)
+
+
+def _as_lines(values: list[object]) -> list[bytes]:
+    try:
+        lines = [json.dumps(value, allow_nan=False, separators=(",", ":")) + "\n" for value in values]
+    except (TypeError, ValueError) as error:
+        raise Invalid(f"the job and its rows must be JSON: {error}") from None
+    return ["".join(lines[start : start + _ROWS_AT_ONCE]).encode() for start in range(0, len(lines), _ROWS_AT_ONCE)]
+
+
+async def _with_each_env(spec: Spec, convert: Callable[[Spec], Awaitable[Spec]]) -> Spec:
+    converted = spec | {"runtime_env": await convert(spec["runtime_env"])}
+    if not isinstance(spec.get("steps"), dict):
+        return converted
+    shared = {key: spec["runtime_env"][key] for key in _FILE_KEYS if key in spec["runtime_env"]}
+    converted["steps"] = dict(spec["steps"])
+    for name, step in spec["steps"].items():
+        if isinstance(step, dict) and (env := step.get("runtime_env")):
+            # These keys act together, so a step that sets one needs the pipeline's others.
+            own = shared | env if env.keys() & _FILE_KEYS else env
+            converted["steps"][name] = step | {"runtime_env": await convert(own)}
+    return converted

@@ -1,0 +1,1 @@
+"""Sends requests to a gateway, and reads its answers."""

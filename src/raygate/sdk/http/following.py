@@ -1,0 +1,93 @@
+"""Following a job to its end, across broken links and gateway restarts."""
+
+import base64
+import logging
+import math
+import time
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+
+import httpx2
+
+from raygate.domain.quantities import format_duration
+from raygate.domain.views import JobInfo
+from raygate.sdk.errors import DeadlineExceeded, Unavailable, Unreachable
+from raygate.sdk.http.decoding import decode
+from raygate.sdk.http.streams import Stream
+from raygate.sdk.http.transport import Link, retry_pause, route
+
+_LONGEST_SILENCE = 45  # The gateway sends something every 15 s.
+_OUTAGE_IN_TIMEOUTS = 5
+_CONNECTIONS_PER_PATIENCE = 4
+_logger = logging.getLogger("raygate")
+
+
+async def follow(
+    link: Link, job_id: str, *, log: bool, tail: int | None, timeout: float | None
+) -> AsyncGenerator[JobInfo | bytes, None]:
+    """Yield the job at each change, and each byte of its log once. The last item is the job as it ended."""
+    deadline = math.inf if timeout is None else time.monotonic() + timeout
+    # A wrong address or id fails here, at once; from here on a failure is taken to be transient.
+    patience = min(link.timeout, max(deadline - time.monotonic(), 5))
+    info = await link.ask(JobInfo, "GET", route("jobs", job_id), timeout=patience)
+    yield info
+    if info.state.ended and not log:
+        return
+    offset = await _offset_of_tail(link, job_id, tail) if log and tail is not None else "0"
+    heard, failures, warned = time.monotonic(), 0, False
+    # An open connection may be a dead client's, so only a new one tells the gateway that the job is watched.
+    lifetime = (info.spec.get("stop_if_unwatched") or math.inf) / _CONNECTIONS_PER_PATIENCE
+    while time.monotonic() < deadline:
+        until = min(deadline, time.monotonic() + lifetime)
+        try:
+            async with aclosing(_events(link, job_id, {"offset": offset, "log": log}, until)) as events:
+                async for event in events:
+                    failures, warned = 0, False
+                    if event.event == "log":
+                        offset = event.id
+                        yield base64.b64decode(event.data)
+                    elif event.event in ("job", "end"):
+                        previous, info = info, decode(JobInfo, event.json())
+                        if info != previous or event.event == "end":
+                            yield info
+                        if event.event == "end":
+                            return
+        except Unavailable as error:
+            failures += 1
+            heard = time.monotonic() if failures == 1 else heard
+            outage, longest = time.monotonic() - heard, _OUTAGE_IN_TIMEOUTS * link.timeout
+            if outage > longest:
+                raise Unreachable(f"{error}\nJob {job_id} may still be running.") from error
+            if outage > 2 and not warned:
+                _logger.warning("lost the link to %s; trying again for %s", link.address, format_duration(longest))
+                warned = True
+        await link.sleep(max(0, min(retry_pause(failures), deadline - time.monotonic())))
+    raise DeadlineExceeded(f"job {job_id} is still {info.state} after {format_duration(timeout or 0)}; it goes on")
+
+
+async def _offset_of_tail(link: Link, job_id: str, tail: int) -> str:
+    """Return the offset at which the log's last `tail` lines start, so that a reconnect shows the same lines."""
+    async with link.open(route("jobs", job_id, "log"), params={"tail": tail, "limit": 1}) as response:
+        return response.headers["X-Log-Start"]
+
+
+async def _events(
+    link: Link, job_id: str, params: dict[str, object], deadline: float
+) -> AsyncGenerator[httpx2.ServerSentEvent, None]:
+    """Yield the server-sent events of one connection, and stop in time for the deadline.
+
+    A connection's read timeout is fixed, and heartbeats restart it. So it is set to half of the time that is left, and
+    the connection is dropped once a read could outlast the deadline.
+    """
+    silence = min(_LONGEST_SILENCE, max(deadline - time.monotonic(), 1) / 2)
+
+    async def chunks(response: Stream) -> AsyncIterator[bytes]:
+        async for chunk in response.aiter_bytes():
+            yield chunk
+            if time.monotonic() + silence > deadline + 0.5:
+                return
+
+    path = route("jobs", job_id, "follow")
+    async with link.open(path, params=params, timeout=silence, retry=False) as response:
+        async for event in response.events(chunks(response)):
+            yield event

@@ -1,0 +1,1 @@
+"""Finds the gateway and the token."""

@@ -1,0 +1,1 @@
+"""Packs and uploads a job's code."""

@@ -1,0 +1,197 @@
+"""Turning a runtime_env that names local files into one that a cluster can use."""
+
+import contextlib
+import difflib
+import logging
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import httpx2
+
+from raygate.domain.environments.packages import GIT_COMMIT, SMALLEST_BASE
+from raygate.domain.views import Identity, PackedFile
+from raygate.sdk.errors import Conflict, Invalid, NotFound, TooLarge
+from raygate.sdk.http.transport import Link, route
+from raygate.sdk.packaging.git import commit_of
+from raygate.sdk.packaging.ignores import include_patterns
+from raygate.sdk.packaging.packages import CHUNK, Files, Package, Tar, module_package, working_dir_package
+from raygate.sdk.packaging.requirements import read_requirements
+
+Progress = Callable[[str, int, int], None]
+
+_COMMON_KEYS = {"working_dir", "py_modules", "pip", "uv", "conda", "env_vars", "excludes", "include", "config"}
+_logger = logging.getLogger("raygate")
+
+
+async def upload_runtime_env(link: Link, env: dict[str, Any], progress: Progress | None = None) -> dict[str, Any]:
+    """Return a job's `env` with its local files uploaded, and with the commit that its folder is at."""
+    sent = await upload_files(link, env, progress)
+    commit = await link.work(commit_of, folder) if (folder := _local(env.get("working_dir"))) else None
+    return {GIT_COMMIT: commit} | sent if commit else sent
+
+
+async def upload_files(link: Link, env: dict[str, Any], progress: Progress | None) -> dict[str, Any]:
+    return await _with_uris(link, env, lambda package, me: _upload(link, package, me, progress))
+
+
+async def preview_runtime_env(link: Link, env: dict[str, Any]) -> tuple[dict[str, Any], list[PackedFile]]:
+    """What `upload_files` would return, and the files of its packages. Nothing is uploaded."""
+    files: list[PackedFile] = []
+
+    async def preview(package: Package, me: Identity) -> str:
+        name, listed = await _preview(link, package, me)
+        files.extend(listed)
+        return name
+
+    return await _with_uris(link, env, preview), files
+
+
+async def _with_uris(
+    link: Link, env: dict[str, Any], name_of: Callable[[Package, Identity], Awaitable[str]]
+) -> dict[str, Any]:
+    """Return `env` with each local package replaced by its URI. Wrong types are left for the gateway to refuse."""
+
+    async def sent(value: object) -> object:
+        if not isinstance(value, Package):
+            return value
+        me = await link.ask(Identity, "GET", route("me"))
+        package = Tar(value.path, me.max_unpacked_size) if isinstance(value, Tar) else value
+        return "gcs://" + await name_of(package, me)
+
+    try:
+        env = await link.work(_read_local_files, env)
+        if "working_dir" in env:
+            env["working_dir"] = await sent(env["working_dir"])
+        if isinstance(env.get("py_modules"), list):
+            env["py_modules"] = [await sent(module) for module in env["py_modules"]]
+    except OSError as error:
+        raise Invalid(f"cannot read {error.filename or 'the files of the job'}: {error.strerror or error}") from None
+    return env
+
+
+def _read_local_files(given: dict[str, Any]) -> dict[str, Any]:
+    env = dict(given)
+    _warn_of_typos(env)
+    excludes, include = _take_patterns(env, "excludes"), _take_patterns(env, "include")
+    if path := _local(env.get("working_dir")):
+        env["working_dir"] = working_dir_package(path, excludes, include)
+    if isinstance(modules := env.get("py_modules"), list):
+        env["py_modules"] = [module_package(path, excludes, include) if (path := _local(m)) else m for m in modules]
+    _warn_of_unmatched(include, env)
+    for installer in ("pip", "uv"):
+        wanted = env.get(installer)
+        if isinstance(wanted, str) and wanted.startswith("-"):
+            env[installer] = [wanted]
+        elif path := _local(wanted):
+            env[installer] = read_requirements(path, given.get("working_dir"))
+        elif isinstance(wanted, dict) and (path := _local(wanted.get("packages"))):
+            env[installer] = wanted | {"packages": read_requirements(path, given.get("working_dir"))}
+    if (path := _local(env.get("conda"))) and path.suffix in (".yaml", ".yml"):
+        from raygate.domain.yaml_files import load_mapping
+
+        env["conda"] = load_mapping(path.read_bytes(), str(path))
+    return env
+
+
+def _take_patterns(env: dict[str, Any], key: str) -> list[str]:
+    patterns = env.pop(key, None) or []
+    if not isinstance(patterns, list) or not all(isinstance(pattern, str) for pattern in patterns):
+        raise Invalid(f"runtime_env.{key} takes a list of patterns, as in .gitignore")
+    return patterns
+
+
+def _warn_of_unmatched(include: list[str], env: dict[str, Any]) -> None:
+    folder, modules = env.get("working_dir"), env.get("py_modules")
+    names = [entry.name for entry in folder.entries] if isinstance(folder, Files) else []
+    for module in modules if isinstance(modules, list) else ():
+        names += [entry.name.partition("/")[2] for entry in module.entries] if isinstance(module, Files) else []
+    for pattern in include:
+        if not pattern.startswith("!") and not any(map(include_patterns([pattern]).matches, names)):
+            _logger.warning(
+                "include %r matches no file that is sent; give its path from the top of the folder, "
+                "and check that `excludes` does not match it",
+                pattern,
+            )
+
+
+def _warn_of_typos(env: dict[str, Any]) -> None:
+    """Warn of keys that look misspelt. Ray ignores an unknown key in silence, since a plug-in may read it."""
+    for key in env.keys() - _COMMON_KEYS:
+        if near := difflib.get_close_matches(str(key).lower(), _COMMON_KEYS, n=1, cutoff=0.75):
+            _logger.warning("Ray ignores runtime_env.%s unless a plug-in reads it; did you mean %r?", key, near[0])
+
+
+def _local(value: object) -> Path | None:
+    if not isinstance(value, str) or not value or "://" in value or "\0" in value:
+        return None
+    # Not resolved: a linked module is imported by the link's name.
+    return Path(os.path.abspath(os.path.expanduser(value)))  # noqa: PTH100, PTH111
+
+
+async def _upload(link: Link, package: Package, me: Identity, progress: Progress | None) -> str:
+    limit, label = me.max_package_size, str(package.path)
+    name = await link.work(package.name, limit)
+    if await _exists(link, name):
+        return name
+    # If a base has gone, a file has changed meanwhile, or the patch passes a limit, the whole package may still do.
+    with contextlib.suppress(Conflict, TooLarge):
+        if isinstance(package, Files) and (found := await _search(link, package)):
+            bases, missing = found
+            with await link.work(package.patch, missing, limit) as file:
+                await send_file(link, route("packages", name, "patch"), file, label, progress, base=bases)
+            return name
+    name, file = await link.work(package.build, limit)
+    with file:
+        await send_file(link, route("packages", name), file, label, progress)
+    return name
+
+
+async def _preview(link: Link, package: Package, me: Identity) -> tuple[str, list[PackedFile]]:
+    name, path = await link.work(package.name, me.max_package_size), package.path
+    is_new = not await _exists(link, name)
+    if is_new:  # Only building it shows whether it is within the limit.
+        name, file = await link.work(package.build, me.max_package_size)
+        file.close()
+    if not isinstance(package, Files):
+        size = (await link.work(path.stat)).st_size
+        return name, [PackedFile(source=str(path), name=path.name, size=size, upload=is_new)]
+    found = await _search(link, package) if is_new else None
+    return name, [
+        PackedFile(source=str(path), name=entry.name, size=entry.size, upload=id_ in found[1] if found else is_new)
+        for entry, id_ in zip(package.entries, await link.work(package.ids), strict=True)
+    ]
+
+
+async def _search(link: Link, package: Files) -> tuple[list[str], set[str]] | None:
+    """Return the stored packages to patch from and the ids of the files they lack, or None to upload it whole."""
+    if sum(entry.size for entry in package.entries) < SMALLEST_BASE:
+        return None
+    wanted = {"files": list(dict.fromkeys(await link.work(package.ids)))}
+    found = await link.ask(dict, "POST", route("package-searches"), json=wanted, harmless=True)
+    return (found["bases"], set(found["missing"])) if found["bases"] else None
+
+
+async def _exists(link: Link, name: str) -> bool:
+    try:
+        await link.send("HEAD", route("packages", name))
+    except NotFound:
+        return False
+    return True
+
+
+async def send_file(
+    link: Link, path: str, file: IO[bytes], label: str, progress: Progress | None, **params: Sequence[str]
+) -> httpx2.Response:
+    """Stream `file` to the gateway, from its start again on each try."""
+    size = file.seek(0, os.SEEK_END)
+
+    async def chunks() -> AsyncIterator[bytes]:
+        file.seek(0)
+        while chunk := await link.work(file.read, min(CHUNK, size - file.tell())):
+            yield chunk
+            if progress:
+                progress(label, file.tell(), size)
+
+    return await link.send("PUT", path, params=params, content=chunks, headers={"Content-Length": str(size)})

@@ -1,1 +1,0 @@
-"""Serve apps, the jobs that hold their clusters, and their routes."""

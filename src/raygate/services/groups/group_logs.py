@@ -1,0 +1,106 @@
+"""Reading and following any job, groups included. A group's log is its members' logs, in the order of their ends."""
+
+from collections.abc import AsyncGenerator, AsyncIterator
+from dataclasses import dataclass
+
+from raygate.domain.access.callers import Caller
+from raygate.domain.errors import NotFound
+from raygate.domain.groups.groups import UNMADE
+from raygate.domain.jobs.records import Job
+from raygate.domain.views import JobInfo
+from raygate.services.gateway import Gateway
+from raygate.services.jobs import logs
+from raygate.services.jobs.jobs import describe, find
+from raygate.services.jobs.logs import Chunk, Log
+from raygate.store.db import signals
+from raygate.store.db.database import Tx
+from raygate.store.jobs import jobs, members
+from raygate.store.jobs import logs as log_records
+
+_BATCH = 50
+_RECHECK_INTERVAL = 2.0
+
+
+@dataclass(frozen=True)
+class GroupLog(Log):
+    length: int = 0
+
+    @property
+    def size(self) -> int:
+        return self.length
+
+    async def read(self, start: int, end: int, *, banners: bool = True) -> AsyncGenerator[Chunk]:
+        """With `banners`, a line names each member where its log begins."""
+        async for base, log in self._members(start, end):
+            at = max(start - base, 0)
+            is_named = banners and at == 0 and not log.job.kind
+            notice = f"\n[raygate] {log.job.id} {log.job.state}\n".encode() if is_named else b""
+            async for chunk in log.read(at, min(end - base, log.size), banners=banners):
+                yield Chunk(notice + chunk.data, base + chunk.end)
+                notice = b""
+
+    async def _last_lines(self, start: int, end: int, lines: int) -> int:
+        # Each log counts as a line at least, so that the search opens few.
+        first = await self.gateway.db.read(members.start_of_last_logs, self.job.seq, end, lines)
+        return await super()._last_lines(max(start, first), end, lines)
+
+    async def _pieces(self, start: int, end: int) -> AsyncIterator[tuple[int, bytes]]:
+        async for base, log in self._members(start, end):
+            async for begin, piece in log._pieces(max(start - base, 0), min(end - base, log.size)):
+                yield base + begin, piece
+
+    async def _members(self, start: int, end: int) -> AsyncIterator[tuple[int, Log]]:
+        """Yield the members' logs between two offsets, each with the offset at which it begins."""
+        db = self.gateway.db
+        while start < end and (found := await db.read(members.logs_after, self.job.seq, start, _BATCH)):
+            for seq, base, start in found:  # noqa: B007 - the next batch begins where this one ends
+                if base >= end:
+                    return
+                yield base, await db.read(_open, self.gateway, seq, self.job.id)
+
+
+async def open_log(gateway: Gateway, caller: Caller, job_id: str) -> Log:
+    log = await logs.open_log(gateway, caller, job_id)
+    return await gateway.db.read(_open, gateway, log.job.seq, job_id) if log.job.kind else log
+
+
+async def follow(
+    gateway: Gateway, caller: Caller, job: Job, offset: int | None
+) -> AsyncIterator[Chunk | JobInfo | None]:
+    """As `logs.follow`, also for a group and for a member that has no row yet."""
+
+    def read(tx: Tx, job: Job) -> tuple[Log, JobInfo]:
+        is_unmade = job.seq == UNMADE
+        log = Log(gateway, find(tx, caller, job.id), []) if is_unmade else _open(tx, gateway, job.seq, job.id)
+        return log, describe(tx, gateway, caller, [log.job])[0].info
+
+    shown = None
+    watched = job.parent if job.seq == UNMADE and job.parent else job.seq
+    with gateway.db.signals.listen(signals.job_topic(watched)) as alarm:
+        while job.kind or job.seq == UNMADE:
+            log, info = await gateway.db.read(read, job)
+            job = log.job
+            if not job.kind and job.seq != UNMADE:
+                break
+            if info != shown and not info.state.ended:
+                yield (shown := info)
+            if offset is not None:
+                async for chunk in log.read(offset, log.size):
+                    yield chunk
+                    offset = chunk.end
+            if info.state.ended:
+                yield info
+                return
+            if not await alarm.wait(_RECHECK_INTERVAL):
+                yield None
+    async for item in logs.follow(gateway, caller, job, offset):
+        yield item
+
+
+def _open(tx: Tx, gateway: Gateway, seq: int, asked_for: str) -> Log:
+    # The job first: if it has ended, what is read after it holds all of its log.
+    if (job := jobs.get(tx, seq)) is None:
+        raise NotFound(f"Job {asked_for} does not exist")
+    if job.kind:
+        return GroupLog(gateway, job, [], length=members.log_size(tx, seq))
+    return Log(gateway, job, log_records.of_drivers(tx, seq))

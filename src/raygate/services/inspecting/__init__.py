@@ -1,1 +1,0 @@
-"""Looking into jobs: their use, commands on their clusters, and what differs between them."""

@@ -1,0 +1,1 @@
+"""Keeps one project's requests from using up the gateway."""

@@ -1,1 +1,0 @@
-"""Channels, and the notices that go to them."""

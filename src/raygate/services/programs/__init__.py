@@ -1,1 +1,0 @@
-"""Programs, their arguments, and a project's files."""

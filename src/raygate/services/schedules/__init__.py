@@ -1,1 +1,0 @@
-"""Keeping schedules, and submitting their jobs."""

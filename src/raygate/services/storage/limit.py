@@ -1,0 +1,91 @@
+"""The limit on what the gateway keeps for a project."""
+
+from collections.abc import AsyncIterable, AsyncIterator
+from dataclasses import dataclass
+
+from raygate.domain.access.callers import Caller
+from raygate.domain.config import Config
+from raygate.domain.errors import TooLarge
+from raygate.domain.quantities import format_bytes
+from raygate.domain.usage.views import StorageUse
+from raygate.services.gateway import Gateway
+from raygate.store.db.database import Tx
+from raygate.store.jobs import stored_bytes
+
+_MAKE_ROOM = "make room with `raygate rm` or `raygate file rm`, or ask an operator to raise `storage_limit`"
+
+
+@dataclass(frozen=True)
+class Room:
+    """What an upload may still add to a project."""
+
+    project: str
+    use: StorageUse | None
+    """As the upload began. None if there is no limit."""
+    replaced: int = 0
+    """The bytes that the upload frees."""
+
+    def check(self, size: int) -> None:
+        if self.use:
+            _refuse_if_over(self.use, size - self.replaced)
+
+    async def within(self, content: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+        """The content, up to the chunk that no longer fits."""
+        size = 0
+        async for chunk in content:
+            size += len(chunk)
+            self.check(size)
+            yield chunk
+
+    def confirm(self, tx: Tx, size: int) -> None:
+        """Check again before the upload's row is stored, since other uploads may have finished meanwhile."""
+        if self.use:
+            stored_bytes.lock(tx, self.project)
+            # Logs are slow to add up, and grow regardless of the limit.
+            parts = self.use.parts | stored_bytes.of_uploads(tx, self.project)
+            _refuse_if_over(_use(self.project, self.use.limit, parts), size - self.replaced)
+
+
+async def room(gateway: Gateway, project: str, replaced: int = 0) -> Room:
+    limit = limits(gateway.config).get(project)
+    return Room(project, None if limit is None else await gateway.db.read(measure, project, limit), replaced)
+
+
+async def every(gateway: Gateway, caller: Caller, all_projects: bool) -> list[StorageUse]:
+    projects = [caller.project] if caller.scope(all_projects) else gateway.config.projects
+    return [await gateway.db.read(measure, project, limits(gateway.config).get(project)) for project in projects]
+
+
+def limits(config: Config) -> dict[str, int]:
+    return {name: each.storage_limit for name, each in config.projects.items() if each.storage_limit is not None}
+
+
+def holds(tx: Tx, config: Config) -> dict[str, str]:
+    """By project: why its jobs may not start. Nothing else bounds what they write."""
+    wanted = limits(config)
+    return {
+        project: f"project {project} keeps {format_bytes(used)}, over its storage limit of "
+        f"{format_bytes(wanted[project])}; {_MAKE_ROOM}"
+        for project, used in (stored_bytes.totals(tx) if wanted else {}).items()
+        if used > wanted.get(project, used)
+    }
+
+
+def measure(tx: Tx, project: str, limit: int | None) -> StorageUse:
+    parts = stored_bytes.of_uploads(tx, project) | {"logs": stored_bytes.of_logs(tx, project)}
+    if limit is not None:  # Only then is it measured.
+        parts["job storage"] = stored_bytes.of_job_storage(tx, project)
+    return _use(project, limit, parts)
+
+
+def _use(project: str, limit: int | None, parts: dict[str, int]) -> StorageUse:
+    return StorageUse(project=project, limit=limit, used=sum(parts.values()), parts=parts)
+
+
+def _refuse_if_over(use: StorageUse, growth: int) -> None:
+    if use.limit is not None and growth > 0 and use.used + growth > use.limit:
+        parts = ", ".join(f"{format_bytes(size)} of {kind}" for kind, size in use.parts.items())
+        raise TooLarge(
+            f"this would take project {use.project} past its storage limit of {format_bytes(use.limit)}; it keeps "
+            f"{parts}; {_MAKE_ROOM}"
+        )

@@ -1,1 +1,0 @@
-"""Reports of usage, budgets, and the limit on a project's stored data."""

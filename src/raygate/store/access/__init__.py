@@ -1,0 +1,1 @@
+"""The rows of tokens, secrets, people and the audit trail."""

@@ -1,0 +1,68 @@
+"""The people who have signed in through the provider, and what it last said of them."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from sqlalchemy import Select, delete, select, update
+
+from raygate.store.db import signals
+from raygate.store.db.database import Tx
+from raygate.store.db.tables import people
+
+
+@dataclass(frozen=True, kw_only=True)
+class Person:
+    user: str
+    """Their name in every project."""
+    issuer: str
+    subject: str
+    claims: dict[str, Any] | None
+    """None once the provider has refused them, or they were offboarded."""
+    sealed: str | None = field(repr=False)
+    """The provider's refresh token."""
+    signed_in_at: float
+    confirmed_at: float
+    """When the provider last answered for them."""
+    asked_at: float
+    suspended: bool | None = None
+    """The provider did not vouch for them when it last answered. They have no access until it does."""
+
+
+def put(tx: Tx, person: Person) -> None:
+    tx.upsert(people, **asdict(person))
+    tx.notify(signals.TOKENS)
+
+
+def get(tx: Tx, user: str) -> Person | None:
+    return next(iter(_read(tx, select(people).filter_by(user=user))), None)
+
+
+def lock(tx: Tx, user: str) -> Person | None:
+    """Read a person, and hold off any change of them until this transaction ends."""
+    return next(iter(_read(tx, select(people).filter_by(user=user).with_for_update())), None)
+
+
+def by_subject(tx: Tx, issuer: str, subject: str) -> Person | None:
+    return next(iter(_read(tx, select(people).filter_by(issuer=issuer, subject=subject))), None)
+
+
+def every(tx: Tx) -> list[Person]:
+    return _read(tx, select(people).order_by(people.c.user))
+
+
+def to_recheck(tx: Tx, issuer: str, asked_before: float, limit: int) -> list[Person]:
+    query = select(people).where(people.c.issuer == issuer, people.c.sealed.is_not(None))
+    return _read(tx, query.where(people.c.asked_at < asked_before).order_by(people.c.asked_at).limit(limit))
+
+
+def change(tx: Tx, /, user: str, **changes: Any) -> None:
+    tx.execute(update(people).filter_by(user=user).values(changes))
+    tx.notify(signals.TOKENS)
+
+
+def remove(tx: Tx, user: str) -> None:
+    tx.execute(delete(people).filter_by(user=user))
+
+
+def _read(tx: Tx, query: Select[*tuple[Any, ...]]) -> list[Person]:
+    return [Person(**row) for row in tx.execute(query).mappings()]

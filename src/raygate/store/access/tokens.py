@@ -1,0 +1,115 @@
+"""Tokens, stored as digests. A revoked one keeps its row, so that it can never come back.
+
+Those that sign-on gives are short-lived, and their rows go a while after they have expired.
+"""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import ColumnElement, Row, bindparam, delete, or_, select, update
+
+from raygate.domain.states import Role
+from raygate.store.access.people import Person
+from raygate.store.db import signals
+from raygate.store.db.database import Tx
+from raygate.store.db.tables import people, sessions, tokens
+
+_OWN = [column.name for column in tokens.c if column.name != "is_personal"]
+WITH_PERSON = select(tokens.c.is_personal, *tokens.c[*_OWN], people).outerjoin_from(
+    tokens, people, people.c.user == tokens.c.user
+)
+_BY_DIGEST = WITH_PERSON.where(tokens.c.digest == bindparam("digest"))
+_UNREVOKED = tokens.c.revoked_at.is_(None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Token:
+    id: str
+    digest: str
+    user: str
+    project: str
+    role: Role
+    created_at: float
+    expires_at: float | None = None
+    revoked_at: float | None = None
+    sign_in: str | None = None
+    """The id of the sign-in that it came from, if it came from sign-on."""
+    person: Person | None = None
+    """If it is a person's. Their grants then decide its role, and `project` is only its default."""
+    made_for: Person | None = None
+    """If an admin made it in a person's name. It keeps its own role, and works only while they have access."""
+
+    def valid_at(self, moment: float) -> bool:
+        return self.revoked_at is None and (self.expires_at is None or moment < self.expires_at)
+
+
+def from_row(row: Row[*tuple[Any, ...]]) -> Token:
+    """Read a row of `WITH_PERSON`."""
+    is_personal, *values = row
+    own, theirs = dict(zip(_OWN, values, strict=False)), values[len(_OWN) :]
+    person = Person(**dict(zip(people.c.keys(), theirs, strict=True))) if theirs[0] else None
+    return Token(**own, person=person if is_personal else None, made_for=None if own["sign_in"] else person)
+
+
+def add(tx: Tx, token: Token) -> None:
+    row = {name: getattr(token, name) for name in _OWN} | {"is_personal": token.person is not None}
+    tx.execute(tx.inserting(tokens).on_conflict_do_nothing(index_elements=["digest"]), row)
+
+
+def by_digest(tx: Tx, digest: str) -> Token | None:
+    row = tx.execute(_BY_DIGEST, {"digest": digest}).first()
+    return from_row(row) if row else None
+
+
+def by_ids(tx: Tx, ids: list[str]) -> list[Token]:
+    return _where(tx, tokens.c.id.in_(ids))
+
+
+def unrevoked(tx: Tx, project: str | None) -> list[Token]:
+    """The tokens that admins have made."""
+    return _where(tx, _UNREVOKED, tokens.c.sign_in.is_(None), *([tokens.c.project == project] if project else []))
+
+
+def valid_of_user(tx: Tx, user: str) -> list[Token]:
+    unexpired = or_(tokens.c.expires_at.is_(None), tokens.c.expires_at > time.time())
+    return _where(tx, tokens.c.user == user, _UNREVOKED, unexpired)
+
+
+def is_operator_alone(tx: Tx, user: str) -> bool:
+    """Return whether only operators have ever acted under this name. Any admin can make a token in any name."""
+    roles = set(tx.execute(select(tokens.c.role).where(tokens.c.user == user).distinct()).scalars())
+    return roles == {Role.OPERATOR} and not tx.execute(select(people.c.user).where(people.c.user == user)).first()
+
+
+def users(tx: Tx, project: str | None) -> list[str]:
+    """Everyone who has or had a token."""
+    query = select(tokens.c.user).distinct()
+    return list(tx.execute(query.where(tokens.c.project == project) if project else query).scalars())
+
+
+def revoke(tx: Tx, token_id: str) -> None:
+    _revoke(tx, tokens.c.id == token_id)
+
+
+def revoke_of_sign_in(tx: Tx, sign_in: str) -> None:
+    _revoke(tx, tokens.c.sign_in == sign_in)
+
+
+def revoke_of_person(tx: Tx, user: str) -> None:
+    _revoke(tx, tokens.c.user == user, tokens.c.is_personal.is_(True))
+
+
+def remove_short_lived(tx: Tx, expired_before: float) -> None:
+    old = (tokens.c.sign_in.is_not(None), tokens.c.expires_at < expired_before)
+    tx.execute(delete(sessions).where(sessions.c.token.in_(select(tokens.c.id).where(*old))))
+    tx.execute(delete(tokens).where(*old))
+
+
+def _where(tx: Tx, *conditions: ColumnElement[bool]) -> list[Token]:
+    return [from_row(row) for row in tx.execute(WITH_PERSON.where(*conditions).order_by(tokens.c.created_at))]
+
+
+def _revoke(tx: Tx, *conditions: ColumnElement[bool]) -> None:
+    tx.execute(update(tokens).where(_UNREVOKED, *conditions).values(revoked_at=time.time()))
+    tx.notify(signals.TOKENS)

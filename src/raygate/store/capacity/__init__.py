@@ -1,0 +1,1 @@
+"""The rows of clusters, outages and queue samples."""

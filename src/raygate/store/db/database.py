@@ -1,0 +1,221 @@
+"""Runs each whole transaction on a worker thread, so that none can span a network call."""
+
+import asyncio
+import contextlib
+import copy
+import logging
+import sqlite3
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
+
+from sqlalchemy import Connection, CursorResult, Executable, Table, bindparam, exc, func, select
+from sqlalchemy.dialects import postgresql, sqlite
+
+from raygate.domain.errors import Unavailable
+from raygate.store.db import tables
+from raygate.store.db.engines import connection_parameters, postgres_engine, sqlite_engine
+from raygate.store.db.signals import Signals
+from raygate.store.db.writers import PostgresWriter, SqliteWriter
+from raygate.threads import SharedThreads, working_for
+
+log = logging.getLogger(__name__)
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+Rows = CursorResult[*tuple[Any, ...]]
+
+TIMEOUT = 20.0
+"""Seconds that a PostgreSQL server may take to answer before it counts as unavailable."""
+_READERS = 8
+_POSTGRES_WRITERS = 12
+_WRITES_OF_A_PROJECT = 32
+"""Those that may be ahead of another project's, or of a controller's, in the queue of SQLite's one writer."""
+_OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.InternalError, sqlite3.OperationalError, TimeoutError)
+_LEASE_TOKEN = select(tables.leases.c.token).where(tables.leases.c.name == bindparam("name"))
+_HOLD_LEASE = _LEASE_TOKEN.with_for_update(read=True, key_share=True)
+
+
+class Lease(NamedTuple):
+    name: str
+    token: str
+    """The fencing token, which is new each time that the lease is acquired."""
+
+
+class LeaseLost(Exception):
+    """This replica's lease has ended, and another replica may have taken over its work."""
+
+
+class Tx:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.topics: set[str] = set()
+        self.callbacks: list[Callable[[], object]] = []
+
+    def execute(
+        self, statement: Executable, values: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None
+    ) -> Rows:
+        return self.connection.execute(statement, values)
+
+    def notify(self, *topics: str) -> None:
+        """Wake the topics' listeners once this transaction has committed."""
+        self.topics.update(topics)
+
+    def after_commit(self, callback: Callable[[], object]) -> None:
+        """Call it on the event loop once this transaction has committed. Its failure is only logged."""
+        self.callbacks.append(callback)
+
+    def inserting(self, table: Table) -> sqlite.Insert | postgresql.Insert:
+        """An INSERT that can be told what to do on a conflict."""
+        return sqlite.insert(table) if self.connection.dialect.name == "sqlite" else postgresql.insert(table)
+
+    def upsert(self, table: Table, **values: Any) -> None:
+        statement = self.inserting(table).values(values)
+        self.execute(statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=values))
+
+    def advisory_lock(self, key: int) -> None:
+        """Take an exclusive lock on `key` until the transaction ends. A no-op on SQLite, which has one writer."""
+        if self.connection.dialect.name == "postgresql":
+            self.execute(select(func.pg_advisory_xact_lock(key)))
+
+
+class Database:
+    def __init__(self, location: Path | str) -> None:
+        """`location` is a SQLite file, or a PostgreSQL URL."""
+        self.signals = Signals()
+        self.shared = isinstance(location, str)
+        """Whether other replicas may be using it."""
+        self._readers = SharedThreads("database-read", _READERS, for_requests=6, for_one=4)
+        self._places: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_WRITES_OF_A_PROJECT))
+        self._lease: Lease | None = None
+        self._broadcast = None
+        self._writer: SqliteWriter | PostgresWriter
+        self._lease_writer: SqliteWriter | PostgresWriter
+        if isinstance(location, str):
+            self._engine = postgres_engine(location, _READERS + _POSTGRES_WRITERS + 1)
+            threads = SharedThreads(
+                "database-write", _POSTGRES_WRITERS, for_requests=10, for_one=PostgresWriter.THREADS
+            )
+            self._writer = PostgresWriter(self._engine, TIMEOUT, threads)
+            self._lease_writer = PostgresWriter(self._engine, TIMEOUT, ThreadPoolExecutor(1, "database-lease"))
+            from raygate.store.db.broadcast import Broadcast
+
+            self._broadcast = Broadcast(connection_parameters(self._engine), self.signals)
+        else:
+            self._engine = sqlite_engine(location, _READERS + SqliteWriter.THREADS + 1)
+            self._writer = self._lease_writer = SqliteWriter(self._engine)
+
+    def fenced(self, lease: Lease) -> Self:
+        """The same database, where every write raises LeaseLost once `lease` has ended."""
+        fenced = copy.copy(self)
+        fenced._lease = lease
+        return fenced
+
+    def for_lease(self) -> Self:
+        """The same database, where on PostgreSQL writes have a thread of their own and queue behind no others."""
+        reserved = copy.copy(self)
+        reserved._writer = self._lease_writer
+        return reserved
+
+    async def read(self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run `query` on a reader thread. Each of its statements sees what was committed when that one began."""
+
+        def once() -> T:
+            with self._engine.connect() as connection:
+                return query(Tx(connection), *args, **kwargs)
+
+        def run() -> T:
+            try:
+                return once()
+            except exc.DBAPIError as error:
+                if not error.connection_invalidated:
+                    raise
+                return once()  # The connection may have been closed long ago, by a restart or a proxy.
+
+        with _outage_as_unavailable():
+            async with asyncio.timeout(TIMEOUT) if self.shared else contextlib.nullcontext():
+                return await asyncio.get_running_loop().run_in_executor(self._readers, run)
+
+    async def read_inline(self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Like `read`, but on SQLite it runs on the event loop, which is faster. Only for a few rows by key."""
+        if self.shared:
+            return await self.read(query, *args, **kwargs)
+        with _outage_as_unavailable(), self._engine.connect() as connection:
+            return query(Tx(connection), *args, **kwargs)
+
+    async def write(self, change: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run `change` in a transaction, and return its result once that is on disk.
+
+        An exception rolls it back. `change` may be run more than once.
+        """
+
+        def run(connection: Connection) -> tuple[Tx, T]:
+            if self._lease and connection.scalar(_HOLD_LEASE, {"name": self._lease.name}) != self._lease.token:
+                raise LeaseLost
+            tx = Tx(connection)
+            return tx, change(tx, *args, **kwargs)
+
+        project = working_for.get()
+        with _outage_as_unavailable():
+            async with contextlib.nullcontext() if project is None or self.shared else self._places[project]:
+                done: tuple[Tx, T] = await self._writer.write(run, self._after_commit)
+        return done[1]
+
+    @contextlib.contextmanager
+    def maintenance(self, *, snapshot: bool = False) -> Iterator[Tx]:
+        """A transaction on the calling thread and with no time limit, for a process that serves nothing meanwhile.
+
+        A `snapshot` only reads, sees one moment throughout, and holds up no writer.
+        """
+        try:
+            with self._engine.begin() as connection:
+                if self.shared:
+                    connection.exec_driver_sql("BEGIN ISOLATION LEVEL REPEATABLE READ" if snapshot else "BEGIN")
+                    connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+                else:
+                    connection.exec_driver_sql("BEGIN" if snapshot else "BEGIN IMMEDIATE")
+                yield Tx(connection)
+        except exc.DatabaseError as error:
+            raise Unavailable(f"cannot use the database: {_cause(error)}") from None
+
+    def notify(self, topics: Iterable[str]) -> None:
+        """Wake the topics' listeners on every replica."""
+        self.signals.deliver(topics)
+        if self._broadcast:
+            self._broadcast.send(topics)
+
+    async def relay_signals(self) -> None:
+        if self._broadcast:
+            await self._broadcast.run()
+
+    def close(self) -> None:
+        self._writer.threads.shutdown(cancel_futures=True)
+        self._lease_writer.threads.shutdown(cancel_futures=True)
+        self._readers.shutdown(cancel_futures=True)
+        self._engine.dispose()
+
+    def _after_commit(self, done: tuple[Tx, object]) -> None:
+        tx, _ = done
+        if tx.topics:
+            self.notify(tx.topics)
+        for callback in tx.callbacks:
+            try:
+                callback()
+            except Exception:
+                log.exception("a step after a commit failed")
+
+
+@contextlib.contextmanager
+def _outage_as_unavailable() -> Iterator[None]:
+    try:
+        yield
+    except _OUTAGES as error:
+        log.warning("the database is unavailable: %s", _cause(error))
+        raise Unavailable("the gateway's database is unavailable or full; try again shortly") from error
+
+
+def _cause(error: Exception) -> str:
+    return str(getattr(error, "orig", error)).partition("\n")[0] or "it does not answer"

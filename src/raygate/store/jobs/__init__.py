@@ -1,0 +1,1 @@
+"""The rows of jobs, and of all that belongs to a job."""

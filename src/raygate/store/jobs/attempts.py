@@ -1,0 +1,76 @@
+"""Attempts. Those that have not ended are what a queue's usage is derived from."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import bindparam, func, select, update
+
+from raygate.domain.jobs.records import Attempt
+from raygate.store.db.database import Rows, Tx
+from raygate.store.db.tables import attempts
+
+_IS_LIVE = attempts.c.ended_at.is_(None)
+_OF_JOB = select(attempts).where(attempts.c.job == bindparam("job"))
+_ALL_OF_JOB = _OF_JOB.order_by(attempts.c.number)
+_LIVE_OF_JOB = _OF_JOB.where(_IS_LIVE)
+_CHANGE = update(attempts).where(attempts.c.id == bindparam("which"))
+_LAST_TURN = select(func.max(attempts.c.admitted_at)).where(
+    *(attempts.c[name] == bindparam(name) for name in ("queue", "project", "user")), attempts.c.backfilled.is_(None)
+)
+_ON_CLUSTER = select(attempts.c.job, attempts.c.ending).where(attempts.c.cluster == bindparam("cluster"), _IS_LIVE)
+
+
+def _read_all(result: Rows) -> list[Attempt]:
+    return [Attempt(**row) for row in result.mappings()]
+
+
+def add(tx: Tx, **fields: Any) -> None:
+    tx.execute(attempts.insert(), fields | {"reason": ""})
+
+
+def change(tx: Tx, attempt: Attempt, /, **changes: Any) -> Attempt:
+    tx.execute(_CHANGE, changes | {"which": attempt.id})
+    return replace(attempt, **changes)
+
+
+def of_job(tx: Tx, seq: int) -> list[Attempt]:
+    return _read_all(tx.execute(_ALL_OF_JOB, {"job": seq}))
+
+
+def live_of_job(tx: Tx, seq: int) -> Attempt | None:
+    return next(iter(_read_all(tx.execute(_LIVE_OF_JOB, {"job": seq}))), None)
+
+
+def values_on_cluster(tx: Tx, name: str, column: str) -> set[Any]:
+    """Return the values that one column has among the live attempts on the cluster."""
+    return set(tx.execute(select(attempts.c[column]).where(attempts.c.cluster == name, _IS_LIVE)).scalars())
+
+
+def any_on_cluster(tx: Tx, name: str) -> bool:
+    return tx.execute(select(attempts.c.id).where(attempts.c.cluster == name, _IS_LIVE).limit(1)).first() is not None
+
+
+def told_to_end(tx: Tx, cluster: str) -> dict[int, bool]:
+    """Return, by job, whether each live attempt on the cluster has been told to end."""
+    return {job: ending is not None for job, ending in tx.execute(_ON_CLUSTER, {"cluster": cluster})}
+
+
+def last_turn(tx: Tx, queue: str, project: str, user: str) -> float | None:
+    """Return when a job of this user was last admitted in the queue, or None if none was. Backfill is no turn."""
+    return tx.execute(_LAST_TURN, {"queue": queue, "project": project, "user": user}).scalar()
+
+
+def submissions_on_cluster(tx: Tx, name: str) -> set[str]:
+    """Return the submission ids of the live attempts on the cluster."""
+    return values_on_cluster(tx, name, "submission_id")
+
+
+def submissions_ended_since(tx: Tx, moment: float) -> set[str]:
+    return set(tx.execute(select(attempts.c.submission_id).where(attempts.c.ended_at >= moment)).scalars())
+
+
+def given_up(tx: Tx, flavors: Sequence[str]) -> list[Attempt]:
+    """Return the ended attempts on these flavors whose Ray jobs may still run on an attached cluster."""
+    query = select(attempts).where(attempts.c.may_be_running.is_not(None), attempts.c.flavor.in_(flavors))
+    return _read_all(tx.execute(query))

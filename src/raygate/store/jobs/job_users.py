@@ -1,0 +1,15 @@
+"""Who has jobs."""
+
+from sqlalchemy import func, select
+
+from raygate.store.db.database import Tx
+from raygate.store.db.tables import jobs
+
+
+def of_project(tx: Tx, project: str, limit: int) -> list[str]:
+    """In order of name. It hops along the index from one to the next, so its cost does not follow the history."""
+    found = [""]
+    following = select(func.min(jobs.c.user)).where(jobs.c.project == project)
+    while len(found) <= limit and (name := tx.execute(following.where(jobs.c.user > found[-1])).scalar()):
+        found.append(name)
+    return found[1:]

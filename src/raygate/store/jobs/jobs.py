@@ -1,0 +1,169 @@
+"""Jobs."""
+
+import sys
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import ColumnElement, bindparam, delete, select, union_all, update
+from sqlalchemy.dialects import postgresql, sqlite
+
+from raygate.domain.errors import Conflict
+from raygate.domain.jobs.records import Job, JobFilter
+from raygate.domain.jobs.transitions import Transition, state_after
+from raygate.domain.states import JobState
+from raygate.store.db import pages, signals
+from raygate.store.db.database import Rows, Tx
+from raygate.store.db.tables import jobs
+from raygate.store.jobs import dependencies, due_jobs, events, history, text_search
+
+_BY_SEQ = select(jobs).where(jobs.c.seq == bindparam("seq"))
+_LOCKED = _BY_SEQ.with_for_update(key_share=True)
+_BY_ID = select(jobs).where(jobs.c.project == bindparam("project"), jobs.c.id == bindparam("id"))
+_CHANGE = update(jobs).where(jobs.c.seq == bindparam("which"), jobs.c.version == bindparam("seen"))
+# Built once, since building it takes longer than all the rest of a submit's transaction.
+_ADD = {
+    name: dialect.insert(jobs).on_conflict_do_nothing().returning(jobs.c.seq)
+    for name, dialect in (("sqlite", sqlite), ("postgresql", postgresql))
+}
+_SET_LATER = ("cause", "exit_code", "cluster", "driver_id", "driver", "progress", "started_at", "ended_at")
+_FIELDS = [sys.intern(str(column.name)) for column in jobs.columns]
+
+
+def read_all(result: Rows) -> list[Job]:
+    return [_job(row) for row in result]
+
+
+def _job(row: Iterable[Any]) -> Job:
+    """Filled as `pickle` would: a frozen class's `__init__` takes a quarter of a long list's time."""
+    job = object.__new__(Job)
+    vars(job).update(zip(_FIELDS, row, strict=True))
+    return job
+
+
+def _first(result: Rows) -> Job | None:
+    return next(iter(read_all(result)), None)
+
+
+def add(tx: Tx, **fields: Any) -> Job | None:
+    """A new queued job, or None if its id or its request key is taken."""
+    now = time.time()
+    unset = dict.fromkeys(_SET_LATER)
+    counters = {"version": 1, "attempts": 0, "retries_used": 0, "not_before": 0.0}
+    values: dict[str, Any] = {"state": JobState.QUEUED, "reason": "", "created_at": now, "changed_at": now}
+    values |= fields | unset | counters
+    seq = tx.execute(_ADD[tx.connection.dialect.name], values).scalar()
+    if seq is None:
+        return None
+    job = Job(seq=seq, **values)
+    events.append(tx, job, Transition.SUBMITTED, f"submitted by {job.user} to queue {job.queue}")
+    tx.notify(signals.keyed(signals.ADMISSION, job.queue))
+    return job
+
+
+def change(tx: Tx, job: Job, transition: Transition, /, **changes: Any) -> Job:
+    """Apply a transition and other changes to a job. All changes go through here.
+
+    A new state or reason is recorded as an event. Raises Conflict if the job has changed since it was read.
+    """
+    changes["state"] = state_after(job.state, transition, attemptless=bool(job.kind or job.held))
+    is_news = (changes["state"], changes.get("reason", job.reason)) != (job.state, job.reason)
+    changes |= {"version": job.version + 1} | ({"changed_at": time.time()} if is_news else {})
+    if not tx.execute(_CHANGE, changes | {"which": job.seq, "seen": job.version}).rowcount:
+        raise Conflict(f"job {job.id} changed meanwhile; try again")
+    changed = replace(job, **changes)
+    if is_news:
+        record = history.append_capped if transition is Transition.UPDATED else events.append
+        record(tx, changed, transition, changed.reason)
+        due_jobs.add_affected(tx, job, changed)
+    tx.notify(signals.job_topic(job.seq))
+    return changed
+
+
+def add_note(tx: Tx, seq: int, message: str) -> None:
+    """Add an event to a job's history without changing the job."""
+    if job := lock(tx, seq):
+        history.append_capped(tx, job, "note", message)
+
+
+def get(tx: Tx, seq: int) -> Job | None:
+    return _first(tx.execute(_BY_SEQ, {"seq": seq}))
+
+
+def lock(tx: Tx, seq: int) -> Job | None:
+    """Read a job that this transaction may change, or add an event to. Lock a job before its attempt or its cluster."""
+    return _first(tx.execute(_LOCKED, {"seq": seq}))
+
+
+def by_id(tx: Tx, project: str, job_id: str) -> Job | None:
+    return _first(tx.execute(_BY_ID, {"project": project, "id": job_id}))
+
+
+def by_request(tx: Tx, project: str, request_key: str) -> Job | None:
+    return _first(tx.execute(select(jobs).where(jobs.c.project == project, jobs.c.request_key == request_key)))
+
+
+def ids_by_driver(tx: Tx, project: str, driver_id: str, limit: int) -> list[str]:
+    """Return the ids of the newest jobs with this driver id."""
+    query = select(jobs.c.id).where(jobs.c.project == project, jobs.c.driver_id == driver_id)
+    return list(tx.execute(query.order_by(jobs.c.seq.desc()).limit(limit)).scalars())
+
+
+def page(tx: Tx, wanted: JobFilter, before: int | None, limit: int) -> tuple[list[Job], bool]:
+    """Return matching jobs with numbers below `before`, newest first, and whether more follow. Members are left out."""
+    newest_first = jobs.c.seq.desc()
+    query = select(jobs.c.seq).where(jobs.c.parent.is_(None)).order_by(newest_first).limit(limit + 1)
+    for column, value in ((jobs.c.project, wanted.project), (jobs.c.queue, wanted.queue), (jobs.c.user, wanted.user)):
+        if value is not None:
+            query = query.where(column == value)
+    if wanted.search:
+        query = query.where(text_search.matches(tx, wanted.search))
+    if before is not None:
+        query = query.where(jobs.c.seq < before)
+    # A part for each state, because the filters' indexes give the order only within one.
+    implied = JobState if wanted.project and (wanted.user or wanted.queue) else ()
+    if states := sorted(set(wanted.states or implied)):
+        parts = (query.where(_in_state(state, wanted.project)).subquery().select() for state in states)
+        query = union_all(*parts).subquery().select()
+    seqs = sorted(tx.execute(query).scalars(), reverse=True)[: limit + 1]
+    whole = select(jobs).where(jobs.c.seq.in_(seqs)).order_by(newest_first)
+    return pages.read(tx, whole, limit, lambda tx, query: read_all(tx.execute(query)))
+
+
+def _in_state(state: JobState, project: str | None) -> ColumnElement[bool]:
+    if project is None and not state.ended:
+        return (jobs.c.state == state) & jobs.c.ended_at.is_(None)  # For the index of unended jobs.
+    return jobs.c.state == state
+
+
+def ended_before(tx: Tx, moment: float, limit: int) -> list[int]:
+    """Return jobs that may be removed: a member goes with its group, and a job stays while another needs it."""
+    is_free = (jobs.c.root.is_(None), ~dependencies.waiters(jobs.c.seq).exists())
+    return list(tx.execute(select(jobs.c.seq).where(jobs.c.ended_at < moment, *is_free).limit(limit)).scalars())
+
+
+def id_begins(tx: Tx, prefix: str) -> ColumnElement[bool]:
+    if tx.connection.dialect.name == "sqlite":
+        return jobs.c.id.between(prefix, f"{prefix}\U0010ffff")
+    return jobs.c.id.startswith(prefix, autoescape=True)  # In PostgreSQL's locale such ids need not lie together.
+
+
+def ids_beginning(tx: Tx, project: str, prefix: str, limit: int) -> list[str]:
+    """Members of groups are left out."""
+    query = select(jobs.c.id).where(jobs.c.project == project, id_begins(tx, prefix), jobs.c.root.is_(None))
+    return list(tx.execute(query.order_by(jobs.c.id).limit(limit)).scalars())
+
+
+def newest_ids(tx: Tx, project: str, limit: int) -> list[str]:
+    query = select(jobs.c.id).where(jobs.c.project == project).order_by(jobs.c.seq.desc())
+    return list(tx.execute(query.limit(limit)).scalars())
+
+
+def remove(tx: Tx, seq: int) -> None:
+    tx.execute(delete(jobs).where(jobs.c.seq == seq))
+    tx.notify(signals.job_topic(seq))
+
+
+def last_on_cluster(tx: Tx, name: str) -> Job | None:
+    return _first(tx.execute(select(jobs).where(jobs.c.cluster == name).order_by(jobs.c.seq.desc()).limit(1)))

@@ -1,0 +1,83 @@
+"""The records of logs."""
+
+from dataclasses import asdict, replace
+
+from sqlalchemy import Select, bindparam, select, update
+
+from raygate.domain.jobs.logs import DRIVER, LogRecord
+from raygate.store.db import signals
+from raygate.store.db.database import Tx
+from raygate.store.db.tables import logs
+
+_IS_OPEN = logs.c.closed_at.is_(None)
+_OF_JOB = (
+    select(logs).where(logs.c.job == bindparam("job"), logs.c.source == bindparam("source")).order_by(logs.c.attempt)
+)
+_THE_ONE = [column == bindparam(f"its_{column.name}") for column in logs.primary_key]
+_GET = select(logs).where(*_THE_ONE)
+_CHANGE = update(logs).where(*_THE_ONE)
+_GROW = _CHANGE.where(_IS_OPEN, logs.c.source_offset <= bindparam("read"))
+
+
+def add(tx: Tx, log: LogRecord) -> None:
+    tx.execute(logs.insert(), asdict(log))
+
+
+def open_beside_driver(tx: Tx, log: LogRecord) -> None:
+    """Add another log to an attempt, unless it is there. It is closed together with the driver's."""
+    for driver in _read_all(tx, _GET, **_key(replace(log, source=DRIVER))):
+        tx.execute(tx.inserting(logs).on_conflict_do_nothing(), asdict(replace(log, closed_at=driver.closed_at)))
+
+
+def current(tx: Tx, log: LogRecord) -> LogRecord:
+    """Read a log's record again. Returns `log` itself if the record has been removed."""
+    return next(iter(_read_all(tx, _GET, **_key(log))), log)
+
+
+def of_drivers(tx: Tx, seq: int) -> list[LogRecord]:
+    """Return the driver's log record for each of the job's attempts, in their order."""
+    return _read_all(tx, _OF_JOB, job=seq, source=DRIVER)
+
+
+def of_source(tx: Tx, seq: int, source: str) -> list[LogRecord]:
+    """As `of_drivers`, for any source. An attempt that has no such log gets an empty record."""
+    drivers = of_drivers(tx, seq)
+    if source == DRIVER:
+        return drivers
+    found = {log.attempt: log for log in _read_all(tx, _OF_JOB, job=seq, source=source)}
+    empty = (LogRecord(job=seq, attempt=log.attempt, source=source, closed_at=log.closed_at) for log in drivers)
+    return [found.get(log.attempt, log) for log in empty]
+
+
+def growing(tx: Tx) -> list[LogRecord]:
+    return _read_all(tx, select(logs).where(_IS_OPEN))
+
+
+def grow(tx: Tx, log: LogRecord) -> None:
+    """Store a log's new size and gap. A write that arrives late cannot shrink it."""
+    extent = {name: getattr(log, name) for name in ("size", "source_offset", "gap_start", "gap_end", "grew_at")}
+    tx.execute(_GROW, extent | _key(log) | {"read": log.source_offset})
+    tx.notify(signals.job_topic(log.job))
+
+
+def close(tx: Tx, seq: int, now: float, problem: str | None) -> None:
+    """Close the logs of the job's live attempt."""
+    tx.execute(update(logs).where(logs.c.job == seq, _IS_OPEN).values(closed_at=now, problem=problem))
+
+
+def closed_before(tx: Tx, moment: float, limit: int) -> list[LogRecord]:
+    """Return logs that were closed before `moment` and still have stored bytes."""
+    is_kept = logs.c.size > logs.c.gap_end - logs.c.gap_start
+    return _read_all(tx, select(logs).where(is_kept, logs.c.closed_at < moment).limit(limit))
+
+
+def expire(tx: Tx, log: LogRecord) -> None:
+    tx.execute(_CHANGE, _key(log) | {"gap_start": 0, "gap_end": log.size})
+
+
+def _key(log: LogRecord) -> dict[str, object]:
+    return {"its_job": log.job, "its_attempt": log.attempt, "its_source": log.source}
+
+
+def _read_all(tx: Tx, query: Select[*tuple[object, ...]], **values: object) -> list[LogRecord]:
+    return [LogRecord(**row) for row in tx.execute(query, values).mappings()]

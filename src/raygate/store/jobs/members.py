@@ -1,0 +1,203 @@
+"""The members of groups. Those of an array get their rows only as the queue has room for them."""
+
+import json
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import Text, bindparam, case, cast, func, literal, null, select
+
+from raygate.domain.groups import groups
+from raygate.domain.groups.groups import Member
+from raygate.domain.jobs.logs import DRIVER
+from raygate.domain.jobs.records import Job
+from raygate.domain.states import STOP_CAUSES, JobState
+from raygate.store.db import tables
+from raygate.store.db.database import Tx
+from raygate.store.db.tables import array_rows, logs, member_ends
+from raygate.store.jobs import due_jobs, job_values, jobs
+
+_ROWS_IN_A_CHUNK = 100
+_job = tables.jobs.c
+_MEMBERS = select(*_job[Member._fields])
+_UNENDED = (_job.parent == bindparam("group"), _job.state.in_([state for state in JobState if not state.ended]))
+_COUNTS = select(_job.state, _job.held, func.count()).where(*_UNENDED).group_by(_job.state, _job.held)
+_CHUNK = select(array_rows.c.lines).where(array_rows.c.job == bindparam("job"), array_rows.c.chunk == bindparam("at"))
+_LAST_END = (
+    select(member_ends.c.log_end).where(member_ends.c.job == bindparam("job")).order_by(member_ends.c.rank.desc())
+).limit(1)
+_HAS_LOG = member_ends.c.log_end > member_ends.c.log_start
+
+
+class Unended(NamedTuple):
+    """How many of a group's members that have rows have not ended."""
+
+    held: int
+    queued: int
+    running: int
+
+
+def set_rows(tx: Tx, seq: int, rows: Sequence[str]) -> None:
+    """Store an array's rows, each a JSON object on one line."""
+    chunks = [rows[start : start + _ROWS_IN_A_CHUNK] for start in range(0, len(rows), _ROWS_IN_A_CHUNK)]
+    for start in range(0, len(chunks), 100):
+        some = enumerate(chunks[start : start + 100], start)
+        tx.execute(array_rows.insert(), [{"job": seq, "chunk": at, "lines": "\n".join(lines)} for at, lines in some])
+
+
+def rows(tx: Tx, seq: int) -> list[str] | None:
+    query = select(array_rows.c.lines).where(array_rows.c.job == seq).order_by(array_rows.c.chunk)
+    return [line for lines in tx.execute(query).scalars() for line in lines.split("\n")] or None
+
+
+def arguments(tx: Tx, array: int, indices: Sequence[int]) -> Iterator[dict[str, Any]]:
+    """Yield the arguments of these members: the array's own, with the member's row on top."""
+    common, chunk, lines = job_values.arguments(tx, array), None, None
+    for index in indices:
+        at, place = divmod(index, _ROWS_IN_A_CHUNK)
+        if at != chunk:
+            text = tx.execute(_CHUNK, {"job": array, "at": at}).scalar()
+            chunk, lines = at, text and text.split("\n")
+        yield common | (json.loads(lines[place]) if lines else {})
+
+
+def make(tx: Tx, array: Job, indices: Sequence[int], **fields: Any) -> list[Job]:
+    """Give these members of a locked array their rows."""
+    made = []
+    for index, given in zip(indices, arguments(tx, array.seq, indices), strict=True):
+        member = jobs.add(tx, **groups.member_fields(array, index), **fields)
+        assert member, "a member's id is reserved when its array is submitted"
+        if given:
+            job_values.set_arguments(tx, member.seq, given)
+        made.append(member)
+    return made
+
+
+def unmade(tx: Tx, project: str, job_id: str) -> Job | None:
+    """Return the member that an array would give this id, as it is while it has no row."""
+    if (parts := groups.split_id(job_id)) and (array := jobs.by_id(tx, project, parts[0])) and array.kind == "array":
+        is_member = groups.position_in(groups.indices_of(array), parts[1]) is not None
+        return groups.unmade_member(array, parts[1]) if is_member else None
+    return None
+
+
+def lock_ids(tx: Tx, project: str, stem: str) -> None:
+    """Hold back other submits that would take the ids STEM_0, STEM_1 and so on, until this transaction ends."""
+    tx.advisory_lock(zlib.crc32(f"members {project} {stem}".encode()))
+
+
+def ids_under(tx: Tx, project: str, stem: str) -> list[str]:
+    """Return the ids that begin with STEM_."""
+    begins = jobs.id_begins(tx, f"{stem}_")
+    return list(tx.execute(select(_job.id).where(_job.project == project, begins)).scalars())
+
+
+def count_unended(tx: Tx, group: int) -> Unended:
+    counts = dict.fromkeys(Unended._fields, 0)
+    for state, held, count in tx.execute(_COUNTS, {"group": group}):
+        counts["held" if held else "queued" if state is JobState.QUEUED else "running"] += count
+    return Unended(**counts)
+
+
+def to_stop(tx: Tx, group: int, limit: int) -> list[int]:
+    """Return members that have not ended and that have not been stopped, those that wait first."""
+    attempt = tables.attempts.c
+    overruled = select(attempt.id).where(
+        attempt.job == _job.seq, attempt.ended_at.is_(None), attempt.ending.not_in(sorted(STOP_CAUSES))
+    )
+    query = select(_job.seq).where(*_UNENDED, (_job.state != JobState.STOPPING) | overruled.exists())
+    in_order = query.order_by(_job.state != JobState.QUEUED, _job.seq).limit(limit)
+    return list(tx.execute(in_order, {"group": group}).scalars())
+
+
+def first_failed(tx: Tx, root: int) -> int | None:
+    """Return the member that failed first, at any depth, leaving out those that are groups."""
+    query = select(_job.seq).where(_job.root == root, _job.state == JobState.FAILED, _job.kind.is_(None))
+    return tx.execute(query.order_by(_job.ended_at).limit(1)).scalar()
+
+
+def queued(tx: Tx, group: int) -> list[int]:
+    query = select(_job.seq).where(_job.parent == group, _job.state == JobState.QUEUED)
+    return list(tx.execute(query.order_by(_job.seq)).scalars())
+
+
+def under(tx: Tx, root: int, limit: int) -> list[int]:
+    return list(tx.execute(select(_job.seq).where(_job.root == root).limit(limit)).scalars())
+
+
+def by_number(tx: Tx, seqs: Sequence[int]) -> list[Member]:
+    found = {row.seq: Member(*row) for row in tx.execute(_MEMBERS.where(_job.seq.in_(seqs)))} if seqs else {}
+    return [found[seq] for seq in seqs if seq in found]
+
+
+def by_index(tx: Tx, array: int, indices: Sequence[int]) -> dict[int, Member]:
+    """Return those of these members that have rows. The indices are neighbours in their array."""
+    query = _MEMBERS.where(_job.parent == array, _job.array_index.between(indices[0], indices[-1]))
+    return {row.array_index: Member(*row) for row in tx.execute(query)}
+
+
+def steps(tx: Tx, pipeline: int) -> list[Member]:
+    """Each comes after those that it depends on."""
+    return [Member(*row) for row in tx.execute(_MEMBERS.where(_job.parent == pipeline).order_by(_job.seq))]
+
+
+def keep(tx: Tx, array: Job, source: int, indices: Sequence[int]) -> None:
+    """Copy those of these members that succeeded in an earlier array, with their arguments and results."""
+    old, new, values, now = tables.jobs.alias("old"), tables.jobs.alias("new"), tables.job_values, time.time()
+    wanted = (old.c.parent == source, old.c.array_index.between(indices[0], indices[-1]))
+    fields = groups.member_fields(array, 0) | dict.fromkeys(("cluster", "driver_id", "driver", "started_at"))
+    fields |= {"attempts": 0, "retries_used": 0, "created_at": now, "changed_at": now, "ended_at": now}
+    columns: dict[str, Any] = {column.name: column for column in old.c if column.name != "seq"}
+    columns |= {name: null() if value is None else literal(value, old.c[name].type) for name, value in fields.items()}
+    columns |= {
+        "id": literal(f"{array.id}_") + cast(old.c.array_index, Text),
+        "submitted": old.c.submitted,
+        "packages": old.c.packages,
+        "array_index": old.c.array_index,
+        "reason": case((old.c.attempts == 0, old.c.reason), else_=literal("kept from ") + old.c.id),
+    }
+    # The sum keeps SQLite from choosing the index by state, which would be scanned anew for each batch.
+    succeeded = select(*columns.values()).where(*wanted, cast(old.c.state, Text) + "" == JobState.SUCCEEDED.value)
+    copying = tx.inserting(tables.jobs).from_select(list(columns), succeeded).on_conflict_do_nothing()
+    kept = sorted(tx.execute(copying.returning(_job.seq)).scalars())
+    result = case((values.c.result_attempt == old.c.attempts, values.c.result))
+    pairs = (new.c.seq.in_(kept), new.c.array_index == old.c.array_index, values.c.job == old.c.seq)
+    copies = select(new.c.seq, values.c.arguments, result, literal(0)).where(*wanted, *pairs)
+    tx.execute(values.insert().from_select(["job", "arguments", "result", "result_attempt"], copies))
+    due_jobs.add_ended(tx, array.seq, kept)
+
+
+def record_ends(tx: Tx, group: int, rank: int, ended: Sequence[Member]) -> None:
+    """Append members to their group's order of ends, of which there are `rank` so far."""
+    if not ended:
+        return
+    theirs = (logs.c.job.in_([member.seq for member in ended]), logs.c.source == DRIVER)
+    query = select(logs.c.job, func.sum(logs.c.size)).where(*theirs).group_by(logs.c.job)
+    sizes, end, added = {seq: int(size) for seq, size in tx.execute(query)}, log_size(tx, group), []
+    for place, member in enumerate(ended, rank):
+        start, end = end, end + (log_size(tx, member.seq) if member.kind else sizes.get(member.seq, 0))
+        added.append({"job": group, "rank": place, "member": member.seq, "log_start": start, "log_end": end})
+    tx.execute(member_ends.insert(), added)
+
+
+def in_order_of_end(tx: Tx, group: int, rank: int, limit: int) -> list[Member]:
+    query = select(member_ends.c.member).where(member_ends.c.job == group, member_ends.c.rank >= rank)
+    return by_number(tx, tx.execute(query.order_by(member_ends.c.rank).limit(limit)).scalars().all())
+
+
+def log_size(tx: Tx, group: int) -> int:
+    return tx.execute(_LAST_END, {"job": group}).scalar() or 0
+
+
+def logs_after(tx: Tx, group: int, offset: int, limit: int) -> list[tuple[int, int, int]]:
+    """Return the members whose logs end after an offset of the group's, each with its log's start and end."""
+    query = select(*member_ends.c["member", "log_start", "log_end"]).order_by(member_ends.c.log_end).limit(limit)
+    found = tx.execute(query.where(member_ends.c.job == group, _HAS_LOG, member_ends.c.log_end > offset))
+    return [(member, start, end) for member, start, end in found]
+
+
+def start_of_last_logs(tx: Tx, group: int, end: int, count: int) -> int:
+    """Return the offset at which the last `count` logs before `end` begin."""
+    query = select(member_ends.c.log_start).where(member_ends.c.job == group, _HAS_LOG, member_ends.c.log_end <= end)
+    return tx.execute(query.order_by(member_ends.c.log_end.desc()).offset(max(count - 1, 0)).limit(1)).scalar() or 0

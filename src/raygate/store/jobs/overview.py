@@ -1,0 +1,24 @@
+"""Counts and short lists that only the pages need. Their cost follows the jobs that have not ended, not the history."""
+
+from collections.abc import Collection
+
+from sqlalchemy import func, select
+
+from raygate.domain.jobs.records import Job
+from raygate.domain.states import JobState
+from raygate.store.db.database import Tx
+from raygate.store.db.tables import jobs
+from raygate.store.jobs import positions
+from raygate.store.jobs.jobs import read_all
+
+_UNENDED = [state for state in JobState if not state.ended]
+
+
+def count_unended(tx: Tx, projects: Collection[str]) -> dict[JobState, int]:
+    query = select(jobs.c.state, func.count()).where(jobs.c.project.in_(projects), jobs.c.state.in_(_UNENDED))
+    return {row[0]: row[1] for row in tx.execute(query.where(jobs.c.root.is_(None)).group_by(jobs.c.state))}
+
+
+def first_waiting(tx: Tx, queue: str, project: str | None, limit: int) -> list[Job]:
+    first = positions.first(tx, queue, project, limit)
+    return sorted(read_all(tx.execute(select(jobs).where(jobs.c.seq.in_(first)))), key=lambda job: first.index(job.seq))

@@ -1,0 +1,119 @@
+"""Which storage each job has, and the storage that is to be deleted.
+
+A storage belongs to a `job` that is in no group, and a `member`: what a member's id adds to that job's, or "" for the
+job itself. So a rerun can take over the storage of members that it has not made yet. Several jobs may hold one.
+"""
+
+import time
+from collections.abc import Collection
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, delete, exists, func, literal, or_, select
+
+from raygate.domain.jobs.storage import Storage
+from raygate.domain.states import JobState
+from raygate.store.db.database import Tx
+from raygate.store.db.tables import jobs, storage, storage_trash
+
+TOPIC = "storage"
+"""Wakes the sweepers: some storage is to be deleted."""
+
+_FIELDS = ["project", "backend", "root", "key"]
+_COLUMNS = [storage.c[name] for name in _FIELDS]
+
+
+class Site(NamedTuple):
+    """Storage that is deleted in the same way."""
+
+    project: str
+    backend: str
+    root: str
+
+
+class Discarded(NamedTuple):
+    id: int
+    key: str
+    at: float
+
+
+def get(tx: Tx, job: int, member: str) -> Storage | None:
+    row = tx.execute(select(*_COLUMNS).where(storage.c.job == job, storage.c.member == member)).mappings().first()
+    return Storage(**row) if row else None
+
+
+def add(tx: Tx, job: int, member: str, new: Storage) -> Storage:
+    """Returns the storage that it now has, which is another if it had one already."""
+    tx.execute(tx.inserting(storage).on_conflict_do_nothing(), {"job": job, "member": member} | asdict(new))
+    return get(tx, job, member) or new
+
+
+def hand_on(
+    tx: Tx, job: int, member: str, heir: int, succeeded_in: tuple[str, str] | None = None, but: Collection[int] = ()
+) -> int:
+    """Let `heir` hold the storage of a job or member, and its members that of theirs. Returns how many there are.
+
+    With `succeeded_in`, the project and id of `job`, members that did not succeed are left out. So are the
+    steps with the numbers in `but`, and their members.
+    """
+    rows = select(literal(heir), func.substr(storage.c.member, len(member) + 1), *_COLUMNS)
+    rows = rows.where(storage.c.job == job, _within(member))
+    if succeeded_in:
+        project, job_id = succeeded_in
+        its_job = (jobs.c.project == project, jobs.c.id == literal(job_id) + storage.c.member)
+        is_kept = (jobs.c.state == JobState.SUCCEEDED, jobs.c.seq.not_in(but), jobs.c.parent.not_in(but))
+        rows = rows.where(or_(storage.c.member == member, exists().where(*its_job, *is_kept)))
+    tx.execute(storage.insert().from_select(["job", "member", *_FIELDS], rows))
+    return int(tx.execute(select(func.count()).where(storage.c.job == heir)).scalar_one())
+
+
+def unended_holder(tx: Tx, job: int, member: str) -> str | None:
+    """The id of another job that has not ended and holds some of the storage of this job or member."""
+    other = storage.alias()
+    query = select(jobs.c.id).select_from(storage).join(other, other.c.key == storage.c.key)
+    query = query.join(jobs, jobs.c.seq == other.c.job).where(storage.c.job == job, _within(member))
+    return tx.execute(query.where(jobs.c.seq != job, jobs.c.ended_at.is_(None)).limit(1)).scalar()
+
+
+def release(tx: Tx, job: int) -> None:
+    """Let go of all that a job and its members hold. What no other job holds is then deleted."""
+    if tx.execute(select(exists().where(storage.c.job == job))).scalar():
+        rows = select(*_COLUMNS, literal(time.time())).where(storage.c.job == job)
+        tx.execute(storage_trash.insert().from_select([*_FIELDS, "at"], rows))
+        tx.execute(delete(storage).where(storage.c.job == job))
+        tx.notify(TOPIC)
+
+
+def holders_ended_before(tx: Tx, moment: float, limit: int) -> list[int]:
+    query = select(storage.c.job).distinct().join(jobs, jobs.c.seq == storage.c.job).where(jobs.c.ended_at < moment)
+    return list(tx.execute(query.limit(limit)).scalars())
+
+
+def folders(tx: Tx) -> set[tuple[str, str]]:
+    """Return each project and folder that holds storage, also storage that is yet to be deleted."""
+    queries = (select(each.c.project, each.c.root).where(each.c.root.like("/%")) for each in (storage, storage_trash))
+    return {(project, root) for query in queries for project, root in tx.execute(query.distinct())}
+
+
+def trash_sites(tx: Tx) -> list[Site]:
+    return [Site(*row) for row in tx.execute(select(*(storage_trash.c[name] for name in Site._fields)).distinct())]
+
+
+def trash_of(tx: Tx, site: Site, after: int, limit: int) -> tuple[list[Discarded], list[Discarded]]:
+    """A page of a site's trash: that which no job holds, and that which another job still does.
+
+    This is asked only now, since two jobs that are removed at once would each see the other as a holder.
+    """
+    at_site = (storage_trash.c[name] == value for name, value in site._asdict().items())
+    held = exists().where(storage.c.key == storage_trash.c.key)
+    query = select(storage_trash.c.id, storage_trash.c.key, storage_trash.c.at, held)
+    rows = tx.execute(query.where(*at_site, storage_trash.c.id > after).order_by(storage_trash.c.id).limit(limit)).all()
+    return [Discarded(*row[:3]) for row in rows if not row[3]], [Discarded(*row[:3]) for row in rows if row[3]]
+
+
+def forget(tx: Tx, ids: list[int]) -> None:
+    tx.execute(delete(storage_trash).where(storage_trash.c.id.in_(ids)))
+
+
+def _within(member: str) -> ColumnElement[Any]:
+    return or_(storage.c.member == member, func.substr(storage.c.member, 1, len(member) + 1) == f"{member}_")

@@ -1,0 +1,75 @@
+"""How many bytes a project keeps: in the blob store, and in its jobs' storage."""
+
+import zlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sqlalchemy import bindparam, func, select, tuple_, update
+
+from raygate.store.db.database import Tx
+from raygate.store.db.tables import files, jobs, logs, packages, storage, stored_totals
+
+_SET_SIZE = update(storage).where(storage.c.key == bindparam("its_key"))
+_SETTLE = update(storage).where(storage.c.job == bindparam("its_job"), storage.c.member == bindparam("its_member"))
+_TOTALS = select(stored_totals)
+
+
+class Unsettled(NamedTuple):
+    """A job's storage that has not been measured since the job ended."""
+
+    job: int
+    member: str
+    root: str
+    key: str
+    size: int | None
+    has_ended: bool
+
+
+def lock(tx: Tx, project: str) -> None:
+    """Hold back the project's other uploads until this transaction ends."""
+    tx.advisory_lock(zlib.crc32(f"stored bytes {project}".encode()))
+
+
+def of_uploads(tx: Tx, project: str) -> dict[str, int]:
+    sums = {table.name: select(func.sum(table.c.size)).where(table.c.project == project) for table in (files, packages)}
+    return {name: int(tx.execute(query).scalar() or 0) for name, query in sums.items()}
+
+
+def of_logs(tx: Tx, project: str) -> int:
+    kept = func.sum(logs.c.size - (logs.c.gap_end - logs.c.gap_start))
+    return int(tx.execute(select(kept).join_from(logs, jobs).where(jobs.c.project == project)).scalar() or 0)
+
+
+def of_job_storage(tx: Tx, project: str) -> int:
+    """As last measured. A storage that several jobs hold counts once."""
+    each = select(func.max(storage.c.size).label("size")).where(storage.c.project == project, storage.c.size > 0)
+    return int(tx.execute(select(func.sum(each.group_by(storage.c.key).subquery().c.size))).scalar() or 0)
+
+
+def unsettled(tx: Tx, project: str, after: tuple[int, str], limit: int) -> list[Unsettled]:
+    member = jobs.alias("member_job")
+    has_ended = func.coalesce(member.c.ended_at, jobs.c.ended_at).is_not(None)
+    query = (
+        select(*storage.c["job", "member", "root", "key", "size"], has_ended)
+        .join_from(storage, jobs)
+        .outerjoin(member, (member.c.project == jobs.c.project) & (member.c.id == jobs.c.id + storage.c.member))
+        .where(storage.c.project == project, storage.c.settled.is_(None), tuple_(*storage.primary_key) > after)
+    )
+    return [Unsettled(*row) for row in tx.execute(query.order_by(*storage.primary_key).limit(limit))]
+
+
+def set_sizes(tx: Tx, measured: Sequence[Unsettled]) -> None:
+    """Store the sizes. That of a job which has ended is final."""
+    for each in measured:
+        tx.execute(_SET_SIZE, {"its_key": each.key, "size": each.size})
+        if each.has_ended:
+            tx.execute(_SETTLE, {"its_job": each.job, "its_member": each.member, "settled": True})
+
+
+def totals(tx: Tx) -> dict[str, int]:
+    """What each project with a limit was last seen to keep."""
+    return {row.project: row.used for row in tx.execute(_TOTALS)}
+
+
+def set_total(tx: Tx, project: str, used: int) -> None:
+    tx.upsert(stored_totals, project=project, used=used)

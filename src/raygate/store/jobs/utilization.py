@@ -1,0 +1,59 @@
+"""What attempts have used of their booking."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sqlalchemy import bindparam, select
+
+from raygate.domain.jobs.utilization import UseRecord
+from raygate.domain.quantities import Resources
+from raygate.store.db.database import Tx
+from raygate.store.db.tables import attempt_use, attempts, jobs
+
+_RUNNING = (attempts.c.cluster == bindparam("cluster"), attempts.c.ended_at.is_(None))
+_TO_SAMPLE = (
+    select(*attempts.c["job", "number", "submission_id", "charge", "queue", "started_at"], jobs.c.driver)
+    .join(jobs, jobs.c.seq == attempts.c.job)
+    .where(*_RUNNING, attempts.c.started_at < bindparam("before"))
+)
+_ON_CLUSTER = (
+    select(attempts.c.job, attempts.c.number, attempt_use.c.record)
+    .outerjoin(attempt_use, (attempt_use.c.job == attempts.c.job) & (attempt_use.c.attempt == attempts.c.number))
+    .where(*_RUNNING)
+)
+
+AttemptKey = tuple[int, int]
+"""A job's number, and that of its attempt."""
+
+
+class Sampled(NamedTuple):
+    job: int
+    number: int
+    submission_id: str
+    charge: Resources
+    queue: str
+    started_at: float
+    driver: dict[str, str | None] | None
+
+
+def to_sample(tx: Tx, cluster: str, started_before: float) -> Sequence[Sampled]:
+    return [Sampled(*row) for row in tx.execute(_TO_SAMPLE, {"cluster": cluster, "before": started_before})]
+
+
+def on_cluster(tx: Tx, cluster: str) -> dict[AttemptKey, UseRecord | None]:
+    """The record of each live attempt there."""
+    rows = tx.execute(_ON_CLUSTER, {"cluster": cluster})
+    return {(job, number): record and UseRecord(**record) for job, number, record in rows}
+
+
+def put(tx: Tx, records: dict[AttemptKey, UseRecord]) -> None:
+    insert = tx.inserting(attempt_use)
+    upsert = insert.on_conflict_do_update(index_elements=["job", "attempt"], set_={"record": insert.excluded.record})
+    if records:
+        tx.execute(upsert, [{"job": job, "attempt": n, "record": vars(each)} for (job, n), each in records.items()])
+
+
+def get(tx: Tx, seq: int, attempt: int) -> UseRecord | None:
+    query = select(attempt_use.c.record).where(attempt_use.c.job == seq, attempt_use.c.attempt == attempt)
+    record = tx.execute(query).scalar()
+    return UseRecord(**record) if record else None

@@ -1,0 +1,109 @@
+"""What a page is handed: who asks, and the ways to answer."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+from urllib.parse import parse_qsl, urlencode
+
+from fastapi import Depends, Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi.security.utils import get_authorization_scheme_param
+
+from raygate.domain.access.callers import Caller
+from raygate.domain.errors import Invalid, Unauthenticated
+from raygate.domain.states import Role
+from raygate.services import configuration
+from raygate.services.access import sessions
+from raygate.services.gateway import Gateway
+from raygate.services.isolation import concurrency
+from raygate.web.rendering import render
+
+_MOST_FIELDS = 1000
+
+
+class NotSignedIn(Unauthenticated):
+    """No credentials came at all, which is no mistake to point out."""
+
+
+@dataclass(frozen=True)
+class Browser:
+    """A request from someone who may not have signed in."""
+
+    request: Request
+
+    @property
+    def gateway(self) -> Gateway:
+        gateway: Gateway = self.request.app.state.gateway
+        return gateway
+
+    @property
+    def prefix(self) -> str:
+        return str(self.request.scope["root_path"])
+
+    @property
+    def cookie_name(self) -> str:
+        # Cookies ignore the port, and one machine may run several gateways.
+        return f"raygate-session-{self.gateway.id}"
+
+    @property
+    def session(self) -> str | None:
+        return self.request.cookies.get(self.cookie_name)
+
+    def url(self, path: str, **query: object) -> str:
+        """Stays in the project that an operator has chosen. Empty values are left out."""
+        query = {"project": self.request.query_params.get("project")} | query
+        given = urlencode({name: value for name, value in query.items() if value not in (None, "", False)})
+        return f"{self.prefix}{path}{'?' if given else ''}{given}"
+
+    def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
+        return HTMLResponse(render(template, visit=self, url=self.url, **values), status)
+
+    def go_to(self, path: str, **query: object) -> Response:
+        return RedirectResponse(self.url(path, **query), 303)
+
+    async def form(self) -> dict[str, str]:
+        try:
+            body = (await self.request.body()).decode()
+            return dict(parse_qsl(body, keep_blank_values=True, errors="strict", max_num_fields=_MOST_FIELDS))
+        except ValueError:
+            raise Invalid("the form could not be read; reload the page and send it again") from None
+
+
+@dataclass(frozen=True)
+class PageContext(Browser):
+    caller: Caller
+
+    @property
+    def config_problem(self) -> str | None:
+        return configuration.problem_for(self.gateway, self.caller)
+
+    @property
+    def everywhere(self) -> bool:
+        """An operator's pages show every project until one is chosen."""
+        return self.may("operator") and not self.request.query_params.get("project")
+
+    def may(self, role: str) -> bool:
+        """Only decides what a page offers. The services decide what is done."""
+        return self.caller.role.covers(Role(role))
+
+
+async def _browser(request: Request) -> Browser:
+    return Browser(request)
+
+
+async def _visit(request: Request) -> PageContext:
+    browser, project = Browser(request), request.query_params.get("project")
+    scheme, token = get_authorization_scheme_param(request.headers.get("authorization"))
+    # The cookie first: behind a proxy that wants its own credentials, Authorization holds those.
+    if browser.session:
+        caller = await sessions.caller_of(browser.gateway, browser.session, project)
+    elif scheme.lower() == "bearer":
+        caller = await browser.gateway.access.authenticate(token, project)
+    else:
+        raise NotSignedIn
+    visit = request.state.visit = PageContext(request, caller)
+    await concurrency.current.get().begin(caller.project)
+    return visit
+
+
+TheBrowser = Annotated[Browser, Depends(_browser)]
+TheVisit = Annotated[PageContext, Depends(_visit)]

@@ -1,0 +1,1 @@
+"""Shows logs in pages."""

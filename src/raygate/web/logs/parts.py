@@ -1,0 +1,227 @@
+"""An attempt's log in parts of a few screens each, so that neither the gateway nor a browser ever holds all of it.
+
+A part reads the same wherever it is cut. The bytes before it give its first colours, and those after it tell whether
+its last line, if that is cut, is drawn over.
+"""
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from markupsafe import Markup
+
+from raygate.domain.jobs.logs import LogRecord
+from raygate.domain.terminal_codes import plain
+from raygate.services.gateway import Gateway
+from raygate.services.jobs.log_gaps import fill_gap
+from raygate.services.jobs.log_segments import read_segments
+from raygate.web.logs.terminal import Terminal, finder, frame_start, place_in
+
+WINDOW = 48 * 2**10
+MOST_LINES = 600
+SEARCH_WINDOW = 2**20
+_SEARCHED_AT_ONCE = 16 * 2**20
+_MOST_MATCHES = 200
+_AROUND_MATCH = 200
+_LONGEST_MATCH = 4096  # In bytes, with any colours within it.
+
+
+class Match(NamedTuple):
+    offset: int
+    """From where to show the log: the start of its line, or shortly before it in a long one."""
+    excerpt: Markup
+
+
+@dataclass(frozen=True, kw_only=True)
+class Part:
+    start: int
+    end: int
+    """Where the next part begins."""
+    lines: list[Markup] = field(default_factory=list)
+    unfinished: Markup | None = None
+    """The line that is being written, which the next part replaces."""
+    matches: list[Match] = field(default_factory=list)
+    """One from `end` on is in the line that is being written, and the next part replaces it too."""
+    missing: bool = False
+    """These bytes are no longer kept."""
+    is_last: bool = False
+    """Nothing more is stored so far."""
+
+
+@dataclass(frozen=True)
+class LogReader:
+    gateway: Gateway
+    log: LogRecord
+    marked: str = ""
+    """Text to mark in the lines."""
+
+    async def after(self, start: int, *, mid_line: bool = False) -> Part:
+        start = min(start, self.log.size)
+        if self.log.gap_start <= start < self.log.gap_end:
+            return self._gap()
+        limit = self._kept_span(start)[1]
+        data = await self._read(start, min(start + WINDOW, limit))
+        if mid_line:
+            start, data = _from_next_line(start, data)
+        if len(lines := data.split(b"\n", MOST_LINES)) > MOST_LINES:
+            data = data[: len(data) - len(lines[-1])]
+        data = data if start + len(data) == limit else _whole_lines(data)
+        if b"\n" not in data and await self._is_drawn_over(start + len(data)):
+            return Part(start=start, end=await self._last_frame_after(start + len(data), limit))
+        return await self._part(start, data)
+
+    async def before(self, end: int) -> Part:
+        end = min(end, self.log.size)
+        if self.log.gap_start < end <= self.log.gap_end:
+            return self._gap()
+        limit = self._kept_span(end - 1)[0]
+        start = max(end - WINDOW, limit)
+        data = await self._read(start, end)
+        if start > limit:
+            start, data = _from_next_line(start, data)
+        if len(lines := data.rsplit(b"\n", MOST_LINES)) > MOST_LINES:
+            start, data = start + len(lines[0]) + 1, data[len(lines[0]) + 1 :]
+        if b"\n" not in data and await self._is_drawn_over(end):
+            return Part(start=await self._line_start_before(start, limit), end=end)
+        return await self._part(start, data)
+
+    async def last_lines(self, count: int) -> list[Markup]:
+        part = await self.before(self.log.size)
+        return [line for line in part.lines if line.strip()][-count:]
+
+    async def search(self, text: str, start: int) -> Part:
+        """Whatever its letter case. Each call looks only so far, and the browser asks for the rest."""
+        size, matches = self.log.size, list[Match]()
+        at = start = min(start, size)
+        while at < min(size, start + _SEARCHED_AT_ONCE) and len(matches) < _MOST_MATCHES:
+            if self.log.gap_start <= at < self.log.gap_end:
+                at = self.log.gap_end
+                continue
+            limit = self._kept_span(at)[1]
+            data = await self._read(at, min(at + SEARCH_WINDOW, limit))
+            data = data if at + len(data) == limit else _whole_lines(data)
+            end = at + len(data)
+            is_cut = end < limit and not data.endswith(b"\n")
+            if is_cut and await self._is_drawn_over(end):
+                at = end
+                continue
+            found, at = await asyncio.to_thread(_find, text, data, at, _MOST_MATCHES - len(matches))
+            matches += found
+            if at == size and self.log.closed_at is None:
+                return Part(start=start, end=size - _unfinished_size(data), matches=matches, is_last=True)
+            if is_cut and not found and len(data) > 2 * _LONGEST_MATCH:
+                at -= len(_from_next_character(data[-_LONGEST_MATCH:]))
+        return Part(start=start, end=at, matches=matches, is_last=at == size)
+
+    def _gap(self) -> Part:
+        start, end = self.log.gap_start, self.log.gap_end
+        return Part(start=start, end=end, missing=True, is_last=end == self.log.size)
+
+    def _kept_span(self, offset: int) -> tuple[int, int]:
+        if offset >= self.log.gap_end:
+            return self.log.gap_end, self.log.size
+        return 0, self.log.gap_start
+
+    async def _read(self, start: int, end: int) -> bytes:
+        data = bytearray()
+        async for begin, piece in read_segments(self.gateway, self.log, start, end):
+            data += await fill_gap(self.gateway, self.log, start + len(data), begin) + piece
+        return bytes(data + await fill_gap(self.gateway, self.log, start + len(data), end))
+
+    async def _is_drawn_over(self, cut: int) -> bool:
+        """Whether a later frame replaces what a line has before this offset."""
+        if not 0 < cut < (limit := self._kept_span(cut - 1)[1]):
+            return False
+        rest = (await self._read(cut - 1, min(cut + WINDOW, limit))).partition(b"\n")[0]
+        return frame_start(_text(rest)) > 0
+
+    async def _last_frame_after(self, start: int, limit: int) -> int:
+        """Skips what is drawn over in the line, or much of that: a bar that has run for days is megabytes long."""
+        rest = (await self._read(start, min(start + SEARCH_WINDOW, limit))).partition(b"\n")[0]
+        return start + _frame_offset(rest)
+
+    async def _line_start_before(self, end: int, limit: int) -> int:
+        """The start of the line, or a place much nearer to it."""
+        start = max(end - SEARCH_WINDOW, limit)
+        data = await self._read(start, end)
+        return start + (data.rfind(b"\n") + 1 or (data.find(b"\r") + 1 if start > limit else 0))
+
+    async def _part(self, start: int, data: bytes) -> Part:
+        end, terminal = start + len(data), Terminal(self.marked)
+        if data:
+            terminal.pass_over(_text(await self._read(max(start - WINDOW, self._kept_span(start)[0]), start)))
+        is_last = end == self.log.size
+        *whole, rest = data.split(b"\n")
+        lines = [terminal.html(_text(line)) for line in whole]
+        if rest and is_last and self.log.closed_at is None:
+            end -= _unfinished_size(data)
+            return Part(start=start, end=end, lines=lines, unfinished=terminal.html(_text(rest)), is_last=True)
+        if rest and not await self._is_drawn_over(end):
+            lines.append(terminal.html(_text(rest)))
+        return Part(start=start, end=end, lines=lines, is_last=is_last)
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="replace")
+
+
+def _offset_of(data: bytes, characters: int) -> int:
+    """How many bytes the first characters take, if each stray byte counts as one."""
+    return len(data.decode(errors="surrogateescape")[:characters].encode(errors="surrogateescape"))
+
+
+def _frame_offset(line: bytes) -> int:
+    return _offset_of(line, frame_start(line.decode(errors="surrogateescape")))
+
+
+def _unfinished_size(data: bytes) -> int:
+    """A line that is being written is taken up again at its last frame, however long it has grown."""
+    rest = data.rpartition(b"\n")[2]
+    return len(rest) - _frame_offset(rest)
+
+
+def _is_within_character(data: bytes, at: int) -> bool:
+    return at < len(data) and data[at] & 0xC0 == 0x80
+
+
+def _from_next_line(start: int, data: bytes) -> tuple[int, bytes]:
+    """Within a line that is longer than the window, from its last frame or else from the next character."""
+    skipped = data.find(b"\n", 0, -1) + 1 or _frame_offset(data.removesuffix(b"\n"))
+    rest = data[skipped:] if skipped else _from_next_character(data)
+    return start + len(data) - len(rest), rest
+
+
+def _from_next_character(data: bytes) -> bytes:
+    return data[next((at for at in range(4) if not _is_within_character(data, at)), 0) :]
+
+
+def _whole_lines(data: bytes) -> bytes:
+    """Within a line that is longer than the window, whole frames or else whole characters."""
+    starts = (at for at in range(len(data) - 1, max(len(data) - 5, 0), -1) if not _is_within_character(data, at))
+    return data[: data.rfind(b"\n") + 1 or _frame_offset(data) or next(starts, len(data))]
+
+
+def _find(text: str, data: bytes, start: int, most: int) -> tuple[list[Match], int]:
+    """The lines of `data` that show `text`, and the offset up to which it has looked."""
+    wanted, searched = text.lower(), plain(_text(data)).lower()
+    matches: list[Match] = []
+    at = start
+    if wanted in searched:
+        for line, lowered in zip(data.split(b"\n"), searched.split("\n"), strict=True):
+            if len(matches) == most and line:
+                return matches, at
+            if wanted in lowered and (match := _match(text, line, at)):
+                matches.append(match)
+            at += len(line) + 1
+    return matches, start + len(data)
+
+
+def _match(text: str, line: bytes, start: int) -> Match | None:
+    skipped = _frame_offset(line)
+    frame = line[skipped:].decode(errors="surrogateescape")
+    if not (found := finder(text).search(shown := plain(frame))):
+        return None
+    begin = max(found.start() - _AROUND_MATCH, 0)
+    excerpt = _text(shown[begin : found.end() + _AROUND_MATCH].encode(errors="surrogateescape"))
+    within = _offset_of(line[skipped:], place_in(frame, begin))
+    return Match(start + skipped + (within if within > WINDOW // 4 else 0), Terminal(marked=text).html(excerpt))

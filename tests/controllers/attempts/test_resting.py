@@ -1,0 +1,46 @@
+"""A job that just runs is watched through its cluster's list of jobs, and gets few passes of its own."""
+
+from functools import partial
+from unittest import mock
+
+from raygate.controllers.attempts import attempts
+from raygate.controllers.clusters import poller
+from tests.support.gateway import log_of, reaches
+from tests.support.stand_in import roomy
+from tests.support.waiting import until
+
+
+def resting_for_good(prepare, folder):
+    """All jobs are looked at together, and each that rests leaves a file."""
+    prepare()
+    may_rest = attempts.AttemptReconciler._may_rest
+
+    def noted(self, found):
+        if rests := may_rest(self, found):
+            (folder / self._job.id).touch()
+        return rests
+
+    mock.patch.object(attempts.AttemptReconciler, "_may_rest", noted).start()
+    mock.patch.object(attempts, "LONGEST_REST", 3600).start()
+    mock.patch.object(poller, "STEP", 0.05).start()
+
+
+def test_a_resting_job_still_ends_stops_and_is_lost_and_one_near_its_limit_does_not_rest(
+    start_gateway, stand_in, tmp_path
+):
+    client = start_gateway(roomy(), prepare=partial(resting_for_good, stand_in.prepare, tmp_path)).client()
+    ending, stopped, unlisted, *lost = jobs = [client.submit("hold; echo done") for _ in range(5)]
+    until(lambda: all((tmp_path / job.id).exists() for job in jobs))
+
+    stand_in.release(ending.id)
+    reaches(ending, "succeeded")
+    assert log_of(ending) == "done\n"
+    stopped.stop()
+    reaches(stopped, "stopped")
+    assert reaches(client.submit("hold", timeout=1), "failed").cause == "timeout"
+
+    stand_in.fault("list", "503", times=None)
+    stand_in.release(unlisted.id)
+    reaches(unlisted, "succeeded")
+    stand_in.replace_head(lost[0].info().cluster)
+    assert [reaches(job, "failed").cause for job in lost] == ["cluster_lost"] * 2

@@ -1,0 +1,76 @@
+"""`decide`, driven through seeded worlds with crashes between any two effects."""
+
+import random
+import re
+from pathlib import Path
+
+import pytest
+
+from raygate.domain.errors import Conflict
+from raygate.domain.jobs.decisions import Effect
+from raygate.domain.jobs.transitions import TRANSITIONS, Transition, state_after
+from raygate.domain.states import STOP_CAUSES, Cause, JobState
+from tests.services.jobs.model import World
+
+EDGES = {
+    (transition, source, rule.target or source)
+    for transition, rule in TRANSITIONS.items()
+    for source in rule.sources or [None]
+}
+
+
+def lived(seed):
+    world = World(random.Random(seed))
+    for turn in range(600):
+        if world.job.state.ended:
+            return world
+        world.turn(calm=turn > 200)
+    raise AssertionError(f"with seed {seed} the job never ends: {world.job}, {world.attempt}")
+
+
+@pytest.fixture(scope="module")
+def worlds():
+    return [lived(seed) for seed in range(6000)]
+
+
+def test_every_transition_of_the_table_is_reached(worlds):
+    assert set().union(*(world.edges for world in worlds)) == EDGES
+
+
+def test_the_gateway_has_crashed_after_every_effect(worlds):
+    assert set().union(*(world.crashed_after for world in worlds)) >= set(Effect)
+
+
+def test_the_manual_shows_every_transition():
+    page = (Path(__file__).parents[3] / "docs" / "architecture.md").read_text()
+    drawn = {
+        (name, None if source == "[*]" else source, target)
+        for source, target, names in re.findall(r"^    (\S+) --> (\w+): (.*)", page, re.MULTILINE)
+        for name in names.split(", ")
+    }
+    assert drawn == EDGES
+
+
+def test_no_job_runs_more_often_than_it_asked_to(worlds):
+    for world in worlds:
+        assert set(world.starts.values()) <= {1}
+        unasked = [a for a, _ in world.ended if a.number in world.starts and a.cause is not Cause.PREEMPTED]
+        assert len(unasked) <= 1 + world.job.spec.retries
+
+
+def test_a_job_ends_as_its_command_did_or_as_its_user_said(worlds):
+    for world in worlds:
+        job = world.job
+        assert job.reason
+        if job.state is JobState.SUCCEEDED:
+            assert world.starts[job.attempts] == 1
+        elif world.first_stop:
+            assert (job.state, job.cause) == (JobState.STOPPED, world.first_stop)
+        assert all(attempt.cause not in (None, *STOP_CAUSES, Cause.TIMEOUT) for attempt, _ in world.ended[:-1])
+
+
+@pytest.mark.parametrize("state", [state for state in JobState if state.ended])
+def test_an_ended_job_has_no_transition(state):
+    for transition in Transition:
+        with pytest.raises(Conflict):
+            state_after(state, transition)

@@ -1,0 +1,113 @@
+"""Where a crash run's jobs run, and what goes wrong there."""
+
+import json
+import shlex
+
+from tests.support.stand_in import FAULTS, PLATFORM_ROUTES, roomy
+from tests.system.crash import workload
+
+
+class OnStandIn:
+    """Shared, dedicated and attached clusters, behind a network that drops and delays."""
+
+    places = [{}, {}, {"queue": "other"}, {"cpus": 2}, {"profile": "dedicated"}, {"queue": "theirs"}]
+
+    def __init__(self, stand_in, cpus=24):
+        self._stand_in = stand_in
+        self.prepare = [stand_in.prepare]
+        self.ledger = stand_in.ledger
+        self.heal = stand_in.heal
+        self.quotas = {("default", "other"): cpus, ("theirs",): cpus / 4}
+        queues = workload.queues(cpus) | {"theirs": {"quota": {"theirs": {"cpu": cpus / 4}}}}
+        self.config = roomy(
+            {
+                "flavors": {
+                    "default": {"backend": "local", "price": {"cpu": 3}},
+                    "theirs": {"backend": "theirs", "price": {"cpu": 3}},
+                },
+                "profiles": {"default": {"idle_timeout": 0.5}, "dedicated": {"shared": False, "idle_timeout": 0.1}},
+                "queues": queues,
+                "projects": {"default": {"queues": list(queues)}},
+            }
+        )
+        self.config["backends"]["theirs"] = stand_in.attached("theirs")
+
+    def command(self, script):
+        return script
+
+    def begin(self, seed):
+        self._stand_in.tune(start_seconds=0.1, delete_seconds=0.1, seed=seed)
+        for kind in set(FAULTS) - {"hang"}:
+            self._stand_in.fault(None, kind, times=None, chance=0.002, seconds=1)
+            self._stand_in.fault("submit", kind, times=None, chance=0.02, seconds=1)
+        for route in set(PLATFORM_ROUTES) - {"check"}:
+            for kind in ("503", "drop_reply"):
+                self._stand_in.fault(route, kind, times=None, chance=0.02)
+
+    def disturb(self, chance):
+        clusters = sorted(self._stand_in.clusters())
+        match chance.randrange(8):
+            case 0 | 1:
+                self._stand_in.fault("log", "drop_reply", times=5)
+            case 2 if clusters:
+                self._stand_in.lose(chance.choice(clusters))
+            case 3:
+                self._stand_in.replace_head(chance.choice([*clusters, "theirs"]), seconds=1)
+
+    def clusters(self, gateway):
+        return self._stand_in.clusters()
+
+
+# The stand-in's statements, for a real shell. Each command keeps its own part of the ledger.
+_SHELL = """
+note() {
+    printf '{"event": "%s", "at": %s, "job": "%s", "attempt": %s, "code": %s, "printed": null}\\n' \\
+        "$1" "$(date +%s.%N)" "$RAYGATE_JOB_ID" "$RAYGATE_ATTEMPT" "${2:-null}" >> LEDGER
+}
+trap 'trap - EXIT; note end; exit 143' TERM
+trap 'note end $?' EXIT
+note start
+lines() { seq -f 'line %.0f' "$1"; }
+hold() { sleep 3600 & wait; }
+flaky() { [ "$RAYGATE_ATTEMPT" -gt "$1" ] || exit 1; }
+linger() { :; }
+setup() { :; }
+"""
+
+
+class OnRay:
+    """One local cluster of real Ray."""
+
+    places = [{}, {"queue": "other"}]
+    prepare = ()
+
+    def __init__(self, folder, cpus=4):
+        self._ledger, self._shell = folder / "ledger", folder / "statements.sh"
+        self._ledger.touch()
+        self._shell.write_text(_SHELL.replace("LEDGER", shlex.quote(str(self._ledger))))
+        self.quotas = {("default", "other"): cpus}
+        self.config = {
+            "profiles": {"default": {"idle_timeout": 5}},
+            "queues": workload.queues(cpus),
+            "projects": {"default": {"queues": ["default", "other"]}},
+        }
+
+    def command(self, script):
+        return f". {shlex.quote(str(self._shell))}; {script}"
+
+    def ledger(self):
+        entries = [json.loads(line) for line in self._ledger.read_text().splitlines()]
+        # A command that reached its own end has printed everything.
+        return [entry | {"printed": None if entry["code"] is None else 2**30} for entry in entries]
+
+    def begin(self, seed):
+        pass
+
+    def disturb(self, chance):
+        pass
+
+    def heal(self):
+        pass
+
+    def clusters(self, gateway):
+        return [path.stem for path in (gateway.data_dir / "clusters").glob("*.json")]

@@ -1,0 +1,57 @@
+"""RAYGATE_TEST_CRASH_JOBS=2000 makes the run a long one, and RAYGATE_TEST_CRASH_SEED picks other jobs and faults."""
+
+import pytest
+
+from raygate.domain.groups.dependencies import Verdict
+from raygate.rayclient.client import RayClient
+from raygate.rayclient.driver_log import DriverLog
+from raygate.services.capacity import snapshots
+from raygate.services.groups import advancing
+from tests.support.stand_in_backend import StandInBackend
+from tests.system.crash.harness import LONG, SEED, crash_run
+from tests.system.crash.sites import OnStandIn
+
+pytestmark = pytest.mark.slow
+
+_MOST_KILLS = 500  # Each takes about two seconds.
+
+
+@pytest.mark.timeout(600 + 2 * LONG)
+def test_kills_lose_nothing_and_repeat_nothing(stand_in, tmp_path):
+    # For any one job, dying before a step is dying after the last, so the short run spends its kills on "after".
+    size = (
+        {"jobs": LONG, "strikes": min(LONG // 40, _MOST_KILLS)}
+        if LONG
+        else {"jobs": 120, "strikes": 15, "only": "after"}
+    )
+    report = crash_run(OnStandIn(stand_in, cpus=96 if LONG > 2000 else 24), tmp_path, seed=SEED, **size)
+    print(report)
+    assert not report.objections
+
+
+def break_the_guards():
+    submit, read = RayClient.submit, DriverLog.read
+
+    async def repeat_under_a_new_id(ray, body):
+        await submit(ray, body)
+        await submit(ray, body | {"submission_id": f"again-{body['submission_id']}"})
+
+    async def read_twice(log, ray):
+        return 2 * await read(log, ray)
+
+    async def claim_to_delete(backend, name):
+        return True
+
+    RayClient.submit = repeat_under_a_new_id
+    DriverLog.read = read_twice
+    StandInBackend.delete = claim_to_delete
+    snapshots.running = lambda tx, queues=None: []
+    advancing.judge = lambda dependencies: Verdict("release", "")
+
+
+def test_the_checker_objects_when_guards_are_broken(stand_in, tmp_path):
+    site = OnStandIn(stand_in, cpus=4)
+    report = crash_run(site, tmp_path, seed=1, jobs=24, strikes=1, sabotage=[break_the_guards], leak_patience=1)
+    faults = ("started 2 times", "a gap or a repeat in its log", "quota was exceeded", "has leaked", "started early")
+    for objection in faults:
+        assert any(objection in found for found in report.objections), report

@@ -1,0 +1,55 @@
+"""The crash test on PostgreSQL with replicas, and on real Ray. tests/system/crash/test_crash.py has the options."""
+
+import os
+import signal
+from functools import partial
+
+import pytest
+
+from tests.support.gateway import log_of
+from tests.support.stand_in import roomy
+from tests.support.waiting import until
+from tests.system.crash import crash_points
+from tests.system.crash.harness import LONG, SEED, crash_run
+from tests.system.crash.sites import OnRay, OnStandIn
+
+
+@pytest.mark.timeout(600 + 2 * LONG)
+def test_killed_and_paused_replicas_lose_nothing_and_repeat_nothing(stand_in, tmp_path):
+    size = {"jobs": LONG, "strikes": LONG // 50} if LONG else {"jobs": 200, "strikes": 10}
+    report = crash_run(OnStandIn(stand_in), tmp_path, seed=SEED, replicas=3, **size)
+    print(report)
+    assert not report.objections
+    assert all(report.figures[f"starts seen by replica {number}"] for number in range(3))
+
+
+def test_a_replica_that_wakes_after_another_has_finished_its_job_does_no_harm(
+    stand_in, start_gateway, start_replica, tmp_path
+):
+    orders = crash_points.Orders(tmp_path)
+    prepare = partial(crash_points.install, orders, 0, stand_in.prepare)
+    first = start_gateway(roomy({"profiles": {"default": {"idle_timeout": 0}}}), storage="production", prepare=prepare)
+    other = start_replica(first, prepare=partial(crash_points.impatient, stand_in.prepare))
+    for point in ("before backend ensure", "before ray submit", "before blobs put", "before write finish"):
+        deposed = first.log.count("another replica has taken over")
+        orders.give(signal.SIGSTOP, only=point)
+        # Until the job's cluster has fallen to the replica that is to be paused.
+        while not orders.struck():
+            until(lambda: not stand_in.clusters())
+            job = other.client().submit("lines 20 100")
+            assert job.wait().state == "succeeded"
+        until(lambda: not stand_in.clusters())
+        os.kill(first.process.pid, signal.SIGCONT)
+        until(lambda: first.log.count("another replica has taken over") > deposed)  # noqa: B023
+
+        until(lambda: not stand_in.clusters(), "the cluster that it may have made again to be swept")
+        assert [entry["event"] for entry in stand_in.ledger(job=job.id)] == ["submit", "start", "end"]
+        assert (job.info().attempts, log_of(job)) == (1, "".join(f"line {n}\n" for n in range(1, 21)))
+
+
+@pytest.mark.ray
+@pytest.mark.slowest
+def test_kills_lose_nothing_and_repeat_nothing_on_real_ray(tmp_path):
+    report = crash_run(OnRay(tmp_path), tmp_path, seed=SEED, jobs=16, strikes=8, only="after")
+    print(report)
+    assert not report.objections

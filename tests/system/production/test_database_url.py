@@ -1,0 +1,71 @@
+"""Whatever form the database's URL has, replicas wake each other and the password stays out of the log."""
+
+import asyncio
+import logging
+import secrets
+from contextlib import closing
+from urllib.parse import quote
+
+import psycopg
+import pytest
+from psycopg import sql
+
+from raygate.domain.errors import Unavailable
+from raygate.store.db.database import Database
+from tests.support.storage import postgres
+from tests.support.waiting import PATIENCE
+
+PASSWORD = "hidden 'a' \"b\" \\ @:/?#[]&=+%20 é\thidden"
+FORMS = [
+    "{user}:{password}@127.0.0.1:{port}/postgres",
+    "{user}@127.0.0.1:{port}/postgres?password={password}",
+    "{user}:{password}@127.0.0.1:{port}/postgres?options=-c%20search_path%3Dpublic",
+    "{user}:{password}@/postgres?host=127.0.0.1:{port}&host=127.0.0.1:1",
+]
+
+
+@pytest.fixture(scope="module")
+def user():
+    name = f"user_{secrets.token_hex(4)}"
+    with psycopg.connect(postgres().url(), autocommit=True) as connection:
+        connection.execute(sql.SQL("CREATE USER {} PASSWORD {}").format(sql.Identifier(name), PASSWORD))
+    return name
+
+
+def database(form, user, password):
+    return Database("postgresql://" + form.format(user=user, password=quote(password, safe=""), port=postgres().port))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_replicas_wake_each_other(form, user, caplog):
+    async def wake(sender, receiver):
+        async with asyncio.TaskGroup() as tasks, asyncio.timeout(PATIENCE):
+            relays = [tasks.create_task(db.relay_signals()) for db in (sender, receiver)]
+            with receiver.signals.listen(user) as alarm:
+                while not await alarm.wait(0.02) and not caplog.records:
+                    await sender.write(lambda tx: tx.notify(user))
+            for relay in relays:
+                relay.cancel()
+
+    with closing(database(form, user, PASSWORD)) as sender, closing(database(form, user, PASSWORD)) as receiver:
+        asyncio.run(wake(sender, receiver))
+    assert caplog.text == ""
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_wrong_password_is_not_quoted(form, user, caplog):
+    async def fail(db):
+        relay = asyncio.create_task(db.relay_signals())
+        try:
+            await db.read(lambda tx: None)
+        except Unavailable:
+            logging.getLogger(__name__).exception("with its causes")
+        async with asyncio.timeout(PATIENCE):
+            while "cannot wake each other" not in caplog.text:  # noqa: ASYNC110
+                await asyncio.sleep(0.02)
+        relay.cancel()
+
+    with closing(database(form, user, f"not {PASSWORD}")) as db:
+        asyncio.run(fail(db))
+    assert "password authentication failed" in caplog.text
+    assert "hidden" not in caplog.text
