@@ -10,8 +10,9 @@ import psutil
 import pytest
 import yaml
 
-from raygate import Client, NotFound
+from raygate import Client
 from raygate.backends.local.processes import MARKER
+from raygate.sdk.errors import NotFound
 from tests.docs.commands import ADDRESS, PAGES, ROOT, Reader, blocks, commands, missing_from
 from tests.support.gateway import log_of, reaches, remove_clusters
 from tests.support.packages import Index

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-import raygate
 from raygate.backends.local.confinement.view import real
 from raygate.domain.config import Config
 from raygate.domain.names import random_name
@@ -88,7 +87,7 @@ def python() -> list[Path]:
         *map(Path, [*base, *folders, *linked]),
         program.parent,
         real(program).parent,
-        Path(raygate.__file__).parent,
+        Path(__file__).parents[3],
     ]
     return [path for path in paths if path.is_absolute() and os.path.exists(path)]
 
