@@ -1,4 +1,4 @@
-"""Whether this replica's controllers still get through their passes."""
+"""Tracks whether this replica's controllers finish their passes on time, for `/readyz` and the lag metric."""
 
 import contextlib
 import time
@@ -8,38 +8,47 @@ STALLED_SECONDS = 60.0
 
 
 class LoopHealth:
-    """Those of one controller, which makes one at least `every` so many seconds."""
+    """When one loop last finished a pass, and when its next pass is due."""
 
     def __init__(self, every: float, vital: bool) -> None:
         self.vital = vital
         self._every = every
-        self._ended_at = self._succeeded_at = time.monotonic()
+        self._pass_due_at = self._success_due_at = time.monotonic() + every
 
-    def ended(self, *, well: bool) -> None:
-        self._ended_at = time.monotonic()
+    def ended(self, *, well: bool, next_in: float = 0) -> None:
+        """Record the end of a pass. The next is due after the usual interval, or after `next_in` if that is longer."""
+        self._pass_due_at = time.monotonic() + max(self._every, next_in)
         if well:
-            self._succeeded_at = self._ended_at
+            self._success_due_at = self._pass_due_at
 
     @property
     def lag(self) -> float:
-        """The seconds by which a pass that succeeds is overdue."""
-        return max(0.0, time.monotonic() - self._succeeded_at - self._every)
+        """The seconds by which a successful pass is overdue."""
+        return max(0.0, time.monotonic() - self._success_due_at)
 
     @property
     def hangs(self) -> bool:
-        return time.monotonic() - self._ended_at - self._every > STALLED_SECONDS
+        """Whether a pass, successful or not, is overdue by more than STALLED_SECONDS."""
+        return time.monotonic() - self._pass_due_at > STALLED_SECONDS
 
 
 class Progress:
+    """The health of every loop that runs on this replica."""
+
     def __init__(self) -> None:
-        self.controllers: dict[str, LoopHealth] = {}
+        self._names: dict[LoopHealth, str] = {}
+
+    @property
+    def controllers(self) -> dict[str, LoopHealth]:
+        """Each controller's loop, by name. Of loops that share a name, such as the clusters', the one most overdue."""
+        return {self._names[loop]: loop for loop in sorted(self._names, key=lambda loop: loop.lag)}
 
     @contextlib.contextmanager
     def watch(self, controller: str, every: float, *, vital: bool) -> Iterator[LoopHealth]:
-        """While a `vital` one hangs, the replica is not ready. The others' passes may take long for good reasons."""
-        passes = self.controllers[controller] = LoopHealth(every, vital)
+        """Track a loop for the length of the block. While a `vital` loop hangs, the replica is not ready."""
+        loop = LoopHealth(every, vital)
+        self._names[loop] = controller
         try:
-            yield passes
+            yield loop
         finally:
-            if self.controllers.get(controller) is passes:
-                del self.controllers[controller]
+            del self._names[loop]

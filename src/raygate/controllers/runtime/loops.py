@@ -1,14 +1,16 @@
-"""The shape of a controller: wake-ups make it quick, and a periodic pass makes it right."""
+"""The loop that controllers run on: a pass at each wake-up, and a periodic pass in case a wake-up was lost."""
 
 import asyncio
 import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from contextvars import ContextVar
 
 from raygate.domain.backoff import backoff
 from raygate.domain.errors import RaygateError
 from raygate.services.gateway import Gateway
+from raygate.services.loop_health import LoopHealth
 from raygate.store.db.database import LeaseLost
 from raygate.store.db.schema import NewerFormat
 
@@ -17,13 +19,15 @@ log = logging.getLogger(__name__)
 RETRY_PAUSE = 1.0
 _LONGEST_REST = 0.5
 _FLOOD = 5
-"""So many passes in a row, each woken before the last had rested, are a flood."""
+"""How many passes in a row, each woken before the last had rested, count as a flood of wake-ups."""
 _REST_IN_FLOOD = 0.025
+
+_current_loop: ContextVar[LoopHealth] = ContextVar("current_loop")
 
 
 @contextlib.contextmanager
 def log_errors(what: str) -> Iterator[None]:
-    """Log a failure and go on, since the next pass starts from what is stored."""
+    """Log an error of the block and go on. A lost lease or a newer data format is raised, to end the controller."""
     try:
         yield
     except (LeaseLost, NewerFormat):
@@ -39,20 +43,51 @@ def log_errors(what: str) -> Iterator[None]:
 
 
 async def repeat(
-    gateway: Gateway, what: str, step: Callable[[], Awaitable[None]], topic: str, every: float, *, vital: bool = False
+    gateway: Gateway,
+    what: str,
+    step: Callable[[], Awaitable[float | None]],
+    topic: str | tuple[str, ...] = (),
+    *,
+    every: float,
+    vital: bool = False,
+    rest: float | None = None,
 ) -> None:
-    with gateway.db.signals.listen(topic) as alarm, gateway.progress.watch(what, every, vital=vital) as passes:
+    """Call `step` now, at each wake-up of `topic`, and `every` so many seconds, until cancelled.
+
+    A step may return the seconds until it is next due, in place of `every`. One that raises is logged and tried again
+    after a back-off. `what` names the loop in the log and in `controller_lag_seconds`. While a `vital` loop hangs,
+    the replica is not ready.
+
+    After each pass the loop rests, and wake-ups wait. The rest grows with the length of the pass, so that a flood of
+    wake-ups leaves time for requests; `rest` sets a fixed one. A due time that the step returned cuts it short.
+    """
+    topics = (topic,) if isinstance(topic, str) else topic
+    with gateway.db.signals.listen(*topics) as wakeup, gateway.progress.watch(what, every, vital=vital) as health:
+        _current_loop.set(health)
         failures = in_a_row = 0
         while True:
-            began, rest = time.monotonic(), RETRY_PAUSE
+            began, due_in = time.monotonic(), None
             failures += 1
             with log_errors(what):
-                await step()
-                # Under a flood of wake-ups, resting in proportion leaves time for requests.
-                rest = min(2 * (time.monotonic() - began), _LONGEST_REST)
-                failures = 0
-            passes.ended(well=not failures)
-            await asyncio.sleep(max(rest, _REST_IN_FLOOD) if in_a_row >= _FLOOD else rest)
-            in_a_row = in_a_row + 1 if await alarm.wait(0) else 0
+                due_in, failures = await step(), 0
+            if failures:
+                resting, waiting = max(RETRY_PAUSE, rest or 0), backoff(failures, RETRY_PAUSE, every)
+            else:
+                resting, waiting = _rest_after(time.monotonic() - began, in_a_row) if rest is None else rest, every
+                if due_in is not None:
+                    resting, waiting = min(resting, due_in), max(due_in - resting, 0)
+            health.ended(well=not failures, next_in=resting + waiting)
+            await asyncio.sleep(resting)
+            in_a_row = in_a_row + 1 if await wakeup.wait(0) else 0
             if not in_a_row:
-                await alarm.wait(backoff(failures, RETRY_PAUSE, every) if failures else every)
+                await wakeup.wait(waiting)
+
+
+def note_progress(*, well: bool = True) -> None:
+    """Record that the running step of `repeat` has finished one of many items, so that a long pass is not a hang."""
+    _current_loop.get().ended(well=well)
+
+
+def _rest_after(took: float, in_a_row: int) -> float:
+    """Return the seconds to rest after a pass that took so long, and followed so many others without a wait."""
+    return max(min(2 * took, _LONGEST_REST), _REST_IN_FLOOD if in_a_row >= _FLOOD else 0)

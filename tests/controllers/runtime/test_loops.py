@@ -1,0 +1,65 @@
+"""When `repeat` runs a step, and what it reports of its lag."""
+
+import asyncio
+from types import SimpleNamespace
+from unittest import mock
+
+from raygate.controllers.runtime import loops
+from raygate.domain.errors import Unavailable
+from raygate.services import loop_health
+from raygate.store.db.signals import Signals
+
+HOUR = 3600
+
+
+def run(steps, topic=(), every=HOUR, then=lambda gateway: None):
+    """Run the steps as the passes of one loop, and return what `then` finds while the loop waits after the last."""
+    gateway = SimpleNamespace(db=SimpleNamespace(signals=Signals()), progress=loop_health.Progress())
+
+    async def main():
+        done = asyncio.Event()
+
+        async def step():
+            if len(steps) == 1:
+                done.set()
+            return steps.pop(0)(gateway)
+
+        loop = asyncio.create_task(loops.repeat(gateway, "test", step, topic, every=every))
+        await asyncio.wait_for(done.wait(), 30)
+        found = then(gateway)
+        loop.cancel()
+        return found
+
+    found = asyncio.run(main())
+    assert not gateway.progress.controllers
+    return found
+
+
+def lag_in_a_minute(gateway):
+    later = loop_health.time.monotonic() + 60
+    with mock.patch.object(loop_health, "time", SimpleNamespace(monotonic=lambda: later)):
+        return gateway.progress.controllers["test"].lag
+
+
+def fail(gateway):
+    raise Unavailable("the disk is full")
+
+
+def test_a_due_time_and_a_wake_up_of_any_topic_each_bring_a_pass():
+    steps = [lambda _: 0, lambda _: 0.01, lambda gateway: gateway.db.signals.deliver(["b"]), lambda _: None]
+    run(steps, ("a", "b"))
+    assert not steps
+
+
+def test_a_loop_lags_only_past_its_due_time_or_while_it_fails():
+    assert run([lambda _: HOUR], every=1, then=lag_in_a_minute) == 0
+    assert run([lambda _: None], every=1, then=lag_in_a_minute) > 58
+    with mock.patch.object(loops, "RETRY_PAUSE", 0.01):
+        assert run([fail, fail], every=1, then=lag_in_a_minute) > 58
+        assert run([fail, lambda _: HOUR], every=1, then=lag_in_a_minute) == 0
+
+
+def test_loops_that_share_a_name_show_the_one_most_overdue():
+    progress = loop_health.Progress()
+    with progress.watch("clusters", -5, vital=False) as late, progress.watch("clusters", HOUR, vital=False):
+        assert progress.controllers == {"clusters": late}
