@@ -1,4 +1,4 @@
-"""Thread pools at which projects take turns, and of which a part is kept for the controllers."""
+"""Thread pools that are shared fairly among projects, with some threads kept for the controllers."""
 
 import threading
 from collections import Counter, deque
@@ -13,15 +13,16 @@ T = TypeVar("T")
 
 ANONYMOUS = ""
 working_for: ContextVar[str | None] = ContextVar("working_for", default=None)
-"""The project whose request this is, ANONYMOUS until that is known, and None outside requests."""
+"""The project of the current request: ANONYMOUS until that is known, and None outside requests."""
 
 _Call = tuple[Future[Any], Callable[[], Any]]
 
 
 class SharedThreads(ThreadPoolExecutor):
-    """Of `size` threads, requests get at most `for_requests`, and those of one project at most `for_one`.
+    """A thread pool that limits how many of its threads requests may take.
 
-    A thread that comes free goes to the waiting project that has the fewest.
+    Of `size` threads, all requests together get at most `for_requests`, and those of one project at most `for_one`. A
+    thread that comes free goes to the waiting project that has the fewest.
     """
 
     def __init__(self, name: str, size: int, *, for_requests: int, for_one: int) -> None:
@@ -33,6 +34,7 @@ class SharedThreads(ThreadPoolExecutor):
         self._held = Counter[str]()
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        """Queue a call under the current project's limit, or pass it straight to the pool outside a request."""
         if (project := working_for.get()) is None:
             return super().submit(fn, *args, **kwargs)
         future = Future[T]()
@@ -42,6 +44,7 @@ class SharedThreads(ThreadPoolExecutor):
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Cancel the calls that still wait under a project's limit, and shut the pool down."""
         with self._sharing:
             while self._waiting:
                 for future, _ in self._waiting.popitem()[1]:
@@ -49,6 +52,7 @@ class SharedThreads(ThreadPoolExecutor):
         super().shutdown(wait, cancel_futures=cancel_futures)
 
     def _start_next(self) -> None:
+        """Start a waiting call of the project that has the fewest threads, if the limits allow."""
         project = min(self._waiting, key=self._held.__getitem__, default=None)
         if project is None or self._held[project] >= self._for_one or self._held.total() >= self._for_requests:
             return
@@ -60,6 +64,7 @@ class SharedThreads(ThreadPoolExecutor):
         self._held[project] += 1
 
     def _run(self, project: str, future: Future[Any], work: Callable[[], Any]) -> None:
+        """Run one call, set its future's result, and hand the thread to the next waiting call."""
         try:
             if future.set_running_or_notify_cancel():
                 future.set_result(work())

@@ -1,1 +1,1 @@
-"""Packages, logs and files, on disk or in a bucket."""
+"""Stores packages, logs and files, on disk or in a bucket."""

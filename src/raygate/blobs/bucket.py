@@ -1,4 +1,6 @@
-"""Blobs in S3, Google Cloud Storage or Azure. obstore takes the endpoint and the credentials from the environment."""
+"""Stores blobs in S3, Google Cloud Storage or Azure. obstore takes the endpoint and the credentials from the
+environment.
+"""
 
 import contextlib
 import logging
@@ -30,6 +32,8 @@ _MOST_PARTS = 10_000  # In one upload to S3 or to Google Cloud Storage.
 
 
 class BucketBlobs:
+    """A blob store in the bucket that an s3://, gs:// or az:// URL names."""
+
     def __init__(self, url: str) -> None:
         if not url.startswith(_SCHEMES):
             raise Invalid(
@@ -57,7 +61,7 @@ class BucketBlobs:
 
     async def stream(self, key: str) -> AsyncIterator[bytes]:
         with _translated(key):
-            # In ranges, because one request has 30 seconds in all, however slowly its reader takes it.
+            # Read in ranges, because one request may last only 30 seconds, however slow the reader is.
             size = (await self._store.head_async(key))["size"]
             for start in range(0, size, _RANGE):
                 yield bytes(await self._store.get_range_async(key, start=start, end=min(start + _RANGE, size)))
@@ -94,6 +98,7 @@ def _size(content: bytes | BinaryIO) -> int:
 
 @contextlib.contextmanager
 def _translated(wanted: str | None = None) -> Iterator[None]:
+    """Turn obstore's errors into MissingBlob if the key `wanted` is not found, and otherwise into Unavailable."""
     try:
         yield
     except (BaseError, OSError) as error:
@@ -104,7 +109,7 @@ def _translated(wanted: str | None = None) -> Iterator[None]:
 
 
 def _cause(error: Exception) -> str:
-    """Describe the error without credentials. A service that refuses a request may quote its headers."""
+    """Describe an error with all credentials masked. A service that refuses a request may quote its headers."""
     credentials = [value for name, value in os.environ.items() if _CREDENTIAL.fullmatch(name)]
     cause = mask_text(str(error).partition("\n\nDebug source")[0], credentials).replace("\n", " ")
     if cause.endswith("builder error"):  # All that obstore says when it refuses plain HTTP.

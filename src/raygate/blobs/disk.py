@@ -1,4 +1,4 @@
-"""Blobs as files. Written here and not through obstore, whose local store does not sync to disk."""
+"""Stores blobs as files. This does not use obstore, whose local store does not sync to disk."""
 
 import asyncio
 import contextlib
@@ -22,6 +22,8 @@ _THREADS = SharedThreads("blobs", 20, for_requests=12, for_one=6)
 
 
 class DiskBlobs:
+    """A blob store in a local folder, in which each key is a file's relative path."""
+
     def __init__(self, root: Path) -> None:
         self._root = root
 
@@ -50,7 +52,7 @@ class DiskBlobs:
         while found := await _in_thread(lambda: next(folders, None)):
             folder, _, names = found
             for name in names:
-                if not name.startswith("."):  # Still being written.
+                if not name.startswith("."):  # A name with a dot is a file that is still being written.
                     yield Path(folder, name).relative_to(self._root).as_posix()
 
     async def delete(self, keys: list[str]) -> None:
@@ -75,7 +77,7 @@ class DiskBlobs:
 
 
 def write_durably(path: Path, content: bytes | BinaryIO) -> None:
-    """Replace the file in one step, readable by its owner alone, and sync it and its folders."""
+    """Write a file atomically, readable by its owner alone, and sync it and its folders to disk."""
     new_folders = [folder for folder in path.parents if not folder.is_dir()] if not path.parent.is_dir() else []
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".")
@@ -100,6 +102,7 @@ def write_durably(path: Path, content: bytes | BinaryIO) -> None:
 
 
 async def _in_thread(action: Callable[[], T]) -> T:
+    """Run a disk operation in the blob threads, and turn an OSError into Unavailable."""
     try:
         return await asyncio.get_running_loop().run_in_executor(_THREADS, action)
     except OSError as error:

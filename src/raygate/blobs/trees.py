@@ -1,4 +1,4 @@
-"""Reading and deleting files that jobs have written, in a folder or in a bucket. Paths are lists of their parts."""
+"""Lists, reads and deletes the files in jobs' storage, in a folder or a bucket. Paths are lists of their parts."""
 
 import asyncio
 import contextlib
@@ -29,26 +29,32 @@ _FOREIGN = "it is a hard link to a file of another OS user"
 
 
 class Tree(Protocol):
-    """A root that holds storages by key. One that is out of reach raises Unavailable."""
+    """A folder or bucket that contains jobs' storages, by key. Its methods raise Unavailable if it is out of reach."""
 
     async def has(self, key: str) -> bool:
-        """False if the storage is not there, as when only another machine has it."""
+        """Return whether the storage exists here. It may exist only on another machine."""
 
     async def entries(self, key: str, under: list[str], after: list[str], limit: int) -> list[Entry]:
-        """List what lies at or under `under` and comes after `after`, in order of path. Names are as os gives them."""
+        """List up to `limit` of a storage's entries at or below `under` that sort after `after`, in order of path.
+
+        Names are as the `os` module gives them.
+        """
 
     async def size(self, key: str) -> int:
-        """Add up the sizes of all files, whatever their names and however many there are."""
+        """Add up the sizes of all files in a storage, whatever their names and however many there are."""
 
     async def read(self, key: str, path: list[str]) -> tuple[int, AsyncIterator[bytes]] | None:
-        """A file's size and content, or None if there is no such file."""
+        """Return the size and the content of a file in a storage, or None if there is no such file."""
 
     async def delete(self, key: str) -> None: ...
 
 
 @dataclass(frozen=True)
 class FolderTree:
-    """The gateway may be root, and jobs own what is below `base`. So no link is followed there, and no pipe is read."""
+    """A Tree in a local folder.
+
+    The gateway may be root, and jobs own what is below `base`, so no link is followed there and no pipe is read.
+    """
 
     base: Path
     inner: Sequence[str]
@@ -72,7 +78,7 @@ class FolderTree:
             size = 0
             with self._folder([]) as root, Walk(root, [key]) as walk:
                 for name in walk.names():
-                    # One closed folder must not hide the size of all the others.
+                    # One unreadable folder must not hide the size of all the others.
                     with unless_absent(), contextlib.suppress(PermissionError):
                         if stat.S_ISDIR((facts := walk.stat(name)).st_mode):
                             walk.enter(name)
@@ -121,11 +127,13 @@ class FolderTree:
             raise Unavailable("the storage changed while it was being deleted")
 
     def _owner(self, key: str) -> int:
+        """Return the uid that owns a storage's folder."""
         with self._folder([key]) as folder:
             return os.fstat(folder).st_uid
 
     @contextlib.contextmanager
     def _folder(self, path: list[str]) -> Iterator[int]:
+        """Open the folder at `path` without following links, and yield its descriptor."""
         with contextlib.ExitStack() as stack:
             folder = os.open(self.base, os.O_RDONLY | os.O_DIRECTORY)
             stack.callback(os.close, folder)
@@ -137,6 +145,7 @@ class FolderTree:
 
 @contextlib.contextmanager
 def _forbidden_if_closed(name: str) -> Iterator[None]:
+    """Turn a PermissionError into Forbidden, naming the file."""
     try:
         yield
     except PermissionError:
@@ -174,7 +183,7 @@ def _entries(folder: int, under: list[str], after: list[str], owner: int) -> Ite
 
 
 def _entry(name: str, facts: os.stat_result, owner: int) -> Entry | None:
-    """Describe an entry, or return None for a folder whose entries are to be listed."""
+    """Describe a file, or why an entry is left out of a listing. Return None for a folder to descend into."""
     if stat.S_ISLNK(facts.st_mode):
         return LeftOut(name=name, reason="it is a symbolic link", holds_data=False)
     if not stat.S_ISDIR(facts.st_mode) and not stat.S_ISREG(facts.st_mode):
@@ -192,12 +201,18 @@ def _entry(name: str, facts: os.stat_result, owner: int) -> Entry | None:
 
 
 def _is_foreign(facts: os.stat_result, owner: int) -> bool:
-    """Tell a hard link to a file that the storage's owner may be unable to read, which some kernels let it make."""
+    """Return whether a file is a hard link to a file of another OS user.
+
+    Some kernels let a job make such a link to a file that it cannot read.
+    """
     return facts.st_nlink > 1 and facts.st_uid != owner
 
 
 def _unlock(name: str, facts: os.stat_result, parent: int) -> None:
-    """Let the gateway empty a folder that a job has closed. Root needs no such help, and so changes no mode."""
+    """Restore the owner's permissions on a folder that a job has locked, so that the gateway can empty it.
+
+    Root does not need this, and so changes no mode.
+    """
     if os.geteuid() and facts.st_uid == os.geteuid() and ~facts.st_mode & stat.S_IRWXU:
         with contextlib.suppress(ValueError):  # Python's error for a link that has taken its place.
             os.chmod(name, stat.S_IRWXU, dir_fd=parent, follow_symlinks=False)
@@ -210,7 +225,10 @@ def _remove(name: str, walk: Walk) -> None:
 
 
 async def _in_thread(action: Callable[[], T]) -> T | None:
-    """None if what it looks for is not there."""
+    """Run a file operation in a thread, and return None if the file is missing.
+
+    Any other OSError becomes Unavailable.
+    """
     try:
         return await asyncio.to_thread(action)
     except OSError as error:
@@ -220,7 +238,7 @@ async def _in_thread(action: Callable[[], T]) -> T | None:
 
 
 class BucketTree:
-    """obstore takes the endpoint and the credentials from the gateway's environment."""
+    """A Tree in a bucket. obstore takes the endpoint and the credentials from the gateway's environment."""
 
     SCHEMES = ("s3://", "gs://", "az://", "abfs://", "abfss://")
 
@@ -262,7 +280,7 @@ class BucketTree:
         size = file["size"]
 
         async def content() -> AsyncIterator[bytes]:
-            # In ranges, because one request has 30 seconds in all, however slowly its reader takes it.
+            # Read in ranges, because one request may last only 30 seconds, however slow the reader is.
             for start in range(0, size, 4 * _CHUNK):
                 with _bucket_errors():
                     chunk = await self._store.get_range_async(name, start=start, end=min(start + 4 * _CHUNK, size))
@@ -276,6 +294,7 @@ class BucketTree:
                 await self._store.delete_async([each["path"] for each in batch])
 
     async def _head(self, name: str) -> "ObjectMeta | None":
+        """Return an object's metadata, or None if it does not exist."""
         try:
             return await self._store.head_async(name)
         except FileNotFoundError:
@@ -284,6 +303,7 @@ class BucketTree:
 
 @contextlib.contextmanager
 def _bucket_errors() -> Iterator[None]:
+    """Turn the errors of a bucket into Unavailable."""
     from obstore.exceptions import BaseError
 
     try:

@@ -1,4 +1,4 @@
-"""Walking a folder that a job may be changing, without ever leaving it."""
+"""Walks a folder that a job may be changing, without ever leaving that folder."""
 
 import contextlib
 import errno
@@ -13,13 +13,13 @@ ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EN
 
 
 def open_folder(name: str, parent: int) -> int:
-    """Open a folder. The kernel refuses a link or a pipe here without opening it."""
+    """Open a folder within `parent`, and return its descriptor. The kernel refuses a link or a pipe unopened."""
     return os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
 
 
 @contextlib.contextmanager
 def unless_absent() -> Iterator[None]:
-    """Skip the rest of the block if its entry has been removed or replaced."""
+    """Skip the rest of the `with` block if the file or folder that it works on has been removed or replaced."""
     try:
         yield
     except OSError as error:
@@ -38,7 +38,7 @@ class Walk:
         self.folder = os.dup(folder)
         """The descriptor of the folder that holds the latest name."""
         self.path: list[str] = []
-        """The way to that folder from the first."""
+        """The path of that folder, relative to where the walk began."""
         self._levels = [(os.fstat(folder), iter(names))]
 
     def __enter__(self) -> Self:
@@ -60,13 +60,14 @@ class Walk:
                     on_leaving(left)
 
     def stat(self, name: str) -> os.stat_result:
+        """Return the status of an entry of the current folder, without following a link."""
         return os.stat(name, dir_fd=self.folder, follow_symlinks=False)
 
     def enter(self, name: str, names_in: Callable[[int], Iterable[str]] = os.listdir) -> None:
-        """Go on with the entries of this folder."""
+        """Descend into the subfolder `name`, so that the walk yields its entries next."""
         child = open_folder(name, self.folder)
         try:
-            # Looking up "." needs the same permission as the way back does.
+            # Looking up "." needs the same permission as going back through ".." will.
             self._levels.append((os.stat(".", dir_fd=child), iter(names_in(child))))
             self.path.append(name)
             self.folder, child = child, self.folder
@@ -74,6 +75,7 @@ class Walk:
             os.close(child)
 
     def _leave(self) -> str:
+        """Go up to the parent folder, and return the name of the folder that was left."""
         self._levels.pop()
         with unless_absent():
             child, self.folder = self.folder, open_folder("..", self.folder)

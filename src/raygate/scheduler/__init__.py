@@ -1,1 +1,1 @@
-"""Admission under quota: a snapshot and a time in, decisions with reasons out."""
+"""Decides which waiting jobs get quota. It does no I/O: it takes a snapshot and a time, and returns decisions."""

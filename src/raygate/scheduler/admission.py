@@ -32,8 +32,8 @@ def schedule(snapshot: Snapshot, now: float, limit: int = 50) -> Decisions:
         exhausted |= decisions.exhausted
         if not trial.reclaimed:
             return replace(decisions, exhausted=exhausted)
-        # A job further back would evict a borrower that this very pass let in, and so again after every eviction.
-        # Decide anew without that loan. The limits only fall, so this ends.
+        # A later job would evict a borrower that this same pass admitted, and that would repeat after every eviction.
+        # Decide again without that loan. The limits only fall, so the loop ends.
         loan_limits = loan_limits | trial.reclaimed
 
 
@@ -45,10 +45,10 @@ class _Assignment:
     need: Amounts
     borrows: bool
     ready: bool = False
-    """The quota is free now, and not only once terminating jobs have ended."""
+    """True if the quota is free now, and False if it will be free only once terminating jobs have ended."""
     victims: list[Candidate] = field(default_factory=list)
     deadline: float | None = None
-    """Set for a backfill: when the quota must be free again."""
+    """When the quota must be free again. Set only for a backfill."""
 
 
 @dataclass
@@ -60,12 +60,12 @@ class _QueueState:
     lanes: LaneHeap
     fair: bool
     loan_limit: int | None
-    """How many of its jobs this pass may admit on borrowed quota."""
+    """How many of the queue's jobs this pass may admit on borrowed quota. None means no limit."""
     loans: int = 0
     barrier: str | None = None
-    """In strict order: why the job in front waits."""
+    """Why the job in front waits. Set only in a queue with strict order."""
     blocked: bool = False
-    """In strict order: no quota is about to be freed for the job in front either."""
+    """True if the queue has strict order, and its first job neither fits nor has quota that is about to be freed."""
 
     @property
     def may_borrow(self) -> bool:
@@ -77,7 +77,7 @@ class _Pass:
 
     def __init__(self, snapshot: Snapshot, now: float, limit: int, loan_limits: dict[str, int]) -> None:
         self.reclaimed: dict[str, int] = {}
-        """By queue: the first job admitted on borrowed quota that a later job of this pass would preempt."""
+        """For each queue, the index of its first loan of this pass that a later job of this pass would preempt."""
         self._snapshot = snapshot
         self._limit = limit
         self._reservations = Reservations(snapshot, now)
@@ -106,6 +106,7 @@ class _Pass:
                 )
 
     def run(self) -> Decisions:
+        """Try the waiting jobs in order of rank, and return the admissions, evictions and reasons for waiting."""
         heads = [(first[0], name) for name, queue in self._queues.items() if (first := self._head(queue))]
         heapq.heapify(heads)
         while heads:
@@ -139,7 +140,7 @@ class _Pass:
             if usage is None:
                 self._decisions.reasons[lane.key] = f"queue {lane.queue} is no longer configured"
                 continue
-            # Many lanes differ only in their user, and share what is worked out for one of them.
+            # Many lanes differ only in their user, so they share one JobClass.
             charges = ((flavor, *charge.items()) for flavor, charge in lane.charges.items())
             shape = (lane.queue, lane.priority, lane.time_limit, lane.margin, *charges)
             job_class = classes.get(shape) or classes.setdefault(shape, JobClass(usage.flavors(lane.charges)))
@@ -172,7 +173,10 @@ class _Pass:
             future.take(total)
 
     def _head(self, queue: _QueueState) -> tuple[_Rank, Cursor, _Assignment | None] | None:
-        """Return the queue's first job that has an assignment or is starving, skipping the lanes before it."""
+        """Return the rank, lane and assignment of the queue's first job that can be placed or is starving.
+
+        The lanes before that job are dropped from the pass, each with its reason for waiting.
+        """
         name, cap = queue.future.name, queue.future.queue.max_running_per_user
         while cursor := queue.lanes.first():
             if cap is not None and queue.lanes.running_for(cursor.lane.user) >= cap:
@@ -188,8 +192,11 @@ class _Pass:
         return None
 
     def _assign(self, queue: _QueueState, cursor: Cursor) -> _Assignment | None:
-        """Choose the first flavor that fits now; else one that soon will; else backfill; else preempt."""
-        # Under fair sharing, whom a job may evict depends on when it came.
+        """Choose a flavor for the lane's first job, or return None if it fits nowhere.
+
+        In order of preference: quota that is free now, quota that soon will be, backfill, preemption.
+        """
+        # Under fair sharing, which jobs it may evict depends on when it began to wait.
         case = (cursor.job_class, cursor.job.since if queue.fair else 0)
         if case in self._unassignable:
             return None
@@ -203,6 +210,7 @@ class _Pass:
         return assignment
 
     def _assign_free(self, queue: _QueueState, cursor: Cursor) -> _Assignment | None:
+        """Assign the job to the first flavor with free quota, or else to the first whose quota is being freed."""
         usage = queue.future
         coming = None
         for flavor, need in cursor.job_class.flavors.items():
@@ -214,7 +222,7 @@ class _Pass:
         return coming
 
     def _assign_reserved(self, queue: _QueueState, cursor: Cursor) -> _Assignment | None:
-        """Backfill: take quota that is reserved, if the job is sure to give it back before it is needed."""
+        """Assign reserved quota to the job (backfill), if its time limit ends it before that quota is needed."""
         if cursor.lane.time_limit is None:
             return None
         usage = queue.future
@@ -228,6 +236,7 @@ class _Pass:
         return None
 
     def _assign_by_preempting(self, queue: _QueueState, cursor: Cursor) -> _Assignment | None:
+        """Assign the job to the first flavor on which preempting other jobs would make it fit."""
         usage = queue.future
         if usage.queue.preemption.within_queue == usage.queue.preemption.reclaim == "never":
             return None
@@ -249,13 +258,17 @@ class _Pass:
         return (borrows, share, not (borrows and is_starving), -cursor.lane.priority, cursor.job.job)
 
     def _place_head(self, queue: _QueueState, cursor: Cursor, assignment: _Assignment | None) -> None:
-        """Admit the job or hold quota for it. One without an assignment is starving, and gets a reservation."""
+        """Carry out the assignment of a queue's first job: evict its victims, then admit it or set its quota aside.
+
+        A job without an assignment is starving, and gets a reservation.
+        """
         if assignment is None:
             self._reservations.add(cursor.job_class, queue.future, _reservation(queue.future, cursor), cursor.lane)
             self._skip(queue, cursor)
             return
         lane, job = cursor.lane, cursor.job.job
-        # Past the limit nothing more is decided. Each lane is still tried once, for its reason and for `reclaimed`.
+        # Past the limit nothing is admitted or evicted. Each lane is still tried once, for its reason and for
+        # `reclaimed`.
         deciding = len(self._decisions.admissions) < self._limit
         for victim in assignment.victims:
             self._evict(victim, queue, cursor, assignment, deciding)
@@ -292,6 +305,7 @@ class _Pass:
     def _evict(
         self, victim: Candidate, queue: _QueueState, cursor: Cursor, assignment: _Assignment, deciding: bool
     ) -> None:
+        """Free a victim's quota and record its eviction, or note it in `reclaimed` if this pass admitted it."""
         name = victim.usage.name
         victim.usage.release(victim.need)
         self._candidates[name].remove(victim)
@@ -303,7 +317,7 @@ class _Pass:
             self._decisions.evictions.append(Eviction(victim.job, reason))
 
     def _skip(self, queue: _QueueState, cursor: Cursor) -> None:
-        """Pass over a lane whose first job does not fit. In strict order that blocks the lanes behind it."""
+        """Skip a lane whose first job does not fit. In strict order that blocks the lanes behind it."""
         queue.lanes.drop_first()
         self._short.append((queue, cursor))
         if queue.future.queue.order == "strict":
@@ -311,12 +325,14 @@ class _Pass:
             queue.barrier = reasons.behind(cursor.lane.queue, self._shortage(queue, cursor))
 
     def _shortage(self, queue: _QueueState, cursor: Cursor) -> str:
+        """Explain which quota the lane's first job lacks on each of its flavors."""
         return "; ".join(
             reasons.shortage(queue.present, queue.future, flavor, need)
             for flavor, need in cursor.job_class.flavors.items()
         )
 
     def _stopping(self, usage: QueueUsage, need: Amounts) -> str:
+        """Explain that a job waits for terminating jobs, counting those of its cohort that have quota it needs."""
         terminating = sum(
             other.cohort is usage.cohort and not held.keys().isdisjoint(need) for other, held in self._terminating
         )
@@ -324,6 +340,9 @@ class _Pass:
 
 
 def _reservation(usage: QueueUsage, cursor: Cursor) -> Amounts:
-    """Return the quota to reserve for a starving job: always on one flavor, so that it builds up there."""
+    """Return the quota to reserve for a starving job.
+
+    The flavor is the same in every pass, so that freed quota builds up there.
+    """
     needs = cursor.job_class.flavors.values()
     return next(chain(filter(usage.within_nominal, needs), needs))

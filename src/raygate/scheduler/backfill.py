@@ -7,20 +7,24 @@ from dataclasses import dataclass
 from raygate.scheduler.quota import Amounts, QueueUsage, empty_usages
 from raygate.scheduler.snapshot import Lane, Running, Snapshot
 
-_MOST_PASSED = 32  # Each costs a walk through the cohort's running jobs.
+_MOST_PASSED = 32  # How many reservations a backfill may pass. Each costs a walk through the running jobs.
 
 
 @dataclass
 class _Reservation:
+    """Quota that is set aside for one starving job."""
+
     usage: QueueUsage
     need: Amounts
     lane: Lane
     needed_at: float | None = None
 
     def competes_with(self, usage: QueueUsage, need: Amounts) -> bool:
+        """Return whether this reservation is in the same cohort as `usage`, and shares a resource with `need`."""
         return self.usage.cohort is usage.cohort and not self.need.keys().isdisjoint(need)
 
     def may_evict(self, attempt: Running) -> bool:
+        """Return whether the queue's preemption policy lets the starving job evict this running attempt."""
         rules = self.usage.queue.preemption
         if attempt.queue != self.usage.name:
             return rules.reclaim != "never"
@@ -28,7 +32,7 @@ class _Reservation:
 
 
 class Reservations:
-    """Those of one pass, in the order of their jobs."""
+    """The reservations that one pass has made, in the order of their jobs."""
 
     def __init__(self, snapshot: Snapshot, now: float) -> None:
         self._running = snapshot.running
@@ -36,7 +40,10 @@ class Reservations:
         self._made: dict[object, _Reservation] = {}
 
     def add(self, kind: object, usage: QueueUsage, need: Amounts, lane: Lane) -> None:
-        """Jobs of one `kind` need the same, and so one reservation stands for them all."""
+        """Reserve `need` in the queue for a starving job.
+
+        Jobs of one `kind` need the same quota, so one reservation stands for them all.
+        """
         usage.reserve(need)
         self._made.setdefault(kind, _Reservation(usage, need, lane))
 
@@ -58,7 +65,10 @@ class Reservations:
         return deadline
 
     def _needed_at(self, own: _Reservation, before: Sequence[_Reservation]) -> float:
-        """When its job could start, if every job in its way ran up to its time limit. Any other might end at once."""
+        """Estimate when a starving job could start, and so needs its reserved quota.
+
+        Running jobs are assumed to last until their time limit. A job without one might end at once.
+        """
         if own.needed_at is None:
             ahead = [other for other in before if other.competes_with(own.usage, own.need)]
             first_ahead = min((other.needed_at or 0 for other in ahead), default=math.inf)
@@ -69,6 +79,7 @@ class Reservations:
         return own.needed_at
 
     def _fits_at(self, own: _Reservation, beside: Sequence[_Reservation]) -> float:
+        """Return when the starving job would fit beside the given reservations, as running jobs hit their limits."""
         usages = empty_usages({member.name: member.queue for member in own.usage.cohort.members})
         staying = [
             (attempt.limit_at, usages[attempt.queue], usages[attempt.queue].need(attempt.flavor, attempt.charge))
@@ -89,4 +100,5 @@ class Reservations:
 
 
 def _longest_hold(lane: Lane) -> float:
+    """Return the most seconds for which a job of the lane can occupy quota, or infinity if it has no time limit."""
     return math.inf if lane.time_limit is None else lane.time_limit + lane.margin

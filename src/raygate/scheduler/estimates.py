@@ -1,4 +1,4 @@
-"""When waiting jobs are expected to start, found by running the scheduler forward."""
+"""Estimates when waiting jobs will start, by running the scheduler forward in time."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,17 +11,23 @@ from raygate.scheduler.snapshot import Admission, Running, Snapshot
 Basis = Literal["time_limits", "past_runs"]
 
 _LIKE_RUNS = 20
-_MOST_WORK = 100_000  # Lanes and running jobs, summed over all passes.
+_MOST_WORK = 100_000  # Ends the simulation. It counts lanes and running jobs, summed over all passes.
 
 
 class Expected(NamedTuple):
+    """An estimated duration or start time, and what the estimate is based on."""
+
     seconds: float
     """A length of time, or a moment since the epoch."""
     basis: Basis
 
 
 def expected_length(past: Sequence[float], time_limit: float | None, so_far: float = 0) -> Expected | None:
-    """How long a job will hold quota: as long as like runs that lasted beyond `so_far`, or its time limit."""
+    """Estimate for how long a job will occupy quota, or return None if there is nothing to go by.
+
+    The estimate is the median of the similar past runs that lasted beyond `so_far`, or the time limit if that is
+    shorter or there are no such runs.
+    """
     longer = [seconds for seconds in past[:_LIKE_RUNS] if seconds > so_far]
     if longer and (time_limit is None or median(longer) < time_limit):
         return Expected(median(longer), "past_runs")
@@ -29,9 +35,11 @@ def expected_length(past: Sequence[float], time_limit: float | None, so_far: flo
 
 
 def expected_starts(snapshot: Snapshot, lengths: Mapping[int, Expected], now: float) -> dict[int, Expected]:
-    """By job. `lengths` says for how long from its admission a job holds quota; one that it lacks never ends.
+    """Estimate when each waiting job will start, and return the times by job number.
 
-    No job arrives, and an evicted one does not return. Jobs that start now or too far ahead are left out.
+    `lengths` says for how long from its admission each job occupies quota; a job that is missing there never ends. The
+    simulation assumes that no job arrives and that no evicted job returns. Jobs that start now or too far ahead are
+    left out.
     """
     starts: dict[int, Expected] = {}
     bases: dict[object, Basis] = {}
@@ -56,12 +64,13 @@ def expected_starts(snapshot: Snapshot, lengths: Mapping[int, Expected], now: fl
 
 
 def _cohort(snapshot: Snapshot, attempt: Running) -> object:
+    """Return a key for the attempt's cohort, or for its queue if that has no cohort."""
     queue = snapshot.queues.get(attempt.queue)
     return (queue and queue.cohort) or (attempt.queue,)
 
 
 def _admitted(snapshot: Snapshot, admissions: list[Admission], now: float) -> Snapshot:
-    """The snapshot after these admissions, whose jobs come last in `running`."""
+    """Return the snapshot as it would be after these admissions. Their jobs come last in `running`."""
     lanes, running, turns = {lane.key: lane for lane in snapshot.lanes}, [*snapshot.running], {**snapshot.last_turns}
     for order, admission in enumerate(admissions):
         lane = lanes[admission.lane]

@@ -1,4 +1,4 @@
-"""The order within one queue: by priority, then by whose turn it is, then by arrival."""
+"""Orders the jobs within one queue: by priority, then by whose turn it is, then by arrival."""
 
 import heapq
 import math
@@ -14,7 +14,10 @@ from raygate.scheduler.snapshot import Lane, Running, User, Waiting
 
 @dataclass(frozen=True, eq=False)
 class JobClass:
-    """Jobs of one queue, priority, size and time limit. If one does not fit none does, so it is worked out once."""
+    """Jobs with the same queue, priority, size and time limit.
+
+    If one of them does not fit then none does, so a pass checks that only once.
+    """
 
     flavors: dict[str, Amounts]
     """What such a job needs on each flavor that could hold it, in the order to try."""
@@ -22,7 +25,7 @@ class JobClass:
 
 @dataclass(eq=False)
 class Cursor:
-    """How far a pass has come in one lane."""
+    """A pass's position in one lane: `index` points to the next job to try."""
 
     lane: Lane
     job_class: JobClass
@@ -53,6 +56,7 @@ class LaneHeap:
         heapq.heapify(self._heap)
 
     def first(self) -> Cursor | None:
+        """Return the lane whose job goes next, or None if no lane is left."""
         while self._heap:
             key, cursor = self._heap[0]
             # A lane only ever moves back, so it is enough to refresh the one in front.
@@ -62,6 +66,7 @@ class LaneHeap:
         return None
 
     def drop_first(self) -> None:
+        """Remove the first lane from this pass."""
         heapq.heappop(self._heap)
 
     def take_turn(self, user: User) -> None:
@@ -70,9 +75,11 @@ class LaneHeap:
         self._turns[user] = self._turns_taken
 
     def add_running(self, user: User) -> None:
+        """Count one more job that this pass has placed for the user."""
         self._added[user] += 1
 
     def running_for(self, user: User) -> int:
+        """Count the user's jobs in this queue: those that run, and those that this pass has placed."""
         return self._running_by_user[user] + self._added[user]
 
     @cached_property
@@ -81,10 +88,12 @@ class LaneHeap:
 
     @cached_property
     def _latest(self) -> dict[User, Running]:
+        """Each user's most recently admitted attempt, not counting backfilled ones."""
         in_order = sorted(self._running, key=attrgetter("admitted_at", "job"))
         return {attempt.user: attempt for attempt in in_order if not attempt.backfilled}
 
     def is_starving(self, cursor: Cursor) -> bool:
+        """Return whether the lane's first job has waited for the queue's starvation timeout or longer."""
         return cursor.job.since <= self._starving_since
 
     def _sort_key(self, cursor: Cursor) -> tuple[float, ...]:
@@ -95,6 +104,9 @@ class LaneHeap:
         return (-lane.priority, self._turns.get(lane.user, 0), last_turn, cursor.job.job)
 
     def _went_to_later_job(self, cursor: Cursor, last_turn: float) -> bool:
-        """Whether the user's last admission was of a newer job, which must not cost a starving one its turn."""
+        """Return whether the user's last turn went to a job that is newer than this lane's first job.
+
+        A starving job must not lose its turn that way.
+        """
         latest = self._latest.get(cursor.lane.user)
         return latest is not None and latest.admitted_at >= last_turn and latest.job > cursor.job.job

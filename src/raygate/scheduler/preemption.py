@@ -22,10 +22,10 @@ class Candidate:
     need: Amounts
     admitted_at: float = math.inf
     loan: int | None = None
-    """Set if this pass admitted it on borrowed quota: how many such jobs its queue had before it."""
+    """The job's index among its queue's loans, if this pass admitted it on borrowed quota."""
 
     def order(self) -> tuple[float, ...]:
-        """Return the order of preemption: not yet started, then lowest priority, then latest admitted."""
+        """Return the sort key for preemption: jobs not yet started, then lowest priority, then latest admitted."""
         if self.loan is not None:
             return (0, -self.loan)
         return (1, self.priority, -self.admitted_at, -self.job)
@@ -35,13 +35,14 @@ class Candidates:
     """The jobs of one queue that could be preempted, with their total usage at each priority."""
 
     def __init__(self, usage: QueueUsage, running: Mapping[int, Sequence[Running]]) -> None:
-        """`running` is by priority."""
+        """Collect a queue's candidates from `running`, which maps each priority to its attempts."""
         self.usage = usage
         self.totals = {priority: Counter(usage.held_by(attempts)) for priority, attempts in running.items()}
         self._running = running
         self._loans: list[Candidate] = []
 
     def add_loan(self, candidate: Candidate) -> None:
+        """Add a job that this pass has admitted on borrowed quota. It is the first to be preempted."""
         self._loans.insert(0, candidate)
         self.totals.setdefault(candidate.priority, Counter()).update(candidate.need)
 
@@ -83,7 +84,7 @@ class VictimSearch:
         self._reclaims = policy.reclaim != "never"
 
     def victims(self, fair: bool, may_borrow: bool) -> list[Candidate]:
-        """Return a minimal set of jobs to preempt, or none if preempting all candidates would not be enough."""
+        """Return a minimal set of jobs to preempt, or an empty list if even all candidates would not free enough."""
         usage, need = self._usage, self._need
         by_share = fair and self._reclaims
         within_nominal = usage.within_nominal(need)
@@ -117,10 +118,14 @@ class VictimSearch:
         return _minimal_victims(self._own(), fits)
 
     def _borrows(self, other: QueueUsage) -> bool:
+        """Return whether another queue borrows any resource that the waiting job lacks."""
         return any(other.borrowed(key) for key in self._short)
 
     def _could_be_enough(self, borrowers: list[QueueUsage]) -> bool:
-        """Whether preempting every candidate might free enough. It uses totals, so hopeless jobs are cheap."""
+        """Return whether preempting every candidate might free enough quota.
+
+        It looks only at totals, so a hopeless job is ruled out cheaply.
+        """
         ceilings = [(self._usage, self._own_ceiling), *((other, self._others_ceiling) for other in borrowers)]
         totals = [
             total
@@ -133,9 +138,11 @@ class VictimSearch:
         )
 
     def _own(self) -> Iterator[Candidate]:
+        """Return the candidates in the waiting job's own queue, in the order of preemption."""
         return self._candidates[self._usage.name].below(self._own_ceiling, self._short)
 
     def _on_loan(self, candidate: Candidate) -> bool:
+        """Return whether the candidate uses a lacking resource that its queue borrows."""
         return any(candidate.usage.borrowed(key) for key in self._short if key in candidate.need)
 
     def _of(self, borrower: QueueUsage) -> Iterator[Candidate]:
@@ -147,10 +154,11 @@ class VictimSearch:
                 yield candidate
 
     def _by_priority(self, borrowers: list[QueueUsage]) -> Iterator[Candidate]:
+        """Return the candidates of all borrowing queues, merged in the order of preemption."""
         return heapq.merge(*map(self._of, borrowers), key=Candidate.order)
 
     def _by_share(self, borrowers: list[QueueUsage]) -> Iterator[Candidate]:
-        """Yield candidates of the queue with the highest share, while that is above the share of the job's."""
+        """Yield candidates from whichever queue has the highest share, while that exceeds the waiting job's queue's."""
         share = self._usage.share(self._need)
         candidates = {borrower: self._of(borrower) for borrower in borrowers}
         while candidates:
@@ -164,7 +172,10 @@ class VictimSearch:
 
 
 def _minimal_victims(candidates: Iterator[Candidate], fits: Callable[[], bool]) -> list[Candidate]:
-    """Remove candidates until the job fits, then put back, last first, each that it can do without."""
+    """Return a minimal list of candidates whose preemption makes `fits` true, or an empty list if there is none.
+
+    It removes candidates until the job fits, then puts back, last first, each that the job can do without.
+    """
     removed = []
     for candidate in candidates:
         candidate.usage.release(candidate.need)

@@ -24,12 +24,16 @@ def _thousandths(amount: float) -> int:
 
 
 def show(key: FlavorResource, amount: int) -> str:
+    """Format an amount in thousandths for a message, in the units of its resource."""
     return format_amount(key[1], amount / 1000)
 
 
 @dataclass(slots=True)
 class CohortUsage:
-    """How much a cohort's queues lend in all, and how much of that is in use. A lone queue has its own."""
+    """How much quota a cohort's queues lend in all (`size`), and how much of that is taken (`drawn`).
+
+    A queue without a cohort has one of these to itself.
+    """
 
     members: list["QueueUsage"] = field(default_factory=list)
     size: Amounts = field(default_factory=lambda: defaultdict(int))
@@ -47,7 +51,7 @@ class _Balance:
     """`nominal` plus the borrowing limit."""
     used: int = 0
     reserved: int = 0
-    """Set aside for a starving job, on top of `used`."""
+    """The quota that is set aside for a starving job, on top of `used`."""
 
     @classmethod
     def of(cls, quota: Quota) -> "_Balance":
@@ -86,6 +90,7 @@ class QueueUsage:
         }
 
     def held_by(self, attempts: Iterable[Running]) -> Amounts:
+        """Sum the quota that these attempts occupy, for the resources that this queue limits."""
         held: Amounts = defaultdict(int)
         for attempt in attempts:
             for resource, amount in attempt.charge.items():
@@ -98,6 +103,7 @@ class QueueUsage:
         return {flavor: need for flavor, need in needs.items() if not self._over_maximum(need)}
 
     def take(self, need: Amounts, sign: int = 1) -> None:
+        """Add `need` to the usage of the queue and of its cohort."""
         for key, amount in need.items():
             balance = self.balances[key]
             before = max(balance.used, balance.unlent)
@@ -105,20 +111,25 @@ class QueueUsage:
             self.cohort.drawn[key] += max(balance.used, balance.unlent) - before
 
     def release(self, need: Amounts) -> None:
+        """Subtract `need` from the usage of the queue and of its cohort."""
         self.take(need, -1)
 
     def reserve(self, need: Amounts) -> None:
-        """Keep `need` from this queue's other jobs and from the cohort's borrowers, though it is not free yet."""
+        """Reserve `need` for a starving job, even if it is not free yet.
+
+        Neither this queue's other jobs nor the cohort's borrowers may then take it.
+        """
         for key, amount in need.items():
             # Starving jobs start one after another, so quota for the largest is enough.
             self.balances[key].reserved = max(self.balances[key].reserved, amount)
 
     def most(self, key: FlavorResource) -> int:
-        """Return what the queue could use if the whole cohort were idle."""
+        """Return how much of a resource the queue could use if the whole cohort were idle."""
         balance = self.balances[key]
         return min(balance.cap, balance.unlent + self.cohort.size[key])
 
     def free(self, key: FlavorResource, reserved_by_others: int = 0) -> int:
+        """Return how much more of a resource the queue could take now, with borrowing and without reserved quota."""
         balance = self.balances[key]
         used = balance.used + balance.reserved
         in_cohort = self.cohort.size[key] - self.cohort.drawn[key] - reserved_by_others
@@ -131,7 +142,7 @@ class QueueUsage:
         return [key for key, amount in need.items() if not self._has(key, amount)]
 
     def lacks_unreserved(self, need: Amounts) -> bool:
-        """Whether `need` would not fit even if nothing were reserved."""
+        """Return whether `need` would fail to fit even if no quota were reserved."""
         for key, amount in need.items():
             balance = self.balances[key]
             draw = max(balance.used + amount, balance.unlent) - max(balance.used, balance.unlent)
@@ -140,14 +151,15 @@ class QueueUsage:
         return False
 
     def borrows(self, need: Amounts) -> bool:
-        """Whether the queue would be above nominal with `need` added."""
+        """Return whether the queue would exceed its nominal quota with `need` added."""
         return any(self.balances[key].used + amount > self.balances[key].nominal for key, amount in need.items())
 
     def within_nominal(self, need: Amounts) -> bool:
-        """Whether `need` would fit the queue's nominal quota if nothing else ran."""
+        """Return whether `need` would fit the queue's nominal quota if nothing else ran."""
         return all(amount <= self.balances[key].nominal for key, amount in need.items())
 
     def borrowed(self, key: FlavorResource) -> int:
+        """Return by how much the queue exceeds its nominal quota of a resource."""
         balance = self.balances.get(key)
         return max(0, balance.used - balance.nominal) if balance else 0
 
@@ -179,9 +191,11 @@ class QueueUsage:
         return "; ".join(problems) or f"queue {self.name} has no quota on flavor {' or '.join(charges)}"
 
     def _over_maximum(self, need: Amounts) -> list[FlavorResource]:
+        """Return the resources of which `need` asks for more than the queue could ever use."""
         return [key for key, amount in need.items() if amount > self.most(key)]
 
     def _has(self, key: FlavorResource, amount: int) -> bool:
+        """Return whether the queue can take this amount now, without borrowing what other queues have reserved."""
         if amount > self.free(key):
             return False
         if not self.borrows({key: amount}):
@@ -191,6 +205,7 @@ class QueueUsage:
 
 
 def empty_usages(queues: Mapping[str, Queue]) -> dict[str, QueueUsage]:
+    """Create an empty QueueUsage for each queue, by name. The queues of one cohort share a CohortUsage."""
     cohorts: dict[str, CohortUsage] = defaultdict(CohortUsage)
     return {
         name: QueueUsage(name, queue, cohorts[queue.cohort] if queue.cohort else CohortUsage())
@@ -199,13 +214,19 @@ def empty_usages(queues: Mapping[str, Queue]) -> dict[str, QueueUsage]:
 
 
 def cohorts_of(queues: Mapping[str, Queue], names: Collection[str]) -> dict[str, Queue]:
-    """Return the named queues and those that share a cohort with one. No other queue bears on what they admit."""
+    """Return the named queues and all queues that share a cohort with one of them.
+
+    No other queue affects what they admit.
+    """
     cohorts = {queues[name].cohort for name in names if name in queues} - {None}
     return {name: queue for name, queue in queues.items() if name in names or queue.cohort in cohorts}
 
 
 def never_fits(queues: Mapping[str, Queue], queue: str, charges: Mapping[str, Resources]) -> str | None:
-    """Why a job with these charges by flavor could not be admitted even to an idle cohort, or None if it could."""
+    """Explain why a job could not be admitted even if its cohort were idle, or return None if it could.
+
+    `charges` holds the job's charge on each flavor.
+    """
     if queue not in queues:
         return f"queue {queue} is not configured"
     usage = empty_usages(cohorts_of(queues, [queue]))[queue]
@@ -213,6 +234,7 @@ def never_fits(queues: Mapping[str, Queue], queue: str, charges: Mapping[str, Re
 
 
 def quota_use(queues: Mapping[str, Queue], running: Iterable[Running]) -> dict[str, list[QuotaUse]]:
+    """Report each queue's nominal, used and borrowed quota for every flavor and resource."""
     usages = empty_usages(queues)
     for attempt in running:
         if usage := usages.get(attempt.queue):

@@ -17,6 +17,8 @@ class User(NamedTuple):
 
 
 class Waiting(NamedTuple):
+    """A job that waits for admission."""
+
     job: int
     """The job's number, in order of arrival. It keeps the number when it returns to the queue."""
     since: float
@@ -34,11 +36,11 @@ class Lane:
     charges: Mapping[str, Resources]
     """What one of its jobs would be charged, for each flavor that it can use."""
     jobs: Sequence[Waiting]
-    """The first few, oldest first. `Decisions.exhausted` says when they were too few."""
+    """The lane's first few jobs, oldest first. `Decisions.exhausted` says when they were too few."""
     time_limit: float | None = None
     """For how many seconds one of its jobs may run."""
     margin: float = 0
-    """For how many more it may hold quota, while it starts and stops."""
+    """For how many seconds beyond `time_limit` a job may occupy quota, while it starts and stops."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +55,7 @@ class Running:
     charge: Resources
     admitted_at: float
     terminating: bool = False
-    """It was told to end. Its quota stays taken until it has."""
+    """True once the attempt has been told to end. Its quota stays taken until it has ended."""
     limit_at: float | None = None
     """When its time limit runs out, at the earliest."""
     backfilled: bool = False
@@ -61,43 +63,51 @@ class Running:
 
 @dataclass(frozen=True, kw_only=True)
 class Snapshot:
+    """Everything that the scheduler decides from: the queues, the waiting jobs and the running attempts."""
+
     queues: Mapping[str, Queue]
     cohorts: Mapping[str, Cohort] = field(default_factory=dict)
     modes: Mapping[str, QueueMode] = field(default_factory=dict)
-    """A queue that is left out is open."""
+    """Each queue's mode, by name. A queue that is left out is open."""
     lanes: Sequence[Lane] = ()
     running: Sequence[Running] = ()
-    """After a reload, some may name a queue or a flavor that is no longer configured."""
+    """The attempts that hold quota. After a reload, some may name a queue or flavor that is no longer configured."""
     last_turns: Mapping[tuple[str, User], float] = field(default_factory=dict)
-    """By queue and user: when that user last had a job admitted."""
+    """When each user last had a job admitted, by queue and user."""
 
 
 @dataclass(frozen=True)
 class Admission:
+    """The decision to start a job on a flavor."""
+
     job: int
     lane: str
     flavor: str
     deadline: float | None = None
-    """Set for a backfill: when the job that it passes needs the quota."""
+    """When a starving job needs this quota back. Set only for a backfill."""
 
     @property
     def backfilled(self) -> bool:
-        """Return whether it uses quota that is reserved for another job. If so, it takes no turn."""
+        """Whether the job runs in quota that is reserved for another. If so, its user loses no turn."""
         return self.deadline is not None
 
 
 @dataclass(frozen=True)
 class Eviction:
+    """The decision to preempt a running job, with the reason that its user is shown."""
+
     job: int
     reason: str
 
 
 @dataclass(frozen=True)
 class Decisions:
+    """The result of scheduling: which jobs start, which are preempted, and why the others wait."""
+
     admissions: list[Admission]
-    """In the order decided."""
+    """The jobs to start, in the order decided."""
     evictions: list[Eviction]
     reasons: dict[str, str]
-    """By lane key: why the first job that is left in the lane waits."""
+    """Why the first job that is left in each lane waits, by lane key."""
     exhausted: set[str]
-    """The lanes whose given jobs the pass used up. If one has more jobs, schedule again with them."""
+    """The keys of the lanes whose listed jobs were all placed. If such a lane has more jobs, schedule again."""
