@@ -13,7 +13,6 @@ from typing import Any
 from raygate.backends.base import ClusterStatus
 from raygate.controllers.attempts.job_module import with_job_module
 from raygate.controllers.attempts.preparation import Prepared
-from raygate.domain.apps.hosting import is_hosting
 from raygate.domain.capacity.clusters import COMMAND_RESOURCE, ClusterSpec
 from raygate.domain.environments import indexes
 from raygate.domain.environments.packages import GIT_COMMIT
@@ -22,7 +21,7 @@ from raygate.domain.environments.runtime_env import ARCHIVE_ENDINGS, PACKAGE_SCH
 from raygate.domain.errors import Invalid
 from raygate.domain.jobs.launch_size import AT_DISPATCH, check_launch_size
 from raygate.domain.jobs.pods import relocated, relocated_env
-from raygate.domain.jobs.records import Attempt, Job
+from raygate.domain.jobs.records import Attempt, Job, Purpose
 from raygate.rayclient.attempt_packages import expire_package, put_package
 from raygate.rayclient.cancel import gated
 from raygate.rayclient.client import RayClient
@@ -156,7 +155,7 @@ def submission(
 
 def beside_its_gpus(body: dict[str, Any], job: Job, cluster: ClusterSpec) -> dict[str, Any]:
     """The body of a submit, changed to run the command where its GPUs are. It holds none, so its tasks still can."""
-    if not cluster.command_gpus or is_hosting(job.spec):
+    if not cluster.command_gpus or job.purpose is Purpose.HOSTING:
         return body
     body = body | {"entrypoint_resources": body.get("entrypoint_resources", {}) | {COMMAND_RESOURCE: 1}}
     if "CUDA_VISIBLE_DEVICES" in body["runtime_env"]["env_vars"]:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from raygate.controllers.clusters.clusters import ClusterReconciler
 from raygate.controllers.runtime import pacing
 from raygate.controllers.runtime.loops import log_errors
-from raygate.domain.apps.hosting import is_hosting
+from raygate.domain.jobs.records import Purpose
 from raygate.domain.jobs.utilization import IDLE_GPU, UseRecord
 from raygate.domain.quantities import Resources, format_duration
 from raygate.domain.states import Cause
@@ -145,7 +145,7 @@ def _stop_if_idle(tx: Tx, gateway: Gateway, attempt: Sampled, idle: float) -> No
     if not (limit and attempt.charge.get("gpu") and idle >= limit):
         return
     job, live = jobs.lock(tx, attempt.job), attempts.live_of_job(tx, attempt.job)
-    if job is None or is_hosting(job.spec):  # Apps wait for requests.
+    if job is None or job.purpose is Purpose.HOSTING:  # Apps wait for requests.
         return
     if live and live.number == attempt.number and not live.ending and not live.verdict:
         reason = f"its GPUs were idle for {format_duration(limit)}, the limit of queue {attempt.queue}"

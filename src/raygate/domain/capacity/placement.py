@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, product
 
-from raygate.domain.apps.hosting import is_hosting
 from raygate.domain.capacity.planning import ClusterRequest, Option, Submitter, WouldExposeSecret
 from raygate.domain.config import Config, Project, Quota
 from raygate.domain.errors import Invalid, unknown
@@ -39,8 +38,6 @@ def find_project(config: Config, name: str, *, for_operator: bool = False) -> Pr
 
 def place(config: Config, spec: JobSpec, project: str, owner: str, submitter: Submitter = _NOBODY) -> Placement:
     """Place a job that `project` pays for and whose code is `owner`'s. Raises Invalid if it has nowhere to run."""
-    if is_hosting(spec):  # Every member can deploy code to the cluster of the project's apps.
-        submitter = _NOBODY
     settings = find_project(config, project)
     queue = spec.queue or settings.queues[0]
     if queue not in settings.queues:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +12,13 @@ from raygate.domain.states import Cause, JobState
 
 UNTIL_BUILT = 10**11
 """The `not_before` of a job that waits for its environment."""
+
+
+class Purpose(StrEnum):
+    """Why the gateway submitted a job that is not there to run a user's command. No request can set it."""
+
+    HOSTING = "hosting"
+    """The job keeps up the cluster of a project's apps. Any member can deploy code there, and it may idle."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +83,8 @@ class Job:
     rerun_of: str | None = None
     author: str | None = None
     """Of a program's run or a rerun: the user whose code it runs."""
+    purpose: Purpose | None = None
+    """None for a job that runs a user's command."""
 
     @property
     def group_id(self) -> str | None:

@@ -11,6 +11,7 @@ from raygate.controllers.runtime.loops import RETRY_PAUSE, log_errors, repeat
 from raygate.domain.apps.records import AppHost, AppVersion, to_run
 from raygate.domain.capacity.clusters import Cluster, ClusterSpec
 from raygate.domain.errors import Invalid, RaygateError, Unavailable
+from raygate.domain.jobs.records import Purpose
 from raygate.domain.masking import mask_text
 from raygate.domain.quantities import Resources, format_resources, lacking, total
 from raygate.domain.states import Cause, ClusterState, JobState
@@ -160,7 +161,10 @@ class AppReconciler:
         caller = hosting_jobs.caller_of(host)
         try:
             await forecasts.forecast(
-                gateway, caller, hosting_jobs.spec_for(gateway.config, host.project, host.hosting | grown)
+                gateway,
+                caller,
+                hosting_jobs.spec_for(gateway.config, host.project, host.hosting | grown),
+                Purpose.HOSTING,
             )
         except Invalid as refusal:
             reason = f"{why}, and cannot have a cluster so large: {refusal}"
@@ -172,7 +176,9 @@ class AppReconciler:
             return
         # Apps that run must not give up their cluster only to wait in the queue.
         if any(app["serving"] for app in found.observed.values()):
-            room = await forecasts.forecast(gateway, caller, hosting_jobs.spec_for(gateway.config, host.project, extra))
+            room = await forecasts.forecast(
+                gateway, caller, hosting_jobs.spec_for(gateway.config, host.project, extra), Purpose.HOSTING
+            )
             if not room.starts_now:
                 raise Unavailable(f"{why}, and wait for room in queue {room.queue}: {room.reason}")
         await gateway.db.write(self._replace_hosting_job, host, grown)

@@ -4,11 +4,11 @@ import contextlib
 from typing import Any
 
 from raygate.domain.access.callers import Caller
-from raygate.domain.apps.hosting import COMMAND
 from raygate.domain.apps.records import AppHost
 from raygate.domain.capacity.placement import Placement, place
 from raygate.domain.config import Config
 from raygate.domain.errors import Invalid
+from raygate.domain.jobs.records import Purpose
 from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.names import random_name
 from raygate.domain.states import Cause, Role
@@ -17,6 +17,8 @@ from raygate.services.gateway import Gateway
 from raygate.services.jobs import lifecycle, submission
 from raygate.store.db.database import Tx
 
+_COMMAND = "echo This job holds the cluster for Serve apps. It ends when the last app is removed.; sleep 2000000000"
+
 
 def caller_of(host: AppHost) -> Caller:
     return Caller(token_id="", user=host.user, project=host.project, role=Role.MEMBER)
@@ -24,7 +26,7 @@ def caller_of(host: AppHost) -> Caller:
 
 def spec_for(config: Config, project: str, hosting: dict[str, Any]) -> JobSpec:
     """Return the spec of a hosting job with these settings."""
-    spec = JobSpec.parse(hosting | {"command": COMMAND, "id": f"apps-{random_name(8)}"})
+    spec = JobSpec.parse(hosting | {"command": _COMMAND, "id": f"apps-{random_name(8)}"})
     placement = place(config, spec, project, project)
     backends = (config.backends[option.cluster.backend] for option in placement.options.values())
     if not any(backend.sizes_clusters for backend in backends):
@@ -49,7 +51,9 @@ def differ(config: Config, project: str, old: dict[str, Any], new: dict[str, Any
 def start(tx: Tx, gateway: Gateway, host: AppHost, hosting: dict[str, Any], grown: dict[str, float]) -> None:
     """Stop the current hosting job, if any, and queue a new one. Raises Invalid if it could never run."""
     stop(tx, host, Cause.REPLACED, "the apps move to another cluster")
-    draft = submission.Draft(spec=spec_for(gateway.config, host.project, hosting | grown), owner=host.project)
+    draft = submission.Draft(
+        spec=spec_for(gateway.config, host.project, hosting | grown), owner=host.project, purpose=Purpose.HOSTING
+    )
     job = submission.enqueue(tx, gateway, caller_of(host), draft, submission.Origin())
     store.change_host(tx, host, hosting_job=job.seq, hosting=hosting, grown=grown, trouble="")
 

@@ -3,11 +3,10 @@
 from collections.abc import Collection
 
 from raygate.domain.access.callers import Caller
-from raygate.domain.apps.hosting import is_hosting
 from raygate.domain.capacity.planning import Submitter
 from raygate.domain.config import Config
 from raygate.domain.errors import Invalid, NotFound, TooLarge, unknown
-from raygate.domain.jobs.records import Job
+from raygate.domain.jobs.records import Job, Purpose
 from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.states import Role
 from raygate.domain.views import SecretInfo
@@ -78,17 +77,26 @@ async def remove_mine(gateway: Gateway, caller: Caller, name: str) -> None:
 
 
 def submitter_of(
-    tx: Tx, config: Config, spec: JobSpec, project: str, owner: str, user: str, author: str | None = None
+    tx: Tx,
+    config: Config,
+    spec: JobSpec,
+    project: str,
+    owner: str,
+    user: str,
+    author: str | None = None,
+    purpose: Purpose | None = None,
 ) -> Submitter:
     """Return the user of a job, with the personal secrets that the job would get now."""
-    wanted = _wanted(config, owner, spec.secrets) if _gets_personal(spec, project, owner) else []
+    if purpose is Purpose.HOSTING:  # Every member can deploy code to the cluster of the project's apps.
+        return Submitter()
+    wanted = _wanted(config, owner, spec.secrets) if _gets_personal(purpose, project, owner) else []
     own = secrets.of_user(tx, project, user) if wanted else ()
     is_trusted = config.embedded and author in (None, user) and tokens.is_operator_alone(tx, user)
     return Submitter(user, tuple(row.name for row in own if row.name in wanted), is_trusted)
 
 
 def sealed_for_job(tx: Tx, gateway: Gateway, job: Job) -> dict[str, str]:
-    user = job.user if _gets_personal(job.spec, job.project, job.owner) else None
+    user = job.user if _gets_personal(job.purpose, job.project, job.owner) else None
     return sealed_for(tx, gateway, job.owner, job.spec.secrets, user)
 
 
@@ -114,6 +122,6 @@ def _wanted(config: Config, project: str, names: Collection[str]) -> list[str]:
     return [*(settings.secrets if settings else ()), *names]
 
 
-def _gets_personal(spec: JobSpec, project: str, owner: str) -> bool:
+def _gets_personal(purpose: Purpose | None, project: str, owner: str) -> bool:
     """Another project's code gets no personal secret, and nor does the cluster of the project's apps."""
-    return project == owner and not is_hosting(spec)
+    return project == owner and purpose is not Purpose.HOSTING

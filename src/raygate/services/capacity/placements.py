@@ -1,6 +1,5 @@
 """Placing the jobs that are submitted, most of which ask for the same as one just before."""
 
-from raygate.domain.apps.hosting import is_hosting
 from raygate.domain.capacity.placement import Placement, place
 from raygate.domain.capacity.planning import Submitter
 from raygate.domain.config import Config
@@ -23,7 +22,7 @@ class Placements:
         if kept_for is not config or len(kept) >= _MOST_KEPT:
             _, kept = self._kept = config, {}
         asked = spec.model_dump_json(include=_ASKED, exclude_unset=True)
-        key = f"{project} {owner} {submitter} {is_hosting(spec)} {asked}"
+        key = f"{project} {owner} {submitter} {asked}"
         placement = kept.get(key) or place(config, spec, project, owner, submitter)
         if len(key) <= _LONGEST_KEY:
             kept[key] = placement

@@ -6,13 +6,12 @@ import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from raygate.domain.apps.hosting import is_hosting
 from raygate.domain.capacity.clusters import ClusterSpec, Outage
 from raygate.domain.capacity.placement import Placement, place
 from raygate.domain.capacity.planning import WouldExposeSecret
 from raygate.domain.config import Config
 from raygate.domain.errors import Invalid
-from raygate.domain.jobs.records import Job
+from raygate.domain.jobs.records import Job, Purpose
 from raygate.domain.jobs.specs import PLACEMENT_FIELDS, JobSpec
 from raygate.scheduler.admission import schedule
 from raygate.scheduler.quota import cohorts_of, never_fits
@@ -32,13 +31,13 @@ Limit = tuple[float | None, float]
 """A lane's time limit and margin."""
 
 
-def lane_key(project: str, owner: str, user: str, placement: Placement, spec: JobSpec) -> str:
+def lane_key(project: str, owner: str, user: str, placement: Placement, spec: JobSpec, purpose: Purpose | None) -> str:
     """Return a key that is equal for two jobs only if the scheduler would treat them alike."""
     needs = spec.model_dump(mode="json", include=PLACEMENT_FIELDS, exclude_defaults=True)
     limits = [spec.timeout, spec.start_timeout, spec.stop_grace, spec.keep_on_failure] if spec.timeout else []
     # Any of its secrets may be a personal one by the time that it starts, which changes where it may run.
     needs |= {"secrets": sorted(spec.secrets)} if spec.secrets else {}
-    needs |= {"hosting": True} if is_hosting(spec) else {}
+    needs |= {purpose.value: True} if purpose else {}
     needs |= {"trusted": True} if placement.is_trusted else {}
     identity = [project, owner, user, placement.queue, placement.priority, needs, *limits]
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:24]
@@ -48,7 +47,7 @@ def place_job(tx: Tx, config: Config, job: Job, spec: JobSpec | None = None) -> 
     """Place a stored job, or with `spec` a changed one. Raises Invalid if it has nowhere to run now."""
     # It keeps the priority that it was accepted with, whatever has become of its class.
     spec = spec or job.spec.model_copy(update={"priority": job.priority})
-    submitter = submitter_of(tx, config, spec, job.project, job.owner, job.user, job.author)
+    submitter = submitter_of(tx, config, spec, job.project, job.owner, job.user, job.author, job.purpose)
     return place(config, spec, job.project, job.owner, submitter)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from raygate.domain.access.callers import Caller
 from raygate.domain.groups.dependencies import Dependency, judge
-from raygate.domain.jobs.records import Job
+from raygate.domain.jobs.records import Job, Purpose
 from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.states import Role
 from raygate.domain.views import Forecast
@@ -22,11 +22,11 @@ from raygate.store.db.database import Tx
 from raygate.store.jobs import jobs
 
 
-async def forecast(gateway: Gateway, caller: Caller, spec: JobSpec) -> Forecast:
+async def forecast(gateway: Gateway, caller: Caller, spec: JobSpec, purpose: Purpose | None = None) -> Forecast:
     caller.require(Role.MEMBER, "submit jobs")
 
     def read(tx: Tx) -> Forecast:
-        plan = submission.check(tx, gateway, caller, Draft(spec=spec, owner=caller.project))
+        plan = submission.check(tx, gateway, caller, Draft(spec=spec, owner=caller.project, purpose=purpose))
         placement = plan.placement
         if (most := gateway.config.queues[placement.queue].max_waiting_per_user) is not None:
             submission.check_waiting_limit(tx, submission.user_of(caller), placement.queue, most)

@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from raygate.domain.access.callers import Caller
-from raygate.domain.apps.hosting import is_hosting
 from raygate.domain.errors import Conflict, NotFound
 from raygate.domain.groups.groups import UNMADE, count_members
 from raygate.domain.jobs.logs import LogRecord
@@ -102,7 +101,7 @@ async def ids_like(gateway: Gateway, caller: Caller, typed: str) -> list[str]:
 
 def _is_automatic(job: Job) -> bool:
     """Return whether the gateway submitted the job in its user's name: for a schedule's tick, or to host apps."""
-    return job.request_key is None and ("scheduled_at" in job.spec.metadata or is_hosting(job.spec))
+    return job.purpose is not None or (job.request_key is None and "scheduled_at" in job.spec.metadata)
 
 
 def full_spec(gateway: Gateway, job: Job) -> JobSpec:

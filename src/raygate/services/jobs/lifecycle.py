@@ -6,16 +6,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from raygate.domain.apps.hosting import priority_once_admitted
 from raygate.domain.capacity.clusters import Cluster, ClusterSpec
 from raygate.domain.capacity.planning import Option
+from raygate.domain.config import Config
 from raygate.domain.errors import Invalid
 from raygate.domain.groups.groups import UNMADE, Tally, stop_cause, told_to_stop
 from raygate.domain.jobs import decisions
 from raygate.domain.jobs.decisions import Decision
 from raygate.domain.jobs.logs import LogRecord, describe_log_problem, job_prefix
 from raygate.domain.jobs.observation import Observation
-from raygate.domain.jobs.records import UNTIL_BUILT, Attempt, Job, Outcome
+from raygate.domain.jobs.records import UNTIL_BUILT, Attempt, Job, Outcome, Purpose
 from raygate.domain.jobs.tokens import TOKEN_VARIABLE, new_token
 from raygate.domain.jobs.transitions import Transition
 from raygate.domain.names import random_name
@@ -33,6 +33,7 @@ from raygate.store.jobs import attempts, due_jobs, events, jobs, logs, members, 
 
 _BY_BACKFILL = ", by backfill: it will end before a job ahead of it can start"
 _MEMBERS_REMOVED_AT_ONCE = 50
+_HIGHEST_PRIORITY = 10**9
 _UNASSIGNED_GPUS = (
     "on a shared cluster its GPUs are only booked: Ray assigns them to tasks by their num_gpus, "
     "and to the command by --driver-gpus"
@@ -232,7 +233,9 @@ def _seal_secrets(tx: Tx, gateway: Gateway, job: Job) -> str:
 
 def _check_private(tx: Tx, gateway: Gateway, job: Job, name: str) -> None:
     """Send a job back to its queue if it has come by a personal secret since it was admitted to a cluster of others."""
-    personal = submitter_of(tx, gateway.config, job.spec, job.project, job.owner, job.user).personal_secrets
+    personal = submitter_of(
+        tx, gateway.config, job.spec, job.project, job.owner, job.user, purpose=job.purpose
+    ).personal_secrets
     if personal and not ((cluster := clusters.get(tx, name)) and cluster.spec.user == job.user):
         reason = f"others use cluster {name}, and could read the personal secret {', '.join(personal)}"
         raise MissingSecret(Outcome(Cause.SETUP, reason, harmless=True))
@@ -252,7 +255,7 @@ def _add_attempt(
         queue=job.queue,
         project=job.project,
         user=job.user,
-        priority=priority_once_admitted(gateway.config, job),
+        priority=_priority_once_admitted(gateway.config, job),
         flavor=flavor,
         charge=charge,
         time_limit=job.spec.timeout,
@@ -260,6 +263,14 @@ def _add_attempt(
         backfill_deadline=deadline,
         admitted_at=time.time(),
     )
+
+
+def _priority_once_admitted(config: Config, job: Job) -> int:
+    """Return an attempt's priority. A hosting job without one gets its project's highest, to avoid preemption."""
+    if job.purpose is not Purpose.HOSTING or "priority" in job.submitted or job.project not in config.projects:
+        return job.priority
+    cap = config.projects[job.project].max_priority
+    return _HIGHEST_PRIORITY if cap is None else cap
 
 
 def _lock_building(tx: Tx, seq: int) -> Job | None:

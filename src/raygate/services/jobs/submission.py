@@ -14,7 +14,7 @@ from raygate.domain.groups.arrays import MOST_MEMBERS, choose_indices, too_many
 from raygate.domain.groups.dependencies import Dependency, judge
 from raygate.domain.groups.groups import Tally, label
 from raygate.domain.jobs.launch_size import AT_SUBMIT, check_launch_size
-from raygate.domain.jobs.records import Job
+from raygate.domain.jobs.records import Job, Purpose
 from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.jobs.transitions import Transition
 from raygate.domain.names import random_name
@@ -64,6 +64,7 @@ class Draft:
     program: str | None = None
     author: str | None = None
     """Whose code it runs, if that may be another user than the submitter."""
+    purpose: Purpose | None = None
     pins: list[str] | None = None
     """The exact package versions to install, for an exact rerun."""
     rows: list[str] | None = None
@@ -221,7 +222,9 @@ def _plan(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft) -> Plan:
     check_launch_size(draft.spec.runtime_env, draft.spec.metadata, AT_SUBMIT)
     check_channels(tx, caller.project, draft.spec.notify)
     kept_clusters.check(config, draft.spec)
-    submitter = secrets.submitter_of(tx, config, draft.spec, caller.project, draft.owner, caller.user, draft.author)
+    submitter = secrets.submitter_of(
+        tx, config, draft.spec, caller.project, draft.owner, caller.user, draft.author, draft.purpose
+    )
     placement = gateway.placements.of(config, draft.spec, caller.project, draft.owner, submitter)
     charges = {flavor: option.charge for flavor, option in placement.options.items()}
     if why := never_fits(config.queues, placement.queue, charges):
@@ -254,12 +257,13 @@ def _add(tx: Tx, gateway: Gateway, caller: Caller, plan: Plan, **fields: Any) ->
         owner=draft.owner,
         program=draft.program,
         author=draft.author,
+        purpose=draft.purpose,
         command=label(spec) if draft.owner == caller.project else draft.program,
         submitted=submitted,
         sealed=sealed,
         queue=placement.queue,
         priority=placement.priority,
-        lane=snapshots.lane_key(caller.project, draft.owner, caller.user, placement, leading),
+        lane=snapshots.lane_key(caller.project, draft.owner, caller.user, placement, leading, draft.purpose),
         **fields,
     )
     if job is None:

@@ -93,6 +93,6 @@ def _replace(tx: Tx, gateway: Gateway, job: Job, changes: dict[str, Any]) -> Job
     if most is not None and placement.queue != job.queue and job.parent is None:
         waiting.lock_user(tx, placement.queue, user)
         submission.check_waiting_limit(tx, user, placement.queue, most)
-    lane = snapshots.lane_key(job.project, job.owner, job.user, placement, spec)
+    lane = snapshots.lane_key(job.project, job.owner, job.user, placement, spec, job.purpose)
     placed = {"queue": placement.queue, "priority": placement.priority, "lane": lane}
     return jobs.change(tx, job, Transition.UPDATED, submitted=job.submitted | changes, **placed)

@@ -21,6 +21,7 @@ from sqlalchemy import (
     text,
 )
 
+from raygate.domain.jobs.records import Purpose
 from raygate.domain.states import Cause, ClusterState, JobState, QueueMode, Role
 
 metadata = MetaData(
@@ -128,6 +129,7 @@ jobs = Table(
     Column("held_by", Text),
     Column("rerun_of", Text),
     Column("author", Text),
+    Column("purpose", _word(Purpose)),
     UniqueConstraint("project", "id"),
     CheckConstraint("(state IN ('succeeded', 'failed', 'stopped')) = (ended_at IS NOT NULL)", name="jobs_end_once"),
     Index("jobs_by_project", "project", "seq"),

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from alembic import context, op
-from sqlalchemy import JSON, Boolean, Column, Connection, Double, Text, sql, text
+from sqlalchemy import JSON, Boolean, Column, Connection, Double, String, Text, sql, text
 
 revision = "3"
 down_revision = "2"
@@ -41,6 +41,17 @@ def upgrade() -> None:
     _give_events_subjects()
     _record_what_schedules_need()
     add_backfill_deadlines()
+    _give_jobs_a_purpose(op.get_bind())
+
+
+def _give_jobs_a_purpose(connection: Connection) -> None:
+    """Mark the jobs that host apps: each project's present one, and the earlier ones that the gateway submitted."""
+    op.add_column("jobs", Column("purpose", String(32)))
+    op.execute("UPDATE jobs SET purpose = 'hosting' WHERE seq IN (SELECT holder FROM app_hosts)")
+    earlier = (
+        "UPDATE jobs SET purpose = 'hosting' WHERE ended_at IS NOT NULL AND request_key IS NULL AND command LIKE :c"
+    )
+    connection.execute(text(earlier), {"c": "echo This job holds the cluster for Serve apps.%"})
 
 
 def add_backfill_deadlines() -> None:
