@@ -14,7 +14,7 @@ from sqlalchemy import Engine, MetaData, event, select, update
 from raygate.domain.errors import Unavailable
 from raygate.domain.jobs.tokens import TOKEN_VARIABLE
 from raygate.domain.states import JobState
-from raygate.services.access.vault import Vault
+from raygate.services.vault import Vault
 from raygate.store.db.tables import clusters, jobs
 from tests.store.test_formats import narrowed
 from tests.support import release

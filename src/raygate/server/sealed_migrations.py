@@ -2,8 +2,8 @@
 
 from raygate.domain.jobs.tokens import TOKEN_VARIABLE, new_app_token
 from raygate.features.apps import store as apps
-from raygate.services.access.access import digest_of
-from raygate.services.access.vault import Vault
+from raygate.services.authentication.access import digest_of
+from raygate.services.vault import Vault
 from raygate.store.db.database import Tx
 
 

@@ -16,8 +16,8 @@ from raygate.domain.errors import Invalid, RaygateError, Unavailable
 from raygate.domain.yaml_files import load_mapping
 from raygate.secret_files import read_secret
 from raygate.services import configuration
-from raygate.services.access.vault import Vault
 from raygate.services.gateway import Gateway, Settings
+from raygate.services.vault import Vault
 from raygate.store.access import configs
 from raygate.store.db import identity, leases, signals
 from raygate.store.db.database import Database, Tx

@@ -8,7 +8,7 @@ from raygate.domain.errors import RaygateError
 from raygate.domain.states import Cause
 from raygate.server.settings import read_config
 from raygate.server.wiring import open_gateway
-from raygate.services.jobs import lifecycle
+from raygate.store.capacity import clusters
 
 
 def remove_local_clusters(*, config_file: Path | None, data_dir: Path) -> int:
@@ -24,7 +24,7 @@ async def _remove(config_file: Path | None, data_dir: Path) -> int:
     try:
         async with open_gateway(read_config(config_file), data_dir) as gateway:
             for name in names:
-                await gateway.db.write(lifecycle.release_cluster, name, "`raygate down` ended it", Cause.CLUSTER_LOST)
+                await gateway.db.write(clusters.release, name, "`raygate down` ended it", Cause.CLUSTER_LOST)
     except RaygateError:
         pass  # With a broken configuration the processes must still go; their jobs just get a vaguer reason.
     while not all([await backend.delete(name, None) for name in names]):  # noqa: ASYNC110

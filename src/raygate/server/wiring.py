@@ -18,11 +18,11 @@ from raygate.domain.states import Role
 from raygate.secret_files import read_secret
 from raygate.server import sealed_migrations
 from raygate.server.settings import first_settings, key_file, open_vault
-from raygate.services.access.access import Access
 from raygate.services.access.tokens import new_secret, new_token
-from raygate.services.access.vault import Vault
-from raygate.services.environments.build_limits import BuildLimits
+from raygate.services.authentication.access import Access
 from raygate.services.gateway import Gateway
+from raygate.services.isolation.build_limits import BuildLimits
+from raygate.services.vault import Vault
 from raygate.store.access import tokens
 from raygate.store.db import identity, schema
 from raygate.store.db.database import Database, Tx

@@ -11,10 +11,10 @@ from raygate.domain.errors import Invalid, NotFound
 from raygate.domain.jobs.records import Job
 from raygate.domain.states import Role
 from raygate.scheduler.quota import never_fits
-from raygate.services.access.vault import Vault
 from raygate.services.capacity.snapshots import place_job
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
+from raygate.services.vault import Vault
 from raygate.store.access import audit, configs
 from raygate.store.db.database import Tx
 from raygate.store.jobs import jobs, waiting

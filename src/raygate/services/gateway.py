@@ -6,11 +6,11 @@ from pathlib import Path
 from raygate.backends.registry import Backends
 from raygate.blobs.base import Blobs
 from raygate.domain.config import Config
-from raygate.services.access.access import Access
-from raygate.services.access.vault import Vault
-from raygate.services.capacity.placements import Placements
-from raygate.services.environments.build_limits import BuildLimits
+from raygate.services.authentication.access import Access
+from raygate.services.isolation.build_limits import BuildLimits
 from raygate.services.loop_health import Progress
+from raygate.services.placements import Placements
+from raygate.services.vault import Vault
 from raygate.store.db.database import Database
 
 

@@ -6,8 +6,8 @@ from contextlib import closing
 from pathlib import Path
 
 import raygate_job
-from raygate.services.access.vault import Vault
 from raygate.services.jobs.in_job import TOKEN_VARIABLE
+from raygate.services.vault import Vault
 from raygate.store.jobs import attempts
 from tests.support.certificates import make_certificates
 from tests.support.gateway import reaches

@@ -11,7 +11,7 @@ import raygate_job
 from raygate.domain.jobs.tokens import TOKEN_VARIABLE
 from raygate.features.apps import store as apps
 from raygate.sdk.errors import JobFailed
-from raygate.services.access.vault import Vault
+from raygate.services.vault import Vault
 from raygate.store.jobs import attempts, jobs
 from tests.support.gateway import reaches
 from tests.support.stand_in import StandIn, roomy

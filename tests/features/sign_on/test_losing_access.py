@@ -7,7 +7,7 @@ import pytest
 
 from raygate.sdk.errors import RaygateError
 from raygate.server.settings import read_config
-from raygate.services.access.membership import has_access
+from raygate.services.authentication.membership import has_access
 from raygate.store.access import people
 from tests.features.schedules.clock import RARELY, set_back
 from tests.support.provider import log_in

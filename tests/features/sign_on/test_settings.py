@@ -6,7 +6,7 @@ import yaml
 from raygate.domain.access.oidc import Sso
 from raygate.domain.errors import Invalid, LimitReached
 from raygate.server.settings import read_config
-from raygate.services.access.access import Access
+from raygate.services.authentication.access import Access
 
 BASE = {"issuer": "https://login.example.com", "client_id": "raygate"}
 

@@ -18,6 +18,7 @@ from raygate.domain.jobs.updates import JobUpdate
 from raygate.domain.model import Model, Text
 from raygate.domain.states import JobState
 from raygate.domain.views import AttemptInfo, EventInfo, FileInfo, Forecast, JobInfo, Page
+from raygate.services import job_lookup
 from raygate.services.environments import environments
 from raygate.services.files import files
 from raygate.services.groups import group_logs, members
@@ -176,7 +177,7 @@ async def get_result(gateway: TheGateway, caller: StreamingCaller, job_id: str) 
 
     Of a job that failed or was stopped, it is the last that any attempt saved. NaN and Infinity are strings.
     """
-    if (job := await gateway.db.read_inline(jobs.find, caller, job_id)).kind:
+    if (job := await gateway.db.read_inline(job_lookup.find, caller, job_id)).kind:
         return StreamingResponse(members.result_json(gateway, job), media_type="application/json")
     result = await jobs.result_of(gateway, caller, job_id)
     if result is None:

@@ -5,7 +5,7 @@ from fastapi import APIRouter
 from raygate.api.context import TheCaller, TheGateway
 from raygate.domain.access.views import Offboarding, ProjectInfo, UserInfo
 from raygate.domain.model import Model, Name, ShortText
-from raygate.services.access import users
+from raygate.services import users
 
 router = APIRouter(tags=["access"])
 

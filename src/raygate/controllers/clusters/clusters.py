@@ -25,7 +25,6 @@ from raygate.rayclient.client import RayClient
 from raygate.rayclient.errors import RayUnauthorized, RayUnreachable
 from raygate.services import metrics
 from raygate.services.gateway import Gateway
-from raygate.services.jobs import lifecycle
 from raygate.store.capacity import clusters
 from raygate.store.db import signals
 from raygate.store.db.database import Tx
@@ -291,7 +290,7 @@ class ClusterReconciler:
             await self._release(f"it was silent for {format_duration(patience)}: {reason}", Cause.CLUSTER_LOST)
 
     async def _release(self, reason: str, cause: Cause | None = None) -> None:
-        if stored := await self._gateway.db.write(lifecycle.release_cluster, self.cluster.name, reason, cause):
+        if stored := await self._gateway.db.write(clusters.release, self.cluster.name, reason, cause):
             self._set(stored)
         if self._deleting:
             log.info("deleting cluster %s: %s", self.cluster.name, self.cluster.reason)
@@ -345,7 +344,7 @@ def _make_room(tx: Tx, wanting: Cluster) -> None:
         chosen = min(
             idle, key=lambda other: (other.spec.flavor != wanting.spec.flavor, other.spec.shared, other.idle_since)
         )
-        lifecycle.release_cluster(tx, chosen.name, "a waiting job needs its room")
+        clusters.release(tx, chosen.name, "a waiting job needs its room")
 
 
 def _tell_jobs(tx: Tx, name: str, notes: list[str]) -> None:

@@ -20,7 +20,7 @@ from raygate.features.apps.serve_instance import ServeInstance, ServeLocks, Serv
 from raygate.features.apps.service import ProjectApps, read
 from raygate.rayclient.errors import RayUnreachable
 from raygate.services.gateway import Gateway
-from raygate.services.jobs import forecasts, lifecycle
+from raygate.services.jobs import forecasts
 from raygate.store.capacity import clusters
 from raygate.store.db.database import Tx
 from raygate.store.jobs import attempts
@@ -196,7 +196,7 @@ class AppReconciler:
             is_ending = await gateway.db.read(attempts.told_to_end, name)
             if cluster.state is not ClusterState.DELETING and any(is_ending.values()):
                 return
-            cluster = await gateway.db.write(lifecycle.release_cluster, name, "its apps have left")
+            cluster = await gateway.db.write(clusters.release, name, "its apps have left")
         lives_on = cluster if cluster and cluster.state is not ClusterState.DELETING else None
         if lives_on or not owned:
             try:

@@ -16,7 +16,7 @@ from raygate.domain.states import ClusterState, JobState, Role
 from raygate.features.apps import hosting_jobs
 from raygate.features.apps import store as apps
 from raygate.services.access import secrets
-from raygate.services.access.access import digest_of
+from raygate.services.authentication.access import digest_of
 from raygate.services.clock import moment
 from raygate.services.environments.packages import pin
 from raygate.services.gateway import Gateway

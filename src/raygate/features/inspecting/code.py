@@ -21,7 +21,7 @@ from raygate.services.environments.environments import folder_of
 from raygate.services.environments.packages import has_blob, reading_archives
 from raygate.services.gateway import Gateway
 from raygate.services.isolation import sandbox
-from raygate.services.jobs.jobs import find
+from raygate.services.job_lookup import find
 from raygate.store.content.packages import Package
 from raygate.store.db.database import Tx
 

@@ -24,8 +24,9 @@ from raygate.rayclient.errors import LogMissing, RayRefused, RayUnreachable
 from raygate.rayclient.log_writer import RUNNING
 from raygate.services.capacity.cluster_access import observe
 from raygate.services.gateway import Gateway
+from raygate.services.job_lookup import find
 from raygate.services.jobs import outcomes
-from raygate.services.jobs.jobs import env_values, find
+from raygate.services.jobs.jobs import env_values
 from raygate.store.access import audit
 from raygate.store.capacity import clusters
 from raygate.store.db.database import Tx

@@ -17,7 +17,8 @@ from raygate.domain.jobs.specs import PLACEMENT_FIELDS
 from raygate.domain.quantities import format_amount, format_duration, format_resources
 from raygate.features.inspecting import code, store
 from raygate.services.gateway import Gateway
-from raygate.services.jobs.jobs import HIDDEN, find, full_spec
+from raygate.services.job_lookup import find
+from raygate.services.jobs.jobs import HIDDEN, full_spec
 from raygate.store.access import secrets
 from raygate.store.capacity import clusters
 from raygate.store.content import environments, packages

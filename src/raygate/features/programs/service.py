@@ -14,7 +14,7 @@ from raygate.domain.states import Role
 from raygate.domain.views import Page, ProgramInfo
 from raygate.features.programs import checking
 from raygate.features.programs import store as programs
-from raygate.services import paging
+from raygate.services import job_lookup, paging
 from raygate.services.clock import moment
 from raygate.services.environments.packages import pin
 from raygate.services.gateway import Gateway
@@ -172,7 +172,7 @@ def _source(tx: Tx, gateway: Gateway, caller: Caller, publication: Publication) 
         if spec.stop_if_unwatched:
             raise Invalid("only its caller knows whether a run will be watched; give `stop_if_unwatched` with each run")
         return spec, pin(tx, caller.project, spec.runtime_env)
-    job = jobs.find(tx, caller, publication.from_job or "")
+    job = job_lookup.find(tx, caller, publication.from_job or "")
     if job.kind == "pipeline":
         raise Invalid(f"a program is one job, and {job.id} is a pipeline; name one of its steps")
     if job.is_guest:

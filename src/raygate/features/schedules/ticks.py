@@ -18,7 +18,7 @@ from raygate.domain.schedules.records import Schedule, Tick, TickOutcome
 from raygate.domain.states import Cause, Role
 from raygate.features.notices import outbox
 from raygate.features.schedules import overlap, store
-from raygate.services.access import membership
+from raygate.services.authentication import membership
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import lifecycle, submission

@@ -7,7 +7,7 @@ from functools import partial
 from raygate.controllers.runtime.loops import log_errors, repeat
 from raygate.domain.access.oidc import Sso
 from raygate.features.sign_on import service, store
-from raygate.services.access import users
+from raygate.services import users
 from raygate.services.gateway import Gateway
 from raygate.store.access import people, tokens
 from raygate.store.db import signals

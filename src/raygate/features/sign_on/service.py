@@ -12,9 +12,9 @@ from raygate.domain.errors import Forbidden, Invalid, NotFound
 from raygate.domain.names import random_name
 from raygate.features.sign_on import store as sign_ins
 from raygate.services.access import sessions
-from raygate.services.access.access import digest_of
-from raygate.services.access.membership import caller_for
 from raygate.services.access.tokens import new_secret, new_token
+from raygate.services.authentication.access import digest_of
+from raygate.services.authentication.membership import caller_for
 from raygate.services.gateway import Gateway
 from raygate.store.access import audit, offboardings, people, tokens
 from raygate.store.access.people import Person

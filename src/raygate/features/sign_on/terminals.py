@@ -14,9 +14,9 @@ from raygate.domain.names import random_name
 from raygate.features.sign_on import service
 from raygate.features.sign_on import store as sign_ins
 from raygate.features.sign_on.store import SignIn
-from raygate.services.access.access import digest_of
-from raygate.services.access.membership import caller_for
 from raygate.services.access.tokens import new_secret
+from raygate.services.authentication.access import digest_of
+from raygate.services.authentication.membership import caller_for
 from raygate.services.gateway import Gateway
 from raygate.store.access import audit, people, tokens
 from raygate.store.db.database import Tx

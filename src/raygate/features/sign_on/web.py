@@ -9,7 +9,7 @@ from fastapi.responses import RedirectResponse
 
 from raygate.domain.errors import Forbidden, Invalid, Unauthenticated
 from raygate.features.sign_on import service, terminals
-from raygate.services.access.access import digest_of
+from raygate.services.authentication.access import digest_of
 from raygate.web.context import Browser, TheBrowser
 from raygate.web.edge import page_router
 from raygate.web.login import signed_in

@@ -5,8 +5,8 @@ import secrets
 
 from raygate.domain.access.callers import Caller
 from raygate.domain.errors import Forbidden, Unauthenticated
-from raygate.services.access.access import digest_of
-from raygate.services.access.membership import roles_of
+from raygate.services.authentication.access import digest_of
+from raygate.services.authentication.membership import roles_of
 from raygate.services.gateway import Gateway
 from raygate.store.access import sessions
 from raygate.store.db.database import Tx

@@ -15,7 +15,7 @@ from raygate.domain.model import Duration, Model, ShortText
 from raygate.domain.names import random_name
 from raygate.domain.states import Role
 from raygate.domain.views import TokenInfo
-from raygate.services.access.access import digest_of
+from raygate.services.authentication.access import digest_of
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
 from raygate.store.access import audit, offboardings, tokens

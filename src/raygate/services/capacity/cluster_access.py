@@ -7,7 +7,7 @@ from raygate.domain.errors import Conflict, Unavailable
 from raygate.domain.states import ClusterState, Role
 from raygate.rayclient.endpoint import Endpoint
 from raygate.services.gateway import Gateway
-from raygate.services.jobs.jobs import find
+from raygate.services.job_lookup import find
 from raygate.store.capacity import clusters
 from raygate.store.db.database import Tx
 from raygate.store.jobs import attempts

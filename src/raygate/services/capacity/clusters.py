@@ -8,7 +8,6 @@ from raygate.domain.views import ClusterInfo
 from raygate.rayclient.versions import NO_TOKENS, RayVersion
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
-from raygate.services.jobs import lifecycle
 from raygate.store.access import audit
 from raygate.store.capacity import clusters
 from raygate.store.db.database import Tx
@@ -44,7 +43,7 @@ async def release(gateway: Gateway, caller: Caller, name: str, force: bool) -> N
             raise Conflict(f"cluster {name} is attached, so removing it would not end its jobs; stop them first")
         if force and cluster.misplaced:
             clusters.change(tx, cluster, location=None, misplaced=None)  # It is given up where it is.
-        lifecycle.release_cluster(tx, name, f"{caller.user} removed it", Cause.CLUSTER_LOST if force else None)
+        clusters.release(tx, name, f"{caller.user} removed it", Cause.CLUSTER_LOST if force else None)
         audit.record(tx, caller, "cluster.remove", name)
 
     await gateway.db.write(store)

@@ -28,7 +28,7 @@ from raygate.services.environments.archive_files import recipe_from_archive
 from raygate.services.environments.packages import reading_archives
 from raygate.services.gateway import Gateway
 from raygate.services.isolation import sandbox
-from raygate.services.jobs.jobs import find
+from raygate.services.job_lookup import find
 from raygate.store.content import environments, packages
 from raygate.store.content.packages import Package
 from raygate.store.db import signals

@@ -14,7 +14,7 @@ from raygate.domain.views import FileInfo, Page
 from raygate.services.clock import moment
 from raygate.services.environments.packages import received
 from raygate.services.gateway import Gateway
-from raygate.services.jobs.jobs import find
+from raygate.services.job_lookup import find
 from raygate.services.storage import limit as storage_limit
 from raygate.store.access import audit
 from raygate.store.content import files, trash

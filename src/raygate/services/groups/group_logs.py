@@ -9,8 +9,9 @@ from raygate.domain.groups.groups import UNMADE
 from raygate.domain.jobs.records import Job
 from raygate.domain.views import JobInfo
 from raygate.services.gateway import Gateway
+from raygate.services.job_lookup import find
 from raygate.services.jobs import logs
-from raygate.services.jobs.jobs import describe, find
+from raygate.services.jobs.jobs import describe
 from raygate.services.jobs.logs import Chunk, Log
 from raygate.store.db import signals
 from raygate.store.db.database import Tx

@@ -16,7 +16,7 @@ from raygate.domain.views import Page
 from raygate.services import paging
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
-from raygate.services.jobs.jobs import find
+from raygate.services.job_lookup import find
 from raygate.store.db.database import Tx
 from raygate.store.db.pages import PAGE_BYTES
 from raygate.store.jobs import dependencies, job_values, jobs, members

@@ -18,7 +18,7 @@ from raygate.domain.masking import Replacer, mask_text, masks
 from raygate.domain.states import Role
 from raygate.domain.views import FileInfo, Progress
 from raygate.features.apps import store as apps
-from raygate.services.access.access import digest_of
+from raygate.services.authentication.access import digest_of
 from raygate.services.files import files
 from raygate.services.gateway import Gateway
 from raygate.services.jobs.jobs import hidden_values

@@ -14,12 +14,13 @@ from raygate.domain.jobs.logs import LogRecord
 from raygate.domain.jobs.records import Attempt, Job, JobFilter
 from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.names import looks_generated
-from raygate.domain.states import Cause, JobState, Role
+from raygate.domain.states import Cause, JobState
 from raygate.domain.views import AttemptInfo, EventInfo, JobInfo, Page, Progress
 from raygate.scheduler.estimates import Expected
 from raygate.services import paging
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
+from raygate.services.job_lookup import find, find_own
 from raygate.services.jobs import kept_clusters, lifecycle
 from raygate.store.access import audit
 from raygate.store.db.database import Tx
@@ -50,15 +51,6 @@ class JobView(NamedTuple):
 
     job: Job
     info: JobInfo
-
-
-def find(tx: Tx, caller: Caller, job_id: str) -> Job:
-    """Return the job with exactly this id. Raises NotFound if there is none."""
-    lookups = (jobs.by_id, members.unmade) if job_id.isprintable() else ()
-    job = next(filter(None, (look_up(tx, caller.project, job_id) for look_up in lookups)), None)
-    if job is None:
-        raise NotFound(f"Job {job_id[:200]} does not exist")
-    return job
 
 
 async def resolve_ray_id(gateway: Gateway, caller: Caller, given: str) -> str:
@@ -252,14 +244,6 @@ async def remove(gateway: Gateway, caller: Caller, job_id: str) -> None:
     for _ in range(_AWAITED_REMOVALS if job.kind else 0):
         if not await gateway.db.write(lifecycle.remove_members, job.seq):
             break
-
-
-def find_own(tx: Tx, caller: Caller, job_id: str, verb: str) -> Job:
-    job = find(tx, caller, job_id)
-    caller.require(Role.MEMBER, f"{verb} jobs")
-    if job.user != caller.user:
-        caller.require(Role.ADMIN, f"{verb} another user's job")
-    return job
 
 
 def _info(gateway: Gateway, caller: Caller, job: Job, position: int | None, lane_reason: str | None) -> JobInfo:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from raygate.domain.capacity.clusters import Cluster, ClusterSpec
+from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.capacity.planning import Option
 from raygate.domain.config import Config
 from raygate.domain.errors import Invalid
@@ -20,7 +20,7 @@ from raygate.domain.jobs.tokens import TOKEN_VARIABLE, new_token
 from raygate.domain.jobs.transitions import Transition
 from raygate.domain.names import random_name
 from raygate.domain.quantities import Resources
-from raygate.domain.states import STOP_CAUSES, Cause, ClusterState, JobState
+from raygate.domain.states import STOP_CAUSES, Cause, JobState
 from raygate.services import metrics
 from raygate.services.access.secrets import sealed_for_job, submitter_of
 from raygate.services.gateway import Gateway
@@ -165,14 +165,6 @@ def lock_with_row(tx: Tx, job: Job) -> Job | None:
     if array.state.ended or array.state is JobState.STOPPING:
         interrupt(tx, member.seq, array.cause or stop_cause(Tally.of(array)), array.reason)
     return jobs.get(tx, member.seq)
-
-
-def release_cluster(tx: Tx, name: str, reason: str, cause: Cause | None = None) -> Cluster | None:
-    """Begin to delete a cluster. Attempts on it end with `cause`; without one, it is released only if idle."""
-    cluster = clusters.lock(tx, name)
-    if cluster is None or cluster.state is ClusterState.DELETING or (cause is None and cluster.idle_since is None):
-        return cluster
-    return clusters.change(tx, cluster, state=ClusterState.DELETING, cause=cause, reason=reason)
 
 
 def remove_job(tx: Tx, seq: int) -> None:

@@ -11,7 +11,8 @@ from raygate.domain.jobs.records import Job
 from raygate.domain.states import JobState
 from raygate.domain.views import JobInfo
 from raygate.services.gateway import Gateway
-from raygate.services.jobs.jobs import describe, find
+from raygate.services.job_lookup import find
+from raygate.services.jobs.jobs import describe
 from raygate.services.jobs.log_gaps import gap_notice
 from raygate.services.jobs.log_segments import SEGMENT, read_segments
 from raygate.store.db import signals

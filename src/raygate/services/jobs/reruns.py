@@ -14,7 +14,8 @@ from raygate.domain.states import JobState, Role
 from raygate.services.environments.environments import pins_to_repeat
 from raygate.services.gateway import Gateway
 from raygate.services.groups.accepting import Wanted
-from raygate.services.jobs.jobs import arguments, find
+from raygate.services.job_lookup import find
+from raygate.services.jobs.jobs import arguments
 from raygate.services.jobs.submission import Draft, Origin, earlier_submit, enqueue, pin_packages
 from raygate.services.storage import storage
 from raygate.store.db.database import Tx

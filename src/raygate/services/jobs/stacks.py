@@ -24,7 +24,8 @@ from raygate.rayclient.stacks import NoStack, Unreadable, processes_of_command, 
 from raygate.services.capacity.cluster_access import observe
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
-from raygate.services.jobs.jobs import find, hidden_values
+from raygate.services.job_lookup import find
+from raygate.services.jobs.jobs import hidden_values
 from raygate.services.jobs.log_segments import read_segments, store_once
 from raygate.services.jobs.logs import refuse_group
 from raygate.store.capacity import clusters

@@ -16,8 +16,8 @@ from raygate.scheduler.snapshot import User
 from raygate.services.capacity import snapshots
 from raygate.services.gateway import Gateway
 from raygate.services.groups import advancing
+from raygate.services.job_lookup import find_own
 from raygate.services.jobs import lifecycle, submission
-from raygate.services.jobs.jobs import find_own
 from raygate.store.access import audit
 from raygate.store.db import signals
 from raygate.store.db.database import Tx

@@ -8,7 +8,7 @@ from raygate.domain.quantities import format_duration
 from raygate.domain.states import JobState
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
-from raygate.services.jobs.jobs import find
+from raygate.services.job_lookup import find
 from raygate.store.db.database import Tx
 from raygate.store.jobs import attempts, kept_clusters, utilization
 

@@ -13,7 +13,7 @@ from raygate.domain.jobs.records import Job
 from raygate.domain.jobs.storage import Storage, default_root, is_default, new_key, parts_of
 from raygate.domain.jobs.storage_views import LeftOut, StorageFile, StoragePage
 from raygate.services.gateway import Gateway
-from raygate.services.jobs.jobs import find
+from raygate.services.job_lookup import find
 from raygate.services.storage.places import check_same_user, root_on_cluster, tree_of
 from raygate.store.db.database import Tx
 from raygate.store.jobs import jobs, storage

@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import Row, Select, bindparam, delete, select, update
 
 from raygate.domain.capacity.clusters import Cluster, ClusterSpec
-from raygate.domain.states import ClusterState
+from raygate.domain.states import Cause, ClusterState
 from raygate.domain.views import NodeInfo
 from raygate.store.db import signals
 from raygate.store.db.database import Tx
@@ -118,3 +118,11 @@ def unpin_all(tx: Tx) -> None:
 def remove(tx: Tx, name: str) -> None:
     tx.execute(delete(clusters).where(clusters.c.name == name))
     tx.notify(signals.keyed(signals.LEASES, name))
+
+
+def release(tx: Tx, name: str, reason: str, cause: Cause | None = None) -> Cluster | None:
+    """Begin to delete a cluster. Attempts on it end with `cause`; without one, it is released only if idle."""
+    cluster = lock(tx, name)
+    if cluster is None or cluster.state is ClusterState.DELETING or (cause is None and cluster.idle_since is None):
+        return cluster
+    return change(tx, cluster, state=ClusterState.DELETING, cause=cause, reason=reason)

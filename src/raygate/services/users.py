@@ -12,7 +12,7 @@ from raygate.domain.states import Cause, JobState, Role
 from raygate.features.schedules import store as schedules
 from raygate.features.schedules.service import pause_of_user
 from raygate.features.sign_on import service as sign_on
-from raygate.services.access.membership import granted_to
+from raygate.services.authentication.membership import granted_to
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import lifecycle

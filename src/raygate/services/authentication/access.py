@@ -12,7 +12,7 @@ from raygate.domain.capacity.placement import find_project
 from raygate.domain.config import Config, Project
 from raygate.domain.errors import Forbidden, RaygateError, Throttled, Unauthenticated, Unavailable
 from raygate.domain.states import Role
-from raygate.services.access.membership import caller_for, why_lost, why_suspended
+from raygate.services.authentication.membership import caller_for, why_lost, why_suspended
 from raygate.store.access import former_projects, tokens
 from raygate.store.db import signals
 from raygate.store.db.database import Database

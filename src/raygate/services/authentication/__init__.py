@@ -1,0 +1,1 @@
+"""Finds out who sent a request, and which roles they have."""

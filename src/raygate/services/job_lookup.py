@@ -1,0 +1,26 @@
+"""Finds the job that a caller names, within the caller's project."""
+
+from raygate.domain.access.callers import Caller
+from raygate.domain.errors import NotFound
+from raygate.domain.jobs.records import Job
+from raygate.domain.states import Role
+from raygate.store.db.database import Tx
+from raygate.store.jobs import jobs, members
+
+
+def find(tx: Tx, caller: Caller, job_id: str) -> Job:
+    """Return the job with exactly this id. Raises NotFound if there is none."""
+    lookups = (jobs.by_id, members.unmade) if job_id.isprintable() else ()
+    job = next(filter(None, (look_up(tx, caller.project, job_id) for look_up in lookups)), None)
+    if job is None:
+        raise NotFound(f"Job {job_id[:200]} does not exist")
+    return job
+
+
+def find_own(tx: Tx, caller: Caller, job_id: str, verb: str) -> Job:
+    """Return the job if the caller may change it: a member their own, an admin anyone's. `verb` is for the refusal."""
+    job = find(tx, caller, job_id)
+    caller.require(Role.MEMBER, f"{verb} jobs")
+    if job.user != caller.user:
+        caller.require(Role.ADMIN, f"{verb} another user's job")
+    return job
