@@ -1,6 +1,6 @@
 from raygate.domain.capacity.backend_config import Machine
 from raygate.domain.capacity.placement import place
-from raygate.domain.config import load_config
+from raygate.domain.configuration.loading import load_config
 from raygate.domain.jobs.specs import JobSpec
 
 MACHINE = Machine(cpu=2, memory=2**31, gpus=(), python="3.11")

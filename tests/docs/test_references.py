@@ -6,7 +6,8 @@ import yaml
 from jsonschema import Draft202012Validator
 
 from raygate.domain.capacity.backend_config import Machine
-from raygate.domain.config import Config, load_config
+from raygate.domain.config import Config
+from raygate.domain.configuration.loading import load_config
 from scripts.references import DOCS, generated
 from tests.docs.commands import PAGES, ROOT, blocks
 

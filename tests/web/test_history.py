@@ -5,7 +5,7 @@ import time
 
 from raygate.domain.access.callers import Caller
 from raygate.domain.capacity.backend_config import Machine
-from raygate.domain.config import load_config
+from raygate.domain.configuration.loading import load_config
 from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.states import Role
 from raygate.server.wiring import open_gateway

@@ -7,8 +7,8 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Protocol
 
-from raygate.domain.capacity.backend_config import BackendConfig
 from raygate.domain.capacity.clusters import ClusterSpec
+from raygate.domain.capacity.planning import BackendRules
 from raygate.domain.config import Config
 from raygate.domain.states import Cause
 from raygate.domain.views import NodeInfo
@@ -104,7 +104,7 @@ class BackendContext:
     host: GatewayHost = field(default_factory=GatewayHost)
 
 
-class BackendFactory(BackendConfig):
+class BackendFactory(BackendRules):
     """The base of every back end's settings. It adds `build`, whose result the domain may not know."""
 
     @abstractmethod

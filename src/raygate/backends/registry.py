@@ -6,7 +6,7 @@ from typing import Protocol, runtime_checkable
 
 from raygate.backends.base import Backend, BackendContext, BackendFactory
 from raygate.backends.local.environments.cache import EnvironmentCache
-from raygate.domain.capacity.backend_config import BackendConfig
+from raygate.domain.capacity.planning import BackendRules, rules_of
 from raygate.domain.config import Config
 from raygate.domain.errors import Unavailable
 
@@ -25,13 +25,13 @@ class Backends:
         self._config = config
         self._context = BackendContext(config, gateway_id, data_dir)
         self.host = self._context.host
-        self._built: dict[str, tuple[BackendConfig, Backend]] = {}
+        self._built: dict[str, tuple[BackendRules, Backend]] = {}
         self._replaced: list[Backend] = []
 
-    def settings(self, name: str) -> BackendConfig:
+    def settings(self, name: str) -> BackendRules:
         """The back end's settings. If a reload has removed it, its last ones, so that its clusters can finish."""
         if name in self._config().backends:
-            return self._config().backends[name]
+            return rules_of(self._config().backends[name])
         if name in self._built:
             return self._built[name][0]
         raise Unavailable(f"its back end {name} is no longer configured; put it back until its clusters are gone")
@@ -54,6 +54,6 @@ class Backends:
             await backend.close()
         self._replaced, self._built = [], {}
 
-    def _build(self, settings: BackendConfig) -> Backend:
+    def _build(self, settings: BackendRules) -> Backend:
         assert isinstance(settings, BackendFactory)
         return settings.build(self._context)

@@ -1,15 +1,14 @@
 """The configuration file."""
 
-from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from raygate.domain.access.oidc import Sso
-from raygate.domain.capacity.backend_config import BackendConfig, KubernetesProfile, Machine, RegisteredBackend
+from raygate.domain.capacity.backend_config import RegisteredBackend
+from raygate.domain.capacity.kubernetes import KubernetesProfile
 from raygate.domain.environments.dependencies import check_requirement
-from raygate.domain.errors import Invalid, unknown
 from raygate.domain.jobs.specs import Node, WorkerGroup
 from raygate.domain.jobs.storage import check_root
 from raygate.domain.model import (
@@ -300,94 +299,6 @@ class Config(Model):
         return {name: {} if entry is None else entry for name, entry in section.items()}
 
 
-def load_config(data: object, machine: Machine, source: str = "") -> Config:
-    """Validate the file's content, fill in what it leaves out, and refuse a name that points nowhere."""
-    return complete(Config.parse(data, source), machine, source)
-
-
-def complete(given: Config, machine: Machine, source: str = "") -> Config:
-    entries = given.backends or Config.parse({"backends": {"local": {"type": "local"}}}).backends
-    backends = {name: entry.with_defaults(machine) for name, entry in entries.items()}
-    flavors = given.flavors or {"default": Flavor(backend=_default_first(backends, "local")[0])}
-    profiles = given.profiles or {"default": Profile()}
-    queues = given.queues or {
-        "default": Queue(quota={name: _whole_capacity(backends.get(f.backend)) for name, f in flavors.items()})
-    }
-    projects = {
-        name: project.model_copy(
-            update={
-                "queues": project.queues or _default_first(queues)[:1],
-                "profiles": project.profiles or _default_first(profiles),
-                "namespace": project.namespace or f"raygate-{name}",
-            }
-        )
-        for name, project in ({"default": Project()} | given.projects).items()
-    }
-    sections = {
-        "backends": backends,
-        "flavors": flavors,
-        "profiles": profiles,
-        "queues": queues,
-        "projects": projects,
-    }
-    config = given.model_copy(update=sections)
-    config._embedded = machine.embedded
-    _check_references(config, source)
-    return config
-
-
-def is_implicit(config: Config, project: str) -> bool:
-    """Return whether this is the project `default` with no settings of its own, which every configuration has."""
-    bare, filled_in = Project(queues=_default_first(config.queues)[:1]), {"profiles", "namespace"}
-    settings = config.projects[project]
-    return project == "default" and settings.model_dump(exclude=filled_in) == bare.model_dump(exclude=filled_in)
-
-
 def storage_folders(projects: dict[str, Project]) -> dict[str, str]:
     """Return the `storage` of each project whose storage is a folder."""
     return {name: each.storage for name, each in projects.items() if each.storage and each.storage.startswith("/")}
-
-
-def _default_first(section: dict[str, Any], default: str = "default") -> list[str]:
-    return sorted(section, key=lambda name: name != default)
-
-
-def _whole_capacity(backend: BackendConfig | None) -> dict[str, Quota]:
-    capacity = backend.capacity() if backend else {}
-    return {name: Quota(nominal=amount) for name, amount in capacity.items()}
-
-
-def _check_references(config: Config, source: str) -> None:
-    prefix = f"{source}: " if source else ""
-
-    def check(place: str, kind: str, names: Iterable[str], known: Collection[str]) -> None:
-        for name in names:
-            if name not in known:
-                raise Invalid(f"{prefix}{place}: {unknown(kind, name, known)}")
-
-    for place, grant in enumerate(config.sso.grants if config.sso else ()):
-        check(f"sso.grants.{place}.project", "project", [grant.project], config.projects)
-    for name, flavor in config.flavors.items():
-        check(f"flavors.{name}.backend", "back end", [flavor.backend], config.backends)
-    for name, profile in config.profiles.items():
-        check(f"profiles.{name}.flavors", "flavor", profile.flavors, config.flavors)
-        users = [project for project, settings in config.projects.items() if name in settings.profiles]
-        check(f"profiles.{name}.keep_warm", "project of this profile", profile.keep_warm, users)
-        if profile.keep_warm and not profile.shared:
-            raise Invalid(f"{prefix}profiles.{name}.keep_warm: it needs `shared: true`")
-    for name, queue in config.queues.items():
-        check(f"queues.{name}.quota", "flavor", queue.quota, config.flavors)
-    check(
-        "cohorts",
-        "cohort",
-        config.cohorts,
-        {queue.cohort for queue in config.queues.values() if queue.cohort},
-    )
-    for name, project in config.projects.items():
-        check(f"projects.{name}.queues", "queue", project.queues, config.queues)
-        check(f"projects.{name}.profiles", "profile", project.profiles, config.profiles)
-        if project.budget and not any(flavor.price for flavor in config.flavors.values()):
-            raise Invalid(f"{prefix}projects.{name}.budget: give a flavor a `price` first")
-    for name, backend in config.backends.items():
-        if problem := backend.problem_in(config, name):
-            raise Invalid(f"{prefix}backends.{name}: {problem}")

@@ -11,7 +11,8 @@ from raygate.backends.local.config import LocalConfig
 from raygate.backends.local.confinement.checks import check_confinement
 from raygate.backends.local.machine import this_machine
 from raygate.blobs.disk import write_durably
-from raygate.domain.config import Config, load_config
+from raygate.domain.config import Config
+from raygate.domain.configuration.loading import load_config
 from raygate.domain.errors import Invalid, RaygateError, Unavailable
 from raygate.domain.yaml_files import load_mapping
 from raygate.secret_files import read_secret

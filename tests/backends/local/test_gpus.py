@@ -4,7 +4,7 @@ import pytest
 
 from raygate.domain.capacity.backend_config import Machine
 from raygate.domain.capacity.placement import place
-from raygate.domain.config import load_config
+from raygate.domain.configuration.loading import load_config
 from raygate.domain.errors import Invalid
 from raygate.domain.jobs.specs import JobSpec
 from tests.support.gateway import log_of, reaches

@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from raygate.backends.local.machine import this_machine
-from raygate.domain.config import load_config
 from raygate.domain.configuration import stored as stored_config
+from raygate.domain.configuration.loading import load_config
 from raygate.domain.errors import Invalid
 from tests.support.terminal import Terminal
 from tests.support.waiting import until

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 from raygate.backends.kuberay.manifests import Manifests
 from raygate.domain.capacity.backend_config import Machine
 from raygate.domain.capacity.placement import place
-from raygate.domain.config import load_config
+from raygate.domain.configuration.loading import load_config
 from raygate.domain.jobs.specs import JobSpec
 from raygate.services.storage.places import root_on_cluster
 

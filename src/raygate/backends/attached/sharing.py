@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from raygate.domain.config import Config, is_implicit
+from raygate.domain.config import Config
+from raygate.domain.configuration.loading import is_implicit
 
 if TYPE_CHECKING:
     from raygate.backends.attached.config import AttachedConfig

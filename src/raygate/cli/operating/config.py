@@ -28,7 +28,7 @@ def check(file: IO[bytes]) -> None:
     """Say whether a server would take FILE. It needs no server."""
     from raygate.backends.local.confinement.checks import check_confinement
     from raygate.domain.capacity.backend_config import Machine
-    from raygate.domain.config import load_config
+    from raygate.domain.configuration.loading import load_config
 
     # The server's machine gives only defaults, and no mistake depends on those.
     machine = Machine(cpu=1, memory=2**30, gpus=(), python=f"{sys.version_info.major}.{sys.version_info.minor}")

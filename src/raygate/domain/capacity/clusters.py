@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from typing import Any
 
-from raygate.domain.capacity.backend_config import KubernetesProfile
+from raygate.domain.capacity.kubernetes import KubernetesProfile
 from raygate.domain.jobs.pods import Pod
 from raygate.domain.model import Model
 from raygate.domain.quantities import Resources, total

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, product
 
-from raygate.domain.capacity.planning import ClusterRequest, Option, Submitter, WouldExposeSecret
+from raygate.domain.capacity.planning import ClusterRequest, Option, Submitter, WouldExposeSecret, rules_of
 from raygate.domain.config import Config, Project, Quota
 from raygate.domain.errors import Invalid, unknown
 from raygate.domain.jobs.specs import JobSpec
@@ -143,7 +143,7 @@ def _profile(config: Config, project: Project, spec: JobSpec, queue: str) -> str
     offered: dict[str, str] = {}
     for name in candidates:
         for flavor in _flavors(config, queue, name):
-            for version in config.backends[config.flavors[flavor].backend].pythons(config.profiles[name]):
+            for version in rules_of(config.backends[config.flavors[flavor].backend]).pythons(config.profiles[name]):
                 offered.setdefault(version, name)
     if spec.python not in offered:
         known = ", ".join(sorted(offered)) or "none names a version"

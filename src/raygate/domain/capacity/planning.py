@@ -1,5 +1,6 @@
 """What every back end's planner starts from: a job's request on one flavor, and the checks that all share."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -38,6 +39,32 @@ class Option:
     charge: Resources
 
 
+class BackendRules(BackendConfig):
+    """An entry of `backends`, with the questions that placing a job asks of it. No method does I/O."""
+
+    @abstractmethod
+    def planner(self, request: "ClusterRequest") -> "Planner":
+        """Return the planner that says which cluster the request would get on this back end."""
+
+    def problem_in(self, config: Config, name: str) -> str | None:
+        """Return why the rest of the configuration does not suit this entry, if it does not."""
+        return None
+
+    def serves(self, config: Config, project: str) -> bool:
+        """Return whether the project's jobs may run on it, if a queue leads them there."""
+        return True
+
+    def pythons(self, profile: Profile) -> list[str]:
+        """Return the Python versions that a job of this profile may ask for."""
+        return [profile.python] if profile.python else []
+
+
+def rules_of(backend: BackendConfig) -> BackendRules:
+    """Narrow an entry of `backends` to its rules, which every registered type has."""
+    assert isinstance(backend, BackendRules)
+    return backend
+
+
 @dataclass(frozen=True)
 class ClusterRequest:
     """One job on one flavor."""
@@ -63,8 +90,8 @@ class ClusterRequest:
         return self.config.flavors[self.flavor].backend
 
     @property
-    def backend(self) -> BackendConfig:
-        return self.config.backends[self.backend_name]
+    def backend(self) -> BackendRules:
+        return rules_of(self.config.backends[self.backend_name])
 
     @property
     def chooses_nodes(self) -> bool:

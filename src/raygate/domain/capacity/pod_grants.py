@@ -3,7 +3,7 @@
 import posixpath
 from typing import Any
 
-from raygate.domain.capacity.backend_config import KubernetesProfile
+from raygate.domain.capacity.kubernetes import KubernetesProfile
 from raygate.domain.errors import Invalid
 from raygate.domain.jobs.pods import IDS, Mount, Pod, is_within
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from raygate.domain.capacity.backend_config import Machine
-from raygate.domain.config import Config, Project, complete
+from raygate.domain.config import Config, Project
+from raygate.domain.configuration.loading import complete
 from raygate.domain.errors import Invalid
 
 _FILE_SECTIONS = ("server", "backends")

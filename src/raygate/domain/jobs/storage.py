@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from raygate.domain.capacity.backend_config import KubernetesProfile
+from raygate.domain.capacity.kubernetes import KubernetesProfile
 from raygate.domain.errors import Invalid
 from raygate.domain.names import random_name
 

@@ -1,0 +1,45 @@
+"""The `kubernetes` key of a profile."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from raygate.domain.model import Model, ShortText
+
+
+class KubernetesProfile(Model):
+    """The parts of a profile that only Kubernetes has."""
+
+    image_pull_secrets: list[ShortText] = []
+    service_account: ShortText | None = None
+    jobs_may_change_clusters: bool = False
+    """Allow autoscaling with a `service_account`, which lets jobs change any RayCluster in their namespace."""
+    volumes: list[dict[str, Any]] = []
+    volume_mounts: list[dict[str, Any]] = []
+    cache_claim: ShortText | None = None
+    """A PersistentVolumeClaim in each project's namespace, which keeps pip's and uv's downloads across clusters."""
+    tls: bool = False
+    """Encrypt the traffic between Ray's nodes."""
+    tls_issuer: Annotated[ShortText, Field(pattern=r"^(Cluster)?Issuer/[a-z0-9.-]+$")] | None = None
+    """Encrypt it with certificates from cert-manager's Issuer/NAME or ClusterIssuer/NAME."""
+    restricted: bool | None = None
+    """Make pods that meet Pod Security's `restricted`; by default where the namespace's label enforces it."""
+    metrics_namespace: ShortText | None = None
+    """The namespace whose pods, such as Prometheus, may read Ray's metrics without a token."""
+    head_on_gpu_nodes: bool = False
+    """Keep a head that needs no GPU on its flavor's nodes, for where there are no others."""
+    pod_template: dict[str, Any] = {}
+    """Merged over the pod template that Raygate builds."""
+
+    @property
+    def encrypts(self) -> bool:
+        return self.tls or self.tls_issuer is not None
+
+    def check_may_autoscale(self) -> None:
+        """Raise ValueError if jobs would get the autoscaler's role, which KubeRay binds to the head's account."""
+        pod = self.pod_template.get("spec") or {}
+        if pod.get("automountServiceAccountToken", self.service_account) and not self.jobs_may_change_clusters:
+            raise ValueError(
+                "its jobs have their service account's token, so with autoscaling they could change any RayCluster "
+                "in their namespace; to accept that, add `jobs_may_change_clusters: true` to the profile's kubernetes"
+            )
