@@ -1,13 +1,13 @@
-"""Cancelling a job that Ray has not started yet.
+"""Cancels a job that Ray has not started yet.
 
-Ray's own stop leaves a pending job pending, and starts its command before killing it. So every command runs behind
-a gate, and a second, tiny job does the cancelling. Ray creates that job's log file as it accepts it, beside the
-first job's own; the gate looks for the file. The tiny job then kills the first one's supervisor, so that nobody
-waits for an install to finish. Where the gate cannot see the file (no /proc, or a driver on a worker node), Ray's
-stop still ends the command as it begins.
+Ray's own stop leaves a pending job pending, and starts its command before killing it. So a shell guard (`_GATE`) runs
+before every command, and a second, tiny job does the cancelling. Ray creates that job's log file as it accepts it,
+beside the first job's log, and the guard exits if it finds the file. The tiny job then kills the first one's
+supervisor, so that nobody waits for an install to finish. Where the guard cannot see the file (no /proc, or a driver on
+a worker node), Ray's stop still ends the command as it begins.
 
-The gate also lets each submission id pass only once on a node. Ray forgets the id of a job that is deleted, and
-would run a copy of its submit that some proxy had held up.
+The guard also lets each submission id run only once on a node. Ray forgets the id of a deleted job, and would run a
+copy of its submit that a proxy had delayed.
 """
 
 import shlex
@@ -15,7 +15,7 @@ import shlex
 from raygate.rayclient.client import RayClient
 
 GATE_EXIT_CODE = 113
-"""Rare, so that it can be told from the command's own."""
+"""The guard's exit code. It is a rare one, so that it can be told from the command's own."""
 # Ray names a job's logger after its id. With a dot here, the tiny job's lines would also reach the first job's log.
 CANCEL_SUFFIX = "-cancel"
 _GATE = (
@@ -29,10 +29,11 @@ _KILL_SUPERVISOR = (
 
 
 def gated(command: str) -> str:
+    """Return the command behind the shell guard, which exits if the job was cancelled or has already run."""
     return _GATE + command
 
 
 async def cancel(ray: RayClient, submission_id: str) -> None:
-    """Also works ahead of time, on a submit that is still on its way."""
+    """Cancel a pending Ray job by submitting its cancelling job. This works even before the job's submit arrives."""
     entrypoint = shlex.join(["python", "-c", _KILL_SUPERVISOR, submission_id])
     await ray.submit({"submission_id": submission_id + CANCEL_SUFFIX, "entrypoint": entrypoint})

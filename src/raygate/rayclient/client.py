@@ -20,6 +20,8 @@ _NO_SUCH_LOG = ("is not found at", "doesn't exist", "Could not find", "is not av
 
 @dataclass(frozen=True)
 class RayJob:
+    """A job's record from Ray's Jobs API."""
+
     record: dict[str, Any]
 
     @property
@@ -32,15 +34,17 @@ class RayJob:
 
     @property
     def node(self) -> str | None:
-        """Where its driver runs or ran; None if it never started."""
+        """The id of the node where the job's driver runs or ran, or None if it never started."""
         return self.record.get("driver_node_id")
 
     def without_env(self) -> "RayJob":
-        """Its runtime_env is most of its size, and never changes."""
+        """Return the record without its runtime_env, which is most of its size and never changes."""
         return RayJob({field: value for field, value in self.record.items() if field != "runtime_env"})
 
 
 class RayClient:
+    """A client for the dashboard of one Ray cluster."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self.http = Connection(endpoint)
@@ -56,7 +60,10 @@ class RayClient:
         await self.http.close()
 
     async def session(self) -> str:
-        """A name that changes when the head is replaced; empty before Ray 2.32. It also reads the version."""
+        """Fetch the cluster's session name, which changes when the head is replaced, and cache Ray's version.
+
+        The name is empty before Ray 2.32.
+        """
         answer = await self.http.request("GET", "/api/version")
         if answer.status == 404:
             raise RayUnreachable("it is not a Ray dashboard: it has no route /api/version")
@@ -70,26 +77,28 @@ class RayClient:
         return str(facts.get("session_name") or "")
 
     async def version(self) -> RayVersion:
+        """Return the cluster's version of Ray, fetching it on first use."""
         if self._version is None:
             await self.session()
         assert self._version
         return self._version
 
     async def checks_tokens(self) -> bool | None:
-        """Whether Ray itself refuses a caller without its token. None if a proxy hides the route that tells."""
+        """Return whether Ray refuses callers without its token, or None if a proxy hides the route that says so."""
         if not (await self.version()).has(Feature.TOKENS):
             return False
         answer = await self.http.request("GET", "/api/authentication_mode")
         return answer.json(dict).get("authentication_mode") != "disabled" if answer.ok else None
 
     async def ensure_package(self, name: str, size: int, content: Callable[[], AsyncIterator[bytes]]) -> None:
+        """Upload a package to the cluster, unless Ray already has it."""
         path = f"/api/packages/gcs/{name}"
         # The GET also pins the package until the job refers to it.
         if not (await self.http.request("GET", path)).ok:
             (await self.http.upload(path, size, content(), silence=_SLOW_SECONDS)).check()
 
     async def submit(self, body: dict[str, Any]) -> None:
-        """Returns once Ray has a job of this submission id, whether from this call or an earlier one."""
+        """Submit a job to Ray. A submission id that Ray already has counts as success, so the call can be repeated."""
         (await self.version()).check(body)
         answer = await self.http.request("POST", "/api/jobs/", json=body, seconds=_SLOW_SECONDS)
         if answer.ok or f"{body['submission_id']} already exists" in answer.text:
@@ -100,6 +109,7 @@ class RayClient:
         answer.check()
 
     async def job(self, submission_id: str) -> RayJob | None:
+        """Return Ray's record of a job, or None if Ray says that it has no such job."""
         answer = await self.http.request("GET", f"/api/jobs/{submission_id}")
         # A proxy in front of Ray can answer 404 too, and that says nothing of the job.
         if answer.status == 404 and f"{submission_id} does not exist" in answer.text:
@@ -107,7 +117,7 @@ class RayClient:
         return RayJob(answer.json(dict))
 
     async def jobs(self, seconds: float = 10) -> dict[str, RayJob]:
-        """Every job that the cluster has run and that nobody has deleted, whoever submitted it, `without_env`."""
+        """Return all jobs that Ray remembers, whoever submitted them, by submission id and without runtime_env."""
         records = (await self.http.request("GET", "/api/jobs/", seconds=seconds)).json(list)
         return {name: RayJob(record).without_env() for record in records if (name := record.get("submission_id"))}
 
@@ -121,20 +131,23 @@ class RayClient:
             answer.check()
 
     async def log_file(self, node: str, filename: str, lines: int = ALL_LINES, limit: int = 2**20) -> bytes:
-        """The last lines of a file in a node's log folder, cut soon after `limit` bytes. An empty one is missing."""
+        """Return the last `lines` of a file in a node's log folder, cut soon after `limit` bytes.
+
+        Raises LogMissing if the file is missing or empty.
+        """
         content = bytearray()
         async with contextlib.aclosing(self.stream_log_file(node, filename, lines)) as chunks:
             async for chunk in chunks:
                 content += chunk
                 if len(content) > limit:
                     break
-        # Ray's older versions sometimes answer so for a missing file.
+        # Older versions of Ray sometimes send an empty body for a missing file.
         if not content:
             raise LogMissing("Ray has nothing of that name")
         return bytes(content)
 
     async def stream_log_file(self, node: str, filename: str, lines: int = ALL_LINES) -> AsyncGenerator[bytes]:
-        """Its exact bytes, up to where it ended when it was asked for."""
+        """Yield the exact bytes of a file in a node's log folder, up to where the file ended at the request."""
         version = await self.version()
         plain = version.has(Feature.PLAIN_LOG_FILES)
         query = {"node_id": node, "filename": filename, "lines": lines, "timeout": 3600}
@@ -146,7 +159,7 @@ class RayClient:
                 _raise_log_error(answer)
             while plain and (chunk := await response.content.readany()):
                 yield chunk
-            # Counted, since a proxy need not keep the chunks that Ray marks.
+            # Older Ray puts a status digit before each block. Count the bytes, since a proxy may merge or split chunks.
             while not plain and (digit := await response.content.read(1)):
                 if digit != b"1":
                     _raise_log_error(Answer(500, (await Answer.of(response)).text))
@@ -156,7 +169,7 @@ class RayClient:
                     yield chunk
 
     async def log_names(self, node: str, glob: str) -> list[str]:
-        """The paths that match in a node's log folder."""
+        """Return the paths in a node's log folder that match `glob`."""
         answer = await self.http.request("GET", "/api/v0/logs", params={"node_id": node, "glob": glob})
         try:
             return [str(name) for names in answer.json(dict)["data"]["result"].values() for name in names]
@@ -164,7 +177,7 @@ class RayClient:
             raise RayUnreachable("its list of log files is not Ray's") from None
 
     async def nodes(self) -> dict[str, str]:
-        """The address of each node that is alive, by its id."""
+        """Return the IP address of each live node, by node id."""
         try:
             return {node["node_id"]: node["node_ip"] for node in await self.state("nodes", brief=True, state="ALIVE")}
         except (KeyError, TypeError):
@@ -173,9 +186,9 @@ class RayClient:
     async def state(
         self, kind: str, unless: Sequence[tuple[str, str]] | dict[str, str] = (), *, brief: bool = False, **filters: str
     ) -> list[dict[str, Any]]:
-        """Rows of Ray's state API, such as "tasks" or "nodes", that match `filters` and none of `unless`.
+        """Return the rows of Ray's state API for `kind`, such as "tasks", that match `filters` and none of `unless`.
 
-        It gives up to STATE_ROWS with all their fields, or if `brief` ten times as many with the main ones.
+        It returns up to STATE_ROWS rows with all their fields, or with `brief` ten times as many with the main fields.
         """
         excluded = list(unless.items() if isinstance(unless, dict) else unless)
         query = {

@@ -1,6 +1,7 @@
-"""Ray jobs that share an attempt's runtime_env, and so its folder: the keeper of a hold, and commands of `exec`.
+"""Companions: Ray jobs that share an attempt's runtime_env, and so its folder.
 
-Their submission ids begin with the attempt's, by which the sweep knows how long they may run.
+They are the keeper, which preserves that folder on a kept cluster, and the commands of `exec`. Their submission ids
+begin with the attempt's, which tells the sweep of stray jobs how long they may run.
 """
 
 import re
@@ -14,17 +15,17 @@ from raygate.rayclient.versions import Feature
 
 _SUFFIX = re.compile(r"-(keeper|exec-\w+)$")
 _SLEEP = "sleep 2000000000"
-# A driver's runtime_env is in use on every node, and not only on its own.
+# Ray keeps a driver's runtime_env on every node, and not only on the driver's own.
 _SLEEP_AS_DRIVER = "python -c 'import ray, time; ray.init(log_to_driver=False); time.sleep(2e9)'"
 
 
 def attempt_of(submission_id: str) -> str:
-    """The submission id of the attempt that a companion belongs to. Any other id is returned as it is."""
+    """Return the submission id of the attempt that a companion belongs to. Any other id is returned as it is."""
     return _SUFFIX.sub("", submission_id)
 
 
 def keeper(submission: dict[str, Any]) -> dict[str, Any]:
-    """The submit of a job that only sleeps, so that Ray does not remove the folder of the submitted one."""
+    """Return the submit body of a job that only sleeps, so that Ray keeps the folder of the job in `submission`."""
     may_leave_the_head = any(field.startswith("entrypoint_") for field in submission)
     return {
         "submission_id": f"{submission['submission_id']}-keeper",
@@ -34,7 +35,7 @@ def keeper(submission: dict[str, Any]) -> dict[str, Any]:
 
 
 async def command_beside(ray: RayClient, job: RayJob, command: str) -> dict[str, Any]:
-    """The submit of a command that runs on the node of the job's driver, with the job's runtime_env."""
+    """Return the submit body that runs `command` on the node of a job's driver, with that job's runtime_env."""
     body = {
         "submission_id": f"{job.record['submission_id']}-exec-{random_name(8)}",
         "entrypoint": gated(command),

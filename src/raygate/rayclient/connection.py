@@ -19,6 +19,8 @@ _IDLE_SECONDS = 5  # Less than any proxy keeps a connection, so that a request r
 
 @dataclass(frozen=True)
 class Answer:
+    """The status and text of an HTTP response from a cluster."""
+
     status: int
     text: str
 
@@ -39,12 +41,14 @@ class Answer:
         return words.strip(" \n.").rpartition("\n")[2][:300]
 
     def check(self) -> None:
+        """Raise RayUnauthorized for HTTP 401 or 403, and RayUnreachable for any other failure."""
         if self.status in (401, 403):
             raise RayUnauthorized(f"it refuses the gateway's credentials (HTTP {self.status})")
         if not self.ok:
             raise RayUnreachable(f"it answers HTTP {self.status}: {self.last_line}")
 
     def json(self, kind: type) -> Any:
+        """Return the body parsed as JSON. Raises RayUnreachable if the request failed, or the body is not a `kind`."""
         self.check()
         with contextlib.suppress(ValueError):
             if isinstance(body := json.loads(self.text), kind):
@@ -53,18 +57,21 @@ class Answer:
 
 
 class Connection:
+    """A pool of HTTP connections to one cluster's dashboard. Network errors are raised as RayUnreachable."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._responses: set[aiohttp.ClientResponse] = set()
 
     async def request(self, method: str, path: str, *, seconds: float = 10, **options: Any) -> Answer:
+        """Send a request and read its whole response within `seconds`. An error status is returned, not raised."""
         async with self._send(method, path, total=seconds, **options) as response:
             return await Answer.of(response)
 
     def download(
         self, path: str, query: dict[str, Any], *, silence: float
     ) -> contextlib.AbstractAsyncContextManager[aiohttp.ClientResponse]:
-        """A streamed GET with no overall deadline. It fails if no data comes for `silence` seconds."""
+        """Open a streamed GET with no overall deadline. It fails if no data comes for `silence` seconds."""
         return self._send("GET", path, silence=silence, params=query)
 
     async def upload(self, path: str, size: int, content: AsyncIterator[bytes], *, silence: float) -> Answer:
@@ -81,7 +88,7 @@ class Connection:
             raise
 
     async def close(self) -> None:
-        """Make calls under way, and later ones, raise RayUnreachable."""
+        """Close the connections. Calls under way, and later ones, raise RayUnreachable."""
         for response in self._responses:  # Closing only the session would leave their readers waiting.
             response.close()
         await self._session.close()
@@ -150,7 +157,7 @@ async def _authorize(
     if response.status != 401:
         return response
     await response.read()  # Frees the connection, even if the renewal fails.
-    is_streamed = isinstance(request.body, aiohttp.AsyncIterablePayload)  # So it cannot be sent again.
+    is_streamed = isinstance(request.body, aiohttp.AsyncIterablePayload)  # A streamed body cannot be sent again.
     return await send_signed() if await credentials.renew() and not is_streamed else response
 
 

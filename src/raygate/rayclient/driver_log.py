@@ -1,4 +1,4 @@
-"""Reading a driver's log from an offset, through the dashboard alone, with no request left open.
+"""Reads a driver's log from an offset, through the dashboard alone, with no request left open.
 
 The dashboard gives a file's last N lines or all of it, and takes no offset. Its stream holds one of 100 request slots
 until the file is next written, which after a job's end is never. So `log_writer` runs beside each command and copies
@@ -30,7 +30,7 @@ _LARGEST_PART_FILE = 40 * PART_SIZE  # That of a job that prints one byte at a t
 
 
 def with_log_writer(submission: dict[str, Any]) -> dict[str, Any]:
-    """The body of a submit, changed to start the writer before its command."""
+    """Return a submit's body, changed to start the log writer before the job's command."""
     env = submission.get("runtime_env", {})
     variables = env.get("env_vars", {}) | {_SOURCE_VARIABLE: _writer_source()}
     return submission | {
@@ -47,19 +47,24 @@ class _Record(NamedTuple):
 
 
 class DriverLog:
+    """A reader of one Ray job's log, which remembers how far it has read."""
+
     def __init__(self, submission_id: str, node: str, offset: int = 0) -> None:
         self.offset = offset
-        """How much of the log has been returned."""
+        """The number of bytes of the log that have been returned."""
         self.phase = RUNNING
-        """All that was printed before the job reached this phase has been returned."""
+        """The job's phase at `offset`. All that it printed before it reached this phase has been returned."""
         self._name = f"job-driver-{submission_id}.log"
         self._node = node
         self._line = 0
         self._expected = 0
-        """The lines that the last read brought, if they were few bytes. Asking for as many saves a request."""
+        """The number of lines in the last read, if they were small. Asking for as many again saves a request."""
 
     async def read(self, ray: RayClient) -> bytes:
-        """The next bytes, at most a part's; none if the writer has no more. Raises LogMissing if it has not begun."""
+        """Return the log's next bytes, from at most one part, or b"" if there are no new ones.
+
+        Raises LogMissing if the log writer has not started.
+        """
         records = await self._fetch(ray, PADDING + self._expected if self._line else ALL_LINES)
         if records and records[0].line > self._line:
             records = await self._fetch(ray, records[-1].line + 1 - self._line + PADDING)
@@ -70,7 +75,10 @@ class DriverLog:
         return b"".join(self._take(new))
 
     async def read_original(self, ray: RayClient) -> AsyncGenerator[bytes]:
-        """The rest of Ray's own file, for a job whose writer does not run. Ray sends it from its first byte."""
+        """Yield the rest of the log from Ray's own file, for a job whose log writer does not run.
+
+        Ray sends the whole file, so the bytes before `offset` are skipped here.
+        """
         position, self._line = 0, 0
         async with contextlib.aclosing(ray.stream_log_file(self._node, self._name)) as chunks:
             async for chunk in chunks:
@@ -92,7 +100,10 @@ class DriverLog:
         return records
 
     def _take(self, records: list[_Record]) -> Iterator[bytes]:
-        """Stops at a record that is damaged or out of place, as the job's code could make one."""
+        """Yield the new bytes of each record, and advance `offset`.
+
+        Stops at a record that is damaged or out of place, which the job's code could have written.
+        """
         end = self.offset - self.offset % PART_SIZE + PART_SIZE
         for record in records:
             data = _unpacked(record.packed)
@@ -120,6 +131,9 @@ def _unpacked(packed: bytes) -> bytes | None:
 
 @functools.cache
 def _writer_source() -> str:
-    """One line without escapes: Ray shows it to the job in JSON, whose escapes a shell's `echo` would undo."""
+    """Return the log writer's source as one line of Python without backslashes.
+
+    Ray shows it to the job in JSON, whose escapes a shell's `echo` would undo.
+    """
     encoded = base64.b64encode(zlib.compress(inspect.getsource(log_writer).encode())).decode()
     return f"import binascii, zlib; exec(zlib.decompress(binascii.a2b_base64('{encoded}')))  # Raygate log writer"

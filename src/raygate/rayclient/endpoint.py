@@ -10,14 +10,16 @@ class ProxyCredentials(Protocol):
     """Logs in to a proxy in front of a cluster, such as Kubernetes' API server. Its calls raise RayUnreachable."""
 
     async def authorization(self) -> str | None:
-        """The value of the Authorization header, or None if the login needs none."""
+        """Return the value of the Authorization header, or None if the proxy needs none."""
 
     async def renew(self) -> bool:
-        """Call it after a 401. Returns whether the request is worth repeating."""
+        """Renew the credentials after a 401, and return whether the request is worth repeating."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Endpoint:
+    """The URL of a Ray cluster's dashboard, and the headers, TLS settings and credentials that reach it."""
+
     url: str
     """The cluster's dashboard, with no trailing slash."""
     headers: dict[str, str] = field(default_factory=dict, repr=False)
@@ -31,6 +33,7 @@ class Endpoint:
 
 
 def token_header(token: str) -> dict[str, str]:
+    """Return the header that carries a Ray cluster's token."""
     # Kubernetes' proxy keeps Authorization for itself, and passes this one.
     return {"X-Ray-Authorization": f"Bearer {token}"}
 

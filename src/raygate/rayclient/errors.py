@@ -1,5 +1,5 @@
 class RayUnreachable(Exception):
-    """No usable answer. The request may or may not have taken effect."""
+    """The cluster gave no usable answer. The request may or may not have taken effect."""
 
 
 class RayUnauthorized(RayUnreachable):

@@ -19,6 +19,7 @@ _IN_CONTAINER = _HOME.endswith(".zip")
 
 
 def _with_job_module(env: Any) -> Any:
+    """Return the runtime_env for `ray.init`, changed so that the driver's workers can import raygate_job."""
     if _IN_CONTAINER:
         # The archive is on this node only. On the others, the driver's own functions bring the module with them.
         sys.modules["ray.cloudpickle"].register_pickle_by_value(importlib.import_module("raygate_job"))
@@ -47,7 +48,7 @@ def _wrap_init(ray: Any) -> None:
 
 
 class _RayFinder:
-    """Finds Ray as the other finders would, and wraps its `init` when it has been loaded."""
+    """An import finder that finds Ray as the others would, and wraps `ray.init` once Ray is loaded."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name != "ray":
@@ -68,7 +69,7 @@ class _RayLoader(importlib.machinery.SourceFileLoader):
 
 
 def _run_hidden_sitecustomize() -> None:
-    """Python runs only the first on its path."""
+    """Run the `sitecustomize` module that this one hides, since Python runs only the first on its path."""
     later = sys.path[sys.path.index(_HOME) + 1 :] if _HOME in sys.path else []
     if (spec := importlib.machinery.PathFinder.find_spec("sitecustomize", later)) and spec.loader:
         sys.modules["sitecustomize"] = module = importlib.util.module_from_spec(spec)

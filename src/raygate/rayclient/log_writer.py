@@ -1,7 +1,7 @@
 """Runs beside a job's command, and copies its log into parts that `driver_log` can read from any offset.
-It also measures the command's processes, for `use`.
 
-This source is sent with each job. So it uses only the standard library of any Python 3.
+It also measures the utilization of the command's processes. This source is sent with each job, so it uses only the
+standard library of any Python 3.
 """
 
 # It starts with every job, and importing pathlib would double that time.
@@ -23,11 +23,12 @@ ESCAPES = ((b"\\", b"\\b"), (b"\n", b"\\n"), (b"\r", b"\\r"))
 
 
 def part_name(log_name: str, part: int) -> str:
+    """Return the path of one part of a log, relative to the node's log folder."""
     return f"raygate/{log_name}.{part}"
 
 
 def records(line: int, offset: int, phase: int, data: bytes) -> bytes:
-    """One line for `data`. Empty records follow a long one, so that the last lines of a part are always short."""
+    """Encode `data` as one record's line. Empty records pad a long one, so that a part's last lines are short."""
     packed = zlib.compress(data, 1)
     for plain, escaped in ESCAPES:
         packed = packed.replace(plain, escaped)
@@ -46,11 +47,12 @@ class Meter:
         self.at, self.ticks = time.monotonic(), 0
 
     def measure_if_due(self) -> None:
+        """Append the command's CPU and memory to USE_FILE, if USE_INTERVAL seconds have passed since the last time."""
         if (seconds := time.monotonic() - self.at) < USE_INTERVAL:
             return
         self.at += seconds
         ours = self._processes()
-        # A process that has ended counts on in its parent's figures.
+        # The CPU time of a process that has ended is included in its parent's.
         before, self.ticks = self.ticks, sum(int(ticks) for stat in ours.values() for ticks in stat[11:15])
         cores = max(self.ticks - before, 0) / os.sysconf("SC_CLK_TCK") / seconds
         memory = sum(int(stat[21]) for stat in ours.values()) * os.sysconf("SC_PAGE_SIZE")
@@ -63,7 +65,7 @@ class Meter:
             pass
 
     def _processes(self) -> "dict[int, list[bytes]]":
-        """The fields of /proc/PID/stat from the third on, for the shell's session and all its descendants."""
+        """Return the fields of /proc/PID/stat from the third on, by pid, for the shell's session and descendants."""
         pids, stats = {int(name) for name in os.listdir("/proc") if name.isdigit()}, {}
         for pid in pids - self.others:
             try:
@@ -80,6 +82,7 @@ class Meter:
 
 
 def copy(log: str, shell: int, supervisor: int) -> None:
+    """Copy the growing log into its parts, until the job's supervisor process has ended."""
     folder, name = os.path.split(log)
     os.makedirs(f"{folder}/raygate", exist_ok=True)
 

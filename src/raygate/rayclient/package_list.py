@@ -1,4 +1,4 @@
-"""Learning which packages a job really got, from any cluster: the job lists them in a file beside its log."""
+"""Finds which package versions a job really got, on any cluster: the job lists them in a file beside its log."""
 
 import functools
 import inspect
@@ -18,7 +18,7 @@ _MOST_NAMES = 500
 
 
 def with_package_list(submission: dict[str, Any], names: list[str]) -> dict[str, Any]:
-    """The body of a submit, changed to list the packages first. `names` are those that the job asked for."""
+    """Return a submit's body, changed to list the job's packages before its command. `names` are its requirements."""
     env = submission["runtime_env"]
     variables = {_SOURCE_VARIABLE: _lister_source(), NAMES_VARIABLE: " ".join(names[:_MOST_NAMES])}
     return submission | {
@@ -28,7 +28,7 @@ def with_package_list(submission: dict[str, Any], names: list[str]) -> dict[str,
 
 
 async def read_package_list(ray: RayClient, node: str, submission_id: str) -> list[str]:
-    """Raises LogMissing until it is written."""
+    """Return the package versions that a job listed at its start. Raises LogMissing until the list is written."""
     content = await ray.log_file(node, f"job-driver-{submission_id}.log.packages", limit=2**16)
     return content.decode(errors="replace").splitlines()
 

@@ -18,6 +18,7 @@ NAMES_VARIABLE = "RAYGATE_REQUIREMENTS"
 
 
 def packages(names: list[str]) -> list[str]:
+    """Return a pinned requirement for each package in this environment or in `names`, and for their dependencies."""
     visible: dict[str, metadata.Distribution] = {}
     for package in metadata.distributions():
         visible.setdefault(canonicalize_name(package.metadata["Name"] or ""), package)

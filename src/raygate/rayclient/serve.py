@@ -1,4 +1,4 @@
-"""A cluster's Serve routes."""
+"""Calls the Serve routes of a cluster's dashboard."""
 
 import re
 from typing import Any
@@ -13,16 +13,19 @@ _PYDANTIC_DETAIL = re.compile(r" \[type=.*|\n\s*For further information.*")
 
 
 class ConfigRefused(RayRefused):
+    """Serve rejected a config as invalid."""
+
     def __init__(self, text: str) -> None:
         text = _PYDANTIC_DETAIL.sub("", text)
         super().__init__(text)
         self.by_position: dict[int, list[str]] = {}
-        """The errors that name one of the config's applications."""
+        """The errors about single applications, by the application's position in the config."""
         for position, place, message in re.findall(r"^applications\.(\d+)\.?(.*)\n\s+(.*)", text, re.MULTILINE):
             self.by_position.setdefault(int(position), []).append(f"{place}: {message}" if place else message)
 
 
 async def details(ray: RayClient) -> dict[str, Any]:
+    """Return Serve's report on the cluster's applications and their state."""
     body: dict[str, Any] = (await ray.http.request("GET", _PATH, seconds=_SECONDS)).json(dict)
     if not isinstance(body.get("applications"), dict):
         raise RayUnreachable("it does not answer as Serve does")
@@ -30,7 +33,10 @@ async def details(ray: RayClient) -> dict[str, Any]:
 
 
 async def apply(ray: RayClient, config: dict[str, Any]) -> None:
-    """Serve deletes every app that `config` leaves out. If it refuses any part, it changes nothing."""
+    """Replace the cluster's Serve config, which deletes every app that `config` leaves out.
+
+    Raises ConfigRefused if Serve refuses any part, and then nothing changes.
+    """
     answer = await ray.http.request("PUT", _PATH, json=config, seconds=_SECONDS)
     if answer.status == 400:
         raise ConfigRefused(answer.text)
@@ -38,4 +44,5 @@ async def apply(ray: RayClient, config: dict[str, Any]) -> None:
 
 
 async def shut_down(ray: RayClient) -> None:
+    """Shut down Serve on the cluster, with all its apps."""
     (await ray.http.request("DELETE", _PATH, seconds=_SECONDS)).check()

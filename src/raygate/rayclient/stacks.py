@@ -20,17 +20,17 @@ _ADVICE = {
 
 
 class NoStack(Exception):
-    """It says why, and what to allow."""
+    """A process's stack cannot be taken. The message says why, and what setting would allow it."""
 
 
 class Unreadable(NoStack):
-    """It has ended, or is not Python."""
+    """The process has ended, or is not Python."""
 
 
 async def stack_of(ray: RayClient, node: str, address: str, pid: int, tries: int) -> str:
-    """Its threads, with nothing that differs between two processes at the same place. Raises RayUnreachable too.
+    """Return the Python stacks of a process's threads, without ids, so that two processes at one place compare equal.
 
-    py-spy now and then fails on a process that is alive, so it gets several `tries`.
+    py-spy sometimes fails on a live process, so it gets several `tries`. Raises NoStack or RayUnreachable.
     """
     # Older versions of Ray know a node here only by its address.
     query = {"node_id": node, "ip": address, "pid": pid, "native": 0, "subprocesses": 0}
@@ -45,14 +45,17 @@ async def stack_of(ray: RayClient, node: str, address: str, pid: int, tries: int
         if answer.status == 500:
             raise Unreadable("py-spy could not read it; it may have just ended")
         answer.check()
-    # What comes before the threads has the command line.
+    # Drop the text before the first thread, which contains the command line.
     threads = [thread.rstrip() for thread in _THREAD.split(answer.text)[1:] if "\n " in thread]
     text = "\n".join(f"Thread{thread}" for thread in threads) or "It runs no Python code."
     return text if len(text) <= _LONGEST_STACK else text[:_LONGEST_STACK].rpartition("\n")[0] + "\n    ..."
 
 
 async def processes_of_command(ray: RayClient, node: str, submission_id: str) -> list[int]:
-    """The processes of a job's command, oldest first, as its log writer last listed them. Not all are Python."""
+    """Return the process ids of a job's command, oldest first, as its log writer last listed them.
+
+    They may include processes that are not Python.
+    """
     try:
         lines = (await ray.log_file(node, USE_FILE, _LISTED_LINES)).split(b"\n")[:-1]
     except LogMissing:

@@ -1,4 +1,4 @@
-"""What the processes of a cluster use.
+"""Reads the CPU, memory and GPU utilization of a cluster's processes.
 
 Ray reports its own workers and drivers. It knows nothing of a command that never calls `ray.init`, or of a driver's
 children, so `log_writer` measures each command and adds a line to one file for the whole node.
@@ -20,7 +20,7 @@ _LARGEST_REPORT = 32 * _MI
 
 
 class NotReported(Exception):
-    """Ray will not tell what its workers use. The message says why."""
+    """Ray does not report its workers' utilization. The message says why."""
 
 
 class CommandUse(NamedTuple):
@@ -40,7 +40,7 @@ class GpuUse(NamedTuple):
     names: tuple[str, str]
     """Its index and its UUID."""
     busy: float | None
-    """From 0 to 1, if the device tells."""
+    """The GPU's utilization from 0 to 1, or None if the device does not report it."""
     memory: float
     memory_by_pid: dict[int, float]
 
@@ -51,12 +51,15 @@ class NodeUse:
     """By submission id."""
     workers: list[WorkerUse] = field(default_factory=list)
     gpus: list[GpuUse] = field(default_factory=list)
-    """All that the node can see, which on a machine with several clusters is more than it was given."""
+    """Every GPU that the node can see. On a machine with several clusters, that is more than it was given."""
     gpus_given: float = 0
 
 
 async def read_commands(ray: RayClient, node: str, jobs: int) -> dict[str, CommandUse]:
-    """The latest figures of each command on a node that runs about so many jobs."""
+    """Return the latest utilization of each job's command on a node, by submission id.
+
+    `jobs` is about how many jobs the node runs, and sets how many lines are read.
+    """
     found = {}
     with contextlib.suppress(LogMissing):
         for line in (await ray.log_file(node, USE_FILE, 2 * jobs + 20)).decode(errors="replace").splitlines():
@@ -68,7 +71,10 @@ async def read_commands(ray: RayClient, node: str, jobs: int) -> dict[str, Comma
 
 
 async def read_nodes(ray: RayClient) -> dict[str, NodeUse]:
-    """The workers and GPUs of each live node. Ray renews these figures every 15 s. Raises NotReported."""
+    """Return the utilization of each live node's workers and GPUs, by node id.
+
+    Ray renews these figures every 15 s. Raises NotReported if it gives none.
+    """
     try:
         alive = await ray.state("nodes", state="ALIVE")
         if len(alive) > _MOST_NODES:
@@ -79,7 +85,7 @@ async def read_nodes(ray: RayClient) -> dict[str, NodeUse]:
 
 
 def parse_node(detail: dict[str, Any]) -> NodeUse:
-    """From the `detail` of the dashboard's /nodes/ID."""
+    """Parse the utilization of workers and GPUs from the `detail` of the dashboard's /nodes/ID."""
     workers = [
         WorkerUse(
             int(worker["pid"]),

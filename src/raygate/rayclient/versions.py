@@ -11,12 +11,12 @@ from raygate.rayclient.errors import RayRefused
 
 OLDEST_SUPPORTED = "2.35"
 OLDEST_ACCEPTED = "2.3"
-"""From this one on, Ray has the routes and the fields that Raygate cannot do without."""
+"""The first version of Ray with the routes and fields that Raygate cannot do without."""
 NO_TOKENS = "its Ray has no token authentication, so whoever reaches its dashboard can run code on it"
 
 
 class Feature(Enum):
-    """Each with the first version that has it, as read from the source of Ray's releases."""
+    """Features of Ray, each with the first version that has it, as read from the source of Ray's releases."""
 
     DRIVER_MEMORY = "2.8", "memory for the driver"
     UV = "2.40", "`uv` in runtime_env"
@@ -47,7 +47,7 @@ class RayVersion:
     text: str
 
     def __post_init__(self) -> None:
-        """Raises ValueError if `text` is not a version."""
+        """Raise ValueError if `text` is not a version."""
         Version(self.text)
 
     def __str__(self) -> str:
@@ -58,19 +58,20 @@ class RayVersion:
 
     @property
     def refusal(self) -> str | None:
-        """Why no job can run on it."""
+        """The reason why no job can run on this version, or None if jobs can."""
         if self._at_least(OLDEST_ACCEPTED):
             return None
         return f"it runs Ray {self}, which is too old; Raygate supports Ray {OLDEST_SUPPORTED} and later"
 
     @property
     def warning(self) -> str | None:
+        """A warning if this version is older than Raygate supports, or None."""
         if self._at_least(OLDEST_SUPPORTED):
             return None
         return f"Ray {self} is older than {OLDEST_SUPPORTED}, the oldest that Raygate supports; upgrade it"
 
     def check(self, submission: dict[str, Any]) -> None:
-        """Refuse the body of a submit that needs a newer Ray. Ray itself would ignore some of these in silence."""
+        """Raise RayRefused if a submit's body needs a newer Ray. Ray itself would silently ignore some such fields."""
         for feature in _needed_by(submission):
             if not self.has(feature):
                 raise RayRefused(f"{feature.words} needs Ray {feature.since} or later, and its cluster runs Ray {self}")

@@ -38,7 +38,7 @@ from raygate.sdk.login.client_settings import ClientSettings
 from raygate.sdk.login.gateway import find_gateway
 from raygate.sdk.options import JobOptions, job_spec
 
-_EVENT_WAIT = 20  # Seconds that the gateway holds a request; below the idle limit of most proxies.
+_EVENT_WAIT = 20  # Seconds that a request waits for new events; below the idle limit of most proxies.
 
 _logger = logging.getLogger("raygate")
 
@@ -54,6 +54,8 @@ class Calls(
     AppCalls,
     ConfigCalls,
 ):
+    """The calls that `Client` and `AsyncClient` share."""
+
     def __init__(
         self,
         address: str | None = None,
@@ -64,11 +66,13 @@ class Calls(
         timeout: float = 60,
         **settings: Unpack[ClientSettings],
     ) -> None:
-        """What is left out comes from RAYGATE_ADDRESS, RAYGATE_TOKEN, RAYGATE_PROJECT and RAYGATE_CA_FILE, then from
-        the saved login, then from the embedded gateway.
+        """Create a client for a gateway.
 
-        `project` is for an operator, or a person with several. `timeout` is how many seconds a call keeps trying.
-        The settings `headers`, `cookies`, `metadata` and `verify` are as in Ray's job client.
+        An argument that is left out comes from RAYGATE_ADDRESS, RAYGATE_TOKEN, RAYGATE_PROJECT or RAYGATE_CA_FILE, then
+        from the saved login, then from the embedded gateway.
+
+        `project` is for an operator, or a person with several projects. `timeout` is how many seconds a call keeps
+        trying. The settings `headers`, `cookies`, `metadata` and `verify` are as in Ray's job client.
         """
         gateway = find_gateway(address, token, ca_file, **settings)
         self.address = gateway.address
@@ -80,16 +84,17 @@ class Calls(
 
     @call
     async def close(self) -> None:
+        """Close the client's connections, which its job handles share."""
         await self._link.close()
 
     @call
     async def me(self) -> Identity:
-        """Whose token this is."""
+        """Return the user, project and role of this client's token."""
         return await self._link.ask(Identity, "GET", route("me"))
 
     @call
     async def sign_in_link(self) -> str:
-        """An address that signs a browser in to the web UI with this token. It works once, for a few minutes."""
+        """Return a URL that signs a browser in to the web UI with this token. It works once, within a few minutes."""
         link = await self._link.ask(dict, "POST", route("sign-in-links"), harmless=True)
         return f"{self.address}{link['path']}"
 
@@ -101,10 +106,10 @@ class Calls(
         progress: Callable[[str, int, int], None] | None = None,
         **options: Unpack[JobOptions],
     ) -> J:
-        """Upload the job's local files and queue it. `command` is a shell line, or a list of words.
+        """Upload a job's local files, queue the job, and return a handle on it.
 
-        A pipeline has `steps` in its place. During an upload, `progress` is called with the local path, the bytes sent
-        and the bytes in all.
+        `command` is a shell line, or a list of words. A pipeline has `steps` in its place. During an upload, `progress`
+        is called with the local path, the bytes sent and the total bytes.
         """
         from raygate.sdk.calls.submitting import submit_job
 
@@ -125,7 +130,7 @@ class Calls(
 
     @call
     async def forecast(self, command: str | Sequence[str] | None = None, **options: Unpack[JobOptions]) -> Forecast:
-        """What would happen if this job were submitted now, and which files it would get. Nothing is stored."""
+        """Predict what would happen if this job were submitted now, and list the files it would get. Stores nothing."""
         from raygate.sdk.calls.submitting import preview_job
 
         spec, files = await preview_job(self._link, job_spec(command, options))
@@ -133,12 +138,12 @@ class Calls(
         return replace(forecast, files=files)
 
     def job(self, id: str) -> J:  # noqa: A002
-        """A handle on an existing job. This asks nothing of the gateway."""
+        """Return a handle on an existing job, without a request to the gateway."""
         return self._job_type(self._link, id)
 
     @stream
     async def jobs(self, *, limit: int | None = None, **selectors: Unpack[Selectors]) -> AsyncIterator[JobInfo]:
-        """Jobs, newest first, fetched a page at a time as they are wanted."""
+        """Yield the jobs that match the selectors, newest first. Pages are fetched as they are needed."""
         async for info in select_jobs(self._link, selectors, limit):
             yield info
 
@@ -154,7 +159,11 @@ class Calls(
 
     @call
     async def ids_like(self, typed: str) -> list[str]:
-        """Return this id if a job has it, else your newest job's for "last", else some generated ids that begin so."""
+        """Return the job ids that `typed` may stand for.
+
+        That is the id itself if a job has it, else your newest job's id for "last", else some of the generated ids that
+        begin with it.
+        """
         return await self._link.ask(list[str], "GET", route("job-ids"), params={"like": typed})
 
     @stream
@@ -163,8 +172,8 @@ class Calls(
     ) -> AsyncIterator[Event]:
         """Yield the project's events, oldest first, each once. `after` is the `cursor` of the last one read.
 
-        With `follow` it waits for new ones, and resumes by itself after a broken link. Raises Conflict if the stream
-        can no longer be continued from the cursor.
+        With `follow` it waits for new events, and reconnects by itself. Raises Conflict if the stream can no longer be
+        continued from the cursor.
         """
         wait = _EVENT_WAIT if follow else 0
         while True:
@@ -178,19 +187,22 @@ class Calls(
 
     @call
     async def queues(self) -> list[QueueInfo]:
+        """Return the queues that the project may use."""
         return await self._link.ask(list[QueueInfo], "GET", route("queues"))
 
     @call
     async def set_queue_mode(self, name: str, mode: QueueMode | str) -> QueueInfo:
-        """Make a queue "open", "held" or "drained". For operators."""
+        """Set a queue's mode to "open", "held" or "drained". For operators."""
         return await self._link.ask(QueueInfo, "PUT", route("queues", name, "mode"), json={"mode": mode})
 
     @call
     async def clusters(self, *, all_projects: bool = False) -> list[ClusterInfo]:
+        """Return the project's clusters, or with `all_projects` those of every project."""
         return await self._link.ask(list[ClusterInfo], "GET", route("clusters"), params={"all_projects": all_projects})
 
     @call
     async def cluster(self, name: str) -> ClusterInfo:
+        """Return the cluster with this name. Raises NotFound if there is none."""
         return await self._link.ask(ClusterInfo, "GET", route("clusters", name))
 
     @call
@@ -200,12 +212,15 @@ class Calls(
 
     @call
     async def secrets(self) -> list[SecretInfo]:
-        """The project's secrets and your personal ones, without their values."""
+        """Return the project's secrets and your personal ones, without their values."""
         return await self._link.ask(list[SecretInfo], "GET", route("secrets"))
 
     @call
     async def set_secret(self, name: str, value: str, *, mine: bool = False) -> None:
-        """With `mine` it is personal: only your jobs get it, and it goes before the project's."""
+        """Store a secret for the project's jobs.
+
+        With `mine` it is personal: only your jobs get it, in place of a project secret of the same name.
+        """
         path = route("me", "secrets", name) if mine else route("secrets", name)
         if other := previous_writer(await self._link.send("PUT", path, json={"value": value})):
             _logger.warning(
@@ -214,12 +229,14 @@ class Calls(
 
     @call
     async def delete_secret(self, name: str, *, mine: bool = False) -> None:
+        """Remove a secret of the project, or with `mine` a personal one."""
         path = route("me", "secrets", name) if mine else route("secrets", name)
         if other := previous_writer(await self._link.send("DELETE", path)):
             _logger.warning("removed the value of %s that %s set, for the whole project", name, other)
 
     @call
     async def tokens(self, *, all_projects: bool = False) -> list[TokenInfo]:
+        """Return the project's tokens, without their values. With `all_projects`, return those of every project."""
         return await self._link.ask(list[TokenInfo], "GET", route("tokens"), params={"all_projects": all_projects})
 
     @call
@@ -231,17 +248,18 @@ class Calls(
         role: Role | str = Role.MEMBER,
         expires_in: float | str | None = None,
     ) -> TokenInfo:
-        """The answer's `token` is shown this once."""
+        """Create a token for a user. Its value is in the result's `token`, and cannot be read again later."""
         wish = {"user": user, "project": project, "role": role, "expires_in": expires_in}
         return await self._link.ask(TokenInfo, "POST", route("tokens"), json=wish)
 
     @call
     async def revoke_token(self, id: str) -> None:  # noqa: A002
+        """Revoke the token with this id."""
         await self._link.send("DELETE", route("tokens", id))
 
     @stream
     async def audit(self, *, all_projects: bool = False, limit: int | None = None) -> AsyncIterator[AuditEntry]:
-        """Who changed what, newest first."""
+        """Yield the audit log, newest first: who changed what."""
         async for entry in self._link.pages(AuditEntry, route("audit"), limit, all_projects=all_projects):
             yield entry
 
@@ -259,7 +277,7 @@ class Client(Calls[Job], Blocking):
 
 
 class AsyncClient(Calls[AsyncJob], Awaiting):
-    """The same calls, to be awaited."""
+    """A client with the same calls as `Client`, to be awaited."""
 
     _job_type = AsyncJob
 

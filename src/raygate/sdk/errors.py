@@ -38,7 +38,7 @@ class Unreachable(Unavailable):
 
 
 class DeadlineExceeded(RaygateError, TimeoutError):
-    """The caller's time ran out. The job goes on."""
+    """A wait reached its `timeout`. The job itself goes on."""
 
 
 class JobFailed(RaygateError):

@@ -20,6 +20,8 @@ _EVENTS_IN_A_PAGE = 1000
 
 
 class JobCalls(MemberCalls, SteeringCalls, DiagnosisCalls, InspectingCalls):
+    """The calls that `Job` and `AsyncJob` share."""
+
     id: str
 
     def __init__(self, link: Link, job: str | JobInfo) -> None:
@@ -29,25 +31,29 @@ class JobCalls(MemberCalls, SteeringCalls, DiagnosisCalls, InspectingCalls):
 
     @property
     def last_seen(self) -> JobInfo | None:
-        """The job as this handle last saw it. This asks nothing of the gateway."""
+        """The job's status as this handle last fetched it, or None. Reading it makes no request."""
         return self._seen
 
     @call
     async def info(self) -> JobInfo:
-        """The job as it is now."""
+        """Fetch and return the job's current status."""
         self._seen = await self._link.ask(JobInfo, "GET", route("jobs", self.id))
         return self._seen
 
     @call
     async def wait(self, timeout: float | None = None) -> JobInfo:
-        """The job once it has ended, well or badly. After `timeout` seconds, raises DeadlineExceeded."""
+        """Wait until the job has ended in any state, and return its status.
+
+        Raises DeadlineExceeded after `timeout` seconds.
+        """
         return await self._wait(timeout)
 
     @call
     async def result(self, timeout: float | None = None, *, partial: bool = False) -> Any:
-        """Wait as `wait` does, and give what the job saved, or None. Raises JobFailed unless it succeeded.
+        """Wait for the job to end, and return the result that it saved, or None.
 
-        With `partial`, a job that failed or was stopped gives what it had saved by then.
+        Raises JobFailed unless the job succeeded, and DeadlineExceeded after `timeout` seconds. With `partial`, a job
+        that failed or was stopped returns what it had saved by then.
         """
         info = await self._wait(timeout)
         if info.state is not JobState.SUCCEEDED and not partial:
@@ -59,26 +65,28 @@ class JobCalls(MemberCalls, SteeringCalls, DiagnosisCalls, InspectingCalls):
 
     @stream
     async def outputs(self, *, limit: int | None = None) -> AsyncIterator[FileInfo]:
-        """The project's files that this job, or the members of this group, wrote last. In order of name."""
+        """Yield the project's files whose last writer is this job or a member of this group, in order of name."""
         async for file in self._link.pages(FileInfo, route("jobs", self.id, "outputs"), limit):
             yield file
 
     @call
     async def links(self) -> dict[str, str]:
-        """The URLs that its code gave to `raygate_job.link`, by name."""
+        """Return the URLs that the job's code gave to `raygate_job.link`, by name."""
         return await self._link.ask(dict, "GET", route("jobs", self.id, "links"))
 
     @call
     async def arguments(self) -> dict[str, Any]:
+        """Return the arguments that the job was submitted with."""
         return await self._link.ask(dict, "GET", route("jobs", self.id, "arguments"))
 
     @stream
     async def logs(
         self, *, follow: bool = False, tail: int | None = None, attempt: int | None = None
     ) -> AsyncIterator[bytes]:
-        """The log's exact bytes, in pieces: of all attempts or of one, whole or its last `tail` lines.
+        """Yield the exact bytes of the job's log, in chunks.
 
-        With `follow` it goes on until the job has ended, and resumes by itself after a broken link.
+        `attempt` selects one attempt, and `tail` the last lines. With `follow` it goes on until the job has ended, and
+        reconnects by itself.
         """
         if follow and attempt is not None:
             raise Invalid("a followed log runs through all attempts; ask for one attempt, or follow")
@@ -97,7 +105,7 @@ class JobCalls(MemberCalls, SteeringCalls, DiagnosisCalls, InspectingCalls):
     async def watch(
         self, *, log: bool = True, tail: int | None = None, timeout: float | None = None
     ) -> AsyncIterator[JobInfo | bytes]:
-        """The job whenever it changes, mixed with its log as it grows. The last item is the job as it ended."""
+        """Yield the job's status whenever it changes, and its log as it grows. The last item is its final status."""
         async with aclosing(self._follow(log=log, tail=tail, timeout=timeout)) as updates:
             async for update in updates:
                 yield update
@@ -124,10 +132,10 @@ class JobCalls(MemberCalls, SteeringCalls, DiagnosisCalls, InspectingCalls):
         resume: bool = False,
         **overrides: Unpack[Overrides],
     ) -> Self:
-        """Submit the same job again, as a new one. With `exact`, it gets the versions that `packages` gives.
+        """Submit this job again as a new job, and return a handle on the new one.
 
-        With `failed`, a group runs only the members that did not succeed, and the steps that come after those.
-        With `resume`, the new job gets this one's storage.
+        With `exact`, it gets the package versions that `packages` lists. With `failed`, a group runs only the members
+        that did not succeed, and the steps that come after those. With `resume`, the new job gets this one's storage.
         `command` and the options of `submit` override the job's own.
         """
         body: dict[str, Any] = {"id": id, "exact": exact, "failed": failed, "resume": resume}
@@ -137,11 +145,12 @@ class JobCalls(MemberCalls, SteeringCalls, DiagnosisCalls, InspectingCalls):
 
     @call
     async def packages(self) -> list[str]:
-        """What a job with requirements got when it last started, such as `numpy==2.4.6`."""
+        """Return the package versions that a job with requirements got at its last start, such as `numpy==2.4.6`."""
         return await self._link.ask(list[str], "GET", route("jobs", self.id, "packages"))
 
     @call
     async def attempts(self) -> list[AttemptInfo]:
+        """Return the job's attempts, oldest first."""
         return await self._link.ask(list[AttemptInfo], "GET", route("jobs", self.id, "attempts"))
 
     @call
@@ -174,7 +183,7 @@ class JobCalls(MemberCalls, SteeringCalls, DiagnosisCalls, InspectingCalls):
         return f"<{type(self).__name__} {self.id!r}{f', last seen {self._seen.state}' if self._seen else ''}>"
 
     def _repr_html_(self) -> str:
-        """For notebooks: the job as this handle last saw it."""
+        """Render the job's last seen status as an HTML table, for notebooks."""
         from html import escape
 
         facts: dict[str, object] = {"Job": self.id}
@@ -195,6 +204,7 @@ class JobCalls(MemberCalls, SteeringCalls, DiagnosisCalls, InspectingCalls):
 
 
 def describe_progress(progress: Progress | None) -> str | None:
+    """Format a job's progress as a percentage and a message, or return None if it has neither."""
     if not progress:
         return None
     share = "" if progress.fraction is None else f"{progress.fraction:.0%}"

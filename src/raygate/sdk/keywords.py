@@ -5,7 +5,7 @@ from typing import Any, Literal, Protocol, TypedDict
 
 
 class JobHandle(Protocol):
-    """What stands for a job where the SDK takes its id."""
+    """An object with a job's id, which the SDK accepts in place of the id."""
 
     @property
     def id(self) -> str: ...
@@ -33,7 +33,7 @@ class _CallerOptions(TypedDict, total=False):
 
 
 class RunOptions(_CallerOptions, total=False):
-    """What the caller of a program may choose."""
+    """The job options that the caller of a program may set."""
 
     id: str | None
 

@@ -15,7 +15,7 @@ __all__ = ["JobOptions", "Overrides", "RunOptions", "UpdateOptions", "job_spec",
 
 
 class Overrides(SpecOptions, total=False):
-    """What a rerun can change: the keys of a job file, and four short ways into `runtime_env`."""
+    """The options that a rerun can change: a job file's keys, and four shortcuts for keys of `runtime_env`."""
 
     working_dir: str | Path | None
     """A folder or an archive to upload, or a URI."""
@@ -27,13 +27,13 @@ class Overrides(SpecOptions, total=False):
 
 
 class JobOptions(Overrides, total=False):
-    """What a submit takes. Quantities and durations may be text."""
+    """The options of a submit. Quantities and durations may be text."""
 
     id: str | None
 
 
 class UpdateOptions(TypedDict, total=False):
-    """What an update can change."""
+    """The options that `Job.update` can change."""
 
     priority: int | str
     queue: str
@@ -74,7 +74,7 @@ def _step(name: str, step: object) -> object:
 
 
 def plain_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a job's options as `plain` does. Raises Invalid for an argument that would not arrive as it is."""
+    """Convert a job's options with `plain`. Raises Invalid for an argument that JSON would not carry unchanged."""
     try:
         converted: dict[str, Any] = plain(options)
         check_json(converted.get("arguments"), "arguments")
@@ -101,7 +101,10 @@ def plain(value: Any) -> Any:
 
 
 def _has_plain_items(value: Any) -> bool:
-    """Tell NumPy's and PyTorch's numbers and arrays. `tolist` would turn dates into integers, and drop labels."""
+    """Return whether a value is a NumPy or PyTorch number or array that `tolist` converts without loss.
+
+    Dates would become integers, and a pandas object would lose its labels.
+    """
     if not hasattr(value, "dtype") or not hasattr(value, "tolist") or hasattr(value, "to_dict"):
         return False
     return getattr(value.dtype, "kind", "") not in ("M", "m", "V")

@@ -26,9 +26,9 @@ def get_job_submission_client_cluster_info(
     headers: dict[str, Any] | None = None,
     **_: object,
 ) -> _ClusterInfo:
-    """Return the URL and headers for raygate://QUEUE, or for the default queue with raygate://.
+    """Return the URL and headers for raygate://QUEUE, or for the default queue when QUEUE is ".".
 
-    Ray strips the slashes off a bare raygate:// and never calls this.
+    A bare raygate:// cannot work: Ray strips its slashes, and never calls this.
     """
     gateway, _made = for_rays_clients(find_gateway())
     address = gateway.address if queue in ("", ".") else f"{gateway.address}/q/{quote(queue, safe='')}"

@@ -25,7 +25,7 @@ class AppCalls:
         hosting: Mapping[str, Any] | None = None,
         progress: Callable[[str, int, int], None] | None = None,
     ) -> list[AppInfo]:
-        """Upload the local files of a Serve config, and add or replace its apps. The project's other apps stay.
+        """Deploy the apps of a Serve config, after uploading their local files. The project's other apps stay.
 
         An app may also have the keys `public` and `secrets`. `hosting` has a job's keys for the apps' cluster: queue,
         profile, priority, cpus, memory, gpus, workers, python, image and cluster. This does not wait for the apps.
@@ -64,17 +64,20 @@ class AppCalls:
 
     @call
     async def apps(self, *, all_projects: bool = False) -> list[AppInfo]:
+        """Return the project's Serve apps, or with `all_projects` those of every project."""
         return await self._link.ask(list[AppInfo], "GET", route("apps"), params={"all_projects": all_projects})
 
     @call
     async def app(self, name: str) -> AppInfo:
+        """Return the Serve app with this name. Raises NotFound if there is none."""
         return await self._link.ask(AppInfo, "GET", route("apps", name))
 
     @stream
     async def app_logs(self, name: str, *, follow: bool = False, tail: int = 100) -> AsyncIterator[bytes]:
-        """What its replicas printed and logged, in pieces of whole lines: the last `tail` of each one's two streams.
+        """Yield the log of an app's replicas, in chunks of whole lines.
 
-        With `follow` it goes on until the app is removed.
+        It starts with the last `tail` lines of each replica's output and of its log. With `follow` it goes on until the
+        app is removed.
         """
         params, rest = {"tail": tail, "follow": follow}, b""
         patience = max(self._link.timeout, _LEAST_PATIENCE)

@@ -1,4 +1,4 @@
-"""Channels: the places that notices go to."""
+"""The calls for channels, which are the places that notices are sent to."""
 
 from collections.abc import AsyncIterator
 
@@ -12,24 +12,26 @@ class ChannelCalls:
 
     @call
     async def channels(self) -> list[ChannelInfo]:
+        """Return the project's notice channels."""
         return await self._link.ask(list[ChannelInfo], "GET", route("channels"))
 
     @call
     async def set_channel(self, name: str, url: str, *, kind: ChannelKind | str | None = None) -> ChannelInfo:
-        """Add or change a channel. For a webhook, the answer has the `signing_secret`. For admins."""
+        """Add or change a notice channel. For a webhook, the result has the `signing_secret`. For admins."""
         return await self._link.ask(ChannelInfo, "PUT", route("channels", name), json={"url": url, "kind": kind})
 
     @call
     async def test_channel(self, name: str) -> DeliveryInfo:
-        """Send a notice now. The answer's `state` says whether it arrived. For admins."""
+        """Send a test notice to a channel. The result's `state` says whether it arrived. For admins."""
         return await self._link.ask(DeliveryInfo, "POST", route("channels", name, "test"), harmless=True)
 
     @call
     async def delete_channel(self, name: str) -> None:
+        """Remove a notice channel. For admins."""
         await self._link.send("DELETE", route("channels", name))
 
     @stream
     async def deliveries(self, channel: str, *, limit: int | None = None) -> AsyncIterator[DeliveryInfo]:
-        """The channel's notices, newest first, and what became of each."""
+        """Yield a channel's notices, newest first, each with the outcome of its delivery."""
         async for delivery in self._link.pages(DeliveryInfo, route("channels", channel, "deliveries"), limit):
             yield delivery

@@ -1,4 +1,4 @@
-"""The configuration that is stored for all replicas. For operators."""
+"""The calls for the configuration that all replicas share. For operators."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,17 +13,21 @@ class ConfigCalls:
 
     @call
     async def config(self, version: int | None = None) -> ConfigInfo:
-        """The configuration, or an earlier version of it. For operators."""
+        """Return the gateway's configuration, or an earlier version of it. For operators."""
         return await self._link.ask(ConfigInfo, "GET", route("config"), params={"version": version})
 
     @call
     async def config_history(self) -> list[ConfigVersion]:
-        """The last 1,000 versions, newest first."""
+        """Return the configuration's last 1,000 versions, newest first."""
         return await self._link.ask(list[ConfigVersion], "GET", route("config", "versions"))
 
     @call
     async def apply_config(self, content: Mapping[str, Any] | None, *, dry_run: bool = False) -> ConfigChange:
-        """Check and store a configuration, and say what it changes. With None, each server's file holds again."""
+        """Check and store a configuration, and return what it changes.
+
+        With None, the stored configuration is dropped and each server uses its own file again. With `dry_run`, nothing
+        is stored.
+        """
         if content is None:
             return await self._link.ask(ConfigChange, "DELETE", route("config"), params={"dry_run": dry_run})
         return await self._link.ask(ConfigChange, "PUT", route("config"), json={"content": content, "dry_run": dry_run})

@@ -1,4 +1,4 @@
-"""What tells why a job fails or hangs."""
+"""The calls that show why a job fails or hangs: worker logs, Ray's logs and stacks."""
 
 from collections import deque
 from collections.abc import AsyncIterator
@@ -27,15 +27,16 @@ class DiagnosisCalls:
         actor: str | None = None,
         node: str | None = None,
     ) -> AsyncIterator[bytes]:
-        """What its tasks and actors printed, in pieces of whole lines. Each line begins with its source.
+        """Yield what the job's tasks and actors printed, in chunks of whole lines that begin with their source.
 
-        `task`, `actor` and `node` keep the lines of that name, class or address. The others are as for `logs`.
+        `task`, `actor` and `node` keep only the lines of that task name, actor class or node address. `follow`, `tail`
+        and `attempt` are as for `logs`.
         """
         if follow and attempt is not None:
             raise Invalid("a followed log runs through all attempts; ask for one attempt, or follow")
         path = route("jobs", self.id, "workers", "log")
         wanted: dict[str, object] = {"attempt": attempt, "task": task, "actor": actor, "node": node}
-        # The gateway counts a tail before it filters.
+        # The gateway applies `tail` before it filters, so the tail of a filtered log is taken here.
         last = deque[bytes](maxlen=tail) if tail is not None and (task or actor or node) else None
         place: dict[str, object] = {"tail": tail if last is None else None}
         patience, size = max(self._link.timeout, _LEAST_PATIENCE), None
@@ -55,12 +56,15 @@ class DiagnosisCalls:
 
     @call
     async def ray_logs(self, *, attempt: int | None = None) -> bytes:
-        """What Ray and the platform said of a failed attempt: its failed tasks, Ray's warnings, the pods' events."""
+        """Return what Ray and the platform reported on a failed attempt: failed tasks, warnings and pod events."""
         path = route("jobs", self.id, "ray", "log")
         return (await self._link.send("GET", path, params={"attempt": attempt})).content
 
     @call
     async def stack(self) -> Stacks:
-        """Where its driver and busy workers are now. After a timeout, where they were shortly before it."""
+        """Return the Python stacks of the job's driver and busy workers.
+
+        For a job that timed out, these are the stacks from shortly before the timeout.
+        """
         patience = max(self._link.timeout, _LEAST_PATIENCE)
         return await self._link.ask(Stacks, "GET", route("jobs", self.id, "stacks"), timeout=patience)

@@ -28,7 +28,7 @@ class FileCalls:
 
     @stream
     async def files(self, prefix: str = "", *, limit: int | None = None) -> AsyncIterator[FileInfo]:
-        """The files whose names start with `prefix`, in order of name."""
+        """Yield the project's files whose names start with `prefix`, in order of name."""
         async for info in self._link.pages(FileInfo, route("files"), limit, prefix=prefix or None):
             yield info
 
@@ -41,10 +41,10 @@ class FileCalls:
         progress: Callable[[str, int, int], None] | None = None,
         replace: bool = False,
     ) -> FileInfo:
-        """Store a local file or folder, or all that an open file holds, as `name`. It replaces a file of that name.
+        """Store a local file or folder, or the content of an open file, as the project's file `name`.
 
-        A folder's files join those that are stored under `name`. With `replace`, the others there are then removed.
-        For a folder, the answer's name ends in / and its size is the sum.
+        A stored file of that name is replaced. A folder's files are added to those already stored under `name`; with
+        `replace`, the others there are then removed. For a folder, the result's name ends in / and its size is the sum.
         """
         label = str(source) if isinstance(source, str | Path) else f"the content of {name}"
         with _local_errors("read", label), _telling_of_others(f"{name} replaces what", "wrote") as others:
@@ -60,7 +60,7 @@ class FileCalls:
     async def get_file(
         self, name: str, path: str | Path, *, progress: Callable[[str, int, int], None] | None = None
     ) -> None:
-        """Save a file or a folder at `path`. Each local file is replaced only once all of it has arrived."""
+        """Download a project's file or folder to `path`. A local file is replaced only once it has fully arrived."""
         if name.endswith("/"):
             prefix, found = name, await self._folder(name)
         else:
@@ -82,14 +82,14 @@ class FileCalls:
 
     @stream
     async def read_file(self, name: str) -> AsyncIterator[bytes]:
-        """A file's bytes, in pieces."""
+        """Yield the content of a project's file, in chunks."""
         async with self._link.open(_route(name)) as response:
             async for chunk in response.aiter_bytes():
                 yield chunk
 
     @call
     async def delete_file(self, name: str) -> None:
-        """Remove a file or, if `name` ends in /, all that the folder holds."""
+        """Remove a project's file or, if `name` ends in /, every file in that folder."""
         with _telling_of_others("removed what", f"wrote to {name}") as others:
             if name.endswith("/"):
                 await self._delete_each([file.name for file in await self._folder(name)], others)
@@ -120,7 +120,7 @@ class FileCalls:
     async def _put_folder(
         self, name: str, folder: Path, progress: _Progress | None, replace: bool, others: set[str]
     ) -> FileInfo:
-        """Whatever can be refused here is refused before the first file goes."""
+        """Upload a folder's files under `name`. Names and sizes are checked before the first file is sent."""
         name = name.removesuffix("/")
         if not (sizes := await self._link.work(_sizes_in, folder)):
             raise Invalid(f"the folder {folder} holds no files")
@@ -153,7 +153,7 @@ class FileCalls:
 
 @dataclasses.dataclass
 class _Sum:
-    """Reports the progress of a folder's files as that of the whole."""
+    """Reports the progress of a folder's files as one total."""
 
     label: str
     size: int
@@ -166,14 +166,15 @@ class _Sum:
 
 
 def previous_writer(response: httpx2.Response) -> str:
-    """The other user whose file or secret the request has replaced or removed, or ""."""
+    """Return the other user whose file or secret the request replaced or removed, or "" if there is none."""
     return unquote(response.headers.get(PREVIOUS_WRITER, ""))
 
 
 def places_within(folder: Path, names: list[str]) -> Iterator[Path]:
-    """Yield the place for each fetched file, with its folder made. Save each before taking the next.
+    """Yield the path in `folder` for each name to download, and create its parent folders.
 
-    Neither a name nor a link may lead out of `folder`, and no file may replace one that was saved before it.
+    Save each file before taking the next path. Raises Invalid if a name or a link leads out of `folder`, or if a file
+    would replace one that was saved before it.
     """
     with _local_errors("write", folder):
         for name in names:
@@ -183,7 +184,7 @@ def places_within(folder: Path, names: list[str]) -> Iterator[Path]:
     for name in names:
         with _local_errors("write", place := folder / name):
             place.parent.mkdir(parents=True, exist_ok=True)
-            # As on a disk that ignores letter case.
+            # Two names can be one file, as on a disk that ignores letter case.
             if other := saved.get(_identity(place)):
                 raise Invalid(f"{name} and {other} are one file in {folder}; fetch one of them to another place")
         yield place
@@ -198,7 +199,7 @@ def _identity(path: Path) -> tuple[int, int] | None:
 async def save_download(
     link: Link, source: str, name: str, path: str | Path, progress: Callable[[str, int, int], None] | None
 ) -> None:
-    """Save what the route `source` answers. `name` is for `progress`."""
+    """Download the route `source` to the local file `path`. `name` is the label that `progress` gets."""
     async with link.open(source) as response:
         size = int(response.headers.get("Content-Length", 0))
         with _local_errors("write", path), _replacing(Path(path)) as file:
@@ -227,7 +228,7 @@ def _sizes_in(folder: Path) -> dict[Path, int]:
 
 @contextmanager
 def _telling_of_others(before: str, after: str) -> Iterator[set[str]]:
-    """Warn once of the previous writers that are added to the set, even if the work stops part-way."""
+    """Yield a set of user names, and on exit log one warning that names them, even after an error."""
     others: set[str] = set()
     try:
         yield others
@@ -237,7 +238,7 @@ def _telling_of_others(before: str, after: str) -> Iterator[set[str]]:
 
 
 def _rewindable(source: str | Path | IO[bytes], stack: ExitStack) -> IO[bytes]:
-    """Give a file that can be read again for a retry. A pipe is copied to a temporary file first."""
+    """Return `source` as a seekable file, so that a retry can read it again. A pipe is copied to a temporary file."""
     import shutil
     import tempfile
 
@@ -251,6 +252,7 @@ def _rewindable(source: str | Path | IO[bytes], stack: ExitStack) -> IO[bytes]:
 
 @contextmanager
 def _replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Yield a temporary file that replaces `path` if the block succeeds."""
     if path.exists() and not path.is_file():  # A pipe or a device, such as /dev/null, must stay what it is.
         with path.open("wb") as file:
             yield file
@@ -267,9 +269,10 @@ def _replacing(path: Path) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def _local_errors(verb: str, place: str | Path) -> Iterator[None]:
+    """Turn an OSError in the block into Invalid, with the message "cannot VERB PLACE"."""
     try:
         yield
     except OSError as error:
-        # What cannot be read may lie deep in a folder. A file that is written has a temporary name.
+        # A read error names the file, which may be deep in a folder. A write error would name a temporary file.
         culprit = error.filename if verb == "read" and error.filename else place
         raise Invalid(f"cannot {verb} {culprit}: {error.strerror}") from None

@@ -1,4 +1,4 @@
-"""A job's use of resources, its code, its difference from another, and commands on its cluster."""
+"""The calls that inspect a job: its utilization, its code, how it differs from another job, and `exec`."""
 
 import base64
 import shlex
@@ -18,12 +18,12 @@ class InspectingCalls:
 
     @call
     async def use(self) -> JobUse:
-        """CPU, memory and GPUs of the latest attempt, against what it booked."""
+        """Return the CPU, memory and GPUs that the job's latest attempt uses, beside what it booked."""
         return await self._link.ask(JobUse, "GET", route("jobs", self.id, "use"))
 
     @call
     async def diff(self, since: str | None = None) -> JobDiff:
-        """What is different in this job from the job `since`: by default the last like it that succeeded."""
+        """Return how this job differs from the job `since`, by default the last similar job that succeeded."""
         return await self._link.ask(JobDiff, "GET", route("jobs", self.id, "diff"), params={"since": since})
 
     @call
@@ -43,9 +43,10 @@ class InspectingCalls:
 
     @stream
     async def exec(self, command: str | Sequence[str]) -> AsyncIterator[bytes | int]:
-        """Run a shell line, or a list of words, on the job's cluster with its environment and in its folder.
+        """Run a command on the job's cluster, with the job's environment and in its folder.
 
-        Gives the output in pieces, and last the exit code. Leaving the loop early stops the command.
+        `command` is a shell line, or a list of words. Yields the output in chunks, and last the exit code. Leaving the
+        loop early stops the command.
         """
         body = {"command": command if isinstance(command, str) else shlex.join(map(str, command))}
         async with self._link.open(route("jobs", self.id, "exec"), "POST", json=body) as response:
@@ -66,7 +67,10 @@ def _check_empty(folder: Path) -> None:
 
 
 def _unpack(archive: IO[bytes], folder: Path) -> None:
-    """By hand, since zipfile drops the executable bit, and tarfile is safe only in later versions of Python."""
+    """Unpack a zip or tar archive into `folder`, and refuse any path that leaves it.
+
+    Not `extractall`: zipfile's drops the executable bit, and tarfile's is safe only in later versions of Python.
+    """
     import shutil
     import stat
 
@@ -84,7 +88,7 @@ def _unpack(archive: IO[bytes], folder: Path) -> None:
 
 
 def _members(archive: IO[bytes]) -> Iterator[tuple[str, int, IO[bytes] | None]]:
-    """Each with its mode, and its content unless it is a folder."""
+    """Yield the name, mode and content of each entry of a zip or tar archive. A folder's content is None."""
     import tarfile
     import zipfile
 

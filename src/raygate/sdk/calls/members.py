@@ -21,7 +21,7 @@ class MemberCalls:
     async def members(
         self, *, state: JobState | str | Sequence[JobState | str] = (), values: bool = False, limit: int | None = None
     ) -> AsyncIterator[MemberInfo]:
-        """A group's members as they are now, in order. With `values`, each has its arguments and its result."""
+        """Yield the members of an array or pipeline, in order. With `values`, each has its arguments and result."""
         states = [str(state)] if isinstance(state, str) else [str(each) for each in state]
         path = route("jobs", self.id, "members")
         async for member in self._link.pages(MemberInfo, path, limit, state=states, values=values):
@@ -29,14 +29,14 @@ class MemberCalls:
 
     @stream
     async def as_completed(self, timeout: float | None = None) -> AsyncIterator[MemberInfo]:
-        """Each of a group's members when it has ended, well or badly, with its arguments and its result."""
+        """Yield each member of a group as it ends, whether or not it succeeded, with its arguments and result."""
         async with aclosing(self._as_completed(timeout)) as members:
             async for member in members:
                 yield member
 
     @stream
     async def results(self, timeout: float | None = None) -> AsyncIterator[Any]:
-        """The members' results in order, each as soon as it is there. Raises JobFailed at one that did not succeed."""
+        """Yield the members' results in order, each once it is ready. Raises JobFailed at one that did not succeed."""
         ended, position = dict[int, MemberInfo](), 0
         async with aclosing(self._as_completed(timeout)) as members:
             async for member in members:
@@ -64,7 +64,7 @@ class MemberCalls:
                     async for member in later:
                         seen.add(member.position)
                         yield member
-        if counts and len(seen) < counts.size:  # It was stopped before their turn came.
+        if counts and len(seen) < counts.size:  # The group was stopped before these members started.
             async for member in self._link.pages(MemberInfo, path, None, state="stopped", values=True):
                 if member.position not in seen:
                     yield member

@@ -30,7 +30,7 @@ class ProgramCalls(Generic[J]):
         progress: Callable[[str, int, int], None] | None = None,
         **options: Unpack[JobOptions],
     ) -> ProgramInfo:
-        """Publish the next version: a command with the options of `submit`, or a past job as it was submitted."""
+        """Publish a program's next version: a command with the options of `submit`, or a copy of `from_job`."""
         from raygate.sdk.packaging.uploads import upload_runtime_env
 
         path = route("programs", _own(name), "versions")
@@ -46,7 +46,7 @@ class ProgramCalls(Generic[J]):
 
     @stream
     async def programs(self, *, limit: int | None = None) -> AsyncIterator[ProgramInfo]:
-        """The latest version of each of the project's programs, and of those that are shared with it."""
+        """Yield the latest version of each program that the project owns or that is shared with it."""
         async for info in self._link.pages(ProgramInfo, route("programs"), limit):
             yield info
 
@@ -58,7 +58,7 @@ class ProgramCalls(Generic[J]):
 
     @stream
     async def program_versions(self, program: str, *, limit: int | None = None) -> AsyncIterator[ProgramInfo]:
-        """Every version of [PROJECT/]NAME, newest first."""
+        """Yield every version of the program [PROJECT/]NAME, newest first."""
         name, which = _parse(program)
         async for info in self._link.pages(
             ProgramInfo, route("programs", name, "versions"), limit, owner=which["owner"]
@@ -69,7 +69,7 @@ class ProgramCalls(Generic[J]):
     async def run_program(
         self, program: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[RunOptions]
     ) -> J:
-        """Queue a job that runs [PROJECT/]NAME[@VERSION], once the arguments have passed its schema."""
+        """Queue a job that runs the program [PROJECT/]NAME[@VERSION]. The arguments must pass its schema."""
         name, which = _parse(program)
         body, path = plain_options({"arguments": arguments, **options}), route("programs", name, "runs")
         info = await self._link.ask(
@@ -79,11 +79,12 @@ class ProgramCalls(Generic[J]):
 
     @call
     async def share_program(self, name: str, project: str) -> None:
-        """Let another project run every version, without showing it the code, environment or secrets."""
+        """Let another project run every version of a program, without showing it the code, environment or secrets."""
         await self._link.send("PUT", route("programs", _own(name), "shares", project))
 
     @call
     async def unshare_program(self, name: str, project: str) -> None:
+        """Stop sharing a program with another project."""
         await self._link.send("DELETE", route("programs", _own(name), "shares", project))
 
     @call
@@ -101,6 +102,7 @@ def _parse(program: str) -> tuple[str, dict[str, str | None]]:
 
 
 def _own(name: str) -> str:
+    """Return a program's bare name. Raises Invalid if it includes a project or a version."""
     if "/" in name or "@" in name:
         raise Invalid(
             f"{name[:100]!r} names a project or a version; this acts on a whole program of your own project, "

@@ -28,9 +28,10 @@ class ScheduleCalls(Generic[J]):
         progress: Callable[[str, int, int], None] | None = None,
         **options: Unpack[JobOptions],
     ) -> ScheduleInfo:
-        """Create or replace a schedule, whose job takes the options of `submit`. Its files are uploaded now, once.
+        """Create or replace a schedule. Its job takes the options of `submit`, and its files are uploaded now, once.
 
-        `overlap` is what a tick does while the last job has not ended. A paused schedule stays so unless `paused` says.
+        `overlap` says what happens when the schedule is due and its last job has not ended. A paused schedule stays
+        paused unless `paused` is False.
         """
         from raygate.sdk.calls.submitting import upload_job
 
@@ -41,33 +42,34 @@ class ScheduleCalls(Generic[J]):
 
     @stream
     async def schedules(self, *, limit: int | None = None) -> AsyncIterator[ScheduleInfo]:
-        """The project's schedules, by name."""
+        """Yield the project's schedules, in order of name."""
         async for info in self._link.pages(ScheduleInfo, route("schedules"), limit):
             yield info
 
     @call
     async def schedule(self, name: str) -> ScheduleInfo:
+        """Return the schedule with this name. Raises NotFound if there is none."""
         return await self._link.ask(ScheduleInfo, "GET", route("schedules", name))
 
     @stream
     async def schedule_ticks(self, name: str, *, limit: int | None = None) -> AsyncIterator[TickInfo]:
-        """A schedule's history, newest first."""
+        """Yield a schedule's history, newest first: each time that it was due, and what happened."""
         async for tick in self._link.pages(TickInfo, route("schedules", name, "ticks"), limit):
             yield tick
 
     @call
     async def pause_schedule(self, name: str) -> ScheduleInfo:
-        """A job that it has already submitted goes on."""
+        """Pause a schedule. A job that it has already submitted goes on."""
         return await self._link.ask(ScheduleInfo, "POST", route("schedules", name, "pause"), harmless=True)
 
     @call
     async def resume_schedule(self, name: str) -> ScheduleInfo:
-        """The times that passed while it was paused are not made up for."""
+        """Resume a paused schedule. It does not run the jobs that it missed while paused."""
         return await self._link.ask(ScheduleInfo, "POST", route("schedules", name, "resume"), harmless=True)
 
     @call
     async def run_schedule(self, name: str) -> J:
-        """Submit its job now. Raises Conflict while its last job has not ended."""
+        """Submit a schedule's job now. Raises Conflict if its last job has not ended."""
         info = await self._link.ask(JobInfo, "POST", route("schedules", name, "runs"), headers=new_job())
         return self._job_type(self._link, info)
 

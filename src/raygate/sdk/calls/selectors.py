@@ -1,4 +1,4 @@
-"""Choosing jobs by what they are, in place of by id."""
+"""Selects jobs by state, queue, user and other properties, in place of by id."""
 
 from collections.abc import AsyncGenerator, Mapping, Sequence, Sized
 from contextlib import aclosing
@@ -13,7 +13,7 @@ from raygate.sdk.http.transport import Link, route
 
 
 class Selectors(TypedDict, total=False):
-    """A job must meet all that are given."""
+    """Filters on jobs. A job must match all that are given."""
 
     state: JobState | str | Sequence[JobState | str]
     queue: str | None
@@ -28,9 +28,9 @@ class Selectors(TypedDict, total=False):
 
 
 async def select(link: Link, wanted: Selectors, limit: int | None) -> AsyncGenerator[JobInfo, None]:
-    """Yield the matching jobs, newest first. Time and metadata are matched here, which works with any gateway."""
+    """Yield the matching jobs, newest first. The gateway has no filter for time or metadata, so those apply here."""
     if strange := wanted.keys() - Selectors.__annotations__.keys():
-        raise TypeError(f"unknown selector {min(strange)!r}")  # Ignored, it would select too much.
+        raise TypeError(f"unknown selector {min(strange)!r}")  # Ignoring it would select too many jobs.
     state, user, metadata = wanted.get("state", ()), wanted.get("user"), wanted.get("metadata") or {}
     if wanted.get("mine"):
         if user:
@@ -55,11 +55,13 @@ async def select(link: Link, wanted: Selectors, limit: int | None) -> AsyncGener
 
 
 def refuse_empty(wanted: Selectors) -> None:
+    """Raise Invalid if a selector is an empty text or collection, since it would select every job."""
     if empty := [name for name, value in wanted.items() if isinstance(value, Sized) and not len(value)]:
         raise Invalid(f"the selector `{empty[0]}` is empty; give it a value, or leave it out")
 
 
 def _moment(since: datetime | float | str | None) -> datetime | None:
+    """Convert `since`, which is a time, a date or a duration before now, to a time with a time zone."""
     if since is None or isinstance(since, datetime):
         return since and since.astimezone()
     try:

@@ -16,7 +16,7 @@ class SteeringCalls:
 
     @call
     async def update(self, **changes: Unpack[UpdateOptions]) -> JobInfo:
-        """Change a waiting job, or a running one's `timeout`. Raises Conflict if it is too late."""
+        """Change a waiting job's options, or a running job's `timeout`. Raises Conflict if it is too late."""
         self._seen = await self._link.ask(
             JobInfo, "POST", route("jobs", self.id, "update"), json=changes, harmless=True
         )
@@ -24,7 +24,7 @@ class SteeringCalls:
 
 
 async def overrides_of(link: Link, command: str | Sequence[str] | None, options: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the part of a rerun's body that changes the job, once any new code is uploaded."""
+    """Upload any new code for a rerun, and return the `overrides` part of the request's body."""
     from raygate.sdk.calls.submitting import upload_job
 
     spec = await upload_job(link, job_spec(command, options), None)

@@ -1,4 +1,4 @@
-"""A job's storage, where the gateway can read it."""
+"""The calls that read a job's storage. They work only where the gateway can reach that storage."""
 
 import logging
 from collections.abc import AsyncIterator, Callable
@@ -21,7 +21,7 @@ class StorageCalls:
     async def storage_files(
         self, job: str, path: str = "", *, limit: int | None = None, left_out: Callable[[LeftOut], None] | None = None
     ) -> AsyncIterator[StorageFile]:
-        """List the files in a job's storage, or those at or under `path`. A group's is the one that its members share.
+        """Yield the files in a job's storage, or those at or under `path`. A group's members share one storage.
 
         Each entry that cannot be fetched, such as a link, is logged as a warning, and passed to `left_out`.
         """
@@ -43,12 +43,12 @@ class StorageCalls:
     async def get_storage_file(
         self, job: str, name: str, path: str | Path, *, progress: Callable[[str, int, int], None] | None = None
     ) -> None:
-        """Save a file of a job's storage at `path`, which is replaced only once all of it has arrived."""
+        """Download a file from a job's storage to `path`, which is replaced only once the file has fully arrived."""
         await save_download(self._link, _route(job, name), name, path, progress)
 
     @stream
     async def read_storage_file(self, job: str, name: str) -> AsyncIterator[bytes]:
-        """Its bytes, in pieces."""
+        """Yield the content of a file in a job's storage, in chunks."""
         async with self._link.open(_route(job, name)) as response:
             async for chunk in response.aiter_bytes():
                 yield chunk

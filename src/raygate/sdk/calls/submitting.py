@@ -31,11 +31,12 @@ async def preview_job(link: Link, spec: Spec) -> tuple[Spec, list[PackedFile]]:
         return env
 
     if isinstance(rows := spec.get("each"), list):
-        spec = spec | {"each": [{}] * len(rows)}  # Only their number matters, and so they fit in a request.
+        spec = spec | {"each": [{}] * len(rows)}  # A forecast needs only their number, and empty rows fit in a request.
     return await _with_each_env(spec, preview), list(dict.fromkeys(files))
 
 
 async def submit_job(link: Link, spec: Spec, progress: Progress | None) -> JobInfo:
+    """Upload a job's local files and submit it. An array's rows are streamed as JSON lines."""
     rows = spec.get("each")
     if not rows or not isinstance(rows, list) or "steps" in spec:
         body = link.with_metadata(await upload_job(link, spec, progress))
@@ -62,6 +63,7 @@ def _as_lines(values: list[object]) -> list[bytes]:
 
 
 async def _with_each_env(spec: Spec, convert: Callable[[Spec], Awaitable[Spec]]) -> Spec:
+    """Return the spec with `convert` applied to its runtime_env and to that of each step."""
     converted = spec | {"runtime_env": await convert(spec["runtime_env"])}
     if not isinstance(spec.get("steps"), dict):
         return converted

@@ -19,7 +19,7 @@ class UsageCalls:
         by: str = "user",
         all_projects: bool = False,
     ) -> UsageReport:
-        """Hours and cost by user, project, queue, flavor or a metadata key.
+        """Return the hours used and their cost, grouped by user, project, queue, flavor or a metadata key.
 
         `since` and `until` are the first and the last day in UTC: a date, or a text such as 30d or 2026-11.
         """
@@ -29,12 +29,12 @@ class UsageCalls:
 
     @call
     async def budgets(self, *, all_projects: bool = False) -> list[BudgetInfo]:
-        """The project's budget, if it has one, and what is spent of it."""
+        """Return the project's budget, if it has one, and how much of it is spent."""
         params = {"all_projects": all_projects}
         return await self._link.ask(list[BudgetInfo], "GET", route("usage", "budgets"), params=params)
 
     @call
     async def storage_use(self, *, all_projects: bool = False) -> list[StorageUse]:
-        """The bytes that the gateway keeps for the project, against its limit."""
+        """Return the bytes that the gateway stores for the project, and the project's limit."""
         params = {"all_projects": all_projects}
         return await self._link.ask(list[StorageUse], "GET", route("usage", "storage"), params=params)

@@ -10,16 +10,17 @@ class UserCalls:
 
     @call
     async def projects(self) -> list[ProjectInfo]:
-        """The projects in which you may act."""
+        """Return the projects in which you may act."""
         return await self._link.ask(list[ProjectInfo], "GET", route("projects"))
 
     @call
     async def users(self, *, all_projects: bool = False) -> list[UserInfo]:
+        """Return the project's users, or with `all_projects` those of every project."""
         return await self._link.ask(list[UserInfo], "GET", route("users"), params={"all_projects": all_projects})
 
     @call
     async def offboard_user(self, user: str, *, only: str | None = None, dry_run: bool = False) -> Offboarding:
-        """End a user's tokens, sign-ins, jobs, schedules and personal secrets, in every project or in `only`."""
+        """End a user's tokens, sign-ins, jobs, schedules and personal secrets, in all projects or in `only`."""
         wish = {"only": only, "dry_run": dry_run}
         return await self._link.ask(Offboarding, "PUT", route("users", user, "offboarding"), json=wish)
 

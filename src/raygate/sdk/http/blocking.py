@@ -1,9 +1,9 @@
-"""One implementation for both clients.
+"""Lets one implementation of each call serve both the blocking and the async client.
 
 Every SDK call is written once, as a coroutine under `@call` or an async generator under `@stream`. The async client
-hands it to the caller's event loop. On the blocking client its `Link` uses `httpx2.Client`, so each await
-blocks and none suspends: the call runs to its end in one step, with no event loop and no thread. A call may therefore
-await only its `Link`, and code of ours that does the same. It cannot await another decorated method, which on the
+hands it to the caller's event loop. On the blocking client the `Transport` uses `httpx2.Client`, so each await blocks
+and none suspends: the call runs to its end in one step, with no event loop and no thread. A call may therefore await
+only its `Transport`, and code of ours that does the same. It cannot await another decorated method, which on the
 blocking client has already run.
 """
 
@@ -25,6 +25,7 @@ class Awaiting:
 
 
 def finish(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that never suspends, without an event loop, and return its result."""
     try:
         coroutine.send(None)
     except StopIteration as end:
@@ -35,6 +36,7 @@ def finish(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 def iterate(items: AsyncIterable[T]) -> Generator[T, None, None]:
+    """Yield the items of an async generator that never suspends, without an event loop."""
     iterator: Any = aiter(items)
     try:
         while True:

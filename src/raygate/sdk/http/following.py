@@ -1,4 +1,4 @@
-"""Following a job to its end, across broken links and gateway restarts."""
+"""Follows a job to its end, across lost connections and gateway restarts."""
 
 import base64
 import logging

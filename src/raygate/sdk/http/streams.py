@@ -1,4 +1,4 @@
-"""A response that is read as it comes, from either of httpx2's clients, behind one async interface."""
+"""Gives one async interface to a streamed response of httpx2's blocking or async client."""
 
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable
 from typing import TypeVar
@@ -13,7 +13,7 @@ _LARGEST_EVENT = 64 * 2**20
 
 
 class Stream:
-    """With `blocking`, the response is of `httpx2.Client`, and no method suspends."""
+    """A streamed response. With `blocking`, it comes from `httpx2.Client`, and no method suspends."""
 
     def __init__(self, response: httpx2.Response, *, blocking: bool) -> None:
         self.response = response

@@ -1,4 +1,4 @@
-"""Making a job part of its caller's trace."""
+"""Makes a job part of its caller's trace."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Requests to one gateway: its errors as exceptions, and retries that are safe."""
+"""Sends requests to one gateway, retries them where that is safe, and raises its errors as exceptions."""
 
 import copy
 import os
@@ -75,13 +75,13 @@ class Link:
         )
 
     def in_project(self, project: str) -> "Link":
-        """The same connections, for requests in another project."""
+        """Return a copy of this transport that shares its connections and acts in another project."""
         other = copy.copy(self)
         other._own_headers = {"X-Raygate-Project": quote(project)}
         return other
 
     def with_metadata(self, job: dict[str, Any]) -> dict[str, Any]:
-        """Return the body of a submit with the client's default metadata under its own."""
+        """Return a submit's body with the client's default metadata added. The job's own keys win."""
         own = job.get("metadata") or {}
         return job | {"metadata": self._metadata | own} if self._metadata and isinstance(own, dict) else job
 
@@ -97,7 +97,7 @@ class Link:
             await anyio.sleep(seconds)
 
     async def work(self, function: Callable[..., T], *arguments: object) -> T:
-        """Do disk work without holding up an event loop."""
+        """Call a function that does disk work. The async client uses a thread, to keep its event loop free."""
         if self._blocking:
             return function(*arguments)
         import anyio.to_thread
@@ -105,7 +105,7 @@ class Link:
         return await anyio.to_thread.run_sync(function, *arguments)
 
     async def ask(self, kind: type[T], method: str, path: str, **request: Any) -> T:
-        """Send a request, and read the answer as `kind`."""
+        """Send a request, and decode its JSON response as `kind`."""
         response = await self.send(method, path, **request)
         try:
             data = response.json()
@@ -114,7 +114,7 @@ class Link:
         return decode(kind, data)
 
     async def pages(self, kind: type[T], path: str, limit: int | None, **params: Any) -> AsyncGenerator[T, None]:
-        """The items of a paged list. A page is fetched only when its first item is wanted."""
+        """Yield the items of a paged list. Each page is fetched only when its first item is needed."""
         while limit is None or limit > 0:
             size = min(limit or _PAGE_SIZE, _PAGE_SIZE)
             page = await self.ask(dict, "GET", path, params=params | {"limit": size})
@@ -131,7 +131,7 @@ class Link:
 
     @asynccontextmanager
     async def open(self, path: str, method: str = "GET", **request: Any) -> AsyncIterator[Stream]:
-        """A request whose answer is read as it comes."""
+        """Send a request, and yield its response as a stream, which is closed when the block ends."""
         response = Stream(await self._send_with_retries(method, path, stream=True, **request), blocking=self._blocking)
         try:
             yield response
@@ -292,6 +292,7 @@ class Link:
 
 
 def _tls_context(login: Login) -> ssl.SSLContext | bool:
+    """Return httpx2's `verify` argument for the login: a TLS context, or whether to check certificates."""
     if login.address.startswith("http:"):
         return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Never used, so spare the time that loading roots takes.
     if not (login.verify and login.ca_file):
@@ -305,6 +306,7 @@ def _tls_context(login: Login) -> ssl.SSLContext | bool:
 
 
 def _proxy(login: Login) -> str | None:
+    """Return the URL of the environment's proxy for the gateway, or None for a direct connection."""
     url = httpx2.URL(login.address)
     if login.is_loopback or urllib.request.proxy_bypass(url.netloc.decode()):
         return None

@@ -13,7 +13,7 @@ _SET_BY_THE_CLIENT = {"content-length", "content-type", "transfer-encoding", "id
 
 
 class ClientSettings(TypedDict, total=False):
-    """Named as in Ray's job client. Each mapping is laid over that of the saved login."""
+    """Connection settings, named as in Ray's job client. Each mapping is merged over that of the saved login."""
 
     headers: Mapping[str, str] | None
     """Sent with every request. They may hold the proxy's own Authorization."""
@@ -25,7 +25,7 @@ class ClientSettings(TypedDict, total=False):
 
 
 def checked(kind: str, given: Mapping[str, str] | None) -> dict[str, str]:
-    """Return headers or cookies that HTTP can carry. Errors quote no value, since each may be a credential."""
+    """Validate headers or cookies for HTTP, and return them trimmed. No error quotes a value, which may be secret."""
     if not isinstance(given, Mapping | None):
         raise Invalid(f"{kind}s take names with values")
     pairs = {}

@@ -1,4 +1,4 @@
-"""Which gateway to talk to, and with which token."""
+"""Finds the gateway to talk to, and the token for it."""
 
 import ipaddress
 import json
@@ -31,24 +31,24 @@ class Login:
     metadata: dict[str, str] = field(default_factory=dict)
     verify: bool = True
     name: str = ""
-    """Under which it is saved."""
+    """The name under which the login is saved."""
     project: str | None = None
-    """In which it acts, unless the client names another."""
+    """The project that requests act in, unless the client names another."""
 
     @property
     def renews(self) -> bool:
-        """Whether `token` is the key of a single sign-on, which buys short-lived tokens."""
+        """Whether `token` is a single sign-on key, which is exchanged for short-lived tokens."""
         return self.token.startswith(KEY_PREFIX)
 
     @property
     def proxy_headers(self) -> dict[str, str]:
-        """The headers and the cookies, as they are sent."""
+        """The login's headers, with its cookies joined into a Cookie header."""
         cookies = [self.headers.get("Cookie"), *(f"{name}={value}" for name, value in self.cookies.items())]
         return self.headers | ({"Cookie": "; ".join(filter(None, cookies))} if self.cookies else {})
 
     @property
     def token_header(self) -> str:
-        """The name of the header for the token. A proxy that wants Authorization for itself keeps it."""
+        """The header that carries the token: Authorization, unless the login sets that one for a proxy."""
         return "X-Ray-Authorization" if "Authorization" in self.headers else "Authorization"
 
     def with_settings(self, settings: ClientSettings) -> "Login":
@@ -145,11 +145,12 @@ def check_token(token: str) -> str:
 
 
 def saved_login() -> Login | None:
+    """Return the current saved login, or None if there is none."""
     return _read_login(home() / "login.json")
 
 
 def other_logins() -> list[Login]:
-    """The saved logins that are not current, the most recently used first. One that cannot be read is left out."""
+    """Return the saved logins that are not current, most recently used first. Unreadable ones are left out."""
     found = []
     for path in (home() / "logins").glob("*.json"):
         with suppress(OSError, Invalid):
@@ -170,11 +171,12 @@ def _read_login(path: Path) -> Login | None:
 
 
 def save_login(login: Login) -> None:
+    """Write the login to login.json, over the current one."""
     write_privately(home() / "login.json", asdict(login))
 
 
 def write_privately(path: Path, content: object) -> None:
-    """Replace a JSON file in `home()`, or in a folder of it, in one step."""
+    """Atomically write a JSON file that only this OS user can read, in `home()` or a folder of it."""
     import tempfile
 
     for folder in (home(), path.parent):
@@ -197,6 +199,7 @@ class ServerRecord:
 
     @classmethod
     def read(cls) -> "ServerRecord | None":
+        """Read the record from server.json, or return None if that is missing or damaged."""
         try:
             record = json.loads((home() / "server.json").read_bytes())
             return cls(record["pid"], record["url"])
@@ -204,7 +207,10 @@ class ServerRecord:
             return None
 
     def is_alive(self) -> bool:
-        """Whether that process exists and its folder is locked. The id alone may be reused after a reboot."""
+        """Return whether the server still runs: its process exists, and its folder is locked.
+
+        The process id alone may be reused after a reboot.
+        """
         import fcntl
 
         try:

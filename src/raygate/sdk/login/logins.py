@@ -13,6 +13,7 @@ _LONGEST_NAME = 200
 
 
 def name_for(address: str, project: str | None = None) -> str:
+    """Return the default name of a login: [PROJECT@] and the address without its scheme."""
     place = address.partition("://")[2]
     return f"{project}@{place}" if project else place
 
@@ -24,17 +25,19 @@ def check_name(name: str) -> str:
 
 
 def current() -> Login | None:
+    """Return the current login, with a default name if it has none, or None if no login is current."""
     login = saved_login()
     return login and replace(login, name=login.name or name_for(login.address))
 
 
 def every() -> list[Login]:
-    """The current one first, if there is one, and then the most recently used."""
+    """Return all saved logins: the current one first, then the most recently used."""
     first = current()
     return [*filter(None, [first]), *(login for login in other_logins() if not first or login.name != first.name)]
 
 
 def find(name: str) -> Login:
+    """Return the saved login with this name. Raises NotFound if there is none."""
     saved = {login.name: login for login in every()}
     if name not in saved:
         raise NotFound(unknown("login", name, saved) if saved else "no login is saved; use `raygate login URL`")
@@ -42,7 +45,7 @@ def find(name: str) -> Login:
 
 
 def make_current(login: Login) -> None:
-    """Save it as the current login. The one that was current is kept, unless it has the same name."""
+    """Save a login as the current one. The previous one stays saved, unless it has the same name."""
     try:
         before = current()
     except Invalid:
@@ -54,13 +57,14 @@ def make_current(login: Login) -> None:
 
 
 def forget(login: Login) -> None:
+    """Delete a saved login, whether or not it is the current one."""
     if (now := current()) and now.name == login.name:
         (home() / "login.json").unlink(missing_ok=True)
     _path(login.name).unlink(missing_ok=True)
 
 
 def overriding_variable(login: Login) -> str | None:
-    """The environment variable, if any, that goes before this login."""
+    """Return the name of an environment variable that overrides this login, or None."""
     if (os.environ.get("RAYGATE_ADDRESS") or login.address).rstrip("/") != login.address:
         return "RAYGATE_ADDRESS"
     for name, own in (("RAYGATE_TOKEN", login.token), ("RAYGATE_PROJECT", login.project)):

@@ -1,4 +1,4 @@
-"""The requests with which a terminal signs in and out. They block."""
+"""The blocking requests with which a terminal signs in and out through single sign-on."""
 
 import os
 import re
@@ -20,30 +20,31 @@ _POLL_SECONDS = 1.0
 
 
 def identity(login: Login) -> Identity:
+    """Ask the gateway whose token the login has."""
     with _link(login) as link:
         return finish(link.ask(Identity, "GET", route("me")))
 
 
 def is_identity_token(token: str) -> bool:
-    """Whether it has the form of a JWT, which no token of a gateway has."""
+    """Return whether a token has the form of a JWT, which a gateway's own tokens never have."""
     return re.fullmatch(r"eyJ[\w-]*\.[\w-]*\.[\w-]*", token) is not None
 
 
 def exchange(login: Login) -> ShortToken:
-    """Exchange the login's token, which is a CI system's identity token."""
+    """Exchange a CI system's identity token, which is the login's `token`, for a short-lived gateway token."""
     with _link(login) as link:
         wish = {"project": login.project}
         return finish(link.ask(ShortToken, "POST", route("sso", "exchanges"), json=wish, harmless=True))
 
 
 def device_code(login: Login) -> DeviceCode:
-    """Begin a sign-in. The login's token is not looked at."""
+    """Begin a sign-in, and return the code that a person must approve in a browser. Needs no valid token."""
     with _link(login) as link:
         return finish(link.ask(DeviceCode, "POST", route("sso", "device-codes"), harmless=True))
 
 
 def wait_for_approval(login: Login, code: DeviceCode) -> Identity:
-    """Wait until a person has entered the code. The login holds its key."""
+    """Poll until a person has approved the device code, and return who it was. `login.token` is the code's key."""
     give_up = time.monotonic() + code.expires_in - 2 * _POLL_SECONDS
     with _link(login) as link:
         while time.monotonic() < give_up:
@@ -55,12 +56,16 @@ def wait_for_approval(login: Login, code: DeviceCode) -> Identity:
 
 
 def sign_out(login: Login) -> None:
+    """End the login's single sign-on session at the gateway."""
     with _link(login, timeout=10) as link:
         finish(link.send("DELETE", route("sso", "tokens")))
 
 
 def for_rays_clients(login: Login) -> tuple[Login, ShortToken | None]:
-    """Return the login with a token that can be sent as it is, and that token's details if it was made just now."""
+    """Return the login with a token that Ray's clients can send, and that token's details if it is new.
+
+    A single sign-on key is exchanged for a token, since those clients cannot renew one.
+    """
     if not login.renews:
         return login, None
     project = os.environ.get("RAYGATE_PROJECT") or login.project

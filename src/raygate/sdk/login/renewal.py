@@ -1,4 +1,4 @@
-"""The short-lived tokens of a single sign-on. The login holds a key, which buys them."""
+"""Renews the short-lived tokens of a single sign-on, in exchange for the key that the login has."""
 
 import contextlib
 import json
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from raygate.sdk.http.transport import Link
 
 SIGN_ON_ROUTES = "/v1/sso/"
-_RENEWED_AFTER = 0.75  # Of a token's lifetime.
+_RENEWED_AFTER = 0.75  # The share of a token's lifetime after which it is renewed.
 
 
 class Renewal:
@@ -28,6 +28,7 @@ class Renewal:
         self._renewing = threading.Lock()
 
     async def token(self, link: "Link") -> str:
+        """Return a valid token: the current one, one that another process saved, or a new one."""
         while time.time() >= self._due:
             # Never wait on the lock itself, since its holder may be a task of the same event loop.
             if not self._renewing.acquire(blocking=False):
@@ -42,7 +43,7 @@ class Renewal:
         return self._token
 
     def discard(self) -> None:
-        """Give up a token that the gateway has refused: the machine slept, say, or a backup was restored."""
+        """Drop the current token after the gateway refused it, as when the machine slept or a backup was restored."""
         self._refused, self._due = self._token, 0.0
 
     async def _renew(self, link: "Link") -> tuple[str, float]:
@@ -65,11 +66,13 @@ class Renewal:
 
 
 async def buy_token(link: "Link", login: Login, project: str | None, *, for_session: bool = False) -> ShortToken:
+    """Exchange the login's single sign-on key for a short-lived token in `project`."""
     wish, key = {"project": project, "for_session": for_session}, {login.token_header: f"Bearer {login.token}"}
     return await link.ask(ShortToken, "POST", f"{SIGN_ON_ROUTES}tokens", json=wish, headers=key, harmless=True)
 
 
 def forget_tokens(login: Login) -> None:
+    """Delete the login's cached short-lived tokens, for all projects."""
     for path in (home() / "renewed").glob(f"{_digest(login.token)}-*"):
         path.unlink(missing_ok=True)
 

@@ -1,4 +1,4 @@
-"""Which of a folder's files belong in its package."""
+"""Lists the files of a folder that belong in its package."""
 
 import logging
 import os
@@ -18,6 +18,8 @@ _logger = logging.getLogger("raygate")
 
 @dataclass(frozen=True)
 class Entry:
+    """A file or an empty folder in a package."""
+
     name: str
     """Its path in the package. An empty folder's ends in a slash."""
     path: Path
@@ -47,6 +49,7 @@ class _Walk:
     linked: bool = False
 
     def entries(self, folder: Path, prefix: str) -> Iterator[Entry]:
+        """Yield the entries to send from `folder` and below it. `prefix` is the folder's path in the package."""
         if prefix.count("/") > _DEEPEST:
             raise TooLarge(f"{self.root} has folders nested more than {_DEEPEST} deep")
         children = sorted(os.scandir(folder), key=lambda child: child.name)
@@ -54,7 +57,7 @@ class _Walk:
             yield Entry(prefix, folder)
         rules = self._rules_in(folder, prefix)
         for child in children:
-            is_folder = os.path.isdir(child)  # noqa: PTH112 - unlike the others, it takes a loop of links as "no"
+            is_folder = os.path.isdir(child)  # noqa: PTH112  # Unlike pathlib, this returns False for a loop of links.
             name = prefix + child.name + "/" * is_folder
             is_sent = rules.sends(name, is_link=child.is_symlink())
             if not (is_sent or (is_folder and rules.searches(name))):
@@ -69,6 +72,7 @@ class _Walk:
                 yield Entry(name, path, status.st_size, bool(status.st_mode & stat.S_IXUSR))
 
     def _problem(self, child: os.DirEntry[str], target: Path, folder: Path) -> str | None:
+        """Return why a file or folder must be left out of the package, or None."""
         if problem := problem_with_name(child.name):
             return problem
         if target == self.private:
@@ -96,6 +100,7 @@ class _Walk:
 
 
 def problem_with_name(name: str) -> str | None:
+    """Return why Ray could not unpack a file of this name, or None if it can."""
     if "\\" in name or name != name.encode(errors="replace").decode():
         return "Ray cannot unpack a name that holds a backslash or is not UTF-8"
     return None

@@ -1,4 +1,4 @@
-"""Which commit a folder is at."""
+"""Finds the Git commit that a folder is at."""
 
 import os
 import subprocess
@@ -12,7 +12,10 @@ _OPTIONS = ["--porcelain=v2", "--branch", "--no-ahead-behind", "--untracked-file
 
 
 def commit_of(folder: Path) -> str | None:
-    """Its hash, and `-dirty` if the folder differs from it. None if git is missing or slow, or no commit holds it."""
+    """Return the hash of the folder's Git commit, with `-dirty` added if the folder differs from it.
+
+    Returns None if git is missing or slow, or if no commit contains the folder.
+    """
     if not any((each / ".git").exists() for each in (folder, *folder.parents)):
         return None
     variables = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}

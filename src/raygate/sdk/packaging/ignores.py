@@ -19,7 +19,7 @@ class Patterns:
     """Patterns in the syntax of .gitignore. Names to match are given relative to the package's top."""
 
     folder: str
-    """The folder that they are relative to: empty, or ending in a slash."""
+    """The folder that the patterns are relative to: empty, or ending in a slash."""
     lines: list[str]
     spec: GitIgnoreSpec
 
@@ -32,10 +32,11 @@ class Patterns:
             raise Invalid(f"{source}: {error}") from None
 
     def last_match(self, name: str) -> int | None:
-        """Return the index of the line that decides on `name`, or None if no line matches."""
+        """Return the index of the last line that matches `name`, or None if no line does."""
         return self.spec.check_file(name.removeprefix(self.folder)).index if self.lines else None
 
     def matches(self, name: str) -> bool:
+        """Return whether the last line that matches `name` is a positive one, without `!`."""
         index = self.last_match(name)
         return index is not None and not self.lines[index].startswith("!")
 
@@ -43,6 +44,7 @@ class Patterns:
         return bool(self.spec.patterns[index].match_file(name.removeprefix(self.folder)))
 
     def without_matches_of(self, name: str) -> Self:
+        """Return these patterns without the lines that match `name`."""
         lines = [line for index, line in enumerate(self.lines) if not self.line_matches(index, name)]
         return self.parse(lines, self.folder, self.folder)
 
@@ -54,20 +56,21 @@ class Rules:
     excludes: Patterns
     include: Patterns
     rayignores: tuple[Patterns, ...] = ()
-    """Nearest first, as are `gitignores`."""
+    """The .rayignore files that apply, nearest first. `gitignores` has the same order."""
     gitignores: tuple[Patterns, ...] = ()
     in_ignored: bool = False
     """The folder is ignored, and is searched only for what a pattern names by its path."""
 
     @classmethod
     def at_top(cls, excludes: Sequence[str], include: Sequence[str]) -> Self:
+        """Return the rules for a package's top folder, with Ray's default excludes added."""
         defaults = os.environ.get("RAY_OVERRIDE_RUNTIME_ENV_DEFAULT_EXCLUDES", _RAY_EXCLUDES).split(",")
         always = Patterns.parse([*(name.strip() for name in defaults), *excludes], "excludes")
         return cls(always, include_patterns(include))
 
     def sends(self, name: str, *, is_link: bool) -> bool:
-        """Whether a file or folder belongs in the package. A folder's name ends in a slash."""
-        # Git takes a link for a file, and Ray for what it points to; a pattern for either counts.
+        """Return whether a file or folder belongs in the package. A folder's name ends in a slash."""
+        # Git treats a link as a file, and Ray as its target, so a pattern for either counts.
         names = [name, name.rstrip("/")] if is_link else [name]
         if any(map(self.excludes.matches, names)):
             return False
@@ -80,7 +83,7 @@ class Rules:
         return not (self.in_ignored or any(_is_ignored(self.gitignores, each) for each in names))
 
     def searches(self, folder: str) -> bool:
-        """Whether an ignored folder must be searched, because a pattern may include something in it."""
+        """Return whether an ignored folder must be searched, because a pattern may include something in it."""
         return not self.excludes.matches(folder) and any(
             _leads_into(line, folder.removeprefix(start)) for start, line in self._including_lines()
         )
@@ -98,7 +101,7 @@ class Rules:
         return replace(self, in_ignored=True, include=Patterns.parse(paths, "include"))
 
     def _is_reincluded(self, name: str) -> bool:
-        """Whether a `!` line of a .rayignore includes `name`. The caller has checked that none ignores it."""
+        """Return whether a `!` line of a .rayignore includes `name`. The caller has checked that no line ignores it."""
         if not (found := _nearest(self.rayignores, name)):
             return False
         patterns, index = found
@@ -134,12 +137,13 @@ def _is_ignored(files: Sequence[Patterns], name: str) -> bool:
 
 
 def _folders_of(line: str) -> list[str]:
-    """The folders that a pattern spells out before its last part. A last `**` is any number of them."""
+    """Return the folder names that a pattern has before its last part, and that part too if it is `**`."""
     *folders, last = line.removeprefix("!").rstrip().strip("/").split("/")
     return [*folders, last] if last == "**" else folders
 
 
 def _leads_into(line: str, folder: str) -> bool:
+    """Return whether a pattern's path could match something inside `folder`."""
     wanted, parts = _folders_of(line), folder.split("/")[:-1]
     fixed = list(takewhile(lambda part: part != "**", wanted))
     return (len(parts) <= len(fixed) or fixed != wanted) and all(map(fnmatchcase, parts, fixed))

@@ -1,4 +1,4 @@
-"""Local files as a package: a name that follows from the content, and the bytes to upload."""
+"""Turns local files into a package: a name derived from the content, and the bytes to upload."""
 
 import gzip
 import hashlib
@@ -33,6 +33,7 @@ class Archive:
     path: Path
 
     def name(self, limit: int) -> str:
+        """Return the package's name. Raises TooLarge if the file is over `limit` bytes."""
         size = self.path.stat().st_size
         if size > limit:
             raise TooLarge(f"{self.path} is {format_bytes(size)}, and the gateway's limit is {format_bytes(limit)}")
@@ -40,6 +41,7 @@ class Archive:
         return self.path.name if self.path.suffix == ".whl" else _name_of_file(self.path)
 
     def build(self, limit: int) -> tuple[str, IO[bytes]]:
+        """Return the package's name and the open file."""
         return self.name(limit), self.path.open("rb")
 
 
@@ -54,6 +56,7 @@ class Tar:
         return _name_of_file(self.path)
 
     def build(self, limit: int) -> tuple[str, IO[bytes]]:
+        """Repack the tar as a temporary zip, and return the package's name and that file."""
         try:
             with _temporary_file() as file, zipfile.ZipFile(file, "w") as archive:
                 for entry, content in self._members():
@@ -68,7 +71,7 @@ class Tar:
 
     def _members(self) -> Iterator[tuple[Entry, IO[bytes] | None]]:
         with self.path.open("rb") as file, tarfile.open(fileobj=file) as tar:
-            members: dict[str, tarfile.TarInfo] = {}  # As when tar unpacks, the last of one name counts.
+            members: dict[str, tarfile.TarInfo] = {}  # Of two entries with one name, the last wins, as in tar.
             unpacked = 0
             for count, member in enumerate(tar, start=1):
                 self._check(member)
@@ -107,18 +110,22 @@ class Files:
         return [_read(entry, lambda chunk: None) for entry in self.entries]
 
     def ids(self) -> list[str]:
+        """Return the id by which the gateway knows each file's content."""
         return [file_id(digest) for digest in self.digests]
 
     def name(self, limit: int) -> str:
         """Return the package's name, from its files' digests and without the cost of compressing them."""
         if sum(entry.size for entry in self.entries) > 10 * limit:
-            name, file = self.build(limit)  # It is unlikely to fit, and this stops at the limit.
+            name, file = self.build(limit)  # It is unlikely to fit, and building stops at the limit.
             file.close()
             return name
         return self._name_from(self.digests)
 
     def build(self, limit: int) -> tuple[str, IO[bytes]]:
-        """Return the name and the zip. The name is of what was zipped, since a file may have changed meanwhile."""
+        """Zip the files, and return the package's name and the zip.
+
+        The name is computed from what was zipped, since a file may have changed meanwhile.
+        """
         with _temporary_file() as file:
             with zipfile.ZipFile(file, "w") as archive:
                 digests = [self._add(archive, entry, file, limit) for entry in self.entries]
@@ -166,13 +173,14 @@ Package = Archive | Tar | Files
 
 
 def working_dir_package(path: Path, excludes: Sequence[str], include: Sequence[str] = ()) -> Package:
+    """Return the package for a working_dir, which is a folder or an archive."""
     if path.is_dir():
         return Files(path, list_folder(path, excludes, include))
     return _archive(path, (".zip",), "working_dir takes a folder")
 
 
 def module_package(path: Path, excludes: Sequence[str], include: Sequence[str] = ()) -> Package:
-    """Return the package for an entry of py_modules. A folder keeps its name in it, to be imported by that."""
+    """Return the package for an entry of py_modules. A folder is packed under its own name, to be imported by it."""
     if path.is_dir():
         entries = list_folder(path, excludes, include)
         return Files(path, [replace(entry, name=f"{path.name}/{entry.name}") for entry in entries])
@@ -191,7 +199,7 @@ def _archive(path: Path, as_they_are: tuple[str, ...], otherwise: str) -> Packag
 
 @contextmanager
 def _temporary_file() -> Iterator[IO[bytes]]:
-    """Give a temporary file, which stays open for the caller unless the block raises."""
+    """Yield a temporary file, which stays open for the caller unless the block raises."""
     with ExitStack() as stack:
         yield stack.enter_context(tempfile.TemporaryFile())
         stack.pop_all()
@@ -202,6 +210,7 @@ def _zip_member(entry: Entry) -> zipfile.ZipInfo:
 
 
 def _read(entry: Entry, take: Callable[[bytes], None]) -> str:
+    """Pass each chunk of an entry's file to `take`, and return the file's SHA-256."""
     digest = hashlib.sha256()
     if not entry.name.endswith("/"):
         with entry.path.open("rb", buffering=0) as file:

@@ -1,4 +1,4 @@
-"""A requirements file as the list that Ray takes."""
+"""Reads requirements files into the list of lines that Ray takes."""
 
 import os
 import re
@@ -13,7 +13,7 @@ _LOCAL_INCLUDE = re.compile(r"(?:-r\s*|--requirement[\s=]+)(?!.*(?:://|\$\{))(.+
 
 
 def expand_requirements(given: Iterable[str], working_dir: object) -> list[str]:
-    """Each of `given` is a line, or the name of a file of them."""
+    """Return a list of requirements, with each item that names a requirements file replaced by that file's lines."""
     requirements = []
     for item in given:
         is_file = item.lower().endswith((".txt", ".in", ".lock")) and "://" not in item and not item.startswith("-")
@@ -22,7 +22,7 @@ def expand_requirements(given: Iterable[str], working_dir: object) -> list[str]:
 
 
 def read_requirements(path: Path, working_dir: object = None) -> list[str]:
-    """Without comments, with continued lines joined, and with the files that `-r` names read in."""
+    """Return a requirements file's lines, without comments, with continued lines joined and `-r` files read in."""
     is_folder = isinstance(working_dir, str | Path) and os.path.isdir(os.path.expanduser(working_dir))  # noqa: PTH111, PTH112
     return _read(path, Path(str(working_dir)).expanduser() if is_folder else path.parent, set())
 
@@ -39,7 +39,7 @@ def _read(path: Path, root: Path, seen: set[Path]) -> list[str]:
         if included := _LOCAL_INCLUDE.fullmatch(line):
             requirements += _read(path.parent / included[1].strip("\"'"), root, seen)
         else:
-            # The gateway takes a path from the top of the working directory, and pip some from the file's folder.
+            # The gateway resolves paths from the working directory, but pip resolves some from the file's folder.
             moved = anchor(line, beside)[0]
             requirements.append(line if moved == anchor(line)[0] else moved)
     return requirements

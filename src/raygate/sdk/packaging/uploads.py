@@ -1,4 +1,4 @@
-"""Turning a runtime_env that names local files into one that a cluster can use."""
+"""Uploads the local files that a runtime_env names, and puts their URIs in their place."""
 
 import contextlib
 import difflib
@@ -33,11 +33,12 @@ async def upload_runtime_env(link: Link, env: dict[str, Any], progress: Progress
 
 
 async def upload_files(link: Link, env: dict[str, Any], progress: Progress | None) -> dict[str, Any]:
+    """Upload the local files of a runtime_env, and return it with URIs in their place."""
     return await _with_uris(link, env, lambda package, me: _upload(link, package, me, progress))
 
 
 async def preview_runtime_env(link: Link, env: dict[str, Any]) -> tuple[dict[str, Any], list[PackedFile]]:
-    """What `upload_files` would return, and the files of its packages. Nothing is uploaded."""
+    """Return what `upload_files` would, and the files of its packages, without uploading anything."""
     files: list[PackedFile] = []
 
     async def preview(package: Package, me: Identity) -> str:
@@ -72,6 +73,7 @@ async def _with_uris(
 
 
 def _read_local_files(given: dict[str, Any]) -> dict[str, Any]:
+    """Return a runtime_env with local code replaced by packages, and requirements and conda files by their content."""
     env = dict(given)
     _warn_of_typos(env)
     excludes, include = _take_patterns(env, "excludes"), _take_patterns(env, "include")
@@ -124,6 +126,7 @@ def _warn_of_typos(env: dict[str, Any]) -> None:
 
 
 def _local(value: object) -> Path | None:
+    """Return a value as an absolute local path, or None if it is a URI or not a path."""
     if not isinstance(value, str) or not value or "://" in value or "\0" in value:
         return None
     # Not resolved: a linked module is imported by the link's name.
@@ -131,11 +134,12 @@ def _local(value: object) -> Path | None:
 
 
 async def _upload(link: Link, package: Package, me: Identity, progress: Progress | None) -> str:
+    """Upload a package unless the gateway has it, as a patch where possible, and return its name."""
     limit, label = me.max_package_size, str(package.path)
     name = await link.work(package.name, limit)
     if await _exists(link, name):
         return name
-    # If a base has gone, a file has changed meanwhile, or the patch passes a limit, the whole package may still do.
+    # A patch fails if a base has gone, a file has changed or it is over a limit. The whole package may still work.
     with contextlib.suppress(Conflict, TooLarge):
         if isinstance(package, Files) and (found := await _search(link, package)):
             bases, missing = found
