@@ -1,1 +1,1 @@
-"""All SQL. Each function takes a transaction; only `database` and `broadcast` know the dialect."""
+"""All of the core's SQL. Each function takes a transaction, so that callers can combine several in one."""

@@ -1,4 +1,4 @@
-"""The versions of the stored configuration. The last one holds, and one without content hands back to the file."""
+"""The versions of the stored configuration. The latest is in force; if it has no content, the server's file is."""
 
 import time
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ _LAST = select(func.max(configs.c.version))
 
 
 def last_version(tx: Tx) -> int:
-    """0 if there is none."""
+    """Return the number of the latest stored configuration, or 0 if there is none."""
     return tx.execute(_LAST).scalar() or 0
 
 
@@ -24,6 +24,7 @@ def get(tx: Tx, version: int) -> Row[*tuple[Any, ...]] | None:
 
 
 def add(tx: Tx, sealed: str | None, user: str, summary: str) -> int:
+    """Store a new version of the configuration, tell the replicas, and return its number."""
     tx.advisory_lock(_APPLY_LOCK)
     version = last_version(tx) + 1
     tx.execute(
@@ -34,5 +35,6 @@ def add(tx: Tx, sealed: str | None, user: str, summary: str) -> int:
 
 
 def latest(tx: Tx, limit: int) -> Sequence[Row[*tuple[Any, ...]]]:
+    """List the latest versions of the configuration without their content, newest first."""
     query = select(*configs.c["version", "user", "at", "summary"]).order_by(configs.c.version.desc())
     return tx.execute(query.limit(limit)).all()

@@ -1,4 +1,4 @@
-"""Projects that have left the configuration, and still have jobs."""
+"""Checks whether a project that has left the configuration still has jobs."""
 
 from sqlalchemy import select
 

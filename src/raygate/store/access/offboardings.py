@@ -1,4 +1,8 @@
-"""Who was offboarded, and what of theirs is still there. A row for all projects stays, and bars the name."""
+"""Records who was offboarded, and finds the work that they left behind.
+
+An offboarding is unsettled until a second pass has ended whatever slipped in during the first. The row of an
+offboarding from all projects then stays, and blocks the user's name.
+"""
 
 import time
 from collections.abc import Sequence
@@ -13,37 +17,47 @@ EVERYWHERE = ""
 
 
 def add(tx: Tx, user: str, project: str, by: str) -> None:
+    """Record that `by` has begun to offboard a user from a project, or from EVERYWHERE."""
     tx.upsert(offboardings, user=user, project=project, by=by, at=time.time(), settled=False)
 
 
 def bars(tx: Tx, user: str) -> bool:
+    """Return whether the user has been offboarded from all projects, which blocks their name."""
     return tx.execute(select(offboardings).filter_by(user=user, project=EVERYWHERE)).first() is not None
 
 
 def barred(tx: Tx) -> list[str]:
+    """List the users who have been offboarded from all projects."""
     return list(tx.execute(select(offboardings.c.user).filter_by(project=EVERYWHERE)).scalars())
 
 
 def remove(tx: Tx, user: str, project: str) -> bool:
+    """Delete the record of an offboarding, and return whether there was one."""
     return bool(tx.execute(delete(offboardings).filter_by(user=user, project=project)).rowcount)
 
 
 def unsettled(tx: Tx, begun_before: float) -> Sequence[Row[*tuple[Any, ...]]]:
+    """Return the offboardings that began before `begun_before` and still need their second pass."""
     return tx.execute(select(offboardings).where(~offboardings.c.settled, offboardings.c.at < begun_before)).all()
 
 
 def is_unsettled(tx: Tx, user: str, project: str) -> bool:
+    """Return whether an offboarding still needs its second pass, and lock its row if so."""
     query = select(offboardings).filter_by(user=user, project=project, settled=False)
     return tx.execute(query.with_for_update()).first() is not None
 
 
 def settle(tx: Tx, user: str, project: str, at: float) -> None:
+    """Finish the offboarding that began at `at`.
+
+    Its row is marked as settled if it covers all projects, and deleted otherwise.
+    """
     done = update(offboardings).values(settled=True) if project == EVERYWHERE else delete(offboardings)
     tx.execute(done.filter_by(user=user, project=project, at=at))
 
 
 def users_with_work(tx: Tx, project: str) -> set[str]:
-    """Whoever has a job that has not ended, a schedule or a personal secret."""
+    """Return the users who have an unended job, a schedule or a personal secret in the project, or EVERYWHERE."""
     queries = (
         select(jobs.c.user).where(jobs.c.ended_at.is_(None)),
         select(personal_secrets.c.user),
@@ -57,7 +71,10 @@ def users_with_work(tx: Tx, project: str) -> set[str]:
 
 
 def unended_jobs(tx: Tx, user: str, project: str) -> Sequence[Row[*tuple[Any, ...]]]:
-    """Oldest first. The job that hosts a project's apps is the project's, whoever's name it has."""
+    """Return a user's jobs that have not ended, oldest first.
+
+    A job that hosts apps is left out: it belongs to the project, whoever's name is on it.
+    """
     hosting = select(app_hosts.c.holder).where(app_hosts.c.holder.is_not(None))
     query = select(jobs.c.seq, jobs.c.project, jobs.c.state, jobs.c.kind).where(
         jobs.c.user == user, jobs.c.ended_at.is_(None)
@@ -67,10 +84,12 @@ def unended_jobs(tx: Tx, user: str, project: str) -> Sequence[Row[*tuple[Any, ..
 
 
 def jobs_with_holds(tx: Tx, user: str, project: str) -> list[int]:
+    """Return the numbers of a user's failed jobs whose clusters are kept for `exec`."""
     query = select(jobs.c.seq).where(jobs.c.seq.in_(select(holds.c.job)), jobs.c.user == user)
     return list(tx.execute(query.where(jobs.c.project == project) if project else query).scalars())
 
 
 def secrets_of(tx: Tx, user: str, project: str) -> Sequence[Row[*tuple[Any, ...]]]:
+    """Return the project and the name of each of a user's personal secrets."""
     query = select(personal_secrets.c.project, personal_secrets.c.name).filter_by(user=user)
     return tx.execute(query.filter_by(project=project) if project else query).all()

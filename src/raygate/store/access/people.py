@@ -1,4 +1,4 @@
-"""The people who have signed in through the provider, and what it last said of them."""
+"""The people who have logged in through the OIDC provider, and the claims that it last gave for them."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -12,23 +12,26 @@ from raygate.store.db.tables import people
 
 @dataclass(frozen=True, kw_only=True)
 class Person:
+    """A user who logs in through the OIDC provider."""
+
     user: str
-    """Their name in every project."""
+    """The person's user name, which is the same in every project."""
     issuer: str
     subject: str
     claims: dict[str, Any] | None
-    """None once the provider has refused them, or they were offboarded."""
+    """The claims that the provider last gave. None once it has refused the person, or they were offboarded."""
     sealed: str | None = field(repr=False)
-    """The provider's refresh token."""
+    """The provider's refresh token, encrypted."""
     signed_in_at: float
     confirmed_at: float
-    """When the provider last answered for them."""
+    """When the provider last confirmed the person."""
     asked_at: float
     suspended: bool | None = None
-    """The provider did not vouch for them when it last answered. They have no access until it does."""
+    """True if the provider's last answer did not confirm the person. They have no access until it does."""
 
 
 def put(tx: Tx, person: Person) -> None:
+    """Add or replace a person, and tell the replicas that tokens may have changed."""
     tx.upsert(people, **asdict(person))
     tx.notify(signals.TOKENS)
 
@@ -38,7 +41,7 @@ def get(tx: Tx, user: str) -> Person | None:
 
 
 def lock(tx: Tx, user: str) -> Person | None:
-    """Read a person, and hold off any change of them until this transaction ends."""
+    """Read a person, and lock their row against changes until this transaction ends."""
     return next(iter(_read(tx, select(people).filter_by(user=user).with_for_update())), None)
 
 
@@ -51,11 +54,13 @@ def every(tx: Tx) -> list[Person]:
 
 
 def to_recheck(tx: Tx, issuer: str, asked_before: float, limit: int) -> list[Person]:
+    """Return the people with a refresh token whose provider was last asked before `asked_before`, oldest first."""
     query = select(people).where(people.c.issuer == issuer, people.c.sealed.is_not(None))
     return _read(tx, query.where(people.c.asked_at < asked_before).order_by(people.c.asked_at).limit(limit))
 
 
 def change(tx: Tx, /, user: str, **changes: Any) -> None:
+    """Update some of a person's fields, and tell the replicas that tokens may have changed."""
     tx.execute(update(people).filter_by(user=user).values(changes))
     tx.notify(signals.TOKENS)
 

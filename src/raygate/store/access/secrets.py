@@ -1,4 +1,4 @@
-"""Projects' and users' secrets, and re-encrypting whatever is sealed in any table."""
+"""Stores projects' and users' secrets, and re-encrypts the `sealed` column of every table."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ _PERSONAL_VERSION = select(func.count(), func.max(personal_secrets.c.updated_at)
 
 
 def put(tx: Tx, project: str, name: str, sealed: str, user: str) -> str | None:
-    """Returns who had set the value that it replaces."""
+    """Store a project's secret, and return who had set the value that it replaces, or None if it is new."""
     before = remove(tx, project, name)
     tx.upsert(secrets, project=project, name=name, sealed=sealed, updated_by=user, updated_at=time.time())
     return before
@@ -24,7 +24,7 @@ def of_project(tx: Tx, project: str) -> Sequence[Row[*tuple[Any, ...]]]:
 
 
 def remove(tx: Tx, project: str, name: str) -> str | None:
-    """Returns who had set it, or None if there is none."""
+    """Delete a project's secret, and return who had set it, or None if there was no such secret."""
     return tx.execute(delete(secrets).filter_by(project=project, name=name).returning(secrets.c.updated_by)).scalar()
 
 
@@ -33,6 +33,7 @@ def put_personal(tx: Tx, project: str, user: str, name: str, sealed: str) -> Non
 
 
 def of_user(tx: Tx, project: str, user: str) -> Sequence[Row[*tuple[Any, ...]]]:
+    """Return a user's personal secrets in a project, still encrypted, in order of name."""
     query = select(personal_secrets).filter_by(project=project, user=user)
     return tx.execute(query.order_by(personal_secrets.c.name)).all()
 
@@ -44,11 +45,12 @@ def personal_version(tx: Tx) -> tuple[int, float | None]:
 
 
 def remove_personal(tx: Tx, project: str, user: str, name: str) -> bool:
+    """Delete a personal secret, and return whether it existed."""
     return bool(tx.execute(delete(personal_secrets).filter_by(project=project, user=user, name=name)).rowcount)
 
 
 def reseal_some(tx: Tx, key_id: str, reseal: Callable[[str], str], limit: int) -> int:
-    """Move up to `limit` values of each table to the key `key_id`. Returns how many it moved."""
+    """Re-encrypt up to `limit` values of each table with the key `key_id`, and return how many were re-encrypted."""
     moved = 0
     for table in metadata.tables.values():
         if "sealed" not in table.c:

@@ -1,4 +1,4 @@
-"""Browsers' sessions, and the one-time links that begin them. Both are stored as digests, and stand for a token."""
+"""Browsers' sessions, and the one-time login links that start them. Each is stored as a digest with a token's id."""
 
 import time
 
@@ -14,6 +14,7 @@ _SPEND_LINK = delete(sessions).where(*_CURRENT, sessions.c.is_link).returning(se
 
 
 def add(tx: Tx, digest: str, token_id: str, lifetime: float, *, is_link: bool) -> None:
+    """Store a session or a login link for `lifetime` seconds, and delete those that have expired."""
     now = time.time()
     tx.execute(delete(sessions).where(sessions.c.expires_at < now))
     row = {"digest": digest, "token": token_id, "is_link": is_link, "expires_at": now + lifetime}
@@ -21,12 +22,13 @@ def add(tx: Tx, digest: str, token_id: str, lifetime: float, *, is_link: bool) -
 
 
 def token_of(tx: Tx, digest: str) -> Token | None:
+    """Return the token behind a browser's session, or None if the session is unknown or expired."""
     row = tx.execute(_TOKEN_OF_SESSION, {"wanted": digest, "now": time.time()}).first()
     return from_row(row) if row else None
 
 
 def spend_link(tx: Tx, digest: str) -> str | None:
-    """Use up a sign-in link, and return its token's id. None if it is unknown, used or expired."""
+    """Use up a login link and return its token's id, or None if the link is unknown, used or expired."""
     return tx.execute(_SPEND_LINK, {"wanted": digest, "now": time.time()}).scalar()
 
 

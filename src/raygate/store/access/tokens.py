@@ -1,6 +1,7 @@
-"""Tokens, stored as digests. A revoked one keeps its row, so that it can never come back.
+"""Access tokens, stored as digests.
 
-Those that sign-on gives are short-lived, and their rows go a while after they have expired.
+A revoked token keeps its row, so that it can never become valid again. Tokens from an OIDC login are short-lived, and
+their rows are deleted a while after they expire.
 """
 
 import time
@@ -25,6 +26,8 @@ _UNREVOKED = tokens.c.revoked_at.is_(None)
 
 @dataclass(frozen=True, kw_only=True)
 class Token:
+    """A stored access token, which gives a user a role in a project."""
+
     id: str
     digest: str
     user: str
@@ -34,18 +37,19 @@ class Token:
     expires_at: float | None = None
     revoked_at: float | None = None
     sign_in: str | None = None
-    """The id of the sign-in that it came from, if it came from sign-on."""
+    """The id of the OIDC login that issued the token, if one did."""
     person: Person | None = None
-    """If it is a person's. Their grants then decide its role, and `project` is only its default."""
+    """The person whose own token this is, if any. Their grants then decide its role, and `project` is a default."""
     made_for: Person | None = None
-    """If an admin made it in a person's name. It keeps its own role, and works only while they have access."""
+    """The person in whose name an admin made the token. It keeps its role, and works only while they have access."""
 
     def valid_at(self, moment: float) -> bool:
+        """Return whether the token is neither revoked nor expired at `moment`."""
         return self.revoked_at is None and (self.expires_at is None or moment < self.expires_at)
 
 
 def from_row(row: Row[*tuple[Any, ...]]) -> Token:
-    """Read a row of `WITH_PERSON`."""
+    """Build a Token from a row of the query `WITH_PERSON`."""
     is_personal, *values = row
     own, theirs = dict(zip(_OWN, values, strict=False)), values[len(_OWN) :]
     person = Person(**dict(zip(people.c.keys(), theirs, strict=True))) if theirs[0] else None
@@ -53,6 +57,7 @@ def from_row(row: Row[*tuple[Any, ...]]) -> Token:
 
 
 def add(tx: Tx, token: Token) -> None:
+    """Store a token, unless one with the same digest exists already."""
     row = {name: getattr(token, name) for name in _OWN} | {"is_personal": token.person is not None}
     tx.execute(tx.inserting(tokens).on_conflict_do_nothing(index_elements=["digest"]), row)
 
@@ -67,23 +72,27 @@ def by_ids(tx: Tx, ids: list[str]) -> list[Token]:
 
 
 def unrevoked(tx: Tx, project: str | None) -> list[Token]:
-    """The tokens that admins have made."""
+    """List the unrevoked tokens that admins have made, in one project or in all. Those of OIDC logins are left out."""
     return _where(tx, _UNREVOKED, tokens.c.sign_in.is_(None), *([tokens.c.project == project] if project else []))
 
 
 def valid_of_user(tx: Tx, user: str) -> list[Token]:
+    """List a user's tokens that are neither revoked nor expired, in all projects."""
     unexpired = or_(tokens.c.expires_at.is_(None), tokens.c.expires_at > time.time())
     return _where(tx, tokens.c.user == user, _UNREVOKED, unexpired)
 
 
 def is_operator_alone(tx: Tx, user: str) -> bool:
-    """Return whether only operators have ever acted under this name. Any admin can make a token in any name."""
+    """Return whether a name has only ever had operator tokens, and is no person's.
+
+    Any admin can make a token in any name.
+    """
     roles = set(tx.execute(select(tokens.c.role).where(tokens.c.user == user).distinct()).scalars())
     return roles == {Role.OPERATOR} and not tx.execute(select(people.c.user).where(people.c.user == user)).first()
 
 
 def users(tx: Tx, project: str | None) -> list[str]:
-    """Everyone who has or had a token."""
+    """List the users who have or had a token, in one project or in all."""
     query = select(tokens.c.user).distinct()
     return list(tx.execute(query.where(tokens.c.project == project) if project else query).scalars())
 
@@ -93,14 +102,17 @@ def revoke(tx: Tx, token_id: str) -> None:
 
 
 def revoke_of_sign_in(tx: Tx, sign_in: str) -> None:
+    """Revoke every token that one OIDC login has issued."""
     _revoke(tx, tokens.c.sign_in == sign_in)
 
 
 def revoke_of_person(tx: Tx, user: str) -> None:
+    """Revoke a person's own tokens, but not those that an admin made in their name."""
     _revoke(tx, tokens.c.user == user, tokens.c.is_personal.is_(True))
 
 
 def remove_short_lived(tx: Tx, expired_before: float) -> None:
+    """Delete the tokens of OIDC logins that expired before `expired_before`, with their browser sessions."""
     old = (tokens.c.sign_in.is_not(None), tokens.c.expires_at < expired_before)
     tx.execute(delete(sessions).where(sessions.c.token.in_(select(tokens.c.id).where(*old))))
     tx.execute(delete(tokens).where(*old))

@@ -1,4 +1,4 @@
-"""The clusters that exist or are on their way."""
+"""The rows of the clusters that are starting, running or being deleted."""
 
 import time
 from collections.abc import Collection, Sequence
@@ -45,6 +45,7 @@ def _spec_columns(spec: ClusterSpec) -> dict[str, Any]:
 
 
 def add(tx: Tx, name: str, spec: ClusterSpec, sealed: str, *, idle: bool = False) -> None:
+    """Record a new cluster as starting, and wake the replicas so that one takes its lease."""
     row = {"name": name, "sealed": sealed, "created_at": time.time(), "nodes": []}
     row |= {"state": ClusterState.STARTING, "reason": "", "idle_since": time.time() if idle else None}
     tx.execute(clusters.insert(), row | _spec_columns(spec))
@@ -52,6 +53,7 @@ def add(tx: Tx, name: str, spec: ClusterSpec, sealed: str, *, idle: bool = False
 
 
 def change(tx: Tx, cluster: Cluster, **changes: Any) -> Cluster:
+    """Update some of a cluster's fields, and return the updated cluster."""
     nodes = {"nodes": [asdict(node) for node in changes["nodes"]]} if "nodes" in changes else {}
     tx.execute(update(clusters).where(clusters.c.name == cluster.name), changes | nodes)
     if changes.keys() & {"state", "idle_since", "location"}:
@@ -64,6 +66,7 @@ def get(tx: Tx, name: str) -> Cluster | None:
 
 
 def lock(tx: Tx, name: str) -> Cluster | None:
+    """Read a cluster, and lock its row until this transaction ends."""
     return next(iter(_read_all(tx, _LOCKED, name=name)), None)
 
 
@@ -73,15 +76,16 @@ def lock_usable(tx: Tx, spec: ClusterSpec) -> Cluster | None:
 
 
 def claim_warm(tx: Tx, spec: ClusterSpec) -> Cluster | None:
-    """Give the spec's user a cluster that is kept warm and has run nothing, if there is one of this shape."""
+    """Assign an unclaimed warm cluster to the spec's user and return it, or return None if none has this shape."""
     if not (spec.user and spec.shared and (cluster := lock_usable(tx, spec.unclaimed()))):
         return None
     tx.execute(update(clusters).where(clusters.c.name == cluster.name), _spec_columns(spec))
-    tx.notify(signals.CLEANUP)  # Which starts its replacement.
+    tx.notify(signals.CLEANUP)  # The cleanup starts another warm cluster in its place.
     return replace(cluster, spec=spec)
 
 
 def every(tx: Tx, backend: str | None = None) -> list[Cluster]:
+    """List the clusters of one back end or of all, oldest first."""
     query = _ALL.order_by(clusters.c.created_at)
     return _read_all(tx, query.where(clusters.c.backend == backend) if backend else query)
 
@@ -91,18 +95,19 @@ def names(tx: Tx) -> set[str]:
 
 
 def summary(tx: Tx, name: str) -> Summary | None:
+    """Return a cluster's state and since when it has been idle, or None if there is no such cluster."""
     row = tx.execute(_SUMMARY, {"name": name}).first()
     return (row.state, row.idle_since) if row else None
 
 
 def locations(tx: Tx, name: str | None = None) -> Sequence[Row[str, str, str | None]]:
-    """The name, the back end and the location of that cluster, or of each."""
+    """Return the name, back end and location of every cluster, or only of the cluster `name`."""
     query = select(clusters.c.name, clusters.c.backend, clusters.c.location)
     return tx.execute(query.where(clusters.c.name == name) if name else query).all()
 
 
 def pin_found(tx: Tx, backend: str, found: Collection[str], location: str) -> None:
-    """Give a location to those of the found clusters that have none."""
+    """Record `location` for each of the back end's clusters that is named in `found` and has no location yet."""
     unpinned = _ALL.where(clusters.c.backend == backend, clusters.c.location.is_(None)).order_by(clusters.c.name)
     for cluster in _read_all(tx, unpinned.with_for_update()):
         if cluster.name in found:

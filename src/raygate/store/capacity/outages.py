@@ -18,6 +18,7 @@ def every(tx: Tx) -> dict[str, Outage]:
 
 
 def record(tx: Tx, spec: ClusterSpec, reason: str) -> None:
+    """Record that the site of this spec cannot take jobs. An outage that exists keeps its start and gets the reason."""
     new = tx.inserting(outages).values(
         site=spec.site, backend=spec.backend, project=spec.project, queue=spec.queue, reason=reason, since=time.time()
     )
@@ -26,5 +27,6 @@ def record(tx: Tx, spec: ClusterSpec, reason: str) -> None:
 
 
 def remove(tx: Tx, site: str) -> None:
+    """End a site's outage, and wake admission."""
     tx.execute(delete(outages).where(outages.c.site == site))
     tx.notify(signals.ADMISSION)

@@ -1,4 +1,4 @@
-"""What is recorded of jobs' environments."""
+"""The Python packages that jobs got or must get, and the jobs that wait for an environment's build."""
 
 from sqlalchemy import literal_column, select
 

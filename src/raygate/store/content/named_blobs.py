@@ -1,4 +1,4 @@
-"""The rows that name blobs."""
+"""Lists every row that refers to a blob: files, packages, logs and the trash."""
 
 from collections.abc import Iterator
 
@@ -20,12 +20,12 @@ def packages(tx: Tx) -> Iterator[Package]:
 
 
 def logs(tx: Tx) -> Iterator[tuple[str, str, LogRecord]]:
-    """Each with its job's project and id."""
+    """Yield (project, job id, record) for every log."""
     query = select(*tables.jobs.c["project", "id"], tables.logs).join_from(tables.logs, tables.jobs)
     for project, job_id, *fields in tx.execute(query):
         yield project, job_id, LogRecord(**dict(zip(tables.logs.c.keys(), fields, strict=True)))
 
 
 def trash(tx: Tx) -> list[str]:
-    """The prefixes that are being uploaded, or are to be deleted."""
+    """List the prefixes of the blobs that are being uploaded, or are to be deleted."""
     return list(tx.execute(select(tables.trash.c.prefix)).scalars())

@@ -1,4 +1,4 @@
-"""Uploaded packages, and references to them. A name may be uploaded again, so a reference is to a key."""
+"""Uploaded packages, and what refers to them. A name may be uploaded again, so references use the key."""
 
 import time
 from collections.abc import Iterable
@@ -13,6 +13,8 @@ from raygate.store.db.tables import package_uses, packages
 
 @dataclass(frozen=True, kw_only=True)
 class Package:
+    """The record of an uploaded archive of code. Its content is in the blob store."""
+
     key: str
     project: str
     name: str
@@ -21,10 +23,11 @@ class Package:
     uploaded_at: float
     used_at: float
     has_lock: bool | None = None
-    """Whether a pyproject.toml and a uv.lock are at its top."""
+    """Whether the package has a pyproject.toml and a uv.lock at its top."""
 
     @property
     def blob(self) -> str:
+        """The key of the blob with the package's content."""
         return f"{blob_prefix(self.key)}/content"
 
     @property
@@ -47,6 +50,7 @@ def get(tx: Tx, key: str) -> Package:
 
 
 def latest(tx: Tx, project: str, name: str) -> Package | None:
+    """Return the project's most recently uploaded package of this name, or None."""
     query = select(packages).where(packages.c.project == project, packages.c.name == name)
     row = tx.execute(query.order_by(packages.c.uploaded_at.desc()).limit(1)).mappings().first()
     return Package(**row) if row else None
@@ -60,7 +64,7 @@ def recent_zips(tx: Tx, project: str, smallest: int, limit: int) -> list[Package
 
 
 def touch(tx: Tx, key: str) -> bool:
-    """Renew a package's retention period. Returns False if it has just been removed."""
+    """Restart a package's retention period. Return False if the package has just been removed."""
     return bool(tx.execute(update(packages).where(packages.c.key == key).values(used_at=time.time())).rowcount)
 
 
@@ -71,10 +75,15 @@ def add_references(tx: Tx, referrer: str, keys: Iterable[str]) -> None:
 
 
 def remove_references(tx: Tx, referrer: str) -> None:
+    """Remove all of a referrer's references to packages, so that those may expire."""
     tx.execute(delete(package_uses).where(package_uses.c.holder == referrer))
 
 
 def remove_unused(tx: Tx, before: float, limit: int) -> int:
+    """Delete up to `limit` unreferenced packages that were last used before `before`, and return how many.
+
+    Their blobs go to the trash.
+    """
     unused = (packages.c.used_at < before, ~exists().where(package_uses.c.package == packages.c.key))
     keys = tx.execute(select(packages.c.key).where(*unused).limit(limit).with_for_update()).scalars().all()
     for key in keys:

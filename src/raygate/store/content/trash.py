@@ -1,4 +1,4 @@
-"""Blobs to delete. They are listed in the transaction that drops their rows, so an outage leaks none."""
+"""The blobs that are to be deleted. Each is listed in the transaction that drops its row, so an outage leaks none."""
 
 import time
 
@@ -14,6 +14,7 @@ _CLOCK_SKEW = 3600
 
 
 def add(tx: Tx, prefix: str) -> None:
+    """Schedule the blobs under `prefix` for deletion, and wake the cleanup."""
     tx.upsert(trash, prefix=prefix, due_at=None)
     tx.notify(signals.CLEANUP)
 
@@ -37,4 +38,5 @@ def due(tx: Tx, limit: int) -> list[str]:
 
 
 def remove(tx: Tx, prefixes: list[str]) -> None:
+    """Take prefixes off the list, once their blobs have been deleted."""
     tx.execute(delete(trash).where(trash.c.prefix.in_(prefixes)))

@@ -18,7 +18,10 @@ _RECONNECT_PAUSE = 1.0
 
 
 class Broadcast:
-    """Sends after the commit and in batches, because a NOTIFY inside a transaction serialises all commits."""
+    """Sends this replica's wake-ups to the other replicas, and delivers theirs here.
+
+    It sends after the commit and in batches, because a NOTIFY inside a transaction serialises all commits.
+    """
 
     def __init__(self, parameters: dict[str, Any], signals: Signals) -> None:
         self._parameters = parameters
@@ -29,10 +32,12 @@ class Broadcast:
         self._broken = False
 
     def send(self, topics: Iterable[str]) -> None:
+        """Queue wake-ups for the other replicas, without waiting for them to be sent."""
         self._unsent.update(topics)
         self._alarm.ring()
 
     async def run(self) -> None:
+        """Send and receive wake-ups until cancelled, reconnecting after each error of the database."""
         while True:
             try:
                 async with asyncio.TaskGroup() as tasks:

@@ -1,4 +1,4 @@
-"""Runs each whole transaction on a worker thread, so that none can span a network call."""
+"""Runs reads and write transactions. Each runs whole on a worker thread, so that none can span a network call."""
 
 import asyncio
 import contextlib
@@ -33,13 +33,15 @@ TIMEOUT = 20.0
 _READERS = 8
 _POSTGRES_WRITERS = 12
 _WRITES_OF_A_PROJECT = 32
-"""Those that may be ahead of another project's, or of a controller's, in the queue of SQLite's one writer."""
+"""How many of one project's writes may be ahead of another project's, or a controller's, at SQLite's one writer."""
 _OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.InternalError, sqlite3.OperationalError, TimeoutError)
 _LEASE_TOKEN = select(tables.leases.c.token).where(tables.leases.c.name == bindparam("name"))
 _HOLD_LEASE = _LEASE_TOKEN.with_for_update(read=True, key_share=True)
 
 
 class Lease(NamedTuple):
+    """A replica's sole right to one cluster or controller."""
+
     name: str
     token: str
     """The fencing token, which is new each time that the lease is acquired."""
@@ -50,6 +52,8 @@ class LeaseLost(Exception):
 
 
 class Tx:
+    """The connection that a store function works on, with the wake-ups and callbacks to run after its commit."""
+
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.topics: set[str] = set()
@@ -65,14 +69,15 @@ class Tx:
         self.topics.update(topics)
 
     def after_commit(self, callback: Callable[[], object]) -> None:
-        """Call it on the event loop once this transaction has committed. Its failure is only logged."""
+        """Run `callback` on the event loop once this transaction has committed. If it fails, that is only logged."""
         self.callbacks.append(callback)
 
     def inserting(self, table: Table) -> sqlite.Insert | postgresql.Insert:
-        """An INSERT that can be told what to do on a conflict."""
+        """Start an INSERT in this database's dialect, which accepts an ON CONFLICT clause."""
         return sqlite.insert(table) if self.connection.dialect.name == "sqlite" else postgresql.insert(table)
 
     def upsert(self, table: Table, **values: Any) -> None:
+        """Insert a row, or update the given columns of the row that has the same primary key."""
         statement = self.inserting(table).values(values)
         self.execute(statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=values))
 
@@ -83,11 +88,13 @@ class Tx:
 
 
 class Database:
+    """The gateway's database, SQLite or PostgreSQL. An outage during a read or a write raises Unavailable."""
+
     def __init__(self, location: Path | str) -> None:
-        """`location` is a SQLite file, or a PostgreSQL URL."""
+        """Set up the connections and threads for `location`, which is a SQLite file or a PostgreSQL URL."""
         self.signals = Signals()
         self.shared = isinstance(location, str)
-        """Whether other replicas may be using it."""
+        """Whether other replicas may be using the database, as they may on PostgreSQL."""
         self._readers = SharedThreads("database-read", _READERS, for_requests=6, for_one=4)
         self._places: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_WRITES_OF_A_PROJECT))
         self._lease: Lease | None = None
@@ -109,19 +116,25 @@ class Database:
             self._writer = self._lease_writer = SqliteWriter(self._engine)
 
     def fenced(self, lease: Lease) -> Self:
-        """The same database, where every write raises LeaseLost once `lease` has ended."""
+        """Return a handle to this database on which every write raises LeaseLost once `lease` has ended."""
         fenced = copy.copy(self)
         fenced._lease = lease
         return fenced
 
     def for_lease(self) -> Self:
-        """The same database, where on PostgreSQL writes have a thread of their own and queue behind no others."""
+        """Return a handle to this database for renewing leases.
+
+        On PostgreSQL its writes have their own thread, and so queue behind no others.
+        """
         reserved = copy.copy(self)
         reserved._writer = self._lease_writer
         return reserved
 
     async def read(self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Run `query` on a reader thread. Each of its statements sees what was committed when that one began."""
+        """Run `query` on a reader thread and return its result.
+
+        Each of its statements sees what was committed when that statement began.
+        """
 
         def once() -> T:
             with self._engine.connect() as connection:
@@ -140,7 +153,10 @@ class Database:
                 return await asyncio.get_running_loop().run_in_executor(self._readers, run)
 
     async def read_inline(self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Like `read`, but on SQLite it runs on the event loop, which is faster. Only for a few rows by key."""
+        """Run `query` as `read` does, but on SQLite on the event loop, which is faster.
+
+        Use it only to read a few rows by key.
+        """
         if self.shared:
             return await self.read(query, *args, **kwargs)
         with _outage_as_unavailable(), self._engine.connect() as connection:
@@ -166,9 +182,9 @@ class Database:
 
     @contextlib.contextmanager
     def maintenance(self, *, snapshot: bool = False) -> Iterator[Tx]:
-        """A transaction on the calling thread and with no time limit, for a process that serves nothing meanwhile.
+        """Open a transaction on the calling thread, with no time limit, for a process that serves no requests.
 
-        A `snapshot` only reads, sees one moment throughout, and holds up no writer.
+        With `snapshot`, the transaction only reads, sees one moment throughout, and blocks no writer.
         """
         try:
             with self._engine.begin() as connection:
@@ -188,6 +204,7 @@ class Database:
             self._broadcast.send(topics)
 
     async def relay_signals(self) -> None:
+        """Exchange wake-ups with the other replicas until cancelled. On SQLite, return at once."""
         if self._broadcast:
             await self._broadcast.run()
 
@@ -210,6 +227,7 @@ class Database:
 
 @contextlib.contextmanager
 def _outage_as_unavailable() -> Iterator[None]:
+    """Log the errors that mean the database is down or full, and raise Unavailable in their place."""
     try:
         yield
     except _OUTAGES as error:

@@ -1,4 +1,4 @@
-"""Connecting to SQLite and to PostgreSQL. Both are left in autocommit, and a write begins its own transaction."""
+"""Creates the engines for SQLite and PostgreSQL. Both are left in autocommit; a write begins its own transaction."""
 
 import re
 import sqlite3
@@ -68,14 +68,17 @@ def connection_parameters(engine: Engine) -> dict[str, Any]:
 
 
 def _postgres_url(location: str) -> URL:
-    """Parse the URL. Refuse one in which a piece of the password could pass for another part, which errors quote."""
+    """Parse a PostgreSQL URL, and refuse one in which a piece of the password could be read as another part.
+
+    Error messages quote those other parts.
+    """
     from psycopg.pq import Conninfo
 
     login, _, _ = location.rpartition("@")
     if re.search(r"://[^:/]*[:/].*@|[?&]\w*password=", login, re.DOTALL):
         raise Invalid(_AMBIGUOUS)
     url = make_url(location)
-    # Also a check that it is text: a variable of the environment may hold any bytes.
+    # `encode` also checks that it is text: an environment variable may hold any bytes.
     if url.get_backend_name() not in ("postgres", "postgresql") or re.search(rb"\0|%00", location.encode()):
         raise Invalid(_NOT_A_URL)
     unknown = url.query.keys() - {option.keyword.decode() for option in Conninfo.get_defaults()}

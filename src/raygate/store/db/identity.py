@@ -1,4 +1,4 @@
-"""The gateway's one row, which all replicas share."""
+"""The one row that identifies the gateway, which all its replicas share."""
 
 from sqlalchemy import select
 
@@ -7,7 +7,7 @@ from raygate.store.db.tables import gateway
 
 
 def get(tx: Tx) -> tuple[str, str] | None:
-    """The gateway's id, and a value sealed with its key."""
+    """Return the gateway's id and a value that is encrypted with its key, or None before its first start."""
     row = tx.execute(select(gateway.c.id, gateway.c.sealed)).first()
     return (row.id, row.sealed) if row else None
 

@@ -1,4 +1,4 @@
-"""Bringing a database to the format of this version."""
+"""Checks a database's format, and migrates it to that of this version."""
 
 import functools
 
@@ -21,7 +21,10 @@ class NewerFormat(Invalid):
 
 
 def upgrade(tx: Tx, file: domain.Config | None = None) -> None:
-    """Migrate the database. One that holds data needs the server's configuration file, for its projects' OS users."""
+    """Migrate the database to this version's format.
+
+    If the database has data, pass the server's configuration as `file`: a migration needs the projects' OS users.
+    """
 
     def run_as(project: str) -> str | None:
         return file.projects.get(project, file.projects["default"]).run_as if file else None
@@ -32,7 +35,7 @@ def upgrade(tx: Tx, file: domain.Config | None = None) -> None:
 
 
 def is_current(tx: Tx) -> bool:
-    """Whether the database has this version's format. Raises NewerFormat if it has a newer one."""
+    """Return whether the database has this version's format. Raise NewerFormat if it has a newer one."""
     known, found = _known_formats(), MigrationContext.configure(tx.connection).get_current_revision()
     if found is not None and found not in known:
         raise _newer(found)

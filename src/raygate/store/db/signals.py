@@ -1,4 +1,4 @@
-"""Wake-ups by topic. They carry a key at most and may be lost, so whoever listens also looks from time to time."""
+"""Wake-ups by topic. They carry at most a key and may be lost, so listeners must also poll from time to time."""
 
 import asyncio
 import contextlib
@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 
 from raygate.domain.jobs.logs import DRIVER
 
-ADMISSION = "admission"  # The scheduler may now decide differently: by queue, for that queue's cohort alone.
-LEASES = "leases"  # By name: a lease is free, or its cluster was added or removed.
-REPLICAS = "replicas"  # One has come or gone.
+ADMISSION = "admission"  # The scheduler may now decide differently. A queue as key limits that to its cohort.
+LEASES = "leases"  # A lease is free, or its cluster was added or removed. The key is its name.
+REPLICAS = "replicas"  # A replica has joined or left.
 BUILD = "build"  # A job waits for its environment, or no longer does.
 CONFIG = "config"
 TOKENS = "tokens"
@@ -17,48 +17,49 @@ CLEANUP = "cleanup"
 
 
 def keyed(topic: str, key: object) -> str:
-    """A wake-up of the topic that names what has changed."""
+    """Add a key to a topic, so that the wake-up says what has changed."""
     return f"{topic}/{key}"
 
 
 def cluster_topic(name: str) -> str:
-    """The cluster's row changed."""
+    """Return the topic that is woken when a cluster's row changes."""
     return f"cluster:{name}"
 
 
 def attempts_topic(cluster: str) -> str:
-    """By job: an attempt on the cluster was added, or told to end."""
+    """Return the topic that is woken when an attempt on the cluster is added or told to end. The key is the job."""
     return f"attempts:{cluster}"
 
 
 def job_topic(seq: int) -> str:
-    """The job changed, or its log grew."""
+    """Return the topic that is woken when a job changes or its log grows."""
     return f"job:{seq}"
 
 
 def reader_topic(seq: int, source: str = DRIVER) -> str:
-    """Someone is reading that log of the job."""
+    """Return the topic that is woken when someone reads this log of a job."""
     return f"reader:{seq}" if source == DRIVER else f"reader:{seq}:{source}"
 
 
 def copied_topic(seq: int) -> str:
-    """The job's workers' log has been brought up to date for a reader."""
+    """Return the topic that is woken when a job's worker log has been brought up to date for a reader."""
     return f"copied:{seq}"
 
 
 def lane_topic(lane: str) -> str:
-    """The reason why the lane's jobs wait changed."""
+    """Return the topic that is woken when the reason why a lane's jobs wait changes."""
     return f"lane:{lane}"
 
 
 class Wakeup:
-    """Rings once for any number of wake-ups, including those that came while nobody waited."""
+    """What a listener waits on. Any number of wake-ups end one wait, including those that came while nobody waited."""
 
     def __init__(self) -> None:
         self._rung = asyncio.Event()
         self._keys: set[str] = set()
 
     def ring(self, key: str = "") -> None:
+        """End the current wait or the next one, and remember `key` for `take_keys`."""
         self._keys.add(key)
         self._rung.set()
 
@@ -68,7 +69,7 @@ class Wakeup:
         return keys
 
     async def wait(self, timeout: float | None = None) -> bool:
-        """Wait for a wake-up. Returns False if the timeout passed first."""
+        """Wait for a wake-up and return True, or return False if the timeout passes first."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 await self._rung.wait()
@@ -78,11 +79,14 @@ class Wakeup:
 
 
 class Signals:
+    """Delivers wake-ups to the listeners in this process."""
+
     def __init__(self) -> None:
         self._alarms: dict[str, set[Wakeup]] = defaultdict(set)
 
     @contextlib.contextmanager
     def listen(self, *topics: str) -> Iterator[Wakeup]:
+        """Yield a Wakeup that rings for any of these topics, until the `with` block ends."""
         alarm = Wakeup()
         for topic in topics:
             self._alarms[topic].add(alarm)
@@ -95,6 +99,7 @@ class Signals:
                     del self._alarms[topic]
 
     def deliver(self, topics: Iterable[str]) -> None:
+        """Wake this process's listeners of each topic, passing on the key of a TOPIC/KEY."""
         for topic, _, key in (topic.partition("/") for topic in topics):
             for alarm in self._alarms.get(topic, ()):
                 alarm.ring(key)

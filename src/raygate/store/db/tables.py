@@ -53,7 +53,7 @@ def _job_reference() -> Column[Any]:
     return _required("job", BigInteger, ForeignKey("jobs.seq", ondelete="CASCADE"))
 
 
-# One row: the name that marks this gateway's clusters, a value that proves the key, and the count of leaders.
+# One row: the id that marks this gateway's clusters, a value that tests the encryption key, and the leader's term.
 gateway = Table(
     "gateway",
     metadata,
@@ -80,10 +80,10 @@ leases = Table(
 )
 
 IN_A_QUEUE = "state = 'queued' AND held IS NULL AND kind IS NULL"
-"""The jobs that admission sees."""
+"""The SQL condition for the jobs that admission considers."""
 
-# A trigger refuses to change an ended job, but for `sealed`, which a change of key rewrites.
-# On SQLite, triggers copy `id`, `command` and `program`, which never change, into the trigram index `job_text`.
+# A trigger refuses any change to an ended job, except to `sealed`, which a change of key rewrites. On SQLite, triggers
+# copy `id`, `command` and `program`, which never change, into the trigram index `job_text`.
 jobs = Table(
     "jobs",
     metadata,
@@ -211,7 +211,7 @@ logs = Table(
     _partial_index("logs_kept", "closed_at", where="size > gap_end - gap_start"),
 )
 
-# A row outlives its job until it has left the stream. It has no position until `store.events.number` gives it one.
+# A row outlives its job until it has left the stream. Its `position` is NULL until `events.number` sets it.
 events = Table(
     "events",
     metadata,
@@ -227,9 +227,9 @@ events = Table(
     Column("attempt", Integer),
     Column("cause", _word(Cause)),
     _required("message", Text),
-    # The subject's own subscriptions, on the events that a notice can tell of. It may be gone when they are read.
+    # A copy of the subject's subscriptions, on events that can cause a notice: the subject may be gone by then.
     Column("notify", JSON(none_as_null=True)),
-    _required("kind", Text),  # Of its subject. Only a job's events have `job`, `state` and `attempt`.
+    _required("kind", Text),  # The subject's kind. Only a job's events have `job`, `state` and `attempt`.
     Index("events_by_job", "job", "id"),
     _partial_index("events_unnumbered", "id", where="position IS NULL"),
     _partial_index("events_in_order", "position", where="position IS NOT NULL", unique=True),
@@ -241,7 +241,7 @@ event_horizons = Table(
     "event_horizons", metadata, Column("project", Text, primary_key=True), _required("position", BigInteger)
 )
 
-# It refers to no other table, so it outlives jobs, and a report needs no join.
+# The usage ledger. It refers to no other table, so it outlives jobs and a report needs no join.
 usage = Table(
     "usage",
     metadata,
@@ -289,7 +289,7 @@ queue_modes = Table(
     "queue_modes", metadata, Column("queue", Text, primary_key=True), _required("mode", _word(QueueMode))
 )
 
-# A row goes once its cluster is gone and the attempts on it have ended.
+# A row is deleted once its cluster is gone and the attempts on it have ended.
 clusters = Table(
     "clusters",
     metadata,
@@ -314,7 +314,7 @@ clusters = Table(
     Index("clusters_by_shape", "shape"),
 )
 
-# A row goes once its back end passes a check again.
+# A row is deleted once its back end passes a check again.
 outages = Table(
     "outages",
     metadata,
@@ -348,7 +348,7 @@ package_uses = Table(
     Index("package_uses_by_package", "package"),
 )
 
-# Blobs that no row names, by prefix, until they are deleted. One that is being uploaded is due only later.
+# The prefixes of blobs that no row refers to, until they are deleted. An upload in progress has a later `due_at`.
 trash = Table("trash", metadata, Column("prefix", Text, primary_key=True), Column("due_at", Double))
 
 tokens = Table(
@@ -452,7 +452,7 @@ files = Table(
     _required("size", BigInteger),
     _required("updated_by", Text),
     _required("updated_at", Double),
-    # The job that wrote it, whose id is still shown once it has been removed.
+    # The job that wrote the file. Its id is still shown after the job has been removed.
     Column("job", BigInteger),
     Column("job_id", Text),
     _partial_index("files_by_job", "job", "name", where="job IS NOT NULL"),
@@ -506,7 +506,7 @@ program_shares = Table(
     Index("program_shares_by_guest", "guest"),
 )
 
-# A row goes once the project has no apps, and they are off their cluster.
+# A row is deleted once the project has no apps left, and none runs on its cluster.
 app_hosts = Table(
     "app_hosts",
     metadata,
@@ -618,7 +618,7 @@ usage_days = Table(
     *(_required(name, Double) for name in ("cpu_hours", "gpu_hours", "memory_gib_hours", "waiting_hours", "cost")),
 )
 
-# What a project was last seen to have spent since `first_day`, and the percentage that it has been warned of.
+# What a project had spent since `first_day` at the last check, and the percentage that it was last warned of.
 budgets = Table(
     "budgets",
     metadata,
@@ -637,7 +637,7 @@ channels = Table(
     _required("kind", Text),
     _required("target", Text),
     _required("sealed", Text),
-    _required("position", BigInteger),  # Of the last event that has been looked at for it.
+    _required("position", BigInteger),  # The position of the last event that was checked for this channel.
     Column("problem", Text),
     _required("updated_by", Text),
     _required("updated_at", Double),
@@ -645,7 +645,7 @@ channels = Table(
     sqlite_autoincrement=True,
 )
 
-# A row is pending for as long as it has a `due_at`.
+# A delivery is pending for as long as it has a `due_at`.
 deliveries = Table(
     "deliveries",
     metadata,
@@ -663,7 +663,7 @@ deliveries = Table(
     sqlite_autoincrement=True,
 )
 
-# `sealed` is its whole job, and `submitted` what is shown of that.
+# `sealed` is the schedule's whole job, encrypted, and `submitted` is the part that users are shown.
 schedules = Table(
     "schedules",
     metadata,
@@ -680,7 +680,7 @@ schedules = Table(
     Index("schedules_by_time", "next_at"),
 )
 
-# A row outlives its job.
+# One row for each time that a schedule was due. A row outlives its job.
 ticks = Table(
     "ticks",
     metadata,
@@ -724,7 +724,7 @@ attempt_use = Table(
     _required("record", JSON),
 )
 
-# A row goes once the failed job's cluster is no longer kept.
+# Kept clusters. A row is deleted once the failed job's cluster is no longer kept.
 holds = Table(
     "holds",
     metadata,
@@ -733,7 +733,7 @@ holds = Table(
     _required("until", Double),
     Column("sealed", Text),
 )
-# The jobs that have `stop_if_unwatched`. A request of the job's user raises the heartbeat.
+# The jobs that have `stop_if_unwatched`, which is `patience`. A request of the job's user raises `heartbeat`.
 watched_jobs = Table(
     "watched_jobs",
     metadata,
@@ -741,7 +741,7 @@ watched_jobs = Table(
     _required("patience", Double),
     _required("heartbeat", BigInteger),
 )
-# What a project that has a storage limit was last seen to keep.
+# How many bytes each project with a storage limit kept when it was last measured.
 stored_totals = Table(
     "stored_totals", metadata, Column("project", Text, primary_key=True), _required("used", BigInteger)
 )

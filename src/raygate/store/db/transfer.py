@@ -1,4 +1,4 @@
-"""Copying every row from one database to another, of either kind."""
+"""Copies every row from one database to another. Each may be SQLite or PostgreSQL."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +12,7 @@ _BATCH = 500
 
 
 def copy_rows(source: Tx, target: Tx) -> dict[str, int]:
-    """Copy all rows into an empty database of the same format. Returns the number of rows by table."""
+    """Copy all rows into an empty database of the same format, and return the number of rows by table."""
     counts = dict.fromkeys(metadata.tables, 0)
     for table in metadata.sorted_tables:
         rows = _following(source, table, None)
@@ -26,6 +26,7 @@ def copy_rows(source: Tx, target: Tx) -> dict[str, int]:
 
 
 def _following(tx: Tx, table: Table, last: Row[*tuple[Any, ...]] | None) -> Sequence[Row[*tuple[Any, ...]]]:
+    """Return the next batch of a table's rows after `last`, in order of primary key."""
     query = select(table).order_by(*table.primary_key).limit(_BATCH)
     if last is not None:
         query = query.where(tuple_(*table.primary_key) > tuple(last._mapping[column] for column in table.primary_key))

@@ -1,4 +1,4 @@
-"""Committing changes on worker threads, in the way that suits each database."""
+"""Commits changes on worker threads, in the way that suits each database."""
 
 import asyncio
 import itertools
@@ -14,11 +14,11 @@ from sqlalchemy import Connection, Engine, exc
 
 Change = Callable[[Connection], Any]
 Committed = Callable[[Any], None]
-"""Called on the event loop with the change's result, even if its caller has stopped waiting."""
+"""A callback that gets a committed change's result on the event loop, even if the caller has stopped waiting."""
 
 _LARGEST_GROUP = 100
 _TRIES = 4
-# A deadlock, and a unique or a foreign key that a concurrent transaction has just added or removed.
+# The SQLSTATEs of a deadlock, and of a unique or foreign key that a concurrent transaction has just changed.
 _RACES = ("40P01", "23505", "23503")
 
 
@@ -32,7 +32,10 @@ class _Write:
 
 
 class SqliteWriter:
-    """Group commit: changes that arrive during one commit share the next. Each has its own savepoint."""
+    """Commits changes to SQLite in groups: those that arrive during one commit share the next.
+
+    Each change has its own savepoint, so that it can fail alone.
+    """
 
     THREADS = 1
 
@@ -43,6 +46,7 @@ class SqliteWriter:
         self._draining: asyncio.Task[None] | None = None
 
     async def write(self, change: Change, committed: Committed) -> Any:
+        """Commit `change` with the next group, call `committed` with its result, and return that result."""
         write = _Write(change, committed, asyncio.get_running_loop().create_future())
         self._waiting.append(write)
         if self._draining is None or self._draining.done():
@@ -50,12 +54,13 @@ class SqliteWriter:
         return await write.answer
 
     async def _drain(self) -> None:
+        """Commit the waiting changes group by group, and give each caller its result or error."""
         while self._waiting:
             group = [self._waiting.popleft() for _ in range(min(len(self._waiting), _LARGEST_GROUP))]
             try:
                 await asyncio.get_running_loop().run_in_executor(self.threads, self._commit, group)
             except Exception as error:
-                # Also those that were refused, perhaps because of a change that is now undone.
+                # Even changes that raised get this error: their own may stem from a change that is now undone.
                 for write in group:
                     write.error = error
             for write in group:
@@ -69,11 +74,12 @@ class SqliteWriter:
                     write.answer.set_exception(write.error)
 
     def _commit(self, group: list[_Write]) -> None:
+        """Run a group of changes in one transaction, rolling back only those that raise."""
         with self._engine.begin() as connection:
             driver = cast(sqlite3.Connection, connection.connection.driver_connection)
             connection.exec_driver_sql("BEGIN IMMEDIATE")
             for write in group:
-                # Not released, since the commit does that, and a rollback goes to the latest of the name.
+                # The savepoint is not released: the commit does that, and a rollback goes to the latest of this name.
                 driver.execute("SAVEPOINT change")
                 try:
                     write.result = write.change(connection)
@@ -85,10 +91,10 @@ class SqliteWriter:
 
 
 class PostgresWriter:
-    """A transaction for each change, several at once. One that loses a race is run again."""
+    """Commits each change to PostgreSQL in its own transaction, several at once. One that loses a race is rerun."""
 
     THREADS = 8
-    """The most that one project's requests hold."""
+    """The most threads that one project's requests may take."""
 
     def __init__(self, engine: Engine, timeout: float, threads: ThreadPoolExecutor) -> None:
         self._engine = engine
@@ -96,6 +102,7 @@ class PostgresWriter:
         self.threads = threads
 
     async def write(self, change: Change, committed: Committed) -> Any:
+        """Commit `change` on a worker thread, call `committed` with its result, and return that result."""
         loop, deadline = asyncio.get_running_loop(), time.monotonic() + self._timeout
 
         def run() -> Any:
@@ -108,6 +115,10 @@ class PostgresWriter:
             return await loop.run_in_executor(self.threads, run)
 
     def _commit(self, change: Change, deadline: float) -> Any:
+        """Run `change` in a transaction, retrying after a lost race or a stale connection.
+
+        Roll back past `deadline`.
+        """
         for tries in itertools.count(1):
             begun = False
             try:
@@ -115,7 +126,7 @@ class PostgresWriter:
                     connection.exec_driver_sql("BEGIN ISOLATION LEVEL READ COMMITTED")
                     begun = True
                     result = change(connection)
-                    # Its caller has been told that it failed, and may since have acted on that.
+                    # The caller has been told that the change failed, and may since have acted on that.
                     if time.monotonic() >= deadline:
                         raise TimeoutError
                     return result

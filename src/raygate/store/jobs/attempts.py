@@ -1,4 +1,4 @@
-"""Attempts. Those that have not ended are what a queue's usage is derived from."""
+"""The rows of attempts. A queue's usage of quota is derived from the live ones, which have not ended."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -30,6 +30,7 @@ def add(tx: Tx, **fields: Any) -> None:
 
 
 def change(tx: Tx, attempt: Attempt, /, **changes: Any) -> Attempt:
+    """Update some of an attempt's fields, and return the updated attempt."""
     tx.execute(_CHANGE, changes | {"which": attempt.id})
     return replace(attempt, **changes)
 
@@ -39,6 +40,7 @@ def of_job(tx: Tx, seq: int) -> list[Attempt]:
 
 
 def live_of_job(tx: Tx, seq: int) -> Attempt | None:
+    """Return the job's attempt that has not ended, or None if it has none."""
     return next(iter(_read_all(tx.execute(_LIVE_OF_JOB, {"job": seq}))), None)
 
 
@@ -48,6 +50,7 @@ def values_on_cluster(tx: Tx, name: str, column: str) -> set[Any]:
 
 
 def any_on_cluster(tx: Tx, name: str) -> bool:
+    """Return whether the cluster has an attempt that has not ended."""
     return tx.execute(select(attempts.c.id).where(attempts.c.cluster == name, _IS_LIVE).limit(1)).first() is not None
 
 
@@ -57,7 +60,7 @@ def told_to_end(tx: Tx, cluster: str) -> dict[int, bool]:
 
 
 def last_turn(tx: Tx, queue: str, project: str, user: str) -> float | None:
-    """Return when a job of this user was last admitted in the queue, or None if none was. Backfill is no turn."""
+    """Return when a job of this user was last admitted in the queue, not counting backfills, or None if none was."""
     return tx.execute(_LAST_TURN, {"queue": queue, "project": project, "user": user}).scalar()
 
 
@@ -67,6 +70,7 @@ def submissions_on_cluster(tx: Tx, name: str) -> set[str]:
 
 
 def submissions_ended_since(tx: Tx, moment: float) -> set[str]:
+    """Return the Ray submission ids of the attempts that ended at or after `moment`."""
     return set(tx.execute(select(attempts.c.submission_id).where(attempts.c.ended_at >= moment)).scalars())
 
 

@@ -14,7 +14,7 @@ _COUNT_ALIKE = select(func.count()).where(*(events.c[name] == bindparam(name) fo
 
 
 def append_capped(tx: Tx, job: Job, type: str, message: str) -> None:  # noqa: A002
-    """Record an event that may recur without end, unless the job's attempt has had too many of its type."""
+    """Record an event that may recur without end, unless the job's attempt already has too many of its type."""
     alike = tx.execute(_COUNT_ALIKE, {"job": job.seq, "attempt": job.attempts, "type": type}).scalar_one()
     if alike < _MOST_ALIKE:
         is_last = alike + 1 == _MOST_ALIKE
@@ -27,4 +27,5 @@ def page(tx: Tx, seq: int, offset: int, limit: int) -> Sequence[EventRow]:
 
 
 def count(tx: Tx, seq: int) -> int:
+    """Count a job's events."""
     return int(tx.execute(select(func.count()).where(events.c.job == seq)).scalar_one())

@@ -1,4 +1,4 @@
-"""Jobs' arguments and results, apart from their rows because they can be large and lists do not show them."""
+"""Jobs' arguments, results and links. They have their own table, since they can be large and lists omit them."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -22,7 +22,7 @@ def set_result(tx: Tx, seq: int, attempt: int, as_json: str) -> None:
 
 
 def result(tx: Tx, seq: int, attempt: int | None) -> str | None:
-    """Return that attempt's result or, for None, the last that any attempt saved."""
+    """Return the JSON result that this attempt of a job saved. With None, return the last that any attempt saved."""
     query = select(job_values.c.result).where(job_values.c.job == seq)
     return tx.execute(query if attempt is None else query.where(job_values.c.result_attempt == attempt)).scalar()
 
@@ -36,7 +36,7 @@ def links(tx: Tx, seq: int) -> dict[str, str]:
 
 
 def keep_result(tx: Tx, source: int, attempt: int, seq: int) -> None:
-    """Copy a result to a job that has no attempt of its own."""
+    """Copy the result of an attempt of the job `source` to the job `seq`, which has no attempt of its own."""
     if (saved := result(tx, source, attempt)) is not None:
         set_result(tx, seq, 0, saved)
 
@@ -46,7 +46,7 @@ def set_pipeline(tx: Tx, seq: int, spec: dict[str, Any]) -> None:
 
 
 def pipeline(tx: Tx, seq: int) -> dict[str, Any] | None:
-    """Return a pipeline's whole spec, which its row holds only without the steps."""
+    """Return a pipeline's whole spec. The job's own row has it without the steps."""
     return tx.execute(select(job_values.c.pipeline).where(job_values.c.job == seq)).scalar()
 
 
@@ -60,7 +60,10 @@ def sizes(tx: Tx, seqs: Collection[int]) -> dict[int, int]:
 
 
 def of_jobs(tx: Tx, attempts: Mapping[int, int]) -> dict[int, tuple[dict[str, Any], str | None]]:
-    """Return the arguments of each of these jobs, and the result of the attempt that is given for it."""
+    """Return the arguments and the result of each job, by job number.
+
+    `attempts` maps each job to the attempt whose result is wanted. The result is None if that attempt saved none.
+    """
     query = select(*job_values.c["job", "arguments", "result", "result_attempt"]).where(job_values.c.job.in_(attempts))
     return {
         seq: (given or {}, saved if attempt == attempts[seq] else None)

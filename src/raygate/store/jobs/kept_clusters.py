@@ -1,4 +1,4 @@
-"""Holds: failed jobs whose clusters are kept for `exec`. Each goes on being charged as its last attempt was."""
+"""The failed jobs whose clusters are kept for `exec`. Each is still charged the quota of its last attempt."""
 
 import functools
 from collections.abc import Collection, Sequence
@@ -23,6 +23,8 @@ _DUE = (
 
 
 class Hold(NamedTuple):
+    """The record that a failed attempt's cluster is kept until a certain time."""
+
     job: int
     attempt: int
     until: float
@@ -40,11 +42,12 @@ def get(tx: Tx, seq: int) -> Hold | None:
 
 
 def remove(tx: Tx, seq: int) -> bool:
+    """Delete the record that a job's cluster is kept, and return whether there was one."""
     return bool(tx.execute(delete(holds).where(holds.c.job == seq)).rowcount)
 
 
 def live_or_held(tx: Tx, *columns: str, queues: Collection[str] | None = None) -> Sequence[Row[*tuple[Any, ...]]]:
-    """Return the named columns of every attempt that is charged: those that have not ended, and those of holds."""
+    """Return the named columns of every attempt that is charged quota: it has not ended, or its cluster is kept."""
     return tx.execute(_charged(columns, by_queue=queues is not None), {"queues": list(queues or ())}).all()
 
 
@@ -54,27 +57,31 @@ def _charged(columns: tuple[str, ...], *, by_queue: bool) -> CompoundSelect[*tup
     if by_queue:
         # Not the bare column, whose index would lead through all the attempts that the queue ever had.
         wanted = wanted.where(attempts.c.queue.concat("").in_(bindparam("queues", expanding=True)))
-    # One statement, so that an attempt which becomes a hold meanwhile is seen once.
+    # One statement, so that an attempt which ends and keeps its cluster meanwhile is seen exactly once.
     return union_all(wanted.where(attempts.c.ended_at.is_(None)), wanted.where(_IS_HELD))
 
 
 def count_charged(tx: Tx, cluster: str) -> int:
-    """Count the cluster's attempts that have not ended, and those of its holds."""
+    """Count the attempts on a cluster that have not ended, or for which the cluster is kept."""
     on_it = select(attempts.c.id).where(attempts.c.cluster == cluster)
     charged = union_all(on_it.where(attempts.c.ended_at.is_(None)), on_it.where(_IS_HELD))
     return int(tx.execute(select(func.count()).select_from(charged.subquery())).scalar_one())
 
 
 def of_members(tx: Tx, group: int) -> list[int]:
-    """Return the members of a group, at any depth, that have a hold."""
+    """Return the members of a group, at any depth, whose clusters are kept."""
     query = select(holds.c.job).join(jobs, jobs.c.seq == holds.c.job).order_by(holds.c.job)
     return list(tx.execute(query.where(or_(jobs.c.parent == group, jobs.c.root == group))).scalars())
 
 
 def any_on_cluster(tx: Tx, name: str) -> bool:
+    """Return whether the cluster is kept for any failed job."""
     return tx.execute(_ON_CLUSTER, {"cluster": name}).first() is not None
 
 
 def due(tx: Tx, now: float) -> dict[int, bool]:
-    """Return, by job, the holds that must end: True if their time is up, and False if their cluster is going."""
+    """Return the jobs whose clusters must no longer be kept.
+
+    Each job number maps to True if the time is up, and to False if the cluster is gone or being deleted.
+    """
     return {job: until <= now for job, until in tx.execute(_DUE, {"now": now})}

@@ -1,4 +1,4 @@
-"""The records of logs."""
+"""The records of logs: their sizes, their gaps and whether they are closed. The bytes are in the blob store."""
 
 from dataclasses import asdict, replace
 
@@ -24,13 +24,13 @@ def add(tx: Tx, log: LogRecord) -> None:
 
 
 def open_beside_driver(tx: Tx, log: LogRecord) -> None:
-    """Add another log to an attempt, unless it is there. It is closed together with the driver's."""
+    """Add a log other than the driver's to an attempt, unless it exists. It is closed with the driver's log."""
     for driver in _read_all(tx, _GET, **_key(replace(log, source=DRIVER))):
         tx.execute(tx.inserting(logs).on_conflict_do_nothing(), asdict(replace(log, closed_at=driver.closed_at)))
 
 
 def current(tx: Tx, log: LogRecord) -> LogRecord:
-    """Read a log's record again. Returns `log` itself if the record has been removed."""
+    """Read a log's record again, or return `log` itself if the record has been removed."""
     return next(iter(_read_all(tx, _GET, **_key(log))), log)
 
 
@@ -40,7 +40,10 @@ def of_drivers(tx: Tx, seq: int) -> list[LogRecord]:
 
 
 def of_source(tx: Tx, seq: int, source: str) -> list[LogRecord]:
-    """As `of_drivers`, for any source. An attempt that has no such log gets an empty record."""
+    """Return the record of one source's log for each of the job's attempts, in their order.
+
+    An attempt that has no such log gets an empty record.
+    """
     drivers = of_drivers(tx, seq)
     if source == DRIVER:
         return drivers
@@ -50,6 +53,7 @@ def of_source(tx: Tx, seq: int, source: str) -> list[LogRecord]:
 
 
 def growing(tx: Tx) -> list[LogRecord]:
+    """List the logs of all jobs that are still open."""
     return _read_all(tx, select(logs).where(_IS_OPEN))
 
 
@@ -72,6 +76,7 @@ def closed_before(tx: Tx, moment: float, limit: int) -> list[LogRecord]:
 
 
 def expire(tx: Tx, log: LogRecord) -> None:
+    """Mark all of a log's bytes as no longer stored."""
     tx.execute(_CHANGE, _key(log) | {"gap_start": 0, "gap_end": log.size})
 
 

@@ -1,4 +1,4 @@
-"""Counts and short lists that only the pages need. Their cost follows the jobs that have not ended, not the history."""
+"""Counts and short lists for the web pages. Their cost grows with the unended jobs, not with the history."""
 
 from collections.abc import Collection
 
@@ -15,10 +15,12 @@ _UNENDED = [state for state in JobState if not state.ended]
 
 
 def count_unended(tx: Tx, projects: Collection[str]) -> dict[JobState, int]:
+    """Count these projects' unended jobs by state, leaving out the members of groups."""
     query = select(jobs.c.state, func.count()).where(jobs.c.project.in_(projects), jobs.c.state.in_(_UNENDED))
     return {row[0]: row[1] for row in tx.execute(query.where(jobs.c.root.is_(None)).group_by(jobs.c.state))}
 
 
 def first_waiting(tx: Tx, queue: str, project: str | None, limit: int) -> list[Job]:
+    """Return the first jobs that wait in a queue, in order, of one project or of all."""
     first = positions.first(tx, queue, project, limit)
     return sorted(read_all(tx.execute(select(jobs).where(jobs.c.seq.in_(first)))), key=lambda job: first.index(job.seq))

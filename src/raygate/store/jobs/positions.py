@@ -1,4 +1,4 @@
-"""A waiting job's place in its queue: by priority, then by its user's turn, then by arrival."""
+"""Works out a waiting job's position in its queue: by priority, then by its user's turn, then by arrival."""
 
 import bisect
 import math
@@ -29,7 +29,7 @@ _FRONT = _FROM.limit(bindparam("limit"))
 
 
 class _Order:
-    """One queue's waiting jobs, as a line for each priority and user."""
+    """The order of one queue's waiting jobs, kept as one line of jobs for each priority and user."""
 
     def __init__(self, tx: Tx, queue: str) -> None:
         self._tx, self._queue = tx, queue
@@ -40,11 +40,11 @@ class _Order:
 
     @property
     def priorities(self) -> list[int]:
-        """The highest first."""
+        """The priorities at which jobs wait, highest first."""
         return list(self._lines)
 
     def users(self, priority: int) -> list[User]:
-        """In the order of their turns."""
+        """List the users who have jobs waiting at this priority, in the order of their turns."""
         lines = self._lines.get(priority, {})
 
         def turn(user: User) -> tuple[float, int]:
@@ -55,6 +55,7 @@ class _Order:
         return self._turns[priority]
 
     def position(self, priority: int, user: User, own_ahead: int) -> int:
+        """Return the position, from 1, of a job that has `own_ahead` jobs of its user and priority before it."""
         ahead = sum(count for higher, lines in self._lines.items() if higher > priority for count, _ in lines.values())
         rounds = own_ahead + 1
         for other in self.users(priority):
@@ -64,7 +65,7 @@ class _Order:
 
 
 def of(tx: Tx, waiting: Iterable[Job]) -> dict[int, int]:
-    """By seq. The first is 1."""
+    """Return each waiting job's position in its queue, by job number. The first position is 1."""
     lines = defaultdict(list)
     for job in waiting:
         lines[job.queue, job.priority, User(job.project, job.user)].append(job.seq)
@@ -80,7 +81,7 @@ def of(tx: Tx, waiting: Iterable[Job]) -> dict[int, int]:
 
 
 def first(tx: Tx, queue: str, project: str | None, limit: int) -> list[int]:
-    """Return the seqs of the queue's first jobs, or of those of one project, in order."""
+    """Return the numbers of the first jobs that wait in a queue, in order, of one project or of all."""
     order, found = _Order(tx, queue), list[int]()
     for priority in order.priorities:
         if len(found) >= limit:

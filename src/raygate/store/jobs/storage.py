@@ -1,7 +1,8 @@
-"""Which storage each job has, and the storage that is to be deleted.
+"""Records which storage each job owns, and which storage is to be deleted.
 
-A storage belongs to a `job` that is in no group, and a `member`: what a member's id adds to that job's, or "" for the
-job itself. So a rerun can take over the storage of members that it has not made yet. Several jobs may hold one.
+A row's key has two parts: `job`, a job that is in no group, and `member`, the suffix that a member's id adds to that
+job's id ("" for the job itself). So a rerun can take over the storage of members that it has not created yet. Several
+jobs may own the same storage.
 """
 
 import time
@@ -17,14 +18,14 @@ from raygate.store.db.database import Tx
 from raygate.store.db.tables import jobs, storage, storage_trash
 
 TOPIC = "storage"
-"""Wakes the sweepers: some storage is to be deleted."""
+"""The topic that wakes the sweepers when some storage is to be deleted."""
 
 _FIELDS = ["project", "backend", "root", "key"]
 _COLUMNS = [storage.c[name] for name in _FIELDS]
 
 
 class Site(NamedTuple):
-    """Storage that is deleted in the same way."""
+    """A project's storage root on one back end. All storage there is deleted in the same way."""
 
     project: str
     backend: str
@@ -32,6 +33,8 @@ class Site(NamedTuple):
 
 
 class Discarded(NamedTuple):
+    """A storage in the trash, with the time at which a job released it."""
+
     id: int
     key: str
     at: float
@@ -43,7 +46,7 @@ def get(tx: Tx, job: int, member: str) -> Storage | None:
 
 
 def add(tx: Tx, job: int, member: str, new: Storage) -> Storage:
-    """Returns the storage that it now has, which is another if it had one already."""
+    """Give a job or member the storage `new` unless it has one already, and return the storage that it now has."""
     tx.execute(tx.inserting(storage).on_conflict_do_nothing(), {"job": job, "member": member} | asdict(new))
     return get(tx, job, member) or new
 
@@ -51,10 +54,10 @@ def add(tx: Tx, job: int, member: str, new: Storage) -> Storage:
 def hand_on(
     tx: Tx, job: int, member: str, heir: int, succeeded_in: tuple[str, str] | None = None, but: Collection[int] = ()
 ) -> int:
-    """Let `heir` hold the storage of a job or member, and its members that of theirs. Returns how many there are.
+    """Make `heir` an owner of the storage of a job or member, and return how many storages `heir` then has.
 
-    With `succeeded_in`, the project and id of `job`, members that did not succeed are left out. So are the
-    steps with the numbers in `but`, and their members.
+    The members of `heir` get the storage of the matching members. With `succeeded_in`, the project and id of `job`,
+    members that did not succeed are left out. So are the steps with the numbers in `but`, and their members.
     """
     rows = select(literal(heir), func.substr(storage.c.member, len(member) + 1), *_COLUMNS)
     rows = rows.where(storage.c.job == job, _within(member))
@@ -68,7 +71,7 @@ def hand_on(
 
 
 def unended_holder(tx: Tx, job: int, member: str) -> str | None:
-    """The id of another job that has not ended and holds some of the storage of this job or member."""
+    """Return the id of another unended job that shares any storage of this job or member, or None."""
     other = storage.alias()
     query = select(jobs.c.id).select_from(storage).join(other, other.c.key == storage.c.key)
     query = query.join(jobs, jobs.c.seq == other.c.job).where(storage.c.job == job, _within(member))
@@ -76,7 +79,10 @@ def unended_holder(tx: Tx, job: int, member: str) -> str | None:
 
 
 def release(tx: Tx, job: int) -> None:
-    """Let go of all that a job and its members hold. What no other job holds is then deleted."""
+    """Give up the storage of a job and its members, and put it in the trash.
+
+    It is deleted unless another job owns it too.
+    """
     if tx.execute(select(exists().where(storage.c.job == job))).scalar():
         rows = select(*_COLUMNS, literal(time.time())).where(storage.c.job == job)
         tx.execute(storage_trash.insert().from_select([*_FIELDS, "at"], rows))
@@ -85,24 +91,27 @@ def release(tx: Tx, job: int) -> None:
 
 
 def holders_ended_before(tx: Tx, moment: float, limit: int) -> list[int]:
+    """Return the numbers of up to `limit` jobs that still own storage and ended before `moment`."""
     query = select(storage.c.job).distinct().join(jobs, jobs.c.seq == storage.c.job).where(jobs.c.ended_at < moment)
     return list(tx.execute(query.limit(limit)).scalars())
 
 
 def folders(tx: Tx) -> set[tuple[str, str]]:
-    """Return each project and folder that holds storage, also storage that is yet to be deleted."""
+    """Return (project, root) for each storage root that is a local folder, including those of the trash."""
     queries = (select(each.c.project, each.c.root).where(each.c.root.like("/%")) for each in (storage, storage_trash))
     return {(project, root) for query in queries for project, root in tx.execute(query.distinct())}
 
 
 def trash_sites(tx: Tx) -> list[Site]:
+    """List the sites that have storage in the trash."""
     return [Site(*row) for row in tx.execute(select(*(storage_trash.c[name] for name in Site._fields)).distinct())]
 
 
 def trash_of(tx: Tx, site: Site, after: int, limit: int) -> tuple[list[Discarded], list[Discarded]]:
-    """A page of a site's trash: that which no job holds, and that which another job still does.
+    """Return a page of a site's trash as two lists: storage that no job owns, and storage that a job still owns.
 
-    This is asked only now, since two jobs that are removed at once would each see the other as a holder.
+    Ownership is checked here and not in `release`, where two jobs that are removed at once would each see the other as
+    an owner.
     """
     at_site = (storage_trash.c[name] == value for name, value in site._asdict().items())
     held = exists().where(storage.c.key == storage_trash.c.key)
@@ -112,8 +121,10 @@ def trash_of(tx: Tx, site: Site, after: int, limit: int) -> tuple[list[Discarded
 
 
 def forget(tx: Tx, ids: list[int]) -> None:
+    """Delete these rows of the storage trash, without touching any files."""
     tx.execute(delete(storage_trash).where(storage_trash.c.id.in_(ids)))
 
 
 def _within(member: str) -> ColumnElement[Any]:
+    """Return the condition that a row belongs to this member or to one of its own members."""
     return or_(storage.c.member == member, func.substr(storage.c.member, 1, len(member) + 1) == f"{member}_")

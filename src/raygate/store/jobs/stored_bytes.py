@@ -26,27 +26,30 @@ class Unsettled(NamedTuple):
 
 
 def lock(tx: Tx, project: str) -> None:
-    """Hold back the project's other uploads until this transaction ends."""
+    """Block the project's other uploads until this transaction ends."""
     tx.advisory_lock(zlib.crc32(f"stored bytes {project}".encode()))
 
 
 def of_uploads(tx: Tx, project: str) -> dict[str, int]:
+    """Return how many bytes a project's uploads take, under the keys "files" and "packages"."""
     sums = {table.name: select(func.sum(table.c.size)).where(table.c.project == project) for table in (files, packages)}
     return {name: int(tx.execute(query).scalar() or 0) for name, query in sums.items()}
 
 
 def of_logs(tx: Tx, project: str) -> int:
+    """Return how many bytes of logs are stored for a project's jobs."""
     kept = func.sum(logs.c.size - (logs.c.gap_end - logs.c.gap_start))
     return int(tx.execute(select(kept).join_from(logs, jobs).where(jobs.c.project == project)).scalar() or 0)
 
 
 def of_job_storage(tx: Tx, project: str) -> int:
-    """As last measured. A storage that several jobs hold counts once."""
+    """Return the bytes in a project's job storage, as last measured. Storage that jobs share counts once."""
     each = select(func.max(storage.c.size).label("size")).where(storage.c.project == project, storage.c.size > 0)
     return int(tx.execute(select(func.sum(each.group_by(storage.c.key).subquery().c.size))).scalar() or 0)
 
 
 def unsettled(tx: Tx, project: str, after: tuple[int, str], limit: int) -> list[Unsettled]:
+    """Return a page of a project's storages whose size is not final, starting after the key `after`."""
     member = jobs.alias("member_job")
     has_ended = func.coalesce(member.c.ended_at, jobs.c.ended_at).is_not(None)
     query = (
@@ -59,7 +62,7 @@ def unsettled(tx: Tx, project: str, after: tuple[int, str], limit: int) -> list[
 
 
 def set_sizes(tx: Tx, measured: Sequence[Unsettled]) -> None:
-    """Store the sizes. That of a job which has ended is final."""
+    """Store the measured sizes of storages. The size is marked as final if the job has ended."""
     for each in measured:
         tx.execute(_SET_SIZE, {"its_key": each.key, "size": each.size})
         if each.has_ended:
@@ -67,7 +70,7 @@ def set_sizes(tx: Tx, measured: Sequence[Unsettled]) -> None:
 
 
 def totals(tx: Tx) -> dict[str, int]:
-    """What each project with a limit was last seen to keep."""
+    """Return how many bytes each project with a storage limit kept when it was last measured."""
     return {row.project: row.used for row in tx.execute(_TOTALS)}
 
 

@@ -1,4 +1,4 @@
-"""The usage ledger: one row for each ended attempt. It is priced once, and never removed."""
+"""The usage ledger: one row for each ended attempt. A row is priced once, and never removed."""
 
 from sqlalchemy import bindparam, select
 
@@ -13,7 +13,10 @@ _END_OF = select(attempts.c.ended_at).where(
 
 
 def record(tx: Tx, job: Job, attempt: Attempt) -> None:
-    """Add an ended attempt, in the transaction that ends it. `job` is the job as it was while the attempt ran."""
+    """Add an ended attempt to the ledger, in the transaction that ends it.
+
+    `job` is the job as it was while the attempt ran.
+    """
     if attempt.number == 1:
         queued_at = max(job.created_at, job.not_before if job.not_before <= attempt.admitted_at else 0)
     else:
@@ -23,7 +26,7 @@ def record(tx: Tx, job: Job, attempt: Attempt) -> None:
 
 
 def record_hold(tx: Tx, job: Job, attempt: Attempt, until: float) -> None:
-    """Add the time for which an attempt's cluster was kept after its end. The row has the number 0."""
+    """Add to the ledger the time for which a failed attempt's cluster was kept, as attempt number 0."""
     times = dict.fromkeys(("queued_at", "admitted_at", "started_at"), attempt.ended_at)
     tx.execute(_ADD, _row(job, attempt) | times | {"attempt": 0, "ended_at": until})
 

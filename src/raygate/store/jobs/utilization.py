@@ -1,4 +1,4 @@
-"""What attempts have used of their booking."""
+"""The measured utilization of attempts: how much of their booking they really take."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -27,6 +27,8 @@ AttemptKey = tuple[int, int]
 
 
 class Sampled(NamedTuple):
+    """A running attempt whose utilization is to be sampled."""
+
     job: int
     number: int
     submission_id: str
@@ -37,11 +39,12 @@ class Sampled(NamedTuple):
 
 
 def to_sample(tx: Tx, cluster: str, started_before: float) -> Sequence[Sampled]:
+    """List the live attempts on a cluster that started before `started_before`."""
     return [Sampled(*row) for row in tx.execute(_TO_SAMPLE, {"cluster": cluster, "before": started_before})]
 
 
 def on_cluster(tx: Tx, cluster: str) -> dict[AttemptKey, UseRecord | None]:
-    """The record of each live attempt there."""
+    """Return the utilization record of each live attempt on the cluster, or None for one that has none yet."""
     rows = tx.execute(_ON_CLUSTER, {"cluster": cluster})
     return {(job, number): record and UseRecord(**record) for job, number, record in rows}
 
