@@ -46,8 +46,8 @@ __all__ = [
 ]
 
 _T = TypeVar("_T")
-_PATIENCE = 300  # Seconds, enough for a gateway to restart.
-_PASSING = (429, 502, 503, 504)
+_RETRY_SECONDS = 300  # Seconds, enough for a gateway to restart.
+_TRANSIENT = (429, 502, 503, 504)
 _CHUNK = 2**20
 _PROGRESS_INTERVAL = 10
 _DEEPEST = 64  # The gateway takes no deeper result.
@@ -419,15 +419,15 @@ def _escaped(text: str) -> str:
 
 def _call(method: str, path: str, read: Callable[[http.client.HTTPResponse], _T], body: bytes | IO[bytes] = b"") -> _T:
     """Every call may be repeated, so it waits out a restart of the gateway."""
-    deadline, failures = time.monotonic() + _PATIENCE, 0
+    deadline, failures = time.monotonic() + _RETRY_SECONDS, 0
     while True:
         try:
-            return _once(method, path, read, body, timeout=_PATIENCE)
+            return _once(method, path, read, body, timeout=_RETRY_SECONDS)
         except _Unreachable as error:
             if time.monotonic() > deadline:
                 raise
             if not failures:
-                _say(f"{error}; trying again for {_PATIENCE} s")
+                _say(f"{error}; trying again for {_RETRY_SECONDS} s")
             failures += 1
             time.sleep(min(0.1 * 2**failures, 5))
 
@@ -458,7 +458,9 @@ def _once(
     with contextlib.suppress(ValueError, KeyError, TypeError):
         detail = json.loads(detail)["detail"]
     kind = (
-        _Unreachable if response.status in _PASSING else {404: _Missing, 413: _TooLarge}.get(response.status, JobError)
+        _Unreachable
+        if response.status in _TRANSIENT
+        else {404: _Missing, 413: _TooLarge}.get(response.status, JobError)
     )
     raise kind(detail[:1000])
 

@@ -32,7 +32,7 @@ from raygate.sdk.calls.usage import UsageCalls
 from raygate.sdk.calls.users import UserCalls
 from raygate.sdk.http.blocking import Awaiting, Blocking, call, stream
 from raygate.sdk.http.decoding import decode
-from raygate.sdk.http.transport import Link, route
+from raygate.sdk.http.transport import Transport, route
 from raygate.sdk.job import AsyncJob, Job
 from raygate.sdk.login.client_settings import ClientSettings
 from raygate.sdk.login.gateway import find_gateway
@@ -77,7 +77,7 @@ class Calls(
         gateway = find_gateway(address, token, ca_file, **settings)
         self.address = gateway.address
         self.project = project or os.environ.get("RAYGATE_PROJECT") or gateway.project
-        self._link = Link(gateway, self.project, timeout, blocking=isinstance(self, Blocking))
+        self._transport = Transport(gateway, self.project, timeout, blocking=isinstance(self, Blocking))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.address}>"
@@ -85,17 +85,17 @@ class Calls(
     @call
     async def close(self) -> None:
         """Close the client's connections, which its job handles share."""
-        await self._link.close()
+        await self._transport.close()
 
     @call
     async def me(self) -> Identity:
         """Return the user, project and role of this client's token."""
-        return await self._link.ask(Identity, "GET", route("me"))
+        return await self._transport.ask(Identity, "GET", route("me"))
 
     @call
     async def sign_in_link(self) -> str:
         """Return a URL that signs a browser in to the web UI with this token. It works once, within a few minutes."""
-        link = await self._link.ask(dict, "POST", route("sign-in-links"), harmless=True)
+        link = await self._transport.ask(dict, "POST", route("sign-in-links"), harmless=True)
         return f"{self.address}{link['path']}"
 
     @call
@@ -113,7 +113,7 @@ class Calls(
         """
         from raygate.sdk.calls.submitting import submit_job
 
-        return self._job_type(self._link, await submit_job(self._link, job_spec(command, options), progress))
+        return self._job_type(self._transport, await submit_job(self._transport, job_spec(command, options), progress))
 
     @call
     async def map(
@@ -126,25 +126,25 @@ class Calls(
         from raygate.sdk.calls.submitting import submit_job
 
         spec = job_spec(command, {**options, "each": list(islice(rows, MOST_MEMBERS + 1))})
-        return self._job_type(self._link, await submit_job(self._link, spec, None))
+        return self._job_type(self._transport, await submit_job(self._transport, spec, None))
 
     @call
     async def forecast(self, command: str | Sequence[str] | None = None, **options: Unpack[JobOptions]) -> Forecast:
         """Predict what would happen if this job were submitted now, and list the files it would get. Stores nothing."""
         from raygate.sdk.calls.submitting import preview_job
 
-        spec, files = await preview_job(self._link, job_spec(command, options))
-        forecast = await self._link.ask(Forecast, "POST", route("forecasts"), json=spec, harmless=True)
+        spec, files = await preview_job(self._transport, job_spec(command, options))
+        forecast = await self._transport.ask(Forecast, "POST", route("forecasts"), json=spec, harmless=True)
         return replace(forecast, files=files)
 
     def job(self, id: str) -> J:  # noqa: A002
         """Return a handle on an existing job, without a request to the gateway."""
-        return self._job_type(self._link, id)
+        return self._job_type(self._transport, id)
 
     @stream
     async def jobs(self, *, limit: int | None = None, **selectors: Unpack[Selectors]) -> AsyncIterator[JobInfo]:
         """Yield the jobs that match the selectors, newest first. Pages are fetched as they are needed."""
-        async for info in select_jobs(self._link, selectors, limit):
+        async for info in select_jobs(self._transport, selectors, limit):
             yield info
 
     @stream
@@ -154,8 +154,8 @@ class Calls(
         An empty selector, such as `search=""` or `state=[]`, raises Invalid, since it would select every job.
         """
         refuse_empty(selectors)
-        async for info in select_jobs(self._link, selectors, None):
-            yield self._job_type(self._link.in_project(info.project), info)
+        async for info in select_jobs(self._transport, selectors, None):
+            yield self._job_type(self._transport.in_project(info.project), info)
 
     @call
     async def ids_like(self, typed: str) -> list[str]:
@@ -164,7 +164,7 @@ class Calls(
         That is the id itself if a job has it, else your newest job's id for "last", else some of the generated ids that
         begin with it.
         """
-        return await self._link.ask(list[str], "GET", route("job-ids"), params={"like": typed})
+        return await self._transport.ask(list[str], "GET", route("job-ids"), params={"like": typed})
 
     @stream
     async def events(
@@ -178,7 +178,9 @@ class Calls(
         wait = _EVENT_WAIT if follow else 0
         while True:
             params = {"after": after, "wait": wait, "all_projects": all_projects}
-            page = await self._link.ask(dict, "GET", route("events"), params=params, timeout=self._link.timeout + wait)
+            page = await self._transport.ask(
+                dict, "GET", route("events"), params=params, timeout=self._transport.timeout + wait
+            )
             for event in decode(list[Event], page["items"]):
                 after = event.cursor
                 yield event
@@ -188,32 +190,34 @@ class Calls(
     @call
     async def queues(self) -> list[QueueInfo]:
         """Return the queues that the project may use."""
-        return await self._link.ask(list[QueueInfo], "GET", route("queues"))
+        return await self._transport.ask(list[QueueInfo], "GET", route("queues"))
 
     @call
     async def set_queue_mode(self, name: str, mode: QueueMode | str) -> QueueInfo:
         """Set a queue's mode to "open", "held" or "drained". For operators."""
-        return await self._link.ask(QueueInfo, "PUT", route("queues", name, "mode"), json={"mode": mode})
+        return await self._transport.ask(QueueInfo, "PUT", route("queues", name, "mode"), json={"mode": mode})
 
     @call
     async def clusters(self, *, all_projects: bool = False) -> list[ClusterInfo]:
         """Return the project's clusters, or with `all_projects` those of every project."""
-        return await self._link.ask(list[ClusterInfo], "GET", route("clusters"), params={"all_projects": all_projects})
+        return await self._transport.ask(
+            list[ClusterInfo], "GET", route("clusters"), params={"all_projects": all_projects}
+        )
 
     @call
     async def cluster(self, name: str) -> ClusterInfo:
         """Return the cluster with this name. Raises NotFound if there is none."""
-        return await self._link.ask(ClusterInfo, "GET", route("clusters", name))
+        return await self._transport.ask(ClusterInfo, "GET", route("clusters", name))
 
     @call
     async def delete_cluster(self, name: str, *, force: bool = False) -> None:
         """Start to remove a cluster. One with jobs on it needs `force`, and those jobs lose their attempt."""
-        await self._link.send("DELETE", route("clusters", name), params={"force": force})
+        await self._transport.send("DELETE", route("clusters", name), params={"force": force})
 
     @call
     async def secrets(self) -> list[SecretInfo]:
         """Return the project's secrets and your personal ones, without their values."""
-        return await self._link.ask(list[SecretInfo], "GET", route("secrets"))
+        return await self._transport.ask(list[SecretInfo], "GET", route("secrets"))
 
     @call
     async def set_secret(self, name: str, value: str, *, mine: bool = False) -> None:
@@ -222,7 +226,7 @@ class Calls(
         With `mine` it is personal: only your jobs get it, in place of a project secret of the same name.
         """
         path = route("me", "secrets", name) if mine else route("secrets", name)
-        if other := previous_writer(await self._link.send("PUT", path, json={"value": value})):
+        if other := previous_writer(await self._transport.send("PUT", path, json={"value": value})):
             _logger.warning(
                 "%s replaces the value that %s set, for the whole project; --mine keeps one to yourself", name, other
             )
@@ -231,13 +235,13 @@ class Calls(
     async def delete_secret(self, name: str, *, mine: bool = False) -> None:
         """Remove a secret of the project, or with `mine` a personal one."""
         path = route("me", "secrets", name) if mine else route("secrets", name)
-        if other := previous_writer(await self._link.send("DELETE", path)):
+        if other := previous_writer(await self._transport.send("DELETE", path)):
             _logger.warning("removed the value of %s that %s set, for the whole project", name, other)
 
     @call
     async def tokens(self, *, all_projects: bool = False) -> list[TokenInfo]:
         """Return the project's tokens, without their values. With `all_projects`, return those of every project."""
-        return await self._link.ask(list[TokenInfo], "GET", route("tokens"), params={"all_projects": all_projects})
+        return await self._transport.ask(list[TokenInfo], "GET", route("tokens"), params={"all_projects": all_projects})
 
     @call
     async def create_token(
@@ -249,18 +253,18 @@ class Calls(
         expires_in: float | str | None = None,
     ) -> TokenInfo:
         """Create a token for a user. Its value is in the result's `token`, and cannot be read again later."""
-        wish = {"user": user, "project": project, "role": role, "expires_in": expires_in}
-        return await self._link.ask(TokenInfo, "POST", route("tokens"), json=wish)
+        body = {"user": user, "project": project, "role": role, "expires_in": expires_in}
+        return await self._transport.ask(TokenInfo, "POST", route("tokens"), json=body)
 
     @call
     async def revoke_token(self, id: str) -> None:  # noqa: A002
         """Revoke the token with this id."""
-        await self._link.send("DELETE", route("tokens", id))
+        await self._transport.send("DELETE", route("tokens", id))
 
     @stream
     async def audit(self, *, all_projects: bool = False, limit: int | None = None) -> AsyncIterator[AuditEntry]:
         """Yield the audit log, newest first: who changed what."""
-        async for entry in self._link.pages(AuditEntry, route("audit"), limit, all_projects=all_projects):
+        async for entry in self._transport.pages(AuditEntry, route("audit"), limit, all_projects=all_projects):
             yield entry
 
 

@@ -13,7 +13,7 @@ from raygate.sdk.calls.steering import SteeringCalls, overrides_of
 from raygate.sdk.errors import Invalid, JobFailed, NotFound
 from raygate.sdk.http.blocking import Awaiting, Blocking, call, stream
 from raygate.sdk.http.following import follow as follow_job
-from raygate.sdk.http.transport import Link, new_job, route
+from raygate.sdk.http.transport import Transport, new_job, route
 from raygate.sdk.options import Overrides
 
 _EVENTS_IN_A_PAGE = 1000
@@ -24,8 +24,8 @@ class JobCalls(MemberCalls, SteeringCalls, DiagnosisCalls, InspectingCalls):
 
     id: str
 
-    def __init__(self, link: Link, job: str | JobInfo) -> None:
-        self._link = link
+    def __init__(self, transport: Transport, job: str | JobInfo) -> None:
+        self._transport = transport
         self.id = job if isinstance(job, str) else job.id
         self._seen = None if isinstance(job, str) else job
 
@@ -37,7 +37,7 @@ class JobCalls(MemberCalls, SteeringCalls, DiagnosisCalls, InspectingCalls):
     @call
     async def info(self) -> JobInfo:
         """Fetch and return the job's current status."""
-        self._seen = await self._link.ask(JobInfo, "GET", route("jobs", self.id))
+        self._seen = await self._transport.ask(JobInfo, "GET", route("jobs", self.id))
         return self._seen
 
     @call
@@ -59,25 +59,25 @@ class JobCalls(MemberCalls, SteeringCalls, DiagnosisCalls, InspectingCalls):
         if info.state is not JobState.SUCCEEDED and not partial:
             raise JobFailed(info)
         try:
-            return await self._link.ask(object, "GET", route("jobs", self.id, "result"))
+            return await self._transport.ask(object, "GET", route("jobs", self.id, "result"))
         except NotFound:
             return None
 
     @stream
     async def outputs(self, *, limit: int | None = None) -> AsyncIterator[FileInfo]:
         """Yield the project's files whose last writer is this job or a member of this group, in order of name."""
-        async for file in self._link.pages(FileInfo, route("jobs", self.id, "outputs"), limit):
+        async for file in self._transport.pages(FileInfo, route("jobs", self.id, "outputs"), limit):
             yield file
 
     @call
     async def links(self) -> dict[str, str]:
         """Return the URLs that the job's code gave to `raygate_job.link`, by name."""
-        return await self._link.ask(dict, "GET", route("jobs", self.id, "links"))
+        return await self._transport.ask(dict, "GET", route("jobs", self.id, "links"))
 
     @call
     async def arguments(self) -> dict[str, Any]:
         """Return the arguments that the job was submitted with."""
-        return await self._link.ask(dict, "GET", route("jobs", self.id, "arguments"))
+        return await self._transport.ask(dict, "GET", route("jobs", self.id, "arguments"))
 
     @stream
     async def logs(
@@ -97,7 +97,7 @@ class JobCalls(MemberCalls, SteeringCalls, DiagnosisCalls, InspectingCalls):
                         yield update
             return
         params = {"tail": tail, "attempt": attempt}
-        async with self._link.open(route("jobs", self.id, "log"), params=params) as response:
+        async with self._transport.open(route("jobs", self.id, "log"), params=params) as response:
             async for chunk in response.aiter_bytes():
                 yield chunk
 
@@ -113,13 +113,13 @@ class JobCalls(MemberCalls, SteeringCalls, DiagnosisCalls, InspectingCalls):
     @call
     async def stop(self) -> JobInfo:
         """Ask the job to stop, and return at once. Harmless if it has ended."""
-        self._seen = await self._link.ask(JobInfo, "POST", route("jobs", self.id, "stop"), harmless=True)
+        self._seen = await self._transport.ask(JobInfo, "POST", route("jobs", self.id, "stop"), harmless=True)
         return self._seen
 
     @call
     async def delete(self) -> None:
         """Remove an ended job and its log."""
-        await self._link.send("DELETE", route("jobs", self.id))
+        await self._transport.send("DELETE", route("jobs", self.id))
 
     @call
     async def rerun(
@@ -139,19 +139,19 @@ class JobCalls(MemberCalls, SteeringCalls, DiagnosisCalls, InspectingCalls):
         `command` and the options of `submit` override the job's own.
         """
         body: dict[str, Any] = {"id": id, "exact": exact, "failed": failed, "resume": resume}
-        body |= await overrides_of(self._link, command, overrides)
-        info = await self._link.ask(JobInfo, "POST", route("jobs", self.id, "rerun"), json=body, headers=new_job())
-        return type(self)(self._link, info)
+        body |= await overrides_of(self._transport, command, overrides)
+        info = await self._transport.ask(JobInfo, "POST", route("jobs", self.id, "rerun"), json=body, headers=new_job())
+        return type(self)(self._transport, info)
 
     @call
     async def packages(self) -> list[str]:
         """Return the package versions that a job with requirements got at its last start, such as `numpy==2.4.6`."""
-        return await self._link.ask(list[str], "GET", route("jobs", self.id, "packages"))
+        return await self._transport.ask(list[str], "GET", route("jobs", self.id, "packages"))
 
     @call
     async def attempts(self) -> list[AttemptInfo]:
         """Return the job's attempts, oldest first."""
-        return await self._link.ask(list[AttemptInfo], "GET", route("jobs", self.id, "attempts"))
+        return await self._transport.ask(list[AttemptInfo], "GET", route("jobs", self.id, "attempts"))
 
     @call
     async def events(self) -> list[EventInfo]:
@@ -159,7 +159,7 @@ class JobCalls(MemberCalls, SteeringCalls, DiagnosisCalls, InspectingCalls):
         found: list[EventInfo] = []
         while True:
             params = {"offset": len(found), "limit": _EVENTS_IN_A_PAGE}
-            page = await self._link.ask(list[EventInfo], "GET", route("jobs", self.id, "events"), params=params)
+            page = await self._transport.ask(list[EventInfo], "GET", route("jobs", self.id, "events"), params=params)
             found += page
             if len(page) < _EVENTS_IN_A_PAGE:
                 return found
@@ -173,7 +173,7 @@ class JobCalls(MemberCalls, SteeringCalls, DiagnosisCalls, InspectingCalls):
     async def _follow(
         self, *, log: bool, tail: int | None, timeout: float | None
     ) -> AsyncGenerator[JobInfo | bytes, None]:
-        async with aclosing(follow_job(self._link, self.id, log=log, tail=tail, timeout=timeout)) as updates:
+        async with aclosing(follow_job(self._transport, self.id, log=log, tail=tail, timeout=timeout)) as updates:
             async for update in updates:
                 if isinstance(update, JobInfo):
                     self._seen = update

@@ -237,7 +237,7 @@ def forbidding_open_rules(name):
 
 def test_where_no_policy_can_name_the_api_server_the_dashboard_is_opened_if_that_is_allowed(gateway, monkeypatch):
     monkeypatch.setattr(network, "api_server", lambda _: network.gateway_pods("nowhere"))
-    monkeypatch.setattr(backend, "_KNOCK_PATIENCE", 0)
+    monkeypatch.setattr(backend, "_PROBE_GRACE", 0)
     sections = {"backends": {"kube": BACKEND}, "flavors": {GPU: GPU_FLAVOR}, "profiles": {"default": profile()}}
     config = configure(**sections, projects={"default": {"namespace": NAME}})
     rule = "".join(map(json.dumps, forbidding_open_rules(NAME)))

@@ -41,8 +41,8 @@ from raygate.rayclient.versions import Feature
 
 _CHECK_NAME = "raygate-check"
 _DEPARTED_PODS = 50
-_KNOCK_TIMEOUT = 3
-_KNOCK_PATIENCE = 10
+_PROBE_TIMEOUT = 3
+_PROBE_GRACE = 10
 
 
 @dataclass
@@ -54,7 +54,7 @@ class _ClusterCache:
     """Its Secret, its NetworkPolicy and whatever else it owns exist."""
     times_unlisted: int = 0
     endpoints: dict[str, Endpoint] = field(default_factory=dict)
-    first_knock: float | None = None
+    first_probe: float | None = None
     is_reachable: bool = False
     """Its dashboard has answered through its NetworkPolicy, or all that can be done for that has been."""
     departed: deque[Object] = field(default_factory=lambda: deque(maxlen=_DEPARTED_PODS))
@@ -198,9 +198,9 @@ class KubeRayBackend:
         """Let any pod reach the dashboard, if the API server cannot and the cluster's Ray checks tokens."""
         name = facts.cluster["metadata"]["name"]
         known = self._cached(name, spec)
-        known.first_knock = known.first_knock or time.monotonic()
+        known.first_probe = known.first_probe or time.monotonic()
         known.is_reachable = await _answers(dashboard)
-        if known.is_reachable or time.monotonic() - known.first_knock < _KNOCK_PATIENCE:
+        if known.is_reachable or time.monotonic() - known.first_probe < _PROBE_GRACE:
             return
         version = network.reported_version(facts.pods)
         if version and version.has(Feature.TOKENS):
@@ -290,7 +290,7 @@ def _classify_refusals() -> Iterator[None]:
 
 async def _answers(dashboard: Endpoint) -> bool:
     with contextlib.suppress(RayUnreachable, TimeoutError):
-        async with asyncio.timeout(_KNOCK_TIMEOUT), RayClient(dashboard) as ray:
+        async with asyncio.timeout(_PROBE_TIMEOUT), RayClient(dashboard) as ray:
             await ray.version()
             return True
     return False

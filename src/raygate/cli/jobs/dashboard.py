@@ -17,7 +17,7 @@ from raygate.cli.connection import with_client
 from raygate.cli.output import remark
 from raygate.domain.errors import Invalid, RaygateError
 from raygate.sdk.http.blocking import finish, iterate
-from raygate.sdk.http.transport import Link, route
+from raygate.sdk.http.transport import Transport, route
 
 if TYPE_CHECKING:
     from raygate.sdk.client import Client
@@ -39,10 +39,10 @@ def dashboard(client: "Client", job_id: str, port: int, no_browser: bool) -> Non
 
     It is served on this machine's loopback, read-only, and opens only with the URL that is printed.
     """
-    link, path = client._link, route("jobs", job_id, "dashboard")
-    finish(link.send("GET", f"{path}/api/version"))
+    transport, path = client._transport, route("jobs", job_id, "dashboard")
+    finish(transport.send("GET", f"{path}/api/version"))
     try:
-        server = _Relay(port, link, path)
+        server = _Relay(port, transport, path)
     except OSError as error:
         raise Invalid(f"cannot listen on port {port}: {error.strerror}; choose another with --port") from None
     with server, contextlib.suppress(KeyboardInterrupt):
@@ -58,9 +58,9 @@ def dashboard(client: "Client", job_id: str, port: int, no_browser: bool) -> Non
 class _Relay(ThreadingHTTPServer):
     request_queue_size = 128
 
-    def __init__(self, port: int, link: Link, path: str) -> None:
+    def __init__(self, port: int, transport: Transport, path: str) -> None:
         super().__init__(("127.0.0.1", port), _Handler)
-        self.link = link
+        self.transport = transport
         self.path = path
         # Other users of this machine, and any page in the browser, can reach the port too.
         self.key = secrets.token_urlsafe(24)
@@ -88,7 +88,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _relay(self) -> None:
         headers = {name: self.headers[name] for name in _SENT if name in self.headers} | {"Accept-Encoding": "identity"}
         try:
-            answer = finish(self.server.link.relay(self.server.path + self.path, headers))
+            answer = finish(self.server.transport.relay(self.server.path + self.path, headers))
         except RaygateError as error:
             self._refuse(502, str(error))
             return

@@ -7,15 +7,15 @@ from typing import Any
 from raygate.domain.apps.views import AppInfo, AppState
 from raygate.sdk.errors import Invalid, NotFound
 from raygate.sdk.http.blocking import call, stream
-from raygate.sdk.http.transport import Link, route
+from raygate.sdk.http.transport import Transport, route
 from raygate.sdk.options import plain
 
 _POLL_SECONDS = 0.3
-_LEAST_PATIENCE = 90.0  # The gateway waits for Ray before it answers for a log.
+_SHORTEST_TIMEOUT = 90.0  # The gateway waits for Ray before it answers for a log.
 
 
 class AppCalls:
-    _link: Link
+    _transport: Transport
 
     @call
     async def deploy_apps(
@@ -38,9 +38,9 @@ class AppCalls:
         deployments = [deployment for app in applications for deployment in _mappings(app.get("deployments"))]
         for place in applications + _mappings([deployment.get("ray_actor_options") for deployment in deployments]):
             if isinstance(env := place.get("runtime_env"), dict):
-                place["runtime_env"] = await upload_files(self._link, env, progress)
+                place["runtime_env"] = await upload_files(self._transport, env, progress)
         body["hosting"] = plain(hosting)
-        return await self._link.ask(list[AppInfo], "POST", route("apps"), json=body, harmless=True)
+        return await self._transport.ask(list[AppInfo], "POST", route("apps"), json=body, harmless=True)
 
     @call
     async def wait_for_apps(
@@ -52,7 +52,7 @@ class AppCalls:
         """
         began = time.monotonic()
         while True:
-            found = {info.name: info for info in await self._link.ask(list[AppInfo], "GET", route("apps"))}
+            found = {info.name: info for info in await self._transport.ask(list[AppInfo], "GET", route("apps"))}
             if missing := [name for name in names if name not in found]:
                 raise NotFound(f"there is no app {missing[0]}; it may have been removed meanwhile")
             deploying = [found[name] for name in names if found[name].state is AppState.DEPLOYING]
@@ -60,17 +60,17 @@ class AppCalls:
                 return [found[name] for name in names]
             if watch:
                 watch(deploying[0])
-            await self._link.sleep(_POLL_SECONDS)
+            await self._transport.sleep(_POLL_SECONDS)
 
     @call
     async def apps(self, *, all_projects: bool = False) -> list[AppInfo]:
         """Return the project's Serve apps, or with `all_projects` those of every project."""
-        return await self._link.ask(list[AppInfo], "GET", route("apps"), params={"all_projects": all_projects})
+        return await self._transport.ask(list[AppInfo], "GET", route("apps"), params={"all_projects": all_projects})
 
     @call
     async def app(self, name: str) -> AppInfo:
         """Return the Serve app with this name. Raises NotFound if there is none."""
-        return await self._link.ask(AppInfo, "GET", route("apps", name))
+        return await self._transport.ask(AppInfo, "GET", route("apps", name))
 
     @stream
     async def app_logs(self, name: str, *, follow: bool = False, tail: int = 100) -> AsyncIterator[bytes]:
@@ -80,8 +80,8 @@ class AppCalls:
         app is removed.
         """
         params, rest = {"tail": tail, "follow": follow}, b""
-        patience = max(self._link.timeout, _LEAST_PATIENCE)
-        async with self._link.open(route("apps", name, "log"), params=params, timeout=patience) as response:
+        timeout = max(self._transport.timeout, _SHORTEST_TIMEOUT)
+        async with self._transport.open(route("apps", name, "log"), params=params, timeout=timeout) as response:
             async for chunk in response.aiter_bytes():
                 *lines, rest = (rest + chunk).split(b"\n")
                 if any(lines):
@@ -90,7 +90,7 @@ class AppCalls:
     @call
     async def delete_app(self, name: str) -> None:
         """Remove an app. Removing the project's last app also removes its cluster."""
-        await self._link.send("DELETE", route("apps", name))
+        await self._transport.send("DELETE", route("apps", name))
 
 
 def _mappings(items: object) -> list[dict[str, Any]]:

@@ -6,15 +6,15 @@ from collections.abc import AsyncIterator
 from raygate.domain.jobs.stack_views import Stacks
 from raygate.sdk.errors import Invalid
 from raygate.sdk.http.blocking import call, stream
-from raygate.sdk.http.transport import Link, route
+from raygate.sdk.http.transport import Transport, route
 
-_LEAST_PATIENCE = 30.0  # The gateway waits for Ray before it answers these.
+_SHORTEST_TIMEOUT = 30.0  # The gateway waits for Ray before it answers these.
 _OUTAGE_IN_TIMEOUTS = 5
 
 
 class DiagnosisCalls:
     id: str
-    _link: Link
+    _transport: Transport
 
     @stream
     async def worker_logs(
@@ -39,9 +39,9 @@ class DiagnosisCalls:
         # The gateway applies `tail` before it filters, so the tail of a filtered log is taken here.
         last = deque[bytes](maxlen=tail) if tail is not None and (task or actor or node) else None
         place: dict[str, object] = {"tail": tail if last is None else None}
-        patience, size = max(self._link.timeout, _LEAST_PATIENCE), None
+        timeout, size = max(self._transport.timeout, _SHORTEST_TIMEOUT), None
         while True:
-            page = await self._link.send("GET", path, params=wanted | place, timeout=patience)
+            page = await self._transport.send("GET", path, params=wanted | place, timeout=timeout)
             end, lines = int(page.headers["X-Log-End"]), page.content
             size = int(page.headers["X-Log-Size"]) if size is None else size
             if last is not None:
@@ -52,13 +52,13 @@ class DiagnosisCalls:
             if page.headers["X-Log-Complete"] == "true" or (end >= size and not follow):
                 return
             place = {"offset": end, "wait": follow}
-            patience = max(_OUTAGE_IN_TIMEOUTS * self._link.timeout, _LEAST_PATIENCE)
+            timeout = max(_OUTAGE_IN_TIMEOUTS * self._transport.timeout, _SHORTEST_TIMEOUT)
 
     @call
     async def ray_logs(self, *, attempt: int | None = None) -> bytes:
         """Return what Ray and the platform reported on a failed attempt: failed tasks, warnings and pod events."""
         path = route("jobs", self.id, "ray", "log")
-        return (await self._link.send("GET", path, params={"attempt": attempt})).content
+        return (await self._transport.send("GET", path, params={"attempt": attempt})).content
 
     @call
     async def stack(self) -> Stacks:
@@ -66,5 +66,5 @@ class DiagnosisCalls:
 
         For a job that timed out, these are the stacks from shortly before the timeout.
         """
-        patience = max(self._link.timeout, _LEAST_PATIENCE)
-        return await self._link.ask(Stacks, "GET", route("jobs", self.id, "stacks"), timeout=patience)
+        timeout = max(self._transport.timeout, _SHORTEST_TIMEOUT)
+        return await self._transport.ask(Stacks, "GET", route("jobs", self.id, "stacks"), timeout=timeout)

@@ -17,19 +17,19 @@ from raygate.domain.views import PREVIOUS_WRITER, FileInfo, Identity
 from raygate.sdk.errors import Conflict, Invalid, NotFound, TooLarge
 from raygate.sdk.http.blocking import call, stream
 from raygate.sdk.http.decoding import decode
-from raygate.sdk.http.transport import Link, route
+from raygate.sdk.http.transport import Transport, route
 
 _Progress = Callable[[str, int, int], None]
 _logger = logging.getLogger("raygate")
 
 
 class FileCalls:
-    _link: Link
+    _transport: Transport
 
     @stream
     async def files(self, prefix: str = "", *, limit: int | None = None) -> AsyncIterator[FileInfo]:
         """Yield the project's files whose names start with `prefix`, in order of name."""
-        async for info in self._link.pages(FileInfo, route("files"), limit, prefix=prefix or None):
+        async for info in self._transport.pages(FileInfo, route("files"), limit, prefix=prefix or None):
             yield info
 
     @call
@@ -48,11 +48,11 @@ class FileCalls:
         """
         label = str(source) if isinstance(source, str | Path) else f"the content of {name}"
         with _local_errors("read", label), _telling_of_others(f"{name} replaces what", "wrote") as others:
-            if isinstance(source, str | Path) and await self._link.work(Path(source).is_dir):
+            if isinstance(source, str | Path) and await self._transport.work(Path(source).is_dir):
                 return await self._put_folder(name, Path(source), progress, replace, others)
             path = _route(name)
             with ExitStack() as stack:
-                file = await self._link.work(_rewindable, source, stack)
+                file = await self._transport.work(_rewindable, source, stack)
                 await self._check_size(label, file.seek(0, os.SEEK_END))
                 return await self._put(path, file, label, progress, others)
 
@@ -65,7 +65,7 @@ class FileCalls:
             prefix, found = name, await self._folder(name)
         else:
             try:
-                await save_download(self._link, _route(name), name, path, progress)
+                await save_download(self._transport, _route(name), name, path, progress)
             except NotFound:
                 prefix = f"{name}/"
                 if not (found := await self._listed(prefix)):
@@ -77,13 +77,13 @@ class FileCalls:
         places = places_within(Path(path), [file.name.removeprefix(prefix) for file in found])
         whole = _Sum(prefix, sum(file.size for file in found), progress)
         for file, place in zip(found, places, strict=True):
-            await save_download(self._link, _route(file.name), prefix, place, whole.show)
+            await save_download(self._transport, _route(file.name), prefix, place, whole.show)
             whole.done += file.size
 
     @stream
     async def read_file(self, name: str) -> AsyncIterator[bytes]:
         """Yield the content of a project's file, in chunks."""
-        async with self._link.open(_route(name)) as response:
+        async with self._transport.open(_route(name)) as response:
             async for chunk in response.aiter_bytes():
                 yield chunk
 
@@ -94,10 +94,10 @@ class FileCalls:
             if name.endswith("/"):
                 await self._delete_each([file.name for file in await self._folder(name)], others)
             else:
-                others.add(previous_writer(await self._link.send("DELETE", _route(name))))
+                others.add(previous_writer(await self._transport.send("DELETE", _route(name))))
 
     async def _listed(self, prefix: str, limit: int | None = None) -> list[FileInfo]:
-        return [info async for info in self._link.pages(FileInfo, route("files"), limit, prefix=prefix)]
+        return [info async for info in self._transport.pages(FileInfo, route("files"), limit, prefix=prefix)]
 
     async def _folder(self, prefix: str) -> list[FileInfo]:
         if not (found := await self._listed(prefix)):
@@ -105,7 +105,7 @@ class FileCalls:
         return found
 
     async def _check_size(self, label: str, size: int) -> None:
-        if size > (limit := (await self._link.ask(Identity, "GET", route("me"))).max_file_size):
+        if size > (limit := (await self._transport.ask(Identity, "GET", route("me"))).max_file_size):
             raise TooLarge(f"{label} is {format_bytes(size)}, and the gateway's limit is {format_bytes(limit)}")
 
     async def _put(
@@ -113,7 +113,7 @@ class FileCalls:
     ) -> FileInfo:
         from raygate.sdk.packaging.uploads import send_file
 
-        response = await send_file(self._link, path, file, label, progress)
+        response = await send_file(self._transport, path, file, label, progress)
         others.add(previous_writer(response))
         return decode(FileInfo, response.json())
 
@@ -122,7 +122,7 @@ class FileCalls:
     ) -> FileInfo:
         """Upload a folder's files under `name`. Names and sizes are checked before the first file is sent."""
         name = name.removesuffix("/")
-        if not (sizes := await self._link.work(_sizes_in, folder)):
+        if not (sizes := await self._transport.work(_sizes_in, folder)):
             raise Invalid(f"the folder {folder} holds no files")
         names = {path: f"{name}/{path.relative_to(folder).as_posix()}" for path in sizes}
         routes = {path: _route(each) for path, each in names.items()}
@@ -148,7 +148,7 @@ class FileCalls:
     async def _delete_each(self, names: list[str], others: set[str]) -> None:
         for name in names:
             with suppress(NotFound):
-                others.add(previous_writer(await self._link.send("DELETE", _route(name))))
+                others.add(previous_writer(await self._transport.send("DELETE", _route(name))))
 
 
 @dataclasses.dataclass
@@ -197,14 +197,14 @@ def _identity(path: Path) -> tuple[int, int] | None:
 
 
 async def save_download(
-    link: Link, source: str, name: str, path: str | Path, progress: Callable[[str, int, int], None] | None
+    transport: Transport, source: str, name: str, path: str | Path, progress: Callable[[str, int, int], None] | None
 ) -> None:
     """Download the route `source` to the local file `path`. `name` is the label that `progress` gets."""
-    async with link.open(source) as response:
+    async with transport.open(source) as response:
         size = int(response.headers.get("Content-Length", 0))
         with _local_errors("write", path), _replacing(Path(path)) as file:
             async for chunk in response.aiter_bytes():
-                await link.work(file.write, chunk)
+                await transport.work(file.write, chunk)
                 if progress and size:
                     progress(name, response.num_bytes_downloaded, size)
 

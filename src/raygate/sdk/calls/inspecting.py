@@ -9,22 +9,22 @@ from typing import IO
 from raygate.domain.jobs.inspecting_views import JobDiff, JobUse
 from raygate.sdk.errors import Invalid, RaygateError, Unreachable
 from raygate.sdk.http.blocking import call, stream
-from raygate.sdk.http.transport import Link, route
+from raygate.sdk.http.transport import Transport, route
 
 
 class InspectingCalls:
     id: str
-    _link: Link
+    _transport: Transport
 
     @call
     async def use(self) -> JobUse:
         """Return the CPU, memory and GPUs that the job's latest attempt uses, beside what it booked."""
-        return await self._link.ask(JobUse, "GET", route("jobs", self.id, "use"))
+        return await self._transport.ask(JobUse, "GET", route("jobs", self.id, "use"))
 
     @call
     async def diff(self, since: str | None = None) -> JobDiff:
         """Return how this job differs from the job `since`, by default the last similar job that succeeded."""
-        return await self._link.ask(JobDiff, "GET", route("jobs", self.id, "diff"), params={"since": since})
+        return await self._transport.ask(JobDiff, "GET", route("jobs", self.id, "diff"), params={"since": since})
 
     @call
     async def get_code(self, folder: str | Path) -> None:
@@ -32,12 +32,12 @@ class InspectingCalls:
         import tempfile
 
         try:
-            await self._link.work(_check_empty, Path(folder))
+            await self._transport.work(_check_empty, Path(folder))
             with tempfile.TemporaryFile() as archive:
-                async with self._link.open(route("jobs", self.id, "code")) as response:
+                async with self._transport.open(route("jobs", self.id, "code")) as response:
                     async for chunk in response.aiter_bytes():
-                        await self._link.work(archive.write, chunk)
-                await self._link.work(_unpack, archive, Path(folder))
+                        await self._transport.work(archive.write, chunk)
+                await self._transport.work(_unpack, archive, Path(folder))
         except OSError as error:
             raise Invalid(f"cannot write {error.filename or folder}: {error.strerror}") from None
 
@@ -49,7 +49,7 @@ class InspectingCalls:
         loop early stops the command.
         """
         body = {"command": command if isinstance(command, str) else shlex.join(map(str, command))}
-        async with self._link.open(route("jobs", self.id, "exec"), "POST", json=body) as response:
+        async with self._transport.open(route("jobs", self.id, "exec"), "POST", json=body) as response:
             async for event in response.events(response.aiter_bytes()):
                 if event.event == "output":
                     yield base64.b64decode(event.data)
@@ -58,7 +58,7 @@ class InspectingCalls:
                 elif event.event == "exit":
                     yield int(event.data)
                     return
-        raise Unreachable(f"the link to {self._link.address} broke before the command had ended")
+        raise Unreachable(f"the link to {self._transport.address} broke before the command had ended")
 
 
 def _check_empty(folder: Path) -> None:

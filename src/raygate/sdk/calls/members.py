@@ -10,12 +10,12 @@ from raygate.domain.views import JobInfo
 from raygate.sdk.errors import Invalid, JobFailed
 from raygate.sdk.http.blocking import stream
 from raygate.sdk.http.following import follow
-from raygate.sdk.http.transport import Link, route
+from raygate.sdk.http.transport import Transport, route
 
 
 class MemberCalls:
     id: str
-    _link: Link
+    _transport: Transport
 
     @stream
     async def members(
@@ -24,7 +24,7 @@ class MemberCalls:
         """Yield the members of an array or pipeline, in order. With `values`, each has its arguments and result."""
         states = [str(state)] if isinstance(state, str) else [str(each) for each in state]
         path = route("jobs", self.id, "members")
-        async for member in self._link.pages(MemberInfo, path, limit, state=states, values=values):
+        async for member in self._transport.pages(MemberInfo, path, limit, state=states, values=values):
             yield member
 
     @stream
@@ -47,24 +47,24 @@ class MemberCalls:
 
     async def _result_of(self, member: MemberInfo) -> Any:
         if member.state is not JobState.SUCCEEDED:
-            raise JobFailed(await self._link.ask(JobInfo, "GET", route("jobs", member.id)))
+            raise JobFailed(await self._transport.ask(JobInfo, "GET", route("jobs", member.id)))
         if member.members:
-            return await self._link.ask(object, "GET", route("jobs", member.id, "result"))
+            return await self._transport.ask(object, "GET", route("jobs", member.id, "result"))
         return member.result
 
     async def _as_completed(self, timeout: float | None) -> AsyncGenerator[MemberInfo, None]:
         path, seen, counts = route("jobs", self.id, "members"), set[int](), None
-        async with aclosing(follow(self._link, self.id, log=False, tail=None, timeout=timeout)) as updates:
+        async with aclosing(follow(self._transport, self.id, log=False, tail=None, timeout=timeout)) as updates:
             async for info in updates:
                 assert isinstance(info, JobInfo)
                 if (counts := info.members) is None:
                     raise Invalid(f"job {self.id} has no members, since it is neither an array nor a pipeline")
                 if len(seen) < counts.succeeded + counts.failed + counts.stopped:
-                    later = self._link.pages(MemberInfo, path, None, as_ended=True, values=True, cursor=len(seen))
+                    later = self._transport.pages(MemberInfo, path, None, as_ended=True, values=True, cursor=len(seen))
                     async for member in later:
                         seen.add(member.position)
                         yield member
         if counts and len(seen) < counts.size:  # The group was stopped before these members started.
-            async for member in self._link.pages(MemberInfo, path, None, state="stopped", values=True):
+            async for member in self._transport.pages(MemberInfo, path, None, state="stopped", values=True):
                 if member.position not in seen:
                     yield member

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar, Unpack
 from raygate.domain.views import JobInfo, ProgramInfo
 from raygate.sdk.errors import Invalid
 from raygate.sdk.http.blocking import call, stream
-from raygate.sdk.http.transport import Link, idempotency_header, new_job, route
+from raygate.sdk.http.transport import Transport, idempotency_header, new_job, route
 from raygate.sdk.job import JobCalls
 from raygate.sdk.options import JobOptions, RunOptions, job_spec, plain, plain_options
 
@@ -15,7 +15,7 @@ J = TypeVar("J", bound=JobCalls)
 
 
 class ProgramCalls(Generic[J]):
-    _link: Link
+    _transport: Transport
     _job_type: type[J]
 
     @call
@@ -39,28 +39,28 @@ class ProgramCalls(Generic[J]):
         body: dict[str, Any] = {"description": description, "arguments_schema": plain(arguments_schema)}
         if command:
             body["spec"] = spec = job_spec(command, options)
-            spec["runtime_env"] = await upload_runtime_env(self._link, spec["runtime_env"], progress)
+            spec["runtime_env"] = await upload_runtime_env(self._transport, spec["runtime_env"], progress)
         else:
             body["from_job"] = from_job
-        return await self._link.ask(ProgramInfo, "POST", path, json=body, headers=idempotency_header())
+        return await self._transport.ask(ProgramInfo, "POST", path, json=body, headers=idempotency_header())
 
     @stream
     async def programs(self, *, limit: int | None = None) -> AsyncIterator[ProgramInfo]:
         """Yield the latest version of each program that the project owns or that is shared with it."""
-        async for info in self._link.pages(ProgramInfo, route("programs"), limit):
+        async for info in self._transport.pages(ProgramInfo, route("programs"), limit):
             yield info
 
     @call
     async def program(self, program: str) -> ProgramInfo:
         """Describe the program named by [PROJECT/]NAME[@VERSION]."""
         name, which = _parse(program)
-        return await self._link.ask(ProgramInfo, "GET", route("programs", name), params=which)
+        return await self._transport.ask(ProgramInfo, "GET", route("programs", name), params=which)
 
     @stream
     async def program_versions(self, program: str, *, limit: int | None = None) -> AsyncIterator[ProgramInfo]:
         """Yield every version of the program [PROJECT/]NAME, newest first."""
         name, which = _parse(program)
-        async for info in self._link.pages(
+        async for info in self._transport.pages(
             ProgramInfo, route("programs", name, "versions"), limit, owner=which["owner"]
         ):
             yield info
@@ -72,25 +72,25 @@ class ProgramCalls(Generic[J]):
         """Queue a job that runs the program [PROJECT/]NAME[@VERSION]. The arguments must pass its schema."""
         name, which = _parse(program)
         body, path = plain_options({"arguments": arguments, **options}), route("programs", name, "runs")
-        info = await self._link.ask(
-            JobInfo, "POST", path, params=which, json=self._link.with_metadata(body), headers=new_job()
+        info = await self._transport.ask(
+            JobInfo, "POST", path, params=which, json=self._transport.with_metadata(body), headers=new_job()
         )
-        return self._job_type(self._link, info)
+        return self._job_type(self._transport, info)
 
     @call
     async def share_program(self, name: str, project: str) -> None:
         """Let another project run every version of a program, without showing it the code, environment or secrets."""
-        await self._link.send("PUT", route("programs", _own(name), "shares", project))
+        await self._transport.send("PUT", route("programs", _own(name), "shares", project))
 
     @call
     async def unshare_program(self, name: str, project: str) -> None:
         """Stop sharing a program with another project."""
-        await self._link.send("DELETE", route("programs", _own(name), "shares", project))
+        await self._transport.send("DELETE", route("programs", _own(name), "shares", project))
 
     @call
     async def delete_program(self, name: str) -> None:
         """Remove a program, with all its versions."""
-        await self._link.send("DELETE", route("programs", _own(name)))
+        await self._transport.send("DELETE", route("programs", _own(name)))
 
 
 def _parse(program: str) -> tuple[str, dict[str, str | None]]:

@@ -9,7 +9,7 @@ from raygate.domain.quantities import parse_duration
 from raygate.domain.states import JobState
 from raygate.domain.views import Identity, JobInfo
 from raygate.sdk.errors import Invalid
-from raygate.sdk.http.transport import Link, route
+from raygate.sdk.http.transport import Transport, route
 
 
 class Selectors(TypedDict, total=False):
@@ -27,7 +27,7 @@ class Selectors(TypedDict, total=False):
     all_projects: bool
 
 
-async def select(link: Link, wanted: Selectors, limit: int | None) -> AsyncGenerator[JobInfo, None]:
+async def select(transport: Transport, wanted: Selectors, limit: int | None) -> AsyncGenerator[JobInfo, None]:
     """Yield the matching jobs, newest first. The gateway has no filter for time or metadata, so those apply here."""
     if strange := wanted.keys() - Selectors.__annotations__.keys():
         raise TypeError(f"unknown selector {min(strange)!r}")  # Ignoring it would select too many jobs.
@@ -35,7 +35,7 @@ async def select(link: Link, wanted: Selectors, limit: int | None) -> AsyncGener
     if wanted.get("mine"):
         if user:
             raise Invalid("give `mine` or `user`, not both")
-        user = (await link.ask(Identity, "GET", route("me"))).user
+        user = (await transport.ask(Identity, "GET", route("me"))).user
     filters = {
         "state": str(state).split(",") if isinstance(state, str) else [str(each) for each in state],
         "user": user,
@@ -44,7 +44,9 @@ async def select(link: Link, wanted: Selectors, limit: int | None) -> AsyncGener
         "all_projects": wanted.get("all_projects", False),
     }
     oldest, found = _moment(wanted.get("since")), 0
-    async with aclosing(link.pages(JobInfo, route("jobs"), limit and (None if metadata else limit), **filters)) as jobs:
+    async with aclosing(
+        transport.pages(JobInfo, route("jobs"), limit and (None if metadata else limit), **filters)
+    ) as jobs:
         async for info in jobs:
             if oldest and info.created_at < oldest:
                 return

@@ -5,28 +5,30 @@ from typing import Any, Unpack
 
 from raygate.domain.views import JobInfo
 from raygate.sdk.http.blocking import call
-from raygate.sdk.http.transport import Link, route
+from raygate.sdk.http.transport import Transport, route
 from raygate.sdk.options import UpdateOptions, job_spec
 
 
 class SteeringCalls:
     id: str
-    _link: Link
+    _transport: Transport
     _seen: JobInfo | None
 
     @call
     async def update(self, **changes: Unpack[UpdateOptions]) -> JobInfo:
         """Change a waiting job's options, or a running job's `timeout`. Raises Conflict if it is too late."""
-        self._seen = await self._link.ask(
+        self._seen = await self._transport.ask(
             JobInfo, "POST", route("jobs", self.id, "update"), json=changes, harmless=True
         )
         return self._seen
 
 
-async def overrides_of(link: Link, command: str | Sequence[str] | None, options: Mapping[str, Any]) -> dict[str, Any]:
+async def overrides_of(
+    transport: Transport, command: str | Sequence[str] | None, options: Mapping[str, Any]
+) -> dict[str, Any]:
     """Upload any new code for a rerun, and return the `overrides` part of the request's body."""
     from raygate.sdk.calls.submitting import upload_job
 
-    spec = await upload_job(link, job_spec(command, options), None)
+    spec = await upload_job(transport, job_spec(command, options), None)
     overrides = {key: value for key, value in spec.items() if value or key != "runtime_env"}
     return {"overrides": overrides} if overrides else {}

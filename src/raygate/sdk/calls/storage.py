@@ -9,13 +9,13 @@ from raygate.domain.jobs.storage_views import LeftOut, StorageFile, StoragePage
 from raygate.sdk.calls.files import save_download
 from raygate.sdk.errors import Invalid
 from raygate.sdk.http.blocking import call, stream
-from raygate.sdk.http.transport import Link, route
+from raygate.sdk.http.transport import Transport, route
 
 _PAGE_SIZE = 1000
 
 
 class StorageCalls:
-    _link: Link
+    _transport: Transport
 
     @stream
     async def storage_files(
@@ -28,7 +28,7 @@ class StorageCalls:
         cursor = None
         while limit is None or limit > 0:
             params = {"under": path or None, "cursor": cursor, "limit": min(limit or _PAGE_SIZE, _PAGE_SIZE)}
-            page = await self._link.ask(StoragePage, "GET", route("jobs", job, "storage"), params=params)
+            page = await self._transport.ask(StoragePage, "GET", route("jobs", job, "storage"), params=params)
             for entry in page.left_out:
                 logging.getLogger("raygate").warning("left out %s: %s", entry.name, entry.reason)
                 if left_out:
@@ -44,12 +44,12 @@ class StorageCalls:
         self, job: str, name: str, path: str | Path, *, progress: Callable[[str, int, int], None] | None = None
     ) -> None:
         """Download a file from a job's storage to `path`, which is replaced only once the file has fully arrived."""
-        await save_download(self._link, _route(job, name), name, path, progress)
+        await save_download(self._transport, _route(job, name), name, path, progress)
 
     @stream
     async def read_storage_file(self, job: str, name: str) -> AsyncIterator[bytes]:
         """Yield the content of a file in a job's storage, in chunks."""
-        async with self._link.open(_route(job, name)) as response:
+        async with self._transport.open(_route(job, name)) as response:
             async for chunk in response.aiter_bytes():
                 yield chunk
 

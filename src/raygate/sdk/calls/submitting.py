@@ -7,7 +7,7 @@ from typing import Any
 from raygate.domain.groups.arrays import MOST_MEMBERS, too_many
 from raygate.domain.views import JobInfo, PackedFile
 from raygate.sdk.errors import Invalid
-from raygate.sdk.http.transport import Link, new_job, route
+from raygate.sdk.http.transport import Transport, new_job, route
 from raygate.sdk.packaging.uploads import Progress, preview_runtime_env, upload_runtime_env
 
 Spec = dict[str, Any]
@@ -16,17 +16,17 @@ _FILE_KEYS = ("working_dir", "py_modules", "excludes", "include")
 _ROWS_AT_ONCE = 2000
 
 
-async def upload_job(link: Link, spec: Spec, progress: Progress | None) -> Spec:
+async def upload_job(transport: Transport, spec: Spec, progress: Progress | None) -> Spec:
     """Return the spec with its local files, and those of its steps, uploaded."""
-    return await _with_each_env(spec, lambda env: upload_runtime_env(link, env, progress))
+    return await _with_each_env(spec, lambda env: upload_runtime_env(transport, env, progress))
 
 
-async def preview_job(link: Link, spec: Spec) -> tuple[Spec, list[PackedFile]]:
+async def preview_job(transport: Transport, spec: Spec) -> tuple[Spec, list[PackedFile]]:
     """Return a spec to forecast, and the files that its job would get. Nothing is uploaded."""
     files: list[PackedFile] = []
 
     async def preview(env: Spec) -> Spec:
-        env, listed = await preview_runtime_env(link, env)
+        env, listed = await preview_runtime_env(transport, env)
         files.extend(listed)
         return env
 
@@ -35,23 +35,23 @@ async def preview_job(link: Link, spec: Spec) -> tuple[Spec, list[PackedFile]]:
     return await _with_each_env(spec, preview), list(dict.fromkeys(files))
 
 
-async def submit_job(link: Link, spec: Spec, progress: Progress | None) -> JobInfo:
+async def submit_job(transport: Transport, spec: Spec, progress: Progress | None) -> JobInfo:
     """Upload a job's local files and submit it. An array's rows are streamed as JSON lines."""
     rows = spec.get("each")
     if not rows or not isinstance(rows, list) or "steps" in spec:
-        body = link.with_metadata(await upload_job(link, spec, progress))
-        return await link.ask(JobInfo, "POST", route("jobs"), json=body, headers=new_job())
+        body = transport.with_metadata(await upload_job(transport, spec, progress))
+        return await transport.ask(JobInfo, "POST", route("jobs"), json=body, headers=new_job())
     if len(rows) > MOST_MEMBERS:
         raise Invalid(f"each: {too_many('more')}")
-    job = link.with_metadata(await upload_job(link, spec | {"each": None}, progress))
-    pieces = await link.work(_as_lines, [job, *rows])
+    job = transport.with_metadata(await upload_job(transport, spec | {"each": None}, progress))
+    pieces = await transport.work(_as_lines, [job, *rows])
 
     async def content() -> AsyncIterator[bytes]:
         for piece in pieces:
             yield piece
 
     headers = new_job() | {"Content-Type": "text/plain", "Content-Length": str(sum(map(len, pieces)))}
-    return await link.ask(JobInfo, "POST", route("arrays"), content=content, headers=headers)
+    return await transport.ask(JobInfo, "POST", route("arrays"), content=content, headers=headers)
 
 
 def _as_lines(values: list[object]) -> list[bytes]:

@@ -14,33 +14,33 @@ from raygate.domain.views import JobInfo
 from raygate.sdk.errors import DeadlineExceeded, Unavailable, Unreachable
 from raygate.sdk.http.decoding import decode
 from raygate.sdk.http.streams import Stream
-from raygate.sdk.http.transport import Link, retry_pause, route
+from raygate.sdk.http.transport import Transport, retry_pause, route
 
 _LONGEST_SILENCE = 45  # The gateway sends something every 15 s.
 _OUTAGE_IN_TIMEOUTS = 5
-_CONNECTIONS_PER_PATIENCE = 4
+_CONNECTIONS_PER_WATCH_LIMIT = 4
 _logger = logging.getLogger("raygate")
 
 
 async def follow(
-    link: Link, job_id: str, *, log: bool, tail: int | None, timeout: float | None
+    transport: Transport, job_id: str, *, log: bool, tail: int | None, timeout: float | None
 ) -> AsyncGenerator[JobInfo | bytes, None]:
     """Yield the job at each change, and each byte of its log once. The last item is the job as it ended."""
     deadline = math.inf if timeout is None else time.monotonic() + timeout
     # A wrong address or id fails here, at once; from here on a failure is taken to be transient.
-    patience = min(link.timeout, max(deadline - time.monotonic(), 5))
-    info = await link.ask(JobInfo, "GET", route("jobs", job_id), timeout=patience)
+    first_timeout = min(transport.timeout, max(deadline - time.monotonic(), 5))
+    info = await transport.ask(JobInfo, "GET", route("jobs", job_id), timeout=first_timeout)
     yield info
     if info.state.ended and not log:
         return
-    offset = await _offset_of_tail(link, job_id, tail) if log and tail is not None else "0"
+    offset = await _offset_of_tail(transport, job_id, tail) if log and tail is not None else "0"
     heard, failures, warned = time.monotonic(), 0, False
     # An open connection may be a dead client's, so only a new one tells the gateway that the job is watched.
-    lifetime = (info.spec.get("stop_if_unwatched") or math.inf) / _CONNECTIONS_PER_PATIENCE
+    lifetime = (info.spec.get("stop_if_unwatched") or math.inf) / _CONNECTIONS_PER_WATCH_LIMIT
     while time.monotonic() < deadline:
         until = min(deadline, time.monotonic() + lifetime)
         try:
-            async with aclosing(_events(link, job_id, {"offset": offset, "log": log}, until)) as events:
+            async with aclosing(_events(transport, job_id, {"offset": offset, "log": log}, until)) as events:
                 async for event in events:
                     failures, warned = 0, False
                     if event.event == "log":
@@ -55,24 +55,24 @@ async def follow(
         except Unavailable as error:
             failures += 1
             heard = time.monotonic() if failures == 1 else heard
-            outage, longest = time.monotonic() - heard, _OUTAGE_IN_TIMEOUTS * link.timeout
+            outage, longest = time.monotonic() - heard, _OUTAGE_IN_TIMEOUTS * transport.timeout
             if outage > longest:
                 raise Unreachable(f"{error}\nJob {job_id} may still be running.") from error
             if outage > 2 and not warned:
-                _logger.warning("lost the link to %s; trying again for %s", link.address, format_duration(longest))
+                _logger.warning("lost the link to %s; trying again for %s", transport.address, format_duration(longest))
                 warned = True
-        await link.sleep(max(0, min(retry_pause(failures), deadline - time.monotonic())))
+        await transport.sleep(max(0, min(retry_pause(failures), deadline - time.monotonic())))
     raise DeadlineExceeded(f"job {job_id} is still {info.state} after {format_duration(timeout or 0)}; it goes on")
 
 
-async def _offset_of_tail(link: Link, job_id: str, tail: int) -> str:
+async def _offset_of_tail(transport: Transport, job_id: str, tail: int) -> str:
     """Return the offset at which the log's last `tail` lines start, so that a reconnect shows the same lines."""
-    async with link.open(route("jobs", job_id, "log"), params={"tail": tail, "limit": 1}) as response:
+    async with transport.open(route("jobs", job_id, "log"), params={"tail": tail, "limit": 1}) as response:
         return response.headers["X-Log-Start"]
 
 
 async def _events(
-    link: Link, job_id: str, params: dict[str, object], deadline: float
+    transport: Transport, job_id: str, params: dict[str, object], deadline: float
 ) -> AsyncGenerator[httpx2.ServerSentEvent, None]:
     """Yield the server-sent events of one connection, and stop in time for the deadline.
 
@@ -88,6 +88,6 @@ async def _events(
                 return
 
     path = route("jobs", job_id, "follow")
-    async with link.open(path, params=params, timeout=silence, retry=False) as response:
+    async with transport.open(path, params=params, timeout=silence, retry=False) as response:
         async for event in response.events(chunks(response)):
             yield event

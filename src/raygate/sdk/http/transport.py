@@ -54,7 +54,7 @@ def retry_pause(failures: int) -> float:
     return backoff(failures + 1, 0.05, 2.0) * random.uniform(0.5, 1)
 
 
-class Link:
+class Transport:
     """The HTTP connection to one gateway, which a client and its job handles share."""
 
     def __init__(self, login: Login, project: str | None, timeout: float, *, blocking: bool) -> None:
@@ -74,7 +74,7 @@ class Link:
             base_url=login.address, headers=headers, verify=_tls_context(login), proxy=_proxy(login), trust_env=False
         )
 
-    def in_project(self, project: str) -> "Link":
+    def in_project(self, project: str) -> "Transport":
         """Return a copy of this transport that shares its connections and acts in another project."""
         other = copy.copy(self)
         other._own_headers = {"X-Raygate-Project": quote(project)}

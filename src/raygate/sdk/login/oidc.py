@@ -11,7 +11,7 @@ from raygate.domain.access.views import DeviceCode, ShortToken
 from raygate.domain.views import Identity
 from raygate.sdk.errors import Conflict, Unauthenticated
 from raygate.sdk.http.blocking import finish
-from raygate.sdk.http.transport import Link, route
+from raygate.sdk.http.transport import Transport, route
 from raygate.sdk.login.gateway import Login
 from raygate.sdk.login.renewal import buy_token
 
@@ -21,8 +21,8 @@ _POLL_SECONDS = 1.0
 
 def identity(login: Login) -> Identity:
     """Ask the gateway whose token the login has."""
-    with _link(login) as link:
-        return finish(link.ask(Identity, "GET", route("me")))
+    with _transport(login) as transport:
+        return finish(transport.ask(Identity, "GET", route("me")))
 
 
 def is_identity_token(token: str) -> bool:
@@ -32,24 +32,24 @@ def is_identity_token(token: str) -> bool:
 
 def exchange(login: Login) -> ShortToken:
     """Exchange a CI system's identity token, which is the login's `token`, for a short-lived gateway token."""
-    with _link(login) as link:
-        wish = {"project": login.project}
-        return finish(link.ask(ShortToken, "POST", route("sso", "exchanges"), json=wish, harmless=True))
+    with _transport(login) as transport:
+        body = {"project": login.project}
+        return finish(transport.ask(ShortToken, "POST", route("sso", "exchanges"), json=body, harmless=True))
 
 
 def device_code(login: Login) -> DeviceCode:
     """Begin a sign-in, and return the code that a person must approve in a browser. Needs no valid token."""
-    with _link(login) as link:
-        return finish(link.ask(DeviceCode, "POST", route("sso", "device-codes"), harmless=True))
+    with _transport(login) as transport:
+        return finish(transport.ask(DeviceCode, "POST", route("sso", "device-codes"), harmless=True))
 
 
 def wait_for_approval(login: Login, code: DeviceCode) -> Identity:
     """Poll until a person has approved the device code, and return who it was. `login.token` is the code's key."""
     give_up = time.monotonic() + code.expires_in - 2 * _POLL_SECONDS
-    with _link(login) as link:
+    with _transport(login) as transport:
         while time.monotonic() < give_up:
             try:
-                return finish(link.ask(Identity, "GET", route("me")))
+                return finish(transport.ask(Identity, "GET", route("me")))
             except Conflict:
                 time.sleep(_POLL_SECONDS)
     raise Unauthenticated("nobody entered the code in time; run `raygate login` again")
@@ -57,8 +57,8 @@ def wait_for_approval(login: Login, code: DeviceCode) -> Identity:
 
 def sign_out(login: Login) -> None:
     """End the login's single sign-on session at the gateway."""
-    with _link(login, timeout=10) as link:
-        finish(link.send("DELETE", route("sso", "tokens")))
+    with _transport(login, timeout=10) as transport:
+        finish(transport.send("DELETE", route("sso", "tokens")))
 
 
 def for_rays_clients(login: Login) -> tuple[Login, ShortToken | None]:
@@ -69,15 +69,15 @@ def for_rays_clients(login: Login) -> tuple[Login, ShortToken | None]:
     if not login.renews:
         return login, None
     project = os.environ.get("RAYGATE_PROJECT") or login.project
-    with _link(login) as link:
-        made = finish(buy_token(link, login, project, for_session=True))
+    with _transport(login) as transport:
+        made = finish(buy_token(transport, login, project, for_session=True))
     return replace(login, token=made.token), made
 
 
 @contextmanager
-def _link(login: Login, timeout: float = _TIMEOUT) -> Iterator[Link]:
-    link = Link(login, login.project, timeout, blocking=True)
+def _transport(login: Login, timeout: float = _TIMEOUT) -> Iterator[Transport]:
+    transport = Transport(login, login.project, timeout, blocking=True)
     try:
-        yield link
+        yield transport
     finally:
-        finish(link.close())
+        finish(transport.close())

@@ -11,7 +11,7 @@ from raygate.domain.access.views import ShortToken
 from raygate.sdk.login.gateway import Login, home, write_privately
 
 if TYPE_CHECKING:
-    from raygate.sdk.http.transport import Link
+    from raygate.sdk.http.transport import Transport
 
 SIGN_ON_ROUTES = "/v1/sso/"
 _RENEWED_AFTER = 0.75  # The share of a token's lifetime after which it is renewed.
@@ -27,16 +27,16 @@ class Renewal:
         self._refused = ""
         self._renewing = threading.Lock()
 
-    async def token(self, link: "Link") -> str:
+    async def token(self, transport: "Transport") -> str:
         """Return a valid token: the current one, one that another process saved, or a new one."""
         while time.time() >= self._due:
             # Never wait on the lock itself, since its holder may be a task of the same event loop.
             if not self._renewing.acquire(blocking=False):
-                await link.sleep(0.02)
+                await transport.sleep(0.02)
                 continue
             try:
-                saved = await link.work(self._read)
-                self._token, self._due = saved or await self._renew(link)
+                saved = await transport.work(self._read)
+                self._token, self._due = saved or await self._renew(transport)
                 break
             finally:
                 self._renewing.release()
@@ -46,11 +46,11 @@ class Renewal:
         """Drop the current token after the gateway refused it, as when the machine slept or a backup was restored."""
         self._refused, self._due = self._token, 0.0
 
-    async def _renew(self, link: "Link") -> tuple[str, float]:
-        asked_at, made = time.time(), await buy_token(link, self._login, self._project)
+    async def _renew(self, transport: "Transport") -> tuple[str, float]:
+        asked_at, made = time.time(), await buy_token(transport, self._login, self._project)
         due = asked_at + _RENEWED_AFTER * made.expires_in
         with contextlib.suppress(OSError):
-            await link.work(write_privately, self._path, {"token": made.token, "due": due})
+            await transport.work(write_privately, self._path, {"token": made.token, "due": due})
         return made.token, due
 
     def _read(self) -> tuple[str, float] | None:
@@ -65,10 +65,12 @@ class Renewal:
         return home() / "renewed" / f"{_digest(self._login.token)}-{_digest(self._project or '')}.json"
 
 
-async def buy_token(link: "Link", login: Login, project: str | None, *, for_session: bool = False) -> ShortToken:
+async def buy_token(
+    transport: "Transport", login: Login, project: str | None, *, for_session: bool = False
+) -> ShortToken:
     """Exchange the login's single sign-on key for a short-lived token in `project`."""
-    wish, key = {"project": project, "for_session": for_session}, {login.token_header: f"Bearer {login.token}"}
-    return await link.ask(ShortToken, "POST", f"{SIGN_ON_ROUTES}tokens", json=wish, headers=key, harmless=True)
+    body, key = {"project": project, "for_session": for_session}, {login.token_header: f"Bearer {login.token}"}
+    return await transport.ask(ShortToken, "POST", f"{SIGN_ON_ROUTES}tokens", json=body, headers=key, harmless=True)
 
 
 def forget_tokens(login: Login) -> None:

@@ -13,7 +13,7 @@ import httpx2
 from raygate.domain.environments.packages import GIT_COMMIT, SMALLEST_BASE
 from raygate.domain.views import Identity, PackedFile
 from raygate.sdk.errors import Conflict, Invalid, NotFound, TooLarge
-from raygate.sdk.http.transport import Link, route
+from raygate.sdk.http.transport import Transport, route
 from raygate.sdk.packaging.git import commit_of
 from raygate.sdk.packaging.ignores import include_patterns
 from raygate.sdk.packaging.packages import CHUNK, Files, Package, Tar, module_package, working_dir_package
@@ -25,44 +25,46 @@ _COMMON_KEYS = {"working_dir", "py_modules", "pip", "uv", "conda", "env_vars", "
 _logger = logging.getLogger("raygate")
 
 
-async def upload_runtime_env(link: Link, env: dict[str, Any], progress: Progress | None = None) -> dict[str, Any]:
+async def upload_runtime_env(
+    transport: Transport, env: dict[str, Any], progress: Progress | None = None
+) -> dict[str, Any]:
     """Return a job's `env` with its local files uploaded, and with the commit that its folder is at."""
-    sent = await upload_files(link, env, progress)
-    commit = await link.work(commit_of, folder) if (folder := _local(env.get("working_dir"))) else None
+    sent = await upload_files(transport, env, progress)
+    commit = await transport.work(commit_of, folder) if (folder := _local(env.get("working_dir"))) else None
     return {GIT_COMMIT: commit} | sent if commit else sent
 
 
-async def upload_files(link: Link, env: dict[str, Any], progress: Progress | None) -> dict[str, Any]:
+async def upload_files(transport: Transport, env: dict[str, Any], progress: Progress | None) -> dict[str, Any]:
     """Upload the local files of a runtime_env, and return it with URIs in their place."""
-    return await _with_uris(link, env, lambda package, me: _upload(link, package, me, progress))
+    return await _with_uris(transport, env, lambda package, me: _upload(transport, package, me, progress))
 
 
-async def preview_runtime_env(link: Link, env: dict[str, Any]) -> tuple[dict[str, Any], list[PackedFile]]:
+async def preview_runtime_env(transport: Transport, env: dict[str, Any]) -> tuple[dict[str, Any], list[PackedFile]]:
     """Return what `upload_files` would, and the files of its packages, without uploading anything."""
     files: list[PackedFile] = []
 
     async def preview(package: Package, me: Identity) -> str:
-        name, listed = await _preview(link, package, me)
+        name, listed = await _preview(transport, package, me)
         files.extend(listed)
         return name
 
-    return await _with_uris(link, env, preview), files
+    return await _with_uris(transport, env, preview), files
 
 
 async def _with_uris(
-    link: Link, env: dict[str, Any], name_of: Callable[[Package, Identity], Awaitable[str]]
+    transport: Transport, env: dict[str, Any], name_of: Callable[[Package, Identity], Awaitable[str]]
 ) -> dict[str, Any]:
     """Return `env` with each local package replaced by its URI. Wrong types are left for the gateway to refuse."""
 
     async def sent(value: object) -> object:
         if not isinstance(value, Package):
             return value
-        me = await link.ask(Identity, "GET", route("me"))
+        me = await transport.ask(Identity, "GET", route("me"))
         package = Tar(value.path, me.max_unpacked_size) if isinstance(value, Tar) else value
         return "gcs://" + await name_of(package, me)
 
     try:
-        env = await link.work(_read_local_files, env)
+        env = await transport.work(_read_local_files, env)
         if "working_dir" in env:
             env["working_dir"] = await sent(env["working_dir"])
         if isinstance(env.get("py_modules"), list):
@@ -133,69 +135,69 @@ def _local(value: object) -> Path | None:
     return Path(os.path.abspath(os.path.expanduser(value)))  # noqa: PTH100, PTH111
 
 
-async def _upload(link: Link, package: Package, me: Identity, progress: Progress | None) -> str:
+async def _upload(transport: Transport, package: Package, me: Identity, progress: Progress | None) -> str:
     """Upload a package unless the gateway has it, as a patch where possible, and return its name."""
     limit, label = me.max_package_size, str(package.path)
-    name = await link.work(package.name, limit)
-    if await _exists(link, name):
+    name = await transport.work(package.name, limit)
+    if await _exists(transport, name):
         return name
     # A patch fails if a base has gone, a file has changed or it is over a limit. The whole package may still work.
     with contextlib.suppress(Conflict, TooLarge):
-        if isinstance(package, Files) and (found := await _search(link, package)):
+        if isinstance(package, Files) and (found := await _search(transport, package)):
             bases, missing = found
-            with await link.work(package.patch, missing, limit) as file:
-                await send_file(link, route("packages", name, "patch"), file, label, progress, base=bases)
+            with await transport.work(package.patch, missing, limit) as file:
+                await send_file(transport, route("packages", name, "patch"), file, label, progress, base=bases)
             return name
-    name, file = await link.work(package.build, limit)
+    name, file = await transport.work(package.build, limit)
     with file:
-        await send_file(link, route("packages", name), file, label, progress)
+        await send_file(transport, route("packages", name), file, label, progress)
     return name
 
 
-async def _preview(link: Link, package: Package, me: Identity) -> tuple[str, list[PackedFile]]:
-    name, path = await link.work(package.name, me.max_package_size), package.path
-    is_new = not await _exists(link, name)
+async def _preview(transport: Transport, package: Package, me: Identity) -> tuple[str, list[PackedFile]]:
+    name, path = await transport.work(package.name, me.max_package_size), package.path
+    is_new = not await _exists(transport, name)
     if is_new:  # Only building it shows whether it is within the limit.
-        name, file = await link.work(package.build, me.max_package_size)
+        name, file = await transport.work(package.build, me.max_package_size)
         file.close()
     if not isinstance(package, Files):
-        size = (await link.work(path.stat)).st_size
+        size = (await transport.work(path.stat)).st_size
         return name, [PackedFile(source=str(path), name=path.name, size=size, upload=is_new)]
-    found = await _search(link, package) if is_new else None
+    found = await _search(transport, package) if is_new else None
     return name, [
         PackedFile(source=str(path), name=entry.name, size=entry.size, upload=id_ in found[1] if found else is_new)
-        for entry, id_ in zip(package.entries, await link.work(package.ids), strict=True)
+        for entry, id_ in zip(package.entries, await transport.work(package.ids), strict=True)
     ]
 
 
-async def _search(link: Link, package: Files) -> tuple[list[str], set[str]] | None:
+async def _search(transport: Transport, package: Files) -> tuple[list[str], set[str]] | None:
     """Return the stored packages to patch from and the ids of the files they lack, or None to upload it whole."""
     if sum(entry.size for entry in package.entries) < SMALLEST_BASE:
         return None
-    wanted = {"files": list(dict.fromkeys(await link.work(package.ids)))}
-    found = await link.ask(dict, "POST", route("package-searches"), json=wanted, harmless=True)
+    wanted = {"files": list(dict.fromkeys(await transport.work(package.ids)))}
+    found = await transport.ask(dict, "POST", route("package-searches"), json=wanted, harmless=True)
     return (found["bases"], set(found["missing"])) if found["bases"] else None
 
 
-async def _exists(link: Link, name: str) -> bool:
+async def _exists(transport: Transport, name: str) -> bool:
     try:
-        await link.send("HEAD", route("packages", name))
+        await transport.send("HEAD", route("packages", name))
     except NotFound:
         return False
     return True
 
 
 async def send_file(
-    link: Link, path: str, file: IO[bytes], label: str, progress: Progress | None, **params: Sequence[str]
+    transport: Transport, path: str, file: IO[bytes], label: str, progress: Progress | None, **params: Sequence[str]
 ) -> httpx2.Response:
     """Stream `file` to the gateway, from its start again on each try."""
     size = file.seek(0, os.SEEK_END)
 
     async def chunks() -> AsyncIterator[bytes]:
         file.seek(0)
-        while chunk := await link.work(file.read, min(CHUNK, size - file.tell())):
+        while chunk := await transport.work(file.read, min(CHUNK, size - file.tell())):
             yield chunk
             if progress:
                 progress(label, file.tell(), size)
 
-    return await link.send("PUT", path, params=params, content=chunks, headers={"Content-Length": str(size)})
+    return await transport.send("PUT", path, params=params, content=chunks, headers={"Content-Length": str(size)})
