@@ -18,7 +18,7 @@ class AcyclicFiles(Contract):
         try:
             graphlib.TopologicalSorter(importers).prepare()
         except graphlib.CycleError as error:
-            return ContractCheck(kept=False, metadata={"cycle": reversed(error.args[1])})
+            return ContractCheck(kept=False, metadata={"cycle": error.args[1]})
         return ContractCheck(kept=True)
 
     def render_broken_contract(self, check: ContractCheck) -> None:

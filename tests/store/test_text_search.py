@@ -10,7 +10,7 @@ LETTERS = 'abAB é%_"*\\-'
 
 
 def found(tx, words):
-    return [job.id for job in jobs.page(tx, JobFilter(project="default", search=words), None, 1000)[0]]
+    return [job.id for job in jobs.page(tx, JobFilter(project="default", search=words), None, 1000).items]
 
 
 @pytest.mark.parametrize("most_candidates", [3, 1000])

@@ -17,7 +17,6 @@ from raygate.domain.states import Role
 from raygate.domain.views import Page
 from raygate.features.notices import outbox, sending
 from raygate.features.notices.store import channels, deliveries
-from raygate.services import paging
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
 from raygate.services.jobs.events import publish
@@ -103,9 +102,8 @@ async def test(gateway: Gateway, caller: Caller, name: str) -> DeliveryInfo:
 async def delivery_page(
     gateway: Gateway, caller: Caller, name: str, cursor: str | None, limit: int
 ) -> Page[DeliveryInfo]:
-    before = paging.position_of(cursor)
-    found, more = await gateway.db.read(lambda tx: deliveries.page(tx, _find(tx, caller, name).id, before, limit))
-    return Page(items=[_info(delivery) for delivery in found], next_cursor=str(found[-1].id) if more else None)
+    found = await gateway.db.read(lambda tx: deliveries.page(tx, _find(tx, caller, name).id, cursor, limit))
+    return Page(items=[_info(delivery) for delivery in found.items], next_cursor=found.next_cursor)
 
 
 async def _check_host(gateway: Gateway, host: str) -> None:

@@ -14,7 +14,7 @@ from raygate.domain.states import Role
 from raygate.domain.views import Page, ProgramInfo
 from raygate.features.programs import checking
 from raygate.features.programs import store as programs
-from raygate.services import job_lookup, paging
+from raygate.services import job_lookup
 from raygate.services.clock import moment
 from raygate.services.environments.packages import pin
 from raygate.services.gateway import Gateway
@@ -69,12 +69,10 @@ async def get(gateway: Gateway, caller: Caller, wanted: ProgramName) -> ProgramI
 
 async def page(gateway: Gateway, caller: Caller, cursor: str | None, limit: int) -> Page[ProgramInfo]:
     """The latest version of each program that the caller may run, by project and name."""
-    project, _, name = (cursor or "").partition("/")
 
     def read(tx: Tx) -> Page[ProgramInfo]:
-        found, more = programs.latest(tx, caller.project, (project, name), limit)
-        following = f"{found[-1].project}/{found[-1].name}" if more else None
-        return Page(items=_describe(tx, caller, found), next_cursor=following)
+        found = programs.latest(tx, caller.project, cursor, limit)
+        return Page(items=_describe(tx, caller, found.items), next_cursor=found.next_cursor)
 
     return await gateway.db.read(read)
 
@@ -85,9 +83,8 @@ async def versions(
     """Return a page of a program's versions, newest first."""
 
     def read(tx: Tx) -> Page[ProgramInfo]:
-        latest = _find(tx, caller, wanted).version
-        found, more = programs.history(tx, wanted, min(paging.position_of(cursor) or latest + 1, latest + 1), limit)
-        return Page(items=_describe(tx, caller, found), next_cursor=str(found[-1].version) if more else None)
+        found = programs.history(tx, wanted, _find(tx, caller, wanted).version, cursor, limit)
+        return Page(items=_describe(tx, caller, found.items), next_cursor=found.next_cursor)
 
     return await gateway.db.read(read)
 
@@ -150,7 +147,7 @@ def _find(tx: Tx, caller: Caller, wanted: ProgramName) -> Program:
     def as_typed(program: Program | ProgramName) -> str:
         return f"{program.project}/{program.name}".removeprefix(f"{caller.project}/")
 
-    known, _ = programs.latest(tx, caller.project, ("", ""), _MOST_SUGGESTED)
+    known = programs.latest(tx, caller.project, None, _MOST_SUGGESTED).items
     raise NotFound(unknown("program", as_typed(wanted), map(as_typed, known)))
 
 

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
-from sqlalchemy import Select, Table, delete, exists, select, tuple_
+from sqlalchemy import Select, Table, delete, exists, select
 
 from raygate.domain.programs import Program, ProgramName
+from raygate.domain.views import Page
 from raygate.store.db import pages
 from raygate.store.db.database import Tx
 from raygate.store.db.tables import program_shares as shares
@@ -38,17 +39,18 @@ def by_request(tx: Tx, wanted: ProgramName, request_key: str) -> Program | None:
     return next(iter(_read(tx, _newest_first(wanted).where(versions.c.request_key == request_key))), None)
 
 
-def history(tx: Tx, wanted: ProgramName, before: int | None, limit: int) -> tuple[list[Program], bool]:
-    query = _newest_first(wanted)
-    return pages.read(tx, query if before is None else query.where(versions.c.version < before), limit, _read)
+def history(tx: Tx, wanted: ProgramName, newest: int, cursor: str | None, limit: int) -> Page[Program]:
+    """Return a page of a program's versions, from `newest` down."""
+    query = _newest_first(wanted).where(versions.c.version <= newest)
+    return pages.by_key(tx, query, [versions.c.version], cursor, limit, _read, descending=True)
 
 
-def latest(tx: Tx, viewer: str, after: tuple[str, str], limit: int) -> tuple[list[Program], bool]:
+def latest(tx: Tx, viewer: str, cursor: str | None, limit: int) -> Page[Program]:
     """Return the latest version of each program that `viewer` owns or may run, in order of project and name."""
     name = (versions.c.project, versions.c.name)
     is_latest = (programs.c.project == name[0]) & (programs.c.name == name[1])
     query = select(versions).join(programs, is_latest & (programs.c.last_version == versions.c.version))
-    return pages.read(tx, query.where(_visible_to(viewer), tuple_(*name) > after).order_by(*name), limit, _read)
+    return pages.by_key(tx, query.where(_visible_to(viewer)), name, cursor, limit, _read)
 
 
 def remove(tx: Tx, wanted: ProgramName) -> list[int]:

@@ -19,7 +19,6 @@ from raygate.domain.states import Role
 from raygate.domain.views import Page
 from raygate.features.schedules import store as schedules
 from raygate.features.schedules import ticks
-from raygate.services import paging
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import submission
@@ -87,8 +86,8 @@ async def page(gateway: Gateway, caller: Caller, cursor: str | None, limit: int)
     """Return a page of the project's schedules, by name."""
 
     def read(tx: Tx) -> Page[ScheduleInfo]:
-        found, more = schedules.page(tx, caller.project, cursor or "", limit)
-        return Page(items=_describe(tx, found), next_cursor=found[-1].name if more else None)
+        found = schedules.page(tx, caller.project, cursor, limit)
+        return Page(items=_describe(tx, found.items), next_cursor=found.next_cursor)
 
     return await gateway.db.read(read)
 
@@ -98,15 +97,17 @@ async def history(gateway: Gateway, caller: Caller, name: str, cursor: str | Non
 
     def read(tx: Tx) -> Page[TickInfo]:
         schedule = _find(tx, caller, name)
-        found, more = schedules.history(tx, schedule, paging.position_of(cursor), limit)
-        states = {seq: state for seq, (_, state) in schedules.job_states(tx, (tick.job for tick in found)).items()}
+        found = schedules.history(tx, schedule, cursor, limit)
+        states = {
+            seq: state for seq, (_, state) in schedules.job_states(tx, (tick.job for tick in found.items)).items()
+        }
         items = [
             TickInfo(
                 at=_in_zone(schedule, t.at), outcome=t.outcome, reason=t.reason, job=t.job_id, state=states.get(t.job)
             )
-            for t in found
+            for t in found.items
         ]
-        return Page(items=items, next_cursor=str(found[-1].id) if more else None)
+        return Page(items=items, next_cursor=found.next_cursor)
 
     return await gateway.db.read(read)
 

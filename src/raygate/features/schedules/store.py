@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, Select, Table, delete, exists, func, selec
 from raygate.domain.jobs.records import Attempt
 from raygate.domain.schedules.records import Schedule, Tick, TickOutcome
 from raygate.domain.states import JobState
+from raygate.domain.views import Page
 from raygate.store.db import pages
 from raygate.store.db.database import Tx
 from raygate.store.db.tables import attempts, due_jobs, jobs, schedules, ticks
@@ -33,9 +34,9 @@ def get(tx: Tx, project: str, name: str) -> Schedule | None:
     return next(iter(_read(tx, _ALL.where(schedules.c.project == project, schedules.c.name == name))), None)
 
 
-def page(tx: Tx, project: str, after: str, limit: int) -> tuple[list[Schedule], bool]:
-    query = _ALL.where(schedules.c.project == project, schedules.c.name > after)
-    return pages.read(tx, query.order_by(schedules.c.name), limit, _read)
+def page(tx: Tx, project: str, cursor: str | None, limit: int) -> Page[Schedule]:
+    """Return a page of the project's schedules, by name."""
+    return pages.by_key(tx, _ALL.where(schedules.c.project == project), [schedules.c.name], cursor, limit, _read)
 
 
 def names(tx: Tx, project: str) -> list[str]:
@@ -111,9 +112,10 @@ def trim_history(tx: Tx, schedule: Schedule) -> None:
     tx.execute(delete(ticks).where(*own, ticks.c.id < oldest_kept.scalar_subquery()))
 
 
-def history(tx: Tx, schedule: Schedule, before: int | None, limit: int) -> tuple[list[Tick], bool]:
-    query = _TICKS.where(*_named(ticks, schedule)).order_by(ticks.c.id.desc())
-    return pages.read(tx, query.where(ticks.c.id < before) if before else query, limit, _read_ticks)
+def history(tx: Tx, schedule: Schedule, cursor: str | None, limit: int) -> Page[Tick]:
+    """Return a page of a schedule's ticks, newest first."""
+    query = _TICKS.where(*_named(ticks, schedule))
+    return pages.by_key(tx, query, [ticks.c.id], cursor, limit, _read_ticks, descending=True)
 
 
 def job_states(tx: Tx, seqs: Iterable[int | None]) -> dict[int | None, tuple[str, JobState]]:

@@ -3,7 +3,6 @@
 from raygate.domain.access.callers import Caller
 from raygate.domain.states import Role
 from raygate.domain.views import AuditEntry, Page
-from raygate.services import paging
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
 from raygate.store.access import audit
@@ -13,9 +12,9 @@ async def page(
     gateway: Gateway, caller: Caller, all_projects: bool, cursor: str | None, limit: int
 ) -> Page[AuditEntry]:
     caller.require(Role.ADMIN, "read the audit trail")
-    rows = await gateway.db.read(audit.page, caller.scope(all_projects), paging.position_of(cursor), limit + 1)
+    found = await gateway.db.read(audit.page, caller.scope(all_projects), cursor, limit)
     entries = [
         AuditEntry(at=moment(row.at), project=row.project, user=row.user, action=row.action, target=row.target)
-        for row in rows[:limit]
+        for row in found.items
     ]
-    return Page(items=entries, next_cursor=paging.next_cursor([row.id for row in rows], limit))
+    return Page(items=entries, next_cursor=found.next_cursor)

@@ -73,15 +73,13 @@ async def read(gateway: Gateway, caller: Caller, name: str) -> tuple[int, AsyncI
 
 async def page(gateway: Gateway, caller: Caller, prefix: str, cursor: str | None, limit: int) -> Page[FileInfo]:
     """Return a page of the files whose names begin with `prefix`, in order of name."""
-    return _page_of(await gateway.db.read(files.page, caller.project, prefix, cursor or "", limit + 1), limit)
+    return _page_of(await gateway.db.read(files.page, caller.project, prefix, cursor, limit))
 
 
 async def outputs(gateway: Gateway, caller: Caller, job_id: str, cursor: str | None, limit: int) -> Page[FileInfo]:
     """Return a page of the files that a job, or the members of a group, wrote last."""
-    found = await gateway.db.read(
-        lambda tx: files.page_of_job(tx, find(tx, caller, job_id).seq, cursor or "", limit + 1)
-    )
-    return _page_of(found, limit)
+    found = await gateway.db.read(lambda tx: files.page_of_job(tx, find(tx, caller, job_id).seq, cursor, limit))
+    return _page_of(found)
 
 
 async def remove(gateway: Gateway, caller: Caller, name: str) -> str | None:
@@ -98,14 +96,13 @@ async def remove(gateway: Gateway, caller: Caller, name: str) -> str | None:
 
 
 def _missing(tx: Tx, project: str, name: str) -> NotFound:
-    if files.page(tx, project, f"{name}/", "", 1):
+    if files.page(tx, project, f"{name}/", None, 1).items:
         return NotFound(f"{name} is a folder; write it as {name}/ for all that it holds")
     return NotFound(f"there is no file {name}; `raygate file ls` lists them")
 
 
-def _page_of(found: list[files.File], limit: int) -> Page[FileInfo]:
-    following = found[limit - 1].name if len(found) > limit else None
-    return Page(items=[_info(file) for file in found[:limit]], next_cursor=following)
+def _page_of(found: Page[files.File]) -> Page[FileInfo]:
+    return Page(items=[_info(file) for file in found.items], next_cursor=found.next_cursor)
 
 
 def _info(file: files.File) -> FileInfo:

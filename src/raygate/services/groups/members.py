@@ -13,10 +13,10 @@ from raygate.domain.groups.views import MemberInfo
 from raygate.domain.jobs.records import Job
 from raygate.domain.states import JobState
 from raygate.domain.views import Page
-from raygate.services import paging
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
 from raygate.services.job_lookup import find
+from raygate.store.db import pages
 from raygate.store.db.database import Tx
 from raygate.store.db.pages import PAGE_BYTES
 from raygate.store.jobs import dependencies, job_values, jobs, members
@@ -54,7 +54,7 @@ async def page(
         group = find(tx, caller, job_id)
         if group.kind is None:
             raise Invalid(f"job {group.id} has no members, since it is neither an array nor a pipeline")
-        entries, following = _read(tx, group, wanted, paging.position_of(cursor) or 0, limit)
+        entries, following = _read(tx, group, wanted, pages.number_in(cursor) if cursor else 0, limit)
         return Page(items=_describe(tx, group, entries), next_cursor=None if following is None else str(following))
 
     return await gateway.db.read(read)

@@ -17,7 +17,6 @@ from raygate.domain.names import looks_generated
 from raygate.domain.states import Cause, JobState
 from raygate.domain.views import AttemptInfo, EventInfo, JobInfo, Page, Progress
 from raygate.scheduler.estimates import Expected
-from raygate.services import paging
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
 from raygate.services.job_lookup import find, find_own
@@ -83,8 +82,8 @@ async def ids_like(gateway: Gateway, caller: Caller, typed: str) -> list[str]:
         with contextlib.suppress(NotFound):
             return [find(tx, caller, typed).id]
         if typed == "last":
-            newest, _ = jobs.page(tx, JobFilter(project=caller.project, user=caller.user), None, _SEARCHED_FOR_LAST)
-            return [job.id for job in newest if not _is_automatic(job)][:1]
+            newest = jobs.page(tx, JobFilter(project=caller.project, user=caller.user), None, _SEARCHED_FOR_LAST)
+            return [job.id for job in newest.items if not _is_automatic(job)][:1]
         found = jobs.ids_beginning(tx, caller.project, typed, _MOST_CANDIDATES) if typed else []
         return found if all(map(looks_generated, found)) else []
 
@@ -143,8 +142,8 @@ async def page(gateway: Gateway, caller: Caller, wanted: JobFilter, cursor: str 
     """Return a page of jobs, newest first. Access is not checked: take `wanted.project` from `caller.scope`."""
 
     def read(tx: Tx) -> Page[JobView]:
-        found, more = jobs.page(tx, wanted, paging.position_of(cursor), limit)
-        return Page(items=describe(tx, gateway, caller, found), next_cursor=str(found[-1].seq) if more else None)
+        found = jobs.page(tx, wanted, cursor, limit)
+        return Page(items=describe(tx, gateway, caller, found.items), next_cursor=found.next_cursor)
 
     return await gateway.db.read(read)
 

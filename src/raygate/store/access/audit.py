@@ -1,12 +1,13 @@
 """The audit trail, which records who changed what."""
 
 import time
-from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import Row, select
 
 from raygate.domain.access.callers import Caller
+from raygate.domain.views import Page
+from raygate.store.db import pages
 from raygate.store.db.database import Tx
 from raygate.store.db.tables import audit
 
@@ -30,11 +31,7 @@ def record_over(tx: Tx, caller: Caller, action: str, target: str, writer: str | 
     return other
 
 
-def page(tx: Tx, project: str | None, before: int | None, limit: int) -> Sequence[Row[*tuple[Any, ...]]]:
-    """Return audit entries with ids below `before`, newest first, of one project or (with None) of all."""
-    query = select(audit).order_by(audit.c.id.desc()).limit(limit)
-    if project is not None:
-        query = query.where(audit.c.project == project)
-    if before is not None:
-        query = query.where(audit.c.id < before)
-    return tx.execute(query).all()
+def page(tx: Tx, project: str | None, cursor: str | None, limit: int) -> Page[Row[*tuple[Any, ...]]]:
+    """Return a page of audit entries, newest first, of one project or (with None) of all."""
+    query = select(audit) if project is None else select(audit).where(audit.c.project == project)
+    return pages.by_key(tx, query, [audit.c.id], cursor, limit, pages.all_rows, descending=True)

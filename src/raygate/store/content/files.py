@@ -6,7 +6,9 @@ from dataclasses import asdict, dataclass
 
 from sqlalchemy import delete, or_, select
 
+from raygate.domain.views import Page
 from raygate.store.content import trash
+from raygate.store.db import pages
 from raygate.store.db.database import Tx
 from raygate.store.db.tables import files, jobs
 
@@ -43,19 +45,24 @@ def get(tx: Tx, project: str, name: str) -> File | None:
     return File(**row) if row else None
 
 
-def page(tx: Tx, project: str, prefix: str, after: str, limit: int) -> list[File]:
-    """List a project's files whose names start with `prefix` and come after `after`, in order of name."""
+def page(tx: Tx, project: str, prefix: str, cursor: str | None, limit: int) -> Page[File]:
+    """Return a page of a project's files whose names start with `prefix`, in order of name."""
     name = files.c.name
-    start = name > after if after >= prefix else name >= prefix
-    query = select(files).where(files.c.project == project, start, name < prefix + chr(sys.maxunicode))
-    return [File(**row) for row in tx.execute(query.order_by(name).limit(limit)).mappings()]
+    query = select(files).where(files.c.project == project, name < prefix + chr(sys.maxunicode))
+    if not cursor or cursor < prefix:  # SQLite seeks by only one lower bound, so give it only the higher.
+        query, cursor = query.where(name >= prefix), None
+    return pages.by_key(tx, query, [name], cursor, limit, _read)
 
 
-def page_of_job(tx: Tx, seq: int, after: str, limit: int) -> list[File]:
-    """List the files whose last writer was this job or one of its members, in order of name from `after` on."""
+def page_of_job(tx: Tx, seq: int, cursor: str | None, limit: int) -> Page[File]:
+    """Return a page of the files whose last writer was this job or one of its members, in order of name."""
     writers = select(jobs.c.seq).where(or_(jobs.c.seq == seq, jobs.c.parent == seq, jobs.c.root == seq))
-    query = select(files).where(files.c.job.is_not(None), files.c.job.in_(writers), files.c.name > after)
-    return [File(**row) for row in tx.execute(query.order_by(files.c.name).limit(limit)).mappings()]
+    query = select(files).where(files.c.job.is_not(None), files.c.job.in_(writers))
+    return pages.by_key(tx, query, [files.c.name], cursor, limit, _read)
+
+
+def _read(tx: Tx, query: pages.Query) -> list[File]:
+    return [File(**row) for row in tx.execute(query).mappings()]
 
 
 def remove(tx: Tx, project: str, name: str) -> File | None:

@@ -90,7 +90,7 @@ def after(tx: Tx, project: str | None, position: int | None, limit: int) -> Sequ
 
 def page(tx: Tx, project: str | None, position: int | None, limit: int) -> tuple[list[EventRow], bool]:
     """Like `after`, but bounded in bytes."""
-    return pages.read(tx, _following(project, position), limit, lambda tx, query: list(tx.execute(query)))
+    return pages.read(tx, _following(project, position), limit, pages.all_rows)
 
 
 def _following(project: str | None, position: int | None) -> pages.Query:

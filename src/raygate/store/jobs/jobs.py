@@ -13,6 +13,7 @@ from raygate.domain.errors import Conflict
 from raygate.domain.jobs.records import Job, JobFilter
 from raygate.domain.jobs.transitions import Transition, state_after
 from raygate.domain.states import JobState
+from raygate.domain.views import Page
 from raygate.store.db import pages, signals
 from raygate.store.db.database import Rows, Tx
 from raygate.store.db.tables import jobs
@@ -110,25 +111,26 @@ def ids_by_driver(tx: Tx, project: str, driver_id: str, limit: int) -> list[str]
     return list(tx.execute(query.order_by(jobs.c.seq.desc()).limit(limit)).scalars())
 
 
-def page(tx: Tx, wanted: JobFilter, before: int | None, limit: int) -> tuple[list[Job], bool]:
-    """Return matching jobs with numbers below `before`, newest first, and whether more follow. Members are left out."""
-    newest_first = jobs.c.seq.desc()
-    query = select(jobs.c.seq).where(jobs.c.parent.is_(None)).order_by(newest_first).limit(limit + 1)
+def page(tx: Tx, wanted: JobFilter, cursor: str | None, limit: int) -> Page[Job]:
+    """Return a page of the matching jobs, newest first. Members are left out."""
+    query = select(jobs.c.seq).where(jobs.c.parent.is_(None)).order_by(jobs.c.seq.desc()).limit(limit + 1)
     for column, value in ((jobs.c.project, wanted.project), (jobs.c.queue, wanted.queue), (jobs.c.user, wanted.user)):
         if value is not None:
             query = query.where(column == value)
     if wanted.search:
         query = query.where(text_search.matches(tx, wanted.search))
-    if before is not None:
-        query = query.where(jobs.c.seq < before)
+    if cursor:
+        query = query.where(jobs.c.seq < pages.number_in(cursor))
     # A part for each state, because the filters' indexes give the order only within one.
     implied = JobState if wanted.project and (wanted.user or wanted.queue) else ()
     if states := sorted(set(wanted.states or implied)):
         parts = (query.where(_in_state(state, wanted.project)).subquery().select() for state in states)
         query = union_all(*parts).subquery().select()
     seqs = sorted(tx.execute(query).scalars(), reverse=True)[: limit + 1]
-    whole = select(jobs).where(jobs.c.seq.in_(seqs)).order_by(newest_first)
-    return pages.read(tx, whole, limit, lambda tx, query: read_all(tx.execute(query)))
+    whole = select(jobs).where(jobs.c.seq.in_(seqs))
+    return pages.by_key(
+        tx, whole, [jobs.c.seq], None, limit, lambda tx, part: read_all(tx.execute(part)), descending=True
+    )
 
 
 def _in_state(state: JobState, project: str | None) -> ColumnElement[bool]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import Executable, delete, exists, func, select, update
 
 from raygate.domain.notices.notice import Delivery, Notice
+from raygate.domain.views import Page
 from raygate.features.notices.store.channels import TOPIC
 from raygate.store.db import pages
 from raygate.store.db.database import Tx
@@ -60,9 +61,10 @@ def first_due(tx: Tx, channel: int) -> Delivery | None:
     return next(iter(_read_all(tx, query.order_by(deliveries.c.due_at, deliveries.c.id).limit(1))), None)
 
 
-def page(tx: Tx, channel: int, before: int | None, limit: int) -> tuple[list[Delivery], bool]:
-    query = select(deliveries).where(deliveries.c.channel == channel).order_by(deliveries.c.id.desc())
-    return pages.read(tx, query if before is None else query.where(deliveries.c.id < before), limit, _read_all)
+def page(tx: Tx, channel: int, cursor: str | None, limit: int) -> Page[Delivery]:
+    """Return a page of a channel's deliveries, newest first."""
+    query = select(deliveries).where(deliveries.c.channel == channel)
+    return pages.by_key(tx, query, [deliveries.c.id], cursor, limit, _read_all, descending=True)
 
 
 def backlogs(tx: Tx, project: str | None) -> list[Backlog]:
