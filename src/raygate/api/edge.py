@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from raygate.api.leaving import end_fenced_work_with
+from raygate.api.leaving import end_sandboxed_work_with
 from raygate.domain.errors import RaygateError, shortened
 from raygate.domain.model import describe_errors
 from raygate.domain.quantities import format_bytes
@@ -59,7 +59,7 @@ class _Edge:
         scope["root_path"] = self._gateway.config.server.path_prefix
         if scope["type"] == "http":
             receive = self._limited(scope, receive)
-            end_fenced_work_with(receive)
+            end_sandboxed_work_with(receive)
         # A stream that is cut off just ends, without a proper close, so that no client takes it for complete.
         try:
             await self._app(scope, receive, send)

@@ -5,8 +5,8 @@ from starlette.types import Receive
 from raygate.services.isolation import sandbox
 
 
-def end_fenced_work_with(receive: Receive) -> None:
-    """Make this request's work behind the fence end when its client leaves."""
+def end_sandboxed_work_with(receive: Receive) -> None:
+    """End this request's sandboxed work when its client disconnects."""
 
     async def until_disconnect() -> None:
         while (await receive())["type"] != "http.disconnect":

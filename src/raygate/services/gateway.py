@@ -8,6 +8,7 @@ from raygate.blobs.base import Blobs
 from raygate.domain.config import Config
 from raygate.services.authentication.access import Access
 from raygate.services.isolation.build_limits import BuildLimits
+from raygate.services.isolation.sandbox import Sandbox
 from raygate.services.loop_health import Progress
 from raygate.services.placements import Placements
 from raygate.services.vault import Vault
@@ -46,6 +47,7 @@ class Gateway:
     access: Access
     build_limits: BuildLimits
     progress: Progress = field(default_factory=Progress)
+    sandbox: Sandbox = field(default_factory=Sandbox)
     placements: Placements = field(default_factory=Placements)
 
     @property

@@ -16,13 +16,11 @@ SEED = int(os.environ.get("RAYGATE_TEST_FUZZ_SEED") or 1)
 
 @pytest.mark.parametrize("name", PARSERS)
 def test_a_parser_neither_crashes_nor_hangs(name, monkeypatch):
-    # A process that the fence kept from another test could not import the parsers' samples.
-    monkeypatch.setattr(sandbox, "_idle", {})
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     work = sandbox.Work("fuzzing", f"fuzzing the {name} parser", 10 + ROUNDS / 20, "look at its last input")
     with tempfile.TemporaryFile() as latest:
         try:
-            taken = asyncio.run(sandbox.run(work, "tests", fuzz, name, SEED, ROUNDS, latest))
+            taken = asyncio.run(sandbox.Sandbox().run(work, "tests", fuzz, name, SEED, ROUNDS, latest))
         except Exception as failure:
             pytest.fail(f"{failure}\nThe input: {os.pread(latest.fileno(), 3000, 0)!r}", pytrace=False)
     assert taken or name in ("patch", "xz", "gzip"), "no input got far into the parser"

@@ -20,7 +20,6 @@ from raygate.services.environments import sent_files
 from raygate.services.environments.environments import folder_of
 from raygate.services.environments.packages import has_blob, reading_archives
 from raygate.services.gateway import Gateway
-from raygate.services.isolation import sandbox
 from raygate.services.job_lookup import find
 from raygate.store.content.packages import Package
 from raygate.store.db.database import Tx
@@ -72,7 +71,7 @@ async def compare(
             ]
 
         old, new = await opened(before), await opened(after)
-        return await sandbox.run(
+        return await gateway.sandbox.run(
             reading_archives(gateway), caller.project, _compare, old, new, caller.role.covers(Role.MEMBER)
         )
 

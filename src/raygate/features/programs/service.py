@@ -32,7 +32,7 @@ _OWNERS_OPTIONS = {"queue", "priority", "metadata", "notify"}
 async def publish(gateway: Gateway, caller: Caller, name: str, publication: Publication, origin: Origin) -> ProgramInfo:
     caller.require(Role.MEMBER, "push programs")
     if publication.arguments_schema is not None:
-        await checking.schema(caller.project, publication.arguments_schema)
+        await checking.schema(gateway, caller.project, publication.arguments_schema)
 
     def store(tx: Tx) -> ProgramInfo:
         last_version = programs.lock(tx, caller.project, name)
@@ -94,7 +94,9 @@ async def run(gateway: Gateway, caller: Caller, wanted: ProgramName, options: Pr
     caller.require(Role.MEMBER, "run programs")
     options.check_allowed(program, caller)
     if program.arguments_schema is not None:
-        await checking.arguments(caller.project, program.arguments_schema, options.arguments, options.each or ())
+        await checking.arguments(
+            gateway, caller.project, program.arguments_schema, options.arguments, options.each or ()
+        )
     left_out = set() if program.project == caller.project else _OWNERS_OPTIONS
     defaults = {key: value for key, value in program.submitted.items() if key not in left_out}
     spec = JobSpec.parse(options.over(defaults))

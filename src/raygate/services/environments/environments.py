@@ -27,7 +27,6 @@ from raygate.services.environments import sent_files
 from raygate.services.environments.archive_files import recipe_from_archive
 from raygate.services.environments.packages import reading_archives
 from raygate.services.gateway import Gateway
-from raygate.services.isolation import sandbox
 from raygate.services.job_lookup import find
 from raygate.store.content import environments, packages
 from raygate.store.content.packages import Package
@@ -70,7 +69,7 @@ class Source:
         async with sent_files.downloaded(gateway, self.folder) as file:
             arguments = file, self.folder.name, self.folder.digest, env, occasion, None if from_lock else pins
             try:
-                return await sandbox.run(reading_archives(gateway), self.owner, recipe_from_archive, *arguments)
+                return await gateway.sandbox.run(reading_archives(gateway), self.owner, recipe_from_archive, *arguments)
             except TooLarge as refusal:
                 raise Invalid(str(refusal)) from None
 

@@ -93,7 +93,9 @@ async def put(gateway: Gateway, caller: Caller, name: str, content: AsyncIterabl
         if known and await has_blob(gateway, known):
             return
         limit = gateway.config.limits.unpacked_size
-        members = await sandbox.run(reading_archives(gateway), caller.project, check_archive, upload.file, name, limit)
+        members = await gateway.sandbox.run(
+            reading_archives(gateway), caller.project, check_archive, upload.file, name, limit
+        )
         await store(gateway, caller.project, name, upload, members)
 
 

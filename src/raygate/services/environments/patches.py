@@ -19,7 +19,6 @@ from raygate.services.environments.packages import Upload, has_blob, reading_arc
 from raygate.services.environments.patching import MANIFEST_LIMIT as MANIFEST_LIMIT
 from raygate.services.environments.patching import WHOLE, FileId, build
 from raygate.services.gateway import Gateway
-from raygate.services.isolation import sandbox
 from raygate.store.content import packages
 
 SEARCH_LIMIT = 2 * 2**20
@@ -66,7 +65,7 @@ async def put(gateway: Gateway, caller: Caller, name: str, bases: Sequence[str],
         fetched = [await _fetch(gateway, caller.project, base, stack) for base in bases]
         target = stack.enter_context(scratch_file(gateway))
         arguments = target, name, patch.file, fetched, limits.package_size, limits.unpacked_size
-        size, digest, members = await sandbox.run(reading_archives(gateway), caller.project, build, *arguments)
+        size, digest, members = await gateway.sandbox.run(reading_archives(gateway), caller.project, build, *arguments)
         await store(gateway, caller.project, name, Upload(target, size, digest), members)
 
 

@@ -32,73 +32,77 @@ _KEPT_SECONDS = 600.0
 _LARGEST_KEPT = 128 * 2**20
 
 until_client_leaves: ContextVar[Callable[[], Awaitable[None]] | None] = ContextVar("client", default=None)
-"""Set for each request. It is awaited only once the request's body has been read."""
+"""A function that returns when the current request's client disconnects. Await it only after reading the body."""
 
 
 class Work(NamedTuple):
+    """The limit of a sandboxed call, and the words with which a call that passes it is refused."""
+
     kind: str
     """A project does one piece of work of each kind at a time."""
     name: str
-    """It begins the message of a refusal, which `advice` ends."""
+    """The start of a refusal's message, such as "reading the archive". `advice` is its end."""
     seconds: float
-    """Of processor time, so that a busy machine refuses nothing that an idle one takes."""
+    """The limit in processor time, so that a busy machine refuses nothing that an idle one accepts."""
     advice: str
 
 
-_slots = asyncio.Semaphore(_PROCESSES)
-_turns: weakref.WeakValueDictionary[tuple[str, str], asyncio.Lock] = weakref.WeakValueDictionary()
-_idle: dict["_Process", asyncio.TimerHandle] = {}
+class Sandbox:
+    """One replica's sandboxed processes. A few work at a time, and idle ones are kept for later calls."""
 
+    def __init__(self) -> None:
+        self._slots = asyncio.Semaphore(_PROCESSES)
+        self._locks: weakref.WeakValueDictionary[tuple[str, str], asyncio.Lock] = weakref.WeakValueDictionary()
+        self._idle: dict[_Process, asyncio.TimerHandle] = {}
 
-async def run(work: Work, project: str, function: Callable[[*Ts], T], *arguments: *Ts) -> T:
-    """Return `function(*arguments)`, or raise its RaygateError. Raises TooLarge if it passes a bound.
+    async def run(self, work: Work, project: str, function: Callable[[*Ts], T], *arguments: *Ts) -> T:
+        """Call `function(*arguments)` in a sandboxed process, and return its result or raise its RaygateError.
 
-    The function is imported by its name, and the rest is pickled. Temporary files among the arguments are shared.
-    """
-    call = asyncio.create_task(_in_turn(work, project, function, arguments))
-    leaves = until_client_leaves.get()
-    tasks = [call, *([asyncio.ensure_future(leaves())] if leaves else [])]
-    try:
-        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        if not call.done():
-            raise Invalid("the request broke off")
-        result: T = call.result()
-        return result
-    finally:
-        for task in tasks:
-            task.cancel()
-
-
-async def _in_turn(work: Work, project: str, function: object, arguments: object) -> Any:
-    async with _turns.setdefault((project, work.kind), asyncio.Lock()), _slots:
-        process = _take()
+        Raises TooLarge if the call passes its time or memory. The process imports the function by its name, and gets
+        the arguments pickled. Temporary files among them are shared, not copied.
+        """
+        call = asyncio.create_task(self._call(work, project, function, arguments))
+        leaves = until_client_leaves.get()
+        tasks = [call, *([asyncio.ensure_future(leaves())] if leaves else [])]
         try:
-            result, error = await process.call(work, function, arguments)
-        except BaseException:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            if not call.done():
+                raise Invalid("the request broke off")
+            result: T = call.result()
+            return result
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    async def _call(self, work: Work, project: str, function: object, arguments: object) -> Any:
+        async with self._locks.setdefault((project, work.kind), asyncio.Lock()), self._slots:
+            process = self._take()
+            try:
+                result, error = await process.call(work, function, arguments)
+            except BaseException:
+                process.end()
+                raise
+            self._keep(process)
+        if error:
+            raise error
+        return result
+
+    def _take(self) -> "_Process":
+        while self._idle:
+            process, expiry = self._idle.popitem()
+            expiry.cancel()
+            if process.is_worth_keeping():
+                return process
             process.end()
-            raise
-        _keep(process)
-    if error:
-        raise error
-    return result
+        return _Process()
 
+    def _keep(self, process: "_Process") -> None:
+        def expire() -> None:
+            del self._idle[process]
+            process.end()
 
-def _take() -> "_Process":
-    while _idle:
-        process, expiry = _idle.popitem()
-        expiry.cancel()
-        if process.is_worth_keeping():
-            return process
-        process.end()
-    return _Process()
-
-
-def _keep(process: "_Process") -> None:
-    def expire() -> None:
-        del _idle[process]
-        process.end()
-
-    _idle[process] = asyncio.get_running_loop().call_later(_KEPT_SECONDS if process.is_worth_keeping() else 0, expire)
+        seconds = _KEPT_SECONDS if process.is_worth_keeping() else 0
+        self._idle[process] = asyncio.get_running_loop().call_later(seconds, expire)
 
 
 class _Process:
@@ -151,7 +155,7 @@ class _Process:
 
 
 def _pickled(value: object) -> tuple[bytes, list[int]]:
-    """The value, and the descriptors of the files in it."""
+    """Pickle a value, and return it with the descriptors of the open files in it."""
     descriptors: list[int] = []
 
     def by_number(file: io.BufferedRandom) -> tuple[Any, ...]:

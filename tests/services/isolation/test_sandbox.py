@@ -16,10 +16,11 @@ from tests.support.packages import zip_of
 from tests.support.waiting import is_running, until
 
 SLOW_ARGUMENTS = {"items": [9999] * 100_000}
+SANDBOX = sandbox.Sandbox()
 
 
 def run(function, *arguments, seconds=60):
-    return asyncio.run(sandbox.run(sandbox.Work("tests", "it", seconds, "do less"), "lab", function, *arguments))
+    return asyncio.run(SANDBOX.run(sandbox.Work("tests", "it", seconds, "do less"), "lab", function, *arguments))
 
 
 def test_the_bounds_hold_inside_c_code_and_the_next_call_works():
@@ -72,7 +73,7 @@ def test_other_projects_go_on_beside_a_long_check_which_ends_when_its_client_lea
     gateway = start_held({"projects": {"other": {}}}, prepare=_with_much_time)
     ours, other = gateway.client(), gateway.client(project="other")
     ours.push_program("slow", "true", arguments_schema=SLOW_SCHEMA)
-    [process] = [each for each in psutil.Process(gateway.process.pid).children() if "fenced" in str(each.cmdline())]
+    [process] = [each for each in psutil.Process(gateway.process.pid).children() if "sandboxed" in str(each.cmdline())]
     body, spent = json.dumps({"arguments": SLOW_ARGUMENTS}), process.cpu_times().user
     headers = f"Host: a\r\nAuthorization: Bearer {gateway.token}\r\nContent-Type: application/json"
     request = f"POST /v1/programs/slow/runs HTTP/1.1\r\n{headers}\r\nContent-Length: {len(body)}\r\n\r\n{body}"
