@@ -4,7 +4,7 @@ from typing import Any
 
 from fastapi import FastAPI, Request
 
-from raygate.api import costly, dashboard, edge, metrics, probes
+from raygate.api import dashboard, edge, metrics, probes
 from raygate.api.context import TheCaller
 from raygate.api.limiting import TakingTurns
 from raygate.api.ray import jobs as ray_jobs
@@ -86,7 +86,6 @@ def create_app(gateway: Gateway) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.gateway = gateway
-    app.state.costly_routes = set(costly.ROUTES)
     app.add_middleware(TakingTurns)
     edge.install(app, gateway)
     for router in _RAY_ROUTERS:

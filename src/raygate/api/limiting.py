@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from raygate.api.context import authenticate
 from raygate.api.edge import is_streamed
 from raygate.domain.errors import RaygateError
-from raygate.services.isolation import concurrency
+from raygate.services.isolation import concurrency, costly
 from raygate.threads import ANONYMOUS, working_for
 
 
@@ -45,7 +45,7 @@ class _Asker:
 
     @property
     def is_costly(self) -> bool:
-        return self.route in self.scope["app"].state.costly_routes
+        return costly.is_costly(self.route)
 
     async def has_left(self) -> bool:
         # Asking takes the next message, which must not be a piece of the body.

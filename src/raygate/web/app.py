@@ -31,29 +31,9 @@ _SECTIONS = [
     serve,
     tokens,
 ]
-_COSTLY = (
-    capacity.list_clusters,
-    capacity.list_queues,
-    channels.list_channels,
-    files.list_files,
-    inspecting.show_diff,
-    jobs.list_jobs,
-    jobs.rerun_job,
-    jobs.show_job,
-    programs.list_programs,
-    programs.show_program,
-    schedules.list_schedules,
-    schedules.run_schedule,
-    schedules.show_schedule,
-    serve.list_apps,
-    tokens.list_tokens,
-    usage.show_usage,
-)
-"""As in `api/costly.py`."""
 
 
 def add_pages(app: FastAPI, gateway: Gateway) -> None:
-    app.state.costly_routes.update(_COSTLY)
     for section in _SECTIONS:
         app.include_router(section.router, include_in_schema=False)
     if gateway.config.server.path_prefix:

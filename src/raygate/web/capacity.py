@@ -5,6 +5,7 @@ from fastapi import Response
 from raygate.domain.model import Name, Text
 from raygate.domain.states import QueueMode
 from raygate.services.capacity import clusters, queue_history, queues
+from raygate.services.isolation.costly import costly
 from raygate.services.jobs import overview
 from raygate.web.charts import charts_of
 from raygate.web.context import TheVisit
@@ -16,6 +17,7 @@ _WAITING_SHOWN = 5
 
 
 @router.get("/queues")
+@costly
 async def list_queues(visit: TheVisit) -> Response:
     found = await queues.every(visit.gateway, visit.caller)
     if not visit.everywhere:
@@ -37,6 +39,7 @@ async def set_queue_mode(visit: TheVisit, name: Name, mode: QueueMode) -> Respon
 
 
 @router.get("/clusters")
+@costly
 async def list_clusters(visit: TheVisit) -> Response:
     found = await clusters.every(visit.gateway, visit.caller, all_projects=visit.everywhere)
     return visit.page("clusters.html", clusters=found)

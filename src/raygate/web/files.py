@@ -5,6 +5,7 @@ from fastapi.responses import StreamingResponse
 
 from raygate.domain.model import Text
 from raygate.services.files import files
+from raygate.services.isolation.costly import costly
 from raygate.web.context import TheVisit
 from raygate.web.edge import page_router
 from raygate.web.rendering import segment
@@ -15,6 +16,7 @@ PAGE_SIZE = 100
 
 
 @router.get("/files")
+@costly
 async def list_files(visit: TheVisit, prefix: Text = "", job: Text = "", cursor: Text | None = None) -> Response:
     if job:
         page = await files.outputs(visit.gateway, visit.caller, job, cursor, PAGE_SIZE)

@@ -15,6 +15,7 @@ from raygate.domain.states import JobState
 from raygate.features.inspecting import diff
 from raygate.features.inspecting.web import use_charts
 from raygate.services.files import files
+from raygate.services.isolation.costly import costly
 from raygate.services.jobs import jobs, logs, overview, reruns, utilization
 from raygate.web.context import TheVisit
 from raygate.web.edge import page_router
@@ -44,6 +45,7 @@ _TABS = {
 
 
 @router.get("/")
+@costly
 async def list_jobs(
     visit: TheVisit,
     state: Literal["", "queued", "running", "succeeded", "failed", "stopped"] = "",
@@ -88,6 +90,7 @@ async def list_jobs(
 
 
 @router.get("/jobs/{job_id}")
+@costly
 async def show_job(
     visit: TheVisit,
     job_id: str,
@@ -146,6 +149,7 @@ async def stop_job(visit: TheVisit, job_id: str) -> Response:
 
 
 @router.post("/jobs/{job_id}/rerun")
+@costly
 async def rerun_job(visit: TheVisit, job_id: str, failed: bool = False) -> Response:
     job = await reruns.rerun(visit.gateway, visit.caller, job_id, None, await origin_of(visit), failed=failed)
     return visit.go_to(f"/jobs/{segment(job.id)}")

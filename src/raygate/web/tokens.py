@@ -9,6 +9,7 @@ from raygate.domain.model import Text
 from raygate.domain.states import Role
 from raygate.domain.views import TokenInfo
 from raygate.services.access import tokens
+from raygate.services.isolation.costly import costly
 from raygate.web.context import PageContext, TheVisit
 from raygate.web.edge import page_router
 from raygate.web.once import origin_of
@@ -17,6 +18,7 @@ router = page_router()
 
 
 @router.get("/tokens")
+@costly
 async def list_tokens(visit: TheVisit) -> Response:
     return await _page(visit, {})
 

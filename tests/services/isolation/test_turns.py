@@ -11,11 +11,12 @@ from functools import partial
 
 import pytest
 
-from raygate.api import app, costly
+from raygate.api import app
 from raygate.domain.errors import Throttled
 from raygate.domain.views import Page
 from raygate.services.isolation import concurrency
 from raygate.services.isolation.concurrency import MOST_COSTLY
+from raygate.services.isolation.costly import is_costly
 from raygate.services.jobs import submission
 from tests.support.gateway import reaches
 from tests.support.stand_in import roomy
@@ -177,7 +178,7 @@ def test_every_route_that_lists_is_costly():
         if typing.get_origin(typing.get_type_hints(route.endpoint).get("return")) in (list, Page)
         and "GET" in route.methods
     }
-    others = {path for endpoint, path in listing.items() if endpoint not in costly.ROUTES}
+    others = {path for endpoint, path in listing.items() if not is_costly(endpoint)}
     assert others == {
         "/job-ids",
         "/jobs/{job_id}/packages",

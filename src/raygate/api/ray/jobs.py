@@ -18,6 +18,7 @@ from raygate.domain.jobs.records import JobFilter
 from raygate.domain.states import Cause
 from raygate.services.environments import packages
 from raygate.services.groups import group_logs
+from raygate.services.isolation.costly import costly
 from raygate.services.jobs import jobs, logs, submission, watchers
 
 router = APIRouter(prefix="/api", include_in_schema=False)
@@ -83,6 +84,7 @@ async def put_package(
 
 
 @router.get("/jobs/")
+@costly
 async def list_jobs(gateway: TheGateway, caller: StreamingCaller) -> Response:
     wanted = JobFilter(project=caller.project)
     first = await jobs.page(gateway, caller, wanted, None, _LIST_BATCH)

@@ -11,6 +11,7 @@ from raygate.domain.views import AuditEntry, Identity, Page, SecretInfo, TokenIn
 from raygate.services import configuration
 from raygate.services.access import audit, secrets, tokens
 from raygate.services.environments import patches
+from raygate.services.isolation.costly import costly
 
 router = APIRouter(tags=["access"])
 
@@ -43,6 +44,7 @@ async def create_token(gateway: TheGateway, caller: TheCaller, request: tokens.T
 
 
 @router.get("/tokens")
+@costly
 async def list_tokens(gateway: TheGateway, caller: TheCaller, all_projects: bool = False) -> list[TokenInfo]:
     return await tokens.every(gateway, caller, all_projects)
 
@@ -53,6 +55,7 @@ async def revoke_token(gateway: TheGateway, caller: TheCaller, token_id: Text) -
 
 
 @router.get("/secrets")
+@costly
 async def list_secrets(gateway: TheGateway, caller: TheCaller) -> list[SecretInfo]:
     return await secrets.every(gateway, caller)
 
@@ -83,6 +86,7 @@ async def delete_personal_secret(gateway: TheGateway, caller: TheCaller, name: E
 
 
 @router.get("/audit")
+@costly
 async def list_audit(
     gateway: TheGateway, caller: TheCaller, all_projects: bool = False, cursor: str | None = None, limit: PageSize = 50
 ) -> Page[AuditEntry]:

@@ -7,6 +7,7 @@ from raygate.domain.model import Model, Name, Text
 from raygate.domain.states import QueueMode
 from raygate.domain.views import ClusterInfo, QueueInfo
 from raygate.services.capacity import clusters, queues
+from raygate.services.isolation.costly import costly
 
 router = APIRouter(tags=["queues and clusters"])
 
@@ -16,6 +17,7 @@ class ModeChange(Model):
 
 
 @router.get("/queues")
+@costly
 async def list_queues(gateway: TheGateway, caller: TheCaller) -> list[QueueInfo]:
     return await queues.every(gateway, caller)
 
@@ -26,6 +28,7 @@ async def set_queue_mode(gateway: TheGateway, caller: TheCaller, name: Name, cha
 
 
 @router.get("/clusters")
+@costly
 async def list_clusters(gateway: TheGateway, caller: TheCaller, all_projects: bool = False) -> list[ClusterInfo]:
     return await clusters.every(gateway, caller, all_projects)
 

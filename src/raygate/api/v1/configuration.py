@@ -11,6 +11,7 @@ from raygate.domain.configuration.views import ConfigChange, ConfigInfo, ConfigV
 from raygate.domain.jobs.specs import JsonObject
 from raygate.domain.model import Model
 from raygate.services import configuration
+from raygate.services.isolation.costly import costly
 
 router = APIRouter(tags=["configuration"])
 
@@ -23,6 +24,7 @@ class NewConfig(Model):
 
 
 @router.get("/config")
+@costly
 async def get_config(
     gateway: TheGateway, caller: TheCaller, version: Annotated[int | None, Query(ge=1, lt=2**31)] = None
 ) -> ConfigInfo:
@@ -30,6 +32,7 @@ async def get_config(
 
 
 @router.get("/config/versions")
+@costly
 async def list_config_versions(gateway: TheGateway, caller: TheCaller) -> list[ConfigVersion]:
     return await configuration.history(gateway, caller)
 

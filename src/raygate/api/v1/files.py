@@ -13,11 +13,13 @@ from raygate.domain.model import Text
 from raygate.domain.views import FileInfo, Page
 from raygate.services.files import files
 from raygate.services.gateway import Gateway
+from raygate.services.isolation.costly import costly
 
 router = APIRouter(prefix="/files", tags=["files"])
 
 
 @router.get("")
+@costly
 async def list_files(
     gateway: TheGateway, caller: TheCaller, prefix: Text = "", cursor: Text | None = None, limit: PageSize = 50
 ) -> Page[FileInfo]:

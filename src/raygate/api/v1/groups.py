@@ -18,6 +18,7 @@ from raygate.domain.quantities import format_bytes
 from raygate.domain.states import JobState, Role
 from raygate.domain.views import JobInfo, Page
 from raygate.services.groups import members
+from raygate.services.isolation.costly import costly
 from raygate.services.jobs import jobs, submission
 
 router = APIRouter(tags=["jobs"])
@@ -26,6 +27,7 @@ _LINES = {"required": True, "content": {"text/plain": {"schema": {"type": "strin
 
 
 @router.post("/arrays", status_code=201, openapi_extra={"requestBody": _LINES})
+@costly
 async def submit_array(request: Request, gateway: TheGateway, caller: TheCaller, origin: TheOrigin) -> JobInfo:
     """For more rows than fit in `each` of a JSON body. As JSON Lines: the job, then a line for each row."""
     caller.require(Role.MEMBER, "submit jobs")
@@ -45,6 +47,7 @@ async def submit_array(request: Request, gateway: TheGateway, caller: TheCaller,
 
 
 @router.get("/jobs/{job_id}/members")
+@costly
 async def list_members(
     gateway: TheGateway,
     caller: TheCaller,

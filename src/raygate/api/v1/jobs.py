@@ -22,6 +22,7 @@ from raygate.services import job_lookup
 from raygate.services.environments import environments
 from raygate.services.files import files
 from raygate.services.groups import group_logs, members
+from raygate.services.isolation.costly import costly
 from raygate.services.jobs import forecasts, jobs, logs, reruns, submission, updates, watchers
 
 router = APIRouter(tags=["jobs"])
@@ -50,12 +51,14 @@ async def submit_job(gateway: TheGateway, caller: TheCaller, origin: TheOrigin, 
 
 
 @router.post("/forecasts")
+@costly
 async def forecast_job(gateway: TheGateway, caller: TheCaller, spec: JobSpec) -> Forecast:
     """What would happen to this job now. Nothing is stored."""
     return await forecasts.forecast(gateway, caller, spec)
 
 
 @router.get("/jobs")
+@costly
 async def list_jobs(
     gateway: TheGateway,
     caller: TheCaller,
@@ -107,6 +110,7 @@ async def update_job(gateway: TheGateway, caller: TheCaller, job_id: str, update
 
 
 @router.post("/jobs/{job_id}/rerun", status_code=201)
+@costly
 async def rerun_job(
     gateway: TheGateway, caller: TheCaller, origin: TheOrigin, job_id: str, rerun: Rerun | None = None
 ) -> JobInfo:
@@ -158,6 +162,7 @@ async def get_arguments(gateway: TheGateway, caller: TheCaller, job_id: str) -> 
 
 
 @router.get("/jobs/{job_id}/outputs")
+@costly
 async def list_outputs(
     gateway: TheGateway, caller: TheCaller, job_id: str, cursor: Text | None = None, limit: PageSize = 50
 ) -> Page[FileInfo]:

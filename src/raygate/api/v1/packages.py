@@ -9,6 +9,7 @@ from raygate.api.edge import large_body
 from raygate.domain.errors import NotFound
 from raygate.domain.model import ShortText
 from raygate.services.environments import packages, patches
+from raygate.services.isolation.costly import costly
 
 router = APIRouter(tags=["jobs"])
 
@@ -27,6 +28,7 @@ async def put_package(request: Request, gateway: TheGateway, caller: StreamingCa
 
 
 @router.post("/package-searches")
+@costly
 async def search_packages(request: Request, gateway: TheGateway, caller: StreamingCaller) -> patches.Found:
     """Which files a patch must hold. The body is {"files": [ID, ...]}, where an id is the first 16 hex digits of a
     file's SHA-256. Only the project's own packages are searched, and nothing is stored.

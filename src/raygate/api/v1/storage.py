@@ -7,12 +7,14 @@ from raygate.api.context import PageSize, StreamingCaller, TheCaller, TheGateway
 from raygate.api.v1.paths import FILE_NAME
 from raygate.domain.jobs.storage_views import StoragePage
 from raygate.domain.model import Text
+from raygate.services.isolation.costly import costly
 from raygate.services.storage import storage
 
 router = APIRouter(prefix="/jobs/{job_id}/storage", tags=["storage"])
 
 
 @router.get("")
+@costly
 async def list_storage(
     gateway: TheGateway,
     caller: TheCaller,

@@ -6,6 +6,7 @@ from raygate.api.context import TheCaller, TheGateway
 from raygate.domain.access.views import Offboarding, ProjectInfo, UserInfo
 from raygate.domain.model import Model, Name, ShortText
 from raygate.services import users
+from raygate.services.isolation.costly import costly
 
 router = APIRouter(tags=["access"])
 
@@ -17,12 +18,14 @@ class OffboardingRequest(Model):
 
 
 @router.get("/projects")
+@costly
 async def list_projects(gateway: TheGateway, caller: TheCaller) -> list[ProjectInfo]:
     """Those in which the caller may act."""
     return users.projects_of(gateway, caller)
 
 
 @router.get("/users")
+@costly
 async def list_users(gateway: TheGateway, caller: TheCaller, all_projects: bool = False) -> list[UserInfo]:
     return await users.every(gateway, caller, all_projects)
 

@@ -13,11 +13,13 @@ from raygate.domain.errors import Conflict
 from raygate.domain.model import Text
 from raygate.features.apps import service
 from raygate.features.apps.app_logs import MOST_LINES, AppLog
+from raygate.services.isolation.costly import costly
 
 router = APIRouter(tags=["apps"])
 
 
 @router.get("/apps")
+@costly
 async def list_apps(gateway: TheGateway, caller: TheCaller, all_projects: bool = False) -> list[AppInfo]:
     return await service.every(gateway, caller, all_projects)
 

@@ -11,6 +11,7 @@ from raygate.domain.apps.specs import OWN_KEY, Hosting, ServeConfig
 from raygate.domain.apps.views import AppState
 from raygate.domain.errors import Invalid
 from raygate.features.apps import service
+from raygate.services.isolation.costly import costly
 
 router = APIRouter(prefix="/api/serve", include_in_schema=False)
 
@@ -29,6 +30,7 @@ async def put_applications(request: Request, gateway: TheGateway, caller: TheCal
 
 
 @router.get("/applications/")
+@costly
 async def get_applications(gateway: TheGateway, caller: TheCaller) -> Response:
     options, found = await service.details(gateway, caller)
     return JSONResponse(

@@ -6,6 +6,7 @@ from raygate.domain.errors import Conflict, Unavailable
 from raygate.domain.model import Text
 from raygate.features.apps import service
 from raygate.features.apps.app_logs import AppLog
+from raygate.services.isolation.costly import costly
 from raygate.web.context import TheVisit
 from raygate.web.edge import page_router
 from raygate.web.logs.terminal import Terminal
@@ -17,6 +18,7 @@ _LONGEST_LINE = 2000
 
 
 @router.get("/serve")
+@costly
 async def list_apps(visit: TheVisit) -> Response:
     return visit.page("serve.html", apps=await service.every(visit.gateway, visit.caller, visit.everywhere), log=None)
 

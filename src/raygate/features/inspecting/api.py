@@ -17,6 +17,7 @@ from raygate.domain.errors import RaygateError
 from raygate.domain.jobs.inspecting_views import JobDiff, JobUse
 from raygate.domain.model import Model, Text
 from raygate.features.inspecting import code, commands, diff
+from raygate.services.isolation.costly import costly
 from raygate.services.jobs import utilization
 
 router = APIRouter(prefix="/jobs/{job_id}", tags=["jobs"])
@@ -36,6 +37,7 @@ async def get_use(gateway: TheGateway, caller: TheCaller, job_id: str) -> JobUse
 
 
 @router.get("/diff")
+@costly
 async def get_diff(
     gateway: TheGateway,
     caller: TheCaller,

@@ -8,6 +8,7 @@ from fastapi.responses import StreamingResponse
 from raygate.domain.environments.runtime_env import ARCHIVE_ENDINGS
 from raygate.domain.jobs.inspecting_views import JobUse, ResourceUse
 from raygate.features.inspecting import code, diff
+from raygate.services.isolation.costly import costly
 from raygate.web.context import TheVisit
 from raygate.web.edge import page_router
 from raygate.web.rendering import segment
@@ -29,6 +30,7 @@ class UseChart:
 
 
 @router.get("/jobs/{job_id}/diff")
+@costly
 async def show_diff(visit: TheVisit, job_id: str, since: str = "") -> Response:
     # A page may be on a shared screen, so it shows the values of nobody's variables.
     found = await diff.between(visit.gateway, visit.caller, job_id, since.strip() or None, values=False)

@@ -8,11 +8,13 @@ from raygate.domain.notices.channels import ChannelRequest
 from raygate.domain.notices.views import ChannelInfo, DeliveryInfo
 from raygate.domain.views import Page
 from raygate.features.notices import service
+from raygate.services.isolation.costly import costly
 
 router = APIRouter(tags=["channels"])
 
 
 @router.get("/channels")
+@costly
 async def list_channels(gateway: TheGateway, caller: TheCaller) -> list[ChannelInfo]:
     return await service.every(gateway, caller)
 
@@ -35,6 +37,7 @@ async def test_channel(gateway: TheGateway, caller: TheCaller, name: Name) -> De
 
 
 @router.get("/channels/{name}/deliveries")
+@costly
 async def list_deliveries(
     gateway: TheGateway, caller: TheCaller, name: Name, cursor: str | None = None, limit: PageSize = 50
 ) -> Page[DeliveryInfo]:

@@ -9,6 +9,7 @@ from raygate.domain.model import Name, Text
 from raygate.domain.programs import ProgramName, ProgramRun, Publication
 from raygate.domain.views import JobInfo, Page, ProgramInfo
 from raygate.features.programs import service
+from raygate.services.isolation.costly import costly
 from raygate.services.jobs import jobs
 
 router = APIRouter(prefix="/programs", tags=["programs"])
@@ -25,6 +26,7 @@ Wanted = Annotated[ProgramName, Depends(_wanted)]
 
 
 @router.get("")
+@costly
 async def list_programs(
     gateway: TheGateway, caller: TheCaller, cursor: Text | None = None, limit: PageSize = 50
 ) -> Page[ProgramInfo]:
@@ -51,6 +53,7 @@ async def push_program(
 
 
 @router.get("/{name}/versions")
+@costly
 async def list_versions(
     gateway: TheGateway,
     caller: TheCaller,

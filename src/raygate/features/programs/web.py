@@ -10,6 +10,7 @@ from raygate.domain.model import Name, Text
 from raygate.domain.programs import ProgramName, ProgramRun
 from raygate.domain.views import ProgramInfo
 from raygate.features.programs import argument_form, service
+from raygate.services.isolation.costly import costly
 from raygate.services.jobs import jobs
 from raygate.web.context import PageContext, TheVisit
 from raygate.web.edge import page_router
@@ -31,11 +32,13 @@ Wanted = Annotated[ProgramName, Depends(_wanted)]
 
 
 @router.get("/programs")
+@costly
 async def list_programs(visit: TheVisit, cursor: Text | None = None) -> Response:
     return visit.page("programs.html", page=await service.page(visit.gateway, visit.caller, cursor, _PAGE_SIZE))
 
 
 @router.get("/programs/{owner}/{name}")
+@costly
 async def show_program(visit: TheVisit, wanted: Wanted, like: str | None = None) -> Response:
     """`like` is a job whose arguments fill the form."""
     program = await service.get(visit.gateway, visit.caller, wanted)

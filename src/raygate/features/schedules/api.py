@@ -8,12 +8,14 @@ from raygate.domain.schedules.specs import ScheduleSpec
 from raygate.domain.schedules.views import ScheduleInfo, TickInfo
 from raygate.domain.views import JobInfo, Page
 from raygate.features.schedules import service
+from raygate.services.isolation.costly import costly
 from raygate.services.jobs import jobs
 
 router = APIRouter(prefix="/schedules", tags=["schedules"])
 
 
 @router.get("")
+@costly
 async def list_schedules(
     gateway: TheGateway, caller: TheCaller, cursor: Text | None = None, limit: PageSize = 50
 ) -> Page[ScheduleInfo]:
@@ -38,6 +40,7 @@ async def delete_schedule(gateway: TheGateway, caller: TheCaller, name: Name) ->
 
 
 @router.get("/{name}/ticks")
+@costly
 async def list_ticks(
     gateway: TheGateway, caller: TheCaller, name: Name, cursor: str | None = None, limit: PageSize = 50
 ) -> Page[TickInfo]:
@@ -56,6 +59,7 @@ async def resume_schedule(gateway: TheGateway, caller: TheCaller, name: Name) ->
 
 
 @router.post("/{name}/runs", status_code=201)
+@costly
 async def run_schedule(gateway: TheGateway, caller: TheCaller, origin: TheOrigin, name: Name) -> JobInfo:
     """Submits its job now. A repeat with the same Idempotency-Key header returns the first job."""
     return jobs.describe_new(gateway, caller, await service.run(gateway, caller, name, origin))

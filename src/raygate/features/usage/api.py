@@ -8,12 +8,14 @@ from raygate.api.context import TheCaller, TheGateway
 from raygate.domain.model import Text
 from raygate.domain.usage.views import BudgetInfo, StorageUse, UsageReport
 from raygate.features.usage import budgets, service
+from raygate.services.isolation.costly import costly
 from raygate.services.storage import limit
 
 router = APIRouter(tags=["usage"])
 
 
 @router.get("/usage")
+@costly
 async def report_usage(
     gateway: TheGateway,
     caller: TheCaller,
@@ -26,10 +28,12 @@ async def report_usage(
 
 
 @router.get("/usage/budgets")
+@costly
 async def list_budgets(gateway: TheGateway, caller: TheCaller, all_projects: bool = False) -> list[BudgetInfo]:
     return await budgets.every(gateway, caller, all_projects)
 
 
 @router.get("/usage/storage")
+@costly
 async def list_storage_use(gateway: TheGateway, caller: TheCaller, all_projects: bool = False) -> list[StorageUse]:
     return await limit.every(gateway, caller, all_projects)

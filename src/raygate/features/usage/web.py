@@ -11,6 +11,7 @@ from raygate.domain.spreadsheets import to_csv
 from raygate.domain.usage.totals import BUILT_IN
 from raygate.domain.usage.views import UsageReport, as_table
 from raygate.features.usage import budgets, service
+from raygate.services.isolation.costly import costly
 from raygate.services.storage import limit
 from raygate.web.context import TheVisit
 from raygate.web.edge import page_router
@@ -35,6 +36,7 @@ class Bar:
 
 
 @router.get("/usage")
+@costly
 async def show_usage(
     visit: TheVisit,
     since: Text = "",
