@@ -57,16 +57,19 @@ _PARTIAL_CHAIN = 0x80000  # OpenSSL's flag, which `ssl` names only from Python 3
 
 
 class JobError(Exception):
-    """The gateway refused the call, or stayed out of reach."""
+    """The gateway refused the call, or could not be reached."""
 
 
 def arguments() -> dict[str, Any]:
-    """The JSON object that this job was given; empty if it has none."""
+    """Return the arguments that this job was given, as a dict. It is empty if there are none."""
     return dict(_call("GET", "arguments", json.load))
 
 
 def inputs() -> dict[str, Any]:
-    """The results of the jobs that this one ran after, by step name or id. One that did not succeed gives None."""
+    """Return the results of the jobs that this one ran after, by step name or id.
+
+    It is None for one that did not succeed.
+    """
     return dict(_call("GET", "inputs", json.load))
 
 
@@ -82,24 +85,24 @@ def save_result(result: object) -> None:
 
 
 def report_progress(fraction: float | None = None, message: str = "") -> None:
-    """Show how far the job is, from 0 to 1. A report that cannot be delivered is dropped."""
+    """Report this job's progress, as a fraction from 0 to 1 and a message. An undeliverable report is dropped."""
     body = _as_json({"fraction": fraction, "message": message[:1000]})
     with contextlib.suppress(_Unreachable):
         _once("PUT", "progress", _discard, body, timeout=5)
 
 
 def link(name: str, url: str) -> None:
-    """Show an http or https URL with this job, such as that of its run in a tracker. It replaces one of that name."""
+    """Attach a named http or https URL to this job, such as its run in a tracker. It replaces a link of that name."""
     _call("PUT", "links", _discard, json.dumps({"name": name, "url": url}, default=str).encode())
 
 
 def list_files(prefix: str = "") -> list[str]:
-    """The names of the project's files that begin with `prefix`."""
+    """Return the names of the project's files that begin with `prefix`."""
     return [name for name, _ in _sizes(prefix)]
 
 
 def get_file(name: str, path: str | os.PathLike[str] | None = None) -> Path:
-    """Copy one of the project's files or folders to `path`, by default its own name under the current folder."""
+    """Download a project's file or folder to `path`, by default `name` in the current folder, and return that path."""
     target = Path(path or name)
     if name.endswith("/"):
         if not _get_folder(name, target):
@@ -108,16 +111,16 @@ def get_file(name: str, path: str | os.PathLike[str] | None = None) -> Path:
     try:
         _get(name, target, _Transfer(f"fetching {name}", 0))
     except _Missing as missing:
-        # A shared program's arguments may name the file and not such a folder.
+        # A shared program may read only what its arguments name, which may be the file and not such a folder.
         if next(_sizes(name), None) is None or not _get_folder(f"{name}/", target):
             raise JobError(str(missing)) from None
     return target
 
 
 def put_file(name: str, path: str | os.PathLike[str] | None = None, *, replace: bool = False) -> None:
-    """Store the file or folder `path`, by default that of this name under the current folder, in the project.
+    """Store the local file or folder `path`, by default `name` in the current folder, as the project's file `name`.
 
-    A folder's files join those that are stored under `name`. With `replace`, the others there are then removed.
+    A folder's files are added to those already stored under `name`. With `replace`, the others there are then removed.
     """
     source = Path(path or name)
     if others := _put_folder(name, source, replace) if source.is_dir() else _put({name: source}, name):
@@ -137,17 +140,17 @@ class _Missing(JobError):
 
 
 class _Transfer:
-    """Says in the log how far a long transfer is."""
+    """Prints the progress of a long transfer to the job's log."""
 
     def __init__(self, what: str, size: int) -> None:
         self.size = size
         self.done = 0
-        """The bytes of the files that are through."""
+        """The bytes of the files that are finished."""
         self._what = what
         self._said_at = time.monotonic()
 
     def show(self, position: int) -> None:
-        """`position` is within the present file."""
+        """Print the progress, at most every _PROGRESS_INTERVAL seconds. `position` is within the current file."""
         if time.monotonic() - self._said_at >= _PROGRESS_INTERVAL:
             self._said_at = time.monotonic()
             _say(f"{self._what}: {(self.done + position) / 2**20:,.0f} of {self.size / 2**20:,.0f} MiB")
@@ -181,7 +184,7 @@ def _sizes(prefix: str) -> Iterator[tuple[str, int]]:
 
 
 def _get_folder(prefix: str, target: Path) -> bool:
-    """False if there is no such folder."""
+    """Download the project's folder `prefix` into `target`. Returns False if there is no such folder."""
     sizes = dict(_sizes(prefix))
     places = {name: (target / name[len(prefix) :]).resolve() for name in sizes}
     for name, place in places.items():
@@ -211,7 +214,10 @@ def _get(name: str, target: Path, transfer: _Transfer) -> None:
 
 @contextlib.contextmanager
 def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Tasks and replicas share a folder, and none may see half of a file that another is fetching."""
+    """Yield a temporary file that replaces `path` if the block succeeds.
+
+    Tasks and replicas share a folder, and none may see half of a file that another is fetching.
+    """
     if path.exists() and not path.is_file():
         with path.open("wb") as file:
             yield file
@@ -238,7 +244,7 @@ def _files_in(folder: Path) -> Iterator[Path]:
 
 
 def _put(sources: dict[str, Path], what: str) -> set[str]:
-    """Returns the other users whose files it has replaced."""
+    """Upload local files, given by their names in the project. Returns the other users whose files they replaced."""
     transfer = _Transfer(f"storing {what}", sum(path.stat().st_size for path in sources.values()))
     others = set()
     for route, path in {_file_route(name): path for name, path in sources.items()}.items():
@@ -286,14 +292,15 @@ def _as_json(result: object) -> bytes:
 
 
 class _Conversion:
-    """Converts any value to one that JSON can hold. It never raises, since the work behind a result is done."""
+    """Converts any value to one that JSON can hold. It never raises, so that a finished job's result is not lost."""
 
     def __init__(self) -> None:
         self.remarks: list[str] = []
-        """One for each part that it could not convert faithfully."""
+        """A message for each part of the value that could not be converted faithfully."""
         self._within: list[int] = []
 
     def convert(self, value: Any, place: str) -> Any:
+        """Return a value's JSON form. `place` is its path within the result, for the remarks."""
         if id(value) in self._within:
             return self._stand_in("...", place, "holds itself")
         self._within.append(id(value))
@@ -418,7 +425,10 @@ def _escaped(text: str) -> str:
 
 
 def _call(method: str, path: str, read: Callable[[http.client.HTTPResponse], _T], body: bytes | IO[bytes] = b"") -> _T:
-    """Every call may be repeated, so it waits out a restart of the gateway."""
+    """Send a request to the gateway, and retry for _RETRY_SECONDS if it is unreachable, as during a restart.
+
+    Every request of this module is safe to repeat.
+    """
     deadline, failures = time.monotonic() + _RETRY_SECONDS, 0
     while True:
         try:
@@ -442,7 +452,7 @@ def _once(
     headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json", "Content-Length": str(size)}
     try:
         with contextlib.closing(_connection(url, timeout)) as connection:
-            # A refusal can arrive, and the link close, while the body is still being sent.
+            # A refusal can arrive, and the connection close, while the body is still being sent.
             with contextlib.suppress(BrokenPipeError, ConnectionResetError):
                 connection.request(method, f"{urlsplit(url).path.rstrip('/')}/v1/attempt/{path}", body, headers)
             response = connection.getresponse()
@@ -488,7 +498,7 @@ def _main(entry_point: str) -> None:
 
         result = asyncio.run(_awaited(result))
     if isinstance(result, (Generator, map, filter, zip)):
-        result = list(result)  # Its work has not run yet.
+        result = list(result)  # It is lazy, so its work has not run yet.
     if result is None:
         return
     body = _as_json(result)

@@ -1,4 +1,4 @@
-"""Where clusters come from. Importing this package registers the built-in types of back end."""
+"""The back ends, which provide Ray clusters. Importing this package registers the built-in types."""
 
 from raygate.backends.attached.config import AttachedConfig
 from raygate.backends.kuberay.config import KubeRayConfig

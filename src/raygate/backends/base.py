@@ -1,4 +1,4 @@
-"""The seam between the one job lifecycle and the places that clusters come from."""
+"""The interface that every back end implements, and through which the controllers manage clusters."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -16,80 +16,94 @@ from raygate.rayclient.endpoint import Endpoint
 
 
 class Phase(Enum):
+    """Where a cluster stands, as its back end sees it."""
+
     ABSENT = auto()
-    QUEUED = auto()  # The platform holds it back until there is room. No start timeout runs meanwhile.
+    QUEUED = auto()  # The platform makes it wait for room. No start timeout runs meanwhile.
     STARTING = auto()
-    UP = auto()  # Its dashboard is worth asking. The caller decides when Ray is ready.
-    FAILED = auto()  # For good; the caller deletes it.
+    UP = auto()  # Its dashboard may answer. The caller decides when Ray is ready.
+    FAILED = auto()  # It will never start or recover; the caller deletes it.
 
 
 @dataclass(frozen=True, kw_only=True)
 class ClusterStatus:
+    """One observation of a cluster by its back end."""
+
     phase: Phase
     reason: str = ""
-    """In the platform's own words where it has any."""
+    """Why the cluster is in this phase, in the platform's own words where it has any."""
     cause: Cause | None = None
-    """If FAILED and the platform tells: PREEMPTED or OUT_OF_MEMORY."""
+    """Why a FAILED cluster failed, such as PREEMPTED or OUT_OF_MEMORY, if the platform says."""
     wants_room: bool = False
-    """Releasing an idle cluster of this back end might let it start."""
+    """Whether deleting an idle cluster of this back end might let this one start."""
     awaits_platform: bool = False
-    """It is STARTING, and the next move is the platform's own. No start timeout runs meanwhile."""
+    """Whether a STARTING cluster only waits for the platform to act. No start timeout runs meanwhile."""
     nodes: list[NodeInfo] = field(default_factory=list)
     lost_workers: dict[str, str] = field(default_factory=dict)
-    """The latest workers that it has lost, each with a sentence for the events of its jobs."""
+    """The workers that the cluster lost recently, by name, each with a sentence for its jobs' events."""
     endpoint: Endpoint | None = None
-    """Set when UP."""
+    """The cluster's dashboard. Set when the phase is UP."""
     serve_endpoint: Endpoint | None = None
-    """Its Serve proxy, where the back end knows the way there."""
+    """The cluster's Serve proxy, if the back end knows how to reach it."""
     job_env: dict[str, str] = field(default_factory=dict)
-    """Environment variables that its jobs need."""
+    """Environment variables that the cluster's jobs need."""
     gpus: list[str] | None = None
-    """The indexes or UUIDs of its GPUs, if its nodes can also see those of other clusters."""
+    """The indexes or UUIDs of the cluster's GPUs, if its nodes can also see those of other clusters."""
     moved_mounts: dict[str, str] = field(default_factory=dict)
-    """Where its job's mounts really are, by their paths, if it could not put them there."""
+    """The real place of each of the job's mounts, by mount path, where the back end cannot mount them."""
     caches_downloads: bool = False
-    """Its pip and uv caches outlive it, so Ray should not turn them off."""
+    """Whether the pip and uv caches outlive the cluster, so that Ray should not turn them off."""
 
 
 class Backend(Protocol):
-    """Every method may be repeated. One that cannot reach its platform raises Unavailable and is tried again."""
+    """Creates, observes and deletes the clusters on one platform.
+
+    Every method may be repeated. One that cannot reach its platform raises Unavailable and is tried again.
+    """
 
     owns_clusters: bool
     """Whether `delete` really ends a cluster."""
 
     async def location(self) -> str | None:
-        """Where its clusters are, as this replica sees it. None if `observe` could never take another for them."""
+        """Return where this replica would look for the back end's clusters, such as an API server's URL.
+
+        A cluster that was made at another location must not be taken for absent. Returns None if that mistake cannot
+        happen.
+        """
 
     async def check(self, spec: ClusterSpec) -> None:
-        """Raises Unavailable, with the reason, if no cluster of the spec's site could take a job now."""
+        """Raise Unavailable, with the reason, if no cluster of the spec's site could take a job now."""
 
     async def ensure(self, name: str, spec: ClusterSpec, token: str) -> None:
         """Begin to create the cluster, unless it exists. Raises Invalid only if the spec itself is at fault."""
 
     async def observe(self, name: str, spec: ClusterSpec, token: str) -> ClusterStatus:
-        """Called several times a second for each cluster, so it answers from memory where it can."""
+        """Return the cluster's current status.
+
+        This is called several times a second for each cluster, so it answers from memory where it can.
+        """
 
     async def delete(self, name: str, spec: ClusterSpec | None) -> bool:
-        """Begin to remove the cluster. True once nothing of it can still be running.
+        """Begin to remove the cluster, and return True once no part of it can still be running.
 
         An orphan, which `names` has just listed, comes without a spec.
         """
 
     async def names(self) -> set[str]:
-        """The clusters that this gateway has created here, so that forgotten ones can be removed."""
+        """Return the names of the clusters that this gateway has created here, so that orphans can be removed."""
 
     async def close(self) -> None:
-        """Let go of connections. Clusters stay."""
+        """Close the back end's connections. Its clusters go on running."""
 
 
 @dataclass
 class GatewayHost:
-    """What the gateway has on its machine beside its data folder. Jobs on that machine are kept from it."""
+    """The gateway's files, port and folders outside its data folder. Confined jobs must not reach them."""
 
     config_file: Path | None = None
     port: int = 0
     storage_folders: set[tuple[str, str]] = field(default_factory=set)
-    """Each project and folder in which storage has been made, also under an earlier configuration."""
+    """Each (project, folder) in which job storage has been made, also under an earlier configuration."""
 
 
 @dataclass(frozen=True)
@@ -99,13 +113,13 @@ class BackendContext:
     config: Callable[[], Config]
     """Returns the current configuration, which a reload replaces."""
     gateway_id: str
-    """Tells this gateway's clusters from those of another on the same platform."""
+    """The id that tells this gateway's clusters from another gateway's on the same platform."""
     data_dir: Path
     host: GatewayHost = field(default_factory=GatewayHost)
 
 
 class BackendFactory(BackendRules):
-    """The base of every back end's settings. It adds `build`, whose result the domain may not know."""
+    """The base of every back end's settings. `build` is here since the domain may not import `Backend`."""
 
     @abstractmethod
     def build(self, context: BackendContext) -> Backend:

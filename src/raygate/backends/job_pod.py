@@ -1,6 +1,7 @@
-"""A job's additions to its pods, as Kubernetes objects. No I/O.
+"""Builds the Kubernetes objects for a job's additions to its pods: mounts, variables and rights. No I/O.
 
-Its files are keys of the cluster's Secret, so they need no object or permission of their own, and go with the cluster.
+The job's mounted files are keys of the cluster's Secret. So they need no object or permission of their own, and are
+deleted with the cluster.
 """
 
 import base64
@@ -22,7 +23,7 @@ def file_data(pod: Pod) -> dict[str, str]:
 
 
 def with_job_pod(template: Object, pod: Pod, secret: str) -> Object:
-    """Return a pod template with the additions, which reach Ray's container and none of the others."""
+    """Return a copy of a pod template with the job's additions, which reach only Ray's container."""
     template = copy.deepcopy(template)
     spec = template["spec"]
     ray = spec["containers"][0]
@@ -30,7 +31,7 @@ def with_job_pod(template: Object, pod: Pod, secret: str) -> Object:
         mounts = ray.setdefault("volumeMounts", [])
         there = next((each for each in mounts if each["mountPath"].rstrip("/") == mount.path), None)
         if there:
-            # What the profile or Raygate has put there stays. A job can only make it read-only.
+            # A mount of the profile or of Raygate stays. A job can only make it read-only.
             there |= {"readOnly": True} if mount.read_only else {}
             continue
         volume = mount.volume or {"name": f"job-{number}"} | _source(number, mount, secret)

@@ -6,7 +6,7 @@ _RANDOM_PART = 9
 
 
 def event_lines(events: list[dict[str, Any]], cluster: str) -> list[str]:
-    """Of the cluster and its pods, also those that have gone, oldest first."""
+    """Format the events of a cluster and of its pods, deleted ones included, as lines, oldest first."""
     lines = []
     for event in events:
         # KubeRay cuts the start of a name that would be too long for a pod.

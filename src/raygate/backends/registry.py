@@ -29,7 +29,10 @@ class Backends:
         self._replaced: list[Backend] = []
 
     def settings(self, name: str) -> BackendRules:
-        """The back end's settings. If a reload has removed it, its last ones, so that its clusters can finish."""
+        """Return a back end's settings.
+
+        If a reload has removed it, its last settings are returned, so that its clusters can finish.
+        """
         if name in self._config().backends:
             return rules_of(self._config().backends[name])
         if name in self._built:
@@ -37,6 +40,7 @@ class Backends:
         raise Unavailable(f"its back end {name} is no longer configured; put it back until its clusters are gone")
 
     def get(self, name: str) -> Backend:
+        """Return the back end of this name, built anew if its settings have changed."""
         settings = self.settings(name)
         built = self._built.get(name)
         if built is None or built[0] != settings:
@@ -45,7 +49,7 @@ class Backends:
         return self._built[name][1]
 
     def local(self, name: str) -> KeepsEnvironments | None:
-        """The back end, if its clusters are on this machine and use the environments that are built here."""
+        """Return the back end of this name if it uses environments that are built on this machine, and else None."""
         backend = self.get(name) if self.settings(name).on_gateway_machine else None
         return backend if isinstance(backend, KeepsEnvironments) else None
 

@@ -1,4 +1,4 @@
-"""Someone else's cluster. Raygate sends jobs to it, and neither starts nor ends it."""
+"""Sends jobs to a cluster that someone else runs. Raygate neither starts nor ends that cluster."""
 
 import ssl
 import time
@@ -20,6 +20,8 @@ _LOOK_UP_EVERY = 30
 
 
 class AttachedBackend:
+    """A back end with one existing cluster, named by its URL or its RayCluster."""
+
     owns_clusters = False
 
     def __init__(self, config: AttachedConfig) -> None:
@@ -27,7 +29,7 @@ class AttachedBackend:
         self._ray_cluster = _NamedRayCluster(config) if config.ray_cluster else None
 
     async def location(self) -> None:
-        """Its Ray session tells it from any other cluster, whatever its address."""
+        """Return no location: an attached cluster is identified by its Ray session, whatever its address."""
 
     async def check(self, spec: ClusterSpec) -> None:
         endpoint = (await self.observe("", spec, "")).endpoint
@@ -79,7 +81,10 @@ class AttachedBackend:
         return headers | self._token_header()
 
     def _token_header(self) -> dict[str, str]:
-        """Read each time, so that the token can be rotated. A Ray without a token refuses any that it is sent."""
+        """Return the header with the cluster's token, or no header if there is no `token_file`.
+
+        The file is read each time, so that the token can be rotated. A Ray without a token refuses any that it is sent.
+        """
         if not (path := self._config.token_file):
             return {}
         try:
@@ -93,7 +98,9 @@ class AttachedBackend:
 
 @cache
 def _system_trust() -> ssl.SSLContext:
-    """httpx2 finds the system's certificate authorities on more platforms than `ssl` does."""
+    """Return a TLS context with the system's certificate authorities. httpx2 finds them on more platforms than `ssl`
+    does.
+    """
     return httpx2.create_ssl_context()
 
 
@@ -109,6 +116,7 @@ class _NamedRayCluster:
         self._next_look_up = 0.0
 
     async def endpoints(self) -> dict[str, Endpoint]:
+        """Return the head's endpoints by port name, looked up at most every _LOOK_UP_EVERY seconds."""
         from raygate.backends.kubernetes.head import head_endpoints
         from raygate.backends.kubernetes.objects import RAY_CLUSTER
 

@@ -15,7 +15,7 @@ from raygate.domain.config import Config
 from raygate.domain.errors import missing_extra
 from raygate.domain.model import Duration, Name, ShortText
 
-# Checked here, because an HTTP client that refuses one quotes it, and it may be a secret.
+# Validated here, because an HTTP client's error would quote the value, which may be a secret.
 _Headers = dict[
     Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]+$")], Annotated[str, Field(pattern=r"^[!-~]+( +[!-~]+)*$")]
 ]
@@ -25,7 +25,11 @@ _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 def _leads_to_a_dashboard(url: str) -> str:
-    """With a client port of its own choice, a head may share its machine, where 8265 may be another cluster's."""
+    """Return `url` if a dashboard's address follows from it, and otherwise raise ValueError.
+
+    A ray:// URL must have the default client port. With another, the head may share its machine, and port 8265 there
+    may be another cluster's.
+    """
     parts = urlsplit(url)
     port = parts.port  # Raises ValueError if it is no port number.
     if url.startswith(("http://", "https://")):
@@ -43,22 +47,22 @@ class AttachedConfig(KubernetesAccess, BackendFactory):
 
     type: Literal["attached"]
     url: Annotated[str, AfterValidator(_leads_to_a_dashboard)] | None = None
-    """Its dashboard. ray://HOST:10001 stands for http://HOST:8265."""
+    """The URL of the cluster's dashboard. ray://HOST:10001 stands for http://HOST:8265."""
     serve_url: str | None = Field(None, pattern=r"^https?://")
-    """Its Serve proxy, if apps are to run on it. The token, headers and cookies are not sent there."""
+    """The URL of the cluster's Serve proxy, needed for apps. The token, headers and cookies are not sent there."""
     ray_cluster: ShortText | None = None
-    """Or the name of its RayCluster, in `namespace`."""
+    """The name of the cluster's RayCluster in `namespace`, in place of `url`."""
     namespace: ShortText = "default"
     projects: list[Name] = []
-    """The projects that it serves, which can read each other's work there. Needed if there is more than one."""
+    """The projects that may use the cluster, and can read each other's work there. Needed for more than one."""
     user: ShortText | None = None
-    """The one user who may run jobs on it. Without it, personal secrets are not sent there."""
+    """The only user who may run jobs on the cluster. If unset, personal secrets are not sent there."""
     token_file: Path | None = None
     headers: _Headers = Field({}, repr=False)
     cookies: _Headers = Field({}, repr=False)
     ca_file: Path | None = None
     lost_after: Duration = 600
-    """How long it may stay silent before its jobs are given up as lost."""
+    """How long the cluster may fail to answer before its jobs count as lost."""
 
     sizes_clusters = False
 
@@ -72,6 +76,7 @@ class AttachedConfig(KubernetesAccess, BackendFactory):
 
     @property
     def dashboard_url(self) -> str | None:
+        """The dashboard's URL, derived from a ray:// `url` if need be. None for a `ray_cluster`."""
         if not (self.url and self.url.startswith("ray://")):
             return self.url
         host = urlsplit(self.url).hostname or ""
@@ -79,7 +84,7 @@ class AttachedConfig(KubernetesAccess, BackendFactory):
 
     @property
     def address(self) -> tuple[object, ...]:
-        """Equal for entries that name one cluster, as far as their text can tell."""
+        """A key that is equal for back ends that name the same cluster, as far as their settings show."""
         if not self.dashboard_url:
             return self.kubeconfig, self.context, self.namespace, self.ray_cluster
         url = urlsplit(self.dashboard_url)
@@ -104,6 +109,6 @@ class AttachedConfig(KubernetesAccess, BackendFactory):
             raise missing_extra("kubernetes", "a back end on Kubernetes") from None
 
     def _aliases(self, config: Config) -> dict[str, "AttachedConfig"]:
-        """Return the entries that name this cluster, with this one among them."""
+        """Return the attached back ends that name the same cluster as this one, this one included."""
         attached = {name: entry for name, entry in config.backends.items() if isinstance(entry, AttachedConfig)}
         return {name: entry for name, entry in attached.items() if entry.address == self.address}

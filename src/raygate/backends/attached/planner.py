@@ -1,4 +1,4 @@
-"""Planning a job on an attached cluster, whose nodes are given."""
+"""Plans a job on an attached cluster, whose nodes cannot be chosen."""
 
 from raygate.domain.capacity.planning import ClusterRequest, Planner, WouldExposeSecret
 from raygate.domain.errors import Invalid
@@ -24,7 +24,10 @@ class AttachedPlanner(Planner):
         self._check_user()
 
     def _check_projects(self) -> None:
-        """A shared program brings the code of one project and the arguments of another, so both must be served."""
+        """Raise Invalid unless the cluster serves both the job's project and the project that owns its code.
+
+        They differ for a shared program, which brings one project's code and another's arguments.
+        """
         request = self.request
         for project in (request.project, request.owner):
             if not request.backend.serves(request.config, project):

@@ -10,13 +10,14 @@ if TYPE_CHECKING:
     from raygate.backends.attached.config import AttachedConfig
 
 Aliases = Mapping[str, "AttachedConfig"]
-"""By name, the back ends that have one cluster's address."""
+"""The back ends that name one and the same cluster, by name."""
 
 
 def served(config: Config, aliases: Aliases) -> list[str]:
-    """Return the projects that the back ends name, and for one that names none, those whose queues lead to it.
+    """Return the projects that an attached cluster serves.
 
-    The project `default` exists unasked, so without settings of its own it gives way to any other.
+    They are those that its back ends list and, for a back end that lists none, those whose queues lead to it. The
+    project `default` always exists, so unless it is configured it counts only when there is no other.
     """
     named = {project for entry in aliases.values() for project in entry.projects}
     found = {project for name, entry in aliases.items() if not entry.projects for project in _led_to(config, name)}

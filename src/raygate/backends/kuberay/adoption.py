@@ -1,4 +1,4 @@
-"""What a cluster takes over from objects that an administrator has made: its namespace and its ResourceFlavor."""
+"""Adapts a cluster to objects that an administrator has made: its namespace and its ResourceFlavor."""
 
 from raygate.backends.kuberay.kueue import Kueue
 from raygate.backends.kubernetes.api import Api
@@ -11,17 +11,21 @@ _ENFORCED_LEVEL = "pod-security.kubernetes.io/enforce"
 
 
 def made_by_setup(item: Object) -> bool:
+    """Return whether `raygate kube setup` made this Kubernetes object."""
     return MADE_BY_SETUP.items() <= labels(item).items()
 
 
 def placement_of(flavor: Object) -> tuple[dict[str, str], list[Object]]:
-    """A ResourceFlavor's node labels, and the tolerations that a pod needs on its nodes."""
+    """Return a ResourceFlavor's node labels, and the tolerations that a pod needs on its nodes."""
     spec = flavor.get("spec") or {}
     return spec.get("nodeLabels") or {}, [*spec.get("tolerations", ()), *spec.get("nodeTaints", ())]
 
 
 async def adapted(api: Api, kueue: Kueue | None, spec: ClusterSpec) -> ClusterSpec:
-    """The spec with its namespace's Pod Security, and the placement of a ResourceFlavor that setup did not make."""
+    """Return a cluster's spec with its namespace's Pod Security level and its flavor's placement added.
+
+    The placement is the node labels and tolerations of a ResourceFlavor that `raygate kube setup` did not make.
+    """
     assert spec.namespace
     if spec.kubernetes.restricted is None and (namespace := await api.get(NAMESPACE, None, spec.namespace)):
         restricted = labels(namespace).get(_ENFORCED_LEVEL) == "restricted"

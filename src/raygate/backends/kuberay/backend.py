@@ -47,16 +47,16 @@ _PROBE_GRACE = 10
 
 @dataclass
 class _ClusterCache:
-    """What this process remembers of a cluster. Nothing depends on it log_errors a restart."""
+    """What this process remembers of a cluster. Nothing depends on it surviving a restart."""
 
     namespace: str
     has_dependents: bool = False
-    """Its Secret, its NetworkPolicy and whatever else it owns exist."""
+    """Whether the cluster's Secret, NetworkPolicy and other owned objects have been created."""
     times_unlisted: int = 0
     endpoints: dict[str, Endpoint] = field(default_factory=dict)
     first_probe: float | None = None
     is_reachable: bool = False
-    """Its dashboard has answered through its NetworkPolicy, or all that can be done for that has been."""
+    """Whether probing is over: the dashboard has answered, or nothing more can be done to reach it."""
     departed: deque[Object] = field(default_factory=lambda: deque(maxlen=_DEPARTED_PODS))
 
 
@@ -79,7 +79,10 @@ class KubeRayBackend:
         return self._api.login.server
 
     async def check(self, spec: ClusterSpec) -> None:
-        """Makes each kind of call that a cluster's start needs, for a name that no cluster has."""
+        """Raise Unavailable unless Kubernetes permits each kind of call that a cluster's start needs.
+
+        The calls are reads and dry runs, with a name that no cluster has.
+        """
         assert spec.namespace
         manifests = self._manifests(_CHECK_NAME, spec)
         with contextlib.suppress(Invalid), _classify_refusals():
@@ -140,10 +143,14 @@ class KubeRayBackend:
         return True
 
     async def events(self, name: str, spec: ClusterSpec) -> list[str]:
+        """Return Kubernetes' events for the cluster and its pods, as lines of text."""
         return event_lines(await self._api.items(EVENT, spec.namespace), name)
 
     async def names(self) -> set[str]:
-        """List the clusters of all namespaces, if that is permitted, since a project may have left one of them."""
+        """Return the names of this gateway's RayClusters.
+
+        It looks in all namespaces if it may, since a project may have moved out of one.
+        """
         namespaces = {*self._namespaces(), *(known.namespace for known in self._known.values())}
         found: dict[str, set[str]] = {}
         try:
@@ -171,7 +178,10 @@ class KubeRayBackend:
         return self._known.setdefault(name, _ClusterCache(spec.namespace))
 
     def _sync_cache(self, namespace: str, listed: set[str]) -> None:
-        """Forget the clusters that two listings in a row lacked, as another replica has deleted them."""
+        """Add the listed clusters to the cache, and forget those that two listings in a row lacked.
+
+        Another replica has deleted those.
+        """
         for name in listed:
             self._known.setdefault(name, _ClusterCache(namespace))
         for name, known in list(self._known.items()):
@@ -190,12 +200,16 @@ class KubeRayBackend:
         return await self._api.create(RAY_CLUSTER, manifests.ray_cluster(queue), dry_run=dry_run)
 
     async def _gateway_peers(self) -> list[Object]:
+        """Return the NetworkPolicy peers from which the gateway's requests reach a cluster."""
         if namespace := self._api.login.own_namespace:
             return network.gateway_pods(namespace)
         return network.api_server(await self._api.read("/api") or {})
 
     async def _open_dashboard_if_needed(self, facts: Facts, spec: ClusterSpec, dashboard: Endpoint) -> None:
-        """Let any pod reach the dashboard, if the API server cannot and the cluster's Ray checks tokens."""
+        """Probe the dashboard, and open it to every pod if the API server still cannot reach it after _PROBE_GRACE.
+
+        It is opened only if the cluster's Ray checks tokens.
+        """
         name = facts.cluster["metadata"]["name"]
         known = self._cached(name, spec)
         known.first_probe = known.first_probe or time.monotonic()
@@ -216,7 +230,7 @@ class KubeRayBackend:
         self._cached(name, spec).has_dependents = True
 
     async def _remove(self, namespace: str, name: str) -> bool:
-        """Begin to delete the cluster. Returns whether any of it remains: pods can outlast their RayCluster."""
+        """Begin to delete a RayCluster, and return whether it or any of its pods remains. Pods can outlast it."""
         cluster = await self._read_cluster(namespace, name)
         if cluster and "deletionTimestamp" not in cluster["metadata"]:
             if tls.is_issued(cluster):
@@ -239,15 +253,17 @@ class KubeRayBackend:
         return kueue.kind("Workload") if kueue else None
 
     async def _fresh_facts(self, name: str, known: _ClusterCache, events: dict[str, list[Object]]) -> Facts | None:
+        """Read a cluster's objects straight from the API server. Returns None if its RayCluster is gone."""
         if not (cluster := await self._read_cluster(known.namespace, name)):
             return None
-        # Causes are read after their effects, so that pods which an eviction has ended come with that eviction.
+        # Read the pods before the Workloads, so that pods which an eviction has ended come with that eviction.
         pods = await self._read_pods(known.namespace, name)
         kind, selector = await self._workload_kind(cluster), {OWNER_LABEL: cluster["metadata"]["uid"]}
         workloads = await self._api.items(kind, known.namespace, selector) if kind else []
         return Facts(cluster=cluster, pods=pods, departed=list(known.departed), workloads=workloads, events=events)
 
     async def _watched_facts(self, name: str, known: _ClusterCache) -> Facts | None:
+        """Read a cluster's objects from the watches' copies. Returns None if those lack its RayCluster."""
         namespace = known.namespace
         if not (clusters := await self._clusters(namespace).get(name)):
             return None
@@ -279,7 +295,7 @@ class KubeRayBackend:
 
 @contextlib.contextmanager
 def _classify_refusals() -> Iterator[None]:
-    """Turns a refusal into Invalid if the cluster's spec is at fault, and into Unavailable if the set-up is."""
+    """Turn a refusal by Kubernetes into Invalid if the cluster's spec is at fault, and else into Unavailable."""
     try:
         yield
     except Refused as refusal:

@@ -1,4 +1,4 @@
-"""What a RayCluster's pods take from their nodes. No I/O."""
+"""Computes the resources that a RayCluster's pods take from their nodes. No I/O."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ AUTOSCALER = {"cpu": 0.5, "memory": 512.0 * 2**20}
 
 
 def taken_by(cluster: ClusterSpec, gpu_resource: str) -> Resources:
-    """Return the cluster at its largest, with its autoscaler and with what the profile's pod template adds."""
+    """Return the resources of a cluster at its largest, with its autoscaler and what the pod template adds."""
     pod = cluster.kubernetes.pod_template.get("spec") or {}
     sidecars = [each for each in pod.get("initContainers") or () if each.get("restartPolicy") == "Always"]
     ray: Resources = {}
@@ -33,6 +33,7 @@ def taken_by(cluster: ClusterSpec, gpu_resource: str) -> Resources:
 
 
 def template_amount(cluster: ClusterSpec, text: object) -> float:
+    """Parse a quantity from the profile's pod template. Raises Invalid, naming the profile, if it is malformed."""
     try:
         return parse_quantity(text)
     except ValueError as error:

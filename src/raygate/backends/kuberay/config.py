@@ -17,7 +17,7 @@ class KubeRayConfig(KubernetesAccess, BackendFactory):
     type: Literal["kuberay"]
     gpu_resource: ShortText = "nvidia.com/gpu"
     lost_after: Duration = 120
-    """How long a cluster may stay silent before it is deleted and its jobs are lost."""
+    """How long a cluster may fail to answer before it is deleted and its jobs count as lost."""
 
     def pythons(self, profile: Profile) -> list[str]:
         return [*profile.images, *super().pythons(profile)]

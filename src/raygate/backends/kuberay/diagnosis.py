@@ -1,4 +1,4 @@
-"""From what Kubernetes holds about a cluster to one observation. No I/O."""
+"""Derives a cluster's status from its Kubernetes objects. No I/O."""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -18,28 +18,30 @@ _NO_SUCH_IMAGE = ("code = NotFound", ": not found", "manifest unknown")
 _UNREMARKABLE = ("ContainerCreating", "PodInitializing")
 _ROOT_ADVICE = "use an image with a numeric USER, or set securityContext.runAsUser in the profile's pod_template"
 _SECURITY_ADVICE = "; unless the profile's own volumes or pod_template are at fault, set its kubernetes.restricted"
-_UNDERLINING = re.compile(r"\^{3,}")  # In a traceback.
+_UNDERLINING = re.compile(r"\^{3,}")  # Python's marks under a line of a traceback.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Facts:
+    """The Kubernetes objects that describe one cluster."""
+
     cluster: Object
     pods: list[Object] = field(default_factory=list)
     departed: list[Object] = field(default_factory=list)
-    """Its latest deleted pods, as they were last seen. KubeRay replaces a failed pod at once."""
+    """The cluster's latest deleted pods, as they were last seen. KubeRay replaces a failed pod at once."""
     workloads: list[Object] = field(default_factory=list)
     events: dict[str, list[Object]] = field(default_factory=dict)
-    """By the uid of the cluster or the pod."""
+    """Kubernetes' events, by the uid of the cluster or pod that they are about."""
 
 
 def provisioned_at(cluster: Object) -> str | None:
-    """When all of its pods were first ready. KubeRay never takes that back."""
+    """Return when all of a RayCluster's pods were first ready, or None. KubeRay never resets that condition."""
     provisioned = condition(cluster, "RayClusterProvisioned", "True")
     return provisioned["lastTransitionTime"] if provisioned else None
 
 
 def diagnose(facts: Facts) -> ClusterStatus:
-    """The cluster's phase, reason and nodes. The caller adds the endpoints."""
+    """Return a cluster's status: its phase, reason, nodes and lost workers. The caller adds the endpoints."""
     pods = sorted(facts.pods, key=lambda pod: (not _is_head(pod), _name(pod)))
     facts = replace(facts, pods=pods)
     return replace(_verdict(facts), nodes=[_node(pod) for pod in pods], lost_workers=_lost_workers(facts))
@@ -60,7 +62,10 @@ def _verdict(facts: Facts) -> ClusterStatus:
 
 
 def _head_loss(facts: Facts, since: str) -> ClusterStatus | None:
-    """A FAILED observation if the head has ended or been replaced, since a new head knows none of the jobs."""
+    """Return a FAILED status if the head pod has ended or been replaced, and otherwise None.
+
+    A new head knows none of the cluster's jobs.
+    """
     heads = [pod for pod in facts.pods + facts.departed if _is_head(pod)]
     # Times have one format, so they compare as text.
     head = max((pod for pod in heads if _created(pod) <= since), key=_created, default=None)
@@ -83,7 +88,10 @@ def _eviction(pod: Object, disruption: Object) -> str:
 
 
 def _silent_node(pod: Object) -> str:
-    """Only the node controller takes a pod's readiness and leaves that of its containers, so no Node need be read."""
+    """Return a message if the pod's node is not ready, and otherwise "".
+
+    Only the node controller marks a pod unready while its containers stay ready, so no Node need be read.
+    """
     unready = condition(pod, "Ready", "False")
     if unready and not unready.get("reason") and condition(pod, "ContainersReady", "True"):
         return f"node {pod['spec']['nodeName']} of pod {_name(pod)} is not ready"
@@ -99,6 +107,7 @@ def _lost_workers(facts: Facts) -> dict[str, str]:
 
 
 def _loss(worker: Object, facts: Facts) -> str:
+    """Return how a worker pod was lost, or "" if it is alive or was removed on purpose."""
     if disruption := condition(worker, "DisruptionTarget", "True"):
         return f"pod {_name(worker)} {_eviction(worker, disruption)}"
     if silence := _silent_node(worker):
@@ -116,7 +125,7 @@ def _loss(worker: Object, facts: Facts) -> str:
 
 
 def _worker_trouble(facts: Facts) -> str:
-    """What is wrong with the workers or the autoscaler, if anything. The cluster stays up without them."""
+    """Return what is wrong with the workers or the autoscaler, or "". The cluster stays up without them."""
     for pod in facts.pods + facts.departed:
         for container, end in _ends(pod):
             if _oom(end) or (container["name"] == "autoscaler" and "terminated" in container.get("state", {})):
@@ -126,6 +135,7 @@ def _worker_trouble(facts: Facts) -> str:
 
 
 def _start_failure(facts: Facts) -> ClusterStatus | None:
+    """Return a FAILED status if the cluster can never start, and otherwise None."""
     for event in facts.events.get(facts.cluster["metadata"]["uid"], ()):
         if event.get("reason", "").startswith("InvalidRayCluster"):
             return _failed(f"KubeRay refused the cluster: {event.get('message')}")
@@ -145,6 +155,7 @@ def _start_failure(facts: Facts) -> ClusterStatus | None:
 
 
 def _progress(facts: Facts) -> ClusterStatus:
+    """Return the STARTING status of a cluster, with what it waits for."""
     cluster = facts.cluster
     waiting = [pod for pod in facts.pods if not condition(pod, "Ready", "True")]
     reason = _refused_pods(cluster) or next(filter(None, (_trouble(pod, facts) for pod in waiting)), "")
@@ -168,7 +179,7 @@ def _refused_pods(cluster: Object) -> str:
 
 
 def _trouble(pod: Object, facts: Facts) -> str:
-    """What holds the pod up, or nothing if it merely takes its time."""
+    """Return what keeps a pod from starting, or "" if it is only slow."""
     if unscheduled := condition(pod, "PodScheduled", "False"):
         return f"pod {_name(pod)} is unschedulable: {unscheduled.get('message', '')}"
     for container, end in _ends(pod):
@@ -182,7 +193,10 @@ def _trouble(pod: Object, facts: Facts) -> str:
 
 
 def _latest(facts: Facts, item: Object, *, warnings_only: bool = False) -> str:
-    """Its last event, if that is a warning or a pull. Only events tell of pulls and of volumes that do not mount."""
+    """Return the message of an object's last event if that is a warning or an image pull, and otherwise "".
+
+    Only events report pulls, and volumes that do not mount.
+    """
     events = [e for e in facts.events.get(item["metadata"]["uid"], ()) if not warnings_only or e["type"] == "Warning"]
     events.sort(key=lambda event: (event.get("lastTimestamp") or _created(event), _name(event)))
     if events and (events[-1]["type"] == "Warning" or events[-1].get("reason") == "Pulling"):
@@ -205,7 +219,10 @@ def _ended(pod: Object, container: Object, end: Object) -> ClusterStatus:
 
 
 def _ends(pod: Object) -> list[tuple[Object, Object]]:
-    """Each container that has ended, with its latest end. An init container that did its work is not one."""
+    """Return (status, last termination) for each of a pod's containers that has ended.
+
+    An init container that succeeded is left out.
+    """
     ends = []
     for container in _containers(pod):
         end = container.get("state", {}).get("terminated") or container.get("lastState", {}).get("terminated")

@@ -1,4 +1,4 @@
-"""Which flavors have GPUs, and which of a cluster's nodes get them. No I/O."""
+"""Decides which flavors have GPUs, and which of a cluster's nodes get them. No I/O."""
 
 import math
 
@@ -8,7 +8,10 @@ from raygate.domain.quantities import Resources
 
 
 def flavor_has_gpus(config: Config, name: str) -> bool | None:
-    """By its `max_node`, or else by the queues' quotas on it. None if the configuration does not tell."""
+    """Return whether a flavor's nodes have GPUs, or None if the configuration does not say.
+
+    Its `max_node` decides, or else the queues' quotas on it.
+    """
     if node := config.flavors[name].max_node:
         return bool(node.gpu)
     quotas = [queue.quota[name].get("gpu") for queue in config.queues.values() if name in queue.quota]
@@ -18,12 +21,13 @@ def flavor_has_gpus(config: Config, name: str) -> bool | None:
 
 
 def heads_may_run_apart(config: Config, name: str) -> bool:
+    """Return whether a flavor may have GPU nodes, so that a head without GPUs may be placed on other nodes."""
     flavor, has_gpus = config.flavors[name], flavor_has_gpus(config, name)
     return bool(flavor.node_labels or flavor.tolerations) if has_gpus is None else has_gpus
 
 
 def in_whole_devices(cluster: ClusterSpec) -> ClusterSpec:
-    """Kubernetes gives a pod no fraction of one."""
+    """Return the cluster with each node's GPUs rounded up, since Kubernetes gives a pod no fraction of one."""
 
     def rounded(node: Resources) -> Resources:
         return _with_gpus(node, math.ceil(node.get("gpu", 0)))
@@ -33,9 +37,9 @@ def in_whole_devices(cluster: ClusterSpec) -> ClusterSpec:
 
 
 def with_only(cluster: ClusterSpec, gpus: int) -> ClusterSpec | None:
-    """A copy of a shared cluster with just that many of its GPUs, on as few nodes as can be. None if it lacks them.
+    """Return a copy of a shared cluster with exactly `gpus` GPUs, on as few nodes as possible.
 
-    If it has none at all, its head gets them.
+    Returns None if the cluster has GPUs but too few. If it has none at all, its head gets them.
     """
     groups = [group for group in cluster.workers if _each(group) * group.max_replicas >= gpus > 0]
     on_head = cluster.head.get("gpu", 0) >= gpus or "gpu" not in cluster.largest()
@@ -54,6 +58,7 @@ def with_only(cluster: ClusterSpec, gpus: int) -> ClusterSpec | None:
 
 
 def _holding(group: NodeGroup, gpus: int) -> NodeGroup:
+    """Return the worker group resized to the fewest nodes that have `gpus` GPUs among them."""
     count = math.ceil(gpus / _each(group) / group.hosts) * group.hosts
     sized = dict.fromkeys(("replicas", "min_replicas", "max_replicas"), count)
     return group.model_copy(update=sized | {"resources": _with_gpus(group.resources, math.ceil(gpus / count))})

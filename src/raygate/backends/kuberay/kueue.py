@@ -1,4 +1,4 @@
-"""Choosing a cluster's queue in Kueue, and reading its admission from its Workload."""
+"""Chooses a cluster's queue in Kueue, and reads its admission from its Workload."""
 
 import re
 import time
@@ -22,7 +22,7 @@ HEADS_TAINT = "raygate/heads"
 VERSIONS = ("v1beta2", "v1beta1")
 
 _DISCOVER_EVERY = 60
-# Kueue lists why each flavor is no good, and the taints that keep a cluster to its own are no news.
+# Kueue lists why each flavor does not fit. Our own taints, which keep a cluster on its flavor, are cut from that.
 _OTHER_FLAVOR = rf"untolerated taint \{{(?:{FLAVOR_LABEL}|{HEADS_TAINT}) [^}}]*\}} in flavor [\w.-]+"
 # Only the first three cost the job nothing: its next cluster waits in Kueue until there is room or the queue opens.
 # After any other reason, such as PodsReadyTimeout, the same would happen again, so the cluster has simply failed.
@@ -37,6 +37,8 @@ _EVICTIONS = {
 
 @dataclass(frozen=True)
 class Kueue:
+    """An installed Kueue, with the version of its API that Raygate uses."""
+
     version: str
 
     def kind(self, name: str) -> ResourceType:
@@ -45,13 +47,15 @@ class Kueue:
 
 
 class Discovery:
+    """Finds out whether Kueue is installed. A Kueue that is found is remembered for a minute."""
+
     def __init__(self, api: Api) -> None:
         self._api = api
         self._found: Kueue | None = None
         self._good_until = 0.0
 
     async def kueue(self) -> Kueue | None:
-        """The newest version of its API that both sides know, or None if it is not installed."""
+        """Return Kueue at the newest API version that both sides know, or None if it is not installed."""
         if not self._found or time.monotonic() >= self._good_until:
             group = await self._api.read(f"/apis/{GROUP}") or {}
             served = {entry["version"] for entry in group.get("versions", ())}
@@ -61,7 +65,10 @@ class Discovery:
 
 
 async def queue_labels(api: Api, kueue: Kueue, spec: ClusterSpec) -> dict[str, str]:
-    """The labels that put a cluster in a queue. They name only what exists, or Kueue would wait for ever."""
+    """Return the labels that put a cluster in a Kueue queue, or none if its namespace has no queues.
+
+    They name only objects that exist, or Kueue would wait for ever.
+    """
     queue = choose_queue(await api.items(kueue.kind("LocalQueue"), spec.namespace), spec)
     if not queue:
         return {}
@@ -71,7 +78,11 @@ async def queue_labels(api: Api, kueue: Kueue, spec: ClusterSpec) -> dict[str, s
 
 
 def choose_queue(local_queues: list[Object], spec: ClusterSpec) -> str | None:
-    """The job's queue, or the default by Kueue's convention, or by CodeFlare's. None if the namespace has no queues."""
+    """Return the name of the LocalQueue for a cluster, or None if its namespace has no queues.
+
+    That is the job's queue, or else the default one by Kueue's convention or by CodeFlare's. Raises Unavailable if
+    there is none of those.
+    """
     annotations = {q["metadata"]["name"]: q["metadata"].get("annotations") or {} for q in local_queues}
     marked = [name for name, notes in annotations.items() if notes.get(DEFAULT_QUEUE_ANNOTATION, "").lower() == "true"]
     chosen = next((name for name in (spec.queue, "default", *marked) if name in annotations), None)
@@ -84,7 +95,10 @@ def choose_queue(local_queues: list[Object], spec: ClusterSpec) -> str | None:
 
 
 def admission(workloads: list[Object], queue: str, *, has_run: bool) -> ClusterStatus | None:
-    """A QUEUED or FAILED observation if Kueue holds back or has evicted the cluster, and otherwise None."""
+    """Return a QUEUED status if Kueue has not admitted the cluster, FAILED if it has evicted it or never can admit it.
+
+    Returns None if Kueue lets the cluster run.
+    """
     current = [workload for workload in workloads if not condition(workload, "Finished", "True")]
     for workload in current:
         if eviction := _eviction(workload, has_run=has_run):
@@ -102,13 +116,14 @@ def admission(workloads: list[Object], queue: str, *, has_run: bool) -> ClusterS
 
 
 def _eviction(workload: Object, *, has_run: bool) -> ClusterStatus | None:
-    # Once admitted again it is False, but the Ray that our jobs ran on is gone all the same.
+    # The condition is False once the Workload is admitted again, but the Ray that our jobs ran on is still gone.
     if not (evicted := condition(workload, "Evicted")):
         return None
     is_current = evicted["status"] == "True"
     counted = workload["status"].get("schedulingStats", {}).get("evictions", ())
     reasons = [evicted["reason"]] if is_current else [_counted_reason(entry) for entry in counted] or ["Preempted"]
-    # A check that asks for another try, such as one for new nodes, does so before there are pods. Kueue bounds those.
+    # An admission check that asks for a retry, such as one for new nodes, does so before there are pods. Kueue limits
+    # those retries.
     reasons = [reason for reason in reasons if reason != "AdmissionCheck" or (has_run and is_current)]
     if not reasons and workload.get("spec", {}).get("active", True):
         return None
@@ -117,7 +132,7 @@ def _eviction(workload: Object, *, has_run: bool) -> ClusterStatus | None:
 
 
 def _counted_reason(entry: Object) -> str:
-    """The reason as the Evicted condition had it: there, Kueue joins a deactivation and its cause."""
+    """Return the reason of a past eviction as the Evicted condition spells it, with DueTo and the cause."""
     reason, cause = str(entry["reason"]), entry.get("underlyingCause")
     return f"{reason}DueTo{cause}" if reason == "Deactivated" and cause else reason
 

@@ -1,4 +1,4 @@
-"""The objects that make up one cluster. No I/O."""
+"""Builds the Kubernetes objects that make up one cluster. No I/O."""
 
 import json
 import math
@@ -26,7 +26,7 @@ _RAY_ENV = {
     "RAY_DASHBOARD_ENABLE_PROFILING": "1",  # For stacks. Whoever has the token can run code on it anyway.
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # With reports off, Ray still sends one to say so.
-    "RAY_JOB_START_TIMEOUT_SECONDS": str(10**8),  # Raygate keeps the time.
+    "RAY_JOB_START_TIMEOUT_SECONDS": str(10**8),  # Raygate enforces the start timeout itself.
 }
 # KubeRay's own probes need wget in the image, and wait ten seconds before the first try.
 _PROBE = {"httpGet": {"path": "/api/local_raylet_healthz", "port": 52365}, "timeoutSeconds": 10}
@@ -37,7 +37,7 @@ _AUTOSCALER_VOLUME = {
     "projected": {"sources": [{"serviceAccountToken": {"path": "token"}}, {"configMap": {"name": "kube-root-ca.crt"}}]},
 }
 
-# They name no uid, so the image's own counts, or the one that the platform assigns.
+# These name no uid, so the image's own applies, or the one that the platform assigns.
 _RESTRICTED_POD = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
 _RESTRICTED_CONTAINER = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 # Labels that say nothing of GPUs, and that a head must share with its workers.
@@ -47,7 +47,7 @@ _NO_DEVICES = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}
 
 
 def quantity(amount: float) -> str:
-    """The amount as an exact Kubernetes quantity, in a readable unit since Kubernetes' messages quote it."""
+    """Format an amount as an exact Kubernetes quantity, in a readable unit since Kubernetes' messages quote it."""
     for suffix, unit in (("Pi", 2**50), ("Gi", 2**30), ("Mi", 2**20)):
         if amount and amount % unit == 0:
             return f"{int(amount // unit)}{suffix}"
@@ -55,24 +55,27 @@ def quantity(amount: float) -> str:
 
 
 def kubernetes_resource(name: str, gpu_resource: str) -> str | None:
-    """Kubernetes' name for a resource, or None if only Ray knows it."""
+    """Return Kubernetes' name for a resource, or None if only Ray knows that resource."""
     if name == "gpu":
         return gpu_resource
     return name if name in ("cpu", "memory") or "/" in name else None
 
 
 def flavor_taint(flavor: str) -> Object:
-    """A flavor's taint, which is also its toleration. It keeps Kueue from putting a cluster on another flavor."""
+    """Return a flavor's taint, which is also its toleration. It keeps Kueue from giving a cluster another flavor."""
     return {"key": FLAVOR_LABEL, "value": flavor, "effect": "NoSchedule"}
 
 
 def heads_taint(flavor: str) -> Object:
-    """Likewise for the ResourceFlavor on which Kueue admits the heads that stay off a flavor's nodes."""
+    """Return the taint, and toleration, of the ResourceFlavor for heads that stay off a flavor's own nodes."""
     return {"key": HEADS_TAINT, "value": flavor, "effect": "NoSchedule"}
 
 
 def merge(base: Any, override: Any) -> Any:
-    """Keys merge and a null removes one. List items merge by mount path or name, and the others are added."""
+    """Return `base` with `override` merged into it, recursively.
+
+    A null removes a key. List items are matched by mount path or name, and those without a match are added.
+    """
     if isinstance(base, dict) and isinstance(override, dict):
         merged = base | {key: merge(base.get(key), value) for key, value in override.items()}
         return {key: value for key, value in merged.items() if value is not None}
@@ -95,14 +98,17 @@ def _has_devices(container: Object) -> bool:
 
 @dataclass(frozen=True)
 class Manifests:
+    """Builds the RayCluster of one cluster, and the objects that it owns."""
+
     name: str
     spec: ClusterSpec
     gateway_id: str
     gpu_resource: str
     proxied: bool = False
-    """The gateway runs outside Kubernetes, and reaches the head through the API server."""
+    """Whether the gateway runs outside Kubernetes, and reaches the head through the API server."""
 
     def ray_cluster(self, queue_labels: dict[str, str]) -> Object:
+        """Return the RayCluster object, with the labels that put it in a Kueue queue."""
         workers = [
             {
                 "groupName": group.name,
@@ -123,7 +129,10 @@ class Manifests:
         return RAY_CLUSTER.object(metadata, spec=spec)
 
     def dependents(self, cluster: Object, token: str, gateway: list[Object]) -> list[tuple[ResourceType, Object]]:
-        """The objects that the RayCluster owns, and so takes with it. `gateway` holds NetworkPolicy peers."""
+        """Return the objects that the RayCluster owns and that are deleted with it: Secrets, policy and Certificate.
+
+        `gateway` is the NetworkPolicy peers from which the gateway connects.
+        """
         profile, metadata = self.spec.kubernetes, self._owned_by(cluster)
         secrets = {_TOKEN_KEY: token} | (tls.new_authority() if profile.tls and not profile.tls_issuer else {})
         policy = network.admitting(self.name, gateway, profile.metrics_namespace)
@@ -138,6 +147,7 @@ class Manifests:
         return items
 
     def open_dashboard(self, cluster: Object) -> Object:
+        """Return the NetworkPolicy that opens the cluster's dashboard port to every source."""
         metadata = self._owned_by(cluster) | {"name": f"{self.name}-dashboard"}
         return NETWORK_POLICY.object(metadata, spec=network.open_dashboard(self.name))
 
@@ -160,7 +170,7 @@ class Manifests:
         custom = custom_resources(resources)
         if 0 < self.spec.command_gpus <= resources.get("gpu", 0):
             custom[COMMAND_RESOURCE] = 1
-        # Said outright, since Ray would otherwise count the whole node's.
+        # Stated explicitly, since Ray would otherwise count the whole node's CPUs and GPUs.
         parameters = {f"num-{name}s": str(math.ceil(resources.get(name, 0))) for name in ("cpu", "gpu")}
         if custom:
             parameters["resources"] = shlex.quote(json.dumps(custom))  # KubeRay pastes it into a shell line.
@@ -172,7 +182,7 @@ class Manifests:
         if not (head and spec.head_apart):
             return {"nodeSelector": spec.node_labels, "tolerations": [*spec.tolerations, own]}
         kept = {key: value for key, value in spec.node_labels.items() if key.startswith(_KEPT_LABELS)}
-        # A taint keeps it off most GPU nodes. This is for those without one.
+        # Taints keep the head off most GPU nodes. This affinity is for those without one.
         avoided = [
             {"weight": 100, "preference": {"matchExpressions": [{"key": key, "operator": "NotIn", "values": [value]}]}}
             for key, value in spec.node_labels.items()

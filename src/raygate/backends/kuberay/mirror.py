@@ -11,13 +11,13 @@ from raygate.backends.kubernetes.objects import Object, ResourceType, Selector
 from raygate.domain.errors import Unavailable
 
 _PAUSE_AFTER_FAILURE = 1
-# Then the next read lists afresh. This also ends a watch that nobody reads, or whose connection has died in silence.
+# After this, the next read lists again. That also ends a watch that nobody reads, or whose connection died silently.
 _WATCH_SECONDS = 120
 
 
 @dataclass
 class Mirror:
-    """Holds the objects grouped by `key`. A read that finds no watch running lists them and starts one."""
+    """A watched copy of the objects, grouped by `key`. A read that finds no watch lists them and starts one."""
 
     api: Api
     kind: ResourceType
@@ -33,6 +33,7 @@ class Mirror:
     _retry_at: float = 0
 
     async def get(self, key: str) -> list[Object]:
+        """Return the objects with this key. Raises Unavailable if they cannot be listed."""
         async with self._listing:
             if not self._watch or self._watch.done():
                 await self._start()

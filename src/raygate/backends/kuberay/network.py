@@ -14,7 +14,7 @@ from raygate.rayclient.versions import RayVersion
 CLUSTER_LABEL = "ray.io/cluster"
 PORTS = {"gcs-server": 6379, "dashboard": 8265, "serve": 8000}
 
-_METRICS_PORTS = (8080, 44217, 44227)  # Of each node, of the autoscaler and of the dashboard.
+_METRICS_PORTS = (8080, 44217, 44227)  # The metrics ports of each node, the autoscaler and the dashboard.
 _REPORTER = "ray-version"
 # Both shells, since KubeRay starts Ray in one or the other. A head whose version stays unknown starts all the same.
 _REPORT = (
@@ -24,6 +24,7 @@ _REPORT = (
 
 
 def admitting(cluster: str, gateway: list[Object], metrics_namespace: str | None) -> Object:
+    """Return the NetworkPolicy spec that admits a cluster's own pods, the gateway and any scraper of metrics."""
     ports = [{"port": PORTS[name]} for name in ("dashboard", "serve")]
     rules: list[Object] = [{"from": [_pods(CLUSTER_LABEL, cluster)]}, {"from": gateway, "ports": ports}]
     if metrics_namespace:
@@ -32,15 +33,20 @@ def admitting(cluster: str, gateway: list[Object], metrics_namespace: str | None
 
 
 def open_dashboard(cluster: str) -> Object:
+    """Return the NetworkPolicy spec that opens a cluster's dashboard port to every source."""
     return _policy(cluster, [{"ports": [{"port": PORTS["dashboard"]}]}])
 
 
 def gateway_pods(namespace: str) -> list[Object]:
+    """Return the NetworkPolicy peers that match the gateway's pods in `namespace`."""
     return [_namespace(namespace) | _pods("app.kubernetes.io/name", "raygate")]
 
 
 def api_server(discovery: Object) -> list[Object]:
-    """The addresses that it gives at /api, and the namespace in which its tunnel's agents run."""
+    """Return the NetworkPolicy peers that match the API server.
+
+    They are the addresses that it lists at /api, and the namespace in which its tunnel's agents run.
+    """
     peers = [_namespace("kube-system")]
     for entry in discovery.get("serverAddressByClientCIDRs") or ():
         with contextlib.suppress(ValueError):  # It may be a host name.
@@ -50,12 +56,13 @@ def api_server(discovery: Object) -> list[Object]:
 
 
 def version_reporter(ray: Object) -> Object:
-    """An init container like the container `ray`, which leaves Ray's version in the pod's status."""
+    """Return an init container, with the image of the container `ray`, that puts Ray's version in the pod's status."""
     same = ("image", "imagePullPolicy", "securityContext", "resources")
     return {key: ray[key] for key in same if key in ray} | {"name": _REPORTER, "command": ["sh", "-c", _REPORT]}
 
 
 def reported_version(pods: list[Object]) -> RayVersion | None:
+    """Return the version of Ray that the init container of `version_reporter` found, or None."""
     for status in (status for pod in pods for status in pod["status"].get("initContainerStatuses", ())):
         if status["name"] == _REPORTER:
             with contextlib.suppress(KeyError, IndexError, ValueError):

@@ -1,4 +1,4 @@
-"""Planning a RayCluster: its pods' sizes, its image, and its place in Kubernetes and Kueue."""
+"""Plans a RayCluster: its pods' sizes, its image, and its place in Kubernetes and Kueue."""
 
 import math
 import re
@@ -26,7 +26,10 @@ class KubeRayPlanner(NodePlanner):
         self._gpu_resource = gpu_resource
 
     def option(self) -> Option:
-        """Charge a job for all pods of a cluster that it has to itself, since no other can use them."""
+        """Return the job's cluster and its charge.
+
+        A dedicated cluster is charged for all its pods, since no other job can use them.
+        """
         option = super().option()
         _check_autoscaler_is_out_of_reach(option.cluster)
         return option if option.cluster.shared else replace(option, charge=taken_by(option.cluster, self._gpu_resource))
@@ -49,7 +52,10 @@ class KubeRayPlanner(NodePlanner):
         return cluster.model_copy(update=platform)
 
     def check_node(self, node: Resources) -> None:
-        """Also refuses an extended resource that the profile does not name, since each is a device."""
+        """Raise Invalid for a node that the job may not have.
+
+        That includes an extended resource that the profile does not name, since each is a device.
+        """
         profile = self.request.profile
         offered = {name for known in (profile.head, profile.max_node, *profile.workers) for name in known.resources}
         for name in node:
@@ -66,7 +72,7 @@ class KubeRayPlanner(NodePlanner):
         return math.ceil(self.request.spec.request().get("gpu", 0))
 
     def _with_booked_gpus(self, cluster: ClusterSpec) -> ClusterSpec:
-        """A shared cluster has no GPUs. A job that books some gets a dedicated copy of it with just those."""
+        """Return the shared cluster without GPUs or, for a job that books some, a dedicated copy with just those."""
         booked, profile = self._booked_gpus, self.request.profile
         copy = gpus.with_only(cluster, booked)
         if booked and not any(node.gpu is not None for node in (profile.head, *profile.workers)):
@@ -79,7 +85,10 @@ class KubeRayPlanner(NodePlanner):
         return copy
 
     def _command_gpus(self, cluster: ClusterSpec) -> int:
-        """All that the job books, if one node has them and the job has not told Ray where its command goes."""
+        """Return how many GPUs the job's command itself gets.
+
+        That is all that the job books, if one node has them and the job has not placed its driver, and else 0.
+        """
         driver, booked = self.request.spec.driver, self._booked_gpus
         if driver.gpus or driver.label_selector:
             return 0
@@ -87,7 +96,10 @@ class KubeRayPlanner(NodePlanner):
         return booked if any(not lacking(need, node) for node in cluster.node_sizes()) else 0
 
     def _head_runs_apart(self, cluster: ClusterSpec) -> bool:
-        """A head without workers does the job's work, so it stays on the flavor that the job pays for."""
+        """Return whether the head should run off the flavor's GPU nodes.
+
+        A head without workers does the job's work, so it stays on the flavor that the job pays for.
+        """
         request = self.request
         if "gpu" in cluster.head or len(cluster.node_sizes()) == 1 or request.profile.kubernetes.head_on_gpu_nodes:
             return False
@@ -103,7 +115,10 @@ class KubeRayPlanner(NodePlanner):
         return f"{_DEFAULT_IMAGE}-py{python}" + ("-gpu" if "gpu" in cluster.largest() else "")
 
     def _priority_class(self) -> str | None:
-        """The nearest class at or below the job's priority, or else the lowest. To Kueue, None is a priority of 0."""
+        """Return the name of the nearest priority class at or below the job's priority, or else of the lowest.
+
+        None stands for no class, which to Kueue is a priority of 0.
+        """
         classes = {0: None} | {value: name for name, value in self.request.config.priority_classes.items()}
         return classes[max((value for value in classes if value <= self.request.priority), default=min(classes))]
 

@@ -22,7 +22,6 @@ from raygate.domain.quantities import Resources, format_resources, total
 # Kueue refuses a resource that has no quota. None of this is lent, or it would lift the limits of other queues.
 UNLIMITED = Quota(nominal=2**50, lending_limit=0)
 
-# KubeRay adds this container to the head. Kueue 0.19 charges for it, and 0.17 does not.
 _POLICIES = {"never": "Never", "lower_priority": "LowerPriority", "any": "Any"}
 
 
@@ -43,7 +42,10 @@ class Prerequisites:
 
     @cached_property
     def namespaces(self) -> dict[str, list[str]]:
-        """Each namespace's queues, the default first. Every project has one, as others may run its programs."""
+        """The queues of each project's namespace, the default first.
+
+        Every project has a namespace, even with no queue here, since other projects may run its programs.
+        """
         queues: dict[str, list[str]] = {}
         for project in self.config.projects.values():
             known = queues.setdefault(str(project.namespace), [])
@@ -51,7 +53,7 @@ class Prerequisites:
         return queues
 
     def objects(self, kueue: Kueue | None) -> list[tuple[ResourceType, Object]]:
-        """The objects to apply, each after those that it refers to."""
+        """Return the objects to apply, each after those that it refers to."""
         wanted: list[tuple[ResourceType, Object, Object]] = [
             (NAMESPACE, {"name": name}, {}) for name in self.namespaces
         ]
@@ -61,7 +63,7 @@ class Prerequisites:
         ]
 
     def remarks(self) -> list[str]:
-        """A line for each quota that is set higher in Kueue than in the configuration."""
+        """Return a line for each quota that is set higher in Kueue than in the configuration."""
         return [
             f"ClusterQueue {queue} gets {format_resources(raised)} on flavor {flavor}, more than the queue's quota: "
             "Kueue charges a shared cluster whole, and one must fit"
@@ -97,7 +99,8 @@ class Prerequisites:
 
     def _cluster_queue(self, name: str, kueue: Kueue) -> Object:
         queue = self.config.queues[name]
-        # Kueue would give a head its flavor's labels, so those that run apart get a flavor without any, which is first.
+        # Kueue would give a head its flavor's node labels. So heads that run apart get a flavor without labels, listed
+        # first.
         apart = [flavor for flavor in self._flavors_of(name) if heads_may_run_apart(self.config, flavor)]
         quotas = {_heads(flavor): {self._gpu: Quota(nominal=0, borrowing_limit=0)} for flavor in apart}
         quotas |= {flavor: self._quotas(name, flavor) for flavor in self._flavors_of(name)}
@@ -123,7 +126,7 @@ class Prerequisites:
         return [flavor for flavor in self.config.queues[queue].quota if flavor in self.flavors]
 
     def _given_quotas(self, queue: str, flavor: str) -> dict[str, Quota]:
-        """The queue's configured quotas on the flavor, by Kubernetes' names for the resources."""
+        """Return a queue's configured quotas on a flavor, by Kubernetes' names for the resources."""
         given = self.config.queues[queue].quota[flavor]
         return {resource: given[name] for name in given if (resource := kubernetes_resource(name, self._gpu))}
 
@@ -133,7 +136,10 @@ class Prerequisites:
         return given | {name: given[name].model_copy(update={"nominal": amount}) for name, amount in raised.items()}
 
     def _raised(self, queue: str, flavor: str) -> Resources:
-        """The quotas that must grow to hold one shared cluster. A quota of zero stays, since it means: only borrow."""
+        """Return the quotas that are too small for one shared cluster, each with the amount that it needs.
+
+        A quota of zero is not raised, since it means that the queue only borrows.
+        """
         charges = [self._charge(spec) for spec in self._clusters(queue) if spec.shared and spec.flavor == flavor]
         given = self._given_quotas(queue, flavor)
         needed = {name: max((charge.get(name, 0) for charge in charges), default=0) for name in given}
@@ -147,7 +153,7 @@ class Prerequisites:
         return names.union(*map(self._charge, self._clusters(queue)))
 
     def _clusters(self, queue: str) -> Iterator[ClusterSpec]:
-        """The clusters that a job with default settings would get in this queue, for each profile and flavor."""
+        """Yield the cluster that a job with default settings would get in this queue, for each profile and flavor."""
         profiles = list(self.config.profiles)
         anyone = Project(queues=[queue], profiles=profiles, namespace="any")
         config = self.config.model_copy(update={"projects": {"any": anyone}})
@@ -160,7 +166,7 @@ class Prerequisites:
                 yield from (option.cluster for flavor, option in options.items() if flavor in self.flavors)
 
     def _charge(self, spec: ClusterSpec) -> Resources:
-        """What Kueue charges for the cluster: its first pods' requests, with those of the profile's pod template."""
+        """Return what Kueue charges for a cluster: its initial pods' requests, the pod template's included."""
         cluster = Manifests("any", spec, "any", self._gpu).ray_cluster({})["spec"]
         parts = [AUTOSCALER] if spec.autoscaling else []
         for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):

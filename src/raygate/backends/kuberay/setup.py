@@ -1,4 +1,4 @@
-"""Making and removing a back end's prerequisites. What setup did not make, it neither changes nor removes."""
+"""Creates and removes a back end's prerequisites. It never changes or removes an object that it did not create."""
 
 import contextlib
 from collections.abc import AsyncIterator
@@ -38,7 +38,11 @@ _NOT_OURS = "left alone, as setup did not make it"
 
 
 async def needed(api: Api, needs: Prerequisites, kueue: Kueue | None) -> list[tuple[ResourceType, Object]]:
-    """The prerequisites, less the ClusterQueues and flavors that adopted LocalQueues leave without a use."""
+    """Return the objects that setup should apply.
+
+    A missing ClusterQueue or ResourceFlavor is left out if nothing would use it, because an administrator's own
+    LocalQueue points elsewhere.
+    """
     objects = needs.objects(kueue)
     used, bypassed = set(), set()
     for kind, wanted in objects:
@@ -84,6 +88,7 @@ async def set_up(api: Api, needs: Prerequisites, kueue: Kueue | None) -> AsyncIt
 
 
 async def tear_down(api: Api, needs: Prerequisites, kueue: Kueue | None) -> AsyncIterator[str]:
+    """Delete the objects that setup made, and yield a line for each. Raises Conflict while RayClusters exist."""
     for namespace in needs.namespaces:
         if clusters := await api.items(RAY_CLUSTER, namespace):
             name = clusters[0]["metadata"]["name"]
@@ -101,7 +106,7 @@ async def tear_down(api: Api, needs: Prerequisites, kueue: Kueue | None) -> Asyn
 
 
 async def _first_foreign_object(api: Api, namespace: str, kueue: Kueue | None) -> str | None:
-    """The kind and name of something in the namespace that setup did not make, if there is any."""
+    """Return the kind and name of an object in the namespace that setup did not make, or None."""
     for kind in (*_CONTENTS, *([kueue.kind("LocalQueue")] if kueue else [])):
         for item in await api.items(kind, namespace):
             name = item["metadata"]["name"]
@@ -126,7 +131,9 @@ def _adoption(item: Object) -> str:
 
 
 def _same(before: Object, after: Object) -> bool:
-    """Compares the fields that setup sets. Kueue's status updates change resourceVersion too, so that tells nothing."""
+    """Return whether two versions of an object agree in the fields that setup sets. resourceVersion cannot tell, since
+    Kueue's status updates change it too.
+    """
     same_fields = all(before.get(key) == after.get(key) for key in ("spec", "value"))
     return same_fields and before["metadata"].get("annotations") == after["metadata"].get("annotations")
 
@@ -136,5 +143,6 @@ def _line(item: Object, outcome: str) -> str:
 
 
 def describe(item: Object) -> str:
+    """Return an object's kind, namespace and name, as in "LocalQueue team/main"."""
     place = "/".join(filter(None, (item["metadata"].get("namespace"), item["metadata"]["name"])))
     return f"{item['kind']} {place}"

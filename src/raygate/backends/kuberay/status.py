@@ -1,4 +1,4 @@
-"""Whether a Kubernetes cluster is fit for a back end, and how much of it is in use."""
+"""Checks whether a Kubernetes cluster is fit for a back end, and reads how much of it is in use."""
 
 import contextlib
 from dataclasses import dataclass, field
@@ -42,27 +42,31 @@ _ACCESS_REVIEW = ResourceType(
 
 @dataclass(frozen=True, kw_only=True)
 class QueueUse:
+    """The workloads and resources of one ClusterQueue."""
+
     admitted: int
     pending: int
     used: dict[str, Resources]
-    """By flavor."""
+    """The resources that its workloads have reserved, by flavor."""
     quota: dict[str, Resources]
-    """By flavor, without the resources that are not limited."""
+    """Its quota by flavor, without the resources that are not limited."""
 
 
 @dataclass(kw_only=True)
 class KubeStatus:
+    """The report of `raygate kube status` for one back end."""
+
     backend: str
     server: str
     kuberay: bool
     kueue: str | None
-    """The version of its API."""
+    """The version of Kueue's API, or None if Kueue is not installed."""
     versions: dict[str, str] = field(default_factory=dict)
     """The release of each operator, where its Deployment shows it."""
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
-    """What these credentials may not read, and the gateway need not."""
+    """What could not be checked, because these credentials may not read it. The gateway does not need to."""
     flavors: dict[str, list[str]] = field(default_factory=dict)
     """The names of each flavor's ready nodes."""
     largest_nodes: dict[str, Resources] = field(default_factory=dict)
@@ -73,7 +77,7 @@ class KubeStatus:
 def permissions(
     kueue: Kueue | None, *, in_cluster: bool, certificates: bool = False
 ) -> list[tuple[ResourceType, str, tuple[str, ...]]]:
-    """All that the gateway does in a project's namespace: the kind, the subresource and the verbs."""
+    """Return the permissions that the gateway needs in a project's namespace, as (kind, subresource, verbs)."""
     rules: list[tuple[ResourceType, str, tuple[str, ...]]] = [
         (RAY_CLUSTER, "", ("create", "get", "list", "watch", "delete")),
         (POD, "", ("list", "watch")),
@@ -93,6 +97,7 @@ def permissions(
 
 
 async def read_status(api: Api, needs: Prerequisites, kueue: Kueue | None) -> KubeStatus:
+    """Check a back end's operators, permissions, objects, clusters and nodes, and return the report."""
     served = await api.read(f"/apis/{RAY_CLUSTER.api_version}") or {}
     has_kuberay = any(resource["name"] == RAY_CLUSTER.plural for resource in served.get("resources", ()))
     version = kueue.version if kueue else None
@@ -181,7 +186,10 @@ async def _may(api: Api, verb: str, kind: ResourceType, **place: str) -> bool:
 async def _check_objects(
     api: Api, needs: Prerequisites, kueue: Kueue | None, report: KubeStatus
 ) -> dict[str, dict[str, str]]:
-    """Returns the node labels of each adopted ResourceFlavor."""
+    """Add missing or inactive prerequisites, and each queue's usage, to the report.
+
+    Returns the node labels of each ResourceFlavor that setup did not make.
+    """
     adopted_labels = {}
     for kind, wanted in await needed(api, needs, kueue):
         try:
@@ -216,7 +224,7 @@ async def _check_clusters(api: Api, needs: Prerequisites, report: KubeStatus) ->
 
 
 async def _checks_tokens(api: Api, cluster: Object) -> bool:
-    """Whether the cluster's Ray refuses a request that has no token."""
+    """Return whether a RayCluster's dashboard refuses a request that has no token."""
     async with RayClient((await head_endpoints(api, cluster))["dashboard"]) as ray:
         answer = await ray.http.request("GET", "/api/version")
     if answer.status != 401:

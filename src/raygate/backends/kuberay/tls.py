@@ -1,6 +1,7 @@
-"""TLS between Ray's nodes. Each cluster has its own CA, with which each pod certifies its address as it starts.
+"""Sets up TLS between Ray's nodes. Each cluster has its own CA, with which each pod signs a certificate as it starts.
 
-Ray dials pods by addresses that nobody knows ahead, so it is that CA which cert-manager issues, if it is used.
+Ray connects to pods by addresses that are not known in advance. So cert-manager, if it is used, issues that CA and not
+the pods' certificates.
 """
 
 from datetime import UTC, datetime, timedelta
@@ -37,6 +38,7 @@ ENV = {
 
 
 def new_authority() -> dict[str, str]:
+    """Create a self-signed CA for one cluster, and return its certificate and key as the entries of a Secret."""
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "Ray cluster CA")])
     yesterday = datetime.now(UTC) - timedelta(days=1)
@@ -53,18 +55,19 @@ def new_authority() -> dict[str, str]:
 
 
 def issued_secret(cluster: str) -> str:
+    """Return the name of the Secret in which cert-manager stores a cluster's CA."""
     return f"{cluster}-ca"
 
 
 def is_issued(cluster: Object) -> bool:
-    """Whether cert-manager issues this RayCluster's CA."""
+    """Return whether cert-manager issues this RayCluster's CA."""
     volumes = cluster["spec"]["headGroupSpec"]["template"]["spec"].get("volumes") or ()
     secrets = {volume["secret"].get("secretName") for volume in volumes if "secret" in volume}
     return issued_secret(cluster["metadata"]["name"]) in secrets
 
 
 def request(cluster: str, issuer: str) -> Object:
-    """The spec of cert-manager's Certificate for the cluster's CA. `issuer` is KIND/NAME."""
+    """Return the spec of the cert-manager Certificate for a cluster's CA. `issuer` is KIND/NAME."""
     kind, _, name = issuer.partition("/")
     return {
         "isCA": True,
@@ -77,7 +80,10 @@ def request(cluster: str, issuer: str) -> Object:
 
 
 def pod_additions(cluster: str, ray: Object, *, issued: bool) -> Object:
-    """What the pod of the container `ray` needs besides. Only the init container sees the CA's key."""
+    """Return the init container, volumes and mount that give the container `ray` its TLS certificate.
+
+    Only the init container sees the CA's key.
+    """
     certify: Object = {
         **{key: ray[key] for key in ("image", "imagePullPolicy", "securityContext", "resources") if key in ray},
         "name": "certify",

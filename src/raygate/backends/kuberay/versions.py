@@ -11,18 +11,22 @@ from raygate.backends.kubernetes.objects import DEPLOYMENT
 
 @dataclass(frozen=True)
 class Operator:
+    """KubeRay or Kueue, with the range of its releases that Raygate works with."""
+
     name: str
     image: str
-    """How the path of its image ends, in any registry."""
+    """The end of its image's path, which is the same in any registry."""
     oldest: str
     newest: str
 
     def problem(self, version: str) -> str | None:
+        """Return a message if `version` is too old for Raygate, and otherwise None."""
         if _minor(version) >= _minor(self.oldest):
             return None
         return f"{self.name} {version} is too old; Raygate needs {self.oldest} or later"
 
     def warning(self, version: str) -> str | None:
+        """Return a message if `version` is newer than Raygate was checked against, and otherwise None."""
         if _minor(version) <= _minor(self.newest):
             return None
         return f"{self.name} {version} is newer than {self.newest}, the latest that Raygate was checked against"
@@ -33,7 +37,10 @@ KUEUE = Operator("Kueue", "kueue", oldest="0.17", newest="0.17")
 
 
 async def installed_version(api: Api, operator: Operator) -> str | None:
-    """From the tag of its Deployment's image, since neither operator publishes its version. Raises Refused."""
+    """Return an operator's installed version from its Deployment's image tag, or None if no image matches.
+
+    Neither operator publishes its version otherwise. Raises Refused if Deployments may not be listed.
+    """
     for deployment in await api.items(DEPLOYMENT, "*"):
         for container in deployment["spec"]["template"]["spec"]["containers"]:
             if tag := re.search(rf"(?:^|/){operator.image}:v?(\d+\.\d+\.\d+)", container["image"]):

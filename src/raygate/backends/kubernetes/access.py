@@ -7,6 +7,6 @@ from raygate.domain.model import Model, ShortText
 
 class KubernetesAccess(Model):
     kubeconfig: Path | None = None
-    """By default the service account of the gateway's pod, or outside one $KUBECONFIG or else ~/.kube/config."""
+    """The kubeconfig file. By default the pod's service account is used, or else $KUBECONFIG or ~/.kube/config."""
     context: ShortText | None = None
-    """By default the kubeconfig's current one."""
+    """The kubeconfig's context; by default its current one."""

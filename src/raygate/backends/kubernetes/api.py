@@ -21,7 +21,7 @@ _PAGE = 500
 
 
 class Api:
-    """Connects at first use. Every failure is an Unavailable."""
+    """A client for Kubernetes' API server. It connects at first use, and raises every failure as Unavailable."""
 
     def __init__(self, access: KubernetesAccess) -> None:
         self._access = access
@@ -45,7 +45,7 @@ class Api:
             await self._transport.aclose()
 
     async def read(self, path: str) -> Object | None:
-        """GET a path that names no object, such as an API group's, for which lightkube has no call. None for a 404."""
+        """GET a path that names no object, such as an API group's, and return its JSON or None for a 404."""
         with self._errors(ignore=404):
             return await self._transport.call("GET", path)
         return None
@@ -61,7 +61,7 @@ class Api:
         return (await self.snapshot(kind, namespace, selector or {}))[0]
 
     async def snapshot(self, kind: ResourceType, namespace: str | None, selector: Selector) -> tuple[list[Object], str]:
-        """The objects whose labels match, and the version to watch from. A kind that is not installed has none."""
+        """Return the objects whose labels match, and the version to watch from. An unknown kind has no objects."""
         with self._errors(ignore=404):
             pages = self._client.list(kind.model, namespace=_quoted(namespace), labels={**selector}, chunk_size=_PAGE)
             return [dict(item) async for item in pages], pages.resourceVersion
@@ -70,9 +70,9 @@ class Api:
     async def watch(
         self, kind: ResourceType, namespace: str, selector: Selector, since: str
     ) -> AsyncIterator[tuple[str, Object]]:
-        """Each change after version `since`, with its object. Ends if the server no longer has that history.
+        """Yield (type of change, object) for each change after version `since`.
 
-        It has no timeout, so the caller bounds it.
+        It ends if the server no longer has that history. It has no timeout, so the caller must bound it.
         """
         with self._errors(), contextlib.suppress(ApiError):  # Only an ERROR event raises it.
             async for change, item in self._client.watch(
@@ -81,18 +81,21 @@ class Api:
                 yield change, dict(item)
 
     async def create(self, kind: ResourceType, item: Object, *, dry_run: bool = False) -> Object | None:
-        """None if it exists already. A dry run meets the same permissions and webhooks, and stores nothing."""
+        """Create an object and return it, or return None if it exists already.
+
+        A dry run passes the same permission checks and webhooks, and stores nothing.
+        """
         with self._errors(ignore=409):
             return dict(await self._client.create(kind.model(item), dry_run=dry_run))
         return None
 
     async def apply(self, kind: ResourceType, item: Object) -> Object:
-        """Server-side apply, which takes over any field that another manager has set."""
+        """Create or update an object by server-side apply, taking over any field that another manager has set."""
         with self._errors():
             return dict(await self._client.apply(kind.model(item), field_manager="raygate", force=True))
 
     async def delete(self, kind: ResourceType, item: Object) -> None:
-        """Begin to delete the object, unless another has taken its name. It stays until all that it owns has gone."""
+        """Begin to delete an object, unless another has taken its name. It stays until all that it owns has gone."""
         metadata = item["metadata"]
         # lightkube's delete takes no preconditions.
         options = {"propagationPolicy": "Foreground", "preconditions": {"uid": metadata["uid"]}}
@@ -100,7 +103,7 @@ class Api:
             await self._transport.call("DELETE", kind.path(metadata.get("namespace"), metadata["name"]), options)
 
     async def delete_now(self, kind: ResourceType, namespace: str, name: str) -> None:
-        """Delete the object of that name, if there is one. What it owns goes afterwards."""
+        """Delete the object of this name at once, if there is one. What it owns is deleted afterwards."""
         with self._errors(ignore=404):
             await self._client.delete(kind.model, quote(name, safe=""), namespace=_quoted(namespace))
 
@@ -113,12 +116,12 @@ class Api:
             if refusal.code != ignore:
                 raise
         except (httpx2.HTTPError, httpx2.InvalidURL, ConfigError, ssl.SSLError, ValueError) as error:
-            # A complaint about our own request would quote its token.
+            # An error about our own request would quote its token.
             detail = "" if isinstance(error, httpx2.LocalProtocolError) else str(error)
             server = self.login.server
             raise Unavailable(f"cannot reach Kubernetes at {server}: {detail or type(error).__name__}") from None
 
 
 def _quoted(namespace: str | None) -> str | None:
-    """lightkube puts names into paths as they are. To it, * means all namespaces."""
+    """Escape a namespace for a URL, since lightkube does not. The * that means all namespaces is kept."""
     return namespace and quote(namespace, safe="*")

@@ -32,6 +32,8 @@ _PATHS = ("certificate_auth", "client_cert", "client_key", "token_file")
 
 @dataclass(frozen=True)
 class Login:
+    """The API server's URL, and the TLS context and credentials to reach it."""
+
     server: str
     ssl_context: ssl.SSLContext
     auth: httpx2.Auth | None
@@ -40,7 +42,10 @@ class Login:
 
 
 def log_in(access: KubernetesAccess) -> Login:
-    """Use the named kubeconfig, or else the pod's service account, or else the kubeconfig that kubectl would."""
+    """Return the login to Kubernetes: from the named kubeconfig, the pod's service account or kubectl's default.
+
+    The first of those wins. Raises Unavailable if it cannot be read.
+    """
     in_pod = not access.kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ
     files = [access.kubeconfig] if access.kubeconfig else _default_kubeconfigs()
     try:
@@ -70,7 +75,7 @@ def _default_kubeconfigs() -> list[Path]:
 
 
 def _merged(files: list[Path]) -> KubeConfig:
-    """As kubectl merges them: the first file to have a name, or a current context, wins."""
+    """Merge kubeconfig files as kubectl does: the first file to define a name, or a current context, wins."""
     if not files:
         raise ConfigError("this is not a pod and there is no default kubeconfig, so give the back end a `kubeconfig`")
     merged = KubeConfig(clusters={}, contexts={}, users={})
@@ -109,7 +114,7 @@ class ApiServerCredentials:
 
     @contextlib.asynccontextmanager
     async def _flow(self) -> AsyncIterator[AsyncGenerator[httpx2.Request, httpx2.Response]]:
-        """lightkube's logins can only sign httpx2's requests, so they are given one that is never sent."""
+        """Yield the login's auth flow on a request that is never sent, since lightkube's logins only sign requests."""
         try:
             async with contextlib.aclosing(self._auth.async_auth_flow(httpx2.Request("GET", "/"))) as flow:
                 yield flow
@@ -122,7 +127,9 @@ class _PluginFailed(httpx2.RequestError):
 
 
 class _ExecPlugin(httpx2.Auth):
-    """A credential plugin. lightkube's own knows neither API version v1, nor expiry, nor client certificates."""
+    """Logs in through a kubeconfig's exec plugin. lightkube's own support lacks API version v1, expiry and client
+    certificates.
+    """
 
     def __init__(self, config: SingleConfig, context: ssl.SSLContext) -> None:
         assert config.user and config.user.exec

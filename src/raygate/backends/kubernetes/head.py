@@ -1,4 +1,4 @@
-"""The way to a RayCluster's head: straight to its Service from a pod, through the API server from anywhere else."""
+"""Finds a RayCluster's head: by its Service from inside Kubernetes, and through the API server from outside."""
 
 from raygate.backends.kubernetes.api import Api
 from raygate.backends.kubernetes.credentials import ApiServerCredentials
@@ -8,7 +8,7 @@ from raygate.rayclient.endpoint import Endpoint
 
 
 async def head_endpoints(api: Api, cluster: Object) -> dict[str, Endpoint]:
-    """An endpoint for each port of the head's Service, by the port's name. One is always named `dashboard`."""
+    """Return an endpoint for each port of the head's Service, by the port's name. One is always `dashboard`."""
     namespace, name = cluster["metadata"]["namespace"], cluster["metadata"]["name"]
     service_name = cluster.get("status", {}).get("head", {}).get("serviceName") or f"{name}-head-svc"
     service = await api.get(SERVICE, namespace, service_name)

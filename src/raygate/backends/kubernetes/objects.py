@@ -15,6 +15,8 @@ Selector = Mapping[str, str | None]
 
 @dataclass(frozen=True)
 class ResourceType:
+    """A kind of Kubernetes object, with its API version and the plural that its URLs use."""
+
     api_version: str
     name: str
     plural: str
@@ -35,6 +37,7 @@ class ResourceType:
         return "/" + "/".join([*steps, self.plural, quote(name, safe="")])
 
     def object(self, metadata: Object, **fields: Any) -> Object:
+        """Return a new object of this kind, as JSON."""
         return {"apiVersion": self.api_version, "kind": self.name, "metadata": metadata, **fields}
 
 
@@ -55,7 +58,7 @@ def labels(item: Object) -> dict[str, str]:
 
 
 def condition(item: Object, kind: str, status: str | None = None) -> Object | None:
-    """The object's condition of that type, if it has one, and with that status if one is given."""
+    """Return an object's condition of type `kind`, or None if it has none or it lacks the given `status`."""
     conditions = item.get("status", {}).get("conditions") or ()
     return next((c for c in conditions if c["type"] == kind and status in (None, c["status"])), None)
 

@@ -1,4 +1,4 @@
-"""What lightkube lacks, added beneath it: Raygate's login, strict field validation, and the server's error messages."""
+"""The HTTP transport beneath lightkube. It adds Raygate's login, strict field validation and the server's errors."""
 
 import httpx2
 
@@ -31,7 +31,7 @@ class Transport(httpx2.AsyncBaseTransport):
             verify=login.ssl_context,
             auth=login.auth,
             timeout=timeout,
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),  # Each watch holds one.
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),  # Each watch uses one.
             trust_env=login.own_namespace is None,  # A pod's proxy settings are for the way out of the cluster.
         )
 

@@ -1,4 +1,4 @@
-"""The `local` back end. Each cluster has a record in the data folder, by which any later gateway knows it."""
+"""The `local` back end. Each cluster has a record in the data folder, by which a restarted gateway finds it."""
 
 import asyncio
 import contextlib
@@ -43,35 +43,41 @@ Arguments = TypeVarTuple("Arguments")
 
 _SHUTDOWN_GRACE = 5.0
 _SHORT_TEMP = Path("/tmp")  # TMPDIR can be too long for Ray's sockets.
-# One for all local back ends, so that two clusters cannot pick the same GPU, and a delete cannot overtake a start.
+# One thread for all local back ends, so that two clusters cannot pick the same GPU, and a delete cannot overtake a
+# start.
 _RECORDS_THREAD = ThreadPoolExecutor(1, "local-clusters")
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Record:
+    """What is stored in the data folder about one local cluster."""
+
     folder: str
     enclosure: str = ""
-    """The folder around it, which keeps others out, since Ray opens its own to all."""
+    """The private parent of `folder`. It keeps other OS users out, since Ray opens its own folder to all."""
     gpus: list[str]
     dedicated_cpu: float
     gpu_share: float = 1
-    """How much of each of its GPUs it has booked."""
+    """The fraction of each of its GPUs that the cluster has booked."""
     pid: int | None = None
-    """Unset if the gateway died while it was starting the process."""
+    """The head's process id. None if the gateway died while it was starting the process."""
     started: float = 0
     port: int = 0
     serve_port: int = 0
     ports: list[int] = field(default_factory=list)
-    """All that are reserved for it."""
+    """All ports that are reserved for the cluster."""
     is_confined: bool = False
     has_home: bool = False
-    """It is confined, and has been given its user's home."""
+    """Whether a confined cluster has been given its user's home folder."""
 
     def head(self) -> psutil.Process | None:
+        """Return the cluster's head process, or None if it is not running."""
         return processes.find(self.pid, self.started) if self.pid else None
 
 
 class LocalBackend:
+    """A back end that runs each cluster as one Ray head on the gateway's machine."""
+
     owns_clusters = True
 
     def __init__(self, config: LocalConfig, context: BackendContext) -> None:
@@ -113,7 +119,10 @@ class LocalBackend:
         pass
 
     def environments(self, project: str, run_as: str | None, *, confined: bool) -> EnvironmentCache | None:
-        """Return the project's cache, unless its user cannot be used or has no home, or builds cannot be confined."""
+        """Return a project's cache of Python environments, or None if environments cannot be built for it.
+
+        That is so if its OS user cannot be used or has no home, or if `confined` builds are not possible here.
+        """
         with contextlib.suppress(Invalid, Unavailable):
             if confined:
                 self._confiner.check()
@@ -133,11 +142,15 @@ class LocalBackend:
                 hide_from(head.pid, folder)
 
     def _name_the_folder(self) -> str:
-        """Its clusters belong to whoever has their records, even if the machine gets another name."""
+        """Return the name that identifies this data folder as the clusters' location, and create it on first use.
+
+        The name is stored, so it stays the same if the machine is renamed.
+        """
         path = self._records / "location"
         self._records.mkdir(parents=True, exist_ok=True)
         with contextlib.suppress(FileExistsError):
-            path.symlink_to(f"the data folder {random_name(8)} on {socket.gethostname()}")  # Made whole or not at all.
+            # A symbolic link is made atomically.
+            path.symlink_to(f"the data folder {random_name(8)} on {socket.gethostname()}")
         return str(path.readlink())
 
     def _folders(self, project: str, run_as: str | None, *, confined: bool) -> ProjectFolders:
@@ -238,7 +251,7 @@ class LocalBackend:
         )
 
     def _shut_down(self, name: str, record: _Record) -> bool:
-        """Ask the head to end. True once it has, or its grace is over."""
+        """Send the head SIGTERM, once, and return whether it has ended or its grace period is over."""
         if not (head := record.head()):
             return True
         if name not in self._terminated_at:
@@ -248,6 +261,7 @@ class LocalBackend:
         return time.monotonic() - self._terminated_at[name] >= _SHUTDOWN_GRACE
 
     async def _remove(self, name: str, record: _Record) -> bool:
+        """Kill a cluster's processes. Once none is left, delete its folder and record, and return True."""
         if await asyncio.to_thread(processes.kill_marked, name):
             return False
         await asyncio.to_thread(shutil.rmtree, record.enclosure or record.folder, ignore_errors=True)
@@ -262,7 +276,7 @@ class LocalBackend:
         self._terminated_at.pop(name, None)
 
     def _free_gpus(self, spec: ClusterSpec) -> list[str]:
-        """Those with room for the spec's share, the fullest first so that whole ones stay free."""
+        """Return the GPUs that have room for the spec's share, the fullest first so that whole ones stay free."""
         taken = dict.fromkeys(self._config.gpus or (), 0.0)
         for record in self._all():
             taken |= {gpu: taken[gpu] + record.gpu_share for gpu in record.gpus if gpu in taken}
@@ -300,7 +314,7 @@ def of_data_folder(data_dir: Path) -> LocalBackend:
 
 
 async def _in_order(action: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
-    """Run it off the event loop, after all that was asked for earlier."""
+    """Run `action` on the records' thread, after all earlier actions. An OSError is raised as Unavailable."""
     try:
         return await asyncio.get_running_loop().run_in_executor(_RECORDS_THREAD, action, *arguments)
     except OSError as error:

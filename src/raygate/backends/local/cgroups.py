@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 
 
 def cpu_limit(process: Path) -> float:
-    """In CPUs; infinite if there is none. `process` is a folder such as /proc/self."""
+    """Return a process's CPU limit in cores, or infinity if it has none. `process` is a folder such as /proc/self."""
     limit = math.inf
     for group in _groups(process, "cpu"):
         match _words(group / "cpu.max") or _words(group / "cpu.cfs_quota_us") + _words(group / "cpu.cfs_period_us"):
@@ -16,13 +16,13 @@ def cpu_limit(process: Path) -> float:
 
 
 def memory_limit(process: Path) -> float:
-    """In bytes; infinite, or in v1 huge, if there is none."""
+    """Return a process's memory limit in bytes. No limit gives infinity, or a huge number in cgroup v1."""
     files = (group / name for group in _groups(process, "memory") for name in ("memory.max", "memory.limit_in_bytes"))
     return min((int(word) for file in files for word in _words(file) if word.isdecimal()), default=math.inf)
 
 
 def _groups(process: Path, controller: str) -> Iterator[Path]:
-    """The folders of the process's group and of the ancestors that it can see, since each one's limit binds."""
+    """Yield the folders of a process's control group and of its visible ancestors, since each one's limit applies."""
     for line in _lines(process / "cgroup"):
         _, controllers, path = line.split(":", 2)
         if controllers and controller not in controllers.split(","):  # The line for v2 names none.
@@ -35,7 +35,7 @@ def _groups(process: Path, controller: str) -> Iterator[Path]:
 
 
 def _mounts(process: Path, v1_controller: str | None) -> Iterator[tuple[str, str]]:
-    """For each mount of that v1 controller, or with None of v2: the group at its root, and where it is mounted."""
+    """Yield (root group, mount point) for each mount of a cgroup v1 controller, or with None for each v2 mount."""
     for line in _lines(process / "mountinfo"):
         mount, _, filesystem = line.partition(" - ")
         kind, *_, options = filesystem.split()
@@ -49,7 +49,7 @@ def _words(path: Path) -> list[str]:
 
 
 def _lines(path: Path) -> list[str]:
-    """Empty where the system has no such file, or hides it."""
+    """Return a file's lines, or none if it is missing or unreadable."""
     try:
         return path.read_text(errors="replace").splitlines()
     except OSError:

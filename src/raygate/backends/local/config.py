@@ -29,21 +29,21 @@ class LocalConfig(BackendFactory):
 
     type: Literal["local"]
     cpu: Quantity | None = None
-    """The machine's by default, as are `memory` and `gpus`."""
+    """The CPUs that its clusters may use; by default the machine's, as for `memory` and `gpus`."""
     memory: Bytes | None = None
     gpus: list[Annotated[ShortText, _AsText]] | None = None
-    """The indexes that it may hand out."""
+    """The indexes of the GPUs that its clusters may use."""
     resources: ResourceAmounts = {}
     python: ShortText | None = None
-    """The version that jobs may name; that of the gateway by default."""
+    """The version of Python that jobs may name; by default the gateway's."""
     env: dict[EnvName, Text] = {}
-    """Set for Ray's processes, which inherit nothing else from the gateway."""
+    """Environment variables for Ray's processes, which inherit nothing else from the gateway."""
     confine: bool = True
-    """Keep its jobs and builds from the gateway's files and processes, and from other clusters."""
+    """Whether jobs and builds are kept from the gateway's files and processes, and from other clusters."""
     readable: list[_AbsolutePath] = []
-    """What confined jobs may read that is hidden by default, such as a folder in the home of the gateway's OS user."""
+    """Hidden paths that confined jobs may read, such as a folder in the home of the gateway's OS user."""
     writable: list[_AbsolutePath] = []
-    """What confined jobs of every project may read and change."""
+    """Paths that the confined jobs of every project may read and change."""
 
     on_gateway_machine = True
 

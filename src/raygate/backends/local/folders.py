@@ -33,16 +33,16 @@ class ProjectFolders:
     project: str
     run_as: str | None
     apart: bool = False
-    """Its caches are not those of the project's unconfined jobs, which must not run what a confined one wrote."""
+    """Whether its caches are separate from those of unconfined jobs, which must not run what a confined job wrote."""
 
     @property
     def base(self) -> Path:
-        """The folder that holds the others. No job can replace it. A system user may have none."""
+        """The data folder or the `run_as` user's home, which no job can replace. A system user's may not exist."""
         return Path(os_user(self.run_as).pw_dir) if self.run_as else self.data_dir
 
     @property
     def of_all_projects(self) -> tuple[Path, Path]:
-        """The folders that hold every project's caches, and every project's storage and homes."""
+        """The folder of all projects' caches, and the folder of all projects' storage and homes."""
         base = self.base
         return (base / ".cache/raygate", base / ".local/share/raygate") if self.run_as else (base / "caches", base)
 
@@ -55,7 +55,7 @@ class ProjectFolders:
         return self.of_all_projects[1] / "storage" / self.project
 
     def home(self, user: str | None, guest: str | None) -> Path:
-        """Return the home of a user, or of all the project's members. Runs for another project have their own."""
+        """Return the home folder for a user's jobs, or with None for all members'. Each `guest` project has its own."""
         digest = hashlib.sha256(repr((user, guest)).encode()).hexdigest()[:16]
         name = re.sub(r"[^A-Za-z0-9@._-]", "_", user or "all")[:60]
         return self.of_all_projects[1] / "homes" / self.project / f"{name}-{digest}"

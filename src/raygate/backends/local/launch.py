@@ -1,4 +1,4 @@
-"""Starting one Ray head that listens on loopback and contacts nothing outside."""
+"""Starts one Ray head that listens on loopback and contacts nothing outside."""
 
 import json
 import math
@@ -34,6 +34,8 @@ class Ports(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Launch:
+    """The settings with which one Ray head is started."""
+
     name: str
     token: str
     resources: Resources
@@ -48,7 +50,7 @@ class Launch:
 
 
 def start_head(launch: Launch, output: Path) -> subprocess.Popen[bytes]:
-    """Start it in a session of its own, so that it outlives the gateway."""
+    """Start a Ray head that writes to `output`, in a session of its own so that it outlives the gateway."""
     home = launch.folder / "home"
     home.mkdir()
     (launch.folder / "tmp").mkdir()
@@ -93,13 +95,13 @@ def _resource_flags(launch: Launch) -> list[str]:
 
 
 def _environment(launch: Launch, home: Path, python: Path) -> dict[str, str]:
-    """Built from nothing but PATH, since every job inherits it."""
+    """Return the head's environment variables. Only PATH comes from the gateway's, since every job inherits them."""
     programs = [str(python.parent), str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]
     adjustable = {
         "PATH": os.pathsep.join(programs),
         "LANG": "C.UTF-8",
         "USER": launch.user.pw_name,
-        "TMPDIR": str(launch.folder / "tmp"),  # Killed processes leave files, which so go with the cluster.
+        "TMPDIR": str(launch.folder / "tmp"),  # Killed processes leave files. Here, they go with the cluster.
         "PIP_CACHE_DIR": str(launch.cache / "pip"),
         "UV_CACHE_DIR": str(launch.cache / "uv"),
         # Workers that are started ahead have no runtime env, and so could serve none of our jobs.
@@ -109,7 +111,7 @@ def _environment(launch: Launch, home: Path, python: Path) -> dict[str, str]:
         "RAY_enable_metrics_collection": "0",
         "RAY_maximum_gcs_destroyed_actor_cached_count": "10000",
         "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",
-        "RAY_JOB_START_TIMEOUT_SECONDS": str(10**8),  # Raygate keeps the time.
+        "RAY_JOB_START_TIMEOUT_SECONDS": str(10**8),  # Raygate enforces the start timeout itself.
     }
     fixed = {
         MARKER: launch.name,

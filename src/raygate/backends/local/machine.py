@@ -19,6 +19,7 @@ _WSL_PROGRAMS = "/usr/lib/wsl/lib"
 
 
 def this_machine() -> Machine:
+    """Return the CPUs, memory, GPUs and Python that this process may use, within its control group's limits."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     return Machine(
         # Ray counts whole CPUs, and a job books one unless it says otherwise.
@@ -39,7 +40,7 @@ def _gpus() -> tuple[str, ...]:
 
 @functools.cache
 def _count_wsl_gpus() -> int:
-    """WSL2 has one device for all GPUs of every make, so NVIDIA's driver is asked."""
+    """Count NVIDIA GPUs under WSL2 with nvidia-smi, since WSL2 has one device file for all GPUs of every make."""
     program = shutil.which("nvidia-smi", path=os.pathsep.join([*os.get_exec_path(), _WSL_PROGRAMS]))
     listing = subprocess.run([program, "--list-gpus"], capture_output=True, text=True).stdout if program else ""
     return sum(line.startswith("GPU ") for line in listing.splitlines())

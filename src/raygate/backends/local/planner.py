@@ -1,4 +1,4 @@
-"""Planning a local cluster, which is one node with the resources of the head and all workers."""
+"""Plans a local cluster, which is one node with the resources of the head and all workers."""
 
 import hashlib
 import json
@@ -14,12 +14,15 @@ from raygate.domain.quantities import Resources
 
 class LocalPlanner(NodePlanner):
     def __init__(self, request: ClusterRequest, opened: list[list[str]] | None) -> None:
-        """`opened` holds the readable and the writable paths of a back end that confines its clusters."""
+        """Create the planner. `opened` is the readable and the writable paths, or None if clusters are not confined."""
         super().__init__(request)
         self._opened = opened
 
     def option(self) -> Option:
-        """Charge whole devices above one GPU, since only a smaller booking shares its device."""
+        """Return the job's cluster and its charge.
+
+        Above one GPU the charge is rounded up, since only a smaller booking shares its device.
+        """
         option = super().option()
         gpus = option.charge.get("gpu", 0)
         return replace(option, charge=option.charge | {"gpu": float(math.ceil(gpus))}) if gpus > 1 else option
@@ -42,21 +45,24 @@ class LocalPlanner(NodePlanner):
         self.check_fits_nodes([node], node)
 
     def _with_booked_memory(self, cluster: ClusterSpec) -> ClusterSpec:
-        """Give the head the job's memory if no node names any. The cluster would otherwise get the machine's, free."""
+        """Give the head the job's memory if no node names any. It would otherwise get all the machine's, uncharged."""
         booked = self.request.spec.request().get("memory")
         if not booked or self.head_asked.memory or any("memory" in node for node in cluster.node_sizes()[1:]):
             return cluster
         return cluster.model_copy(update={"head": cluster.head | {"memory": booked}})
 
     def _confinement(self) -> str | None:
-        """Return a digest of what decides a cluster's reach, so that a change of that gives later jobs a new one."""
+        """Return a digest of the paths that a confined cluster may reach, or None for an unconfined cluster.
+
+        When those paths change, so does the digest, and later jobs get a new cluster.
+        """
         if self._opened is None or self.request.submitter.is_trusted:
             return None
         settings = [self._opened, storage_folders(self.request.config.projects)]
         return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
 
     def _with_booked_gpus(self, cluster: ClusterSpec) -> ClusterSpec:
-        """A shared local cluster has no GPUs. A job that books some gets a dedicated copy of it with just those."""
+        """Return the shared cluster without GPUs or, for a job that books some, a dedicated copy with just those."""
         booked, profile = self.request.spec.request().get("gpu"), self.request.profile
         if booked and any(node.gpu is not None for node in (profile.head, *profile.workers)):
             require({"gpu": booked}, cluster.largest(), f"a cluster of profile {self.request.profile_name} has")

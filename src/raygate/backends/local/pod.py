@@ -1,4 +1,4 @@
-"""A job's additions to its pods, on a machine that has none.
+"""Imitates a job's additions to its pods on a local cluster, which has no pods.
 
 Nothing can be mounted there, so each mount is a folder inside the cluster's own, and its path is replaced in what the
 job runs.
@@ -21,6 +21,7 @@ def moved_mounts(pod: Pod, folder: Path) -> dict[str, str]:
 
 
 def write_mounts(pod: Pod, folder: Path) -> None:
+    """Create a job's mounts as folders and files under `folder`, with the mount paths in their text replaced."""
     moved = moved_mounts(pod, folder)
     files = {path: content for mount in pod.mounts for path, content in mount.contents().items()}
     # In code, a bare /app or /data may just as well be a URL's path.
@@ -36,7 +37,7 @@ def write_mounts(pod: Pod, folder: Path) -> None:
 
 
 def field_variables(name: str, spec: ClusterSpec, resources: dict[str, float]) -> dict[str, str]:
-    """Return the variables from a pod's fields, each with this cluster's nearest fact, or else empty."""
+    """Return the variables that a pod would get from its own fields, with the nearest local value or else ""."""
     facts = {"metadata.name": name, "metadata.uid": name, "metadata.namespace": spec.project}
     facts |= {"spec.nodeName": socket.gethostname()}
     facts |= {f"status.{kind}": "127.0.0.1" for kind in ("podIP", "podIPs", "hostIP", "hostIPs")}

@@ -9,12 +9,15 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 RESERVED = range(62_000, 65_000)
-"""Above those that Linux hands out by itself. A confined cluster can use none of them but its own."""
+"""The ports for clusters, above those that Linux assigns by itself. A confined cluster can use only its own."""
 _SETTINGS = Path("/proc/sys/net/ipv4")
 
 
 def free_ports(count: int, taken: Collection[int] = ()) -> list[int]:
-    """Return ports that nothing listens on. Ray binds them seconds later, so they do not repeat meanwhile."""
+    """Return `count` reserved ports that nothing listens on.
+
+    Ray binds them only seconds later, so successive calls go round the range and do not repeat a port.
+    """
     candidates = itertools.islice(_sequence(), len(RESERVED))
     return list(itertools.islice((port for port in candidates if port not in taken and _is_free(port)), count))
 

@@ -1,4 +1,4 @@
-"""Knowing a cluster's processes again, and ending all of them."""
+"""Finds a cluster's processes, also after a restart of the gateway, and kills them."""
 
 import contextlib
 import os
@@ -10,12 +10,12 @@ MARKER = "RAYGATE_LOCAL_CLUSTER"
 
 
 def started_at(process: psutil.Process) -> float:
-    """Seconds after boot, so that setting the clock does not change it."""
+    """Return when a process started, in seconds after boot, so that setting the clock does not change it."""
     return process.create_time() - psutil.boot_time()
 
 
 def find(pid: int, started: float) -> psutil.Process | None:
-    """The process, unless it has ended or its id now belongs to another."""
+    """Return the process with this id and start time, or None if it has ended or another now has its id."""
     with contextlib.suppress(psutil.Error):
         process = psutil.Process(pid)
         if abs(started_at(process) - started) < 2 and process.status() != psutil.STATUS_ZOMBIE:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 
 def make_python_env(folder: Path) -> Path:
-    """Returns its interpreter."""
+    """Create a virtual environment that sees the gateway's packages, and return its interpreter."""
     venv.create(folder, symlinks=True)
     python = folder / "bin" / "python"
     own = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
@@ -25,7 +25,7 @@ def make_python_env(folder: Path) -> Path:
 
 
 def _adopt_scripts(python: Path) -> None:
-    """So that a command such as `torchrun` sees the job's requirements too."""
+    """Copy the gateway's console scripts to run on `python`, so that `torchrun` and the like see a job's packages."""
     scripts = Path(sysconfig.get_path("scripts"))
     shebang = f"#!{scripts}/python".encode()
     for script in scripts.iterdir():

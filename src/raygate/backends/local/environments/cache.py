@@ -1,4 +1,4 @@
-"""The gateway's side of a project's environments. It writes nothing there, and runs none of the project's code."""
+"""The gateway's side of a project's environments. A worker process does all writing, and runs the project's code."""
 
 import asyncio
 import contextlib
@@ -33,17 +33,21 @@ _INSTALLER_CONFIGS = ("/etc/pip.conf", "/etc/xdg/pip/pip.conf", "/etc/uv/uv.toml
 
 
 class BuildFailed(Exception):
+    """The worker process failed or timed out."""
+
     def __init__(self, output: str, *, timed_out: bool = False) -> None:
         self.output = output
-        """Not masked, so it is kept out of the exception's text."""
+        """The worker's output. Secrets in it are not masked, so it is kept out of the exception's text."""
         self.timed_out = timed_out
 
 
 @dataclass(frozen=True)
 class EnvironmentCache:
+    """One project's built Python environments, and the copies of them that attempts use."""
+
     folders: ProjectFolders
     variables: dict[str, str]
-    """Those that the back end gives its clusters."""
+    """The environment variables that the back end gives its clusters."""
     confiner: Confiner | None = None
 
     @property
@@ -55,7 +59,10 @@ class EnvironmentCache:
         return os_user(self.folders.run_as)
 
     def key(self, recipe: Recipe, scope: str) -> str:
-        """Also of what an environment takes from this machine."""
+        """Return the cache key of an environment, including what it inherits from this machine.
+
+        That is the gateway's Python and packages, and the installers' settings.
+        """
         configs = [*_INSTALLER_CONFIGS, *map(str, places.installer_settings(Path(self.user.pw_dir)))]
         configs += [
             value for name, value in (self.variables | recipe.variables).items() if name.endswith("_CONFIG_FILE")
@@ -66,10 +73,14 @@ class EnvironmentCache:
         return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:32]
 
     def has(self, key: str) -> bool:
+        """Return whether the environment with this key has been built."""
         return Kept(self.root / "kept" / key).seal_file.exists()
 
     async def build(self, key: str, recipe: Recipe, archive: tuple[int, str] | None, seconds: float) -> None:
-        """`archive` is the working directory: a file descriptor, and its name."""
+        """Build a recipe's environment under `key`, within `seconds`. Raises BuildFailed.
+
+        `archive` is the job's packed working directory, as a file descriptor and a name.
+        """
         if self.confiner and (withheld := self.confiner.withheld_settings(self.folders)):
             # Without that file, the installer would take a package of the same name from the public index.
             raise BuildFailed(
@@ -90,16 +101,20 @@ class EnvironmentCache:
         )
 
     async def trim_and_compile(self, key: str, size: int, unused_for: float) -> None:
+        """Trim the cache to `size` bytes, drop what is `unused_for` seconds, and compile `key`'s bytecode."""
         await self._run("trim_and_compile", key=key, size=size, unused_for=unused_for)
 
     async def copy(self, key: str, name: str) -> bool:
-        """False if it must be built first. A whole copy of this name stays as it is, since it may be in use."""
+        """Copy the environment `key` under `name`, or return False if it must be built first.
+
+        A finished copy of that name stays as it is, since it may be in use.
+        """
         if Kept(self.root / "copies" / name).seal_file.exists():
             return True
         return self.has(key) and await self._run("copy", key=key, name=name)
 
     def activated(self, env: RuntimeEnv, name: str) -> RuntimeEnv:
-        """`env`, with the copy of this name in place of its requirements."""
+        """Return a runtime_env that uses the copy `name` in place of its pip or uv requirements."""
         venv = Kept(self.root / "copies" / name).venv
         return {key: value for key, value in env.items() if key not in ("pip", "uv")} | {
             # Ray's shell expands it, so a task with requirements of its own gets the Python of those.
@@ -108,10 +123,11 @@ class EnvironmentCache:
         }
 
     def copies(self) -> set[str]:
+        """Return the names of the copies that exist."""
         return {path.name for path in self.root.glob("copies/*")}
 
     async def discard(self, names: set[str]) -> None:
-        """Except those in which something still runs, such as a detached actor."""
+        """Delete these copies, except those in which a process still runs, such as a detached actor."""
         in_use = await asyncio.to_thread(_environments_in_use)
         if unused := [name for name in names if str(Kept(self.root / "copies" / name).venv) not in in_use]:
             await self._run("discard", names=unused)
@@ -119,6 +135,7 @@ class EnvironmentCache:
     async def _run(
         self, task: str, seconds: float | None = None, descriptors: list[int] | None = None, **arguments: Any
     ) -> bool:
+        """Run one task in a worker process. Returns False if there was nothing to copy, and raises BuildFailed."""
         request = json.dumps(arguments | {"task": task, "root": str(self.root)}).encode() + b"\n"
         confinement = await asyncio.to_thread(self._confinement, task)
         with tempfile.TemporaryFile() as output, self._start(output, descriptors or [], confinement) as process:
@@ -170,7 +187,10 @@ class EnvironmentCache:
 
 @functools.cache
 def _own_python() -> list[str]:
-    """Its packages count too, since a requirement that one of them meets is not installed."""
+    """Return what identifies the gateway's Python: its path, its version and its installed packages.
+
+    The packages count, since a requirement that one of them meets is not installed again.
+    """
     folders = [*site.getsitepackages(), site.getusersitepackages()]
     return [sys.executable, sys.version, *sorted(path.name for each in folders for path in Path(each).glob("*-info"))]
 

@@ -1,4 +1,4 @@
-"""Running pip and uv. Their output goes to ours."""
+"""Installs requirements with pip and uv, whose output goes to this process's own."""
 
 import ast
 import contextlib
@@ -34,6 +34,8 @@ _STAND_IN = "raygate-stand-in"
 
 
 class Failed(Exception):
+    """An install failed. If there is no message, the installer's output says why."""
+
     pass
 
 
@@ -43,13 +45,15 @@ def site_packages(venv: Path) -> Path:
 
 @dataclass(frozen=True)
 class Installer:
+    """Installs packages into one virtual environment."""
+
     venv: Path
     folder: Path
-    """The job's files, in which the installers run."""
+    """The folder of the job's files, in which the installers run."""
     variables: dict[str, str]
 
     def pip(self, lines: list[str], settings: dict[str, Any]) -> None:
-        """By way of uv where that installs the same. If uv cannot, pip has the last word."""
+        """Install pip requirements. It tries uv first where that would install the same, and falls back to pip."""
         requirements = self._write(lines)
         if version := settings.get("pip_version"):
             self._run("pip", "install", f"pip{version}")
@@ -60,6 +64,7 @@ class Installer:
             self._run("pip", "check")
 
     def uv(self, lines: list[str], settings: dict[str, Any]) -> None:
+        """Install requirements with uv, with the settings of runtime_env's `uv`."""
         if version := settings.get("uv_version"):
             self._run("pip", "install", f"uv{version}")
         options = map(self._expanded, settings.get("uv_pip_install_options", []))
@@ -69,6 +74,7 @@ class Installer:
                 self._run("uv", "pip", "check")
 
     def lock(self) -> None:
+        """Install the versions in the job's uv.lock, except Ray, and check that the cluster's Ray still imports."""
         variables = self._environment() | {"UV_PROJECT_ENVIRONMENT": str(self.venv)}
         chosen, locked, named = uv_indexes(variables), self._locked_indexes(), self._named_indexes()
         if chosen and not all(any(same_index(url, known) for known in chosen + named) for url in locked):
@@ -79,6 +85,7 @@ class Installer:
             raise Failed("the cluster's Ray does not start with the versions in uv.lock")
 
     def check_ray(self) -> None:
+        """Raise Failed if the requirements installed another version of Ray than the cluster's."""
         wanted = metadata.version("ray")
         for other in metadata.distributions(name="ray", path=[str(site_packages(self.venv))]):
             if other.version != wanted:
@@ -112,6 +119,7 @@ class Installer:
             raise Failed(f"{name} is not valid TOML: {error}") from None
 
     def _uv_in_place_of_pip(self, lines: list[str], requirements: Path) -> bool:
+        """Install pip requirements with uv, and return False if uv failed or might not install what pip would."""
         used = {option for line in lines for option in _OPTION.findall(line)}
         settings = self._pip_settings()
         known = {*_SETTINGS_AS_UV_VARIABLES, *_SETTINGS_WITHOUT_EFFECT, "find-links"}
@@ -148,7 +156,9 @@ class Installer:
 
     @contextlib.contextmanager
     def _inherited_packages_shown(self) -> Iterator[None]:
-        """pip keeps a package of the cluster's that fits. uv does not follow .pth files, so it is given stand-ins."""
+        """Make uv see the cluster's packages while the block runs, so that it keeps those that fit, as pip does. uv
+        does not follow .pth files, so each package gets a stand-in .dist-info folder.
+        """
         own = site_packages(self.venv)
         taken = {_file_name(package) for package in metadata.distributions(path=[str(own)])}
         for package in metadata.distributions():

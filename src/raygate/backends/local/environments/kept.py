@@ -17,7 +17,10 @@ _WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 
 
 class Kept:
-    """One environment: `venv`, the `source` of its editable packages, and a seal, which is written last."""
+    """One built environment: `venv`, the `source` of its editable packages, and a seal file.
+
+    The seal is written last, and has a digest of the files' state.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -26,6 +29,7 @@ class Kept:
         self.seal_file = folder / "seal"
 
     def seal(self) -> None:
+        """Finish a build: drop the source unless a package points to it, make large files read-only, write the seal."""
         pointers = [path for path in site_packages(self.venv).iterdir() if path.is_file()]
         if not any(bytes(self.source) in path.read_bytes() for path in pointers):
             remove(self.source)
@@ -35,10 +39,14 @@ class Kept:
         self.seal_file.write_text(self._state())
 
     def is_intact(self) -> bool:
+        """Return whether the environment is finished, and none of its files has changed since."""
         return self.seal_file.exists() and self.seal_file.read_text() == self._state()
 
     def copy_to(self, target: Path) -> None:
-        """Large files are linked. They are read-only, and one that is changed all the same breaks the seal."""
+        """Copy the environment to `target`, with the paths in its scripts rewritten.
+
+        Large files are hard links. They are read-only, and one that is changed all the same breaks the seal.
+        """
         hold_paths = (str(self.venv / "bin"), str(site_packages(self.venv)))
 
         def copy(source: str, destination: str) -> None:
@@ -72,19 +80,22 @@ class Kept:
 
 @contextlib.contextmanager
 def locked(folder: Path, how: int) -> Iterator[None]:
-    """The lock is a file beside the folder, so that it outlasts it."""
+    """Lock a folder while the block runs, with the flock mode `how`.
+
+    The lock file is beside the folder, so that it outlasts it.
+    """
     folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     path = _lock_file(folder)
     while True:
         with path.open("a") as file:
             fcntl.flock(file, how)
-            if os.fstat(file.fileno()).st_nlink:  # Or it was removed while we waited.
+            if os.fstat(file.fileno()).st_nlink:  # Otherwise the lock file was removed while we waited.
                 yield
                 return
 
 
 def trim(folders: list[Path], room: int, unused_for: float) -> None:
-    """Remove the unfinished and the old, and then the least recently used until the others fit in `room` bytes."""
+    """Remove unfinished and long-unused environments, then the least recently used until the rest fit in `room`."""
     last_used = {folder: _last_used(folder) for folder in folders}
     for folder in sorted(folders, key=last_used.__getitem__, reverse=True):
         size = size_of(folder)
@@ -102,7 +113,7 @@ def size_of(folder: Path) -> int:
 
 
 def remove(folder: Path) -> None:
-    """Also where a job has left folders that are not writable."""
+    """Delete a folder, even if a job has left folders in it that are not writable."""
     if folder.is_dir():
         (folder / "seal").unlink(missing_ok=True)
         for parent, names, _ in os.walk(folder):

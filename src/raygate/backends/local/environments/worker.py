@@ -21,7 +21,7 @@ from raygate.backends.local.environments.kept import Kept, locked, remove, size_
 from raygate.backends.local.python_env import make_python_env
 
 NOT_BUILT = 3
-"""The exit code of a copy that finds nothing whole to copy."""
+"""The exit code of a copy task that finds no intact environment to copy."""
 
 
 def build(
@@ -34,6 +34,7 @@ def build(
     compiler: str,
     archive: tuple[int, str] | None,
 ) -> None:
+    """Build and seal the environment `key`, unless it is intact. A failed build leaves no environment behind."""
     kept, downloads = Kept(root / "kept" / key), root / "downloads"
     with locked(downloads, fcntl.LOCK_SH), locked(kept.folder, fcntl.LOCK_EX):
         if kept.is_intact():
@@ -71,6 +72,7 @@ def build(
 
 
 def copy(root: Path, key: str, name: str) -> None:
+    """Copy the environment `key` for one attempt. Exits with NOT_BUILT if it is missing or has been changed."""
     kept = Kept(root / "kept" / key)
     with locked(kept.folder, fcntl.LOCK_SH):
         if not kept.is_intact():
@@ -99,7 +101,10 @@ def discard(root: Path, names: list[str]) -> None:
 
 
 def _unpack(descriptor: int, name: str, folder: Path) -> None:
-    """The gateway has checked at upload that it holds only files and folders, all within it."""
+    """Unpack a job's working directory into `folder`.
+
+    The gateway checked at upload that the archive has only files and folders, all within it.
+    """
     with os.fdopen(descriptor, "rb") as file:
         file.seek(0)
         if not name.endswith(".zip"):
@@ -119,6 +124,7 @@ def _end_with_the_gateway() -> None:
 
 
 def main() -> None:
+    """Run the task that the first line of input describes."""
     tasks: dict[str, Callable[..., None]] = {task.__name__: task for task in (build, copy, trim_and_compile, discard)}
     arguments = json.loads(sys.stdin.readline())
     threading.Thread(target=_end_with_the_gateway, daemon=True).start()
