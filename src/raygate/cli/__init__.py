@@ -57,7 +57,7 @@ COMMANDS = {
 }
 
 
-# What the users of Ray's CLI, Slurm and the shell type.
+# Our command for each word that users of Ray's CLI, Slurm and the shell may type.
 _MEANT = {
     **dict.fromkeys(("submit", "sbatch", "srun", "job"), "run"),
     **dict.fromkeys(("kill", "cancel", "scancel"), "stop"),
@@ -69,6 +69,8 @@ _MEANT = {
 
 
 class _LazyGroup(click.Group):
+    """The group of all commands. It imports a command's module only when that command is needed."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -106,7 +108,8 @@ def raygate() -> None:
 
 
 def main() -> None:
-    # A short command spends much of its time collecting among its imports, and taking them apart at exit.
+    """Run the `raygate` command."""
+    # A short command would spend much of its time in garbage collection, during its imports and at exit.
     gc.set_threshold(200_000)
     try:
         raygate(prog_name="raygate")

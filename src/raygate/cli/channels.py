@@ -72,7 +72,7 @@ def test_channel(client: "Client", name: str) -> None:
 @json_option
 @with_client
 def list_deliveries(client: "Client", name: str, limit: int, as_json: bool) -> None:
-    """List a channel's notices, newest first, and what became of each."""
+    """List a channel's notices, newest first, each with the outcome of its delivery."""
     found = list(client.deliveries(name, limit=limit or None))
     rows = ([d.id, moment(d.created_at), d.type, d.job, d.state, d.tries, d.problem] for d in found)
     headings = ["ID", "TIME", "TYPE", "JOB", "STATE", "TRIES", "PROBLEM"]

@@ -16,7 +16,7 @@ def _parse_headers(context: click.Context, option: click.Parameter, values: tupl
 
 
 def client_options(command: Command) -> Command:
-    """Add the flags, and pass them together as `settings`, a `ClientSettings`."""
+    """Add the flags for a client's settings to a command, and pass them to it together as `settings`."""
 
     @click.option(
         "--header",

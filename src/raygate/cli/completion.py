@@ -43,7 +43,7 @@ def _completing(
                 names = list(fetch(client, start))
         except (RaygateError, OSError):
             return []
-        # Others choose these names, and a shell puts a completion on the command line as it is.
+        # Other users choose these names, and a shell puts a completion on the command line unquoted.
         return [name for name in names if name.startswith(start) and shlex.quote(name) == name]
 
     return complete
@@ -51,15 +51,18 @@ def _completing(
 
 @_completing
 def job_ids(client: "Client", start: str) -> Iterable[str]:
+    """Return job ids for shell completion."""
     return (job.id for job in client.jobs(search=start or None, limit=100))
 
 
 @_completing
 def file_names(client: "Client", start: str) -> Iterable[str]:
+    """Return the names of the project's files for shell completion."""
     return (file.name for file in client.files(start, limit=100))
 
 
 @_completing
 def program_names(client: "Client", start: str) -> Iterable[str]:
+    """Return program names for shell completion, as PROJECT/NAME for those that another project shares."""
     own = client.project or client.me().project
     return (p.name if p.project == own else f"{p.project}/{p.name}" for p in client.programs(limit=200))

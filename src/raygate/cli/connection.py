@@ -1,4 +1,4 @@
-"""How a command gets its client."""
+"""Gives each command its client, and starts the embedded gateway when that is needed."""
 
 import functools
 import os
@@ -34,7 +34,10 @@ def with_client(command: Command) -> Command:
 
 
 def with_connect(command: Command) -> Command:
-    """Like `with_client`, but pass a function that makes the client, and that may be told to `create` a gateway."""
+    """Add --address and --project, and pass a function that makes a `Client` as the first argument.
+
+    Called with `create=True`, that function starts an embedded gateway if no gateway is set up.
+    """
 
     @address_option
     @_project_option
@@ -75,6 +78,7 @@ def start_embedded_if_current(address: str | None, *, create: bool) -> None:
 
 
 def configured_address() -> str | None:
+    """Return the gateway's address from RAYGATE_ADDRESS or the saved login, or None."""
     from raygate.sdk.login.gateway import saved_login
 
     return os.environ.get("RAYGATE_ADDRESS") or (login.address if (login := saved_login()) else None)

@@ -1,4 +1,4 @@
-"""How a command fails: a line or two on stderr and an exit code, never a traceback."""
+"""Reports a command's failure as a line or two on stderr and an exit code, never a traceback."""
 
 import os
 import sys
@@ -43,7 +43,7 @@ def reported(exit_code: int | None = None) -> Iterator[None]:
 
 
 def act_on_each(names: Iterable[T], act: Callable[[T], None]) -> bool:
-    """Call `act` on each name, print each refusal and go on, and return whether none was refused."""
+    """Call `act` on each name, and return whether all calls succeeded. A refusal is printed, and the rest go on."""
     complete = True
     for name in names:
         try:

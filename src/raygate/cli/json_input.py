@@ -1,4 +1,4 @@
-"""A JSON object that a flag gives inline, in a file, or on stdin."""
+"""Reads the JSON object that a flag gives inline, in a file, or on stdin."""
 
 import json
 import sys
@@ -13,6 +13,7 @@ _QUOTING = "; put the whole object in single quotes, and its keys in double quot
 
 
 def read_json_object(value: str, flag: str) -> dict[str, Any]:
+    """Return the JSON object in a flag's value, in the file that the value names, or on stdin for `-`."""
     inline = value.lstrip().startswith(("{", "["))
     if inline:
         return parse_json_object(value, flag, hint=_QUOTING)
@@ -20,7 +21,10 @@ def read_json_object(value: str, flag: str) -> dict[str, Any]:
 
 
 def parse_json_object(text: str | bytes, name: str, line: int | None = None, hint: str = "") -> dict[str, Any]:
-    """`name` is the flag or the file, and `line` is given if the text is one line of that file."""
+    """Parse text as a JSON object, and raise Invalid with the place of any mistake.
+
+    `name` is the flag or the file, for the message. `line` is given if the text is one line of that file.
+    """
     source = f"{name}, line {line}" if line else name
     try:
         parsed = parse_json(text)

@@ -1,4 +1,6 @@
-"""Results on stdout and remarks on stderr. Text from users or the gateway never acts on the terminal."""
+"""Prints results on stdout and remarks on stderr, with control characters escaped so that no text acts on
+the terminal.
+"""
 
 import json
 import os
@@ -42,6 +44,7 @@ def printable(value: object, *, lines: bool = False) -> str:
 
 
 def remark(text: str) -> None:
+    """Print a message for the user on stderr, after "raygate: "."""
     click.echo(f"raygate: {printable(text, lines=True)}", err=True)
 
 
@@ -85,6 +88,7 @@ def _coloured(value: object, text: str) -> str:
 
 
 def moment(at: datetime | None) -> str | None:
+    """Format a time in the local time zone, or return None for None."""
     return f"{at.astimezone():%Y-%m-%d %H:%M:%S}" if at else None
 
 

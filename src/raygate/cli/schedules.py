@@ -73,7 +73,7 @@ def set_schedule(connect: Connect, as_json: bool, **flags: Any) -> None:
 
 
 def _settings_in(path: Path) -> dict[str, Any]:
-    """What the file says of the schedule itself, which is nothing unless it holds a RayCronJob."""
+    """Return the schedule's own settings from a file: those of its RayCronJob, or none if it has no RayCronJob."""
     from raygate.cli.jobs.job_files import read_bounded
     from raygate.domain.schedules.raycronjob import is_cron_job, split
     from raygate.domain.yaml_files import load_documents
@@ -154,7 +154,7 @@ def pause(client: "Client", name: str) -> None:
 @_name_argument
 @with_client
 def resume(client: "Client", name: str) -> None:
-    """Let a paused schedule go on, from its next time."""
+    """Resume a paused schedule, from its next time."""
     info = client.resume_schedule(name)
     remark(f"schedule {name} is active; its next tick is at {_time(info.next_times[0])} ({info.timezone})")
 
@@ -177,5 +177,5 @@ def rm(client: "Client", names: tuple[str, ...]) -> None:
 
 
 def _time(at: datetime) -> str:
-    """In the zone that it came in, which is the schedule's."""
+    """Format a time in its own time zone, which is the schedule's."""
     return at.isoformat(" ", "seconds")

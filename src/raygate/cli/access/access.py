@@ -31,7 +31,7 @@ def read_hidden(prompt: str) -> str:
 
 @click.group()
 def secret() -> None:
-    """Keep values that jobs get as environment variables."""
+    """Manage secrets, which jobs get as environment variables."""
 
 
 _mine_option = click.option("--mine", is_flag=True, help="Your personal one, and not the project's.")
@@ -44,8 +44,8 @@ _mine_option = click.option("--mine", is_flag=True, help="Your personal one, and
 def set_secret(client: "Client", name: str, mine: bool) -> None:
     """Set a secret from stdin, or from a hidden prompt.
 
-    One final line break is dropped. A job gets the secret with `raygate run --secret NAME`. A personal secret
-    goes only to your own jobs, and there before the project's of the same name.
+    One final line break is dropped. A job gets the secret with `raygate run --secret NAME`. A personal secret goes only
+    to your own jobs, in place of a project secret of the same name.
     """
     if not (value := read_hidden(f"Value of {name}")):
         raise Invalid(f"no value came on standard input; try `raygate secret set {name} < FILE`")
@@ -78,7 +78,7 @@ def remove_secret(client: "Client", name: str, mine: bool) -> None:
 
 @click.group()
 def token() -> None:
-    """Give users access, and take it away."""
+    """Create, list and revoke the tokens that give users access."""
 
 
 @token.command("create")
@@ -94,7 +94,7 @@ def token() -> None:
 @json_option
 @with_client
 def create_token(client: "Client", user: str, role: str, expires_in: str | None, as_json: bool) -> None:
-    """Make a token, and print it this once.
+    """Create a token and print it. It cannot be shown again.
 
     It is for your own project, or for the one that --project names.
     """
@@ -118,7 +118,7 @@ def list_tokens(client: "Client", all_projects: bool, as_json: bool) -> None:
 @click.argument("token_id", metavar="ID")
 @with_client
 def revoke_token(client: "Client", token_id: str) -> None:
-    """End a token at once. `raygate token ls` shows the ids."""
+    """Revoke a token at once. `raygate token ls` shows the ids."""
     client.revoke_token(token_id)
 
 

@@ -1,4 +1,4 @@
-"""How `raygate login` comes by its credentials: a token, a CI system's identity token, or a person with a browser."""
+"""Gets the credentials for `raygate login`: a token, a CI system's identity token, or a sign-in in a browser."""
 
 import os
 import sys
@@ -17,7 +17,7 @@ from raygate.sdk.login.gateway import Login, check_token, environment_token
 
 
 def sign_in(draft: Login, *, with_token: bool, device_code: bool) -> tuple[Login, Identity]:
-    """Return `draft` with credentials that the gateway has taken, and whose they are."""
+    """Get credentials that the gateway accepts, and return the login `draft` with them, and whose they are."""
     if device_code:
         return _as_person(draft, oidc.device_code(draft), open_browser=False)
     at_terminal = sys.stdin.isatty()
@@ -43,6 +43,7 @@ def _offered_code(draft: Login) -> DeviceCode | None:
 
 
 def _as_person(draft: Login, code: DeviceCode, *, open_browser: bool) -> tuple[Login, Identity]:
+    """Show the device code's URL, wait until a person approves it, and return the login and who that was."""
     link = f"{draft.address}{code.path}?code={code.code}"
     remark(f"your code is {code.code}; to sign in, open this address in a browser on any device:\n\n  {link}\n")
     if open_browser:  # On a thread, since some launchers return only when the browser ends.
@@ -52,5 +53,5 @@ def _as_person(draft: Login, code: DeviceCode, *, open_browser: bool) -> tuple[L
 
 
 def _has_browser() -> bool:
-    """Without a display, Python would start a text browser in this terminal."""
+    """Return whether a graphical browser can be opened. With no display, Python would start a text browser here."""
     return sys.platform != "linux" or any(os.environ.get(name) for name in ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))

@@ -75,6 +75,7 @@ def login(
 
 
 def remark_on_overrides(login: "Login") -> None:
+    """Warn if an environment variable overrides this login."""
     from raygate.sdk.login import logins
 
     if variable := logins.overriding_variable(login):

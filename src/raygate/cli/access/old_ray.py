@@ -1,4 +1,4 @@
-"""What `raygate env` adds for a Ray that reads neither RAY_API_SERVER_ADDRESS nor RAY_AUTH_TOKEN."""
+"""Supports `raygate env` for a Ray before 2.52, which reads neither RAY_API_SERVER_ADDRESS nor RAY_AUTH_TOKEN."""
 
 import json
 import os
@@ -26,7 +26,7 @@ ray() {
 
 
 def version_on_path() -> str | None:
-    """The version of the `ray` command, if there is one and it is older than 2.52."""
+    """Return the version of the `ray` command on PATH if it is older than 2.52, and otherwise None."""
     if not (ray := shutil.which("ray")):
         return None
     beside_it_first = os.pathsep.join([str(Path(ray).resolve().parent), *os.get_exec_path()])
@@ -38,12 +38,12 @@ def version_on_path() -> str | None:
 
 
 def headers_hold_a_token() -> bool:
-    """Whether RAY_JOB_HEADERS has a token already, which every version would send in place of RAY_AUTH_TOKEN."""
+    """Return whether RAY_JOB_HEADERS already has a token, which any Ray would send in place of RAY_AUTH_TOKEN."""
     return _TOKEN_HEADER in os.environ.get("RAY_JOB_HEADERS", "")
 
 
 def job_headers(token: str, for_proxy: dict[str, str]) -> str:
-    """A value for RAY_JOB_HEADERS: the headers that it has now, the login's, and the token."""
+    """Return a new value for RAY_JOB_HEADERS: its current headers, those for a proxy, and the token."""
     try:
         return json.dumps(
             json.loads(os.environ.get("RAY_JOB_HEADERS") or "{}") | for_proxy | {_TOKEN_HEADER: f"Bearer {token}"}

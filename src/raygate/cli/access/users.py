@@ -88,7 +88,7 @@ def user() -> None:
 @json_option
 @with_client
 def list_users(client: "Client", all_projects: bool, as_json: bool) -> None:
-    """List those who have a token, or have signed in and have a grant."""
+    """List the users who have a token, or who have signed in and have a grant."""
     users = client.users(all_projects=all_projects)
     rows = (
         [
@@ -110,7 +110,7 @@ def list_users(client: "Client", all_projects: bool, as_json: bool) -> None:
 @json_option
 @with_client
 def offboard(client: "Client", name: str, only: str | None, dry_run: bool, as_json: bool) -> None:
-    """End all that a user has, in every project. For operators.
+    """End a user's access and work, in every project. For operators.
 
     Their tokens and sign-ins end, their waiting and running jobs stop, their schedules pause, and their personal
     secrets go. Ended jobs, programs, files and apps stay. The name is barred until `raygate user restore`.

@@ -1,4 +1,4 @@
-"""What `raygate app deploy` reads from a file: a Serve config, or a KubeRay RayService manifest."""
+"""Reads the file of `raygate app deploy`: a Serve config, or a KubeRay RayService manifest."""
 
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,9 @@ from raygate.domain.yaml_files import load_mapping
 
 
 def read_app_file(path: Path) -> tuple[dict[str, Any], dict[str, Any], Path | None]:
-    """The Serve config, its hosting, and the folder to send for an app that names none.
+    """Return a file's Serve config, its cluster's options, and the folder to send for an app that names none.
 
-    A RayService has no such folder: its code is in its image.
+    For a RayService that folder is None, since its code is in its image.
     """
     content = read_bounded(path)
     manifests = manifests_in(content, path)
@@ -40,7 +40,7 @@ def read_app_file(path: Path) -> tuple[dict[str, Any], dict[str, Any], Path | No
 
 
 def _from_manifests(manifests: list[dict[str, Any]], path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The Serve config, and the spec of a job with the same cluster."""
+    """Return a RayService's Serve config, and the spec of a job that has the same cluster."""
     services = [manifest for manifest in manifests if str(manifest["kind"]).lower() == "rayservice"]
     others = [manifest for manifest in manifests if manifest not in services]
     if len(services) != 1:

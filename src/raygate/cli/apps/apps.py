@@ -93,7 +93,7 @@ def _describe(
     secrets: tuple[str, ...],
     **flags: Any,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The Serve config and its hosting: the file's, overridden by the flags."""
+    """Return the Serve config and its cluster's options, from the target and the flags that override it."""
     chosen = {parameter: flags.pop(parameter) for parameter in HOSTING_PARAMETERS}
     path = Path(target)
     if path.is_file() or path.suffix.lower() in (".yaml", ".yml", ".json"):
@@ -219,7 +219,7 @@ def logs(client: "Client", name: str, follow: bool, tail: int) -> None:
 @click.argument("names", metavar="NAME...", nargs=-1, required=True)
 @with_client
 def rm(client: "Client", names: tuple[str, ...]) -> None:
-    """Remove apps. With the project's last, its cluster goes too."""
+    """Remove apps. Removing the project's last app also removes its cluster."""
 
     def remove(name: str) -> None:
         client.delete_app(name)

@@ -49,6 +49,7 @@ def ls(client: "Client", all_projects: bool, as_json: bool) -> None:
 
 
 def print_nodes(clusters: Iterable["ClusterInfo"]) -> None:
+    """Print a table of the clusters' nodes."""
     rows = ([node.name, each.name, node.group, node.host, node.status] for each in clusters for node in each.nodes)
     print_table(["NODE", "CLUSTER", "GROUP", "HOST", "STATUS"], rows)
 

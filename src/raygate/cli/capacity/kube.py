@@ -112,6 +112,7 @@ def _run(
     kubeconfig: Path | None,
     context: str | None,
 ) -> _Result:
+    """Run `work` with a Kubernetes client and the prerequisites of the chosen kuberay back end."""
     import asyncio
 
     try:

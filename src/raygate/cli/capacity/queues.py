@@ -26,7 +26,7 @@ def queue() -> None:
 @json_option
 @with_client
 def ls(client: "Client", as_json: bool) -> None:
-    """List queues, with their use against their quota."""
+    """List queues, with how much of their quota is in use."""
     queues = client.queues()
     warn_of_old_settings(client)
     if as_json:

@@ -17,19 +17,25 @@ _DOTTED_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}")
 
 @dataclass
 class Column:
+    """One column of a CSV file."""
+
     source: str
     heading: str
     cells: dict[int, str]
-    """Those that are not empty, by their line."""
+    """The cells that are not empty, by line number."""
     decimal_commas: bool
     """Whether the file may come from a country that writes a thousand as 1.000."""
 
     @property
     def name(self) -> str:
+        """The heading without its :text or :number mark."""
         return re.sub(f"({TEXT_MARK}|{_NUMBER_MARK})$", "", self.heading)
 
     def values(self) -> dict[int, object]:
-        """Return the values by line: numbers or booleans if all the cells are, and text if none is."""
+        """Return the column's values by line: numbers or booleans if all cells are, and text if none is.
+
+        Raises Invalid for a mixture.
+        """
         if self.heading.endswith(TEXT_MARK):
             return dict(self.cells)
         filled = {line: cell.strip() for line, cell in self.cells.items() if cell.strip()}
@@ -76,5 +82,5 @@ class Column:
 
 
 def _all_local(cells: list[str]) -> bool:
-    """Tell whether all the cells are numbers in some country's spelling, such as 0,5 or 1 000."""
+    """Return whether all the cells are numbers in some country's spelling, such as 0,5 or 1 000."""
     return bool(cells) and all(_LOCAL_NUMBER.fullmatch(normalize("NFKC", cell)) for cell in cells)

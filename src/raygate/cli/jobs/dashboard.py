@@ -50,12 +50,14 @@ def dashboard(client: "Client", job_id: str, port: int, no_browser: bool) -> Non
         click.echo(url)
         remark("Ctrl-C closes the dashboard")
         if sys.stdout.isatty() and not no_browser:
-            # A text browser would hold the terminal, and wait for an answer.
+            # In a thread, since a text browser would not return while it waits for our answer.
             threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
         server.serve_forever()
 
 
 class _Relay(ThreadingHTTPServer):
+    """A server on loopback that forwards a browser's GET requests to a job's dashboard, through the gateway."""
+
     request_queue_size = 128
 
     def __init__(self, port: int, transport: Transport, path: str) -> None:

@@ -1,4 +1,4 @@
-"""Finding out why a job fails or hangs: `stack`, and what `logs`, `ls` and `status` show for that."""
+"""raygate stack, and the parts of `logs`, `ls` and `status` that show why a job fails or hangs."""
 
 import sys
 from collections.abc import Callable
@@ -30,23 +30,24 @@ _SOURCE_OPTIONS = (
 
 
 def listed_command(info: "JobInfo") -> str:
-    """On a terminal it is cut, to leave room for the reason."""
+    """Return a job's command for a listing. On a terminal it is shortened, to leave room for the reason."""
     is_long = sys.stdout.isatty() and len(info.command) > _LISTED_COMMAND
     return f"{info.command[: _LISTED_COMMAND - 3]}..." if is_long else info.command
 
 
 def listed_reason(info: "JobInfo") -> str:
-    """Its first line, without what tells only that all is well."""
+    """Return the first line of a job's reason for a listing, without words that only say that all is well."""
     reason = info.reason.removeprefix("the command succeeded").removeprefix(f"on cluster {info.cluster}")
     return reason.removeprefix("; ").partition("\n")[0]
 
 
 def silence(info: "JobInfo", attempt: "AttemptInfo | None") -> str | None:
-    """For how long a running job has printed nothing."""
+    """Return for how long a running job has printed nothing, or None if it is not running."""
     return span(attempt.last_output_at or attempt.started_at) if attempt and info.state is JobState.RUNNING else None
 
 
 def source_options(command: Command) -> Command:
+    """Add the flags that select the workers' log or Ray's log in place of the driver's."""
     for option in reversed(_SOURCE_OPTIONS):
         command = option(command)
     return command
@@ -55,7 +56,7 @@ def source_options(command: Command) -> Command:
 def print_other_log(
     job: "Job", follow: bool, tail: int | None, attempt: int | None, *, workers: bool, ray: bool, **wanted: str | None
 ) -> None:
-    """Print the log that `source_options` name."""
+    """Print the workers' log or Ray's log, as the flags of `source_options` select."""
     if ray and (workers or follow or any(wanted.values())):
         raise click.UsageError("Ray's log is kept once an attempt has failed; give --ray with only --attempt or --tail")
     if ray:
@@ -79,7 +80,7 @@ def print_other_log(
 @json_option
 @with_client
 def stack(client: "Client", job_id: str, as_json: bool) -> None:
-    """Show where a job's driver and busy workers are now.
+    """Show the Python stacks of a job's driver and busy workers.
 
     Equal stacks are shown once. For a job that ran into its timeout, it shows those taken shortly before. Exits with
     1 if there is none.

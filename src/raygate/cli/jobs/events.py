@@ -1,4 +1,4 @@
-"""Printing the stream of events."""
+"""raygate events."""
 
 import json
 from typing import TYPE_CHECKING

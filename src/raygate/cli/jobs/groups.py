@@ -1,4 +1,4 @@
-"""Showing arrays and pipelines."""
+"""Prints arrays and pipelines, and their members."""
 
 import sys
 from collections.abc import Iterable, Sequence
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 
 def list_members(job: "Job", states: str | Sequence[str], limit: int, quiet: bool, as_json: bool) -> None:
+    """Print a group's members for `raygate ls --members`: as a table, as JSON, or only their ids."""
     found = list(job.members(state=states, limit=limit + 1 if limit else None))
     shown = found[: limit or None]
     if quiet:
@@ -34,7 +35,7 @@ def print_members(members: Iterable["MemberInfo"]) -> None:
 
 
 def group_facts(info: "JobInfo") -> dict[str, object]:
-    """What `status` says of a group, or of a member."""
+    """Return the lines that `raygate status` shows for a group or for one of its members."""
     members = info.members
     return {
         "Group": info.group,
@@ -44,11 +45,12 @@ def group_facts(info: "JobInfo") -> dict[str, object]:
 
 
 def count_prefix(info: "JobInfo") -> str:
-    """For the front of a group's command: how many of its members have succeeded."""
+    """Return "[SUCCEEDED/ALL] " for a group, to put before its command, and "" for any other job."""
     return f"[{info.members.succeeded}/{info.members.size}] " if info.members else ""
 
 
 def print_csv(job: "Job") -> None:
+    """Print the arguments and results of a group's members as CSV."""
     from raygate.domain.groups.result_tables import result_table
     from raygate.domain.spreadsheets import to_csv
 

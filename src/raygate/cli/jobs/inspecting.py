@@ -53,7 +53,7 @@ def top(client: "Client", job_id: str, once: bool, as_json: bool) -> None:
 
 
 def use_facts(job: "Job", info: "JobInfo") -> dict[str, object]:
-    """Return the lines that `raygate status` shows of a job's commit and its use."""
+    """Return the lines of `raygate status` on a job's commit, utilization and kept cluster."""
     from raygate.domain.environments.packages import GIT_COMMIT
 
     use = job.use()

@@ -1,4 +1,4 @@
-"""What `raygate run` reads from files: a job file, a RayJob manifest, a runtime environment."""
+"""Reads the files of `raygate run`: a job file, a RayJob manifest, a runtime environment."""
 
 from pathlib import Path
 from typing import Any
@@ -46,7 +46,7 @@ def manifests_in(content: bytes, path: Path) -> list[dict[str, Any]]:
 
 
 def _with_files(spec: dict[str, Any], folder: Path, source: str) -> dict[str, Any]:
-    """Return a job or a step with its local paths anchored, and with its rows if `each` names a file."""
+    """Return a job or step with its local paths resolved from `folder`, and its rows read if `each` names a file."""
     env = spec.get("runtime_env") or {}
     if not isinstance(env, dict):
         raise Invalid(f"{source}: runtime_env must hold keys with values")

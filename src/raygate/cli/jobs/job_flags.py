@@ -9,17 +9,17 @@ class Flag:
     """A command-line flag that sets an option."""
 
     option: str
-    """The field of `JobSpec`."""
+    """The field of `JobSpec` that the flag sets."""
     name: str
     metavar: str | None
     help: str
     takes: Literal["text", "count", "list", "pairs", "json", "rows"] = "text"
-    """`list` and `pairs` are repeatable, and `pairs` is written KEY=VALUE. `rows` is a CSV or JSON Lines file."""
+    """The kind of value. `list` and `pairs` (KEY=VALUE) are repeatable, and `rows` is a CSV or JSON Lines file."""
     choices: tuple[str, ...] = ()
     key: str | None = None
-    """If the option is a mapping: the one key of it that the flag sets."""
+    """The key that the flag sets, if the option is a mapping."""
     app_help: str | None = None
-    """The help on `app deploy`, where that differs."""
+    """The flag's help on `app deploy`, where that differs."""
 
 
 RUN = [
@@ -137,7 +137,7 @@ WORK = [
 CODE = [
     Flag("secrets", "--secret", "NAME", "A secret to set as a variable. Repeatable.", takes="list"),
 ]
-# Those that `app deploy` takes for the cluster of a project's apps.
+# The options that `app deploy` takes for the cluster of a project's apps.
 _OF_HOSTING = (
     "cpus",
     "memory",

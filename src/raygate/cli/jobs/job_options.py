@@ -17,6 +17,7 @@ _KEY_MARK = "__"  # The parameter driver__cpus is the key cpus of the option dri
 
 
 def parse_pairs(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    """Parse a repeated KEY=VALUE flag into a dict. For --env, a bare NAME takes its value from our environment."""
     pairs: dict[str, str] = {}
     for name, equals, value in (value.partition("=") for value in values):
         if not equals and option.name != "env":
@@ -30,13 +31,14 @@ def parse_pairs(context: click.Context, option: click.Parameter, values: tuple[s
 
 
 def json_object(context: click.Context, option: click.Parameter, value: str | None) -> dict[str, Any] | None:
+    """Parse a flag's value as a JSON object, given inline, in a file, or on stdin."""
     from raygate.cli.json_input import read_json_object
 
     return None if value is None else read_json_object(value, option.opts[0])
 
 
 def _once(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> str | None:
-    """Refuse a second value, which users expect to be added to the first and click would put in its place."""
+    """Return a flag's only value, and refuse a second. Users expect that to be added, but click would replace."""
     if len(values) > 1:
         raise click.BadParameter("it is given twice; put everything in one")
     return values[0] if values else None
@@ -93,13 +95,13 @@ file_option = click.option(
     help="A job file, a pipeline or a RayJob manifest. Its local paths start from its folder, and flags override it.",
 )
 
-# What differs from one run of the same work to the next.
+# The options that differ from one run of the same work to the next.
 run_options = _declared(job_flags.RUN)
 
-# What a program sets, and its caller may override.
+# The options that a program sets, and that its caller may override.
 default_options = _declared(job_flags.DEFAULT)
 
-# The cluster of a project's Serve apps.
+# The options for the cluster of a project's Serve apps.
 hosting_options = _declared([replace(flag, help=flag.app_help or flag.help) for flag in job_flags.HOSTING])
 HOSTING_PARAMETERS = [_parameter(flag) for flag in job_flags.HOSTING]
 
@@ -142,7 +144,7 @@ code_options = _together(
     ),
 )
 
-# The work itself: its needs, its code and its environment.
+# The options for the work itself: its resources, its code and its environment.
 work_options = _together(_declared(job_flags.WORK), code_options)
 
 
@@ -187,7 +189,7 @@ def describe_overrides(
     pip: tuple[str, ...],
     **flags: Any,
 ) -> tuple[str | tuple[str, ...] | None, dict[str, Any]]:
-    """Like `describe_job`, but only with what the flags give."""
+    """Return the command and the SDK's options for a rerun: only those that the flags give."""
     env = with_code({}, None, runtime_env, working_dir, no_working_dir, include, pip)
     if include and not env["working_dir"]:
         raise click.UsageError("--include needs --working-dir, since the job's own code is not packed again")
@@ -206,7 +208,7 @@ def _check_numbers(options: dict[str, Any]) -> None:
 
 
 def check_memory(options: dict[str, Any]) -> None:
-    """Refuse a bare number that is too small to be meant as bytes."""
+    """Refuse a memory size without a unit that is too small to be meant as bytes."""
     cluster = options.get("cluster") or {}
     for part in (options, options.get("driver"), cluster.get("head"), *(cluster.get("workers") or ())):
         given = (part or {}).get("memory")
@@ -216,7 +218,10 @@ def check_memory(options: dict[str, Any]) -> None:
 
 
 def overridden(options: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
-    """Return a copy of `options` with the flags that were given. One that sets a key leaves its option's other keys."""
+    """Return a copy of `options` overridden by the flags that were given.
+
+    A flag that sets one key of a mapping keeps the other keys.
+    """
     options = dict(options)
     for parameter, value in flags.items():
         if value not in (None, ()):

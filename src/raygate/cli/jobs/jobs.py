@@ -1,4 +1,4 @@
-"""The commands that act on jobs which exist: ls, status, logs, wait, result, stop and rm."""
+"""raygate ls, status, logs, wait, result, stop and rm."""
 
 import json
 import sys
@@ -115,6 +115,7 @@ def status(client: "Client", job_id: str, with_events: bool, as_json: bool) -> N
 
 
 def _left_behind(info: "JobInfo", links: dict[str, str], outputs: list["FileInfo"]) -> dict[str, object]:
+    """Return the lines of `raygate status` on a job's links and output files."""
     lines = [f"{file.name} ({format_bytes(file.size)})" for file in outputs[:_MOST_OUTPUTS]]
     if len(outputs) > _MOST_OUTPUTS:
         lines.append(f"and more: `raygate file ls --job {info.id}`")
@@ -306,6 +307,6 @@ def stop(client: "Client", typed_ids: tuple[str, ...], selectors: "Selectors", n
 @selecting.with_selectors
 @with_client
 def rm(client: "Client", typed_ids: tuple[str, ...], selectors: "Selectors", **asking: bool) -> None:
-    """Remove ended jobs and their logs. A group goes with all its members."""
+    """Remove ended jobs, with their logs and storage. A group is removed with all its members."""
     jobs = selecting.choose(client, typed_ids, selectors, states=selecting.ENDED, verb="remove", **asking)
     sys.exit(0 if act_on_each(jobs, lambda job: job.delete()) else 1)

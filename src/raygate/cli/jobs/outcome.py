@@ -1,4 +1,4 @@
-"""Following a job on the terminal, and ending as it did."""
+"""Follows a job on the terminal, and exits with a code that says how it ended."""
 
 import shlex
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -43,7 +43,7 @@ detach_option = click.option("-d", "--detach", is_flag=True, help="Print only th
 
 
 class ExitsAsJob(click.Command):
-    """A command that exits with a job's code, so that its own errors must not look like a job's 1 or 2."""
+    """A command that exits with a job's code. Its own errors exit with 125, so that they do not look like a job's."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -59,6 +59,7 @@ class ExitsAsJob(click.Command):
 
 
 def exit_code(info: "JobInfo") -> int:
+    """Return the exit code for an ended job: its command's own, or the one for its cause in _EXIT_CODES."""
     if info.state is JobState.SUCCEEDED:
         return 0
     if cause := _BY_CAUSE.get(Cause.STOPPED if info.state is JobState.STOPPED else info.cause or Cause.EXIT):
@@ -68,6 +69,7 @@ def exit_code(info: "JobInfo") -> int:
 
 
 def exit_as(info: "JobInfo") -> NoReturn:
+    """Print how a job ended, and exit with its code."""
     failed = info.state is not JobState.SUCCEEDED
     remark(f"job {info.id} {info.state}" + (f": {info.reason}" if failed and info.reason else ""))
     if info.state is JobState.FAILED and info.started_at and info.spec.get("keep_on_failure") and not info.members:
@@ -76,12 +78,14 @@ def exit_as(info: "JobInfo") -> NoReturn:
 
 
 def exit_with_result(job: "Job", info: "JobInfo") -> NoReturn:
+    """Print an ended job's result as JSON if it succeeded, and exit with its code."""
     if info.state is JobState.SUCCEEDED:
         print_json(job.result())
     exit_as(info)
 
 
 def follow_new(job: "Job", detach: bool) -> None:
+    """Follow a job that was just submitted and exit with its code, or with `detach` only print its id."""
     if detach:
         click.echo(job.id)
     else:
@@ -92,7 +96,7 @@ def follow_new(job: "Job", detach: bool) -> None:
 def follow(
     job: "Job", *, log: bool = True, log_to_stderr: bool = False, tail: int | None = None, timeout: float | None = None
 ) -> "JobInfo":
-    """Show the job's phases, and its log if asked, until it has ended."""
+    """Show a job's phases, and its log if `log`, until it has ended, and return its final status."""
     from raygate.cli.jobs.progress import StatusLine
     from raygate.sdk.errors import DeadlineExceeded
     from raygate.sdk.job import describe_progress
@@ -112,7 +116,7 @@ def follow(
                     line.show("" if info.state.ended else phase)
                     continue
                 if phase != announced:
-                    line.announce(phase) if log else line.show(phase)  # With a log, that shows what happens.
+                    line.announce(phase) if log else line.show(phase)  # An announced line stays, above the log.
                     announced = phase
                 if progress := describe_progress(info.progress):
                     line.show_progress(progress)

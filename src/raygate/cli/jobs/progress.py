@@ -1,4 +1,4 @@
-"""Saying on stderr what is going on, without getting in the way of a log on stdout."""
+"""Shows progress on stderr, without getting in the way of a log on stdout."""
 
 import logging
 import shutil
@@ -35,7 +35,7 @@ REMARKS = _RemarkHandler()
 
 
 class StatusLine:
-    """The current phase and its elapsed time: redrawn in place on a terminal, and a line for each change elsewhere."""
+    """Shows the current phase and elapsed time: redrawn in place on a terminal, and a line per change elsewhere."""
 
     current: "StatusLine | None" = None
 
@@ -74,6 +74,7 @@ class StatusLine:
                 self._repeat()
 
     def show_if_slow(self, phase: str) -> None:
+        """Set the phase without printing it now, so that it shows only if it lasts."""
         with self._lock:
             self._phase = "" if self._quiet else phase  # The next tick shows it.
 
@@ -92,10 +93,11 @@ class StatusLine:
         self.show(f"fetching {format_bytes(size)} from {name}", f"{received * 100 // size}% ")
 
     def show_progress(self, progress: str) -> None:
+        """Show the progress that a job reports."""
         self._show_often(f"progress: {progress}")
 
     def _show_often(self, phase: str) -> None:
-        """Where each report takes a new line, only some are shown."""
+        """Show a phase that changes often. Off a terminal, at most one line is printed each few seconds."""
         with self._lock:
             if self._live or time.monotonic() > self._next_progress:
                 self._next_progress = time.monotonic() + _BETWEEN_PROGRESS
@@ -104,7 +106,7 @@ class StatusLine:
                 self.show_if_slow(phase)
 
     def show_group(self, info: "JobInfo") -> None:
-        """Show a bar with a group's counts, and say each of its first failures once."""
+        """Show a progress bar with a group's counts, and print each of its first failures once."""
         assert info.members
         for failure in info.members.failures[self._failures_said :]:
             self.say(f"job {failure.id} failed: {failure.reason}")
@@ -116,11 +118,13 @@ class StatusLine:
         self._show_often(f"[{'#' * filled:-<{_BAR_WIDTH}}] {info.progress.message}")
 
     def say(self, text: str) -> None:
+        """Print a remark on a line of its own, above the status line."""
         with self._lock:
             self._clear()
             remark(text)
 
     def write_log(self, chunk: bytes, *, err: bool = False) -> None:
+        """Erase the status line, and write a chunk of a job's log to stdout, or with `err` to stderr."""
         with self._lock:
             self._erase()
             stream = sys.stderr if err else sys.stdout

@@ -1,4 +1,4 @@
-"""The rows of `--each`: a CSV or JSON Lines file, each of whose rows is one member's arguments."""
+"""Reads the rows of `--each`: a CSV or JSON Lines file, each of whose rows is one member's arguments."""
 
 import csv
 import io
@@ -19,10 +19,10 @@ from raygate.domain.text_files import decode
 
 Row = dict[str, Any]
 _Record = tuple[int, list[str]]
-"""The line on which it begins, and its cells."""
+"""A CSV record: the line on which it begins, and its cells."""
 
 _SEPARATORS = ",;\t|"
-_SEPARATOR_LINE = re.compile(r"\s*sep=(.)\r?\n")  # Excel's.
+_SEPARATOR_LINE = re.compile(r"\s*sep=(.)\r?\n")  # Excel's way to declare the separator.
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 _COMMENTS = ("#", "//", "/*")
 _TOTAL = re.compile(
@@ -33,7 +33,7 @@ _MAYBE_TOTAL = ("", "sum", "sum:", "all")  # These label real rows too, so the n
 
 
 def read_rows(name: str) -> list[Row]:
-    """Read a file, or stdin for `-`."""
+    """Read an array's rows from a CSV or JSON Lines file, or from stdin for `-`."""
     try:
         content = read_input(name, MOST_ROW_BYTES)
     except OSError as error:
@@ -42,6 +42,7 @@ def read_rows(name: str) -> list[Row]:
 
 
 def parse_rows(content: bytes, source: str) -> list[Row]:
+    """Parse CSV or JSON Lines into one dict of arguments for each row. `source` names the file in errors."""
     if len(content) > MOST_ROW_BYTES:
         raise TooLarge(f"{source} is larger than 32Mi; store large inputs with `raygate file put`, and name them")
     text = decode(content, source, "CSV UTF-8")
@@ -95,7 +96,7 @@ def _table(text: str, source: str) -> list[Row]:
 
 
 def _check_records(first: _Record, body: list[_Record], source: str) -> None:
-    """Refuse a line that is no member's row: a comment, a total, the names again, or one of another width."""
+    """Raise Invalid for a CSV line that is no row: a comment, a total, repeated headings, or one of another width."""
     heading_line, headings = first
     if headings[0].startswith("# "):
         raise Invalid(f"{source}, line {heading_line}: CSV has no comments; begin with a line of names, without #")
@@ -123,6 +124,7 @@ def _check_records(first: _Record, body: list[_Record], source: str) -> None:
 
 
 def _ends_in_sums(rows: list[list[str]]) -> bool:
+    """Return whether the last row seems to be the sums of the rows above it."""
     if len(rows) < 3 or rows[-1][0].lower() not in _MAYBE_TOTAL or not all(row[0] for row in rows[:-1]):
         return False
     columns = [list(map(float, cells)) for cells in zip(*rows, strict=True) if all(map(NUMBER.fullmatch, cells))]
@@ -130,7 +132,7 @@ def _ends_in_sums(rows: list[list[str]]) -> bool:
 
 
 def _with_separator(text: str) -> tuple[str, str]:
-    """Return the text without a line that declares its separator, and that separator or else the likeliest."""
+    """Return a CSV's text without any `sep=` line, and its separator: the declared one, or else the likeliest."""
     if declared := _SEPARATOR_LINE.match(text):
         return "\n" * declared[0].count("\n") + text[declared.end() :], declared[1]
     _, names = next(_lines(_QUOTED.sub("x", text[:100_000])), (0, ""))

@@ -1,4 +1,4 @@
-"""Which jobs a command acts on: those whose ids are typed, or those that selectors choose."""
+"""Chooses the jobs that a command acts on: by typed ids, or by selectors."""
 
 import functools
 import sys
@@ -38,7 +38,7 @@ def _states(context: click.Context, option: click.Parameter, values: tuple[str, 
 
 
 def with_selectors(command: Command) -> Command:
-    """Add the selectors, and pass those that are given as `selectors`."""
+    """Add the flags that select jobs to a command, and pass those that were given as `selectors`."""
 
     @click.option("--mine", is_flag=True, help="Only your own jobs.")
     @click.option("--user", metavar="NAME", help="Only jobs of this user.")
@@ -54,14 +54,17 @@ def with_selectors(command: Command) -> Command:
     def selecting(**arguments: Any) -> None:
         given = {name: arguments.pop(name) for name in _SELECTORS}
         if empty := [name for name, value in given.items() if value == ""]:
-            raise click.UsageError(f"--{empty[0]} is empty")  # As from an unset variable; it would select all.
+            raise click.UsageError(f"--{empty[0]} is empty")  # An unset variable must not select all.
         command(selectors={name: value for name, value in given.items() if value}, **arguments)
 
     return selecting
 
 
 def check_queue(client: "Client", selectors: "Selectors") -> None:
-    """For when nothing was found. Jobs may well name a queue that is no longer configured."""
+    """Raise Invalid if the selectors name an unknown queue.
+
+    Call it only when no job matched, since jobs may name a queue that is no longer configured.
+    """
     if (queue := selectors.get("queue")) and queue not in (known := [each.name for each in client.queues()]):
         raise Invalid(unknown("queue", queue, known))
 
@@ -76,7 +79,10 @@ def choose(
     dry_run: bool = False,
     yes: bool = True,
 ) -> list["Job"]:
-    """Return the jobs to act on, none for a dry run. `states` are those selected unless --state is given."""
+    """Return the jobs that the typed ids or the selectors name, after asking at a terminal unless `yes`.
+
+    A dry run prints the jobs and returns none. Selectors match only jobs in `states`, unless --state is given.
+    """
     if bool(typed_ids) == bool(selectors):
         raise click.UsageError("give either ids or selectors, such as --mine or --state queued")
     wanted: Selectors = {"state": states, **selectors} if states else selectors

@@ -1,4 +1,4 @@
-"""`run --stop-on-exit`: this process stops its job as it ends, and if it is killed, the gateway does."""
+"""`run --stop-on-exit`: this process stops its job when it exits. If the process is killed, the gateway does."""
 
 import contextlib
 import copy
@@ -23,11 +23,11 @@ _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 @contextlib.contextmanager
 def stopped_on_exit(job: "Job") -> Iterator[None]:
-    """Keep a job that was just submitted alive during the block, and stop it if the block ends first."""
+    """Tell the gateway that a new job is watched while the block runs, and stop the job if the block ends first."""
     assert job.last_seen
     patience, left = job.last_seen.spec["stop_if_unwatched"], threading.Event()
-    # In a thread, so that a reader of the log who is slow does not cost the job its life. It has its own handle,
-    # whose late answer cannot hide the job's end from this one.
+    # In a thread, so that a slow reader of the log does not get the job stopped. The thread has its own handle, so that
+    # a late answer cannot overwrite the job's end in `last_seen`.
     asking = (copy.copy(job), patience / _BEATS_PER_PATIENCE, left)
     threading.Thread(target=_keep_asking, args=asking, daemon=True).start()
     with contextlib.ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""Ids as people type them: whole, as the start of a generated id, or as `last`. The SDK takes only whole ones."""
+"""Resolves job ids as people type them: whole, as a generated id's start, or `last`. The SDK takes only whole ones."""
 
 import sys
 from typing import TYPE_CHECKING, Any
@@ -20,7 +20,10 @@ _TAKE_LAST = _ONLY_SHOW | {"wait", "result", "code", "storage get", "run", "reru
 
 
 def resolve(client: "Client", typed: str) -> str:
-    """Return the id of the job that the user means. Without one, return `typed`, which will then not be found."""
+    """Return the id of the job that the user means by `typed`, or `typed` itself if there is none.
+
+    A command that could do harm asks first at a terminal, and elsewhere takes only whole ids.
+    """
     found = client.ids_like(typed)
     if len(found) > 1:
         raise Invalid(f"{typed[:200]} is the start of several ids, such as {', '.join(found)}; type more of it")
@@ -38,7 +41,7 @@ def resolve(client: "Client", typed: str) -> str:
 
 
 def resolve_all(client: "Client", arguments: dict[str, Any]) -> dict[str, Any]:
-    """Return a command's arguments with those resolved that name jobs."""
+    """Return a command's arguments, with `resolve` applied to those that name jobs."""
     resolved = dict(arguments)
     for name, value in arguments.items():
         if name in _ONE_ID and value:

@@ -56,7 +56,7 @@ def apply(client: "Client", file: IO[bytes]) -> None:
 @config.command()
 @with_client
 def reset(client: "Client") -> None:
-    """Let each server follow its own file again."""
+    """Drop the stored configuration, so that each server follows its own file again."""
     _print_change(client.apply_config(None))
 
 
@@ -88,6 +88,7 @@ def history(client: "Client", as_json: bool) -> None:
 
 
 def warn_of_old_settings(client: "Client") -> None:
+    """Warn if the gateway refused a change of its configuration, and still runs with the old one."""
     if problem := client.me().config_problem:
         remark(f"a change of the configuration was refused, and the old settings stay: {problem}")
 
@@ -95,7 +96,7 @@ def warn_of_old_settings(client: "Client") -> None:
 def _read(file: IO[bytes]) -> dict[str, Any]:
     from raygate.domain.yaml_files import load_mapping
 
-    # Far likelier a failed save than a wish to drop every queue and project.
+    # An empty file is far more likely a failed save than meant to drop every queue and project.
     if not (content := file.read()).strip():
         raise Invalid(f"{file.name} is empty; for the defaults, write {{}} in it")
     return load_mapping(content, file.name)

@@ -24,6 +24,7 @@ _LARGEST_LOG = 10 * 2**20
 
 
 def config_file(data_dir: Path) -> Path | None:
+    """Return the path of the data folder's config.yaml, or None if there is none."""
     path = data_dir / CONFIG_FILE
     return path if path.exists() else None
 
@@ -43,6 +44,7 @@ def start() -> ServerRecord:
 
 
 def show_sign_in_link() -> None:
+    """Print a one-time link that signs a browser in to the embedded gateway's web UI."""
     from raygate.sdk.client import Client
 
     if gateway := embedded_gateway():
@@ -52,7 +54,7 @@ def show_sign_in_link() -> None:
 
 
 def stop() -> tuple[bool, int]:
-    """End it and its local clusters. Returns whether it was running, and how many clusters there were."""
+    """Stop the embedded gateway and its local clusters. Returns whether it was running, and how many clusters."""
     if not ServerRecord.read():
         return False, 0
     try:
@@ -78,6 +80,7 @@ def stop() -> tuple[bool, int]:
 
 @contextmanager
 def _one_at_a_time() -> Iterator[None]:
+    """Lock out other processes that start or stop the embedded gateway, while the block runs."""
     home().mkdir(mode=0o700, parents=True, exist_ok=True)
     with (home() / "embedded.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -104,6 +107,7 @@ def _port_arguments(previous: ServerRecord | None) -> list[str]:
 
 
 def _launch(arguments: list[str]) -> ServerRecord:
+    """Start `raygate server` in the background, and return its record once it serves."""
     log_path = home() / "server.log"
     if log_path.exists() and log_path.stat().st_size > _LARGEST_LOG:
         log_path.replace(home() / "server.log.1")

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @click.group()
 def file() -> None:
-    """Keep files that the project's jobs read and write."""
+    """Store and fetch the files that the project's jobs read and write."""
 
 
 @file.command()
@@ -28,16 +28,16 @@ def file() -> None:
 @click.option("--replace", is_flag=True, help="For a folder: then remove the other files that are stored under NAME.")
 @with_connect
 def put(connect: Connect, path: str, name: str, replace: bool) -> None:
-    """Store a local file or folder, replacing files of the same names.
+    """Store a local file or folder in the project, replacing files of the same names.
 
-    NAME is its own by default, and one that ends in / is put before that. A PATH of - reads stdin.
+    NAME is by default the local name. A NAME that ends in / is a folder to put it in. A PATH of - reads stdin.
     """
     from raygate.cli.jobs.progress import StatusLine
 
     if not name or name.endswith("/"):
         if path == "-":
             raise click.UsageError("give a name to store stdin under, as in `raygate file put - data.csv`")
-        name += Path(os.path.abspath(path)).name  # noqa: PTH100 - a link keeps its own name.
+        name += Path(os.path.abspath(path)).name  # noqa: PTH100  # Not resolved, so that a link keeps its own name.
     client = connect(create=True)
     with StatusLine() as line:
         stored = client.put_file(

@@ -29,7 +29,7 @@ _program_argument = click.argument("reference", metavar="[PROJECT/]NAME[@VERSION
 
 @click.group()
 def program() -> None:
-    """Publish work once, and run it with arguments for a result."""
+    """Publish a job as a program, and run it with arguments to get a result."""
 
 
 @program.command()
