@@ -1,4 +1,4 @@
-"""The configuration file."""
+"""The models of the configuration file, with its defaults and the checks across its sections."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -40,11 +40,11 @@ class Flavor(Model):
     backend: Name
     node_labels: dict[ShortText, Text] = {}
     tolerations: list[dict[str, Any]] = []
-    """As in a pod's spec."""
+    """Tolerations for the flavor's pods, written as in a pod's spec."""
     max_node: Node | None = None
-    """The most that one of its machines can give a pod; more is refused at submit. Without `gpu`, it has no GPUs."""
+    """The most that one machine can give a pod. A larger node is refused at submit. Without `gpu`, it has no GPUs."""
     price: Price = {}
-    """By resource: the cost of one for an hour. For memory, of a GiB."""
+    """The cost of one unit of each resource for an hour. The unit of memory is a GiB."""
 
 
 class Profile(Model):
@@ -53,23 +53,26 @@ class Profile(Model):
     shared: bool = True
     """Whether jobs run side by side on one cluster, or each has a dedicated one."""
     scope: Annotated[Literal["project", "user"], _LowerCase] | None = None
-    """Whose jobs a cluster may run; `user` by default. Writing `user` also keeps jobs off a shared attached cluster."""
+    """Whether a cluster runs one user's jobs (the default) or the whole project's.
+
+    Writing `user` explicitly also keeps jobs off a shared attached cluster.
+    """
     idle_timeout: Duration = 600
     """How long a cluster without jobs stays warm."""
     keep_warm: list[Name] = []
-    """The projects for which a shared cluster is started ahead of need. One that a user takes is replaced."""
+    """The projects for which a shared cluster is started in advance. When a user takes it, another is started."""
     start_timeout: Duration = Field(900, gt=0)
     """How long an admitted job may take to start running."""
     stop_grace: Duration = 10
     """The time between a job's stop signal and SIGKILL, unless the job asks for another."""
     max_stop_grace: Duration = 300
-    """The most that a job may ask for. A job that preempts it may have to wait this long."""
+    """The longest `stop_grace` that a job may ask for. A job that preempts it may have to wait this long."""
     end_leftovers: bool = False
     """End the named, detached actors that a job leaves behind on a cluster that lives on."""
     flavors: list[Name] = []
-    """The flavors that it may be built on; all by default."""
+    """The flavors that clusters of this profile may be built on; all by default."""
     image: ShortText | None = None
-    """For Kubernetes. It must hold Ray. By default Ray's own image for `python`."""
+    """The container image on Kubernetes, which must contain Ray; by default Ray's own image for `python`."""
     images: dict[ShortText, ShortText] = {}
     """Images by Python version. Without `image`, the first is the default."""
     python: ShortText | None = None
@@ -91,13 +94,15 @@ class Profile(Model):
         return self
 
     def grace_for(self, asked: float | None) -> float:
-        """The stop grace of a job that asks for this one, or for none."""
+        """Return a job's stop grace: what it asked for up to the profile's maximum, or else the profile's default."""
         return self.stop_grace if asked is None else min(asked, max(self.max_stop_grace, self.stop_grace))
 
 
 class Quota(Model):
+    """A queue's quota of one resource on one flavor."""
+
     nominal: Quantity
-    """What the queue can always get. A bare amount in place of these keys means this."""
+    """The amount that the queue can always get. A bare amount in place of these keys sets only this."""
     borrowing_limit: Quantity | None = None
     """The most that the queue may use above `nominal`; no limit by default."""
     lending_limit: Quantity | None = None
@@ -111,6 +116,7 @@ class Quota(Model):
 
 
 def _expand_quotas(quotas: object) -> object:
+    """Expand each bare amount in a flavor's quota to {nominal: AMOUNT}, and parse memory as bytes."""
     if not isinstance(quotas, dict):
         return {} if quotas is None else quotas
     expanded = {
@@ -130,29 +136,33 @@ FlavorQuota = Annotated[
 
 
 class Preemption(Model):
+    """Which running jobs a queue's waiting jobs may preempt."""
+
     within_queue: Annotated[Literal["never", "lower_priority"], _LowerCase] = "never"
-    """Whether a waiting job may evict jobs of its own queue."""
+    """Whether a waiting job may preempt jobs of lower priority in its own queue."""
     reclaim: Annotated[Literal["never", "lower_priority", "any"], _LowerCase] = "never"
-    """Whether a waiting job may evict jobs of queues that borrow in its cohort."""
+    """Which jobs a waiting job may preempt in the queues of its cohort that are borrowing quota."""
 
 
 class Queue(Model):
+    """A queue, which orders waiting jobs and admits them under a quota."""
+
     cohort: Name | None = None
-    """Queues in one cohort lend each other what they do not use."""
+    """The cohort that the queue belongs to. Queues in one cohort lend each other the quota that they do not use."""
     quota: dict[Name, FlavorQuota] = Field(min_length=1)
-    """By flavor, tried in this order, then by resource. A resource that is left out is not limited."""
+    """The quota by flavor, then by resource. Flavors are tried in this order. A resource left out has no limit."""
     order: Annotated[Literal["best_effort", "strict"], _LowerCase] = "best_effort"
-    """Whether a job that fits may pass one that does not."""
+    """With `best_effort`, a job that fits may pass one that does not. With `strict`, it may not."""
     starvation_timeout: Duration = 600
     """Once a blocked job has waited this long, no later job passes it."""
     backfill: bool = True
-    """Whether a job with a time limit may still pass it, if it will end before the blocked one could start."""
+    """Whether a job with a time limit may still pass such a blocked job, if it will end before that could start."""
     preemption: Preemption = Preemption()
     weight: Quantity = 1
-    """Its share of what the cohort lends, under fair sharing."""
+    """The queue's weight when its cohort divides lent quota by fair sharing."""
     max_running_per_user: Count | None = None
     max_waiting_per_user: Count | None = None
-    """Past it, a submit is refused."""
+    """The most jobs that one user may have waiting in the queue. Further submits are refused."""
     idle_gpu_timeout: Duration | None = Field(None, gt=0)
     """A job that has booked GPUs is stopped once all of them have been idle for this long; never by default."""
 
@@ -165,29 +175,36 @@ class Queue(Model):
 
 
 class Cohort(Model):
+    """A set of queues that lend each other quota."""
+
     fair_sharing: bool = False
-    """Share what is lent by the queues' weights, not by priority and age."""
+    """Divide lent quota by the queues' weights, and not by the jobs' priority and age."""
 
 
 class Project(Model):
+    """A project's settings. A project owns jobs, secrets, files and apps, which other projects cannot see."""
+
     queues: list[Name] = []
-    """The first is its default. Without any: the queue named default, or else the first."""
+    """The queues that the project may use, its default first. If empty: the queue named default, or else the first."""
     profiles: list[Name] = []
-    """The first is its default. Without any: all, with the one named default first."""
+    """The profiles that the project may use, its default first. If empty: all, with the one named default first."""
     max_priority: Priority | None = None
     """The highest priority that its jobs may ask for."""
     env: dict[EnvName, Text] = {}
-    """Set for every job, unless the job sets them itself."""
+    """Environment variables for every job of the project. A job's own values override them."""
     secrets: list[EnvName] = []
-    """Given to every job."""
+    """The names of the secrets that every job of the project gets."""
     notify: ProjectSubscriptions = []
-    """The channels of jobs that name none, each as NAME or NAME:TYPES. They also get the budget's warnings."""
+    """The channels to notify for jobs that name none, as NAME or NAME:TYPES. They also get the budget's warnings."""
     budget: Budget | None = None
-    """Once it is spent, the project's jobs wait."""
+    """What the project may spend in a period. Once that is spent, its jobs wait."""
     storage_limit: Bytes | None = None
-    """Of its files, packages, logs and jobs' storage. Past it, uploads are refused and its jobs wait."""
+    """The most bytes that the project's files, packages, logs and job storage may take together.
+
+    Past it, uploads are refused and its jobs wait.
+    """
     run_as: ShortText | None = None
-    """The OS user of its local clusters. The gateway must run as root."""
+    """The OS user that the project's local clusters run as. The gateway must then run as root."""
     storage: Annotated[ShortText, AfterValidator(check_root)] | None = None
     """Where its jobs get their storage: a folder that all nodes see, pvc://CLAIM or a URI. Local clusters need none."""
     namespace: ShortText | None = None
@@ -199,25 +216,29 @@ class Project(Model):
 
 
 class Limits(Model):
+    """Limits on the size and the rate of what users send and keep."""
+
     body_size: Bytes = Field(2**20, gt=0)
-    """Of a JSON request."""
+    """The largest JSON request."""
     package_size: Bytes = Field(_RAY_PACKAGE_LIMIT, gt=0, le=_RAY_PACKAGE_LIMIT)
-    """Of an upload. A Ray cluster takes no more than 100Mi."""
+    """The largest package of code that may be uploaded. A Ray cluster takes no more than 100Mi."""
     unpacked_size: Bytes = 2**30
-    """Of a package's content."""
+    """The most that a package may contain once it is unpacked."""
     file_size: Bytes = Field(10 * 2**30, gt=0)
-    """Of one of a project's files."""
+    """The largest file that a project may store."""
     result_size: Bytes = Field(2**20, gt=0, le=64 * 2**20)
-    """Of a job's result, as JSON."""
+    """The largest result that a job may save, as JSON."""
     log_size: Bytes = Field(256 * 2**20, ge=2**20)
-    """Kept per attempt. Past it the middle is dropped, and the start and the end stay."""
+    """How much of each attempt's log is kept. Past it the middle is dropped, and the start and the end stay."""
     requests_per_second: Count = Field(5000, gt=0)
-    """Per token and replica."""
+    """The most requests that one token may send to one replica in a second."""
     keep_on_failure: Duration = 7200
     """The longest that a job may ask to keep its cluster after a failure."""
 
 
 class Retention(Model):
+    """How long the gateway keeps each kind of data."""
+
     jobs: Duration | None = None
     """How long an ended job is kept; for ever by default."""
     logs: Duration | None = None
@@ -231,12 +252,17 @@ class Retention(Model):
 
 
 class Environments(Model):
+    """How jobs' Python environments are built and cached."""
+
     resolve_after: Duration = Field(86400, gt=0)
-    """A built environment serves the jobs of one period of this length. Then requirements are resolved again."""
+    """The length of the periods within which a built environment is reused.
+
+    In each new period, requirements are resolved again.
+    """
     cache_size: Bytes = 10 * 2**30
-    """Of the environments that each project keeps for local clusters. Its downloads may take as much again."""
+    """The disk space for each project's environments on local clusters. Its downloads may take as much again."""
     parallel_builds: Count = Field(2, gt=0)
-    """How many are built at a time for local clusters. Read at start only."""
+    """How many environments are built at a time for local clusters. Read at start only."""
 
 
 class Tls(Model):
@@ -245,16 +271,19 @@ class Tls(Model):
 
 
 class Server(Model):
-    """Read at start only. Flags take precedence."""
+    """The server's own settings. They are read only at start, and flags override them."""
 
     host: str = "127.0.0.1"
     port: int = Field(8266, ge=0, le=65535)
     database: str | None = Field(None, repr=False)
     """A PostgreSQL URL; SQLite in the data folder by default."""
     blobs: str | None = None
-    """s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or az://CONTAINER/PREFIX; the data folder by default."""
+    """Where packages, logs and files are stored: s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or az://CONTAINER/PREFIX.
+
+    The data folder is the default.
+    """
     key_file: Path | None = None
-    """The encryption keys; secret-key in the data folder by default."""
+    """The file with the encryption keys; secret-key in the data folder by default."""
     tls: Tls | None = None
     path_prefix: str = Field("", pattern=r"^(/[A-Za-z0-9._~-]+)*$")
     """The path under which a reverse proxy serves the gateway."""
@@ -264,20 +293,22 @@ class Server(Model):
 
 
 class Config(Model):
+    """The gateway's configuration."""
+
     server: Server = Server()
     backends: dict[Name, RegisteredBackend] = {}
     """Where clusters come from; one local back end by default."""
     flavors: dict[Name, Flavor] = {}
-    """By default one, named default, on the local back end or else the first."""
+    """The kinds of hardware. By default there is one, named default, on the local back end or else the first."""
     profiles: dict[Name, Profile] = {}
-    """By default one, named default."""
+    """The ways to build a cluster. By default there is one, named default."""
     queues: dict[Name, Queue] = {}
-    """By default one, named default, with the whole machine as its quota."""
+    """The queues. By default there is one, named default, with the whole machine as its quota."""
     cohorts: dict[Name, Cohort] = {}
     priority_classes: dict[Name, Priority] = {}
-    """Names for priorities."""
+    """Names that jobs may give in place of a priority's number."""
     projects: dict[Name, Project] = {}
-    """The project named default always exists."""
+    """The projects. The one named default always exists."""
     sso: Sso | None = None
     limits: Limits = Limits()
     retention: Retention = Retention()

@@ -19,7 +19,7 @@ _LONGEST_MESSAGE = 4000
 
 
 class RaygateError(Exception):
-    """The message is written for the user, and holds no secret."""
+    """The base of Raygate's errors. Its message is written for the user, and holds no secret."""
 
     status = 500
 
@@ -61,7 +61,7 @@ class Unavailable(RaygateError):
 
 
 def shortened(message: str) -> str:
-    """Cut the middle out of a long message, which may quote any amount of input. Its end says what to do."""
+    """Cut the middle out of a long error message, which may quote any amount of input. The end says what to do."""
     if len(message) <= _LONGEST_MESSAGE:
         return message
     half = _LONGEST_MESSAGE // 2 - 3
@@ -69,7 +69,7 @@ def shortened(message: str) -> str:
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
-    """Say that `name` is not one of `known`, and offer the nearest."""
+    """Return a message that `name` is not among `known`, suggesting the nearest name or listing the choices."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}
     name = name[:100]
     nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.5)
@@ -81,4 +81,5 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
 
 
 def missing_extra(extra: str, purpose: str) -> RaygateError:
+    """Return the error that tells the user to install one of Raygate's optional extras."""
     return RaygateError(f"{purpose} needs the {extra!r} extra: pip install '.[{extra}]' in Raygate's checkout")

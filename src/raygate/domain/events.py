@@ -6,10 +6,12 @@ JOB = "job"
 
 
 class Subject(NamedTuple):
+    """The job, schedule or other thing that an event is about."""
+
     project: str
-    """Whose members may read the event."""
+    """The project whose members may read the event."""
     kind: str
-    """Such as job, schedule, backend or project."""
+    """The kind of thing, such as job, schedule, backend or project."""
     name: str
     user: str | None = None
-    """Whom it belongs to, if anybody."""
+    """The user whom the thing belongs to, if any."""

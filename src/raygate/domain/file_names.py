@@ -1,4 +1,4 @@
-"""What may be the name of one of a project's files."""
+"""Checks the names of a project's files."""
 
 import re
 

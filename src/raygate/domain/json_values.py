@@ -13,7 +13,7 @@ _MOST_BITS = 14_000  # Python reads no integer of over 4,300 digits.
 
 
 def parse_json(text: str | bytes) -> Any:
-    """Parse as `json.loads` does, but raise ValueError for a repeated key, NaN, or a number that would change."""
+    """Parse JSON as `json.loads` does, but raise ValueError for a repeated key, NaN, or a number that would change."""
     return json.loads(
         text, object_pairs_hook=_object, parse_constant=_refuse, parse_float=parse_number, parse_int=parse_number
     )
@@ -31,14 +31,14 @@ def _refuse(constant: str) -> NoReturn:
 
 
 def check_json(value: object, name: str = "") -> None:
-    """Raise ValueError, with the place under `name`, for whatever would not come back from storage as it is."""
+    """Raise ValueError if a value would not survive being stored as JSON. The message gives the place under `name`."""
     if found := _find_fault(value, 0):
         place = f"{name}{found[0]}".removeprefix(".")
         raise ValueError(f"{place}: {found[1]}" if place else found[1])
 
 
 def _find_fault(value: object, depth: int) -> tuple[str, str] | None:
-    """Return the place of the first fault within the value, and what it is."""
+    """Return the path and the description of the first part of a value that cannot be stored, or None."""
     if depth > _DEEPEST:
         return "", f"nested more than {_DEEPEST} levels deep"
     if not isinstance(value, dict | list):

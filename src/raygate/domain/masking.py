@@ -1,4 +1,4 @@
-"""Replacing known pieces of text, such as secrets, in a stream that arrives in arbitrary chunks."""
+"""Replaces known pieces of text, such as secrets, in a stream that arrives in arbitrary chunks."""
 
 import json
 import re
@@ -11,8 +11,10 @@ _URL_PASSWORD = re.compile(r"://[^:/\s]*:([^/\s]+)@")
 
 
 def masks(secrets: Iterable[str]) -> dict[bytes, bytes]:
-    """Each secret, as it is and as Python or JSON quote it. Also each of its lines, since Ray puts a prefix before
-    every line that a worker prints, and the password of each URL in it, since tools quote that apart from the URL.
+    """Return the replacements that hide these secrets in output: each form that a secret may take, mapped to MASK.
+
+    The forms are the secret as it is and as Python or JSON quote it. Its single lines count too, since Ray puts a
+    prefix before every line that a worker prints. So does the password of each URL in it, since tools quote that alone.
     """
     found: dict[bytes, bytes] = {}
     # A job gets the URL of a package index with each $ percent-encoded.
@@ -27,14 +29,17 @@ def masks(secrets: Iterable[str]) -> dict[bytes, bytes]:
 
 
 def mask_text(text: str, secrets: Iterable[str]) -> str:
-    """For messages. Also hides the credentials in any URL."""
+    """Return a message with the secrets, and the credentials of any URL, replaced by ***."""
     replacer = Replacer(masks(secrets))
     masked = (replacer.feed(text.encode(errors="replace")) + replacer.finish()).decode(errors="replace")
     return re.sub(r'://[^/\s"]+@', "://***@", masked).replace("\0", "")
 
 
 class Replacer:
-    """The output is the same however the input is cut, so a copy can resume from any point."""
+    """Replaces byte strings in a stream.
+
+    The output is the same however the input is cut into chunks, so a copy can resume from any point.
+    """
 
     def __init__(self, replacements: Mapping[bytes, bytes]) -> None:
         self._replacements = replacements
@@ -42,6 +47,10 @@ class Replacer:
         """The end of the input, kept back because it may be the start of a match."""
 
     def feed(self, chunk: bytes) -> bytes:
+        """Take the next chunk, and return the output that is certain so far.
+
+        A possible start of a match is kept back.
+        """
         data = self.held + chunk
         output, position, undecided = [], 0, self._undecided_from(data, 0)
         if pattern := self._pattern_for(data):
@@ -56,16 +65,21 @@ class Replacer:
         return b"".join([*output, data[position:undecided]])
 
     def finish(self) -> bytes:
+        """Return the rest of the output, once the input has ended."""
         rest, self.held = self.held, b""
         pattern = self._pattern_for(rest)
         return pattern.sub(lambda match: self._replacements[match[0]], rest) if pattern else rest
 
     def _pattern_for(self, data: bytes) -> re.Pattern[bytes] | None:
-        """Of the pieces that `data` has. Most chunks have none, and a pattern kept for each job would weigh much."""
+        """Compile a pattern for the strings to replace that occur in `data`, or return None if none does.
+
+        Most chunks have none, and keeping a pattern for each job would take much memory.
+        """
         present = sorted((piece for piece in self._replacements if piece in data), key=len, reverse=True)
         return re.compile(b"|".join(map(re.escape, present))) if present else None
 
     def _undecided_from(self, data: bytes, start: int) -> int:
+        """Return the first offset, from `start` on, at which the rest of `data` may be the start of a match."""
         earliest = len(data)
         for piece in self._replacements:
             at = data.find(piece[:1], max(start, len(data) - len(piece) + 1), earliest)

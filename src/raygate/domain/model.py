@@ -38,7 +38,7 @@ def _parse_resources(amounts: object) -> object:
 
 
 def by_resource(amounts: dict[Any, Any]) -> dict[Any, Any]:
-    """Return the mapping with one spelling for each resource. Raises ValueError if it names one twice."""
+    """Return a mapping by resource with canonical names as keys. Raise ValueError if it names a resource twice."""
     spelled = {}
     for given, amount in amounts.items():
         name = canonical_resource(given) if isinstance(given, str) else given
@@ -49,7 +49,7 @@ def by_resource(amounts: dict[Any, Any]) -> dict[Any, Any]:
 
 
 def canonical_resource(name: str) -> str:
-    """One spelling for the three resources that Ray knows by name."""
+    """Return `cpu`, `gpu` or `memory` for any spelling of those resources, and any other name unchanged."""
     known = {"cpu": "cpu", "cpus": "cpu", "gpu": "gpu", "gpus": "gpu", "memory": "memory"}
     return known.get(name.lower(), name)
 
@@ -68,7 +68,10 @@ ResourceAmounts = Annotated[dict[ResourceName, Quantity], BeforeValidator(_parse
 
 
 class Model(BaseModel):
-    """Refuses an unknown key with the nearest valid one, and takes a null as an absent key."""
+    """The base of the models that users write.
+
+    It is immutable, treats a null as an absent key, and refuses an unknown key with a suggestion.
+    """
 
     model_config = ConfigDict(
         extra="forbid",
@@ -90,7 +93,7 @@ class Model(BaseModel):
         return {key: value for key, value in data.items() if value is not None}
 
     def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
-        """A model never changes, and pydantic would copy each one that is a default whenever it uses it."""
+        """Return the model itself, since it never changes. Pydantic would otherwise copy a default at each use."""
         return self
 
     @classmethod
@@ -103,7 +106,7 @@ class Model(BaseModel):
 
 
 def describe_errors(errors: Iterable[Mapping[str, Any]]) -> str:
-    """Pydantic's errors without their input values, which may be secret."""
+    """Describe the first three of Pydantic's errors in one message, without the input values, which may be secret."""
     problems = []
     for error in list(errors)[:3]:
         place = ".".join(str(step)[:60] for step in error["loc"] if step != "[key]")
@@ -115,6 +118,6 @@ def describe_errors(errors: Iterable[Mapping[str, Any]]) -> str:
 
 
 def named_resources(cpu: float | None, memory: float | None, gpu: float | None, other: Resources) -> Resources:
-    """Merge them into one mapping, leaving out whatever is absent or zero."""
+    """Merge CPU, memory, GPU and other resources into one mapping, leaving out whatever is absent or zero."""
     named = {"cpu": cpu, "memory": memory, "gpu": gpu}
     return {name: amount for name, amount in (*other.items(), *named.items()) if amount}

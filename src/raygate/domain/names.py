@@ -1,4 +1,4 @@
-"""What may be a name, an id or a piece of stored text."""
+"""Checks names, ids and stored text, and makes random names."""
 
 import re
 import secrets
@@ -12,13 +12,17 @@ _GENERATED_JOB_ID = re.compile(f"job-[{_READABLE}]{{10}}|raysubmit_[0-9a-f]{{16}
 
 
 def check_text(text: str) -> str:
+    """Return text that can be stored, or raise ValueError if it has a NUL or half of a surrogate pair."""
     if _UNSTORABLE.search(text):
         raise ValueError("text may not hold a NUL or half of a surrogate pair")
     return text
 
 
 def check_name(name: str) -> str:
-    """Names of projects, queues and the like also name Kubernetes objects, so they follow its rule."""
+    """Return a valid name for a project, a queue or the like, or raise ValueError.
+
+    These names also name Kubernetes objects, so they follow its rule.
+    """
     if not _NAME.fullmatch(name):
         raise ValueError(f"{name[:60]!r} is not a valid name; use up to 40 lower-case letters, digits and dashes")
     return name
@@ -31,6 +35,7 @@ def check_env_name(name: str) -> str:
 
 
 def check_job_id(job_id: str) -> str:
+    """Return a job's id, or raise ValueError if a client could not put it in a URL as it is."""
     # Ray's clients put the id in a URL without quoting it.
     unreachable = re.search(r"[/\\?#%]", job_id) or job_id in (".", "..") or job_id != job_id.strip()
     if unreachable or not job_id.isprintable() or not 0 < len(job_id) <= LONGEST_JOB_ID:
@@ -47,11 +52,11 @@ def looks_generated(job_id: str) -> bool:
 
 
 def random_name(length: int) -> str:
-    """Lower-case letters and digits that are hard to misread."""
+    """Return a random string of lower-case letters and digits that are hard to misread."""
     base = len(_READABLE)
     number = secrets.randbelow(base**length)
     return "".join(_READABLE[number // base**place % base] for place in range(length))
 
 
 EMBEDDED_VARIABLE = "RAYGATE_EMBEDDED"
-"""Set for the server that the command line starts in the background."""
+"""The environment variable that marks the server that the command line starts in the background."""

@@ -4,7 +4,7 @@ import math
 import re
 
 NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
-"""It has no leading zero, since 007 may be a code."""
+"""Matches a decimal number without a leading zero, since 007 may be a code."""
 
 _LONGEST = 1000
 _PHONE_OR_HASH = re.compile(r"\+[0-9]{7,}|(?=.{7})[0-9]+e[0-9]+")
@@ -13,7 +13,7 @@ _VERSION_NAME = re.compile(r"version|python|release", re.IGNORECASE)
 
 
 def parse_number(text: str) -> int | float:
-    """Convert text that matches NUMBER. Raises ValueError if the result would be another number."""
+    """Convert text that matches NUMBER to an int or a float. Raise ValueError if that would change its value."""
     if len(text) > _LONGEST:
         raise ValueError(f"the number {text[:40]}... has more than {_LONGEST} digits")
     if text.lstrip("+-").isdecimal():
@@ -29,12 +29,12 @@ def parse_number(text: str) -> int | float:
 
 
 def may_be_code(text: str) -> bool:
-    """Tell whether a number looks like a phone number or a commit's hash, such as +4930123456 or 1234e56."""
+    """Return whether a number looks like a phone number or a commit's hash, such as +4930123456 or 1234e56."""
     return bool(_PHONE_OR_HASH.fullmatch(text))
 
 
 def may_be_version(text: str, name: str, padded: bool = False) -> bool:
-    """Tell whether a number looks like a version that a float would change, as 3.10 into 3.1.
+    """Return whether a number looks like a version that a float would change, as it changes 3.10 into 3.1.
 
     `name` is its key or column. `padded` says that its neighbours have as many decimals, as prices do.
     """

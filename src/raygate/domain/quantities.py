@@ -1,4 +1,4 @@
-"""Quantities and durations, read as Kubernetes reads them."""
+"""Parses and formats quantities, as Kubernetes writes them, and durations."""
 
 import math
 import re
@@ -23,7 +23,7 @@ _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def parse_quantity(value: object) -> float:
-    """Read 2, "500m", "8Gi" or "8GB", rounding up to a thousandth."""
+    """Parse a quantity such as 2, "500m", "8Gi" or "8GB", rounding up to a thousandth."""
     match = _QUANTITY.fullmatch(str(value).strip())
     if not match or match[2].lower() not in _MULTIPLES:
         raise ValueError(f"{str(value)[:40]!r} is not a quantity; write 0 or more, like 2, 500m or 8Gi")
@@ -34,6 +34,7 @@ def parse_quantity(value: object) -> float:
 
 
 def parse_bytes(value: object) -> int:
+    """Parse a size such as "8Gi" into whole bytes. Refuse the suffix "m", which means thousandths."""
     amount = parse_quantity(value)
     if str(value).strip().endswith("m"):
         raise ValueError(f"{value} means thousandths of a byte; for megabytes write {str(value).strip()[:-1]}Mi")
@@ -41,7 +42,10 @@ def parse_bytes(value: object) -> int:
 
 
 def parse_duration(value: object) -> float:
-    """Read "90s", "1h30m", "7d", a number of seconds, or as in Slurm "2:00:00" and "1-12" for a day and a half."""
+    """Parse a duration into seconds.
+
+    It may be "90s", "1h30m", "7d", a number of seconds, or as in Slurm "2:00:00" and "1-12" (a day and a half).
+    """
     text = str(value).strip().lower()
     if re.fullmatch(_NUMBER, text):
         text += "s"
@@ -71,7 +75,7 @@ def format_resources(resources: Mapping[str, float]) -> str:
 
 
 def format_duration(seconds: float) -> str:
-    """The two largest units, such as 1h30m."""
+    """Format seconds in their two largest units, such as 1h30m."""
     if 0 < seconds < 1:
         return f"{seconds:.1f}s"
     parts: list[str] = []
@@ -84,6 +88,7 @@ def format_duration(seconds: float) -> str:
 
 
 def total(parts: Iterable[Mapping[str, float]]) -> Resources:
+    """Add up several sets of resources, by resource name."""
     summed: Resources = {}
     for part in parts:
         for name, amount in part.items():
@@ -92,10 +97,13 @@ def total(parts: Iterable[Mapping[str, float]]) -> Resources:
 
 
 def lacking(wanted: Mapping[str, float], offered: Mapping[str, float]) -> list[str]:
-    """The resources of which `offered` has too little."""
+    """List the resources of which `offered` has less than `wanted`."""
     return [name for name, amount in wanted.items() if amount > offered.get(name, 0)]
 
 
 def custom_resources(node: Resources) -> dict[str, int]:
-    """As integers, the only form that both `ray start` and the autoscaler take."""
+    """Return a node's resources other than CPU, memory and GPU, rounded up to integers.
+
+    That is the only form that both `ray start` and the autoscaler take.
+    """
     return {name: math.ceil(amount) for name, amount in node.items() if name not in ("cpu", "memory", "gpu")}

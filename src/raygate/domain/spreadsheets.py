@@ -1,4 +1,4 @@
-"""Writing CSV that a spreadsheet opens without running any of it."""
+"""Writes CSV in which a spreadsheet finds no formula to run."""
 
 import csv
 import io

@@ -1,4 +1,4 @@
-"""The words that the API, the CLI and the store share. Light enough for a quick CLI to import."""
+"""The states, causes and roles that the API, the CLI and the store share. It is light, so the CLI starts quickly."""
 
 from enum import StrEnum
 
@@ -28,12 +28,12 @@ class Cause(StrEnum):
     CLUSTER_START = "cluster_start"
     CLUSTER_LOST = "cluster_lost"
     PREEMPTED = "preempted"
-    STOPPED = "stopped"  # By a person.
-    SKIPPED = "skipped"  # A condition on another job can no longer hold.
+    STOPPED = "stopped"  # A person stopped it.
+    SKIPPED = "skipped"  # A dependency on another job can no longer be met.
     IDLE = "idle"  # Its GPUs were idle for longer than its queue allows.
     CLIENT_GONE = "client_gone"  # No client of its user asked for it within `stop_if_unwatched`.
     REPLACED = "replaced"  # By the next job of its schedule, or the next that hosts its project's apps.
-    OFFBOARDED = "offboarded"  # Its user was.
+    OFFBOARDED = "offboarded"  # Its user was offboarded.
 
 
 STOP_CAUSES = frozenset({Cause.STOPPED, Cause.SKIPPED, Cause.IDLE, Cause.CLIENT_GONE, Cause.REPLACED, Cause.OFFBOARDED})
@@ -53,7 +53,7 @@ class QueueMode(StrEnum):
 
 
 class Role(StrEnum):
-    """Each role may do all that the ones before it may."""
+    """A user's role in a project. Each role may do all that the ones before it may."""
 
     VIEWER = "viewer"
     MEMBER = "member"
@@ -61,4 +61,5 @@ class Role(StrEnum):
     OPERATOR = "operator"
 
     def covers(self, other: "Role") -> bool:
+        """Return whether this role may do all that `other` may."""
         return list(Role).index(self) >= list(Role).index(other)

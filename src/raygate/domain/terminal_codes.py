@@ -10,14 +10,14 @@ _ESCAPES = re.compile(
     + r"|\x1b[ -/]*[0-~]?"
 )
 CODES = re.compile(_ESCAPES.pattern + r"|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
-"""Matches each code but tabs and line ends. Its one group holds the numbers of a colour."""
+"""Matches an escape sequence or a control character, except tabs and line ends. Group 1 has a colour's numbers."""
 
 
 def plain(text: str) -> str:
-    """Remove escape sequences and control characters. Tabs and line ends stay."""
+    """Remove escape sequences and control characters from text. Tabs and line ends stay."""
     return CODES.sub("", text)
 
 
 def without_escapes(text: str) -> str:
-    """Remove only escape sequences. Use it before masking, since a secret may hold other control characters."""
+    """Remove only escape sequences from text. Use it before masking, since a secret may have control characters."""
     return _ESCAPES.sub("", text)

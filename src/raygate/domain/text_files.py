@@ -6,7 +6,7 @@ from raygate.domain.errors import Invalid
 
 
 def decode(content: bytes, source: str, save_as: str = "UTF-8") -> str:
-    """Decode UTF-8, or the UTF-16 that Excel and PowerShell write. `source` names the file in errors."""
+    """Decode a file that is UTF-8, or the UTF-16 that Excel and PowerShell write. `source` names it in errors."""
     try:
         text = content.decode(json.detect_encoding(content))
     except UnicodeError:

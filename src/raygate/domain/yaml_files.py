@@ -1,4 +1,4 @@
-"""YAML as users write it, for configuration, job files and manifests."""
+"""Loads YAML as users write it, for the configuration, job files and manifests."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ class _Parser(yaml.SafeLoader):
         return node
 
     def scan_to_next_token(self) -> None:
-        """Also skip the tabs that YAML allows and PyYAML does not, such as those that indent JSON."""
+        """Skip to the next token, also past the tabs that YAML allows and PyYAML does not, as in indented JSON."""
         super().scan_to_next_token()
         while self.peek() == "\t" and (self.flow_level or not self.allow_simple_key):
             self.forward()
@@ -29,7 +29,7 @@ class _Parser(yaml.SafeLoader):
 
 
 def load_documents(content: bytes | str, source: str) -> list[Any]:
-    """Return every document that is not empty. `source` names the file in errors."""
+    """Parse a YAML file, and return every document that is not empty. `source` names the file in errors."""
     if len(content) > _MOST_BYTES:
         raise Invalid(f"{source} is larger than 1Mi")
     try:
@@ -46,7 +46,7 @@ def load_documents(content: bytes | str, source: str) -> list[Any]:
 
 
 def load_mapping(content: bytes | str, source: str) -> dict[str, Any]:
-    """Return the file's one mapping; an empty file gives an empty one."""
+    """Parse a YAML file that must hold one mapping. An empty file gives an empty mapping."""
     documents = load_documents(content, source)
     if len(documents) > 1:
         raise Invalid(f"{source} holds {len(documents)} YAML documents; keep one")
@@ -56,6 +56,6 @@ def load_mapping(content: bytes | str, source: str) -> dict[str, Any]:
 
 
 def _pasted_space(content: bytes | str) -> str:
-    """Text copied from a web page has no-break spaces, which look like spaces and are not."""
+    """Return a hint for an error message if the file has a no-break space, as text copied from a web page may."""
     before, found, _ = (content.encode() if isinstance(content, str) else content).partition("\N{NBSP}".encode())
     return f" (line {len((before + found).splitlines())} has a no-break space; type a plain one)" if found else ""

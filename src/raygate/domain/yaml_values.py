@@ -23,8 +23,10 @@ _SCALAR_TAGS = {_TAG + name for name in ("int", "float", "bool", "null")}
 
 
 class _Place(Enum):
+    """The kind of place that a value is in, which decides how unquoted text is read there."""
+
     SETTING = auto()
-    """A model checks it. What is not plainly a number or a boolean stays text, for the model to read or refuse."""
+    """A setting that a model checks. What is not plainly a number or a boolean stays text, for the model to judge."""
     TEXT = auto()
     """Text as it was typed, or a list or mapping of such."""
     DATA = auto()
@@ -32,7 +34,7 @@ class _Place(Enum):
     NAMES = auto()
     """Settings under keys that the user chose, so a key such as `env` means nothing."""
     FILE_MODE = auto()
-    """Octal, as in Kubernetes."""
+    """A file's permissions, which are octal as in Kubernetes."""
     RETENTION = auto()
     """How long data is kept, where 6M read as minutes would delete what was to stay for months."""
 
@@ -72,7 +74,7 @@ class Builder:
         self._nodes = self._characters = 0
 
     def build(self, node: yaml.Node, place: _Place = _Place.SETTING, name: str = "", depth: int = 0) -> Any:
-        """Return a node's value. `name` is the nearest key above it."""
+        """Convert a YAML node to a Python value, typed as `place` calls for. `name` is the nearest key above it."""
         self._spend(node, depth)
         if isinstance(node, yaml.ScalarNode):
             return self._scalar(node, place, name)
@@ -83,6 +85,7 @@ class Builder:
         return [self.build(item, _place_within(place, "", item), name, depth + 1) for item in node.value]
 
     def _spend(self, node: yaml.Node, depth: int) -> None:
+        """Count a node against the file's limits of values, text and depth, and raise Invalid past any of them."""
         parts = [key for key, _ in node.value] if isinstance(node, yaml.MappingNode) else [node]
         self._nodes += 1
         self._characters += sum(len(part.value) for part in parts if isinstance(part, yaml.ScalarNode))
@@ -112,6 +115,7 @@ class Builder:
         return merged | own
 
     def _merged(self, node: yaml.Node, place: _Place, depth: int) -> dict[str, Any]:
+        """Return the keys and values that a `<<` merge key brings in."""
         merged: dict[str, Any] = {}
         for part in reversed(node.value) if isinstance(node, yaml.SequenceNode) else [node]:  # The first one wins.
             if not isinstance(part, yaml.MappingNode):
@@ -145,6 +149,7 @@ class Builder:
 
 
 def _place_within(outer: _Place, key: str, node: yaml.Node) -> _Place:
+    """Return the kind of place that a child node is in, given its parent's place and its key."""
     if outer is _Place.DATA or (outer in (_Place.TEXT, _Place.RETENTION) and isinstance(node, yaml.ScalarNode)):
         return outer
     if outer is _Place.NAMES:
@@ -160,6 +165,7 @@ def _text(node: yaml.ScalarNode) -> str:
 
 
 def _untagged(text: str, place: _Place, name: str) -> object:
+    """Convert an unquoted scalar to None, a boolean, a number or text, as its place calls for."""
     if text in _NULLS:
         return None
     if place is _Place.TEXT:
@@ -178,6 +184,7 @@ def _is_number(text: str) -> bool:
 
 
 def _check_unambiguous(text: str, name: str) -> None:
+    """Raise ValueError if an unquoted value in free JSON could be meant as more than one type."""
     shown = text[:40]
     if text in _SWITCHES:
         raise ValueError(f'{text} may be a boolean or text; write {str(_SWITCHES[text]).lower()}, or "{text}"')

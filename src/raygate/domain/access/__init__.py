@@ -1,1 +1,1 @@
-"""Callers, users and the settings of single sign-on."""
+"""Callers, users and the settings of single sign-on (OIDC)."""

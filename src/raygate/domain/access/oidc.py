@@ -29,6 +29,7 @@ def is_loopback(url: str) -> bool:
 
 
 def check_provider_url(url: str) -> str:
+    """Return the URL of an OIDC provider, or raise ValueError if it is neither HTTPS nor HTTP on loopback."""
     parts = urlsplit(url)
     if not parts.hostname or parts.scheme not in (("https", "http") if is_loopback(url) else ("https",)):
         raise ValueError("a provider's address starts with https://; only one on loopback may do without TLS")
@@ -36,7 +37,10 @@ def check_provider_url(url: str) -> str:
 
 
 def _claim_text(value: object) -> object:
-    """Return a number or a boolean as text. Providers differ in which claims they quote, and so do YAML files."""
+    """Return a claim with a number or a boolean turned into text.
+
+    Providers differ in which claims they quote, and so do YAML files.
+    """
     return str(value).lower() if isinstance(value, int) else value
 
 
@@ -45,20 +49,20 @@ _ClaimValue = Annotated[ShortText, BeforeValidator(_claim_text, json_schema_inpu
 
 
 class Grant(Model):
-    """A role in a project, for whoever has the group and all of the claims."""
+    """A rule that gives a role in a project to whoever has the group and all of the claims."""
 
     group: _ClaimValue | None = None
     claims: dict[ShortText, _ClaimValue] = {}
-    """Each must equal the token's claim of that name, or be in it if that is a list."""
+    """The claims to require. Each value must equal the token's claim of that name, or be in it if that is a list."""
     project: Name = "default"
     role: Annotated[Role, BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)] = Role.MEMBER
     issuer: Issuer | None = None
-    """A CI system that signs its own tokens; the provider of `sso.issuer` by default."""
+    """The issuer URL of a CI system that signs its own tokens; `sso.issuer` by default."""
     audience: ShortText | None = None
-    """The `aud` of a CI system's token; `sso.client_id` by default."""
+    """The `aud` claim that a CI system's token must have; `sso.client_id` by default."""
     # With the length in the pattern, Pydantic's compiled form of it would take 9 MiB.
     user: str = Field(_CI_USER, pattern=r"^[\w.@+-]+$", max_length=100)
-    """The user that a CI system's token stands for."""
+    """The user name under which a CI system's token acts."""
 
     @model_validator(mode="after")
     def _names_somebody(self) -> Self:
@@ -69,6 +73,7 @@ class Grant(Model):
         return self
 
     def has_claims_of(self, claims: Claims) -> bool:
+        """Return whether a token's claims include every claim that this grant requires."""
         return all(_holds(claims.get(name), value) for name, value in self.claims.items())
 
 
@@ -76,30 +81,36 @@ class Sso(Model):
     """Single sign-on through an OpenID Connect provider."""
 
     issuer: Issuer
-    """Exactly as the provider's tokens give it."""
+    """The provider's issuer URL, exactly as its tokens give it."""
     client_id: ShortText
     client_secret_file: Path | None = None
-    """Without it, the gateway is a public client."""
+    """A file that holds the client secret. Without one, the gateway is a public client."""
     ca_file: Path | None = None
     """The certificates of private CAs to trust for issuers, besides the system's."""
     redirect_url: str | None = Field(None, pattern=r"^https?://\S+/sso/callback$")
-    """By default /sso/callback at the address that the browser used. Set it behind a proxy."""
+    """Where the provider sends the browser back; set it behind a proxy.
+
+    By default, /sso/callback at the address that the browser used.
+    """
     scopes: list[ShortText] | None = None
-    """By default those of profile, email, groups and offline_access that the provider lists."""
+    """The scopes to ask for. By default, those of profile, email, groups and offline_access that the provider lists."""
     parameters: dict[ShortText, Text] = {"prompt": "consent"}
-    """Added to the authorization request. The standard wants the default for a refresh token."""
+    """Extra parameters of the authorization request. The standard requires the default value for a refresh token."""
     user_claim: ShortText = "email"
     groups_claim: ShortText = "groups"
     grants: list[Grant] = []
-    """The first that a person has names their default project."""
+    """The rules that give roles. The first that matches a person names their default project."""
     contact: ShortText = "an operator of this gateway"
-    """Whom a person without a grant is told to ask."""
+    """Whom a person without a grant is told to ask for access."""
     recheck: Duration = Field(600, gt=0)
-    """How often the provider is asked about each person."""
+    """How often the gateway asks the provider whether each person still has access."""
     token_lifetime: Duration = Field(3600, gt=0)
-    """Of the token that the CLI renews, and of a CI system's."""
+    """How long the token that the CLI renews stays valid. The same goes for a CI system's token."""
     session_lifetime: Duration = Field(12 * 3600, gt=0)
-    """Of a browser's session and of `raygate env`'s token. Also how long access outlasts the provider's last answer."""
+    """How long a browser's session and the token of `raygate env` last.
+
+    It is also how long a person's access outlasts the provider's last answer.
+    """
     unattended_lifetime: Duration = Field(7 * 86400, gt=0)
     """How long a person's schedules, and tokens that admins made in their name, outlast the provider's last answer."""
 
@@ -112,7 +123,7 @@ class Sso(Model):
         return self
 
     def roles_of_person(self, claims: Claims) -> dict[str, Role]:
-        """The highest role in each project that a person with these claims has, the default project first."""
+        """Return the highest role that these claims earn in each project, with the person's default project first."""
         groups = claims.get(self.groups_claim)
         return highest_roles(
             grant
@@ -123,13 +134,18 @@ class Sso(Model):
         )
 
     def exchange_grants(self, issuer: object) -> list[Grant]:
-        """The grants for which this issuer's tokens may be exchanged."""
+        """Return the grants under which this issuer's tokens may be exchanged for Raygate tokens."""
         return [grant for grant in self.grants if not grant.group and (grant.issuer or self.issuer) == issuer]
 
     def grants_to_audience(self, grants: Iterable[Grant], claims: Claims) -> list[Grant]:
+        """Return those of the grants whose audience is in the token's `aud` claim."""
         return [grant for grant in grants if _holds(claims.get("aud"), grant.audience or self.client_id)]
 
     def name_of_person(self, claims: Claims) -> str:
+        """Return a person's user name from their claims, in lower case.
+
+        Raise Forbidden if the name is missing or malformed, or is an email address that the provider calls unverified.
+        """
         name = claims.get(self.user_claim)
         if not isinstance(name, str) or not _PERSONS_NAME.fullmatch(name):
             raise Forbidden(f"the provider gave no {self.user_claim} that can name a user; ask {self.contact}")
@@ -138,10 +154,12 @@ class Sso(Model):
         return name.lower()
 
     def no_grant(self, who: str) -> str:
+        """Return the message that tells someone that they have no role in any project."""
         return f"{who} has no role in any project here; ask {self.contact} for access"
 
 
 def highest_roles(grants: Iterable[Grant]) -> dict[str, Role]:
+    """Return the highest role that these grants give in each project."""
     roles: dict[str, Role] = {}
     for grant in grants:
         if grant.role.covers(roles.get(grant.project, Role.VIEWER)):
@@ -150,4 +168,5 @@ def highest_roles(grants: Iterable[Grant]) -> dict[str, Role]:
 
 
 def _holds(claim: object, wanted: str) -> bool:
+    """Return whether a claim equals `wanted`, or contains it if the claim is a list."""
     return wanted in map(_claim_text, claim if isinstance(claim, list) else [claim])

@@ -1,4 +1,4 @@
-"""What the API says of users, their projects and their sign-ins. Light enough for a quick CLI to import."""
+"""What the API answers about users, their projects and their logins. It is light, so that the CLI starts quickly."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -6,20 +6,24 @@ from datetime import datetime
 from raygate.domain.states import Role
 
 KEY_PREFIX = "rgkey_"
-"""Starts the key of a terminal's sign-in, which is no token but buys them."""
+"""The prefix of a terminal's login key. The key is not a token, but can be exchanged for tokens."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceCode:
+    """A terminal's pending login, with the code that the person confirms in a browser."""
+
     key: str = field(repr=False)
     code: str
     path: str
-    """Where a person enters the code. To be put after the gateway's address."""
+    """The page where the person enters the code, relative to the gateway's address."""
     expires_in: float
 
 
 @dataclass(frozen=True, kw_only=True)
 class ShortToken:
+    """A short-lived token, with its default project and the seconds until it expires."""
+
     token: str = field(repr=False)
     project: str
     expires_in: float
@@ -27,26 +31,30 @@ class ShortToken:
 
 @dataclass(frozen=True, kw_only=True)
 class ProjectInfo:
+    """A project that the caller can use."""
+
     name: str
     role: Role
-    """The caller's."""
+    """The caller's role in the project."""
     queues: list[str]
-    """The first is its default."""
+    """The queues that the project may use. The first is its default."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class UserInfo:
+    """A user whom the gateway knows."""
+
     name: str
     roles: dict[str, str]
-    """By project, from grants and from tokens."""
+    """The user's role in each project, from grants and from tokens."""
     signed_in_at: datetime | None
-    """The last time through the provider."""
+    """When the user last logged in through the provider."""
     offboarded: bool
 
 
 @dataclass(frozen=True, kw_only=True)
 class Offboarding:
-    """What an offboarding has ended, or in a dry run would end."""
+    """The counts of what offboarding a user has ended, or in a dry run would end."""
 
     user: str
     projects: list[str]

@@ -9,7 +9,10 @@ from raygate.domain.capacity.clusters import ClusterSpec
 
 @dataclass(frozen=True, kw_only=True)
 class AppVersion:
-    """One deploy of one app. The latest is kept, and so is the last one that ran until the latest has run."""
+    """One deployed version of an app.
+
+    The latest version is kept. So is the last one that ran, until the latest has run.
+    """
 
     id: int
     project: str
@@ -23,13 +26,13 @@ class AppVersion:
     user: str
     deployed_at: float
     accepted: bool
-    """Serve has found its config valid."""
+    """Whether Serve has found the version's config valid."""
     proven: bool
-    """It has been seen running."""
+    """Whether the version has been seen running."""
     failure: str | None
-    """Why it failed, if it did so before it ever ran."""
+    """Why the version failed, if it did so before it ever ran."""
     token_digest: str
-    """Of the token with which it reads the project's files."""
+    """The digest of the token with which the app reads the project's files."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,10 +49,10 @@ class AppHost:
     hosting_job: int | None
     """The number of the job that keeps the cluster up, and through which the queue is charged."""
     cluster: str | None
-    """Stored before Serve is first called there, and kept until the apps are off it again."""
+    """The cluster that has the apps. It is stored before the first call to Serve there, until the apps are gone."""
     cluster_spec: ClusterSpec | None
     observed: dict[str, Any]
-    """By app: what Serve last said of it, and of which version."""
+    """What Serve last reported of each app, and for which version, by the app's name."""
     trouble: str
     """Why the stored versions cannot be deployed at present, or ""."""
 
@@ -60,12 +63,13 @@ def latest(versions: Iterable[AppVersion]) -> dict[str, AppVersion]:
 
 
 def to_run(versions: Sequence[AppVersion]) -> list[AppVersion]:
-    """Each app's latest version that has not failed, unless a later deploy has taken its route."""
+    """Choose the versions to run: each app's latest that has not failed, unless a later deploy has taken its route."""
     candidates = sorted(latest(v for v in versions if not v.failure).values(), key=lambda version: version.id)
     return list({version.route or version.id: version for version in candidates}.values())
 
 
 def base_path(project: str) -> str:
+    """Return the path on the gateway under which a project's apps are served."""
     return f"/apps/{project}"
 
 

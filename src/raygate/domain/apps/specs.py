@@ -14,7 +14,7 @@ from raygate.domain.model import EnvName, Model, ShortText
 
 MOST_APPS = 100
 OWN_KEY = "raygate"
-"""Holds `public` and `secrets` in a runtime_env, the one place where Serve's own CLI lets an unknown key through."""
+"""The key for `public` and `secrets` in a runtime_env, the one place where Serve's CLI lets an unknown key through."""
 
 AppConfig = dict[str, Any]
 
@@ -37,11 +37,11 @@ def _check_deployment(deployment: dict[str, Any]) -> dict[str, Any]:
 
 
 class AppSpec(Model):
-    """An entry of a Serve config's `applications`, and two keys of Raygate's."""
+    """One app: an entry of a Serve config's `applications`, plus Raygate's own keys `public` and `secrets`."""
 
     name: ShortText = "default"
     route_prefix: str = Field("/", max_length=255)
-    """Below /apps/PROJECT. With null, the app has no route."""
+    """The app's path below /apps/PROJECT. With null, the app has no route."""
     import_path: ShortText
     runtime_env: Annotated[dict[str, Any], AfterValidator(check_runtime_env)] = {}
     args: dict[str, Any] = {}
@@ -50,13 +50,14 @@ class AppSpec(Model):
     logging_config: dict[str, Any] | None = None
     external_scaler_enabled: bool = False
     public: bool = False
-    """Whether it answers requests that have no token."""
+    """Whether the app answers requests that have no token."""
     secrets: list[EnvName] = Field([], max_length=100)
     """The project's secrets to set as environment variables, with the values that they have at the deploy."""
 
     @model_validator(mode="before")
     @classmethod
     def _as_serve_writes_it(cls, data: Any) -> Any:
+        """Accept a null route_prefix, and move `public` and `secrets` up from their key in the runtime_env."""
         if not isinstance(data, dict):
             return data
         check_json(data)
@@ -102,10 +103,13 @@ else:
 
 
 class Hosting(_HostingOptions):
-    """The cluster of a project's apps, in the words of a job. It grows past `cpus` and `gpus` if a deploy needs it."""
+    """The cluster for a project's apps, described with a job's options.
+
+    It grows past `cpus` and `gpus` if a deploy needs more.
+    """
 
     image: ShortText | Literal[""] | None = None
-    """With "", the profile's again."""
+    """The container image. An empty string goes back to the profile's image."""
 
 
 class ServeConfig(Model):
@@ -113,14 +117,17 @@ class ServeConfig(Model):
 
     applications: list[AppSpec] = Field(max_length=MOST_APPS)
     logging_config: dict[str, Any] | None = None
-    """For each app that has none of its own."""
+    """The logging config of each app that has none of its own."""
     target_capacity: float | None = Field(None, ge=0, le=100)
     http_options: dict[str, Any] = {}
-    """Only request_timeout_s and keep_alive_timeout_s count. The gateway decides where Serve's proxy listens."""
+    """Serve's HTTP options.
+
+    Only request_timeout_s and keep_alive_timeout_s are used, since the gateway decides where Serve's proxy listens.
+    """
     proxy_location: str | None = None
     """Ignored: the proxy runs on the head."""
     grpc_options: dict[str, Any] = {}
-    """Refused if it names servicer functions."""
+    """Ignored, but refused if it names servicer functions, since gRPC is not forwarded."""
     config_id: str | None = None
     """Ignored."""
 
@@ -151,6 +158,7 @@ class ServeConfig(Model):
         return self
 
     def apps(self) -> list[AppSpec]:
+        """Return the apps, giving the file's logging config to each that has none."""
         shared = {"logging_config": self.logging_config} if self.logging_config else {}
         return [app if app.logging_config else app.model_copy(update=shared) for app in self.applications]
 
@@ -163,4 +171,7 @@ class Deploy(ServeConfig):
     """A Serve config, whose apps are added or replaced. The project's other apps stay."""
 
     hosting: Hosting = Hosting()
-    """What is left out stays as it is. A change restarts all of the project's apps on a new cluster."""
+    """The cluster for the project's apps.
+
+    Keys that are left out stay as they are. A change restarts all of the project's apps on a new cluster.
+    """

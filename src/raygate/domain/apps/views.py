@@ -15,35 +15,40 @@ class AppState(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class DeploymentInfo:
+    """One of a Serve app's deployments."""
+
     name: str
     status: str
-    """In Serve's words, such as HEALTHY or UPDATING."""
+    """Serve's status for the deployment, such as HEALTHY or UPDATING."""
     message: str
     replicas: int
-    """Those that are running."""
+    """How many replicas are running."""
     target_replicas: int
 
 
 @dataclass(frozen=True, kw_only=True)
 class AppInfo:
+    """A Serve app and its state."""
+
     name: str
     project: str
     state: AppState
-    """Of its latest deploy. If that failed, an earlier one may still be serving."""
+    """The state of the app's latest deploy. If that failed, an earlier version may still be serving."""
     reason: str
-    """Why it waits or failed. It may be a traceback."""
+    """Why the app waits or failed. This may be a traceback."""
     serving: bool
     path: str | None
-    """Where it answers, after the gateway's address. None if it has no route. Like `public`, it is that of
-    the earlier version if the latest has failed.
+    """The app's path, relative to the gateway's address, or None if it has no route.
+
+    If the latest version has failed, this and `public` describe the earlier version.
     """
     public: bool
     secrets: list[str]
     deployments: list[DeploymentInfo]
     job: str | None
-    """The job that holds the cluster of the project's apps."""
+    """The id of the job that keeps up the cluster of the project's apps."""
     cluster: str | None
     deployed_by: str
     deployed_at: datetime
     config: dict[str, Any]
-    """As in a Serve config. Only whoever deployed it sees the values of `env_vars`."""
+    """The app's entry in a Serve config. Only whoever deployed it sees the values of `env_vars`."""

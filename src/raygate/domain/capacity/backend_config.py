@@ -21,16 +21,16 @@ class Machine:
     gpus: tuple[str, ...]
     python: str
     embedded: bool = False
-    """The gateway is the embedded one, which a person runs for themselves."""
+    """Whether this is the embedded gateway, which a person runs for themselves."""
 
 
 class BackendConfig(Model):
     """One entry of `backends`. What depends on the rest of the configuration is in `planning.BackendRules`."""
 
     type: str
-    """A subclass narrows it to the one word that selects it."""
+    """The kind of back end. Each subclass narrows it to the one word that selects that subclass."""
     lost_after: Duration = 120
-    """How long a cluster may stay silent before it is ended and its jobs are lost."""
+    """How long a cluster may fail to answer before it is ended and its jobs count as lost."""
 
     sizes_clusters: ClassVar[bool] = True
     """Whether a job may choose its cluster's nodes, and so have a cluster to itself."""
@@ -38,11 +38,11 @@ class BackendConfig(Model):
     """Whether its jobs run on the gateway's machine, as their project's OS user."""
 
     def with_defaults(self, machine: Machine) -> Self:
-        """This entry with whatever it leaves to the gateway's machine filled in."""
+        """Return this entry with its unset values filled in from the gateway's machine."""
         return self
 
     def capacity(self) -> Resources:
-        """All that it can give out, which is the default queue's quota. Empty if that is unknown."""
+        """Return the back end's total resources, which become the default queue's quota. Empty means unknown."""
         return {}
 
 
@@ -50,7 +50,7 @@ _registered: list[type[BackendConfig]] = []
 
 
 def register_backends(*models: type[BackendConfig]) -> None:
-    """From now on the configuration accepts these models under `backends`, and its schema shows them."""
+    """Register models of back ends, so that the configuration accepts them under `backends` and its schema shows them."""
     _registered.extend(model for model in models if model not in _registered)
     _any_registered.cache_clear()
 

@@ -1,4 +1,4 @@
-"""A cluster as Raygate wants it, and as it records it."""
+"""The spec from which a cluster is built, and the stored records of clusters and outages."""
 
 import hashlib
 from dataclasses import dataclass
@@ -17,22 +17,24 @@ UNCLAIMED = ""
 
 
 class NodeGroup(Model):
+    """A group of equal worker nodes, with the resources of one node."""
+
     name: str
     resources: Resources
     replicas: int
     min_replicas: int
     max_replicas: int
     hosts: int = 1
-    """The counts are of nodes, which come and go in sets of this many."""
+    """Nodes are added and removed in sets of this many. The numbers of replicas count nodes, not sets."""
 
 
 class ClusterSpec(Model):
     """All that a back end needs to build a cluster. Two jobs may use one cluster only if their specs are equal."""
 
     project: str
-    """Whose code and secrets run on it."""
+    """The project whose code and secrets run on the cluster."""
     guest: str | None = None
-    """The other project, if it runs a program that `project` has shared."""
+    """The other project, if the cluster runs a program that `project` has shared with it."""
     user: str | None = None
     """The one user whose jobs run on it. None if the project's members share it."""
     backend: str
@@ -44,11 +46,11 @@ class ClusterSpec(Model):
     workers: list[NodeGroup] = []
     autoscaling: bool = False
     pod: Pod = Pod()
-    """What its job adds to each node. A volume here is one of the profile's, with its name."""
+    """What the job adds to each node. A volume here is one of the profile's, with its name."""
 
     run_as: str | None = None
     confinement: str | None = None
-    """Set if it is confined: a digest of the settings that decide what it may reach."""
+    """A digest of the settings that decide what a confined cluster may reach. None if it is not confined."""
 
     image: str | None = None
     namespace: str | None = None
@@ -58,16 +60,17 @@ class ClusterSpec(Model):
     tolerations: list[dict[str, Any]] = []
     kubernetes: KubernetesProfile = KubernetesProfile()
     head_apart: bool = False
-    """The flavor's nodes have GPUs and the head needs none, so it runs elsewhere."""
+    """Whether the head runs on other nodes, because the flavor's have GPUs and the head needs none."""
     command_gpus: int = 0
-    """The GPUs that its job's command sees. It runs on a node that has as many, and so has COMMAND_RESOURCE."""
+    """How many GPUs the job's command sees. It runs on a node that has as many, which COMMAND_RESOURCE marks."""
 
     @property
     def site(self) -> str:
-        """Equal for clusters that a fault of their platform would strike together."""
+        """A key that is equal for the clusters that one fault of their platform would strike together."""
         return f"{self.backend}/{self.project}/{self.queue or ''}{'/confined' if self.confinement else ''}"
 
     def shape(self) -> str:
+        """Return a digest of this spec. Clusters with the same shape can run the same jobs."""
         return hashlib.sha256(self.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:32]
 
     def unclaimed(self) -> "ClusterSpec":
@@ -75,10 +78,11 @@ class ClusterSpec(Model):
         return self.model_copy(update={"user": UNCLAIMED})
 
     def node_sizes(self) -> list[Resources]:
+        """Return the resources of the head, and of one node of each worker group that can have nodes."""
         return [self.head, *(group.resources for group in self.workers if group.max_replicas)]
 
     def largest(self) -> Resources:
-        """The whole cluster with every group at its most."""
+        """Return the total resources of the cluster with every worker group at its maximum size."""
         groups = (
             {name: amount * group.max_replicas for name, amount in group.resources.items()}
             for group in self.workers
@@ -89,15 +93,17 @@ class ClusterSpec(Model):
 
 @dataclass(frozen=True, kw_only=True)
 class Cluster:
+    """The stored record of a cluster."""
+
     name: str
     """A DNS label of at most 50 characters, never used twice."""
     spec: ClusterSpec
     state: ClusterState
     reason: str
     cause: Cause | None
-    """Once it is deleting: the cause with which any attempt still on it ends."""
+    """The cause with which the attempts still on the cluster end. It is set once the cluster is being deleted."""
     session: str | None
-    """Ray's session name when it became ready. Another name means another head, which knows none of our jobs."""
+    """Ray's session name when the cluster became ready. Another name means a new head, which knows none of our jobs."""
     nodes: list[NodeInfo]
     sealed: str
     """Its Ray token, encrypted."""
@@ -108,22 +114,25 @@ class Cluster:
     checks_tokens: bool | None
     """Whether its Ray has token authentication. Like the version, it is unknown until the cluster is ready."""
     location: str | None
-    """Where its back end pointed before it was made. Only a back end that still points there may act on it."""
+    """The machine or API server on which the cluster was made.
+
+    Only a back end that still points there may act on it.
+    """
     misplaced: bool | None
-    """No replica's back end points there at present."""
+    """True while no replica's back end points to `location`."""
     leftovers: list[str] | None
-    """In words: what ended jobs have left on it that holds resources."""
+    """Descriptions of what ended jobs have left on the cluster that still takes resources."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Outage:
-    """A back end cannot take a project's jobs, through no fault of theirs."""
+    """A period in which a back end cannot take a project's jobs, through no fault of theirs."""
 
     site: str
     backend: str
     project: str
     queue: str | None
-    """Set if the back end keeps queues of its own, of which one may be at fault."""
+    """The queue that is affected, if the back end has queues of its own."""
     reason: str
     since: float
 

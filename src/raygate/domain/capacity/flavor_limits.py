@@ -1,4 +1,4 @@
-"""Refusing a cluster that a flavor's machines could not hold."""
+"""Refuses a cluster that would not fit on a flavor's machines."""
 
 from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.config import Config, Queue
@@ -7,11 +7,13 @@ from raygate.domain.quantities import Resources, format_amount, format_resources
 
 
 def check_has_gpus(config: Config, queue: str, flavor: str, wanted: Resources) -> None:
+    """Raise Invalid if `wanted` includes GPUs and the configuration shows that the flavor has none."""
     if wanted.get("gpu") and (why := _why_no_gpus(config, config.queues[queue], flavor)):
         raise Invalid(f"it needs {format_amount('gpu', wanted['gpu'])} gpu and the flavor has no GPUs ({why})")
 
 
 def check_node_sizes(config: Config, cluster: ClusterSpec) -> None:
+    """Raise Invalid if any node of the cluster is larger than its flavor's `max_node`."""
     if (largest := config.flavors[cluster.flavor].max_node) is None:
         return
     offered = largest.amounts()
@@ -25,6 +27,7 @@ def check_node_sizes(config: Config, cluster: ClusterSpec) -> None:
 
 
 def _why_no_gpus(config: Config, queue: Queue, flavor: str) -> str | None:
+    """Return what in the configuration shows that a flavor has no GPUs, or None if it may have some."""
     settings = config.flavors[flavor]
     if config.backends[settings.backend].on_gateway_machine:
         return None  # Its planner knows the machine.
@@ -34,7 +37,7 @@ def _why_no_gpus(config: Config, queue: Queue, flavor: str) -> str | None:
         return None
     if "gpu" in queue.quota[flavor]:
         return "no queue has a quota of them there"
-    # A quota that is left out is no limit. But beside a flavor whose GPUs are counted, this one is for CPUs.
+    # A quota that is left out means no limit. But if the queue limits GPUs on another flavor, this one is for CPUs.
     siblings = (name for name in queue.quota if config.flavors[name].backend == settings.backend)
     return "no queue has a quota of them there" if any(_gpu_quota(queue, name) for name in siblings) else None
 

@@ -1,4 +1,4 @@
-"""Sizing a cluster's head and workers from the profile and the job, for back ends that build their clusters."""
+"""Sizes a cluster's head and workers from the profile and the job, for back ends that build their own clusters."""
 
 from typing import ClassVar
 
@@ -11,10 +11,13 @@ from raygate.domain.quantities import Resources, format_amount, format_resources
 
 
 class NodePlanner(Planner):
+    """A planner for back ends on which Raygate chooses the number and the size of a cluster's nodes."""
+
     smallest_node: ClassVar[Resources] = {"cpu": 1.0}
     """What a node has of each resource that neither the profile nor the job sets."""
 
     def cluster(self) -> ClusterSpec:
+        """Return the spec of the job's cluster, with its head and worker groups sized."""
         request, asked, profile = self.request, self.request.spec.cluster, self.request.profile
         own_choice = request.chooses_nodes and asked.autoscaling is not None
         autoscaling = bool(asked.autoscaling if own_choice else profile.autoscaling)
@@ -28,11 +31,11 @@ class NodePlanner(Planner):
         return super().cluster().model_copy(update=nodes)
 
     def shared_head(self, workers: list[NodeGroup]) -> Resources:
-        """The head of a shared cluster, before the profile's own amounts are laid over it."""
+        """Return the default resources of a shared cluster's head. The profile's own amounts override them."""
         return self.smallest_node
 
     def check_node(self, node: Resources) -> None:
-        """Raises Invalid if a job may not ask for a node with these resources."""
+        """Raise Invalid if a node with these resources exceeds the profile's `max_node`."""
         cap = self.request.profile.max_node
         caps = cap.amounts() | ({"gpu": 0.0} if cap.gpu == 0 else {})
         require({name: node[name] for name in node if name in caps}, caps, "the profile allows a node")
@@ -41,7 +44,7 @@ class NodePlanner(Planner):
         self.check_fits_nodes(cluster.node_sizes(), cluster.largest())
 
     def check_fits_nodes(self, nodes: list[Resources], whole: Resources) -> None:
-        """Raises Invalid unless the job's driver fits on one of `nodes`, and all that it books fits in `whole`."""
+        """Raise Invalid unless the job's driver fits on one of `nodes`, and all that it books fits in `whole`."""
         driver = self.request.spec.driver.amounts()
         if all(lacking(driver, node) for node in nodes):
             closest = min(nodes, key=lambda node: len(lacking(driver, node)))
@@ -49,6 +52,7 @@ class NodePlanner(Planner):
         require(self.request.spec.amounts(), whole, f"a cluster of profile {self.request.profile_name} has")
 
     def _workers(self, autoscaling: bool) -> list[NodeGroup]:
+        """Return the cluster's worker groups: the job's or else the profile's, resized by the job's worker counts."""
         spec = self.request.spec
         groups = self.request.profile.workers if spec.cluster.workers is None else spec.cluster.workers
         workers = [self._group(group, autoscaling) for group in groups]
@@ -64,7 +68,10 @@ class NodePlanner(Planner):
         return workers
 
     def _with_even_share_of_gpus(self, group: NodeGroup) -> NodeGroup:
-        """`--workers 4 --gpus 8` gives each worker two. GPUs that do not divide evenly are left to the head."""
+        """Return the group with the job's GPUs divided evenly among its workers.
+
+        For example, `--workers 4 --gpus 8` gives each worker two. GPUs that do not divide evenly are left to the head.
+        """
         spec, count = self.request.spec, group.max_replicas
         if not spec.gpus or not count or spec.gpus % count or spec.driver.gpus:
             return group
@@ -84,10 +91,11 @@ class NodePlanner(Planner):
 
     @property
     def head_asked(self) -> Node:
+        """The head that the job asks for, or else the profile's."""
         return self.request.spec.cluster.head or self.request.profile.head
 
     def _head(self, workers: list[NodeGroup]) -> Resources:
-        """Size the head, given the groups that can have workers."""
+        """Return the head's resources, given the worker groups that can have nodes."""
         given = self.head_asked.amounts()
         base = self.shared_head(workers) if self.request.shared else self.smallest_node
         if workers and self.head_asked.cpu == 0:  # It keeps Ray's tasks off the head.
@@ -99,7 +107,11 @@ class NodePlanner(Planner):
         return base | grown | given
 
     def _head_need(self, workers: list[NodeGroup]) -> Resources:
-        """What a dedicated head grows to hold: the job, or with workers its driver and its GPUs if none of them can."""
+        """Return the resources that a dedicated cluster's head must grow to.
+
+        Without workers, that is all that the job books. With workers, it is the driver and the GPUs, if no worker can
+        provide them.
+        """
         spec = self.request.spec
         if not workers:
             return spec.request()
@@ -111,6 +123,7 @@ class NodePlanner(Planner):
         return need
 
     def _check_caps(self, workers: list[NodeGroup]) -> None:
+        """Raise Invalid if the job asks for more workers, or larger nodes, than the profile allows."""
         asked, most = self.request.spec.cluster, self.request.profile.max_workers
         count = sum(group.max_replicas for group in workers)
         if count > most:
@@ -121,7 +134,10 @@ class NodePlanner(Planner):
 
 
 def require(wanted: Resources, offered: Resources, offerer: str) -> None:
-    """Raises Invalid if `offered` lacks any of `wanted`. `offerer` leads into the amounts, as in "the machine has"."""
+    """Raise Invalid if `offered` has too little of anything in `wanted`.
+
+    In the message, `offerer` comes before the amounts, as in "the machine has".
+    """
     if short := lacking(wanted, offered):
         has = ", ".join(format_amount(name, offered.get(name, 0)) for name in short)
         raise Invalid(f"it needs {format_resources({name: wanted[name] for name in short})} and {offerer} {has}")

@@ -1,4 +1,4 @@
-"""From what a job asks for to where it may run: its queue, its priority, and a cluster for each flavor."""
+"""Works out where a job may run: its queue, its priority, and a cluster for each flavor."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,19 +17,24 @@ _NOBODY = Submitter()
 
 @dataclass(frozen=True)
 class Placement:
+    """The queue, profile and priority of a job, with the cluster and the charge that it would get on each flavor."""
+
     queue: str
     profile: str
     priority: int
     options: dict[str, Option]
-    """By flavor, in the queue's order. Never empty."""
+    """The cluster and the charge on each flavor that can run the job, in the queue's order. Never empty."""
     note: str = ""
     """How the job's personal secrets changed where it runs, if they did."""
     is_trusted: bool = False
-    """The job is an operator's own on the embedded gateway."""
+    """Whether the job is an operator's own on the embedded gateway."""
 
 
 def find_project(config: Config, name: str, *, for_operator: bool = False) -> Project:
-    """Only an operator is told which other projects there are."""
+    """Return a project's settings, or raise Invalid if it is not configured.
+
+    Only for an operator does the message name other projects.
+    """
     if name not in config.projects:
         missing = f"unknown project {name[:100]!r}; it is not in the gateway's configuration"
         raise Invalid(unknown("project", name, config.projects) if for_operator else missing)
@@ -37,7 +42,10 @@ def find_project(config: Config, name: str, *, for_operator: bool = False) -> Pr
 
 
 def place(config: Config, spec: JobSpec, project: str, owner: str, submitter: Submitter = _NOBODY) -> Placement:
-    """Place a job that `project` pays for and whose code is `owner`'s. Raises Invalid if it has nowhere to run."""
+    """Work out a job's queue, priority and possible clusters, or raise Invalid if it has nowhere to run.
+
+    `project` pays for the job, and `owner` is the project whose code it runs.
+    """
     settings = find_project(config, project)
     queue = spec.queue or settings.queues[0]
     if queue not in settings.queues:
@@ -53,7 +61,7 @@ def place(config: Config, spec: JobSpec, project: str, owner: str, submitter: Su
 
 
 def offers(config: Config, spec: JobSpec, project: str, owner: str, submitter: Submitter, priority: int) -> str:
-    """The sentence that ends a refusal, with the flags that would place the job. Empty if none would."""
+    """Return a sentence that suggests flags with which a refused job could run, or "" if there are none."""
     choices = list(islice(_other_choices(config, spec, project, owner, submitter, priority), _MOST_OFFERS))
     return f". It could run with {' or '.join(choices)}" if choices else ""
 
@@ -61,6 +69,7 @@ def offers(config: Config, spec: JobSpec, project: str, owner: str, submitter: S
 def _place_in(
     config: Config, spec: JobSpec, project: str, owner: str, submitter: Submitter, queue: str, priority: int
 ) -> Placement:
+    """Place a job in one queue, planning a cluster on each flavor. Raise Invalid if no flavor can run it."""
     profile = _profile(config, config.projects[project], spec, queue)
     options, refusals, notes = {}, [], []
     for flavor in _flavors(config, queue, profile):
@@ -82,7 +91,7 @@ def _place_in(
 def _other_choices(
     config: Config, spec: JobSpec, project: str, owner: str, submitter: Submitter, priority: int
 ) -> Iterator[str]:
-    """The flags with which a refused job would be placed, within its queue's own quota."""
+    """Yield the --queue and --profile flags with which a refused job would fit a queue's own quota."""
     settings = config.projects[project]
     own = spec.queue or settings.queues[0]
     choices = product(dict.fromkeys([own, *settings.queues]), dict.fromkeys([spec.profile, *settings.profiles]))
@@ -107,6 +116,7 @@ def _within(charge: Resources, quotas: dict[str, Quota]) -> bool:
 
 
 def check_image(image: str, project: Project) -> None:
+    """Raise Invalid unless a container image comes from one of the project's registries."""
     repository = image.split("@")[0]
     if ":" in repository.rpartition("/")[2]:
         repository = repository.rpartition(":")[0]
@@ -118,6 +128,7 @@ def check_image(image: str, project: Project) -> None:
 
 
 def _priority(config: Config, project: Project, spec: JobSpec) -> int:
+    """Return the job's priority as a number, or raise Invalid if it asks for more than the project's cap."""
     if isinstance(spec.priority, str) and spec.priority not in config.priority_classes:
         raise Invalid(unknown("priority class", spec.priority, config.priority_classes))
     priority = config.priority_classes[spec.priority] if isinstance(spec.priority, str) else spec.priority
@@ -134,7 +145,7 @@ def _flavors(config: Config, queue: str, profile: str) -> list[str]:
 
 
 def _profile(config: Config, project: Project, spec: JobSpec, queue: str) -> str:
-    """The profile that the job names, or else the project's first that suits its queue and its Python."""
+    """Return the profile that the job names, or else the project's first that suits its queue and its Python."""
     if spec.profile and spec.profile not in project.profiles:
         raise Invalid(unknown("profile", spec.profile, project.profiles))
     candidates = [spec.profile] if spec.profile else project.profiles

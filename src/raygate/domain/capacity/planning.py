@@ -1,4 +1,4 @@
-"""What every back end's planner starts from: a job's request on one flavor, and the checks that all share."""
+"""The base of every back end's planner: a job's request on one flavor, and the checks that all back ends share."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -17,18 +17,18 @@ from raygate.domain.quantities import Resources
 
 @dataclass(frozen=True)
 class Submitter:
-    """Whose job is placed."""
+    """What placement needs to know about the user who submitted a job."""
 
     user: str | None = None
-    """None for what belongs to the whole project, such as the cluster of its apps."""
+    """The user's name, or None for what belongs to the whole project, such as the cluster of its apps."""
     personal_secrets: tuple[str, ...] = ()
-    """The names of those that the job would be given."""
+    """The names of the user's personal secrets that the job would be given."""
     is_trusted: bool = False
-    """The job is an operator's own on the embedded gateway, and so that person's own process."""
+    """Whether the job is an operator's own on the embedded gateway, and so runs as that person's own process."""
 
 
 class WouldExposeSecret(Invalid):
-    """The cluster is refused because others could read the job's personal secrets there."""
+    """A cluster is refused because other users could read the job's personal secrets there."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def rules_of(backend: BackendConfig) -> BackendRules:
 
 @dataclass(frozen=True)
 class ClusterRequest:
-    """One job on one flavor."""
+    """What a planner works from: one job on one flavor, with the configuration."""
 
     config: Config
     spec: JobSpec
@@ -101,6 +101,7 @@ class ClusterRequest:
 
     @property
     def counts_workers(self) -> bool:
+        """Whether the job sets `workers`, `min_workers` or `max_workers`."""
         return any(count is not None for count in (self.spec.workers, self.spec.min_workers, self.spec.max_workers))
 
     @property
@@ -111,12 +112,15 @@ class ClusterRequest:
 
     @property
     def shared(self) -> bool:
-        """Whether the job pays only for what it books. Otherwise it pays for a whole cluster."""
+        """Whether the job runs on a shared cluster and is charged what it books, not a whole dedicated cluster."""
         return not self.backend.sizes_clusters or (self.profile.shared and not self.chooses_nodes)
 
 
 class Planner:
-    """Plans a cluster whose nodes Raygate does not choose. A back end overrides what differs. No I/O."""
+    """Plans the cluster that a job would get on one flavor, without I/O.
+
+    This base class suits a back end whose nodes Raygate does not choose. Other back ends override what differs.
+    """
 
     runs_images: ClassVar[bool] = False
 
@@ -124,7 +128,7 @@ class Planner:
         self.request = request
 
     def option(self) -> Option:
-        """Raises Invalid, with the reason, if the job could never run on this flavor."""
+        """Return the job's cluster and charge on this flavor, or raise Invalid if it could never run there."""
         request, spec = self.request, self.request.spec
         self.check_request()
         if spec.image and not self.runs_images:
@@ -142,16 +146,17 @@ class Planner:
         return Option(cluster, spec.request() if request.shared else cluster.largest())
 
     def cluster_names(self) -> list[str]:
-        """The names by which a job may ask for this back end's cluster."""
+        """List the names by which a job may ask for this back end's existing cluster."""
         return []
 
     def check_request(self) -> None:
-        """Raises Invalid if the job asks for something that this back end never gives."""
+        """Raise Invalid if the job asks for something that this back end never provides."""
         wanted = self.request.spec.cluster.name
         if wanted and wanted not in self.cluster_names():
             raise Invalid(f"there is no attached cluster named {wanted!r}")
 
     def cluster(self) -> ClusterSpec:
+        """Return the spec of the cluster that the job would run on."""
         request = self.request
         return ClusterSpec(
             project=request.owner,
@@ -171,6 +176,7 @@ class Planner:
         return submitter.user if self.request.profile.scope != "project" or submitter.personal_secrets else None
 
     def _pod(self) -> Pod:
+        """Return what the job adds to its pods, or raise Invalid if the profile or the back end does not allow it."""
         request, pod = self.request, self.request.spec.cluster.pod or Pod()
         if self.runs_images:
             return granted(pod, request.profile.kubernetes, request.profile_name)
@@ -178,4 +184,4 @@ class Planner:
         return pod
 
     def check_fit(self, cluster: ClusterSpec) -> None:
-        """Raises Invalid if the job needs more than the cluster has. Here, its size is unknown."""
+        """Raise Invalid if the job needs more than the cluster has. The base class knows no size, and accepts all."""

@@ -1,4 +1,4 @@
-"""Holding what a job adds to its pods to what its profile grants."""
+"""Limits what a job adds to its pods to what its profile grants."""
 
 import posixpath
 from typing import Any
@@ -14,7 +14,10 @@ _INSTEAD = {
 
 
 def granted(pod: Pod, profile: KubernetesProfile, profile_name: str) -> Pod:
-    """Return the pod with each volume as the profile has it. Raises Invalid if it asks for more than that."""
+    """Return the job's pod with each volume replaced by the profile's definition of it.
+
+    Raise Invalid if the job asks for a volume, a service account or an id that the profile does not grant.
+    """
     try:
         if pod.service_account not in (None, profile.service_account):
             raise Invalid(
@@ -30,6 +33,7 @@ def granted(pod: Pod, profile: KubernetesProfile, profile_name: str) -> Pod:
 
 
 def check_needs_no_kubernetes(pod: Pod, backend_type: str) -> None:
+    """Raise Invalid if the pod has a volume or a service account, which only Kubernetes can provide."""
     wanted = [f"the volume at {mount.path}" for mount in pod.mounts if mount.volume is not None]
     wanted += [f"the service account {pod.service_account!r}"] if pod.service_account else []
     if wanted:
@@ -37,7 +41,10 @@ def check_needs_no_kubernetes(pod: Pod, backend_type: str) -> None:
 
 
 def _check_ids(pod: Pod, profile: KubernetesProfile) -> None:
-    """An id decides whose files on a shared volume a pod can read."""
+    """Raise Invalid if the job sets a user or group id that the profile fixes, or sets any while it has volumes.
+
+    An id decides whose files on a shared volume a pod can read.
+    """
     template = profile.pod_template.get("spec") or {}
     containers = [each for each in template.get("containers") or () if each.get("name") == "ray"]
     fixed = {
@@ -53,7 +60,10 @@ def _check_ids(pod: Pod, profile: KubernetesProfile) -> None:
 
 
 def _granted_mount(mount: Mount, profile: KubernetesProfile) -> Mount | None:
-    """None if the profile's own mount at that path serves."""
+    """Return a job's mount as far as the profile grants it, or raise Invalid if the profile does not.
+
+    Return None if the profile's own mount at that path already provides it.
+    """
     sources = {volume.get("name"): {k: v for k, v in volume.items() if k != "name"} for volume in profile.volumes}
     theirs = [(each, sources[each.get("name")]) for each in profile.volume_mounts if each.get("name") in sources]
     there = next((pair for pair in theirs if str(pair[0].get("mountPath")).rstrip("/") == mount.path), None)
@@ -87,13 +97,14 @@ def _granted_mount(mount: Mount, profile: KubernetesProfile) -> Mount | None:
 
 
 def _describes(wanted: Any, source: Any) -> bool:
-    """Whether all that `wanted` says of a volume is true of `source`."""
+    """Return whether every setting in the volume `wanted`, except readOnly, has the same value in `source`."""
     if not (isinstance(wanted, dict) and isinstance(source, dict)):
         return bool(wanted == source)
     return all(_describes(value, source.get(key)) for key, value in wanted.items() if key != "readOnly")
 
 
 def _in_words(source: dict[str, Any]) -> str:
+    """Describe a volume for a message, by its kind and its name."""
     kind, details = next(iter(source.items()), ("emptyDir", None))
     keys = ("claimName", "secretName", "name", "path", "driver")
     name = next((details[key] for key in keys if key in details), "") if isinstance(details, dict) else ""

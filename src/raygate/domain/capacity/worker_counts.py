@@ -6,7 +6,10 @@ from raygate.domain.jobs.specs import JobSpec
 
 
 def resized(group: NodeGroup, spec: JobSpec, autoscaling: bool) -> NodeGroup:
-    """Return the group with the job's numbers. A bound that the job leaves out is the group's, moved to fit."""
+    """Return the worker group resized to the job's worker counts.
+
+    A bound that the job leaves out stays the group's, widened if the job's counts need that.
+    """
     if spec.min_workers is None and spec.max_workers is None:
         most = spec.workers or 0
         start = fewest = min(group.min_replicas, most) if autoscaling else most

@@ -15,14 +15,14 @@ _LONGEST_VALUE = 200
 
 
 def over_file(data: dict[str, Any], file: Config, machine: Machine, source: str) -> Config:
-    """The configuration that a stored `data` gives on a server with this file."""
+    """Build the configuration from stored `data`, taking the machine's own keys from the server's file."""
     given = Config.parse(data, source)
     projects = {
         name: project.model_copy(update=_from_file(project, file.projects.get(name), file.projects["default"]))
         for name, project in ({"default": Project()} | given.projects).items()
     }
     sso = given.sso
-    # Only for the provider that they were meant for, or a stored issuer would be sent the file's secret.
+    # Only for the same provider, or a stored issuer would be sent the client secret from the file.
     if sso and file.sso and sso.issuer == file.sso.issuer:
         sso = sso.model_copy(update={key: getattr(file.sso, key) for key in _FILE_KEYS_OF_SSO})
     sections = {name: getattr(file, name) for name in _FILE_SECTIONS} | {"projects": projects, "sso": sso}
@@ -30,7 +30,10 @@ def over_file(data: dict[str, Any], file: Config, machine: Machine, source: str)
 
 
 def _from_file(project: Project, in_file: Project | None, default: Project) -> dict[str, Any]:
-    """A new project runs as the default one does, and so never with more rights than the file gives."""
+    """Return a project's `run_as` and `storage`, as the server's file decides them.
+
+    A project that the file lacks runs as the default one does, and so never with more rights than the file gives.
+    """
     folder = in_file.storage if in_file and _is_folder(in_file.storage) else None
     return {"run_as": (in_file or default).run_as, "storage": project.storage or folder}
 
@@ -40,7 +43,10 @@ def _is_folder(storage: object) -> bool:
 
 
 def storable(data: dict[str, Any], file: Config, machine: Machine) -> dict[str, Any]:
-    """`data` without the keys that come from the file. Raises Invalid if it is wrong, or would change one of them."""
+    """Validate a configuration, and return it without the keys that come from the server's file.
+
+    Raise Invalid if it is wrong, or would change one of those keys.
+    """
     given, kept = Config.parse(data), without_file_keys(data)
     result = over_file(kept, file, machine, "")
     backends = {name: entry.with_defaults(machine) for name, entry in given.backends.items()}
@@ -55,6 +61,7 @@ def storable(data: dict[str, Any], file: Config, machine: Machine) -> dict[str, 
 
 
 def without_file_keys(data: dict[str, Any]) -> dict[str, Any]:
+    """Return a copy of a configuration without the keys that come only from the server's file."""
     kept: dict[str, Any] = json.loads(json.dumps(data))
     for *parents, key in _file_keys(data):
         del _at(kept, parents)[key]
@@ -62,6 +69,7 @@ def without_file_keys(data: dict[str, Any]) -> dict[str, Any]:
 
 
 def _file_keys(data: dict[str, Any]) -> Iterator[list[str]]:
+    """Yield the path of each key in `data` that may come only from the server's file."""
     yield from ([name] for name in _FILE_SECTIONS if name in data)
     yield from (["sso", key] for key in _FILE_KEYS_OF_SSO if key in (data.get("sso") or {}))
     for name, project in (data.get("projects") or {}).items():
@@ -78,12 +86,12 @@ def _at(value: Any, path: list[str]) -> Any:
 
 
 def as_data(config: Config) -> dict[str, Any]:
-    """What could be stored to give this configuration."""
+    """Return a configuration as data that can be stored, without defaults and the keys of the server's file."""
     return without_file_keys(config.model_dump(mode="json", exclude_defaults=True, exclude=set(_FILE_SECTIONS)))
 
 
 def changes(old: Config, new: Config) -> list[str]:
-    """A line for each key that differs."""
+    """Describe the differences between two configurations, with a line for each key."""
     dumps = [config.model_dump(mode="json", exclude=set(_FILE_SECTIONS)) for config in (old, new)]
     return list(_changes("", *dumps))
 

@@ -7,14 +7,18 @@ from typing import Any
 
 @dataclass(frozen=True, kw_only=True)
 class ConfigInfo:
+    """The configuration that is in force."""
+
     version: int | None
-    """None if the server's file holds the configuration."""
+    """The number of the stored version, or None if the configuration comes from the server's file."""
     content: dict[str, Any]
-    """Without the keys that come only from the file."""
+    """The configuration, without the keys that come only from the server's file."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ConfigVersion:
+    """One stored version of the configuration: who applied it, and when."""
+
     version: int
     user: str
     at: datetime
@@ -27,14 +31,16 @@ class Misfit:
 
     project: str
     job: str
-    """The first of them."""
+    """The id of the first of these jobs."""
     count: int
     reason: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class ConfigChange:
+    """What applying a configuration changes, and which waiting jobs could no longer start."""
+
     changes: list[str]
     misfits: list[Misfit]
     version: int | None = None
-    """Set if a new version was stored."""
+    """The number of the new version, if one was stored."""

@@ -11,12 +11,14 @@ from raygate.domain.errors import Invalid
 
 
 def check_requirement(line: str) -> str:
+    """Return an entry of a project's allow-list, or raise ValueError if it is not a name with optional versions."""
     if _plain(line) is None:
         raise ValueError(f"{line[:100]!r} is not a name with optional versions, such as numpy>=2,<3")
     return line
 
 
 def check_dependencies(env: RuntimeEnv, allowed: list[str] | None) -> None:
+    """Raise Invalid if a job's requirements go beyond the project's allow-list. With None, anything is allowed."""
     if allowed is None:
         return
     given = env.get("pip") or env.get("uv") or []
@@ -34,6 +36,7 @@ def check_dependencies(env: RuntimeEnv, allowed: list[str] | None) -> None:
 
 
 def _plain(line: str) -> Requirement | None:
+    """Parse a requirement that names a package, or return None for a URL, a path or an option."""
     try:
         requirement = Requirement(line)
     except (InvalidRequirement, RecursionError):
@@ -42,6 +45,7 @@ def _plain(line: str) -> Requirement | None:
 
 
 def _pinned_within(wanted: SpecifierSet, allowed: SpecifierSet) -> bool:
+    """Return whether `wanted` pins, with ==, a version that `allowed` contains."""
     try:
         return any(part.operator == "==" and Version(part.version) in allowed for part in wanted)
     except InvalidVersion:  # A wildcard.

@@ -1,4 +1,4 @@
-"""Makes one choice of package index hold for pip, uv and conda, each of which ignores the others' settings."""
+"""Applies one choice of package index to pip, uv and conda, each of which ignores the others' settings."""
 
 import re
 import shlex
@@ -11,16 +11,18 @@ from raygate.domain.errors import Invalid
 
 
 class UnusableIndex(Invalid):
-    """An installer cannot be held to the index that the variables name."""
+    """An installer cannot be made to use the index that the variables name."""
 
 
 @dataclass(frozen=True)
 class _Setting:
+    """One index setting, with its option and with the variables through which pip and uv read it."""
+
     option: str
-    """In a requirements file."""
+    """The option that sets it in a requirements file."""
     pip: str
     uv: tuple[str, ...]
-    """The one that uv prefers comes first."""
+    """The variables that uv reads, the one that it prefers first."""
     uv_separator: str = " "
 
     def for_pip(self, variables: Mapping[str, str]) -> list[str]:
@@ -46,14 +48,17 @@ _PIP_TRUE = ("1", "y", "yes", "t", "true", "on")
 
 
 def encoded(secrets: Mapping[str, str]) -> dict[str, str]:
-    """Percent-encode each $ in an index's URL. Ray would expand it, and does not undo an escape for the installer."""
+    """Return the secrets with each $ in an index's URL percent-encoded.
+
+    Ray would expand the $, and does not undo an escape for the installer.
+    """
     return {name: value.replace("$", "%24") if name in _VARIABLES else value for name, value in secrets.items()}
 
 
 def for_pip_and_uv(variables: Mapping[str, str], arguments: Iterable[str] = ()) -> dict[str, str]:
     """Return the variables, with each index setting that only one installer has copied to the other.
 
-    `arguments` are a job's requirements and options for uv. An index among them is left to hold, as it would in pip.
+    `arguments` are a job's requirements and options for uv. An index among them takes precedence, as it would in pip.
     """
     added, has_no_index = {}, _has_no_index(variables)
     if has_no_index and not _MAIN.for_uv(variables):
@@ -136,7 +141,7 @@ def conda_with_index(conda: dict[str, Any], variables: Mapping[str, str], secret
 
 
 def same_index(first: str, second: str) -> bool:
-    """Compare two URLs without their credentials, which uv leaves out of a lock file."""
+    """Return whether two URLs name the same index, ignoring credentials, which uv leaves out of a lock file."""
     places = {(url.netloc.rpartition("@")[2].lower(), url.path.rstrip("/")) for url in map(urlsplit, (first, second))}
     return len(places) == 1
 
@@ -146,7 +151,10 @@ def _has_no_index(variables: Mapping[str, str]) -> bool:
 
 
 def _check_config_file(variables: Mapping[str, str], name: str, installer: str, remedy: str) -> None:
-    """Refuse the other installer's configuration file, which may name an index, unless a variable names one too."""
+    """Raise UnusableIndex if the variable `name` points to a config file that this installer does not read.
+
+    That file may name an index. It is accepted if a variable names the index too.
+    """
     is_named = _MAIN.for_pip(variables) or _MAIN.for_uv(variables) or _has_no_index(variables)
     if variables.get(name, "") not in ("", "/dev/null") and not is_named:
         raise UnusableIndex(

@@ -1,4 +1,4 @@
-"""What the client and the gateway agree on, so that both make the same package of the same files."""
+"""The naming and the zip format of packages, shared so that client and gateway build the same one from the same files."""
 
 import hashlib
 import zipfile
@@ -14,7 +14,7 @@ SMALLEST_BASE = 64 * 2**10
 
 
 def file_id(digest: str) -> str:
-    """Shorten a file's SHA-256 to the id that is sent. The package's name uses all of it, and so catches a clash."""
+    """Shorten a file's SHA-256 to the id that is sent. A package's name uses whole digests, and so catches a clash."""
     return digest[:16]
 
 

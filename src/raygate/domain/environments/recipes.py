@@ -1,4 +1,4 @@
-"""All that a job's Python environment is built from, and the fingerprint by which a built one is reused."""
+"""Collects all that a job's Python environment is built from, and fingerprints it so that a build can be reused."""
 
 import configparser
 import hashlib
@@ -28,7 +28,7 @@ _LONGEST_LIST = 16_000
 
 
 class SentFiles(Protocol):
-    """A job's working directory."""
+    """Read access to the uploaded working directory of a job."""
 
     def digest(self, path: str) -> str | None:
         """Return the digest of a file, or of a folder's contents. None if the path was not uploaded."""
@@ -40,9 +40,11 @@ class SentFiles(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
+    """The installer, requirements, variables and files that an environment is built from, with their fingerprint."""
+
     installer: Literal["pip", "uv", "lock"]
     settings: dict[str, Any] = field(default_factory=dict)
-    """Ray's keys beside `packages`."""
+    """The keys beside `packages` under the runtime_env's `pip` or `uv`."""
     lines: list[str] = field(default_factory=list)
     """The requirement lines, with the files that `-r` names inlined."""
     short_lines: list[str] = field(default_factory=list)
@@ -54,6 +56,7 @@ class Recipe:
 
     @property
     def uses_folder(self) -> bool:
+        """Whether the requirements name any path relative to the job's folder."""
         return any(local.path for local in self.paths)
 
     @property
@@ -63,11 +66,15 @@ class Recipe:
 
 
 def may_use_lock(env: RuntimeEnv, command: str) -> bool:
-    """Whether the job leaves its packages to a uv.lock in its folder."""
+    """Return whether a uv.lock in the job's folder may decide its packages.
+
+    It may not if the job chooses its own packages or Python, or runs uv itself.
+    """
     return not any(key in env for key in _OWN_PYTHON) and not runs_uv(command)
 
 
 def runs_uv(command: str) -> bool:
+    """Return whether a command contains `uv run` or `uv sync`."""
     return bool(re.search(r"\buv\s+(run|sync)\b", command))
 
 
@@ -78,7 +85,7 @@ def describe(env: RuntimeEnv) -> str:
 
 
 def needs_files(env: RuntimeEnv) -> bool:
-    """Whether `recipe_for` may look at the files that were sent."""
+    """Return whether `recipe_for` may need to read the job's uploaded files for this runtime_env."""
     _, settings = _requested(env)
     lines = logical_lines(settings.get("packages", []))
     return bool(lines and (any(anchor(line)[1] for line in lines) or _paths_beside(settings, env.get("env_vars", {}))))
@@ -87,7 +94,7 @@ def needs_files(env: RuntimeEnv) -> bool:
 def recipe_for(env: RuntimeEnv, files: SentFiles | None, occasion: str, pins: Sequence[str] = ()) -> Recipe | None:
     """Return the recipe for the `pip` or `uv` requirements in `env`, or None if there are none.
 
-    If they name files that cannot be read here, `occasion` goes into the fingerprint to prevent a stale reuse. Raises
+    If they name files that cannot be read here, `occasion` goes into the fingerprint to prevent a stale reuse. Raise
     Invalid if they name a file that was not uploaded.
     """
     installer, settings = _requested(env)
@@ -109,7 +116,7 @@ def recipe_for(env: RuntimeEnv, files: SentFiles | None, occasion: str, pins: Se
     if pins:
         lines, short_lines = pinned(lines, pins), [*short_lines, *pinned(lines, pins)[len(lines) :]]
     paths = reader.paths + [local for local in _paths_beside(settings, variables) if reader.digest(local)]
-    # An index in a folder of the cluster's is like any other index.
+    # A folder of wheels on the cluster is treated like any other index: its content is not part of the fingerprint.
     unseen = any(reader.digest(local) is None for local in paths if local.use != "links" or (remote and local.path))
     named = set(_VARIABLE.findall(json.dumps([lines, reader.constraints, settings])))
     inputs = [installer, settings, lines, _contents(paths, reader), _inputs(variables, paths, reader, named)]
@@ -125,6 +132,10 @@ def recipe_for(env: RuntimeEnv, files: SentFiles | None, occasion: str, pins: Se
 
 
 def recipe_for_lock(env: RuntimeEnv, files: SentFiles, occasion: str) -> Recipe:
+    """Return the recipe that installs the uv.lock in a job's folder.
+
+    If the lock names paths that cannot be read here, `occasion` goes into the fingerprint to prevent a stale reuse.
+    """
     reader = _Reader(files, remote=False)
     variables = reader.with_pip_config(env.get("env_vars", {}))
     indexes.check_uv_can_follow(variables)
@@ -141,7 +152,7 @@ def conda_for_ray(
     conda: dict[str, Any], variables: Mapping[str, str], secrets: Collection[str], scope: str, attempt: str
 ) -> dict[str, Any]:
     """Return a conda environment with the package index in it, and with a name that decides when Ray reuses it."""
-    # Ray creates it by path, so the name is free for this.
+    # Ray creates the environment by path, so the name has no other use.
     name = _digest([scope, _for_installers(variables), attempt if FOLDER_VARIABLE in json.dumps(conda) else ""])
     return indexes.conda_with_index(conda, variables, secrets) | {"name": f"raygate-{name}"}
 
@@ -172,18 +183,21 @@ class _Reader:
         self.constraints: list[str] = []
 
     def digest(self, local: LocalPath) -> str | None:
+        """Return the digest of an uploaded file or folder, or None if the path was not uploaded."""
         return self._files.digest(local.path) if self._files and local.path else None
 
     def is_folder(self, local: LocalPath) -> bool:
         return bool(self._files and local.path and self.digest(local) and not self._files.is_file(local.path))
 
     def text(self, path: str) -> str:
+        """Return the text of an uploaded file, or raise Invalid if it was not uploaded."""
         if self._files is None or not self._files.is_file(path):
             raise _not_sent(path)
         content = self._files.read(path)
         return content.decode(json.detect_encoding(content), errors="replace").replace("\0", "")
 
     def expand(self, lines: list[str], beside: str = ".") -> list[str]:
+        """Return requirement lines with each `-r` file inlined, and record the local paths and constraints in them."""
         expanded = []
         for line in lines:
             anchored, found = anchor(line, beside)
@@ -202,7 +216,10 @@ class _Reader:
         return expanded
 
     def with_pip_config(self, variables: dict[str, str]) -> dict[str, str]:
-        """Add an uploaded pip.conf as PIP_* variables, since Ray runs pip where it would not find the file."""
+        """Return the variables with the settings of an uploaded pip.conf added as PIP_* variables.
+
+        Ray runs pip where it would not find that file.
+        """
         path = _path_in(variables.get("PIP_CONFIG_FILE", ""))
         if path is None:
             return dict(variables)
@@ -218,6 +235,7 @@ class _Reader:
         return found | variables
 
     def _include(self, path: str) -> list[str]:
+        """Return the expanded lines of a requirements file, or no lines if it has been included already."""
         if path in self._opened:
             return []
         self._opened.add(path)
@@ -227,6 +245,7 @@ class _Reader:
 
 
 def _requested(env: RuntimeEnv) -> tuple[Literal["pip", "uv"], dict[str, Any]]:
+    """Return the installer that a runtime_env uses, and its settings with the requirements under `packages`."""
     installer: Literal["pip", "uv"] = "uv" if env.get("uv") else "pip"
     given = env.get(installer) or []
     return installer, dict(given) if isinstance(given, dict) else {"packages": given}

@@ -1,4 +1,4 @@
-"""The lines of pip's requirements files, and the local paths in them."""
+"""Parses the lines of pip's requirements files, and finds the local paths in them."""
 
 import posixpath
 import re
@@ -28,9 +28,11 @@ _COMMIT = re.compile(r"\S+ @ (\w+\+[\w+]+://)(\S+)@(\w+)")
 
 @dataclass(frozen=True)
 class LocalPath:
+    """A local path that a requirement names, and what it is used for."""
+
     use: Use
     path: str | None
-    """Within the job's folder, unless it begins with `..`. None if it is a path of the cluster's own."""
+    """The path relative to the job's folder, which `..` may leave. None for an absolute path on the cluster."""
 
 
 def logical_lines(lines: Iterable[str]) -> list[str]:
@@ -40,9 +42,10 @@ def logical_lines(lines: Iterable[str]) -> list[str]:
 
 
 def anchor(line: str, beside: str = ".") -> tuple[str, list[LocalPath]]:
-    """`line` with its relative paths made to start at FOLDER, and the local paths that it names.
+    """Rewrite a requirement line so that its relative paths start at FOLDER, and return it with the paths it names.
 
-    As in pip, a package's path starts at the current folder, and any other at the file's own, which is `beside`.
+    As in pip, a package's path starts at the current folder. Any other path starts at `beside`, the folder of the
+    requirements file.
     """
     found: list[LocalPath] = []
 
@@ -81,7 +84,7 @@ def _replace_options(line: str, replace: Callable[[str, Use], str]) -> str:
 
 
 def names_in(lines: Iterable[str]) -> list[str]:
-    """The packages that are asked for by name, with their extras."""
+    """List the packages that the requirement lines ask for by name, with their extras."""
     return [name[0].replace(" ", "") for line in lines if (name := _NAME.match(line))]
 
 
@@ -94,6 +97,6 @@ def pinned(lines: list[str], packages: Iterable[str]) -> list[str]:
         if commit := _COMMIT.fullmatch(package):
             # The line itself is changed, since it may hold credentials that the record lacks.
             lines = [re.sub(rf"({re.escape(commit[2])})(@[^\s#]+)?(?=[\s#]|$)", rf"\1@{commit[3]}", x) for x in lines]
-        elif not package.startswith("ray=="):  # Always the cluster's.
+        elif not package.startswith("ray=="):  # Ray's version is always the cluster's.
             pins.append(package)
     return [*lines, *pins]

@@ -1,4 +1,4 @@
-"""Ray's runtime_env: refuse now what Ray would accept and then fail on, and find the packages in it."""
+"""Checks Ray's runtime_env for what Ray would accept and then fail on, and finds the packages in it."""
 
 import re
 from collections.abc import Callable
@@ -14,8 +14,9 @@ RuntimeEnv = dict[str, Any]
 
 PACKAGE_SCHEME = "gcs://"
 ARCHIVE_ENDINGS = (".zip", ".tar.gz", ".tgz", ".tar.xz")
-# For the nodes of a shared cluster. A dedicated one may hold apps, whose folders must outlast a replica's restart.
-# Not 0: Ray takes what a job has written off its total too, which so falls below zero.
+# Makes Ray delete a job's folders once they are unused. Only for a shared cluster: a dedicated one may host apps, whose
+# folders must outlast a replica's restart. The size is not 0, because Ray also subtracts what a job has written from
+# its total, which then falls below zero.
 REMOVE_UNUSED_FOLDERS = {f"RAY_RUNTIME_ENV_{kind}_CACHE_SIZE_GB": "-1e9" for kind in ("WORKING_DIR", "PY_MODULES")}
 _REMOTE_SCHEMES = ("http", "https", "s3", "gs", "azure", "abfss", "file")
 _LONGEST_ENV_VALUE = 100_000  # Linux refuses to start a process with a variable over 128Ki.
@@ -49,7 +50,7 @@ class _SetupConfig(Model):
 
 
 class _CheckedKeys(Model):
-    """The keys that we know. Others pass, since a cluster may have plug-ins of its own."""
+    """The keys of a runtime_env that are checked. Others pass, since a cluster may have plug-ins of its own."""
 
     working_dir: StrictStr = ""
     py_modules: list[StrictStr] = []
@@ -88,6 +89,7 @@ class _CheckedKeys(Model):
 
 
 def check_runtime_env(env: RuntimeEnv) -> RuntimeEnv:
+    """Return a runtime_env without its null values, or raise ValueError if Ray would fail on it."""
     check_json(env)
     try:
         _CheckedKeys.model_validate({key: env[key] for key in _CheckedKeys.model_fields if key in env})
@@ -114,7 +116,7 @@ def _check_uri(uri: str, endings: tuple[str, ...]) -> str:
 
 
 def package_names(env: RuntimeEnv) -> list[str]:
-    """The uploaded packages that `env` refers to."""
+    """List the names of the uploaded packages that a runtime_env refers to."""
     uris = [env.get("working_dir", ""), *env.get("py_modules", [])]
     return [uri.removeprefix(PACKAGE_SCHEME) for uri in uris if uri.startswith(PACKAGE_SCHEME)]
 
@@ -125,6 +127,8 @@ def working_dir_name(env: RuntimeEnv) -> str | None:
 
 
 def rename_packages(env: RuntimeEnv, rename: Callable[[str], str]) -> RuntimeEnv:
+    """Return a runtime_env with `rename` applied to the name of each uploaded package in it."""
+
     def renamed(uri: str) -> str:
         if not uri.startswith(PACKAGE_SCHEME):
             return uri

@@ -1,4 +1,4 @@
-"""Comparing two sets of named values, and two versions of a file."""
+"""Compares two sets of named values, and two versions of a file."""
 
 import difflib
 import json
@@ -19,7 +19,10 @@ class NoLines(Exception):
 
 
 def changes(section: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> list[Change]:
-    """The names whose values differ. Nested mappings are compared key by key, under names with dots."""
+    """Return a Change for each name whose value differs between two mappings.
+
+    Nested mappings are compared key by key, under names with dots.
+    """
     old, new = dict(_flattened(before)), dict(_flattened(after))
     return [
         Change(section=section, name=name, before=_shown(old, name), after=_shown(new, name))
@@ -29,13 +32,16 @@ def changes(section: str, before: Mapping[str, Any], after: Mapping[str, Any]) -
 
 
 def versions(packages: list[str]) -> dict[str, str]:
-    """By name, from lines such as `numpy==2.4.6` and `tool @ git+https://...`."""
+    """Return each package's version by name, from lines such as `numpy==2.4.6` and `tool @ git+https://...`."""
     parts = (re.split("==| @ ", line, maxsplit=1) for line in packages)
     return {part[0]: part[-1] for part in parts}
 
 
 def hunks(before: bytes, after: bytes, deadline: float) -> list[str]:
-    """A unified diff, without its header. Raises NoLines, also once `time.monotonic` has passed the deadline."""
+    """Return the lines of a unified diff of two files, without its header.
+
+    Raise NoLines if no useful diff can be made, or once `time.monotonic` has passed the deadline.
+    """
     if b"\0" in before or b"\0" in after:
         raise NoLines("it is not text")
     old, new = _lines(before), _lines(after)
@@ -54,7 +60,7 @@ def hunks(before: bytes, after: bytes, deadline: float) -> list[str]:
 
 
 class _Matcher(difflib.SequenceMatcher[str]):
-    """Gives up at a deadline, since matching takes cubic time on some files."""
+    """A SequenceMatcher that gives up at a deadline, since matching takes cubic time on some files."""
 
     def __init__(self, old: list[str], new: list[str], deadline: float) -> None:
         super().__init__(None, old, new)
@@ -85,6 +91,7 @@ def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
 
 
 def _shown(values: Mapping[str, Any], name: str) -> str | None:
+    """Return the value of `name` as shortened text, or None if it is absent."""
     if name not in values:
         return None
     value = values[name]
@@ -93,5 +100,5 @@ def _shown(values: Mapping[str, Any], name: str) -> str | None:
 
 
 def _encodable(text: str) -> str:
-    """A job's JSON may hold half of a surrogate pair."""
+    """Escape what UTF-8 cannot encode, since a job's JSON may contain half of a surrogate pair."""
     return text.encode(errors="backslashreplace").decode()

@@ -1,4 +1,4 @@
-"""Reading, from the end of a driver's log, which error ended it and where."""
+"""Works out from the end of a driver's log which error ended the job, and where."""
 
 import re
 from pathlib import PurePosixPath
@@ -10,7 +10,7 @@ MORE_MEMORY = "ask for more with --memory"
 _LONGEST_ERROR = 300
 _LONGEST_LINE = 4000
 _MOST_LINES_AFTER = 20
-"""With more after it, an error was most likely caught and printed."""
+"""An error that is followed by more lines than this was most likely caught and printed."""
 _FORWARDED = re.compile(r"\((?:.{0,200}\bpid=\d+|raylet|autoscaler|cluster-wide)[^)]*\)( |$)")
 _FRAME = re.compile(r'  File "(.*)", line (\d+)')
 _REMOTE = re.compile(r"ray::(\S{1,200})\(\) \(pid=\d+, ip=([^,)]+)(, (?:actor_id|repr)=)?")
@@ -22,7 +22,7 @@ _NO_CAUSE_KNOWN = "died without an error, most often for running out of memory o
 
 
 def last_error(log_end: str) -> str | None:
-    """The uncaught Python exception that the log ends with, and the task or actor that raised it."""
+    """Describe the uncaught Python exception that a log ends with, and who raised it where, or return None."""
     lines = [without_escapes(line[:_LONGEST_LINE]).rstrip() for line in log_end.split("\n")]
     lines = [line for line in lines if line and not _FORWARDED.match(line)]
     # Python prints these while it exits, after the error that it exits for.
@@ -52,7 +52,10 @@ def last_error(log_end: str) -> str | None:
 
 
 def denied_access(log_end: str, backend: str, hidden_home: str) -> str | None:
-    """Name the key that would allow what a confined job was refused in the last lines of its log, if it was."""
+    """Return advice on the setting that would allow a read or write that a confined job was denied.
+
+    Return None if the last lines of its log show no such denial.
+    """
     lines = log_end.rstrip().split("\n")[-_MOST_LINES_AFTER:]
     confined = "it is confined, and an operator can allow"
     if any("Read-only file system" in line for line in lines):
@@ -63,7 +66,10 @@ def denied_access(log_end: str, backend: str, hidden_home: str) -> str | None:
 
 
 def memory_kill(message: str) -> str | None:
-    """From the message of Ray's memory monitor: what it killed, how large that was, and the node's limit."""
+    """Summarise a message of Ray's memory monitor: what it killed, how large that was, and the node's limit.
+
+    Return None for any other message.
+    """
     if "running low on memory" not in message:
         return None
     words = "Ray killed a worker because its node ran out of memory"
@@ -81,14 +87,14 @@ def memory_kill(message: str) -> str | None:
 
 
 def _from_last_error(lines: list[str]) -> range:
-    """The lines from the last traceback that is not one of those which Python ignores."""
+    """Return the indices of the lines from the last traceback on, not counting tracebacks that Python ignored."""
     starts = (at for at in reversed(range(len(lines))) if lines[at].startswith("Traceback (most recent call last)"))
     start = next((at for at in starts if not at or not lines[at - 1].startswith("Exception ignored")), 0)
     return range(start, len(lines))
 
 
 def _death(error: str, message: str) -> str | None:
-    """Ray's error for a worker whose process has gone."""
+    """Explain a Ray error about a worker or an actor that died, or return None if it is another error."""
     if kill := memory_kill(message):
         return kill
     if error == "WorkerCrashedError":
@@ -102,5 +108,5 @@ def _death(error: str, message: str) -> str | None:
 
 
 def _size(rays_gigabytes: str) -> str:
-    """Ray divides by 2**30."""
+    """Format a size that Ray reports in "GB", by which it means GiB."""
     return format_bytes(round(float(rays_gigabytes) * 1024) * 2**20)

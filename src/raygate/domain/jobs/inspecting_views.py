@@ -1,4 +1,4 @@
-"""What the API answers about a job's use of resources, and about the difference between two jobs."""
+"""What the API answers about a job's utilization of resources, and about the difference between two jobs."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -6,25 +6,29 @@ from datetime import datetime
 
 @dataclass(frozen=True, kw_only=True)
 class ResourceUse:
+    """How much of one resource a job booked, and how much it really took."""
+
     resource: str
     """`cpu` in cores, `gpu` in fully busy devices, or `memory` or `gpu_memory` in bytes."""
     booked: float | None
     now: float | None
-    """None once the attempt has ended."""
+    """The latest measurement, or None once the attempt has ended."""
     mean: float
     peak: float
 
 
 @dataclass(frozen=True, kw_only=True)
 class UsePoint:
+    """One point in the history of a job's utilization."""
+
     at: datetime
     peaks: dict[str, float]
-    """By resource, from then until the next point."""
+    """The peak of each resource, from `at` until the next point."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class JobUse:
-    """What a job's latest attempt uses, or has used."""
+    """The measured utilization of a job's latest attempt."""
 
     resources: list[ResourceUse]
     history: list[UsePoint]
@@ -32,37 +36,43 @@ class JobUse:
     note: str
     """Why figures are missing, or for how long its GPUs have been idle."""
     advice: str
-    """What to book next time, if the job has ended and used little of what it booked."""
+    """What to book next time, if the job has ended and took little of what it booked."""
     kept_until: datetime | None
-    """Set while the cluster of a failed job is kept for `exec`."""
+    """Until when the cluster of a failed job is kept for `exec`, or None if it is not kept."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Change:
+    """One value that differs between two jobs."""
+
     section: str
     """One of command, code, packages, variables, arguments, cluster and options."""
     name: str
     before: str | None
     after: str | None
-    """None where that job has no such thing. A private value reads `<redacted>`."""
+    """The value in the second job. Like `before`, it is None if absent, and `<redacted>` if private."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class FileChange:
+    """One file that differs between the code of two jobs."""
+
     path: str
     change: str
     """One of added, removed and changed."""
     lines: list[str]
     """The hunks of a unified diff."""
     note: str
-    """Why there are no lines."""
+    """Why `lines` is empty, if it is."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class JobDiff:
+    """The differences between two jobs."""
+
     before: str
     after: str
-    """The ids of the two jobs."""
+    """The id of the second job. `before` is that of the first."""
     changes: list[Change]
     files: list[FileChange]
     notes: list[str]

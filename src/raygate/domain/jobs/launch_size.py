@@ -1,5 +1,7 @@
-"""Ray starts a worker with its whole runtime_env in one argument, and a driver with that and its metadata in one
-variable, both as JSON. Linux refuses either past 128Ki, and Ray then waits in silence.
+"""Checks that a job's runtime_env and metadata are small enough for Ray to start it.
+
+Ray passes a worker its whole runtime_env in one argument, and a driver that and its metadata in one variable, both as
+JSON. Linux refuses either past 128Ki, and Ray then waits without an error.
 """
 
 import json
@@ -13,6 +15,7 @@ AT_SUBMIT = AT_DISPATCH - 11_000  # So does the gateway.
 
 
 def check_launch_size(env: RuntimeEnv, metadata: Mapping[str, str], limit: int) -> None:
+    """Raise Invalid if a runtime_env and metadata together take more than `limit` bytes as JSON."""
     size = len(json.dumps([env, metadata]))
     if size > limit:
         raise Invalid(

@@ -12,6 +12,8 @@ MOST_LINKS = 20
 
 
 class JobLink(Model):
+    """A named web address that a job's code has reported."""
+
     name: Annotated[str, Field(min_length=1, max_length=100)]
     url: Annotated[str, Field(max_length=2000)]
 
@@ -25,7 +27,7 @@ class JobLink(Model):
     @field_validator("url")
     @classmethod
     def _of_the_web(cls, url: str) -> str:
-        """A tracker's own address often holds a password, which is left out."""
+        """Check that a link is an HTTP or HTTPS URL, and remove its credentials, which a tracker's URL often has."""
         with contextlib.suppress(ValueError):
             parts = urlsplit(url)
             if (

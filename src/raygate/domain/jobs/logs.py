@@ -1,41 +1,43 @@
-"""A log as it is recorded. Its bytes are in the blob store."""
+"""The stored record of a log. The log's bytes are in the blob store."""
 
 from dataclasses import dataclass
 
 DRIVER = "driver"
 WORKERS = "workers"
 RAY = "ray"
-"""What Ray and the platform said of a failed attempt."""
+"""The source of the log with what Ray and the platform said about a failed attempt."""
 STACKS = "stacks"
-"""As JSON: those that were taken before a timeout."""
+"""The source of the log with the stack traces that were taken before a timeout, as JSON."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class LogRecord:
+    """The size and the state of one log of one attempt."""
+
     job: int
     attempt: int
     source: str = DRIVER
-    """Whose output it is. An attempt has one log for each source."""
+    """Where the output comes from. An attempt has one log for each source."""
     size: int = 0
     source_offset: int = 0
-    """How much of the source those bytes came from. Masking makes the two differ."""
+    """How many bytes of the source have been read. Masking makes this differ from `size`."""
     gap_start: int = 0
     gap_end: int = 0
     """The bytes from gap_start to gap_end are no longer kept."""
     problem: str | None = None
-    """Why its end may be missing."""
+    """Why the end of the log may be missing."""
     grew_at: float | None = None
     closed_at: float | None = None
-    """From then on it does not grow."""
+    """When the log was closed. It does not grow after that."""
 
     @property
     def prefix(self) -> str:
-        """Of its blobs."""
+        """The prefix of the keys of this log's blobs."""
         return f"{job_prefix(self.job)}/{self.attempt}" + ("" if self.source == DRIVER else f".{self.source}")
 
 
 def job_prefix(seq: int) -> str:
-    """Of the blobs of all of a job's logs."""
+    """Return the prefix of the blob keys of all of a job's logs."""
     return f"logs/{seq}"
 
 

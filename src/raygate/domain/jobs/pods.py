@@ -15,7 +15,7 @@ from raygate.domain.model import Bytes, EnvName, Model, ShortText, Text
 MOST_FILE_BYTES = 256 * 2**10
 MOST_FILES = 200
 IDS = ("runAsUser", "runAsGroup", "fsGroup")
-"""The keys of a security context that say who a pod is."""
+"""The keys of a security context that set a pod's user and groups."""
 _RESTRICTIONS = {
     "runAsNonRoot": True,
     "readOnlyRootFilesystem": True,
@@ -30,11 +30,12 @@ _SYSTEM_FOLDERS = ("/proc", "/sys", "/run/secrets", "/var/run/secrets")
 
 
 def is_within(path: str, folder: str) -> bool:
+    """Return whether `path` is `folder` or lies below it."""
     return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
 def lowers_rights(key: str, value: object) -> bool:
-    """Whether this entry of a Kubernetes security context gives a pod no privilege."""
+    """Return whether an entry of a Kubernetes security context is known to give a pod no privilege."""
     if key in IDS:
         return type(value) is int and 0 < value < 2**31
     if key == "capabilities":
@@ -80,15 +81,15 @@ RelativePath = Annotated[ShortText, AfterValidator(_relative)]
 
 
 class Mount(Model):
-    """Files, or one of the profile's volumes, or else an empty folder to write in."""
+    """A mount in a job's pods: some files, one of the profile's volumes, or else an empty folder to write in."""
 
     path: Annotated[ShortText, AfterValidator(_mount_path)]
     files: dict[RelativePath, Text] = {}
-    """The content of each, by name. They are read-only."""
+    """The text of each file, by name. The files are read-only."""
     binary_files: dict[RelativePath, Annotated[str, AfterValidator(_base64)]] = {}
-    """The same, in base64."""
+    """The content of each binary file in base64, by name."""
     volume: dict[str, Any] | None = None
-    """As in a pod's spec, without the name. The profile must mount that volume too."""
+    """A volume, written as in a pod's spec but without a name. The profile must mount that volume too."""
     sub_path: RelativePath | None = None
     """The one file or folder of `files` or `volume` to put at `path`."""
     read_only: bool = False
@@ -112,7 +113,7 @@ class Mount(Model):
         return self
 
     def contents(self) -> dict[str, bytes]:
-        """The files that it shows, by their whole paths."""
+        """Return the content of each file that the mount provides, by its absolute path."""
         binary = {name: base64.b64decode(encoded) for name, encoded in self.binary_files.items()}
         every, top = {name: text.encode() for name, text in self.files.items()} | binary, f"/{self.sub_path or ''}"
         shown = {f"/{name}": content for name, content in every.items() if is_within(f"/{name}", top)}
@@ -120,17 +121,17 @@ class Mount(Model):
 
 
 class Pod(Model):
-    """Added to the head and to every worker. A job with one gets a cluster to itself."""
+    """What a job adds to the pods of its head and of every worker. A job that sets it gets a cluster to itself."""
 
     mounts: list[Mount] = Field([], max_length=32)
     field_env: dict[Annotated[EnvName, AfterValidator(_free_name)], Annotated[ShortText, Field(pattern=_POD_FIELD)]] = (
         Field({}, max_length=100)
     )
-    """Variables from each pod's own fields, such as status.podIP or limits.cpu."""
+    """Environment variables that take their values from each pod's own fields, such as status.podIP or limits.cpu."""
     security_context: dict[ShortText, StrictBool | StrictInt | dict[Literal["type", "drop"], Any]] = {}
-    """As in Kubernetes. It may only lower the pod's rights."""
+    """A security context as in Kubernetes. It may only lower the pod's rights."""
     service_account: ShortText | None = None
-    """The one that the job counts on. The profile must name it too."""
+    """The service account that the job needs. The profile must name the same one."""
 
     @model_validator(mode="after")
     def _within_limits(self) -> Self:

@@ -40,6 +40,7 @@ def _storable(value: dict[str, Any]) -> dict[str, Any]:
 
 
 def _number_in_text(priority: object) -> object:
+    """Turn a priority that is a number written as text into that number, and check its range."""
     is_number = isinstance(priority, str) and priority.strip().removeprefix("-").isdecimal()
     number = int(str(priority)[:20]) if is_number else priority
     if isinstance(number, int) and abs(number) > 10**9:
@@ -76,14 +77,16 @@ class Node(Model):
 
 
 class WorkerGroup(Node):
+    """A group of equal worker nodes."""
+
     name: Name = "workers"
     replicas: Count = 1
     min_replicas: Count | None = None
-    """With autoscaling; `replicas` by default."""
+    """The fewest nodes that autoscaling may leave; `replicas` by default."""
     max_replicas: Count | None = None
-    """With autoscaling; `replicas` by default."""
+    """The most nodes that autoscaling may start; `replicas` by default."""
     hosts: Count = Field(1, ge=1)
-    """Its nodes come and go in sets of this many, as a TPU slice's do. The numbers of replicas count nodes."""
+    """Nodes are added and removed in sets of this many, as in a TPU slice. The numbers of replicas count nodes."""
 
     @model_validator(mode="after")
     def _replicas_in_range(self) -> Self:
@@ -105,10 +108,10 @@ class WorkerGroup(Node):
 
 
 class ClusterRequest(Model):
-    """An existing cluster by name, or a dedicated one of this shape within the profile's caps."""
+    """The cluster that a job asks for: an existing one by name, or a dedicated one within the profile's caps."""
 
     name: ShortText | None = None
-    """An attached back end, or the RayCluster that it points to."""
+    """The name of an attached back end, or of the RayCluster that it points to."""
     head: Node | None = None
     workers: list[WorkerGroup] | None = Field(None, max_length=20)
     autoscaling: bool | None = None
@@ -116,11 +119,13 @@ class ClusterRequest(Model):
 
 
 class Needs(Model):
+    """The resources that a job or its driver asks for."""
+
     cpus: Quantity | None = None
     memory: Bytes | None = None
     gpus: Quantity | None = None
     resources: ResourceAmounts = {}
-    """Custom resources."""
+    """Amounts of custom Ray resources, by name."""
 
     def amounts(self) -> Resources:
         return named_resources(self.cpus, self.memory, self.gpus, self.resources)
@@ -144,37 +149,40 @@ class JobSpec(Needs):
     cpus: Annotated[
         Quantity | None, JobOption(metadata_example="500m", placement=True, guests_see=True, hosting=True)
     ] = None
-    """CPUs to book from the quota; by default what its driver holds, or else 1."""
+    """The CPUs to book from the quota; by default those of `driver`, or else 1."""
     memory: Annotated[
         Bytes | None, JobOption(metadata_example="8Gi", placement=True, guests_see=True, hosting=True)
     ] = None
-    """Memory to book; by default what its driver holds."""
+    """The memory to book from the quota; by default that of `driver`."""
     gpus: Annotated[Quantity | None, JobOption(metadata_example="1", placement=True, guests_see=True, hosting=True)] = (
         None
     )
-    """GPUs to book; by default what its driver holds."""
+    """The GPUs to book from the quota; by default those of `driver`."""
     resources: Annotated[ResourceAmounts, JobOption(placement=True, guests_see=True)] = {}
-    """Custom resources."""
+    """Amounts of custom Ray resources to book, by name."""
     command: Text = ""
-    """Run by a shell. `module:callable` is called with the arguments, and what it returns is the job's result."""
+    """The shell command to run, or `module:callable`.
+
+    A callable is called with the arguments, and what it returns is the job's result.
+    """
     arguments: Annotated[JsonObject, JobOption(scope="run")] = {}
-    """For `raygate_job.arguments()`."""
+    """Values that the job's code reads with `raygate_job.arguments()`."""
     array: Annotated[Indices | None, JobOption(scope="run", metadata_example="0-99%8", guests_see=True)] = None
-    """The indices of an array's members, and after % how many may run at once."""
+    """Makes the job an array with these indices. A number after % limits how many members run at once."""
     each: Annotated[Rows | None, JobOption(scope="run")] = None
-    """An array with a member for each of these rows, which is added to its arguments."""
+    """Makes the job an array with one member for each row. The row is added to that member's arguments."""
     after: Annotated[JobIds, JobOption(scope="run", metadata_example="prepare,download", guests_see=True)] = []
-    """It waits until these jobs have succeeded."""
+    """The job waits until these jobs have succeeded."""
     after_any: Annotated[JobIds, JobOption(scope="run", metadata_example="train", guests_see=True)] = []
-    """It waits until these jobs have ended, well or badly."""
+    """The job waits until these jobs have ended, in any state."""
     after_failure: Annotated[JobIds, JobOption(scope="run", metadata_example="train", guests_see=True)] = []
-    """It waits until these jobs have failed or been stopped."""
+    """The job waits until these jobs have failed or been stopped."""
     steps: Annotated[Steps | None, JobOption()] = None
     """A pipeline's steps by name. Each takes a job's keys, and the keys beside `steps` are its defaults."""
     id: Annotated[JobId | None, JobOption(scope="run")] = None
-    """Unique in the project; made up by default."""
+    """The job's id, which must be unique in the project; generated by default."""
     runtime_env: Annotated[dict[str, Any], AfterValidator(check_runtime_env), JobOption()] = {}
-    """As in Ray: working_dir, py_modules, pip, uv, env_vars and the rest."""
+    """Ray's runtime environment: working_dir, py_modules, pip, uv, env_vars and the rest."""
     metadata: Annotated[dict[Text, Text], JobOption(scope="run", guests_see=True)] = {}
     secrets: Annotated[list[EnvName], JobOption(scope="code", metadata_example="HF_TOKEN,WANDB_API_KEY")] = Field(
         [], max_length=100
@@ -183,23 +191,23 @@ class JobSpec(Needs):
     queue: Annotated[
         ShortText | None, JobOption(scope="run", metadata_example="gpu", guests_see=True, hosting=True)
     ] = None
-    """The queue that it waits in; the project's first by default."""
+    """The queue that the job waits in; the project's first by default."""
     profile: Annotated[
         ShortText | None,
         JobOption(scope="default", metadata_example="large", placement=True, guests_see=True, hosting=True),
     ] = None
-    """How its cluster is built; the project's first by default."""
+    """The profile that says how the job's cluster is built; the project's first by default."""
     priority: Annotated[
         PriorityOrClass, JobOption(scope="run", metadata_example="10", guests_see=True, hosting=True)
     ] = 0
-    """A number or a priority class. Higher goes first."""
+    """The job's priority, as a number or a priority class. A higher priority goes first."""
     retries: Annotated[Count, JobOption(scope="default", metadata_example="2", guests_see=True)] = 0
-    """How many more attempts it gets after a failure of a kind in `retry_on`. A preemption spends none."""
+    """How many more attempts the job gets after a failure whose cause is in `retry_on`. Preemptions do not count."""
     retry_on: Annotated[list[Literal["exit", "cluster_lost"]], JobOption(metadata_example="cluster_lost")] = [
         "exit",
         "cluster_lost",
     ]
-    """The causes of failure that earn another attempt."""
+    """The causes of failure after which the job is retried."""
     timeout: Annotated[Duration | None, JobOption(scope="default", metadata_example="1h30m", guests_see=True)] = Field(
         None, gt=0
     )
@@ -207,19 +215,19 @@ class JobSpec(Needs):
     start_timeout: Annotated[Duration | None, JobOption(metadata_example="90s")] = Field(None, gt=0)
     """How long an admitted attempt may take to start running; the profile's by default."""
     keep_on_failure: Annotated[Duration | None, JobOption(metadata_example="30m")] = None
-    """How long its cluster is kept for `exec` if it fails. It stays charged meanwhile."""
+    """How long the job's cluster is kept for `exec` if the job fails. Its quota stays charged meanwhile."""
     stop_signal: Annotated[StopSignal | None, JobOption(metadata_example="SIGINT")] = None
-    """What its processes get when it is stopped, preempted or timed out; SIGTERM by default."""
+    """The signal that the job's processes get when it is stopped, preempted or timed out; SIGTERM by default."""
     stop_grace: Annotated[Duration | None, JobOption(metadata_example="2m")] = None
     """The time between `stop_signal` and SIGKILL, up to the profile's `max_stop_grace`; its `stop_grace` by default."""
     stop_if_unwatched: Annotated[Duration | None, JobOption(scope="run", metadata_example="3m", guests_see=True)] = (
         Field(None, ge=1)
     )
-    """It is stopped once no client of its user has followed it, or asked for its status, for this long."""
+    """Stops the job once no client of its user has followed it, or asked for its status, for this long."""
     notify: Annotated[
         JobSubscriptions, JobOption(scope="run", metadata_example="ops:failed,stopped", guests_see=True)
     ] = []
-    """The channels to tell, each as NAME or NAME:TYPES; the project's by default, and `none` for none."""
+    """The channels to notify, each as NAME or NAME:TYPES; the project's by default. `none` turns notices off."""
     driver: Annotated[Driver, JobOption(placement=True)] = Driver()
     workers: Annotated[
         Count | None, JobOption(scope="default", guests_see=True, metadata_example="4", placement=True, hosting=True)
@@ -237,7 +245,7 @@ class JobSpec(Needs):
         ShortText | None,
         JobOption(scope="default", guests_see=True, metadata_example="3.12", placement=True, hosting=True),
     ] = None
-    """A Python version, such as 3.12."""
+    """The Python version to run with, such as 3.12."""
     image: Annotated[ShortText | None, JobOption(scope="default", placement=True, hosting=True)] = None
     """A container image from one of the project's registries."""
     cluster: Annotated[ClusterRequest, JobOption(placement=True, hosting=True)] = ClusterRequest()
@@ -260,11 +268,14 @@ class JobSpec(Needs):
         return self
 
     def dependencies(self) -> list[tuple[str, str]]:
-        """Each job or step that it names, with the condition."""
+        """List (name, condition) for each job or step that this job waits for."""
         return [(name, condition) for condition in CONDITIONS for name in dict.fromkeys(getattr(self, condition))]
 
     def step_specs(self) -> dict[str, "JobSpec"]:
-        """A pipeline's steps with their defaults, each after those that it depends on. Raises Invalid."""
+        """Return the spec of each step of a pipeline with the defaults applied, in dependency order.
+
+        Raise Invalid if a step is not valid.
+        """
         if not self.steps:
             return {}
         defaults = self.model_dump(mode="json", exclude_unset=True, exclude={"steps"})
@@ -285,20 +296,23 @@ class JobSpec(Needs):
         return self
 
     def request(self) -> Resources:
-        """What the job books on a shared cluster: never less than its driver holds, and 1 CPU if it names none."""
+        """Return the resources that the job books on a shared cluster.
+
+        That is never less than its driver reserves, and 1 CPU if neither names any.
+        """
         asked, driver = self.amounts(), self.driver.amounts()
         request = {name: max(asked.get(name, 0), driver.get(name, 0)) for name in asked | driver}
         return {"cpu": 1.0} | request
 
     @property
     def env_vars(self) -> dict[str, str]:
-        """Its variables, and those of each step under the names STEP=NAME."""
+        """The job's environment variables, and those of each step under the names STEP=NAME."""
         steps = (self.steps or {}).items()
         of_steps = {f"{name}={key}": value for name, step in steps for key, value in _variables_of(step).items()}
         return dict(self.runtime_env.get("env_vars", {})) | of_steps
 
     def with_env_vars(self, variables: dict[str, str]) -> "JobSpec":
-        """The reverse of `env_vars`."""
+        """Return a copy of the spec with these environment variables, which are named as `env_vars` names them."""
         by_step: dict[str, dict[str, str]] = {}
         for key, value in variables.items():
             step, _, name = key.rpartition("=")

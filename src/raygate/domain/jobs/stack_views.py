@@ -1,4 +1,4 @@
-"""Where a job's processes are, as the API answers it and the SDK returns it."""
+"""The stack traces of a job's processes, as the API answers them and the SDK returns them."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -6,17 +6,21 @@ from datetime import datetime
 
 @dataclass(frozen=True, kw_only=True)
 class Stack:
+    """One stack trace, and the processes that have it."""
+
     processes: list[str]
-    """All that are at this place, such as "actor Trainer, pid 812, node 10.0.0.5"."""
+    """The processes that have this stack trace, each written like "actor Trainer, pid 812, node 10.0.0.5"."""
     text: str
     """Each thread with its frames, the innermost first. It has no values of variables."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Stacks:
+    """The stack traces of a job's processes at one moment."""
+
     taken_at: datetime | None
     kept: bool
-    """They were taken earlier, shortly before the job's time limit."""
+    """True if the traces are not live, but were saved shortly before the job's time limit."""
     stacks: list[Stack]
     problems: list[str]
-    """Why some or all are missing."""
+    """Why some or all traces are missing."""

@@ -1,4 +1,4 @@
-"""How a job chooses to be told to end."""
+"""The signals by which a job may ask to be stopped."""
 
 from typing import Annotated, Literal
 

@@ -9,7 +9,7 @@ from raygate.domain.names import random_name
 
 _HOME_OF = "~"
 CLAIM_PATH = "/var/lib/raygate/storage"
-"""Where a cluster's pods have the project's volume claim."""
+"""The path at which a cluster's pods mount the project's volume claim."""
 _CLAIM_SCHEME = "pvc://"
 _VOLUME = "raygate-storage"
 _CLAIM = re.compile(r"pvc://[a-z0-9]([a-z0-9.-]*[a-z0-9])?")
@@ -19,17 +19,20 @@ LONGEST_PATH = 1000
 
 @dataclass(frozen=True, kw_only=True)
 class Storage:
+    """The location of one job's storage."""
+
     project: str
-    """Whose code writes to it."""
+    """The project whose code writes to the storage."""
     backend: str
-    """That of the first attempt to get it."""
+    """The back end of the first attempt that got the storage."""
     root: str
-    """The project's `storage` at that time."""
+    """The project's `storage` setting when the storage was assigned."""
     key: str
-    """Its name under the root. Never used twice."""
+    """The storage's name under the root. It is never used twice."""
 
 
 def check_root(root: str) -> str:
+    """Return a storage root without a trailing slash, or raise ValueError unless it is a folder, a claim or a URI."""
     root = root.rstrip("/")
     if root.startswith((_CLAIM_SCHEME, "file:")):
         valid = bool(_CLAIM.fullmatch(root))
@@ -49,6 +52,7 @@ def default_root(run_as: str | None) -> str:
 
 
 def is_default(root: str) -> bool:
+    """Return whether a root is one that `default_root` gives, and so not one that the project set."""
     return not root or root.startswith(_HOME_OF)
 
 
@@ -58,6 +62,7 @@ def user_of(root: str) -> str | None:
 
 
 def claim_of(root: str | None) -> str | None:
+    """Return the name of the volume claim in a pvc:// root, or None for any other root."""
     return root.removeprefix(_CLAIM_SCHEME) if root and root.startswith(_CLAIM_SCHEME) else None
 
 
@@ -66,12 +71,12 @@ def is_uri(root: str) -> bool:
 
 
 def new_key(job_id: str) -> str:
-    """It begins with the id, for those who look at the root."""
+    """Return a unique name for a job's storage. It starts with the job's id, so that people can recognise it."""
     return f"{re.sub(r'[^A-Za-z0-9_-]', '_', job_id)[:60].lstrip('-')}-{random_name(10)}".lstrip("-")
 
 
 def parts_of(path: str) -> list[str]:
-    """Split a path within a storage. Raises Invalid if it could lead out."""
+    """Split a path within a storage into its parts. Raise Invalid if it is too long or could lead outside."""
     parts = [part for part in path.split("/") if part not in ("", ".")]
     if ".." in parts or "\0" in path or len(path) > LONGEST_PATH:
         raise Invalid(f"{path[:60]!r} is not a path within a job's storage; write it like checkpoints/model.pt")
@@ -79,7 +84,7 @@ def parts_of(path: str) -> list[str]:
 
 
 def with_claim(profile: KubernetesProfile, project: str, root: str | None) -> KubernetesProfile:
-    """The profile, with the project's own part of its volume claim mounted, if `root` names one."""
+    """Return the profile with the project's folder of a pvc:// root mounted. Any other root leaves it unchanged."""
     if (claim := claim_of(root)) is None:
         return profile
     mount = {"name": _VOLUME, "mountPath": CLAIM_PATH, "subPath": f"storage-{project}"}
@@ -89,6 +94,7 @@ def with_claim(profile: KubernetesProfile, project: str, root: str | None) -> Ku
 
 
 def mounts(profile: KubernetesProfile, claim: str) -> bool:
+    """Return whether the profile has this claim as the volume for jobs' storage."""
     return _volume(claim) in profile.volumes
 
 

@@ -8,7 +8,7 @@ import secrets
 
 TOKEN_VARIABLE = "RAYGATE_JOB_TOKEN"
 TOKEN = re.compile(r"rgj_([0-9]{1,18})_[0-9a-f]+")
-"""Its group is the job's number."""
+"""Matches a job's token. Group 1 is the job's number."""
 APP_TOKEN_PREFIX = "rga_"
 
 

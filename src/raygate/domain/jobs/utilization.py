@@ -1,4 +1,4 @@
-"""What an attempt has used, in a record of bounded size, and what follows from that."""
+"""An attempt's measured utilization, in a record of bounded size, and the advice that follows from it."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -15,7 +15,7 @@ _GI = 2**30
 
 @dataclass(frozen=True, kw_only=True)
 class UseRecord:
-    """Amounts are by resource. A sample lacks a resource that could not be measured."""
+    """The samples of one attempt's utilization, by resource. A sample lacks a resource that could not be measured."""
 
     began_at: float
     sampled_at: float
@@ -26,12 +26,15 @@ class UseRecord:
     points: list[tuple[int, Resources]] = field(default_factory=list)
     """The peaks within each `step` seconds, by the number of steps since `began_at`."""
     idle_gpu_seconds: float | None = None
-    """For how long every sample has found its GPUs idle."""
+    """For how long every sample has found the GPUs idle. None if the latest did not."""
     problem: str = ""
     """What the figures leave out."""
 
     def with_sample(self, sample: Resources, now: float, longest_gap: float, problem: str) -> "UseRecord":
-        """Of a longer gap between samples, as after an outage, only `longest_gap` counts as idle time."""
+        """Return the record with one more sample, merging old points to keep its size bounded.
+
+        Of a long gap between samples, as after an outage, only `longest_gap` counts as idle time.
+        """
         slot = int(max(now - self.began_at, 0) // self.step)
         step, points = self.step, _merged([*self.points, (slot, sample)])
         while len(points) > MOST_POINTS:
@@ -58,7 +61,7 @@ class UseRecord:
 
 
 def advice(record: UseRecord, booked: Resources, spec: JobSpec) -> str:
-    """Say what to ask for instead, for each resource of which half or less would have been ample."""
+    """Return advice to book less of each resource of which half would have been ample, or "" if there is none."""
     ample = {name: _ample(name, record.peak(name)) for name in ("cpu", "memory", "gpu") if name in record.counts}
     less = {
         name: amount
@@ -82,7 +85,10 @@ def advice(record: UseRecord, booked: Resources, spec: JobSpec) -> str:
 
 
 def _ample(resource: str, peak: float) -> float:
-    """Samples miss short peaks, and too little memory ends a job, so that gets the most room."""
+    """Return an amount to book that safely covers a measured peak.
+
+    Samples miss short peaks, and too little memory ends a job, so memory gets the most headroom.
+    """
     if resource == "memory":
         return _GI * math.ceil(2 * peak / _GI + 0.5)
     if resource == "gpu":
@@ -91,6 +97,7 @@ def _ample(resource: str, peak: float) -> float:
 
 
 def _merged(points: list[tuple[int, Resources]]) -> list[tuple[int, Resources]]:
+    """Merge the points that have the same slot, keeping each resource's peak."""
     by_slot: dict[int, Resources] = {}
     for slot, peaks in points:
         known = by_slot.get(slot)

@@ -7,16 +7,17 @@ from dataclasses import dataclass
 _BLOCK = 2**16
 _LONGEST_NAME = 100
 _NOTICE = b"[raygate] "
-# Ray writes one to a worker's files whenever that changes, even after a line that has not ended.
+# Ray writes such a mark to a worker's files whenever the value changes, even after a line that has not ended.
 _MARK = re.compile(rb":(task_name|actor_name|job_id):([^\n]*)\n")
 _SOURCE = re.compile(rb"\[(?:(task|actor) ([^,\n]*)|worker), pid \d+, node ([^\]\n]*)\] ")
 UNNAMED = "worker"
 
 
 def label(data: bytes, name: str, place: str, room: int) -> tuple[bytes, str]:
-    """Turn whole lines of a worker's file into lines of the log, and stop soon after `room` bytes of them.
+    """Prefix each line of a worker's file with its source, and return the lines and the worker's latest name.
 
-    `name` says what the worker ran before these lines, and the second result what it ran after them.
+    `data` is whole lines. `name` is the task or actor that the worker ran before them. The output stops soon after
+    `room` bytes.
     """
     output = bytearray()
     for block in _blocks(data):
@@ -34,17 +35,18 @@ def label(data: bytes, name: str, place: str, room: int) -> tuple[bytes, str]:
 
 
 def notice(text: str) -> bytes:
+    """Format a message of Raygate's own as a line of the workers' log."""
     return _NOTICE + f"{text}\n".encode()
 
 
 def plain_name(name: str) -> str:
-    """A name that a job's code chose, fit to stand in a line's source or in a reason."""
+    """Shorten a name that a job's code chose, and replace commas and unprintable characters, for a log or a reason."""
     return "".join(c if c.isprintable() and c != "," else " " for c in name[:_LONGEST_NAME]).strip()
 
 
 @dataclass(frozen=True, kw_only=True)
 class LineFilter:
-    """A line passes if it is of the task or the actor, and of the node. Raygate's own notices always pass."""
+    """Selects the lines of the workers' log by task or actor, and by node. Raygate's own notices always pass."""
 
     task: str | None = None
     actor: str | None = None
@@ -54,6 +56,7 @@ class LineFilter:
         return bool(self.task or self.actor or self.node)
 
     def apply(self, data: bytes) -> bytes:
+        """Return only the lines of `data` that pass the filter."""
         return b"".join(line + b"\n" for line in data.split(b"\n") if self._passes(line))
 
     def _passes(self, line: bytes) -> bool:
@@ -67,6 +70,7 @@ class LineFilter:
 
 
 def _blocks(data: bytes) -> Iterator[bytes]:
+    """Split data into blocks of about 64Ki, at the ends of lines."""
     start = 0
     while start < len(data):
         end = data.find(b"\n", start + _BLOCK) + 1 or len(data)

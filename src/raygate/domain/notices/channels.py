@@ -19,14 +19,18 @@ _FORMS = "write it like https://example.com/hook or mailto:team@example.com"
 
 
 class ChannelRequest(Model):
+    """Where a channel sends its notices."""
+
     url: Annotated[Text, Field(max_length=4096)]
-    """https://..., http://... or mailto:ADDRESS,ADDRESS."""
+    """The channel's address: https://..., http://... or mailto:ADDRESS,ADDRESS."""
     kind: ChannelKind | None = None
-    """By default what the URL implies. `slack` also suits the services that take Slack's messages."""
+    """The format of the notices; by default what the URL implies. `slack` also suits services that imitate Slack."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Channel:
+    """The stored record of a channel: a named place that notices go to."""
+
     id: int
     project: str
     name: str
@@ -42,7 +46,7 @@ class Channel:
 
 
 def parse_target(request: ChannelRequest) -> tuple[ChannelKind, str]:
-    """The channel's kind, and the part of its URL that may be shown."""
+    """Return a channel's kind and the part of its URL that may be shown. Raise Invalid if the URL is not valid."""
     url = request.url.strip()
     is_mail = url.lower().startswith("mailto:")
     if request.kind and is_mail != (request.kind is ChannelKind.MAIL):

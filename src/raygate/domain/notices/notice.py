@@ -18,6 +18,8 @@ _SCHEDULE_TITLES = {"schedule.refused": "could not submit its job", "schedule.pa
 
 @dataclass(frozen=True, kw_only=True)
 class Notice:
+    """A message about one event, for a project's channels."""
+
     id: str
     type: str
     """job.started, job.succeeded, job.failed, job.stopped, the type of another subject's event, or channel.test."""
@@ -25,7 +27,7 @@ class Notice:
     project: str
     reason: str
     name: str | None = None
-    """Of its subject, whose kind is the first word of `type`."""
+    """The name of the event's subject, whose kind is the first word of `type`."""
     job: str | None = None
     seq: int | None = None
     """The job's number, since its id may be used again."""
@@ -36,7 +38,7 @@ class Notice:
     exit_code: int | None = None
     lines: list[str] = field(default_factory=list)
     member: str | None = None
-    """Of a group: the member that failed first, whose exit code and lines those are."""
+    """For a group, the member that failed first. `exit_code` and `lines` are then that member's."""
     link: str = ""
 
     @property
@@ -65,13 +67,14 @@ class Delivery:
 
 
 def webhook_body(notice: Notice) -> bytes:
+    """Return the JSON that a webhook receives for a notice."""
     data = {name: value for name, value in asdict(notice).items() if name not in ("id", "type", "at", "seq")}
     timestamp = datetime.fromtimestamp(notice.at, UTC).isoformat()
     return json.dumps({"type": notice.type, "timestamp": timestamp, "data": data}).encode()
 
 
 def signature_headers(notice: Notice, body: bytes, secret: str, now: float) -> dict[str, str]:
-    """As the Standard Webhooks specification has them."""
+    """Return the headers that sign a webhook's body, as the Standard Webhooks specification defines them."""
     key, timestamp = base64.b64decode(secret.removeprefix(SECRET_PREFIX)), str(int(now))
     digest = hmac.digest(key, f"{notice.id}.{timestamp}.".encode() + body, hashlib.sha256)
     signature = f"v1,{base64.b64encode(digest).decode()}"
@@ -79,7 +82,10 @@ def signature_headers(notice: Notice, body: bytes, secret: str, now: float) -> d
 
 
 def slack_body(notice: Notice) -> bytes:
-    """Users' text goes only where Slack does not look for mentions, links or formatting."""
+    """Return the JSON of a Slack message for a notice.
+
+    Users' text goes only where Slack does not look for mentions, links or formatting.
+    """
 
     def plain(text: str) -> dict[str, object]:
         return {"type": "plain_text", "text": text[:_SLACK_TEXT], "emoji": False}
@@ -98,6 +104,7 @@ def slack_body(notice: Notice) -> bytes:
 
 
 def mail(notice: Notice, sender: str, recipients: list[str]) -> EmailMessage:
+    """Build the plain-text email for a notice."""
     message = EmailMessage(SMTP)
     message["From"], message["To"] = sender, ", ".join(recipients)
     # Python would decode an encoded word in the subject, and so let a job's id hold any character.

@@ -1,4 +1,4 @@
-"""What the configuration says about notices."""
+"""The parts of the configuration that are about notices."""
 
 import re
 from ipaddress import ip_network

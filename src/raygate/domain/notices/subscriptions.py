@@ -1,4 +1,4 @@
-"""The entries of `notify`: NAME or NAME:TYPE,TYPE."""
+"""Parses and matches the entries of `notify`, each written as NAME or NAME:TYPE,TYPE."""
 
 from collections.abc import Iterable, Sequence
 from typing import Annotated
@@ -19,6 +19,7 @@ _SUBSCRIBED_AS = {"project.budget": BUDGET, "schedule.refused": "failed", "sched
 
 
 def channel_names(entries: Iterable[str]) -> list[str]:
+    """List the channels that the entries of `notify` name."""
     return [entry.partition(":")[0] for entry in entries if entry != NONE]
 
 
@@ -35,8 +36,10 @@ def _as_list(entries: object) -> object:
 
 
 def _checked(kinds: Sequence[str]) -> AfterValidator:
+    """Return a validator that normalises the entries of `notify`, and accepts only these types of notice."""
+
     def check(entries: list[str]) -> list[str]:
-        # Ray's metadata is one text, in which commas part the entries and their types alike.
+        # In Ray's metadata the list is one string, in which commas separate both the entries and their types.
         found: list[str] = []
         for word in (word.strip().lower() for entry in entries for word in entry.split(",")):
             name, colon, kind = (part.strip() for part in word.partition(":"))

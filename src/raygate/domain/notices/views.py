@@ -19,24 +19,28 @@ class DeliveryState(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class ChannelInfo:
+    """A channel: a named place that a project's notices go to."""
+
     name: str
     kind: ChannelKind
     target: str
     """The host, or the mail addresses. The rest of a URL is never shown."""
     pending: int
-    """Notices that have yet to arrive."""
+    """How many notices have yet to be delivered."""
     problem: str | None
     """Why the latest try failed, if it did."""
     updated_by: str
     updated_at: datetime
     signing_secret: str | None = None
-    """Of a webhook, and only in the answer to setting it."""
+    """The secret that signs a webhook's notices. It is given only in the answer to setting the channel."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class DeliveryInfo:
+    """The delivery of one notice to one channel."""
+
     id: str
-    """The receiver sees the same id in every try."""
+    """The notice's id. The receiver sees the same one in every try."""
     type: str
     job: str | None
     state: DeliveryState

@@ -9,7 +9,7 @@ PRIVILEGE = (
     "profile's kubernetes.pod_template"
 )
 
-# Fields whose absence leaves the job doing the same, by what takes their place.
+# The fields that can be ignored without changing what the job does, each with the reason that users are given.
 IGNORED = {
     key: why
     for why, keys in {

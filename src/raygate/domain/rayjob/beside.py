@@ -1,4 +1,4 @@
-"""The other objects in a manifest's file."""
+"""Looks up the Kubernetes objects that are in the same file as a manifest."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,7 +7,7 @@ from raygate.domain.rayjob.fields import Fields, Findings
 
 
 class Beside:
-    """Finds them by kind and name, and remarks on those that nothing has asked for."""
+    """The other objects in a manifest's file, by kind and name. It tracks which of them were used."""
 
     def __init__(self, objects: Iterable[dict[str, Any]], findings: Findings) -> None:
         self._findings = findings
@@ -15,16 +15,18 @@ class Beside:
         self._used: set[tuple[str, str]] = set()
 
     def config_map(self, name: str) -> tuple[dict[str, str], dict[str, str]] | None:
-        """Return its data and its binary data, or None if the file lacks it."""
+        """Return the data and the binary data of a ConfigMap in the file, or None if the file lacks it."""
         self._used.add(("ConfigMap", name))
         found = self._find("ConfigMap", name)
         return (found.texts("data"), found.texts("binaryData")) if found else None
 
     def secret_keys(self, name: str) -> list[str] | None:
+        """Return the keys of a Secret in the file, or None if the file lacks it."""
         found = self._find("Secret", name)
         return [*found.child("data").rest, *found.child("stringData").rest] if found else None
 
     def close(self) -> None:
+        """Record each object that was not used as ignored."""
         for kind, name in self._objects:
             if (kind, name) not in self._used:
                 why = "Raygate makes no such object"

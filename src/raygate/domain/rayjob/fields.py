@@ -19,7 +19,10 @@ class Findings:
 
 
 class Fields:
-    """One mapping of the manifest. Reading a field removes it from `rest`."""
+    """Reads the fields of one mapping of a manifest.
+
+    Reading a field removes it from `rest`. A field of the wrong type raises Invalid.
+    """
 
     def __init__(self, data: object, place: str, findings: Findings) -> None:
         if not isinstance(data, dict | None):
@@ -29,10 +32,12 @@ class Fields:
         self._known: list[str] = []
 
     def take(self, key: str, default: Any = None) -> Any:
+        """Read a field of any type, or return `default` if it is absent."""
         self._known.append(key)
         return self.rest.pop(key, default)
 
     def text(self, key: str) -> str:
+        """Read a field as a string, which is empty if the field is absent."""
         return self._as_text(self.take(key, ""), key)
 
     def _as_text(self, value: object, key: str) -> str:
@@ -41,34 +46,41 @@ class Fields:
         return str(value)
 
     def flag(self, key: str) -> bool | None:
+        """Read a field as a boolean, or return None if it is absent."""
         if not isinstance(value := self.take(key), bool | None):
             raise Invalid(f"{self.findings.source}: {self.at(key)} must be true or false, without quotes")
         return value
 
     def texts(self, key: str) -> dict[str, str]:
+        """Read a field as a mapping of strings."""
         mapping = self.child(key)
         return {name: mapping.text(name) for name in list(mapping.rest)}
 
     def words(self, key: str) -> list[str]:
+        """Read a field as a list of strings."""
         if not isinstance(items := self.take(key, []), list):
             raise Invalid(f"{self.findings.source}: {self.at(key)} must be a list")
         return [self._as_text(item, f"{key}[{index}]") for index, item in enumerate(items)]
 
     def count(self, key: str) -> int | None:
+        """Read a field as a whole number, or return None if it is absent."""
         text = str(self.take(key, ""))
         if text and not (text.isdecimal() and len(text) < 20):
             raise Invalid(f"{self.findings.source}: {self.at(key)} must be a whole number")
         return int(text) if text else None
 
     def child(self, key: str) -> "Fields":
+        """Return a reader for a nested mapping, which is empty if the field is absent."""
         return Fields(self.take(key), self.at(key), self.findings)
 
     def children(self, key: str) -> list["Fields"]:
+        """Return a reader for each mapping in a list."""
         if not isinstance(items := self.take(key, []), list):
             raise Invalid(f"{self.findings.source}: {self.at(key)} must be a list")
         return [Fields(item, f"{self.at(key)}[{index}]", self.findings) for index, item in enumerate(items)]
 
     def json_object(self, key: str) -> dict[str, Any]:
+        """Read a field that is a JSON object in a string."""
         try:
             value = parse_json(self.text(key).strip().strip("'") or "{}")
             value = parse_json(value) if isinstance(value, str) else value  # rayStartParams are quoted for a shell.
@@ -81,12 +93,15 @@ class Fields:
         return value
 
     def at(self, key: str) -> str:
+        """Return a field's full path in the manifest, for messages."""
         return ".".join(filter(None, [self.place, key]))
 
     def ignore(self, key: str, why: str) -> None:
+        """Record that a field is ignored, and why."""
         self.findings.ignored.setdefault(why, []).append(self.at(key).removeprefix("spec.rayClusterSpec."))
 
     def refuse(self, key: str, why: str) -> None:
+        """Record that a field is refused, and why. The conversion raises once it has collected all refusals."""
         self.findings.refused.setdefault(why, []).append(self.at(key).removeprefix("spec.rayClusterSpec."))
 
     def close(self) -> None:
@@ -101,4 +116,5 @@ class Fields:
 
 
 def without_empty(**values: Any) -> dict[str, Any]:
+    """Return the keyword arguments as a dict, without those that are None, an empty string or an empty dict."""
     return {key: value for key, value in values.items() if value not in (None, "", {})}

@@ -15,10 +15,10 @@ from raygate.domain.yaml_files import load_mapping
 def convert(
     manifest: dict[str, Any], source: str, others: Iterable[dict[str, Any]] = ()
 ) -> tuple[dict[str, Any], list[str]]:
-    """Return the job's spec, not yet validated, and a remark for each group of ignored fields.
+    """Convert a RayJob manifest to a job's spec, not yet validated, and remarks on the fields that were ignored.
 
-    Raises Invalid, listing every refused field. `source` names the file in messages, and `others` are the file's
-    other objects, among which ConfigMaps are looked up.
+    Raise Invalid, listing every refused field. `source` names the file in messages, and `others` are the file's other
+    objects, among which ConfigMaps are looked up.
     """
     findings = Findings(source)
     root = Fields(manifest, "", findings)
@@ -66,6 +66,7 @@ def convert(
 
 
 def _add_cluster(fields: Fields, spec: dict[str, Any], beside: Beside) -> None:
+    """Add the RayJob's cluster to `spec`: an existing one by name, or its nodes, image, variables and secrets."""
     selector, cluster = fields.child("clusterSelector"), fields.child("rayClusterSpec")
     name = selector.text("ray.io/cluster")
     selector.close()
@@ -94,6 +95,7 @@ def _add_cluster(fields: Fields, spec: dict[str, Any], beside: Beside) -> None:
 
 
 def _worker_group(group: Fields, pods: PodReader, autoscaling: bool) -> dict[str, Any]:
+    """Convert an entry of workerGroupSpecs to a worker group of a job's spec."""
     replicas, fewest, most = group.count("replicas") or 0, group.count("minReplicas") or 0, group.count("maxReplicas")
     if autoscaling and most is None:
         group.refuse("maxReplicas", "give it, since quota is charged for the cluster at its largest")

@@ -26,6 +26,7 @@ class PodReader:
         self._account = ""
 
     def additions(self) -> dict[str, Any]:
+        """Return the mounts, variables and rights that the groups add to every pod, as a job's `cluster.pod`."""
         return without_empty(
             mounts=list(self._mounts.by_path.values()) or None,
             field_env=self.variables.of_kind("field"),
@@ -34,6 +35,7 @@ class PodReader:
         )
 
     def node(self, group: Fields) -> dict[str, Any]:
+        """Read a head or worker group and return the size of its node, collecting what all nodes share."""
         template = group.child("template")
         pod = template.child("spec")
         container, *sidecars = pod.children("containers") or [pod.child("containers")]
@@ -64,7 +66,10 @@ class PodReader:
         self._account = account
 
     def _read_security(self, pod: Fields, container: Fields) -> None:
-        """A container's entry wins over its pod's, as in Kubernetes."""
+        """Collect the securityContext entries that lower a pod's rights, and ignore or refuse the others.
+
+        A container's entry wins over its pod's, as in Kubernetes.
+        """
         contexts = (pod.child("securityContext"), container.child("securityContext"))
         for key, context in {key: each for each in contexts for key in each.rest}.items():
             value = context.rest[key]
@@ -99,6 +104,7 @@ def _size(resources: Fields) -> dict[str, Any]:
 
 
 def _add_ray_resources(group: Fields, node: dict[str, Any]) -> None:
+    """Apply a group's rayStartParams and `resources` to the size of its node."""
     params, declared = group.child("rayStartParams"), group.child("resources")
     for key, param in (("cpu", "num-cpus"), ("gpu", "num-gpus"), ("memory", "memory")):
         for fields, name in ((params, param), (declared, key), (declared, key.upper())):
@@ -111,7 +117,11 @@ def _add_ray_resources(group: Fields, node: dict[str, Any]) -> None:
 
 
 def _tell_ray(fields: Fields, name: str, amount: object, node: dict[str, Any], key: str) -> None:
-    """Ray is told just what a node has. So a node grows to what the manifest tells Ray, or its tasks would wait."""
+    """Adjust a node's resource to the amount that the manifest declares to Ray.
+
+    Raygate tells Ray exactly what a node has, so the node must grow to a larger amount, or tasks would wait. A smaller
+    amount is ignored, except for 0 CPUs.
+    """
     try:
         told, has = parse_quantity(amount), parse_quantity(node[key] or 0)
     except ValueError:

@@ -28,6 +28,7 @@ def submitted_by(spec: Fields) -> dict[str, Any]:
 
 
 def _parsed(words: list[str], source: str) -> dict[str, Any] | None:
+    """Extract the command and the runtime_env from a submitter's command line, or return None for an unknown form."""
     program = next((known for known in _SUBMITTERS if words[: len(known)] == known), None)
     if program is None or "--" not in words[:-1]:
         return None

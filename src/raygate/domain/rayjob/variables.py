@@ -23,9 +23,11 @@ class Variables:
     _found: _Container = field(default_factory=dict)
 
     def of_kind(self, kind: Kind) -> dict[str, str]:
+        """Return the collected variables that come from a plain value, a secret or a pod's field, as `kind` says."""
         return {name: content for name, (its_kind, content) in self._found.items() if its_kind == kind}
 
     def read(self, container: Fields) -> None:
+        """Collect one container's variables, and refuse any that has another value in an earlier container."""
         own: _Container = {}
         for source in container.children("envFrom"):
             own |= self._all_from(source)
@@ -40,6 +42,7 @@ class Variables:
                 container.refuse(f"env {name}", "a variable has one value on all nodes; give it the same in each group")
 
     def _one(self, name: str, variable: Fields, earlier: _Container) -> tuple[Kind, str] | None:
+        """Return the kind and the content of one entry of `env`, or None if it sets nothing."""
         value, origin = variable.text("value"), variable.child("valueFrom")
         if not origin.rest:
             return "value", _expanded(value, variable, earlier)
@@ -75,6 +78,7 @@ class Variables:
         return None
 
     def _all_from(self, source: Fields) -> _Container:
+        """Return the variables that one entry of `envFrom` sets."""
         prefix, config_map, secret = source.text("prefix"), source.child("configMapRef"), source.child("secretRef")
         reference = config_map if config_map.rest else secret
         name, optional = reference.text("name"), reference.flag("optional")
@@ -104,7 +108,7 @@ def _from_pod(name: str, reference: Fields) -> tuple[Kind, str] | None:
 
 
 def _expanded(value: str, variable: Fields, earlier: _Container) -> str:
-    """Expand $(NAME) as Kubernetes does. A pod's field becomes ${NAME}, which Ray expands on the node."""
+    """Expand $(NAME) in a value as Kubernetes does. A pod's field becomes ${NAME}, which Ray expands on the node."""
 
     def replacement(reference: re.Match[str]) -> str:
         if reference[0] == "$$":

@@ -16,6 +16,7 @@ class Mounts:
     by_path: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def read(self, pod: Fields, container: Fields) -> None:
+        """Collect one container's volume mounts, and record the volumes that it does not mount as ignored."""
         volumes = {volume.text("name"): volume for volume in pod.children("volumes")}
         unused = dict(volumes)
         for mount in container.children("volumeMounts"):
@@ -40,6 +41,7 @@ class Mounts:
             mount.findings.ignored["the groups differ in it"] = [f"the sizeLimit of {new['path']}"]
 
     def _content(self, volume: Fields, sub_path: str, read_only: object) -> dict[str, Any]:
+        """Convert a volume to the keys of a mount: an empty folder, a ConfigMap's files, or a volume of the profile."""
         if "emptyDir" in volume.rest or not volume.rest:
             scratch = volume.child("emptyDir")
             medium, size = scratch.text("medium"), scratch.take("sizeLimit")

@@ -1,4 +1,4 @@
-"""The times that a cron line names in a time zone."""
+"""Checks cron lines, and works out the times that they name in a time zone."""
 
 import functools
 import re
@@ -35,19 +35,26 @@ _SIZES = dict(zip(_FIELDS, (60, 60, 24, 31, 12, 7), strict=True))
 
 @dataclass(frozen=True)
 class Cron:
-    """A line and a zone that have passed `check_cron` and `check_timezone`. Times are seconds since the epoch."""
+    """A cron line and a time zone that have passed `check_cron` and `check_timezone`.
+
+    Times are seconds since the epoch.
+    """
 
     line: str
     timezone: str
 
     def after(self, moment: float) -> Iterator[float]:
+        """Yield the times that the cron line names after `moment`, in order."""
         # On the night of a clock change cronsim can give a time twice, or one that has passed.
         for time in self._times(moment, reverse=False):
             if time > moment:
                 yield (moment := time)
 
     def latest_between(self, start: float, end: float, most: int) -> list[float]:
-        """The last `most` times after `start` and up to `end`, oldest first. A long gap costs no more than a short."""
+        """Return the last `most` times that the line names after `start` and up to `end`, oldest first.
+
+        A long gap costs no more than a short one.
+        """
         recent = takewhile(lambda time: time > start, islice(self._times(end, reverse=True), most + 1))
         first = min(recent, default=end)
         return list(takewhile(lambda time: time <= end, self.after(max(start, first - 3600))))[-most:]
@@ -58,7 +65,7 @@ class Cron:
 
 
 def check_cron(line: str) -> str:
-    """Return the line with single spaces. Raises ValueError, naming the field at fault."""
+    """Return a valid cron line with single spaces, or raise ValueError that names the field at fault."""
     line = " ".join(line.split())
     if line.lower().startswith("@every"):
         raise ValueError(
@@ -90,7 +97,10 @@ def check_cron(line: str) -> str:
 
 
 def _check_dialect(line: str) -> None:
-    """Refuse a line of six fields that means other times to AWS EventBridge or Quartz, whose lines all hold a ?."""
+    """Raise ValueError for a line of six fields that seems to come from AWS EventBridge or Quartz.
+
+    It would name other times here. Their lines all contain a question mark.
+    """
     second, minute, hour, _, month, weekdays = line.split()
     if "?" in second + minute + hour + month:
         raise ValueError(
@@ -105,7 +115,7 @@ def _check_dialect(line: str) -> None:
 
 
 def _check_steps(line: str, fields: list[str]) -> None:
-    """Refuse a step such as */90 for the minutes, which would tick every 60."""
+    """Raise ValueError for a step that is larger than its field, such as */90 minutes, which would tick every 60."""
     for (name, size), field in zip(reversed(_SIZES.items()), reversed(fields), strict=False):
         if any(int(step) > size for step in re.findall(r"/([0-9]+)", field)):
             raise ValueError(
@@ -115,7 +125,7 @@ def _check_steps(line: str, fields: list[str]) -> None:
 
 
 def check_timezone(name: str) -> str:
-    """Return the zone's name as the time zone database spells it."""
+    """Return a time zone's name as the time zone database spells it, or raise ValueError if it is unknown."""
     zones, wanted = _zones(), name.strip().lower().replace(" ", "_")
     if wanted in zones:
         return zones[wanted]

@@ -12,7 +12,7 @@ def is_cron_job(document: object) -> bool:
 
 
 def split(manifest: dict[str, Any], source: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the schedule's name and settings, as far as they are given, and its template as a RayJob manifest."""
+    """Split a RayCronJob into the schedule's name and settings, as far as they are given, and a RayJob manifest."""
     root = Fields(manifest, "", Findings(source))
     fields = root.child("spec")
     settings = without_empty(
@@ -32,9 +32,10 @@ def split(manifest: dict[str, Any], source: str) -> tuple[dict[str, Any], dict[s
 
 
 def _same_days(line: str) -> str:
-    """Rewrite a line so that it names here the days that it names to KubeRay's parser, robfig/cron.
+    """Rewrite a cron line so that Raygate runs it on the same days as KubeRay's parser, robfig/cron, would.
 
-    There a day field with a step counts as restricted even if it starts with *, and the week ends on Saturday.
+    To that parser, a day field with a step counts as restricted even if it starts with *, and the week ends on
+    Saturday.
     """
     if len(fields := line.split()) != 5:
         return line

@@ -10,13 +10,15 @@ from raygate.domain.schedules.cron import check_cron, check_timezone
 
 
 class ScheduleSpec(Model):
+    """A job, and the times at which to submit it."""
+
     cron: Annotated[ShortText, AfterValidator(check_cron)]
-    """Minute, hour, day of the month, month and day of the week, or a nickname such as @daily."""
+    """When to run: minute, hour, day of the month, month and day of the week, or a nickname such as @daily."""
     timezone: Annotated[ShortText, AfterValidator(check_timezone)] = "UTC"
     overlap: Literal["skip", "queue", "replace"] = "skip"
-    """What a tick does while the schedule's last job has not ended."""
+    """What to do if the schedule's last job has not ended at a tick: skip the tick, wait for that job, or stop it."""
     paused: bool | None = None
-    """By default a new schedule is active, and one that exists stays as it is."""
+    """Whether the schedule is paused. By default a new one is active, and an existing one stays as it is."""
     job: JobSpec
 
     @field_validator("job")

@@ -17,15 +17,17 @@ class TickInfo:
     reason: str
     job: str | None
     state: JobState | None
-    """Of its job, unless that has been removed."""
+    """The state of the tick's job, or None if there is no job or it has been removed."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ScheduleInfo:
+    """A schedule: a job that is submitted at the times of a cron line."""
+
     name: str
     project: str
     user: str
-    """Who set it last. Its jobs are theirs."""
+    """The user who last set the schedule. Its jobs run as that user."""
     cron: str
     timezone: str
     overlap: str
@@ -36,7 +38,7 @@ class ScheduleInfo:
     problem: str
     """Why its latest job was refused, or why the gateway paused it. Empty while all is well."""
     next_times: list[datetime]
-    """The next five, in its own time zone. Empty while it is paused."""
+    """The next five ticks, in the schedule's time zone. Empty while it is paused."""
     last_job: str | None
     last_state: JobState | None
     updated_at: datetime

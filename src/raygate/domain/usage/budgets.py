@@ -14,13 +14,15 @@ Price = dict[ResourceName, Annotated[float, Field(ge=0, le=10**9)]]
 
 
 class Budget(Model):
+    """What a project may spend in each period."""
+
     amount: float = Field(ge=0, le=10**15)
-    """In the unit of the flavors' prices."""
+    """The most that may be spent in one period, in the unit of the flavors' prices."""
     per: Literal["day", "week", "month", "quarter", "year"] = "month"
-    """A period of the calendar, in UTC. A week begins on Monday."""
+    """The budget's period, by the calendar in UTC. A week begins on Monday."""
 
     def period(self, today: date) -> tuple[date, date]:
-        """The first day of the current period, and of the next."""
+        """Return the first day of the budget's current period, and the first day of the next."""
         if self.per == "day":
             return today, today + timedelta(1)
         if self.per == "week":
@@ -31,10 +33,11 @@ class Budget(Model):
         return date(today.year, first + 1, 1), date(today.year + (first + length) // 12, (first + length) % 12 + 1, 1)
 
     def level(self, spent: float) -> int:
-        """The highest mark that this has reached, in percent: 0, 80 or 100."""
+        """Return the highest warning level that `spent` has reached, in percent of the budget: 0, 80 or 100."""
         return next((mark for mark in (100, WARNING_PERCENT) if 100 * spent >= mark * self.amount), 0)
 
     def describe(self, project: str, level: int, today: date) -> str:
+        """Return the message that a project has reached this level of its budget."""
         budget = f"its budget of {format_cost(self.amount)} for this {self.per}"
         if level < 100:
             return f"project {project} has spent {level}% of {budget}; at 100% its new jobs will wait"

@@ -12,10 +12,12 @@ _EPOCH = date(1970, 1, 1)
 
 
 def day_at(seconds: float) -> int:
+    """Return the number of the UTC day that contains a time in seconds since the epoch."""
     return int(seconds // DAY)
 
 
 def day_of(when: date) -> int:
+    """Return a date's number of days since the epoch."""
     return (when - _EPOCH).days
 
 
@@ -24,7 +26,10 @@ def date_of(day: int) -> date:
 
 
 def parse_days(since: str, until: str | None, now: float) -> range:
-    """The days from `since` to `until`, both included. Each is a date, a month, or a duration before now."""
+    """Return the numbers of the days from `since` to `until`, both included.
+
+    Each bound is a date, a month, or a duration before now.
+    """
     first = _parse("since", since, now)[0]
     last = day_at(now) if until is None else _parse("until", until, now)[1]
     if first > last:
@@ -33,7 +38,7 @@ def parse_days(since: str, until: str | None, now: float) -> range:
 
 
 def _parse(name: str, text: str, now: float) -> tuple[int, int]:
-    """The first and the last day that the text stands for."""
+    """Return the numbers of the first and the last day that a date, a month or a duration before now stands for."""
     text = text.strip()
     try:
         if match := re.fullmatch(r"(\d{4})-(\d\d?)(?:-(\d\d?))?", text):
