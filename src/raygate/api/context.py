@@ -22,6 +22,7 @@ def gateway_of(connection: HTTPConnection) -> Gateway:
 
 
 def bearer_token(connection: HTTPConnection) -> str | None:
+    """Return the request's token, from X-Ray-Authorization, Authorization or Ray's cookie, or None."""
     # Ray's header first: behind a proxy that wants its own credentials, Authorization holds those.
     for header in ("x-ray-authorization", "authorization"):
         scheme, _, token = connection.headers.get(header, "").partition(" ")
@@ -35,11 +36,13 @@ async def _gateway(connection: HTTPConnection) -> Gateway:
 
 
 async def authenticate(connection: HTTPConnection) -> Caller:
+    """Return the caller that the request's token stands for. Raises Unauthenticated if there is none."""
     project = connection.headers.get("x-raygate-project")
     return await gateway_of(connection).access.authenticate(bearer_token(connection), project)
 
 
 async def caller_of(connection: HTTPConnection) -> Caller:
+    """Authenticate the request, then wait until its project's concurrency limit lets it run."""
     caller = await authenticate(connection)
     await concurrency.current.get().begin(caller.project)
     return caller
@@ -52,6 +55,7 @@ async def _streaming_caller(connection: HTTPConnection) -> Caller:
 
 
 async def origin_of(connection: HTTPConnection) -> Origin:
+    """Return the request's Idempotency-Key and its traceparent, if that is valid."""
     key, traceparent = connection.headers.get("idempotency-key"), connection.headers.get("traceparent", "")
     if key and (len(key) > 200 or not key.isprintable()):
         raise Invalid("an Idempotency-Key has up to 200 printable characters")

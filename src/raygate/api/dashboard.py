@@ -1,4 +1,4 @@
-"""Reading the Ray dashboard of a job's cluster."""
+"""The route that proxies the Ray dashboard of a job's cluster, read-only."""
 
 from fastapi import APIRouter, Request, Response
 

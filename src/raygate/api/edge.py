@@ -1,4 +1,4 @@
-"""What applies to every request: the path prefix, the limit on its body, and the form of its errors."""
+"""The middleware for every request: it sets the path prefix, limits the body's size, and formats errors."""
 
 import asyncio
 import logging
@@ -25,6 +25,7 @@ _LIMIT = "raygate.body_limit"
 
 
 def install(app: FastAPI, gateway: Gateway) -> None:
+    """Add the middleware and the error handlers to the app."""
     app.add_middleware(_Edge, gateway=gateway)
     for kind in (RaygateError, HTTPException, RequestValidationError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _error_response)
@@ -37,11 +38,12 @@ def large_body(request: Request, what: str, limit: int) -> AsyncIterator[bytes]:
 
 
 def is_streamed(scope: Scope) -> bool:
-    """Whether the route has asked for its body with `large_body`."""
+    """Return whether the request's route has asked for its body with `large_body`."""
     return "streamed" in scope[_LIMIT]
 
 
 def on_rays_routes(connection: HTTPConnection) -> bool:
+    """Return whether the request is for Ray's Jobs API, under /api or /q/QUEUE."""
     return _path(connection).startswith(("/api/", "/q/"))
 
 
@@ -95,6 +97,7 @@ def _request_name(scope: Scope) -> str:
 
 
 async def _error_response(connection: HTTPConnection, error: Exception) -> Response:
+    """Turn an exception into a response: problem+json under /v1, and plain text elsewhere."""
     status, detail = _explain(error)
     detail = shortened(detail)
     headers = dict(getattr(error, "headers", None) or {})

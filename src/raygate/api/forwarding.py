@@ -1,4 +1,4 @@
-"""Passing a request on to a cluster and its answer back, with no credential crossing in either direction."""
+"""Forwards a request to a cluster and its response back. No credential crosses in either direction."""
 
 import asyncio
 import contextlib
@@ -41,15 +41,20 @@ _NO_STATUS, _ABNORMAL = 1005, 1006
 
 
 class BadGateway(RaygateError):
+    """The cluster dropped a forwarded request."""
+
     status = 502
 
 
 def target_of(connection: HTTPConnection, after: int) -> str:
-    """The path as the caller encoded it, without the gateway's prefix and `after` more segments, and the query."""
+    """Return the path and query to forward, as the caller encoded them.
+
+    The gateway's prefix and the next `after` segments are cut off. Raises Invalid for a . or .. segment.
+    """
     prefix = connection.scope["root_path"]
     skip = after + (prefix.count("/") if connection.scope["path"].startswith(f"{prefix}/") else 0)
     path = quote(connection.scope["raw_path"], safe="/%!$&'()*+,;=:@")
-    # Whoever is on the way would resolve these, and the request would arrive somewhere else.
+    # A proxy on the way would resolve these, and the request would arrive somewhere else.
     if {".", ".."} & set(unquote(path).split("/")):
         raise Invalid("a path may not have . or .. as a segment")
     query = quote(connection.scope["query_string"], safe="/%!$&'()*+,;=:@?[]")
@@ -57,6 +62,7 @@ def target_of(connection: HTTPConnection, after: int) -> str:
 
 
 def request_headers(connection: HTTPConnection) -> Headers:
+    """Return the headers to forward: the caller's without credentials and hop-by-hop ones, plus X-Forwarded-*."""
     origin = {
         b"x-forwarded-for": connection.client.host if connection.client else "",
         b"x-forwarded-host": connection.headers.get("host", ""),
@@ -124,7 +130,7 @@ class Forwarded(Response):
                 await send({"type": "http.response.body"})
 
     def _relative(self, location: bytes) -> bytes:
-        """A redirect to the cluster's own address becomes one to the same path on the gateway."""
+        """Rewrite a Location header that names the cluster's own address to the same path on the gateway."""
         base = urlsplit(str(self._client.base_url))
         with contextlib.suppress(ValueError):
             url = urlsplit(location.decode("latin-1"))
@@ -135,6 +141,7 @@ class Forwarded(Response):
 
 
 async def forward_socket(client: httpx2.AsyncClient, socket: WebSocket, target: str) -> None:
+    """Connect a caller's WebSocket to `target` on the cluster, and copy messages both ways until one side closes."""
     async with contextlib.AsyncExitStack() as stack:
         connecting = client.websocket(
             target,
@@ -180,6 +187,7 @@ def _sendable(code: int) -> int:
 
 
 async def _first_of(*coroutines: Coroutine[Any, Any, None]) -> None:
+    """Run coroutines until the first one ends, cancel the others, and raise any error."""
     tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

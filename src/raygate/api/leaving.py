@@ -1,4 +1,4 @@
-"""Noticing that a request's client has left."""
+"""Ends a request's sandboxed work when its client disconnects."""
 
 from starlette.types import Receive
 

@@ -1,4 +1,4 @@
-"""Ties each request's reads and writes to its project's turns."""
+"""Applies a project's concurrency limits to each request's reads and writes."""
 
 import contextlib
 from collections.abc import Hashable
@@ -15,6 +15,8 @@ from raygate.threads import ANONYMOUS, working_for
 
 
 class TakingTurns:
+    """ASGI middleware that runs each request under its project's concurrency limits."""
+
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
         self._turns = concurrency.Turns()
@@ -32,7 +34,11 @@ class TakingTurns:
 
 
 class _Asker:
-    """It does not refer to its turn, since with a cycle the request's memory would wait for the collector."""
+    """What the limiter needs to know of a request.
+
+    It does not refer to the request's limiter state, since such a cycle would keep the request's memory until garbage
+    collection.
+    """
 
     def __init__(self, scope: Scope, receive: Receive) -> None:
         self.scope = scope
@@ -48,12 +54,12 @@ class _Asker:
         return costly.is_costly(self.route)
 
     async def has_left(self) -> bool:
-        # Asking takes the next message, which must not be a piece of the body.
+        # Checking for a disconnect consumes the next message, which must not be a piece of the body.
         return self.is_read and await Request(self.scope, self.receive).is_disconnected()
 
 
 class _Channel:
-    """A request's reads and writes, each in its turn."""
+    """A request's ASGI `receive` and `send`, each delayed as its project's limits require."""
 
     def __init__(self, turn: concurrency.Turn, asker: _Asker, send: Send) -> None:
         self._turn = turn
@@ -79,7 +85,7 @@ class _Channel:
             await self._turn.before_next_piece()
 
     async def _hold_body(self) -> None:
-        """A body that is parsed whole counts as costly while it comes, and is parsed only in its project's turn."""
+        """Count a large body that will be parsed whole as costly, and once it has arrived wait for a free slot."""
         if not self._turn.is_counted and working_for.get() == ANONYMOUS:
             # FastAPI parses a body before it asks who has sent it. The route will refuse a bad token in its own way.
             with contextlib.suppress(RaygateError):

@@ -1,4 +1,4 @@
-"""The only routes that need no token."""
+"""The liveness and readiness probes, which need no token."""
 
 from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
@@ -11,10 +11,12 @@ router = APIRouter(include_in_schema=False, default_response_class=PlainTextResp
 
 @router.get("/healthz")
 async def alive() -> str:
+    """Answer the liveness probe, which succeeds as long as the server responds."""
     return "ok"
 
 
 @router.get("/readyz")
 async def ready(gateway: TheGateway) -> str:
+    """Answer the readiness probe, which fails with 503 if a health check does."""
     await health.check(gateway)
     return "ok"

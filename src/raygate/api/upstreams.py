@@ -14,12 +14,13 @@ _MOST_CLIENTS = 256
 
 
 class Upstreams:
-    """Keeps one client, with its pool of connections, for each of the endpoints that were used last."""
+    """Keeps one HTTP client, with its pool of connections, for each recently used endpoint."""
 
     def __init__(self) -> None:
         self._clients: dict[str, tuple[Endpoint, httpx2.AsyncClient]] = {}
 
     def client(self, endpoint: Endpoint) -> httpx2.AsyncClient:
+        """Return the HTTP client for an endpoint, and make a new one if there is none or the endpoint has changed."""
         known, client = self._clients.pop(endpoint.url, (None, None))
         if client is None or known != endpoint:
             client = _new_client(endpoint)
@@ -31,6 +32,7 @@ class Upstreams:
 
 
 def upstreams_of(connection: HTTPConnection) -> Upstreams:
+    """Return the pool of clients that belongs to the request's app."""
     return _upstreams(connection.app)
 
 
@@ -40,7 +42,7 @@ def _upstreams(_app: object) -> Upstreams:
 
 
 def _new_client(endpoint: Endpoint) -> httpx2.AsyncClient:
-    """A client that keeps no cookies and adds only the endpoint's headers. Each request sets its own timeout."""
+    """Make a client that keeps no cookies and adds only the endpoint's headers. Each request sets its own timeout."""
     client = httpx2.AsyncClient(
         base_url=endpoint.url,
         headers=endpoint.headers,

@@ -1,1 +1,1 @@
-"""Settings and wiring."""
+"""Builds and runs the server process, and backs up, restores and checks its storage."""

@@ -1,4 +1,4 @@
-"""Comparing a gateway's rows with its blobs. It changes nothing, and the gateway may be running."""
+"""Compares a gateway's rows with its blobs. It changes nothing, and the gateway may be running."""
 
 import contextlib
 from collections import Counter
@@ -18,7 +18,7 @@ from raygate.store.db.database import Database
 
 
 class Holder(NamedTuple):
-    """Something whose bytes are in the blob store."""
+    """A file, package or log whose bytes are in the blob store."""
 
     project: str
     kind: str
@@ -27,9 +27,11 @@ class Holder(NamedTuple):
 
 @dataclass
 class Findings:
+    """The result of a check: the number of blobs, and which are lost or stray."""
+
     blobs: int
     lost: Counter[Holder]
-    """How many blobs each lacks."""
+    """How many blobs are missing for each file, package or log."""
     strays: list[str]
     """The keys that no row accounts for."""
 
@@ -45,6 +47,7 @@ class _Rows:
 
 
 async def check(config: Config, data_dir: Path, database: str | None) -> Findings:
+    """Compare the database with the blob store, and return which blobs are missing and which no row names."""
     location = database or config.server.database or data_dir / wiring.DATABASE_FILE
     if isinstance(location, Path) and not location.exists():
         raise Invalid(f"there is no database in {data_dir}; give the --data-dir, --config and --database of the server")
@@ -55,7 +58,7 @@ async def check(config: Config, data_dir: Path, database: str | None) -> Finding
         keys = {key async for key in blobs.keys()}  # noqa: SIM118
         after = _read(db)
     lost = Counter(holder for key, holder in after.needed.items() if key in before.needed and key not in keys)
-    # Outside the folders lies only the store's own mark.
+    # A key with no folder is the store's own marker.
     unknown = (key for key in keys if "/" in key and not before.account_for(key) and not after.account_for(key))
     return Findings(len(keys), lost, [key for key in sorted(unknown) if await _exists(blobs, key)])
 
@@ -78,7 +81,7 @@ def _read(db: Database) -> _Rows:
 
 
 async def _exists(blobs: Blobs, key: str) -> bool:
-    """A short job may have come and gone, with its log, between the two reads."""
+    """Return whether a blob still exists. A short job and its log may have come and gone between the two reads."""
     try:
         async for _ in blobs.stream(key):
             break

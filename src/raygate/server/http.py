@@ -18,6 +18,7 @@ _KEEP_ALIVE = 75  # Above the idle limits of common proxies and clients, so that
 
 
 def listen(host: str, port: int) -> socket.socket:
+    """Open the listening socket. Raises Invalid, with advice, if the address cannot be used."""
     try:
         return socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
@@ -29,6 +30,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def own_url(listener: socket.socket, secure: bool, prefix: str) -> str:
+    """Return the URL at which this machine reaches the listening socket."""
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"{'https' if secure else 'http'}://{f'[{host}]' if ':' in host else host}:{port}{prefix}"
@@ -41,11 +43,13 @@ class _AbruptWebSockets(WebSocketsSansIOProtocol):
 
 
 class HttpServer(uvicorn.Server):
+    """uvicorn, set up for the gateway. It calls `on_serving` once it accepts requests."""
+
     def __init__(self, app: FastAPI, tls: Tls | None, on_serving: Callable[[], None]) -> None:
         config = uvicorn.Config(
             app,
             ws=_AbruptWebSockets,
-            ws_ping_timeout=None,  # A missed pong would close politely too.
+            ws_ping_timeout=None,  # A missed pong would send a close frame too.
             ws_per_message_deflate=False,
             lifespan="off",
             log_config=None,

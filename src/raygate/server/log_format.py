@@ -23,6 +23,7 @@ class _Logfmt(logging.Formatter):
 
 
 def start_logging() -> None:
+    """Send the server's log to stderr, as logfmt."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Logfmt())
     logging.basicConfig(level=logging.WARNING, handlers=[handler])

@@ -11,6 +11,7 @@ from raygate.services.jobs import tracing
 
 @contextlib.contextmanager
 def exporting_spans() -> Iterator[None]:
+    """Export spans over OTLP while the block runs, if OpenTelemetry's variables name an endpoint."""
     is_off = (
         os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true" or os.environ.get("OTEL_TRACES_EXPORTER") == "none"
     )

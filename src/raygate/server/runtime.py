@@ -14,7 +14,10 @@ _MAPPED_FROM = 2**19
 
 
 def tune() -> None:
-    """Call it before any thread starts."""
+    """Tune the process for serving: open files, thread switching, garbage collection and malloc.
+
+    Call it before any thread starts.
+    """
     # Every running job and every follower holds a connection.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
@@ -29,6 +32,6 @@ def tune() -> None:
 
 
 def freeze() -> None:
-    """Take all that the start has made out of the collector's rounds, which hold up every request."""
+    """Exempt the objects made during the start from garbage collection, whose pauses delay every request."""
     gc.collect()
     gc.freeze()

@@ -1,1 +1,1 @@
-"""The pages."""
+"""The web UI, whose pages are rendered on the server."""

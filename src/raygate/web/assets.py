@@ -1,4 +1,4 @@
-"""The style sheets and scripts. Their address changes with their content, so a browser may keep them for ever."""
+"""Serves the style sheets and scripts. Their URL changes with their content, so a browser may cache them for ever."""
 
 import hashlib
 from importlib.resources import files
@@ -17,6 +17,7 @@ router = APIRouter()
 
 @router.get("/static/{edition}/{name}")
 async def asset(edition: str, name: str) -> Response:
+    """Serve a static file. It may be cached only if `edition` is this replica's."""
     if name not in _FILES:
         raise NotFound("there is no such file")
     # During an upgrade, a page of one version may ask a replica of another.

@@ -19,6 +19,7 @@ _WAITING_SHOWN = 5
 @router.get("/queues")
 @costly
 async def list_queues(visit: TheVisit) -> Response:
+    """Show the queues, with their charts and their first waiting jobs."""
     found = await queues.every(visit.gateway, visit.caller)
     if not visit.everywhere:
         project = visit.gateway.config.projects.get(visit.caller.project)

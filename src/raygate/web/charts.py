@@ -1,4 +1,4 @@
-"""A queue's meters and charts, as numbers for a template to draw."""
+"""Computes a queue's charts, as numbers for a template to draw."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ _SPANS = (3600, 6 * 3600, KEPT)
 
 @dataclass(frozen=True, kw_only=True)
 class Chart:
-    """Drawn in a box that is `slots` wide and 100 high."""
+    """A step chart of one quantity over time, in a box that is `slots` wide and 100 high."""
 
     seconds: int
     slots: int
@@ -30,7 +30,10 @@ class QueueCharts:
 
 
 def charts_of(queues: list[QueueInfo], history: dict[str, list[Sample]]) -> dict[str, QueueCharts]:
-    """All on one axis, which ends with the present and is shorter than a day while the history is."""
+    """Return each queue's charts of quota in use, running jobs and waiting jobs, by the queue's name.
+
+    All share one time axis, which ends now and is shorter than a day while the history is.
+    """
     slots = [sample.slot for samples in history.values() for sample in samples]
     end = max(slots) + SLOT
     axis = range(end - next((span for span in _SPANS if end - min(slots) <= span), KEPT), end, SLOT)

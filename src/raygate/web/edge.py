@@ -1,4 +1,4 @@
-"""What applies to every page: the guard on changes, the security headers, and the form of errors."""
+"""What applies to every page: the check against cross-site requests, the security headers, and error pages."""
 
 from collections.abc import Callable, Coroutine
 from http import HTTPStatus
@@ -25,10 +25,13 @@ _HEADERS = {
 
 
 def page_router() -> APIRouter:
+    """Return a new router for pages, whose routes are `PageRoute`s."""
     return APIRouter(route_class=PageRoute, include_in_schema=False)
 
 
 class PageRoute(APIRoute):
+    """A route that refuses cross-site changes, adds the security headers, and shows errors as pages."""
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
@@ -52,6 +55,7 @@ class PageRoute(APIRoute):
 
 
 def _is_from_our_page(browser: Browser) -> bool:
+    """Return whether a request comes from one of the gateway's own pages, or from a client with no session."""
     headers = browser.request.headers
     if site := headers.get("sec-fetch-site"):
         return site == "same-origin"
@@ -72,7 +76,7 @@ def _error_page(browser: Browser, error: RaygateError) -> Response:
 
 
 def sign_in_page(browser: Browser, problem: str, then: str) -> Response:
-    """`then` is the page to show afterwards, without the path prefix."""
+    """Return the sign-in form with status 401. `then` is the page to show afterwards, without the path prefix."""
     response = browser.page("sign_in.html", 401, problem=problem, then=then)
     response.headers["WWW-Authenticate"] = "Bearer"
     return response

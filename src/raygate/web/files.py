@@ -27,7 +27,7 @@ async def list_files(visit: TheVisit, prefix: Text = "", job: Text = "", cursor:
 
 @router.get("/files/{name:path}")
 async def download_file(visit: TheVisit, name: str) -> Response:
-    """Always as an attachment, so that a job's HTML never runs as one of our pages."""
+    """Download a project's file, always as an attachment, so that a job's HTML never runs as one of our pages."""
     size, content = await files.read(visit.gateway, visit.caller, name)
     disposition = f"attachment; filename*=UTF-8''{segment(name.rpartition('/')[2])}"
     headers = {"Content-Length": str(size), "Content-Disposition": disposition}

@@ -11,8 +11,8 @@ from raygate.services.groups import members
 from raygate.web.context import PageContext
 
 WINDOW = 1000
-"""The members on one page."""
-_MOST_READS = 4  # Of a few MiB each.
+"""The number of members on one page."""
+_MOST_READS = 4  # Each read returns a few MiB at most.
 _ROWS_SHOWN = 100
 _COLUMNS_SHOWN = 30
 _LONGEST_CELL = 80
@@ -20,6 +20,8 @@ _STEP_WIDTH, _STEP_HEIGHT, _ACROSS, _DOWN = 170, 44, 220, 58
 
 
 class Step(NamedTuple):
+    """A pipeline's step, with its position in the drawing."""
+
     member: MemberInfo
     x: int
     y: int
@@ -27,9 +29,11 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Graph:
+    """The drawing of a pipeline."""
+
     steps: list[Step]
     arrows: list[tuple[str, str]]
-    """Each one's SVG path and condition."""
+    """Each arrow's SVG path, and the condition of its dependency."""
     width: int
     height: int
     step_size: tuple[int, int] = (_STEP_WIDTH, _STEP_HEIGHT)
@@ -37,18 +41,23 @@ class Graph:
 
 @dataclass(frozen=True)
 class GroupPage:
+    """One page of a group's members, with its graph and its table of results."""
+
     members: list[MemberInfo]
     first: int
     following: int | None
-    """Where the next page begins."""
+    """The position of the next page's first member, or None on the last page."""
     graph: Graph | None
     headings: list[str]
     rows: list[tuple[str, list[str]]]
-    """Each one's job and cells."""
+    """Each row's job id and cells."""
 
 
 async def group_page(visit: PageContext, job_id: str, first: int, sort: str) -> GroupPage:
-    """`sort` is a heading, with a minus in front for the largest first."""
+    """Load a group's members from position `first`, and build their graph and table of results.
+
+    `sort` is the heading to sort by, with a minus in front for the largest first.
+    """
     found: list[MemberInfo] = []
     cursor: str | None = str(first)
     wanted = members.MemberFilter(values=True)
@@ -82,7 +91,7 @@ def _cell(value: object) -> str:
 
 
 def _graph(steps: list[MemberInfo]) -> Graph:
-    """Each step stands in the column after the last step that it depends on."""
+    """Lay out a pipeline's steps and arrows. Each step is in the column after the last step that it depends on."""
     placed: dict[str | None, Step] = {}
     heights, arrows = Counter[int](), []
     for member in steps:
@@ -92,7 +101,7 @@ def _graph(steps: list[MemberInfo]) -> Graph:
         heights[x] += 1
         for (left, top), condition in before.items():
             x0, y0, y1 = left + _STEP_WIDTH, top + _STEP_HEIGHT // 2, step.y + _STEP_HEIGHT // 2
-            # It bends in the first gap, and then runs straight to its step.
+            # The arrow bends in the first gap, and then runs straight to its step.
             bend = left + _ACROSS - 6
             arrows.append((f"M{x0} {y0}C{bend} {y0} {x0} {y1} {bend} {y1}H{x - 1}m-6 -4l6 4l-6 4", condition))
     width, height = max(heights) + _STEP_WIDTH + 1, (max(heights.values()) - 1) * _DOWN + _STEP_HEIGHT + 2

@@ -18,6 +18,7 @@ async def show_form(browser: TheBrowser) -> Response:
 
 @router.post("/sign-in")
 async def sign_in(browser: TheBrowser) -> Response:
+    """Start a browser session from the token in the sign-in form."""
     form = await browser.form()
     token, then = form.get("token", "").strip(), form.get("then", "/")
     if not token:
@@ -30,6 +31,7 @@ async def sign_in(browser: TheBrowser) -> Response:
 
 @router.api_route("/sign-in/{code}", methods=["GET", "POST"])
 async def follow_link(browser: TheBrowser, code: str) -> Response:
+    """Start a browser session from a one-time link. A request from another site must first be confirmed."""
     # Another site must not be able to sign a visitor in as somebody else.
     if browser.request.headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
         return browser.page("sign_in_link.html", code=code)
@@ -49,6 +51,7 @@ async def sign_out(browser: TheBrowser) -> Response:
 
 
 def signed_in(browser: Browser, session: str, then: str, *, secure: bool = False) -> Response:
+    """Return a redirect to the page `then` that sets the session's cookie."""
     # Exactly one slash leads, so this stays on the gateway. The redirect quotes whatever a browser would skip.
     onwards = RedirectResponse(f"{browser.prefix}/{then.lstrip('/')}", 303)
     return _with_cookie(browser, onwards, session, sessions.SESSION_SECONDS, secure=secure)

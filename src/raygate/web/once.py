@@ -1,4 +1,4 @@
-"""Making a form take effect once, however often it is sent. The macro `once` puts a random key in it."""
+"""Makes a form take effect once, however often it is sent. The macro `once` puts a random key in the form."""
 
 import hashlib
 import json
@@ -8,7 +8,10 @@ from raygate.web.context import PageContext
 
 
 async def origin_of(visit: PageContext) -> Origin:
-    """The key covers the form's content too, so that a form which was changed after going back counts as new."""
+    """Return an origin whose idempotency key is derived from the submitted form.
+
+    The key covers the form's content too, so that a form which was changed after going back counts as new.
+    """
     form = await visit.form()
     if not form.get("request_key"):
         return Origin()

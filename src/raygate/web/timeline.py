@@ -1,4 +1,4 @@
-"""Where a job's time went, attempt by attempt, on one axis."""
+"""Lays out where a job's time went, attempt by attempt, on one axis."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -13,23 +13,27 @@ _NARROWEST = 0.8
 
 @dataclass(frozen=True, kw_only=True)
 class Phase:
+    """One bar of the timeline, such as an attempt's time in the queue."""
+
     name: str
     seconds: float
     goes_on: bool
     left: float
     width: float
-    """In percent of the axis. A short phase is drawn wider than it was, so that it can be seen."""
+    """The bar's width in percent of the axis. A short phase is drawn wider than it was, so that it can be seen."""
 
 
 @dataclass(frozen=True)
 class Row:
+    """The bars of one attempt."""
+
     attempt: AttemptInfo | None
     """None for a wait that has not led to an attempt."""
     phases: list[Phase]
 
 
 def timeline(job: JobInfo, attempts: list[AttemptInfo]) -> list[Row]:
-    """Of the latest attempts."""
+    """Return the timeline's rows: one for each of the job's latest attempts, and one for a wait after them."""
     now, since = datetime.now(UTC), job.created_at
     marked: list[tuple[AttemptInfo | None, list[datetime | None], datetime | None]] = []
     for attempt in attempts:
@@ -56,7 +60,7 @@ def timeline(job: JobInfo, attempts: list[AttemptInfo]) -> list[Row]:
 
 
 def _spans(marks: list[datetime | None], end: datetime | None, now: datetime) -> list[tuple[str, float, bool]]:
-    """The name and length of each phase that has begun, and whether it goes on."""
+    """Return the name and length of each phase that has begun, and whether it still goes on."""
     begun = [(name, mark) for name, mark in zip(_PHASES, marks, strict=False) if mark]
     ends = [*(mark for _, mark in begun[1:]), end]
     return [

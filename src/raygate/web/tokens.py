@@ -25,7 +25,7 @@ async def list_tokens(visit: TheVisit) -> Response:
 
 @router.post("/tokens")
 async def create_token(visit: TheVisit) -> Response:
-    """Answers with the page itself, since the token must not pass through an address."""
+    """Create a token, and show it on the page itself. A redirect would put the token in a URL."""
     form = {name: value.strip() for name, value in (await visit.form()).items() if name != "request_key"}
     try:
         request = tokens.TokenRequest.parse({name: value for name, value in form.items() if value})

@@ -1,4 +1,4 @@
-"""A token in Ray's own cookie, which counts on Ray's routes only."""
+"""Reads a token from Ray's own cookie, which is accepted on Ray's routes only."""
 
 from starlette.requests import HTTPConnection
 
@@ -9,7 +9,10 @@ COOKIE = "ray-authentication-token"
 
 
 def cookie_token(connection: HTTPConnection) -> str | None:
-    """Raises Unauthenticated if a web page may have sent the request, since a browser adds cookies for any page."""
+    """Return the token in Ray's cookie if the request is for one of Ray's routes, and otherwise None.
+
+    Raises Unauthenticated if a web page may have sent the request, since a browser adds cookies for any page.
+    """
     if not (on_rays_routes(connection) and (token := connection.cookies.get(COOKIE))):
         return None
     if _may_be_from_a_page(connection):

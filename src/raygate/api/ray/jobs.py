@@ -34,6 +34,7 @@ _Decoder = codecs.getincrementaldecoder("utf-8")
 # The two busiest routes come first and declare no dependencies, which saves a status read a third of its time.
 @router.get("/jobs/{job_id}")
 async def get_job(request: Request) -> Response:
+    """Return a job's record in Ray's format. If its command failed, the message ends with the log's last lines."""
     gateway, caller = gateway_of(request), await caller_of(request)
     job_id = await jobs.resolve_ray_id(gateway, caller, request.path_params["job_id"])
     view = await jobs.get(gateway, caller, job_id)
@@ -49,6 +50,7 @@ async def get_job(request: Request) -> Response:
 
 @router.post("/jobs/")
 async def submit(request: Request) -> Response:
+    """Submit a job that is described in Ray's format, and return its id."""
     gateway, caller, origin = gateway_of(request), await caller_of(request), await origin_of(request)
     spec = wire.parse_submit(await request.body(), request.path_params.get("queue"))
     try:
@@ -63,11 +65,13 @@ async def submit(request: Request) -> Response:
 @router.get("/version")
 @router.get("/ray/version")
 async def version(_caller: TheCaller) -> Response:
+    """Return the version of Ray's protocol that the gateway speaks."""
     return JSONResponse(wire.VERSION)
 
 
 @router.get("/packages/{protocol}/{name}")
 async def check_package(gateway: TheGateway, caller: TheCaller, protocol: str, name: str) -> Response:
+    """Answer 200 if the project has this package, and 404 if the client must upload it."""
     if protocol != "gcs" or not await packages.exists(gateway, caller, name):
         raise NotFound(f"Package {protocol}://{name} does not exist")
     return Response()
@@ -77,6 +81,7 @@ async def check_package(gateway: TheGateway, caller: TheCaller, protocol: str, n
 async def put_package(
     request: Request, gateway: TheGateway, caller: StreamingCaller, protocol: str, name: str
 ) -> Response:
+    """Store a package that Ray's client uploads."""
     if protocol != "gcs":
         raise Invalid("only gcs:// packages can be uploaded; a cluster fetches other URIs itself")
     await packages.put(gateway, caller, name, large_body(request, "the package", gateway.config.limits.package_size))
@@ -86,6 +91,7 @@ async def put_package(
 @router.get("/jobs/")
 @costly
 async def list_jobs(gateway: TheGateway, caller: StreamingCaller) -> Response:
+    """Stream all of the project's jobs, as one JSON list in Ray's format."""
     wanted = JobFilter(project=caller.project)
     first = await jobs.page(gateway, caller, wanted, None, _LIST_BATCH)
 
@@ -117,6 +123,7 @@ async def delete(gateway: TheGateway, caller: TheCaller, job_id: str) -> Respons
 
 @router.get("/jobs/{job_id}/logs")
 async def get_log(gateway: TheGateway, caller: StreamingCaller, job_id: str) -> Response:
+    """Stream a job's whole log, as the JSON object that Ray's client expects."""
     job_id = await jobs.resolve_ray_id(gateway, caller, job_id)
     log = await group_logs.open_log(gateway, caller, job_id)
     await log.check()
@@ -133,7 +140,10 @@ async def get_log(gateway: TheGateway, caller: StreamingCaller, job_id: str) -> 
 
 @router.websocket("/jobs/{job_id}/logs/tail")
 async def tail_log(socket: WebSocket, gateway: TheGateway, caller: StreamingCaller, job_id: str) -> None:
-    """Stream the log. The socket is closed properly only at the job's end, since Ray's client reads a close so."""
+    """Stream a job's log over a WebSocket.
+
+    The socket is closed properly only at the job's end, since Ray's client takes a close to mean that.
+    """
     job_id = await jobs.resolve_ray_id(gateway, caller, job_id)
     job = (await jobs.get(gateway, caller, job_id)).job
     await socket.accept()

@@ -1,11 +1,11 @@
-"""Cutting a log into messages as Ray's tail does: at line ends. Some clients parse each message alone."""
+"""Cuts a log into WebSocket messages at line ends, as Ray's tail does. Some clients parse each message alone."""
 
 import asyncio
 import codecs
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 
 LONGEST_MESSAGE = 4 * 2**20 - 1
-"""In bytes. Ray's client fails on a longer one. A longer line is cut, so this also bounds a tail's memory."""
+"""A message's most bytes, since Ray's client fails on more. A longer line is cut, which bounds a tail's memory."""
 LINE_TIMEOUT = 1.5
 """How many seconds an unfinished line waits for its end. On Ray it waits between one and two."""
 
@@ -13,9 +13,9 @@ LINE_TIMEOUT = 1.5
 async def messages(
     chunks: AsyncIterator[bytes], more_is_stored: Callable[[], Awaitable[bool]]
 ) -> AsyncGenerator[str, None]:
-    """The text of `chunks`, which may be cut anywhere, in pieces that end where a line does.
+    """Yield the text of `chunks`, which may be cut anywhere, in pieces that end where a line does.
 
-    An unfinished line is given out after LINE_TIMEOUT, unless `more_is_stored` says that only the reading is slow.
+    An unfinished line is yielded after LINE_TIMEOUT, unless `more_is_stored` says that only the reading is slow.
     """
     loop, lines = asyncio.get_running_loop(), _LineBuffer()
     deadline: float | None = None
@@ -48,7 +48,7 @@ class _LineBuffer:
         """The unfinished line, as valid UTF-8."""
 
     def feed(self, chunk: bytes, final: bool) -> list[str]:
-        """The messages that are complete with this chunk."""
+        """Add a chunk of the log, and return the messages that it completes. With `final`, the rest too."""
         self.held += self._decoder.decode(chunk, final).encode()
         complete = []
         while end := self._message_end():
@@ -57,6 +57,7 @@ class _LineBuffer:
         return [*complete, self.take_rest()] if final and self.held else complete
 
     def take_rest(self) -> str:
+        """Return the unfinished line, and empty the buffer."""
         rest, self.held = self.held, bytearray()
         return rest.decode()
 

@@ -1,4 +1,4 @@
-"""Ray's wire format for jobs, to and from Raygate's."""
+"""Converts between Ray's wire format for jobs and Raygate's own."""
 
 import secrets
 import time
@@ -77,6 +77,7 @@ def parse_submit(body: bytes, queue: str | None) -> JobSpec:
 
 
 def _options(metadata: dict[str, str]) -> dict[str, Any]:
+    """Return the job options that Ray's metadata sets through its raygate.* keys."""
     options: dict[str, Any] = {}
     for key, value in metadata.items():
         if key.lower().startswith(_PREFIX):
@@ -88,6 +89,7 @@ def _options(metadata: dict[str, str]) -> dict[str, Any]:
 
 
 def _in_rays_words(place: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Translate the place of a validation error from a job spec's field to the name in Ray's request."""
     for length in (2, 1):
         if place[:length] in _RAYS_NAMES:
             return (_RAYS_NAMES[place[:length]],)
@@ -95,6 +97,7 @@ def _in_rays_words(place: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def job_record(view: JobView, last_lines: str = "") -> dict[str, Any]:
+    """Return a job in the form of Ray's JobDetails. `last_lines` of its log are added to the message."""
     job, info = view
     driver = job.driver or {}
     message = info.reason

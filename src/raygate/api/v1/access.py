@@ -24,6 +24,7 @@ class SecretValue(Model):
 
 @router.get("/me")
 async def get_identity(gateway: TheGateway, caller: TheCaller) -> Identity:
+    """Return the caller's user, project and role, with the gateway's version and size limits."""
     limits = gateway.config.limits
     return Identity(
         user=caller.user,
@@ -40,23 +41,27 @@ async def get_identity(gateway: TheGateway, caller: TheCaller) -> Identity:
 
 @router.post("/tokens", status_code=201)
 async def create_token(gateway: TheGateway, caller: TheCaller, request: tokens.TokenRequest) -> TokenInfo:
+    """Create a token for a user. Only this response has its value."""
     return await tokens.create(gateway, caller, request)
 
 
 @router.get("/tokens")
 @costly
 async def list_tokens(gateway: TheGateway, caller: TheCaller, all_projects: bool = False) -> list[TokenInfo]:
+    """List the project's tokens, without their values."""
     return await tokens.every(gateway, caller, all_projects)
 
 
 @router.delete("/tokens/{token_id}", status_code=204)
 async def revoke_token(gateway: TheGateway, caller: TheCaller, token_id: Text) -> None:
+    """Revoke a token at once."""
     await tokens.revoke(gateway, caller, token_id)
 
 
 @router.get("/secrets")
 @costly
 async def list_secrets(gateway: TheGateway, caller: TheCaller) -> list[SecretInfo]:
+    """List the project's secrets and the caller's personal ones, without their values."""
     return await secrets.every(gateway, caller)
 
 
@@ -64,24 +69,25 @@ async def list_secrets(gateway: TheGateway, caller: TheCaller) -> list[SecretInf
 async def set_secret(
     response: Response, gateway: TheGateway, caller: TheCaller, name: EnvName, secret: SecretValue
 ) -> None:
-    """If it replaces another user's value, X-Raygate-Previous-Writer names them."""
+    """Set a secret of the project. If that replaces another user's value, X-Raygate-Previous-Writer names them."""
     name_previous_writer(response, await secrets.put(gateway, caller, name, secret.value))
 
 
 @router.delete("/secrets/{name}", status_code=204)
 async def delete_secret(response: Response, gateway: TheGateway, caller: TheCaller, name: EnvName) -> None:
-    """If another user had set it, X-Raygate-Previous-Writer names them."""
+    """Remove a secret of the project. If another user had set it, X-Raygate-Previous-Writer names them."""
     name_previous_writer(response, await secrets.remove(gateway, caller, name))
 
 
 @router.put("/me/secrets/{name}", status_code=204)
 async def set_personal_secret(gateway: TheGateway, caller: TheCaller, name: EnvName, secret: SecretValue) -> None:
-    """In the caller's jobs of this project, it goes before the project's secret of that name."""
+    """Set a personal secret. The caller's jobs in this project get it in place of the project's of that name."""
     await secrets.put(gateway, caller, name, secret.value, mine=True)
 
 
 @router.delete("/me/secrets/{name}", status_code=204)
 async def delete_personal_secret(gateway: TheGateway, caller: TheCaller, name: EnvName) -> None:
+    """Remove one of the caller's personal secrets."""
     await secrets.remove_mine(gateway, caller, name)
 
 
@@ -90,5 +96,5 @@ async def delete_personal_secret(gateway: TheGateway, caller: TheCaller, name: E
 async def list_audit(
     gateway: TheGateway, caller: TheCaller, all_projects: bool = False, cursor: str | None = None, limit: PageSize = 50
 ) -> Page[AuditEntry]:
-    """Newest first."""
+    """List who changed what, newest first."""
     return await audit.page(gateway, caller, all_projects, cursor, limit)

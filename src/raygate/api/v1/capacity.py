@@ -19,26 +19,30 @@ class ModeChange(Model):
 @router.get("/queues")
 @costly
 async def list_queues(gateway: TheGateway, caller: TheCaller) -> list[QueueInfo]:
+    """List the queues, with their quota and how much of it is in use."""
     return await queues.every(gateway, caller)
 
 
 @router.put("/queues/{name}/mode")
 async def set_queue_mode(gateway: TheGateway, caller: TheCaller, name: Name, change: ModeChange) -> QueueInfo:
+    """Open, hold or drain a queue. For operators."""
     return await queues.set_mode(gateway, caller, name, change.mode)
 
 
 @router.get("/clusters")
 @costly
 async def list_clusters(gateway: TheGateway, caller: TheCaller, all_projects: bool = False) -> list[ClusterInfo]:
+    """List the project's clusters."""
     return await clusters.every(gateway, caller, all_projects)
 
 
 @router.get("/clusters/{name}")
 async def get_cluster(gateway: TheGateway, caller: TheCaller, name: Text) -> ClusterInfo:
+    """Return a cluster, with its state and its nodes."""
     return await clusters.get(gateway, caller, name)
 
 
 @router.delete("/clusters/{name}", status_code=202, response_class=Response)
 async def delete_cluster(gateway: TheGateway, caller: TheCaller, name: Text, force: bool = False) -> None:
-    """With `force`, the jobs on it end as cluster_lost."""
+    """Begin to remove a cluster. One with jobs on it needs `force`, and their attempts end as cluster_lost."""
     await clusters.release(gateway, caller, name, force)

@@ -1,4 +1,4 @@
-"""What tells why a job fails or hangs: its workers' log, Ray's own log of it, and its stacks."""
+"""The routes that show why a job fails or hangs: its workers' log, Ray's own log of it, and its stacks."""
 
 from typing import Annotated
 
@@ -30,7 +30,7 @@ async def read_workers_log(
     node: Name = None,
     wait: Annotated[bool, Query(description="At the log's end, wait a few seconds for more.")] = False,
 ) -> Response:
-    """A page of the lines that the job's tasks and actors printed. `tail` counts lines before they are filtered.
+    """Return a page of the lines that the job's tasks and actors printed. `tail` counts lines before filtering.
 
     X-Log-End is the offset of the next page, and X-Log-Size that of the end of what is stored. X-Log-Complete is
     `true` on the last page of an ended job.
@@ -43,7 +43,7 @@ async def read_workers_log(
 
 @router.get("/jobs/{job_id}/ray/log", response_class=PlainTextResponse)
 async def read_rays_log(gateway: TheGateway, caller: TheCaller, job_id: str, attempt: int | None = None) -> Response:
-    """What Ray and the platform said of a failed attempt, by default of the last one of which any is kept."""
+    """Return what Ray and the platform reported on a failed attempt, by default the last that has such a log."""
     log = await logs.open_log(gateway, caller, job_id, RAY)
     if attempt is None:
         attempt = max((record.attempt for record in log.records if record.size), default=None)
@@ -53,5 +53,8 @@ async def read_rays_log(gateway: TheGateway, caller: TheCaller, job_id: str, att
 
 @router.get("/jobs/{job_id}/stacks")
 async def get_stacks(gateway: TheGateway, caller: TheCaller, job_id: str) -> Stacks:
-    """Where its driver and busy workers are now. After a timeout, where they were shortly before it."""
+    """Return the Python stacks of the job's driver and busy workers.
+
+    For a job that timed out, these are the stacks from shortly before the timeout.
+    """
     return await stacks.of_job(gateway, caller, job_id)

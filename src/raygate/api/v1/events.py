@@ -22,7 +22,7 @@ async def read_events(
     all_projects: bool = False,
     limit: PageSize = 200,
 ) -> Page[Event]:
-    """Oldest first, with none left out. `next_cursor` is set if more can be read at once.
+    """List the project's events, oldest first, with none left out. `next_cursor` is set if more can be read now.
 
     The answer is 409 if the stream can no longer be continued from that cursor.
     """

@@ -23,7 +23,7 @@ router = APIRouter(prefix="/files", tags=["files"])
 async def list_files(
     gateway: TheGateway, caller: TheCaller, prefix: Text = "", cursor: Text | None = None, limit: PageSize = 50
 ) -> Page[FileInfo]:
-    """By name."""
+    """List the project's files whose names start with `prefix`, in order of name."""
     return await files.page(gateway, caller, prefix, cursor, limit)
 
 
@@ -31,7 +31,7 @@ async def list_files(
 async def put_file(
     request: Request, response: Response, gateway: TheGateway, caller: StreamingCaller, name: str
 ) -> FileInfo:
-    """The body is the content. It replaces a file of that name, once all of it has arrived.
+    """Store the body as a file of the project. It replaces a file of that name, once all of it has arrived.
 
     If that was another user's, X-Raygate-Previous-Writer names them.
     """
@@ -41,6 +41,7 @@ async def put_file(
 async def store_body(
     request: Request, response: Response, gateway: Gateway, caller: Caller, name: str, job: Job | None = None
 ) -> FileInfo:
+    """Store a request's body as the project's file `name`. `job` is the job that writes it, if one does."""
     content = large_body(request, "the file", gateway.config.limits.file_size)
     stored, other = await files.put(gateway, caller, name, content, job)
     name_previous_writer(response, other)
@@ -49,6 +50,7 @@ async def store_body(
 
 @router.get(f"/{FILE_NAME}", response_class=StreamingResponse)
 async def get_file(gateway: TheGateway, caller: StreamingCaller, name: str) -> Response:
+    """Download a file of the project."""
     size, content = await files.read(gateway, caller, name)
     headers = {"Content-Length": str(size), "X-Content-Type-Options": "nosniff"}
     return StreamingResponse(content, headers=headers, media_type="application/octet-stream")
@@ -56,5 +58,5 @@ async def get_file(gateway: TheGateway, caller: StreamingCaller, name: str) -> R
 
 @router.delete(f"/{FILE_NAME}", status_code=204)
 async def delete_file(response: Response, gateway: TheGateway, caller: TheCaller, name: str) -> None:
-    """If it was another user's, X-Raygate-Previous-Writer names them."""
+    """Remove a file of the project. If it was another user's, X-Raygate-Previous-Writer names them."""
     name_previous_writer(response, await files.remove(gateway, caller, name))

@@ -29,7 +29,10 @@ _LINES = {"required": True, "content": {"text/plain": {"schema": {"type": "strin
 @router.post("/arrays", status_code=201, openapi_extra={"requestBody": _LINES})
 @costly
 async def submit_array(request: Request, gateway: TheGateway, caller: TheCaller, origin: TheOrigin) -> JobInfo:
-    """For more rows than fit in `each` of a JSON body. As JSON Lines: the job, then a line for each row."""
+    """Submit an array with more rows than fit in `each` of a JSON body.
+
+    The body is JSON Lines: the job, then a line for each row.
+    """
     caller.require(Role.MEMBER, "submit jobs")
     spec, rows = None, list[str]()
     async for lines in _lines(large_body(request, "the array", MOST_ROW_BYTES), gateway.config.limits.body_size):
@@ -58,7 +61,10 @@ async def list_members(
     cursor: Annotated[str | None, Query(description="The number of members to pass over.")] = None,
     limit: PageSize = 50,
 ) -> Page[MemberInfo]:
-    """In index order, or each step after those that it depends on. A page may be short although more follow."""
+    """List the members of an array in index order, or the steps of a pipeline after those they depend on.
+
+    A page may be short although more follow.
+    """
     wanted = members.MemberFilter(states=state, as_ended=as_ended, values=values)
     return await members.page(gateway, caller, job_id, wanted, cursor, limit)
 

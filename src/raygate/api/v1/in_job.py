@@ -1,4 +1,7 @@
-"""What `raygate_job` calls from inside a job. These routes take an attempt's token; two take an app's too."""
+"""The routes that `raygate_job` calls inside a job.
+
+They take an attempt's token; those that read files, an app's too.
+"""
 
 from typing import Annotated, Any
 
@@ -38,6 +41,7 @@ async def get_arguments(gateway: TheGateway, running: RunningAttempt) -> dict[st
 
 @router.get("/inputs")
 async def get_inputs(gateway: TheGateway, running: RunningAttempt) -> Response:
+    """Stream the results of the jobs that this one ran after, as one JSON object."""
     return StreamingResponse(members.inputs_json(gateway, running.job), media_type="application/json")
 
 
@@ -49,6 +53,7 @@ async def save_result(request: Request, gateway: TheGateway, running: RunningAtt
 
 @router.put("/large-result")
 async def save_large_result(request: Request, gateway: TheGateway, running: RunningAttempt) -> FileInfo:
+    """Store a result that is over the limit for results as a file of the project, and return that file."""
     body = large_body(request, "the result", gateway.config.limits.file_size)
     return await in_job.save_large_result(gateway, running, body)
 

@@ -1,4 +1,4 @@
-"""The end of a route that takes a file's name."""
+"""The path parameter for a route that ends in a file's name."""
 
 from starlette.convertors import PathConvertor, register_url_convertor
 

@@ -33,6 +33,7 @@ async def list_storage(
 
 @router.get(f"/{FILE_NAME}", response_class=StreamingResponse)
 async def get_storage_file(gateway: TheGateway, caller: StreamingCaller, job_id: str, name: str) -> Response:
+    """Download a file from a job's storage."""
     size, content = await storage.read(gateway, caller, job_id, name)
     headers = {"Content-Length": str(size), "X-Content-Type-Options": "nosniff"}
     return StreamingResponse(content, headers=headers, media_type="application/octet-stream")

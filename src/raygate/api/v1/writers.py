@@ -1,4 +1,4 @@
-"""Telling a caller that what they have replaced or removed was another user's."""
+"""Tells a caller that the file or secret which they replaced or removed was another user's."""
 
 from urllib.parse import quote
 
@@ -8,5 +8,6 @@ from raygate.domain.views import PREVIOUS_WRITER
 
 
 def name_previous_writer(response: Response, user: str | None) -> None:
+    """Set the X-Raygate-Previous-Writer header to `user`, if there is one."""
     if user:
         response.headers[PREVIOUS_WRITER] = quote(user)

@@ -1,4 +1,4 @@
-"""What the log viewer fetches."""
+"""The routes from which the log viewer fetches a log."""
 
 from typing import Annotated, Literal
 from urllib.parse import quote
@@ -21,6 +21,7 @@ Source = Literal["driver", "workers", "ray"]
 
 @router.get("/jobs/{job_id}/log")
 async def download(visit: TheVisit, job_id: str, source: Source = "driver") -> Response:
+    """Download a job's whole log, as an attachment."""
     log = await logs.open_log(visit.gateway, visit.caller, job_id, source)
     name = quote(log.job.id, safe="") + ("" if source == DRIVER else f".{source}")
     visit.gateway.access.register_stream(visit.caller)
@@ -40,7 +41,7 @@ async def show_part(
     mark: Annotated[str, Query(max_length=200)] = "",
     source: Source = "driver",
 ) -> Response:
-    """Without an offset, the end of the attempt's log."""
+    """Render one part of an attempt's log: the matches of `search`, the lines at an offset, or else the end."""
     log = await logs.open_log(visit.gateway, visit.caller, job_id, source)
     if not 1 <= number <= len(log.records):
         raise NotFound(f"job {log.job.id} has no attempt {number}")

@@ -1,7 +1,8 @@
-"""An attempt's log in parts of a few screens each, so that neither the gateway nor a browser ever holds all of it.
+"""Reads an attempt's log in parts of a few screens each, so that neither the gateway nor a browser loads all of it.
 
-A part reads the same wherever it is cut. The bytes before it give its first colours, and those after it tell whether
-its last line, if that is cut, is drawn over.
+A part reads the same wherever it is cut. The bytes before it give its first colours. The bytes after it tell whether
+its last line, if that is cut, is drawn over. A frame is what a line shows between two carriage returns, as one state of
+a progress bar.
 """
 
 import asyncio
@@ -27,13 +28,17 @@ _LONGEST_MATCH = 4096  # In bytes, with any colours within it.
 
 
 class Match(NamedTuple):
+    """A line that a search has found."""
+
     offset: int
-    """From where to show the log: the start of its line, or shortly before it in a long one."""
+    """The offset to show the log from: the start of the matching line, or just before the match in a long one."""
     excerpt: Markup
 
 
 @dataclass(frozen=True, kw_only=True)
 class Part:
+    """A range of a log's bytes, rendered as HTML lines or as the matches of a search."""
+
     start: int
     end: int
     """Where the next part begins."""
@@ -41,21 +46,24 @@ class Part:
     unfinished: Markup | None = None
     """The line that is being written, which the next part replaces."""
     matches: list[Match] = field(default_factory=list)
-    """One from `end` on is in the line that is being written, and the next part replaces it too."""
+    """The lines that a search found. One at or after `end` is in the unfinished line, and the next part replaces it."""
     missing: bool = False
-    """These bytes are no longer kept."""
+    """Whether these bytes are no longer kept."""
     is_last: bool = False
-    """Nothing more is stored so far."""
+    """Whether this part reaches the end of what is stored so far."""
 
 
 @dataclass(frozen=True)
 class LogReader:
+    """Reads parts of one attempt's log."""
+
     gateway: Gateway
     log: LogRecord
     marked: str = ""
     """Text to mark in the lines."""
 
     async def after(self, start: int, *, mid_line: bool = False) -> Part:
+        """Return the part that begins at offset `start`, or with `mid_line` at the next line after it."""
         start = min(start, self.log.size)
         if self.log.gap_start <= start < self.log.gap_end:
             return self._gap()
@@ -71,6 +79,7 @@ class LogReader:
         return await self._part(start, data)
 
     async def before(self, end: int) -> Part:
+        """Return the part that ends at offset `end`."""
         end = min(end, self.log.size)
         if self.log.gap_start < end <= self.log.gap_end:
             return self._gap()
@@ -86,11 +95,15 @@ class LogReader:
         return await self._part(start, data)
 
     async def last_lines(self, count: int) -> list[Markup]:
+        """Return the log's last `count` lines that are not blank, as HTML."""
         part = await self.before(self.log.size)
         return [line for line in part.lines if line.strip()][-count:]
 
     async def search(self, text: str, start: int) -> Part:
-        """Whatever its letter case. Each call looks only so far, and the browser asks for the rest."""
+        """Return a part with the lines from offset `start` on that contain `text`, ignoring letter case.
+
+        Each call reads only so far, and the browser asks for the rest.
+        """
         size, matches = self.log.size, list[Match]()
         at = start = min(start, size)
         while at < min(size, start + _SEARCHED_AT_ONCE) and len(matches) < _MOST_MATCHES:
@@ -118,6 +131,7 @@ class LogReader:
         return Part(start=start, end=end, missing=True, is_last=end == self.log.size)
 
     def _kept_span(self, offset: int) -> tuple[int, int]:
+        """Return the stored range around `offset`: the one before the log's gap, or the one after it."""
         if offset >= self.log.gap_end:
             return self.log.gap_end, self.log.size
         return 0, self.log.gap_start
@@ -129,19 +143,22 @@ class LogReader:
         return bytes(data + await fill_gap(self.gateway, self.log, start + len(data), end))
 
     async def _is_drawn_over(self, cut: int) -> bool:
-        """Whether a later frame replaces what a line has before this offset."""
+        """Return whether a later frame of the same line replaces the text before offset `cut`."""
         if not 0 < cut < (limit := self._kept_span(cut - 1)[1]):
             return False
         rest = (await self._read(cut - 1, min(cut + WINDOW, limit))).partition(b"\n")[0]
         return frame_start(_text(rest)) > 0
 
     async def _last_frame_after(self, start: int, limit: int) -> int:
-        """Skips what is drawn over in the line, or much of that: a bar that has run for days is megabytes long."""
+        """Return the offset of the last frame in the line at `start`, looking at most SEARCH_WINDOW bytes ahead.
+
+        A progress bar that has run for days is megabytes long.
+        """
         rest = (await self._read(start, min(start + SEARCH_WINDOW, limit))).partition(b"\n")[0]
         return start + _frame_offset(rest)
 
     async def _line_start_before(self, end: int, limit: int) -> int:
-        """The start of the line, or a place much nearer to it."""
+        """Return the offset at which the line before `end` starts, or for a very long line that of an earlier frame."""
         start = max(end - SEARCH_WINDOW, limit)
         data = await self._read(start, end)
         return start + (data.rfind(b"\n") + 1 or (data.find(b"\r") + 1 if start > limit else 0))
@@ -166,7 +183,7 @@ def _text(data: bytes) -> str:
 
 
 def _offset_of(data: bytes, characters: int) -> int:
-    """How many bytes the first characters take, if each stray byte counts as one."""
+    """Return how many bytes the first `characters` of `data` take, counting each invalid byte as one character."""
     return len(data.decode(errors="surrogateescape")[:characters].encode(errors="surrogateescape"))
 
 
@@ -175,7 +192,7 @@ def _frame_offset(line: bytes) -> int:
 
 
 def _unfinished_size(data: bytes) -> int:
-    """A line that is being written is taken up again at its last frame, however long it has grown."""
+    """Return the size of the last frame of the unfinished line, which the next part reads again."""
     rest = data.rpartition(b"\n")[2]
     return len(rest) - _frame_offset(rest)
 
@@ -185,7 +202,10 @@ def _is_within_character(data: bytes, at: int) -> bool:
 
 
 def _from_next_line(start: int, data: bytes) -> tuple[int, bytes]:
-    """Within a line that is longer than the window, from its last frame or else from the next character."""
+    """Skip the partial line at the start of `data`, and return the new offset and the rest.
+
+    In a line that is longer than the window, it skips to the last frame, or else to the next whole character.
+    """
     skipped = data.find(b"\n", 0, -1) + 1 or _frame_offset(data.removesuffix(b"\n"))
     rest = data[skipped:] if skipped else _from_next_character(data)
     return start + len(data) - len(rest), rest
@@ -196,13 +216,13 @@ def _from_next_character(data: bytes) -> bytes:
 
 
 def _whole_lines(data: bytes) -> bytes:
-    """Within a line that is longer than the window, whole frames or else whole characters."""
+    """Cut `data` after its last whole line or, in a longer line, after its last whole frame or character."""
     starts = (at for at in range(len(data) - 1, max(len(data) - 5, 0), -1) if not _is_within_character(data, at))
     return data[: data.rfind(b"\n") + 1 or _frame_offset(data) or next(starts, len(data))]
 
 
 def _find(text: str, data: bytes, start: int, most: int) -> tuple[list[Match], int]:
-    """The lines of `data` that show `text`, and the offset up to which it has looked."""
+    """Return the lines of `data` that show `text`, at most `most`, and the offset up to which it has searched."""
     wanted, searched = text.lower(), plain(_text(data)).lower()
     matches: list[Match] = []
     at = start

@@ -1,4 +1,4 @@
-"""A log's lines as a terminal would leave them: in colour, and with progress bars at their last state."""
+"""Renders a log's lines as a terminal would leave them: in colour, and with progress bars at their last state."""
 
 import re
 from bisect import bisect_left, bisect_right
@@ -12,11 +12,12 @@ from raygate.domain.terminal_codes import CODES, COLOURS, plain
 
 
 def finder(text: str) -> re.Pattern[str]:
+    """Return a pattern that finds `text` literally, ignoring letter case."""
     return re.compile(re.escape(text), re.IGNORECASE)
 
 
 def place_in(text: str, shown: int) -> int:
-    """Where in `text` the character is that has this index in `plain(text)`."""
+    """Convert an index in `plain(text)` to the index of the same character in `text`, with its terminal codes."""
     for control in CODES.finditer(text):
         if control.start() > shown:
             break
@@ -25,7 +26,7 @@ def place_in(text: str, shown: int) -> int:
 
 
 def frame_start(line: str) -> int:
-    """Just after the last carriage return that anything visible follows, or else 0."""
+    """Return where a line's last frame starts: after the last carriage return that visible text follows, or 0."""
     end = len(line)
     while (at := line.rfind("\r", 0, end)) >= 0 and not plain(line[at + 1 : end]).strip():
         end = at
@@ -33,12 +34,13 @@ def frame_start(line: str) -> int:
 
 
 def last_frame(line: str) -> str:
+    """Return what a terminal would show of a line that carriage returns have redrawn."""
     return line[frame_start(line) :].replace("\r", "")
 
 
 @dataclass(frozen=True)
 class _Pen:
-    """Colours are one of eight, since the content security policy allows classes and no inline styles."""
+    """The current text style. A colour is one of eight, since the content security policy forbids inline styles."""
 
     colour: int | None = None
     background: int | None = None
@@ -59,11 +61,12 @@ class Terminal:
         self._marked = finder(marked) if marked else None
 
     def pass_over(self, text: str) -> None:
-        """Take on the colours that text which is not shown has set."""
+        """Apply the colour codes in text that is not shown, so that the following lines get the right colours."""
         for codes in COLOURS.findall(text, max(text.rfind("\x1b[0m"), 0)):
             self._pen = _after(self._pen, codes)
 
     def html(self, line: str) -> Markup:
+        """Render one line as HTML, with its colours and with the marked text highlighted."""
         frame = last_frame(line)
         self.pass_over(line[: frame_start(line)])
         # A mark may run through several colours.
@@ -81,7 +84,10 @@ class Terminal:
 
 
 def _with_marks(text: str, start: int, edges: list[int]) -> str:
-    """`edges` are where marks begin and end in the line, of which `text` is the part from `start` on."""
+    """Escape a piece of a line, and wrap its marked ranges in <mark>.
+
+    `edges` are where marks begin and end in the line, and `start` is where `text` begins in it.
+    """
     if not edges:
         return escape(text)
     first = bisect_right(edges, start)
@@ -92,6 +98,7 @@ def _with_marks(text: str, start: int, edges: list[int]) -> str:
 
 @lru_cache(maxsize=1024)
 def _after(pen: _Pen, sequence: str) -> _Pen:
+    """Return the pen as the codes of one SGR sequence, such as "1;31", leave it."""
     codes = (int(code or 0) for code in sequence.split(";"))
     for code in codes:
         if code == 0:
@@ -110,7 +117,7 @@ def _after(pen: _Pen, sequence: str) -> _Pen:
 
 
 def _from_palette(number: int) -> int:
-    """Of xterm's 256: sixteen by name, a cube of six levels, then greys."""
+    """Return the nearest of our eight colours for one of xterm's 256: sixteen named, a 6x6x6 cube, then greys."""
     if number < 16:
         return number % 8
     if number >= 232:
