@@ -18,35 +18,37 @@ _WAITING_SHOWN = 5
 
 @router.get("/queues")
 @costly
-async def list_queues(visit: TheVisit) -> Response:
+async def list_queues(context: TheVisit) -> Response:
     """Show the queues, with their charts and their first waiting jobs."""
-    found = await queues.every(visit.gateway, visit.caller)
-    if not visit.everywhere:
-        project = visit.gateway.config.projects.get(visit.caller.project)
+    found = await queues.every(context.gateway, context.caller)
+    if not context.everywhere:
+        project = context.gateway.config.projects.get(context.caller.project)
         found = [queue for queue in found if project is None or queue.name in project.queues]
-    history = await queue_history.last_day(visit.gateway, found)
-    return visit.page(
+    history = await queue_history.last_day(context.gateway, found)
+    return context.page(
         "queues.html",
         queues=found,
         charts=charts_of(found, history),
-        waiting=await overview.first_waiting(visit.gateway, visit.caller, found, _WAITING_SHOWN, visit.everywhere),
+        waiting=await overview.first_waiting(
+            context.gateway, context.caller, found, _WAITING_SHOWN, context.everywhere
+        ),
     )
 
 
 @router.post("/queues/{name}/{mode}")
-async def set_queue_mode(visit: TheVisit, name: Name, mode: QueueMode) -> Response:
-    await queues.set_mode(visit.gateway, visit.caller, name, mode)
-    return visit.go_to("/queues")
+async def set_queue_mode(context: TheVisit, name: Name, mode: QueueMode) -> Response:
+    await queues.set_mode(context.gateway, context.caller, name, mode)
+    return context.go_to("/queues")
 
 
 @router.get("/clusters")
 @costly
-async def list_clusters(visit: TheVisit) -> Response:
-    found = await clusters.every(visit.gateway, visit.caller, all_projects=visit.everywhere)
-    return visit.page("clusters.html", clusters=found)
+async def list_clusters(context: TheVisit) -> Response:
+    found = await clusters.every(context.gateway, context.caller, all_projects=context.everywhere)
+    return context.page("clusters.html", clusters=found)
 
 
 @router.post("/clusters/{name}/remove")
-async def remove_cluster(visit: TheVisit, name: Text) -> Response:
-    await clusters.release(visit.gateway, visit.caller, name, force=False)
-    return visit.go_to("/clusters")
+async def remove_cluster(context: TheVisit, name: Text) -> Response:
+    await clusters.release(context.gateway, context.caller, name, force=False)
+    return context.go_to("/clusters")

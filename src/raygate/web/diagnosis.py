@@ -10,6 +10,6 @@ router = page_router()
 
 
 @router.get("/jobs/{job_id}/stack")
-async def show_stacks(visit: TheVisit, job_id: str) -> Response:
-    job = (await jobs.get(visit.gateway, visit.caller, job_id)).info
-    return visit.page("job_stacks.html", job=job, found=await stacks.of_job(visit.gateway, visit.caller, job.id))
+async def show_stacks(context: TheVisit, job_id: str) -> Response:
+    job = (await jobs.get(context.gateway, context.caller, job_id)).info
+    return context.page("job_stacks.html", job=job, found=await stacks.of_job(context.gateway, context.caller, job.id))

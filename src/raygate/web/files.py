@@ -17,18 +17,18 @@ PAGE_SIZE = 100
 
 @router.get("/files")
 @costly
-async def list_files(visit: TheVisit, prefix: Text = "", job: Text = "", cursor: Text | None = None) -> Response:
+async def list_files(context: TheVisit, prefix: Text = "", job: Text = "", cursor: Text | None = None) -> Response:
     if job:
-        page = await files.outputs(visit.gateway, visit.caller, job, cursor, PAGE_SIZE)
+        page = await files.outputs(context.gateway, context.caller, job, cursor, PAGE_SIZE)
     else:
-        page = await files.page(visit.gateway, visit.caller, prefix, cursor, PAGE_SIZE)
-    return visit.page("files.html", page=page, prefix=prefix, job=job, cursor=cursor)
+        page = await files.page(context.gateway, context.caller, prefix, cursor, PAGE_SIZE)
+    return context.page("files.html", page=page, prefix=prefix, job=job, cursor=cursor)
 
 
 @router.get("/files/{name:path}")
-async def download_file(visit: TheVisit, name: str) -> Response:
+async def download_file(context: TheVisit, name: str) -> Response:
     """Download a project's file, always as an attachment, so that a job's HTML never runs as one of our pages."""
-    size, content = await files.read(visit.gateway, visit.caller, name)
+    size, content = await files.read(context.gateway, context.caller, name)
     disposition = f"attachment; filename*=UTF-8''{segment(name.rpartition('/')[2])}"
     headers = {"Content-Length": str(size), "Content-Disposition": disposition}
     return StreamingResponse(content, headers=headers, media_type="application/octet-stream")

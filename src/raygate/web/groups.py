@@ -53,7 +53,7 @@ class GroupPage:
     """Each row's job id and cells."""
 
 
-async def group_page(visit: PageContext, job_id: str, first: int, sort: str) -> GroupPage:
+async def group_page(context: PageContext, job_id: str, first: int, sort: str) -> GroupPage:
     """Load a group's members from position `first`, and build their graph and table of results.
 
     `sort` is the heading to sort by, with a minus in front for the largest first.
@@ -63,7 +63,7 @@ async def group_page(visit: PageContext, job_id: str, first: int, sort: str) -> 
     wanted = members.MemberFilter(values=True)
     for _ in range(_MOST_READS):
         if cursor is not None and len(found) < WINDOW:
-            page = await members.page(visit.gateway, visit.caller, job_id, wanted, cursor, WINDOW - len(found))
+            page = await members.page(context.gateway, context.caller, job_id, wanted, cursor, WINDOW - len(found))
             found, cursor = found + page.items, page.next_cursor
     headings, cells = result_table(found)
     rows = list(zip((member.id for member in found), cells, strict=True))

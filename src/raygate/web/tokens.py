@@ -19,38 +19,40 @@ router = page_router()
 
 @router.get("/tokens")
 @costly
-async def list_tokens(visit: TheVisit) -> Response:
-    return await _page(visit, {})
+async def list_tokens(context: TheVisit) -> Response:
+    return await _page(context, {})
 
 
 @router.post("/tokens")
-async def create_token(visit: TheVisit) -> Response:
+async def create_token(context: TheVisit) -> Response:
     """Create a token, and show it on the page itself. A redirect would put the token in a URL."""
-    form = {name: value.strip() for name, value in (await visit.form()).items() if name != "request_key"}
+    form = {name: value.strip() for name, value in (await context.form()).items() if name != "request_key"}
     try:
         request = tokens.TokenRequest.parse({name: value for name, value in form.items() if value})
-        made = await tokens.create(visit.gateway, visit.caller, request, (await origin_of(visit)).request_key)
+        made = await tokens.create(context.gateway, context.caller, request, (await origin_of(context)).request_key)
     except (Invalid, Conflict) as mistake:
-        return await _page(visit, form, problem=str(mistake))
-    return await _page(visit, {}, made=made)
+        return await _page(context, form, problem=str(mistake))
+    return await _page(context, {}, made=made)
 
 
 @router.post("/tokens/{token_id}/revoke")
-async def revoke_token(visit: TheVisit, token_id: Text) -> Response:
-    await tokens.revoke(visit.gateway, visit.caller, token_id, repeatable=True)
-    return visit.go_to("/tokens")
+async def revoke_token(context: TheVisit, token_id: Text) -> Response:
+    await tokens.revoke(context.gateway, context.caller, token_id, repeatable=True)
+    return context.go_to("/tokens")
 
 
-async def _page(visit: PageContext, form: dict[str, str], problem: str = "", made: TokenInfo | None = None) -> Response:
-    every = await tokens.every(visit.gateway, visit.caller, all_projects=visit.may("operator"))
+async def _page(
+    context: PageContext, form: dict[str, str], problem: str = "", made: TokenInfo | None = None
+) -> Response:
+    every = await tokens.every(context.gateway, context.caller, all_projects=context.may("operator"))
     now = datetime.now(UTC)
     operators = [each.id for each in every if each.role is Role.OPERATOR and (each.expires_at or now) >= now]
-    return visit.page(
+    return context.page(
         "tokens.html",
         400 if problem else 200,
-        tokens=[each for each in every if visit.everywhere or each.project == visit.caller.project],
+        tokens=[each for each in every if context.everywhere or each.project == context.caller.project],
         last_operator=operators[0] if len(operators) == 1 else None,
-        roles=[role for role in Role if visit.may(role)],
+        roles=[role for role in Role if context.may(role)],
         form=form,
         problem=problem,
         made=made,

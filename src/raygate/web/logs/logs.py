@@ -20,18 +20,18 @@ Source = Literal["driver", "workers", "ray"]
 
 
 @router.get("/jobs/{job_id}/log")
-async def download(visit: TheVisit, job_id: str, source: Source = "driver") -> Response:
+async def download(context: TheVisit, job_id: str, source: Source = "driver") -> Response:
     """Download a job's whole log, as an attachment."""
-    log = await logs.open_log(visit.gateway, visit.caller, job_id, source)
+    log = await logs.open_log(context.gateway, context.caller, job_id, source)
     name = quote(log.job.id, safe="") + ("" if source == DRIVER else f".{source}")
-    visit.gateway.access.register_stream(visit.caller)
+    context.gateway.access.register_stream(context.caller)
     headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{name}.log"}
     return StreamingResponse((chunk.data async for chunk in log.read(0, log.size)), 200, headers, "text/plain")
 
 
 @router.get("/jobs/{job_id}/log/{number}")
 async def show_part(
-    visit: TheVisit,
+    context: TheVisit,
     job_id: str,
     number: int,
     after: Offset = None,
@@ -42,11 +42,11 @@ async def show_part(
     source: Source = "driver",
 ) -> Response:
     """Render one part of an attempt's log: the matches of `search`, the lines at an offset, or else the end."""
-    log = await logs.open_log(visit.gateway, visit.caller, job_id, source)
+    log = await logs.open_log(context.gateway, context.caller, job_id, source)
     if not 1 <= number <= len(log.records):
         raise NotFound(f"job {log.job.id} has no attempt {number}")
     record = log.records[number - 1]
-    reader = LogReader(visit.gateway, record, mark)
+    reader = LogReader(context.gateway, record, mark)
     if search:
         part = await reader.search(search, after or 0)
     elif after is not None:
@@ -55,4 +55,4 @@ async def show_part(
         part = await reader.after(near, mid_line=near > 0)
     else:
         part = await reader.before(record.size if before is None else before)
-    return visit.page("log_part.html", part=part, log=record)
+    return context.page("log_part.html", part=part, log=record)
