@@ -19,7 +19,7 @@ class ModeChange(Model):
 @router.get("/queues")
 @costly
 async def list_queues(gateway: TheGateway, caller: TheCaller) -> list[QueueInfo]:
-    """List the queues, with their quota and how much of it is in use."""
+    """List the project's queues, or for an operator all queues, with their quota and how much is in use."""
     return await queues.every(gateway, caller)
 
 
