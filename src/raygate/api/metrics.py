@@ -12,6 +12,7 @@ router = APIRouter(include_in_schema=False)
 
 @router.get("/metrics")
 async def scrape(gateway: TheGateway, caller: TheCaller) -> Response:
+    """Return the gateway's metrics that the caller may see, in Prometheus' text format."""
     page = metrics.render(await queues.every(gateway, caller), gateway.config)
     page += await project_metrics.render(gateway, caller)
     return Response(page, media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -14,7 +14,7 @@ _READ_AND_RUN = 0o555
 
 
 def file_data(pod: Pod) -> dict[str, str]:
-    """Return the mounted files as a Secret's `data`."""
+    """Return the files that a job mounts in its pods, encoded as the `data` of a Kubernetes Secret."""
     data: dict[str, str] = {}
     for number, mount in enumerate(pod.mounts):
         encoded = {name: base64.b64encode(text.encode()).decode() for name, text in mount.files.items()}

@@ -75,7 +75,10 @@ class Connection:
         return self._send("GET", path, silence=silence, params=query)
 
     async def upload(self, path: str, size: int, content: AsyncIterator[bytes], *, silence: float) -> Answer:
-        """PUT `content`. Raises what `content` raises, and RayUnreachable if the cluster stalls for `silence`."""
+        """Upload `content` to the cluster with PUT, and return the response.
+
+        Raises what `content` raises, and RayUnreachable if the cluster stalls for `silence` seconds.
+        """
         body = _UploadBody(content, silence)
         options = {"data": body.chunks(), "headers": {"Content-Length": str(size)}}
         try:

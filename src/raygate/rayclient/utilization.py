@@ -24,12 +24,16 @@ class NotReported(Exception):
 
 
 class CommandUse(NamedTuple):
+    """The cores and bytes of memory that a job's command uses, and its process ids."""
+
     cpu: float
     memory: float
     pids: frozenset[int]
 
 
 class WorkerUse(NamedTuple):
+    """The cores and bytes of memory that one Ray worker uses, and the driver that it works for."""
+
     pid: int
     driver_id: str
     cpu: float
@@ -37,8 +41,10 @@ class WorkerUse(NamedTuple):
 
 
 class GpuUse(NamedTuple):
+    """The utilization of one GPU."""
+
     names: tuple[str, str]
-    """Its index and its UUID."""
+    """The GPU's index and its UUID."""
     busy: float | None
     """The GPU's utilization from 0 to 1, or None if the device does not report it."""
     memory: float
@@ -47,8 +53,10 @@ class GpuUse(NamedTuple):
 
 @dataclass
 class NodeUse:
+    """The utilization of one node: its jobs' commands, its Ray workers and its GPUs."""
+
     commands: dict[str, CommandUse] = field(default_factory=dict)
-    """By submission id."""
+    """The utilization of each job's command, by submission id."""
     workers: list[WorkerUse] = field(default_factory=list)
     gpus: list[GpuUse] = field(default_factory=list)
     """Every GPU that the node can see. On a machine with several clusters, that is more than it was given."""

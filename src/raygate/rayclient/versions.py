@@ -44,6 +44,8 @@ _ENDINGS = {".tar.gz": Feature.GZIP_PACKAGES, ".tgz": Feature.GZIP_PACKAGES, ".t
 
 @dataclass(frozen=True)
 class RayVersion:
+    """A version of Ray, which knows the features that it has."""
+
     text: str
 
     def __post_init__(self) -> None:

@@ -211,7 +211,7 @@ class Calls(
 
     @call
     async def delete_cluster(self, name: str, *, force: bool = False) -> None:
-        """Start to remove a cluster. One with jobs on it needs `force`, and those jobs lose their attempt."""
+        """Begin to remove a cluster. One with jobs on it needs `force`, and those jobs lose their attempt."""
         await self._transport.send("DELETE", route("clusters", name), params={"force": force})
 
     @call

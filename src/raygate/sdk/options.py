@@ -18,7 +18,7 @@ class Overrides(SpecOptions, total=False):
     """The options that a rerun can change: a job file's keys, and four shortcuts for keys of `runtime_env`."""
 
     working_dir: str | Path | None
-    """A folder or an archive to upload, or a URI."""
+    """The job's working directory: a folder or an archive to upload, or a URI."""
     include: Sequence[str] | None
     """Patterns of files to send although .gitignore or .rayignore matches them."""
     pip: Sequence[str] | str | Path | None

@@ -33,7 +33,7 @@ class Findings:
     lost: Counter[Holder]
     """How many blobs are missing for each file, package or log."""
     strays: list[str]
-    """The keys that no row accounts for."""
+    """The keys of the blobs that no row accounts for."""
 
 
 @dataclass

@@ -17,7 +17,7 @@ class Chart:
     seconds: int
     slots: int
     outline: str
-    """An SVG path."""
+    """The chart's outline, as an SVG path."""
     peak: float
     quota_at: float | None
 

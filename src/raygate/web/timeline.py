@@ -28,7 +28,7 @@ class Row:
     """The bars of one attempt."""
 
     attempt: AttemptInfo | None
-    """None for a wait that has not led to an attempt."""
+    """The attempt, or None for a wait that has not led to one."""
     phases: list[Phase]
 
 

@@ -4,7 +4,7 @@ from starlette.convertors import PathConvertor, register_url_convertor
 
 
 class _WholePath(PathConvertor):
-    """Matches line breaks too, which Starlette's own does not."""
+    """A path parameter that matches the rest of the path, even line breaks, which Starlette's own does not."""
 
     regex = "(?s:.*)"
 

@@ -75,7 +75,7 @@ async def _exists(api: Api, kind: ResourceType, wanted: Object) -> bool:
 
 
 async def set_up(api: Api, needs: Prerequisites, kueue: Kueue | None) -> AsyncIterator[str]:
-    """Create or update each object, and yield a line that says what became of it."""
+    """Create or update each of a back end's prerequisites, and yield a line that says what became of it."""
     for kind, wanted in await needed(api, needs, kueue):
         found = await _find(api, kind, wanted)
         if found and not made_by_setup(found):

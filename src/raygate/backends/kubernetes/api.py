@@ -51,6 +51,7 @@ class Api:
         return None
 
     async def get(self, kind: ResourceType, namespace: str | None, name: str) -> Object | None:
+        """Return the object of this kind and name, or None if there is none."""
         with self._errors(ignore=404):
             return dict(await self._client.get(kind.model, quote(name, safe=""), namespace=_quoted(namespace)))
         return None
@@ -58,6 +59,7 @@ class Api:
     async def items(
         self, kind: ResourceType, namespace: str | None = None, selector: Selector | None = None
     ) -> list[Object]:
+        """List the objects of a kind whose labels match. The namespace "*" stands for all."""
         return (await self.snapshot(kind, namespace, selector or {}))[0]
 
     async def snapshot(self, kind: ResourceType, namespace: str | None, selector: Selector) -> tuple[list[Object], str]:

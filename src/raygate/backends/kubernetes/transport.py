@@ -46,7 +46,7 @@ class Transport(httpx2.AsyncBaseTransport):
         return response
 
     async def call(self, method: str, path: str, body: Object | None = None) -> Object:
-        """Make a request for which lightkube has no method."""
+        """Send the API server a request for which lightkube has no method, and return its JSON response."""
         response = await self.handle_async_request(self._http.build_request(method, path, json=body))
         await response.aread()
         return dict(response.json())

@@ -24,6 +24,8 @@ _SHARED_MEMORY = Path("/dev/shm")
 
 
 class Ports(NamedTuple):
+    """The ports of one local cluster."""
+
     gcs: int
     dashboard: int
     client: int

@@ -20,9 +20,9 @@ class Selectors(TypedDict, total=False):
     user: str | None
     mine: bool
     search: str | None
-    """Part of the id or the command."""
+    """Only jobs whose id or command contains this text."""
     since: datetime | float | str | None
-    """Submitted since this time, or within this duration."""
+    """Only jobs submitted since this time, or within this duration."""
     metadata: Mapping[str, str] | None
     all_projects: bool
 

@@ -17,7 +17,7 @@ _ROWS_AT_ONCE = 2000
 
 
 async def upload_job(transport: Transport, spec: Spec, progress: Progress | None) -> Spec:
-    """Return the spec with its local files, and those of its steps, uploaded."""
+    """Upload the local files of a job and of its steps, and return its spec with URIs in their place."""
     return await _with_each_env(spec, lambda env: upload_runtime_env(transport, env, progress))
 
 

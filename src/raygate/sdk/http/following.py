@@ -25,7 +25,7 @@ _logger = logging.getLogger("raygate")
 async def follow(
     transport: Transport, job_id: str, *, log: bool, tail: int | None, timeout: float | None
 ) -> AsyncGenerator[JobInfo | bytes, None]:
-    """Yield the job at each change, and each byte of its log once. The last item is the job as it ended."""
+    """Yield a job's status at each change, and each byte of its log once. The last item is its final status."""
     deadline = math.inf if timeout is None else time.monotonic() + timeout
     # A wrong address or id fails here, at once; from here on a failure is taken to be transient.
     first_timeout = min(transport.timeout, max(deadline - time.monotonic(), 5))

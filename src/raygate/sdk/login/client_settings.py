@@ -16,12 +16,12 @@ class ClientSettings(TypedDict, total=False):
     """Connection settings, named as in Ray's job client. Each mapping is merged over that of the saved login."""
 
     headers: Mapping[str, str] | None
-    """Sent with every request. They may hold the proxy's own Authorization."""
+    """Headers for every request. They may include a proxy's own Authorization."""
     cookies: Mapping[str, str] | None
     metadata: Mapping[str, str] | None
-    """Given to every job. A job's own keys win."""
+    """Metadata for every job. A job's own keys win."""
     verify: bool | str | Path | None
-    """False accepts any certificate. A path is the same as `ca_file`."""
+    """Whether to check the gateway's certificate. A path is the same as `ca_file`."""
 
 
 def checked(kind: str, given: Mapping[str, str] | None) -> dict[str, str]:

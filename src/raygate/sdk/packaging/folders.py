@@ -21,7 +21,7 @@ class Entry:
     """A file or an empty folder in a package."""
 
     name: str
-    """Its path in the package. An empty folder's ends in a slash."""
+    """The entry's path in the package. An empty folder's ends in a slash."""
     path: Path
     size: int = 0
     executable: bool = False
@@ -107,6 +107,7 @@ def problem_with_name(name: str) -> str | None:
 
 
 def read_lines(path: Path) -> list[str]:
+    """Return the lines of a UTF-8 text file. Raises Invalid if it has another encoding."""
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeError:

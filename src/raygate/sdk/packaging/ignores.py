@@ -25,6 +25,7 @@ class Patterns:
 
     @classmethod
     def parse(cls, lines: Sequence[str], source: str, folder: str = "") -> Self:
+        """Compile lines in .gitignore syntax that apply in `folder`. `source` names them in errors."""
         kept = [line for line in lines if line]  # pathspec drops these too, and its indexes must be ours.
         try:
             return cls(folder, kept, GitIgnoreSpec.from_lines(kept, backend="simple"))
@@ -59,7 +60,7 @@ class Rules:
     """The .rayignore files that apply, nearest first. `gitignores` has the same order."""
     gitignores: tuple[Patterns, ...] = ()
     in_ignored: bool = False
-    """The folder is ignored, and is searched only for what a pattern names by its path."""
+    """Whether the folder is ignored, and is searched only for what a pattern names by its path."""
 
     @classmethod
     def at_top(cls, excludes: Sequence[str], include: Sequence[str]) -> Self:

@@ -190,7 +190,7 @@ async def _exists(transport: Transport, name: str) -> bool:
 async def send_file(
     transport: Transport, path: str, file: IO[bytes], label: str, progress: Progress | None, **params: Sequence[str]
 ) -> httpx2.Response:
-    """Stream `file` to the gateway, from its start again on each try."""
+    """Upload an open file to the route `path` with PUT. Each retry sends it again from its start."""
     size = file.seek(0, os.SEEK_END)
 
     async def chunks() -> AsyncIterator[bytes]:

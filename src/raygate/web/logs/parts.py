@@ -41,7 +41,7 @@ class Part:
 
     start: int
     end: int
-    """Where the next part begins."""
+    """The offset at which the next part begins."""
     lines: list[Markup] = field(default_factory=list)
     unfinished: Markup | None = None
     """The line that is being written, which the next part replaces."""
