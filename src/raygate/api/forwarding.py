@@ -24,7 +24,7 @@ _NOT_SENT = (
     *(b"host:", b"expect:", b"sec-websocket-", b"forwarded:", b"x-forwarded-", b"cookie:"),
     *(b"authorization:", b"x-ray-authorization:", b"x-raygate-", b"impersonate-", b"x-remote-"),
 )
-# These would act on the gateway's whole origin.
+# These response headers would act on the gateway's whole origin.
 _NOT_RETURNED = (
     *_HOP_BY_HOP,
     *(b"date:", b"server:", b"set-cookie", b"clear-site-data:", b"service-worker-allowed:", b"www-authenticate:"),

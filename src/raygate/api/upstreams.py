@@ -65,7 +65,7 @@ class _ProxyAuth(httpx2.Auth):
         try:
             response = yield await self._signed(request)
             renewed = response.status_code == 401 and await self._credentials.renew()
-            if renewed and isinstance(request.stream, httpx2.ByteStream):  # Any other body has been used up.
+            if renewed and isinstance(request.stream, httpx2.ByteStream):  # A streamed body cannot be sent again.
                 yield await self._signed(request)
         except RayUnreachable as error:
             raise httpx2.ConnectError(str(error)) from None

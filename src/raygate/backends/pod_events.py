@@ -1,4 +1,4 @@
-"""Kubernetes' events of one cluster, as lines."""
+"""Formats Kubernetes' events of one cluster as lines."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Packages that one job alone uses. Ray frees a package when the last job or pin that refers to it ends."""
+"""Uploads and frees packages that only one job uses. Ray frees a package when its last job or pin ends."""
 
 from collections.abc import AsyncIterator, Callable
 

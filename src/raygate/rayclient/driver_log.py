@@ -26,7 +26,7 @@ _SOURCE_VARIABLE = "RAYGATE_LOG_WRITER"
 # from the job's `wait`, and from the signals of a stop.
 START_WRITER = f'(/proc/$PPID/exe -ISc "${_SOURCE_VARIABLE}" $$ $PPID 2>/dev/null &); unset {_SOURCE_VARIABLE}; '
 _CHEAP_TO_REPEAT = 4096
-_LARGEST_PART_FILE = 40 * PART_SIZE  # That of a job that prints one byte at a time.
+_LARGEST_PART_FILE = 40 * PART_SIZE  # The size of a part if the job prints one byte at a time.
 
 
 def with_log_writer(submission: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Sent beside raygate_job as `sitecustomize`, so that a driver's tasks can import that module too.
+"""Lets a driver's tasks import raygate_job too. It is sent beside that module, as `sitecustomize`.
 
 It uses the standard library alone, and runs on Python 3.9. Ray lets the `py_modules` of `ray.init` replace the job's,
 and allows none beside a container. Its own hook for such things is named in a variable, and would make `ray.init` fail
@@ -21,7 +21,7 @@ _IN_CONTAINER = _HOME.endswith(".zip")
 def _with_job_module(env: Any) -> Any:
     """Return the runtime_env for `ray.init`, changed so that the driver's workers can import raygate_job."""
     if _IN_CONTAINER:
-        # The archive is on this node only. On the others, the driver's own functions bring the module with them.
+        # The archive is only on this node, so the module is pickled along with the driver's functions.
         sys.modules["ray.cloudpickle"].register_pickle_by_value(importlib.import_module("raygate_job"))
         env = dict(env or {})
         variables = dict(env.get("env_vars") or {})

@@ -1,4 +1,4 @@
-"""The stack of one process, which Ray's agent on its node takes with py-spy."""
+"""Fetches the stack of one process, which Ray's agent on its node takes with py-spy."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""A job as Python callers describe it, and its form on the wire."""
+"""The options of a job as Python callers give them, and their conversion to JSON."""
 
 import shlex
 from collections.abc import Mapping, Sequence

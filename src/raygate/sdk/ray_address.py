@@ -1,4 +1,4 @@
-"""Ray's address plug-in: given raygate://QUEUE, its job client imports `raygate` and calls this."""
+"""The plug-in for raygate://QUEUE addresses, for which Ray's job client imports `raygate` and calls it."""
 
 from dataclasses import dataclass, field
 from typing import Any

@@ -53,7 +53,7 @@ async def check(config: Config, data_dir: Path, database: str | None) -> Finding
         raise Invalid(f"there is no database in {data_dir}; give the --data-dir, --config and --database of the server")
     blobs = wiring.open_blobs(config, data_dir)
     with contextlib.closing(Database(location)) as db:
-        # The rows are read before and after the blobs, and only what is wrong by both counts.
+        # The rows are read before and after the blobs. Only a problem that both reads show is reported.
         before = _read(db)
         keys = {key async for key in blobs.keys()}  # noqa: SIM118
         after = _read(db)

@@ -1,4 +1,4 @@
-"""Sending spans to the collector that OpenTelemetry's standard variables name."""
+"""Sends spans to the collector that OpenTelemetry's standard variables name."""
 
 import contextlib
 import logging

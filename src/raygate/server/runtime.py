@@ -21,7 +21,7 @@ def tune() -> None:
     # Every running job and every follower holds a connection.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
-    # Beside a thread that computes, the loop waits this long after each call into SQLite or the kernel.
+    # While a thread computes, the event loop waits this long for the GIL after each call into SQLite or the kernel.
     sys.setswitchinterval(_SWITCH_INTERVAL)
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     if platform.libc_ver()[0] == "glibc":

@@ -1,4 +1,4 @@
-"""Ending a stopped gateway's local clusters, which would otherwise outlive it."""
+"""Deletes a stopped gateway's local clusters, which would otherwise outlive it."""
 
 import asyncio
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Queues and clusters."""
+"""The pages for queues and clusters."""
 
 from fastapi import Response
 

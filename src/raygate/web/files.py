@@ -1,4 +1,4 @@
-"""A project's files."""
+"""The pages for a project's files."""
 
 from fastapi import Response
 from fastapi.responses import StreamingResponse

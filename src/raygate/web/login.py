@@ -1,4 +1,4 @@
-"""Signing in and out."""
+"""The pages for signing in and out."""
 
 from fastapi import Response
 from fastapi.responses import RedirectResponse

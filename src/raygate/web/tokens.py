@@ -1,4 +1,4 @@
-"""Tokens, for admins."""
+"""The page on which admins manage tokens."""
 
 from datetime import UTC, datetime
 

@@ -1,4 +1,4 @@
-"""Tokens, secrets and the audit trail."""
+"""The routes for tokens, secrets and the audit log."""
 
 from importlib.metadata import version
 

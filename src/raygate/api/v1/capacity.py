@@ -1,4 +1,4 @@
-"""Queues and clusters."""
+"""The routes for queues and clusters."""
 
 from fastapi import APIRouter, Response
 

@@ -1,4 +1,4 @@
-"""The stored configuration."""
+"""The routes for the stored configuration."""
 
 import asyncio
 import contextlib

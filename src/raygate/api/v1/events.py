@@ -1,4 +1,4 @@
-"""The stream of events."""
+"""The route for the stream of events."""
 
 import asyncio
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""A project's files."""
+"""The routes for a project's files."""
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse

@@ -1,4 +1,4 @@
-"""Arrays and pipelines. Everything else about them is as for any job."""
+"""The routes that only arrays and pipelines have. For all else they use the routes for jobs."""
 
 import asyncio
 from collections.abc import AsyncIterator

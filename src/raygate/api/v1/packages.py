@@ -1,4 +1,4 @@
-"""Uploaded code."""
+"""The routes that upload packages of code."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""A job's storage."""
+"""The routes that read a job's storage."""
 
 from fastapi import APIRouter, Response
 from fastapi.responses import StreamingResponse

@@ -1,4 +1,4 @@
-"""Users and their projects."""
+"""The routes for users and their projects."""
 
 from fastapi import APIRouter
 

@@ -25,7 +25,7 @@ _RAY_ENV = {
     "RAY_AUTH_MODE": "token",
     "RAY_DASHBOARD_ENABLE_PROFILING": "1",  # For stacks. Whoever has the token can run code on it anyway.
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # With reports off, Ray still sends one to say so.
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # With usage reports off, Ray still sends one to say so.
     "RAY_JOB_START_TIMEOUT_SECONDS": str(10**8),  # Raygate enforces the start timeout itself.
 }
 # KubeRay's own probes need wget in the image, and wait ten seconds before the first try.

@@ -1,4 +1,4 @@
-"""Who may reach a cluster's pods. No I/O.
+"""Builds the NetworkPolicies that say who may reach a cluster's pods. No I/O.
 
 A cluster's NetworkPolicy admits only its own pods and the gateway. A gateway outside Kubernetes comes through the API
 server, which on some networks no policy can name. Where the head then stays silent, a second policy opens the
@@ -49,7 +49,7 @@ def api_server(discovery: Object) -> list[Object]:
     """
     peers = [_namespace("kube-system")]
     for entry in discovery.get("serverAddressByClientCIDRs") or ():
-        with contextlib.suppress(ValueError):  # It may be a host name.
+        with contextlib.suppress(ValueError):  # The address may be a host name.
             host = entry["serverAddress"].rpartition(":")[0].strip("[]")
             peers.append({"ipBlock": {"cidr": str(ipaddress.ip_network(host))}})
     return peers

@@ -63,7 +63,7 @@ class KubeRayPlanner(NodePlanner):
                 raise Invalid(f"ask for {name} as gpu")
             if "/" in name and name not in offered:
                 raise Invalid(f"profile {self.request.profile_name} does not offer the extended resource {name!r}")
-            if not re.fullmatch(r"[\w.:/-]+", name, re.ASCII):  # It reaches a shell line in the pod.
+            if not re.fullmatch(r"[\w.:/-]+", name, re.ASCII):  # The name ends up in a shell line in the pod.
                 raise Invalid(f"the resource {name!r} may have only letters, digits and _ . : / - in its name")
         super().check_node(node)
 

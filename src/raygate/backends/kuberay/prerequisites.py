@@ -161,7 +161,7 @@ class Prerequisites:
             name for project in self.config.projects.values() if queue in project.queues for name in project.profiles
         }
         for profile in used:
-            with contextlib.suppress(Invalid):  # It is not for this queue.
+            with contextlib.suppress(Invalid):  # The profile cannot be used in this queue.
                 options = place(config, JobSpec(command="true", profile=profile), "any", "any").options
                 yield from (option.cluster for flavor, option in options.items() if flavor in self.flavors)
 

@@ -123,7 +123,7 @@ async def read_status(api: Api, needs: Prerequisites, kueue: Kueue | None) -> Ku
 def _check_nodes(needs: Prerequisites, flavor: str, nodes: list[Object], report: KubeStatus) -> None:
     report.flavors[flavor] = [node["metadata"]["name"] for node in nodes]
     if not nodes:
-        return  # An autoscaler may add them.
+        return  # A node autoscaler may add some.
     names = {"cpu": "cpu", "memory": "memory", "gpu": kuberay_backends(needs.config)[needs.backend].gpu_resource}
     most = {
         name: max(parse_quantity(node["status"]["allocatable"].get(key, 0)) for node in nodes)
@@ -213,7 +213,7 @@ async def _check_objects(
 
 async def _check_clusters(api: Api, needs: Prerequisites, report: KubeStatus) -> None:
     for namespace in needs.namespaces:
-        with contextlib.suppress(Refused):  # That is among the problems already.
+        with contextlib.suppress(Refused):  # The missing permission is already reported.
             for cluster in filter(provisioned_at, await api.items(RAY_CLUSTER, namespace, {GATEWAY_LABEL: None})):
                 name = f"RayCluster {namespace}/{cluster['metadata']['name']}"
                 try:

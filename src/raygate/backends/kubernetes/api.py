@@ -76,7 +76,7 @@ class Api:
 
         It ends if the server no longer has that history. It has no timeout, so the caller must bound it.
         """
-        with self._errors(), contextlib.suppress(ApiError):  # Only an ERROR event raises it.
+        with self._errors(), contextlib.suppress(ApiError):  # Only a watch's ERROR event raises ApiError.
             async for change, item in self._client.watch(
                 kind.model, namespace=_quoted(namespace), labels={**selector}, resource_version=since
             ):

@@ -1,4 +1,4 @@
-"""Where the API server is, and how to log in to it."""
+"""Finds Kubernetes' API server, and logs in to it."""
 
 import asyncio
 import contextlib
@@ -144,7 +144,7 @@ class _ExecPlugin(httpx2.Auth):
         response = yield await self._signed(request)
         if response.status_code == 401:
             self._good_until = 0
-            if isinstance(request.stream, httpx2.ByteStream):  # Any other body has been used up.
+            if isinstance(request.stream, httpx2.ByteStream):  # A streamed body cannot be sent again.
                 yield await self._signed(request)
 
     async def _signed(self, request: httpx2.Request) -> httpx2.Request:

@@ -25,7 +25,7 @@ def _groups(process: Path, controller: str) -> Iterator[Path]:
     """Yield the folders of a process's control group and of its visible ancestors, since each one's limit applies."""
     for line in _lines(process / "cgroup"):
         _, controllers, path = line.split(":", 2)
-        if controllers and controller not in controllers.split(","):  # The line for v2 names none.
+        if controllers and controller not in controllers.split(","):  # The line for v2 names no controller.
             continue
         group = PurePosixPath(path)
         for root, mount_point in _mounts(process, controller if controllers else None):

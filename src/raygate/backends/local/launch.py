@@ -126,6 +126,6 @@ def _environment(launch: Launch, home: Path, python: Path) -> dict[str, str]:
         "RAY_AUTH_TOKEN": launch.token,
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Makes the node's address 127.0.0.1.
         "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # Ray reports even that reports are off.
+        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # With usage reports off, Ray still sends one to say so.
     }
     return adjustable | launch.env | fixed

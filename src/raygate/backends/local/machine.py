@@ -1,4 +1,4 @@
-"""What this machine has, as far as this process may use it."""
+"""Detects the resources of this machine that this process may use."""
 
 import functools
 import os

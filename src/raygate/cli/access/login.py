@@ -105,7 +105,7 @@ def logout(name: str | None, everywhere: bool) -> None:
             try:
                 oidc.sign_out(each)
             except Unauthenticated:
-                pass  # It has ended already.
+                pass  # The sign-in has ended already.
             except RaygateError as error:
                 remark(f"{error}\nThe sign-in has not ended there; `raygate user logout` ends all of yours.")
             renewal.forget_tokens(each)

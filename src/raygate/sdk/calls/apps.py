@@ -1,4 +1,4 @@
-"""Serve apps: services that the gateway keeps running, and forwards requests to."""
+"""The calls for Serve apps: services that the gateway keeps running, and forwards requests to."""
 
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""A project's files: inputs and outputs that are too large for JSON."""
+"""The calls for a project's files: inputs and outputs that are too large for JSON."""
 
 import dataclasses
 import logging

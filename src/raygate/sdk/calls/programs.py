@@ -1,4 +1,4 @@
-"""Programs: work that is published once, and run by others with arguments."""
+"""The calls for programs: jobs that are published once, and run by others with arguments."""
 
 import re
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence

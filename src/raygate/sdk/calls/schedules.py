@@ -1,4 +1,4 @@
-"""Schedules: jobs that the gateway submits at set times."""
+"""The calls for schedules: jobs that the gateway submits at set times."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Generic, Literal, Unpack

@@ -1,4 +1,4 @@
-"""Changing a job, and running it again differently."""
+"""The call that changes a job, and the overrides of a rerun."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack

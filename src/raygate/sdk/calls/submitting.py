@@ -1,4 +1,4 @@
-"""Sending a job, an array or a pipeline: first its local files, then its spec."""
+"""Submits a job, an array or a pipeline: first its local files, then its spec."""
 
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable

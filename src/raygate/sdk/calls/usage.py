@@ -1,4 +1,4 @@
-"""Usage, budgets and stored bytes."""
+"""The calls for usage, budgets and stored bytes."""
 
 from datetime import date
 

@@ -1,4 +1,4 @@
-"""Users and their projects."""
+"""The calls for users and their projects."""
 
 from raygate.domain.access.views import Offboarding, ProjectInfo, UserInfo
 from raygate.sdk.http.blocking import call

@@ -26,7 +26,7 @@ class Patterns:
     @classmethod
     def parse(cls, lines: Sequence[str], source: str, folder: str = "") -> Self:
         """Compile lines in .gitignore syntax that apply in `folder`. `source` names them in errors."""
-        kept = [line for line in lines if line]  # pathspec drops these too, and its indexes must be ours.
+        kept = [line for line in lines if line]  # pathspec drops empty lines too, and our indexes must match its.
         try:
             return cls(folder, kept, GitIgnoreSpec.from_lines(kept, backend="simple"))
         except ValueError as error:
@@ -92,7 +92,7 @@ class Rules:
     def inside(self, folder: str) -> Self:
         """Return the rules for the content of a folder that is sent."""
         gitignores = self.gitignores
-        if _is_ignored(gitignores, folder):  # The lines that were overruled would still match all that it holds.
+        if _is_ignored(gitignores, folder):  # The overruled lines would still match everything in the folder.
             gitignores = tuple(patterns.without_matches_of(folder) for patterns in gitignores)
         return replace(self, in_ignored=False, gitignores=gitignores)
 

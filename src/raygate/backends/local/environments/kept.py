@@ -65,7 +65,7 @@ class Kept:
         self.seal_file.touch()
 
     def _not_copied(self, folder: str, names: list[str]) -> list[str]:
-        if folder.endswith("/__pycache__"):  # It may be in the middle of being compiled.
+        if folder.endswith("/__pycache__"):  # A compile may be writing temporary files there.
             return [name for name in names if not name.endswith(".pyc")]
         return [self.seal_file.name] if folder == str(self.folder) else []
 
