@@ -84,6 +84,18 @@ class ProgramRun(Model):
             raise Invalid(f"program {program.name} has an image of its own, which decides its Python; leave that out")
 
 
+RERUN_OPTIONS = ProgramRun.model_fields.keys() - {
+    "id",
+    "arguments",
+    "array",
+    "each",
+    "python",
+    "image",
+    *_WORKER_COUNTS,
+}
+"""What a rerun of a program's job may change. The rest is checked against the program, or merged with its defaults."""
+
+
 @dataclass(frozen=True)
 class ProgramName:
     project: str

@@ -6,10 +6,10 @@ from typing import Any
 from raygate.domain.access.callers import Caller
 from raygate.domain.errors import Conflict, Forbidden, Invalid, NotFound
 from raygate.domain.groups.groups import stale_steps
-from raygate.domain.groups.pipelines import CONDITIONS
 from raygate.domain.jobs.records import Job
 from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.jobs.updates import with_overrides
+from raygate.domain.programs import RERUN_OPTIONS
 from raygate.domain.states import JobState, Role
 from raygate.services.environments.environments import pins_to_repeat
 from raygate.services.gateway import Gateway
@@ -20,9 +20,6 @@ from raygate.services.jobs.submission import Draft, Origin, earlier_submit, enqu
 from raygate.services.storage import storage
 from raygate.store.db.database import Tx
 from raygate.store.jobs import dependencies, job_values, jobs, members
-
-_PROGRAM_OVERRIDES = {"queue", "priority", "profile", "retries", "timeout", "metadata", "notify", *CONDITIONS}
-_PROGRAM_OVERRIDES |= {"stop_if_unwatched"}
 
 
 async def rerun(
@@ -102,7 +99,7 @@ def _check_something_is_left(tx: Tx, group: Job) -> None:
 
 
 def _check_overrides(job: Job, given: Mapping[str, Any], exact: bool, failed: bool) -> None:
-    if job.program and (fixed := sorted(given.keys() - _PROGRAM_OVERRIDES)):
+    if job.program and (fixed := sorted(given.keys() - RERUN_OPTIONS)):
         raise Forbidden(f"a rerun of program {job.program} cannot change {fixed[0]}; use `raygate program run`")
     if failed and given.keys() & {"array", "each", "steps"}:
         raise Invalid("a rerun of what failed has the same members; leave out `array`, `each` and `steps`")
