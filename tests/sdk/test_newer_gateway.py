@@ -10,7 +10,7 @@ import pytest
 
 from raygate import Client, RaygateError
 from raygate.domain.states import JobState
-from raygate.domain.views import EventInfo
+from raygate.domain.views import Event
 from raygate.sdk.errors import JobFailed
 from raygate.sdk.http.decoding import decode
 from tests.support.stand_in import roomy
@@ -64,6 +64,8 @@ def test_the_sdk_and_the_cli_pass_them_through(newer, tmp_path):
 
 def test_a_known_value_is_still_its_member_and_a_malformed_one_is_an_error():
     event = {"at": "2026-01-01T00:00:00Z", "state": "queued", "attempt": 1, "message": "", "__class__": "ignored"}
-    assert decode(EventInfo, event).state is JobState.QUEUED
+    event |= {"type": "submitted", "project": "lab", "kind": "job", "name": "a"}
+    event |= dict.fromkeys(["cursor", "job", "user", "cause"])
+    assert decode(Event, event).state is JobState.QUEUED
     with pytest.raises(RaygateError, match="not what this version of Raygate expects"):
-        decode(EventInfo, event | {"state": 7})
+        decode(Event, event | {"state": 7})

@@ -1,6 +1,7 @@
 """The stream of events, as its consumers meet it."""
 
 import contextlib
+import dataclasses
 import itertools
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -38,7 +39,7 @@ def test_a_jobs_life_and_its_removal_are_told_in_order(start_gateway, stand_in):
 
     types = [event.type for event in stream if event.type != "updated"]
     assert types == ["submitted", "admitted", "dispatched", "started", "failed", "removed"]
-    assert [(e.at, e.state, e.message) for e in stream[:-1]] == [(e.at, e.state, e.message) for e in history]
+    assert history == [dataclasses.replace(event, cursor=None) for event in stream[:-1]]
     assert {(event.project, event.job, event.user) for event in stream} == {("default", "train", "ada")}
     assert (stream[-2].state, stream[-2].cause, stream[-2].attempt) == ("failed", "exit", 1)
     for index, event in enumerate(stream):

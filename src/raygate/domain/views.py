@@ -105,19 +105,14 @@ class AttemptInfo:
 
 
 @dataclass(frozen=True, kw_only=True)
-class EventInfo:
-    at: datetime
-    state: JobState
-    attempt: int
-    message: str
-
-
-@dataclass(frozen=True, kw_only=True)
 class Event:
-    """An event in the stream. Only a job's has `job`, and `state`, `attempt` and `cause` as they are after it."""
+    """Something that happened, as the stream and a job's history give it.
 
-    cursor: str
-    """Give it as `after` to read on from here."""
+    Only a job's event has `job`, and the job's `state`, `attempt` and `cause` as they are after it.
+    """
+
+    cursor: str | None
+    """Give it as `after` to read on in the stream from here. None in a job's history."""
     type: str
     """What happened, such as "started" or "failed" for a job, or "schedule.refused". Later versions may add types."""
     at: datetime

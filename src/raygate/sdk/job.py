@@ -5,7 +5,7 @@ from contextlib import aclosing
 from typing import Any, Self, Unpack
 
 from raygate.domain.states import JobState
-from raygate.domain.views import AttemptInfo, EventInfo, FileInfo, JobInfo, Progress
+from raygate.domain.views import AttemptInfo, Event, FileInfo, JobInfo, Progress
 from raygate.sdk.calls.diagnosis import DiagnosisCalls
 from raygate.sdk.calls.inspecting import InspectingCalls
 from raygate.sdk.calls.members import MemberCalls
@@ -154,12 +154,12 @@ class JobCalls(MemberCalls, SteeringCalls, DiagnosisCalls, InspectingCalls):
         return await self._transport.ask(list[AttemptInfo], "GET", route("jobs", self.id, "attempts"))
 
     @call
-    async def events(self) -> list[EventInfo]:
+    async def events(self) -> list[Event]:
         """Return the job's history, oldest first."""
-        found: list[EventInfo] = []
+        found: list[Event] = []
         while True:
             params = {"offset": len(found), "limit": _EVENTS_IN_A_PAGE}
-            page = await self._transport.ask(list[EventInfo], "GET", route("jobs", self.id, "events"), params=params)
+            page = await self._transport.ask(list[Event], "GET", route("jobs", self.id, "events"), params=params)
             found += page
             if len(page) < _EVENTS_IN_A_PAGE:
                 return found

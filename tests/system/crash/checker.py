@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from raygate.domain.states import Cause, JobState
-from raygate.domain.views import AttemptInfo, EventInfo, JobInfo
+from raygate.domain.views import AttemptInfo, Event, JobInfo
 from tests.system.crash.workload import UPDATE, Wish
 
 
@@ -16,7 +16,7 @@ class Story:
     wish: Wish
     info: JobInfo
     attempts: list[AttemptInfo]
-    events: list[EventInfo]
+    events: list[Event]
     logs: list[bytes]
     """Of each attempt."""
     whole_log: bytes | None

@@ -17,7 +17,7 @@ from raygate.domain.jobs.specs import JobId, JobSpec, JsonObject
 from raygate.domain.jobs.updates import JobUpdate
 from raygate.domain.model import Model, Text
 from raygate.domain.states import JobState
-from raygate.domain.views import AttemptInfo, EventInfo, FileInfo, Forecast, JobInfo, Page
+from raygate.domain.views import AttemptInfo, Event, FileInfo, Forecast, JobInfo, Page
 from raygate.services import job_lookup
 from raygate.services.environments import environments
 from raygate.services.files import files
@@ -148,7 +148,7 @@ async def list_events(
     job_id: str,
     offset: Annotated[int, Query(ge=0, lt=2**31, description="How many events to pass over.")] = 0,
     limit: PageSize = 1000,
-) -> list[EventInfo]:
+) -> list[Event]:
     """Return a page of the job's history, oldest first. If more follows, the `Link` header names the next page."""
     found = await jobs.events_of(gateway, caller, job_id, offset, limit + 1)
     if len(found) > limit:

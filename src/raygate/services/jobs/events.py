@@ -39,7 +39,7 @@ async def page(gateway: Gateway, project: str | None, after: str | None, limit: 
             await alarm.wait(min(left, _RECHECK_SECONDS))
     if len(rows) > _MANY:
         await concurrency.current.get().take()
-    items = [_view(row) for row in rows]
+    items = [describe(row, _cursor(row)) for row in rows]
     return Page(items=items, next_cursor=items[-1].cursor if more else None)
 
 
@@ -72,9 +72,10 @@ def _cursor(row: EventRow) -> str:
     return f"{row.position}-{zlib.crc32(struct.pack('>d', row.at)):08x}"
 
 
-def _view(row: EventRow) -> Event:
+def describe(row: EventRow, cursor: str | None = None) -> Event:
+    """Return an event as the API shows it. Only the stream gives it a cursor."""
     return Event(
-        cursor=_cursor(row),
+        cursor=cursor,
         type=row.type,
         at=moment(row.at),
         project=row.project,

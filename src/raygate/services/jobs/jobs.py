@@ -15,12 +15,12 @@ from raygate.domain.jobs.records import Attempt, Job, JobFilter
 from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.names import looks_generated
 from raygate.domain.states import Cause, JobState
-from raygate.domain.views import AttemptInfo, EventInfo, JobInfo, Page, Progress
+from raygate.domain.views import AttemptInfo, Event, JobInfo, Page, Progress
 from raygate.scheduler.estimates import Expected
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
 from raygate.services.job_lookup import find, find_own
-from raygate.services.jobs import kept_clusters, lifecycle
+from raygate.services.jobs import events, kept_clusters, lifecycle
 from raygate.store.access import audit
 from raygate.store.db.database import Tx
 from raygate.store.jobs import (
@@ -119,7 +119,7 @@ def hidden_values(gateway: Gateway, job: Job, attempt: Attempt) -> list[str]:
 
 def describe(tx: Tx, gateway: Gateway, caller: Caller, found: Sequence[Job]) -> list[JobView]:
     queued = [job for job in found if job.state is JobState.QUEUED and not job.held]
-    places = positions.of(tx, [job for job in queued if not job.kind])
+    places = positions.of(tx, gateway.config.queues, [job for job in queued if not job.kind])
     reasons = waiting.reasons(tx, (job.lane for job in queued)) if queued else {}
     starts = estimates.of(tx, list(places)) if places else {}
     infos = (_info(gateway, caller, job, places.get(job.seq), reasons.get(job.lane)) for job in found)
@@ -178,9 +178,9 @@ async def count_events(gateway: Gateway, caller: Caller, job_id: str) -> int:
     return await gateway.db.read(lambda tx: history.count(tx, find(tx, caller, job_id).seq))
 
 
-async def events_of(gateway: Gateway, caller: Caller, job_id: str, offset: int, limit: int) -> list[EventInfo]:
+async def events_of(gateway: Gateway, caller: Caller, job_id: str, offset: int, limit: int) -> list[Event]:
     rows = await gateway.db.read(lambda tx: history.page(tx, find(tx, caller, job_id).seq, offset, limit))
-    return [EventInfo(at=moment(row.at), state=row.state, attempt=row.attempt, message=row.message) for row in rows]
+    return [events.describe(row) for row in rows]
 
 
 async def arguments_of(gateway: Gateway, caller: Caller, job_id: str) -> dict[str, Any]:

@@ -34,7 +34,7 @@ async def first_waiting(
     project = caller.scope(all_projects)
 
     def read(tx: Tx, queue: QueueInfo) -> list[JobInfo]:
-        found = overview.first_waiting(tx, queue.name, project, limit) if queue.waiting else []
+        found = overview.first_waiting(tx, gateway.config.queues, queue.name, project, limit) if queue.waiting else []
         return [view.info for view in jobs.describe(tx, gateway, caller, found)]
 
     return await gateway.db.read(lambda tx: {queue.name: read(tx, queue) for queue in queues})

@@ -12,8 +12,8 @@ from raygate.store.db.tables import attempts, clusters, holds, jobs
 
 _ITS_ATTEMPT = (attempts.c.job == holds.c.job) & (attempts.c.number == holds.c.attempt)
 # Not a join, for which SQLite would go through every attempt that there has ever been.
-_IS_HELD = tuple_(attempts.c.job, attempts.c.number).in_(select(holds.c.job, holds.c.attempt))
-_ON_CLUSTER = select(attempts.c.job).where(_IS_HELD, attempts.c.cluster == bindparam("cluster")).limit(1)
+IS_KEPT = tuple_(attempts.c.job, attempts.c.number).in_(select(holds.c.job, holds.c.attempt))
+_ON_CLUSTER = select(attempts.c.job).where(IS_KEPT, attempts.c.cluster == bindparam("cluster")).limit(1)
 _DUE = (
     select(holds.c.job, holds.c.until)
     .outerjoin(attempts, _ITS_ATTEMPT)
@@ -58,13 +58,13 @@ def _charged(columns: tuple[str, ...], *, by_queue: bool) -> CompoundSelect[*tup
         # Not the bare column, whose index would lead through all the attempts that the queue ever had.
         wanted = wanted.where(attempts.c.queue.concat("").in_(bindparam("queues", expanding=True)))
     # One statement, so that an attempt which ends and keeps its cluster meanwhile is seen exactly once.
-    return union_all(wanted.where(attempts.c.ended_at.is_(None)), wanted.where(_IS_HELD))
+    return union_all(wanted.where(attempts.c.ended_at.is_(None)), wanted.where(IS_KEPT))
 
 
 def count_charged(tx: Tx, cluster: str) -> int:
     """Count the attempts on a cluster that have not ended, or for which the cluster is kept."""
     on_it = select(attempts.c.id).where(attempts.c.cluster == cluster)
-    charged = union_all(on_it.where(attempts.c.ended_at.is_(None)), on_it.where(_IS_HELD))
+    charged = union_all(on_it.where(attempts.c.ended_at.is_(None)), on_it.where(IS_KEPT))
     return int(tx.execute(select(func.count()).select_from(charged.subquery())).scalar_one())
 
 

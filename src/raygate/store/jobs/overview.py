@@ -1,9 +1,10 @@
 """Counts and short lists for the web pages. Their cost grows with the unended jobs, not with the history."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from sqlalchemy import func, select
 
+from raygate.domain.config import Queue
 from raygate.domain.jobs.records import Job
 from raygate.domain.states import JobState
 from raygate.store.db.database import Tx
@@ -20,7 +21,7 @@ def count_unended(tx: Tx, projects: Collection[str]) -> dict[JobState, int]:
     return {row[0]: row[1] for row in tx.execute(query.where(jobs.c.root.is_(None)).group_by(jobs.c.state))}
 
 
-def first_waiting(tx: Tx, queue: str, project: str | None, limit: int) -> list[Job]:
+def first_waiting(tx: Tx, queues: Mapping[str, Queue], queue: str, project: str | None, limit: int) -> list[Job]:
     """Return the first jobs that wait in a queue, in order, of one project or of all."""
-    first = positions.first(tx, queue, project, limit)
+    first = positions.first(tx, queues, queue, project, limit)
     return sorted(read_all(tx.execute(select(jobs).where(jobs.c.seq.in_(first)))), key=lambda job: first.index(job.seq))

@@ -1,17 +1,23 @@
-"""Works out a waiting job's position in its queue: by priority, then by its user's turn, then by arrival."""
+"""Works out a waiting job's position in its queue: by priority, then by its user's turn, then by arrival.
+
+This is the order of `scheduler/order.py`, counted without reading every job. A test checks that the two agree.
+"""
 
 import bisect
 import math
+import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import bindparam, exists, func, or_, select
 
+from raygate.domain.config import Queue
 from raygate.domain.jobs.records import Job
 from raygate.scheduler.snapshot import User
 from raygate.store.db.database import Tx
-from raygate.store.db.tables import jobs
-from raygate.store.jobs import attempts
+from raygate.store.db.tables import attempts, jobs
+from raygate.store.jobs.attempts import last_turn
+from raygate.store.jobs.kept_clusters import IS_KEPT
 from raygate.store.jobs.waiting import IN_QUEUE
 
 _LINE = jobs.c["priority", "project", "user"]
@@ -26,17 +32,32 @@ _BEFORE = select(func.count()).where(*_IN_LINE, jobs.c.seq < bindparam("first"))
 _FROM = select(jobs.c.seq).where(*_IN_LINE, jobs.c.seq >= bindparam("first")).order_by(jobs.c.seq)
 _BETWEEN = _FROM.where(jobs.c.seq < bindparam("last"))
 _FRONT = _FROM.limit(bindparam("limit"))
+_STARVES_BEHIND_LATER_JOB = select(jobs.c.seq).where(
+    jobs.c.seq == bindparam("oldest"),
+    jobs.c.created_at <= bindparam("starving_since"),
+    jobs.c.not_before <= bindparam("starving_since"),
+    exists().where(
+        *(attempts.c[name] == bindparam(name) for name in ("queue", "project", "user")),
+        attempts.c.admitted_at == bindparam("last_turn"),
+        attempts.c.backfilled.is_(None),
+        attempts.c.job > bindparam("oldest"),
+        or_(attempts.c.ended_at.is_(None), IS_KEPT),
+    ),
+)
 
 
 class _Order:
     """The order of one queue's waiting jobs, kept as one line of jobs for each priority and user."""
 
-    def __init__(self, tx: Tx, queue: str) -> None:
+    def __init__(self, tx: Tx, queues: Mapping[str, Queue], queue: str) -> None:
         self._tx, self._queue = tx, queue
+        self._starving_since = time.time() - queues[queue].starvation_timeout if queue in queues else 0
         self._lines: dict[int, dict[User, tuple[int, int]]] = defaultdict(dict)
         for priority, project, user, count, oldest in tx.execute(_LINES, {"queue": queue}):
             self._lines[priority][User(project, user)] = (count, oldest)
         self._turns: dict[int, list[User]] = {}
+        self._coming_turns: dict[User, tuple[int, ...]] = {}
+        """For each user who waits at a priority in `_turns`: a sort key of the last turn that they will take there."""
 
     @property
     def priorities(self) -> list[int]:
@@ -45,14 +66,30 @@ class _Order:
 
     def users(self, priority: int) -> list[User]:
         """List the users who have jobs waiting at this priority, in the order of their turns."""
-        lines = self._lines.get(priority, {})
+        if priority in self._lines and priority not in self._turns:
+            for each in self.priorities:
+                if each >= priority and each not in self._turns:
+                    self._sort(each)
+        return self._turns.get(priority, [])
 
-        def turn(user: User) -> tuple[float, int]:
-            return attempts.last_turn(self._tx, self._queue, *user) or -math.inf, lines[user][1]
+    def _sort(self, priority: int) -> None:
+        """Work out the turns at one priority. Those at all higher ones must be known, since they come first."""
+        lines = self._lines[priority]
 
-        if priority not in self._turns:
-            self._turns[priority] = sorted(lines, key=turn) if len(lines) > 1 else list(lines)
-        return self._turns[priority]
+        def key(user: User) -> tuple[tuple[int, ...], float, int]:
+            coming, oldest = self._coming_turns.get(user, ()), lines[user][1]
+            return coming, 0 if coming else self._last_turn(priority, user, oldest), oldest
+
+        users = self._turns[priority] = sorted(lines, key=key) if len(lines) > 1 else list(lines)
+        self._coming_turns |= {user: (-priority, lines[user][0], rank) for rank, user in enumerate(users)}
+
+    def _last_turn(self, priority: int, user: User, oldest: int) -> float:
+        """Return when the user's last turn was. It does not count while a later job has it and the oldest starves."""
+        if (at := last_turn(self._tx, self._queue, *user)) is None:
+            return -math.inf
+        values = {"oldest": oldest, "starving_since": self._starving_since, "last_turn": at}
+        starves = self._tx.execute(_STARVES_BEHIND_LATER_JOB, _line(self._queue, priority, user) | values).first()
+        return -math.inf if starves else at
 
     def position(self, priority: int, user: User, own_ahead: int) -> int:
         """Return the position, from 1, of a job that has `own_ahead` jobs of its user and priority before it."""
@@ -64,12 +101,12 @@ class _Order:
         return ahead + 1
 
 
-def of(tx: Tx, waiting: Iterable[Job]) -> dict[int, int]:
+def of(tx: Tx, queues: Mapping[str, Queue], waiting: Iterable[Job]) -> dict[int, int]:
     """Return each waiting job's position in its queue, by job number. The first position is 1."""
     lines = defaultdict(list)
     for job in waiting:
         lines[job.queue, job.priority, User(job.project, job.user)].append(job.seq)
-    orders = {queue: _Order(tx, queue) for queue in {queue for queue, _, _ in lines}}
+    orders = {queue: _Order(tx, queues, queue) for queue in {queue for queue, _, _ in lines}}
     found = {}
     for (queue, priority, user), seqs in lines.items():
         span = _line(queue, priority, user) | {"first": min(seqs), "last": max(seqs)}
@@ -80,9 +117,9 @@ def of(tx: Tx, waiting: Iterable[Job]) -> dict[int, int]:
     return found
 
 
-def first(tx: Tx, queue: str, project: str | None, limit: int) -> list[int]:
+def first(tx: Tx, queues: Mapping[str, Queue], queue: str, project: str | None, limit: int) -> list[int]:
     """Return the numbers of the first jobs that wait in a queue, in order, of one project or of all."""
-    order, found = _Order(tx, queue), list[int]()
+    order, found = _Order(tx, queues, queue), list[int]()
     for priority in order.priorities:
         if len(found) >= limit:
             break
