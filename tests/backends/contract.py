@@ -11,7 +11,8 @@ from dataclasses import dataclass, field, replace
 
 import pytest
 
-from raygate.backends.base import Backend, Phase
+from raygate.backends.base import Backend
+from raygate.domain.capacity.cluster_findings import Phase
 from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.names import random_name
 from raygate.rayclient.client import RayClient

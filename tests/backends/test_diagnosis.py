@@ -2,8 +2,8 @@
 
 import pytest
 
-from raygate.backends.base import Phase
 from raygate.backends.kuberay.diagnosis import Facts, diagnose
+from raygate.domain.capacity.cluster_findings import Phase
 from raygate.domain.states import Cause
 
 BEFORE, PROVISIONED, AFTER = (f"2026-01-01T00:0{minute}:00Z" for minute in range(3))

@@ -3,26 +3,16 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from enum import Enum, auto
 from pathlib import Path
 from typing import Protocol
 
+from raygate.domain.capacity.cluster_findings import Phase as Phase
 from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.capacity.planning import BackendRules
 from raygate.domain.config import Config
 from raygate.domain.states import Cause
 from raygate.domain.views import NodeInfo
 from raygate.rayclient.endpoint import Endpoint
-
-
-class Phase(Enum):
-    """Where a cluster stands, as its back end sees it."""
-
-    ABSENT = auto()
-    QUEUED = auto()  # The platform makes it wait for room. No start timeout runs meanwhile.
-    STARTING = auto()
-    UP = auto()  # Its dashboard may answer. The caller decides when Ray is ready.
-    FAILED = auto()  # It will never start or recover; the caller deletes it.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,10 @@
-class RayUnreachable(Exception):
-    """The cluster gave no usable answer. The request may or may not have taken effect."""
+"""The ways in which a request to Ray fails."""
+
+from raygate.domain.capacity.cluster_errors import ClusterRefused, ClusterUnreachable
+
+
+class RayUnreachable(ClusterUnreachable):
+    """Ray gave no usable answer. The request may or may not have taken effect."""
 
 
 class RayUnauthorized(RayUnreachable):
@@ -10,5 +15,5 @@ class LogMissing(RayUnreachable):
     """Ray answers that it has no such log file, or no such node."""
 
 
-class RayRefused(Exception):
+class RayRefused(ClusterRefused):
     """Ray will never accept this request."""

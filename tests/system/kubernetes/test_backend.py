@@ -11,11 +11,11 @@ import pytest
 
 from raygate.backends.attached.backend import AttachedBackend
 from raygate.backends.attached.config import AttachedConfig
-from raygate.backends.base import Phase
 from raygate.backends.kuberay import kueue
 from raygate.backends.kuberay.backend import KubeRayBackend
 from raygate.backends.kuberay.config import KubeRayConfig
 from raygate.backends.kubernetes.api import Api
+from raygate.domain.capacity.cluster_findings import Phase
 from raygate.domain.errors import Invalid, Unavailable
 from tests.backends.configs import cluster_spec, configure
 from tests.backends.contract import Site, planned

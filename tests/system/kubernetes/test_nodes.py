@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from raygate.backends.base import Phase
 from raygate.backends.kuberay import backend, network
 from raygate.backends.kuberay.backend import KubeRayBackend
+from raygate.domain.capacity.cluster_findings import Phase
 from raygate.sdk.errors import Invalid
 from tests.backends.configs import cluster_spec, configure
 from tests.backends.contract import Site, planned

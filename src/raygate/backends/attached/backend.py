@@ -8,7 +8,8 @@ from functools import cache, cached_property
 import httpx2
 
 from raygate.backends.attached.config import AttachedConfig
-from raygate.backends.base import ClusterStatus, Phase
+from raygate.backends.base import ClusterStatus
+from raygate.domain.capacity.cluster_findings import Phase
 from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.errors import Unavailable
 from raygate.rayclient.client import RayClient

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 
-from raygate.backends.base import ClusterStatus, Phase
+from raygate.backends.base import ClusterStatus
 from raygate.backends.kuberay import network, tls
 from raygate.backends.kuberay.adoption import adapted
 from raygate.backends.kuberay.config import KubeRayConfig
@@ -32,6 +32,7 @@ from raygate.backends.kubernetes.objects import (
 )
 from raygate.backends.kubernetes.transport import Refused
 from raygate.backends.pod_events import event_lines
+from raygate.domain.capacity.cluster_findings import Phase
 from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.errors import Invalid, Unavailable
 from raygate.rayclient.client import RayClient

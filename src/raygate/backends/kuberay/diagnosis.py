@@ -3,9 +3,10 @@
 import re
 from dataclasses import dataclass, field, replace
 
-from raygate.backends.base import ClusterStatus, Phase
+from raygate.backends.base import ClusterStatus
 from raygate.backends.kuberay.kueue import QUEUE_LABEL, admission
 from raygate.backends.kubernetes.objects import Object, condition, labels
+from raygate.domain.capacity.cluster_findings import Phase
 from raygate.domain.states import Cause
 from raygate.domain.terminal_codes import without_escapes
 from raygate.domain.views import NodeInfo

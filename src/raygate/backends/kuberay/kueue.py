@@ -4,9 +4,10 @@ import re
 import time
 from dataclasses import dataclass
 
-from raygate.backends.base import ClusterStatus, Phase
+from raygate.backends.base import ClusterStatus
 from raygate.backends.kubernetes.api import Api
 from raygate.backends.kubernetes.objects import Object, ResourceType, condition
+from raygate.domain.capacity.cluster_findings import Phase
 from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.errors import Unavailable
 from raygate.domain.states import Cause
