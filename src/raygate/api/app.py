@@ -1,4 +1,4 @@
-"""All of the API's routes in one application."""
+"""Builds the application that has the API's routes: those of the core, and those of the features."""
 
 from typing import Any
 
@@ -22,44 +22,27 @@ from raygate.api.v1 import (
     packages,
     storage,
     users,
+    utilization,
 )
-from raygate.features.apps import api as apps
-from raygate.features.apps import proxy, ray_serve
-from raygate.features.inspecting import api as inspecting
-from raygate.features.notices import api as channels
-from raygate.features.programs import api as programs
-from raygate.features.schedules import api as schedules
-from raygate.features.sign_on import api as sign_on
-from raygate.features.usage import api as usage
 from raygate.services.gateway import Gateway
 
-_RAY_ROUTERS = [ray_jobs.router, ray_serve.router]
-_V1_ROUTERS = [
-    module.router
-    for module in (
-        sign_on,
-        users,
-        channels,
-        usage,
-        packages,
-        jobs,
-        groups,
-        events,
-        programs,
-        files,
-        in_job,
-        inspecting,
-        capacity,
-        configuration,
-        access,
-        apps,
-        dashboard,
-        diagnosis,
-        schedules,
-        storage,
-        login,
-    )
-]
+_V1_MODULES = (
+    users,
+    packages,
+    jobs,
+    groups,
+    events,
+    files,
+    in_job,
+    utilization,
+    capacity,
+    configuration,
+    access,
+    dashboard,
+    diagnosis,
+    storage,
+    login,
+)
 _PROBLEM = {
     "description": "An error, as problem details. `detail` says what to do.",
     "content": {
@@ -78,6 +61,7 @@ _PROBLEM = {
 
 
 def create_app(gateway: Gateway) -> FastAPI:
+    """Return the application with every route but the pages."""
     app = FastAPI(
         title="Raygate",
         version=access.VERSION,
@@ -88,13 +72,17 @@ def create_app(gateway: Gateway) -> FastAPI:
     app.state.gateway = gateway
     app.add_middleware(TakingTurns)
     edge.install(app, gateway)
-    for router in _RAY_ROUTERS:
+    features = gateway.features
+    ray_routers = [ray_jobs.router, *(router for feature in features for router in feature.ray_routers)]
+    v1_routers = [module.router for module in _V1_MODULES] + [each for feature in features for each in feature.routers]
+    for router in ray_routers:
         app.include_router(router)
-    for router in _V1_ROUTERS:
+    for router in v1_routers:
         app.include_router(router, prefix="/v1", responses={"default": _PROBLEM})
-    for router in _RAY_ROUTERS:
+    for router in ray_routers:
         app.include_router(router, prefix="/q/{queue}")
-    app.include_router(proxy.router)
+    for router in (each for feature in features for each in feature.root_routers):
+        app.include_router(router)
     app.include_router(probes.router)
     app.include_router(metrics.router)
     app.add_api_route("/v1/openapi.json", _openapi, include_in_schema=False)

@@ -12,9 +12,9 @@ from raygate.backends.local.backend import of_data_folder
 from raygate.blobs.base import Blobs, MissingBlob
 from raygate.blobs.disk import DiskBlobs, write_durably
 from raygate.domain.config import Config
+from raygate.domain.data_folder import CONFIG_FILE
 from raygate.domain.errors import Conflict, Invalid, Unavailable
 from raygate.domain.states import QueueMode
-from raygate.sdk.login.gateway import CONFIG_FILE
 from raygate.server import wiring
 from raygate.server.settings import key_file, open_vault
 from raygate.server.wiring import DATABASE_FILE, TOKEN_FILE

@@ -22,6 +22,7 @@ from raygate.server.http import HttpServer, listen, own_url
 from raygate.server.log_format import start_logging
 from raygate.server.otlp import exporting_spans
 from raygate.server.wiring import open_gateway
+from raygate.services import missing_features
 from raygate.services.gateway import Gateway
 from raygate.store.db.schema import NewerFormat
 from raygate.store.jobs import storage
@@ -41,11 +42,19 @@ def serve(
     async def run() -> None:
         asyncio.get_running_loop().set_default_executor(SharedThreads("work", 16, for_requests=6, for_one=2))
         async with open_gateway(config, data_dir, database) as gateway:
+            await _check_features(gateway)
             with listen(host or config.server.host, config.server.port if port is None else port) as listener:
                 await _run(gateway, listener, config_file)
 
     with exporting_spans():
         uvloop.run(run())
+
+
+async def _check_features(gateway: Gateway) -> None:
+    """Refuse a configuration that needs a missing feature, and log the stored work that nothing will do."""
+    missing_features.check_config(gateway.features, gateway.config)
+    for name in await gateway.db.read(missing_features.with_stored_work, gateway.features):
+        log.warning("this gateway lacks the feature %s; what is stored for it is kept, and nothing acts on it", name)
 
 
 async def _run(gateway: Gateway, listener: socket.socket, config_file: Path | None) -> None:

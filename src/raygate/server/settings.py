@@ -16,7 +16,7 @@ from raygate.domain.configuration.loading import load_config
 from raygate.domain.errors import Invalid, RaygateError, Unavailable
 from raygate.domain.yaml_files import load_mapping
 from raygate.secret_files import read_secret
-from raygate.services import configuration
+from raygate.services import configuration, missing_features
 from raygate.services.gateway import Gateway, Settings
 from raygate.services.vault import Vault
 from raygate.store.access import configs
@@ -113,11 +113,11 @@ async def _reload(gateway: Gateway, config_file: Path | None, keys: Path, versio
     before = (settings.config, settings.vault.key_id)
     with _refusals(problems):
         file, vault = _read_again(config_file, gateway.data_dir, settings.file), await open_vault(gateway.db, keys)
-        settings.config = await gateway.db.read(configuration.in_force, file, vault, version)
+        settings.config = await _load(gateway, file, vault, version)
         settings.file, settings.vault = file, vault
     if problems:
         with _refusals(problems):
-            settings.config = await gateway.db.read(configuration.in_force, settings.file, settings.vault, version)
+            settings.config = await _load(gateway, settings.file, settings.vault, version)
         log.error("the change is refused, and the old settings stay: %s", problems[0])
     settings.version, settings.problem = version, next(iter(problems), None)
     if settings.config == before[0]:
@@ -126,6 +126,12 @@ async def _reload(gateway: Gateway, config_file: Path | None, keys: Path, versio
         await report_confinement(gateway)
         gateway.db.notify([signals.ADMISSION, signals.CLEANUP])
         log.info("the configuration is reloaded")
+
+
+async def _load(gateway: Gateway, file: Config, vault: Vault, version: int) -> Config:
+    config = await gateway.db.read(configuration.in_force, file, vault, version)
+    missing_features.check_config(gateway.features, config)
+    return config
 
 
 @contextlib.contextmanager

@@ -16,7 +16,7 @@ from raygate.domain.errors import Conflict, Invalid, Unavailable
 from raygate.domain.names import random_name
 from raygate.domain.states import Role
 from raygate.secret_files import read_secret
-from raygate.server import sealed_migrations
+from raygate.server import features
 from raygate.server.settings import first_settings, key_file, open_vault
 from raygate.services.access.tokens import new_secret, new_token
 from raygate.services.authentication.access import Access
@@ -68,6 +68,7 @@ async def gateway_on(db: Database, config: Config, data_dir: Path) -> AsyncItera
             backends=backends,
             access=Access(db, lambda: settings.config),
             build_limits=BuildLimits(settings.config.environments.parallel_builds),
+            features=features.FEATURES,
         )
     finally:
         await backends.close()
@@ -132,7 +133,9 @@ def _bootstrap(tx: Tx, vault: Vault, token_file: Path) -> None:
     if identity.get(tx) is None:
         gateway_id = random_name(8)
         identity.create(tx, gateway_id, vault.seal(gateway_id))
-    sealed_migrations.upgrade(tx, vault)
+    for feature in features.FEATURES:
+        if feature.upgrade_sealed:
+            feature.upgrade_sealed(tx, vault)
     has_operator = any(t.role is Role.OPERATOR and t.valid_at(time.time()) for t in tokens.unrevoked(tx, None))
     if not has_operator and not token_file.exists():
         write_durably(token_file, f"{new_secret()}\n".encode())

@@ -11,6 +11,7 @@ from raygate.domain.errors import Invalid, NotFound
 from raygate.domain.jobs.records import Job
 from raygate.domain.states import Role
 from raygate.scheduler.quota import never_fits
+from raygate.services import missing_features
 from raygate.services.capacity.snapshots import place_job
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
@@ -60,6 +61,7 @@ async def apply(gateway: Gateway, caller: Caller, data: dict[str, Any] | None, d
     def check(tx: Tx) -> tuple[dict[str, Any] | None, ConfigChange, bool]:
         kept = None if data is None else stored_config.storable(data, file, this_machine())
         new = file if kept is None else stored_config.over_file(kept, file, this_machine(), "")
+        missing_features.check_config(gateway.features, new)
         last = configs.get(tx, configs.last_version(tx))
         is_new = kept != (gateway.vault.open(last.sealed) if last and last.sealed else None)
         changes = stored_config.changes(old, new)

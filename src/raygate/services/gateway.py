@@ -1,44 +1,54 @@
-"""What every use case and controller works with."""
+"""The `Gateway` that every service and controller works with, and the `Feature` that plugs code into it."""
 
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from raygate.backends.registry import Backends
 from raygate.blobs.base import Blobs
+from raygate.domain.access.callers import Caller
 from raygate.domain.config import Config
+from raygate.domain.jobs.specs import JobSpec
+from raygate.domain.views import JobInfo
 from raygate.services.authentication.access import Access
 from raygate.services.isolation.build_limits import BuildLimits
 from raygate.services.isolation.sandbox import Sandbox
 from raygate.services.loop_health import Progress
 from raygate.services.placements import Placements
 from raygate.services.vault import Vault
-from raygate.store.db.database import Database
+from raygate.store.db.database import Database, Tx
+
+if TYPE_CHECKING:
+    from fastapi import APIRouter
 
 
 @dataclass
 class Settings:
-    """What may change while the server runs."""
+    """The settings that may change while the server runs."""
 
     config: Config
     vault: Vault
     file: Config
-    """What this replica's file says. It is `config`, unless one is stored."""
+    """The configuration in this replica's file. It equals `config`, unless a configuration is stored."""
     version: int = 0
-    """The last version of the stored configuration that it has tried to take."""
+    """The last version of the stored configuration that this replica has tried to load."""
     problem: str | None = None
     """Why this replica runs on older settings than it was given."""
     others_problem: str | None = None
-    """The same, of another replica."""
+    """Why another replica runs on older settings."""
     url: str = ""
-    """Where this replica listens, once it does."""
+    """The address at which this replica listens. Empty until it does."""
     certificate: str = ""
-    """The chain that it serves there, as PEM, so that jobs can trust it."""
+    """This replica's certificate chain as PEM, which jobs are given so that they can trust it."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Gateway:
+    """One replica's settings, stores, back ends and features."""
+
     id: str
-    """Shared by all replicas. It marks the clusters and the Ray jobs that are this gateway's."""
+    """The id that all replicas share. It marks the clusters and the Ray jobs that are this gateway's."""
     data_dir: Path
     settings: Settings
     db: Database
@@ -46,6 +56,7 @@ class Gateway:
     backends: Backends
     access: Access
     build_limits: BuildLimits
+    features: tuple["Feature", ...]
     progress: Progress = field(default_factory=Progress)
     sandbox: Sandbox = field(default_factory=Sandbox)
     placements: Placements = field(default_factory=Placements)
@@ -57,3 +68,81 @@ class Gateway:
     @property
     def vault(self) -> Vault:
         return self.settings.vault
+
+
+Controller = Callable[[Gateway], Awaitable[None]]
+"""A loop that runs until it is cancelled."""
+
+
+class Submit(NamedTuple):
+    """A job, array or step that is being checked before it is accepted."""
+
+    caller: Caller
+    spec: JobSpec
+    owner: str
+    """The project whose code it runs."""
+    program: str | None
+
+
+class Gauge(NamedTuple):
+    """One Prometheus gauge. Each sample has the labels' values, and the amount."""
+
+    name: str
+    meaning: str
+    labels: list[str]
+    samples: Iterable[tuple[list[str], float]]
+
+
+class MenuItem(NamedTuple):
+    """A link in the menu at the top of each page. Those of the core are in `web/rendering.py`."""
+
+    position: int
+    path: str
+    title: str
+    role: str = "viewer"
+
+
+class OnOffboard(NamedTuple):
+    """How to find and to stop the work that a feature does in a user's name. A project of None means all."""
+
+    find: Callable[[Tx, str, str | None], list[str]]
+    """Given a user and a project, returns the project of each piece of work."""
+    stop: Callable[[Tx, str, str | None, str], None]
+    """Given a user, a project and the reason, stops that work. It is called more than once."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Feature:
+    """Everything that one feature adds to the gateway. The core reaches a feature in no other way."""
+
+    name: str
+    controllers: Mapping[str, Controller] = field(default_factory=dict)
+    """Controllers by the name of their lease. Each runs on one replica at a time."""
+
+    routers: tuple["APIRouter", ...] = ()
+    """Routes under /v1."""
+    ray_routers: tuple["APIRouter", ...] = ()
+    """Routes of Ray's own protocols, at the root and under /q/QUEUE."""
+    root_routers: tuple["APIRouter", ...] = ()
+    """Routes at the root that are not pages."""
+
+    pages: tuple["APIRouter", ...] = ()
+    templates: Path | None = None
+    """The folder of its templates, which pages name as FEATURE/FILE."""
+    menu: tuple[MenuItem, ...] = ()
+    page_parts: tuple[str, ...] = ()
+    """Its templates that go into the core's pages, wherever one of those calls `parts` with the file's name."""
+    job_page_values: Callable[[Gateway, Caller, JobInfo], Awaitable[dict[str, object]]] | None = None
+    """Returns the variables that its parts of a job's page need."""
+
+    submit_checks: tuple[Callable[[Tx, Submit], None], ...] = ()
+    """Checks that run in a submit's transaction, and raise to refuse it."""
+    admission_gates: tuple[Callable[[Tx, Config, float], dict[str, str]], ...] = ()
+    """Given the time, each returns the projects whose jobs may not start, with the reason."""
+    on_offboard: OnOffboard | None = None
+    gauges: Callable[[Gateway, Caller, str | None], Awaitable[list[Gauge]]] | None = None
+    """Returns its gauges for one project or, given None, for all."""
+    file_readers: Mapping[str, Callable[[Gateway, str], Awaitable[Caller]]] = field(default_factory=dict)
+    """Authenticators for its own tokens, by their prefix. Such a token may only read the project's files."""
+    upgrade_sealed: Callable[[Tx, Vault], None] | None = None
+    """Upgrades its encrypted values, which a migration cannot open. It runs at each start."""

@@ -9,14 +9,11 @@ from raygate.domain.access.views import Offboarding, ProjectInfo, UserInfo
 from raygate.domain.capacity.placement import find_project
 from raygate.domain.errors import Conflict, Forbidden, NotFound, unknown
 from raygate.domain.states import Cause, JobState, Role
-from raygate.features.schedules import store as schedules
-from raygate.features.schedules.service import pause_of_user
-from raygate.features.sign_on import service as sign_on
 from raygate.services.authentication.membership import granted_to
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import lifecycle
-from raygate.store.access import audit, offboardings, people, secrets, tokens
+from raygate.store.access import audit, offboardings, people, secrets, sign_outs, tokens
 from raygate.store.access.offboardings import EVERYWHERE
 from raygate.store.db.database import Tx
 
@@ -71,24 +68,26 @@ async def offboard(gateway: Gateway, caller: Caller, user: str, only: str | None
         _check(tx, gateway, caller, user, project)
         valid, jobs = _tokens_in(tx, user, project), offboardings.unended_jobs(tx, user, project)
         own = offboardings.secrets_of(tx, user, project)
-        active = [each for each in schedules.of_user(tx, user, only) if not each.paused]
+        work = {each.name: each.on_offboard.find(tx, user, only) for each in gateway.features if each.on_offboard}
         granted = {} if only else granted_to(gateway.config, people.get(tx, user))
         waiting = sum(job.state is JobState.QUEUED for job in jobs if not job.kind)
         return Offboarding(
             user=user,
-            projects=sorted({*granted, *(each.project for kind in (valid, jobs, own, active) for each in kind)}),
+            projects=sorted(
+                {*granted, *(each.project for kind in (valid, jobs, own) for each in kind)}.union(*work.values())
+            ),
             tokens=len(valid),
             waiting_jobs=waiting,
             running_jobs=sum(not job.kind for job in jobs) - waiting,
-            schedules=len(active),
+            schedules=len(work.get("schedules", ())),
             secrets=len(own),
         )
 
     def bar(tx: Tx) -> None:
         if not only:
-            sign_on.forget_claims(tx, user)
+            sign_outs.forget_claims(tx, user)
         offboardings.add(tx, user, project, caller.user)
-        _end_all_but_jobs(tx, user, project, caller.user)
+        _end_all_but_jobs(tx, gateway, user, project, caller.user)
         for name in found.projects or [only or caller.project]:
             audit.record(tx, replace(caller, project=name), "user.offboard", user)
 
@@ -105,7 +104,7 @@ async def settle_offboardings(gateway: Gateway) -> None:
 
     def again(tx: Tx, user: str, project: str, by: str) -> None:
         if offboardings.is_unsettled(tx, user, project):
-            _end_all_but_jobs(tx, user, project, by)
+            _end_all_but_jobs(tx, gateway, user, project, by)
 
     for row in await gateway.db.read(offboardings.unsettled, time.time() - _SETTLING_SECONDS):
         await gateway.db.write(again, row.user, row.project, row.by)
@@ -134,7 +133,7 @@ async def sign_out(gateway: Gateway, caller: Caller, user: str) -> None:
     def store(tx: Tx) -> None:
         if not people.get(tx, user):
             raise NotFound(unknown("person", user, (person.user for person in people.every(tx))))
-        sign_on.sign_out_everywhere(tx, user)
+        sign_outs.sign_out_everywhere(tx, user)
         audit.record(tx, caller, "user.sign_out", user)
 
     await gateway.db.write(store)
@@ -162,12 +161,14 @@ def _tokens_in(tx: Tx, user: str, project: str) -> list[tokens.Token]:
     return [token for token in valid if not project or (token.project == project and not token.person)]
 
 
-def _end_all_but_jobs(tx: Tx, user: str, project: str, by: str) -> None:
+def _end_all_but_jobs(tx: Tx, gateway: Gateway, user: str, project: str, by: str) -> None:
     for token in _tokens_in(tx, user, project):
         tokens.revoke(tx, token.id)
     for secret in offboardings.secrets_of(tx, user, project):
         secrets.remove_personal(tx, secret.project, user, secret.name)
-    pause_of_user(tx, user, project or None, f"{user} was offboarded by {by}")
+    for feature in gateway.features:
+        if feature.on_offboard:
+            feature.on_offboard.stop(tx, user, project or None, f"{user} was offboarded by {by}")
 
 
 async def _stop_jobs(gateway: Gateway, user: str, project: str, by: str) -> None:

@@ -15,7 +15,7 @@ from raygate.services import configuration
 from raygate.services.access import sessions
 from raygate.services.gateway import Gateway
 from raygate.services.isolation import concurrency
-from raygate.web.rendering import render
+from raygate.web.rendering import Templates
 
 _MOST_FIELDS = 1000
 
@@ -55,7 +55,8 @@ class Browser:
         return f"{self.prefix}{path}{'?' if given else ''}{given}"
 
     def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
-        return HTMLResponse(render(template, visit=self, url=self.url, **values), status)
+        templates: Templates = self.request.app.state.templates
+        return HTMLResponse(templates.render(template, visit=self, url=self.url, **values), status)
 
     def go_to(self, path: str, **query: object) -> Response:
         return RedirectResponse(self.url(path, **query), 303)

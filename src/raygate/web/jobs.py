@@ -1,4 +1,4 @@
-"""The list of jobs, and one job."""
+"""The page that lists jobs, and the page of one job."""
 
 import json
 from dataclasses import replace
@@ -10,10 +10,7 @@ from raygate.domain.capacity.placement import find_project
 from raygate.domain.errors import NotFound
 from raygate.domain.jobs.records import JobFilter
 from raygate.domain.model import Text
-from raygate.domain.programs import ProgramName
 from raygate.domain.states import JobState
-from raygate.features.inspecting import diff
-from raygate.features.inspecting.web import use_charts
 from raygate.services.files import files
 from raygate.services.isolation.costly import costly
 from raygate.services.jobs import jobs, logs, overview, reruns, utilization
@@ -24,6 +21,7 @@ from raygate.web.logs.parts import LogReader
 from raygate.web.once import origin_of
 from raygate.web.rendering import indented_json, segment
 from raygate.web.timeline import timeline
+from raygate.web.utilization_charts import utilization_charts
 
 router = page_router()
 
@@ -56,7 +54,7 @@ async def list_jobs(
     cursor: str | None = None,
     trail: Annotated[str, Query(max_length=2000)] = "",
 ) -> Response:
-    """`trail` has the cursors of the pages that led here, for the way back."""
+    """Show a page of jobs. `trail` has the cursors of the pages that led here, for the way back."""
     gateway, caller = visit.gateway, visit.caller
     wanted = JobFilter(
         project=caller.scope(everywhere),
@@ -110,6 +108,10 @@ async def show_job(
     latest = next(reversed(begun or attempts), None)
     used = await utilization.of_job(gateway, caller, job.id)
     event_count = await jobs.count_events(gateway, caller, job.id)
+    of_features: dict[str, object] = {}
+    for feature in gateway.features:
+        if feature.job_page_values:
+            of_features |= await feature.job_page_values(gateway, caller, job)
     return visit.page(
         "job.html",
         job=job,
@@ -123,15 +125,14 @@ async def show_job(
         events=await jobs.events_of(gateway, caller, job.id, max(event_count - _EVENTS_SHOWN, 0), _EVENTS_SHOWN),
         event_count=event_count,
         last_lines=last_lines,
-        last_success=await diff.last_success(gateway, caller, job.id) if job.state is JobState.FAILED else None,
         use=used,
-        use_charts=use_charts(used),
-        program=ProgramName.parse(job.program) if job.program else None,
+        use_charts=utilization_charts(used),
         arguments=await jobs.arguments_of(gateway, caller, job.id),
         result=_readable(await jobs.result_of(gateway, caller, job.id)),
         links=await jobs.links_of(gateway, caller, job.id),
         outputs=await files.outputs(gateway, caller, job.id, None, _OUTPUTS_SHOWN),
         spec=_without_values(job.spec),
+        **of_features,
     )
 
 
@@ -164,7 +165,7 @@ def _readable(result: str | None) -> str | None:
 
 
 def _without_values(spec: dict[str, Any]) -> dict[str, Any]:
-    """The API shows a submitter the values of `env_vars`, but a page may be on a shared screen."""
+    """Return a spec with the values of `env_vars` hidden, since a page may be on a shared screen."""
     env = spec.get("runtime_env", {})
     hidden = dict.fromkeys(env.get("env_vars", ()), jobs.HIDDEN)
     return spec | {"runtime_env": env | {"env_vars": hidden}} if hidden else spec

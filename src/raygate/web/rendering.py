@@ -1,21 +1,31 @@
-"""The templates, and how values read in them."""
+"""Loads and renders the templates, and has the filters that format values in them."""
 
 import json
 import re
 import secrets
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
 from urllib.parse import quote
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, FileSystemLoader, PackageLoader, PrefixLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from raygate.domain.quantities import format_amount, format_bytes, format_duration, format_resources
+from raygate.services.gateway import Feature, MenuItem
 from raygate.web.assets import EDITION
+
+_MENU = (
+    MenuItem(10, "/", "Jobs"),
+    MenuItem(30, "/queues", "Queues"),
+    MenuItem(40, "/clusters", "Clusters"),
+    MenuItem(60, "/files", "Files"),
+    MenuItem(100, "/tokens", "Tokens", role="admin"),
+)
 
 
 def segment(name: str) -> str:
-    """A name as one part of a path."""
+    """Quote a name, so that it is one segment of a path."""
     return quote(name, safe="")
 
 
@@ -33,7 +43,7 @@ def _relative(moment: datetime) -> str:
 
 
 def _with_code(message: str) -> Markup:
-    """A message is written for a terminal, with commands between backticks."""
+    """Escape a message, and mark the commands between its backticks as code."""
     return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(message))))
 
 
@@ -41,28 +51,38 @@ def indented_json(value: object) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
 
 
-_environment = Environment(
-    loader=PackageLoader("raygate.web"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    auto_reload=False,
-)
-_environment.globals |= {"edition": EDITION, "version": version("raygate"), "amount": format_amount}
-_environment.globals["random_key"] = secrets.token_urlsafe
-_environment.filters |= {
-    "bytes": format_bytes,
-    "code": _with_code,
-    "duration": format_duration,
-    "elapsed": elapsed,
-    "json": indented_json,
-    "relative": _relative,
-    "resources": format_resources,
-    "segment": segment,
-}
+class Templates:
+    """The templates of the core and of these features."""
 
+    def __init__(self, features: Sequence[Feature]) -> None:
+        of_features = {each.name: FileSystemLoader(each.templates) for each in features if each.templates}
+        self._environment = Environment(
+            loader=ChoiceLoader([PackageLoader("raygate.web"), PrefixLoader(of_features)]),
+            autoescape=True,
+            undefined=StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            auto_reload=False,
+        )
+        self._environment.globals |= {
+            "amount": format_amount,
+            "edition": EDITION,
+            "menu": sorted([*_MENU, *(item for each in features for item in each.menu)]),
+            "parts": lambda name: [f"{each.name}/{name}" for each in features if name in each.page_parts],
+            "random_key": secrets.token_urlsafe,
+            "version": version("raygate"),
+        }
+        self._environment.filters |= {
+            "bytes": format_bytes,
+            "code": _with_code,
+            "duration": format_duration,
+            "elapsed": elapsed,
+            "json": indented_json,
+            "relative": _relative,
+            "resources": format_resources,
+            "segment": segment,
+        }
 
-def render(template: str, **values: object) -> bytes:
-    # A job's JSON may hold half of a surrogate pair.
-    return _environment.get_template(template).render(values).encode(errors="replace")
+    def render(self, template: str, **values: object) -> bytes:
+        # A job's JSON may hold half of a surrogate pair.
+        return self._environment.get_template(template).render(values).encode(errors="replace")

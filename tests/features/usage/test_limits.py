@@ -7,8 +7,9 @@ from contextlib import closing
 import pytest
 
 from raygate.domain.errors import Invalid, TooLarge
+from raygate.server.features import FEATURES
 from raygate.server.settings import read_config
-from raygate.services.capacity.project_gates import held_projects
+from raygate.services.capacity.project_gates import gated_projects
 from tests.support.gateway import log_of, reaches
 from tests.support.packages import zip_of
 from tests.support.receivers import ON_LOOPBACK, Receiver
@@ -66,7 +67,7 @@ def test_a_budget_warns_once_and_then_holds_new_jobs_until_it_is_raised(start_ga
         assert (held.info().state, running.info().state) == ("queued", "running")
         with closing(database_of(gateway)) as db, db.maintenance(snapshot=True) as tx:
             config = read_config(gateway.config_file)
-            now, next_year = (held_projects(tx, config, time.time() + days * 86400) for days in (0, 366))
+            now, next_year = (gated_projects(tx, FEATURES, config, time.time() + days * 86400) for days in (0, 366))
         assert (list(now), next_year) == (["lab"], {})
 
         gateway.reconfigure(with_budget(1000))

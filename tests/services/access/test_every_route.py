@@ -14,6 +14,7 @@ from websockets.sync.client import connect
 
 from raygate.api.app import create_app
 from raygate.domain.environments.packages import name_of_files
+from raygate.server.features import FEATURES
 from raygate.server.settings import read_config
 from raygate.web.app import add_pages
 from tests.support.packages import zip_of
@@ -64,7 +65,7 @@ BODIES = {
 
 
 def discovered():
-    gateway = SimpleNamespace(config=read_config(None))
+    gateway = SimpleNamespace(config=read_config(None), features=FEATURES)
     add_pages(app := create_app(gateway), gateway)
     return [
         f"{method} {route.path}"

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from raygate.api.app import create_app
 from raygate.api.limiting import TakingTurns
 from raygate.domain.config import Config
+from raygate.server.features import FEATURES
 
 
 class Body:
@@ -18,7 +19,9 @@ class Body:
 
 def test_no_field_has_a_pattern_that_counts_unicode_letters():
     """Pydantic compiles a copy of the whole class for each count, which takes megabytes."""
-    schemas = json.dumps([Config.model_json_schema(), create_app(SimpleNamespace(config=Config())).openapi()])
+    schemas = json.dumps(
+        [Config.model_json_schema(), create_app(SimpleNamespace(config=Config(), features=FEATURES)).openapi()]
+    )
     patterns = re.findall(r'"pattern": "(.*?)"', schemas)
     assert patterns and not [pattern for pattern in patterns if re.search(r"\\w.*\{\d", pattern)]
 

@@ -14,6 +14,7 @@ import pytest
 from raygate.api import app
 from raygate.domain.errors import Throttled
 from raygate.domain.views import Page
+from raygate.server.features import FEATURES
 from raygate.services.isolation import concurrency
 from raygate.services.isolation.concurrency import MOST_COSTLY
 from raygate.services.isolation.costly import is_costly
@@ -173,7 +174,7 @@ def test_every_route_that_lists_is_costly():
     """But those of one job, the stream of events, which waits, and those for a job's code."""
     listing = {
         route.endpoint: route.path
-        for router in app._V1_ROUTERS
+        for router in [module.router for module in app._V1_MODULES] + [r for each in FEATURES for r in each.routers]
         for route in router.routes
         if typing.get_origin(typing.get_type_hints(route.endpoint).get("return")) in (list, Page)
         and "GET" in route.methods

@@ -13,9 +13,10 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from raygate.cli.output import remark
+from raygate.domain.data_folder import CONFIG_FILE
 from raygate.domain.errors import RaygateError, missing_extra
 from raygate.domain.names import EMBEDDED_VARIABLE
-from raygate.sdk.login.gateway import CONFIG_FILE, ServerRecord, embedded_gateway, home
+from raygate.sdk.login.gateway import ServerRecord, embedded_gateway, home
 
 _DEFAULT_PORT = 8266
 _LONGEST_START = 180

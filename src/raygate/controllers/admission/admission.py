@@ -54,7 +54,7 @@ class Admitter:
 
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
-        self._reader = SnapshotReader(gateway.config)
+        self._reader = SnapshotReader(gateway.config, gateway.features)
         self._reasons: dict[str, str] | None = None
         """As stored, by lane. None before the first pass, and after a write whose outcome is in doubt."""
         self._cost = 0.0
@@ -83,7 +83,7 @@ class Admitter:
     async def step(self, queues: set[str] | None = None) -> None:
         db = self._gateway.db
         if self._reader.config is not self._gateway.config:
-            self._reader, queues = SnapshotReader(self._gateway.config), None
+            self._reader, queues = SnapshotReader(self._gateway.config, self._gateway.features), None
         if self._reasons is None:
             self._reasons = await db.write(_reasons_once_settled)
         stored, decisions = self._reasons, await db.read(self._decide, queues)
@@ -105,7 +105,10 @@ class Admitter:
         if waiting.any_in_line(tx, now) or QueueMode.DRAINED in waiting.modes(tx).values():
             decisions = decide(tx, self._reader.read(tx, now, queues), now)
         else:  # Each ending brings a pass, which would read all that runs for nothing.
-            decisions, self._reader = Decisions([], [], {}, set()), SnapshotReader(self._reader.config)
+            decisions, self._reader = (
+                Decisions([], [], {}, set()),
+                SnapshotReader(self._reader.config, self._gateway.features),
+            )
         self._cost = time.thread_time() - began
         return decisions
 

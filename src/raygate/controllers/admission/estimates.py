@@ -21,13 +21,13 @@ _PRECISION = 1.0
 
 
 async def run(gateway: Gateway) -> None:
-    reader = SnapshotReader(gateway.config)
+    reader = SnapshotReader(gateway.config, gateway.features)
     with gateway.db.signals.listen(signals.ADMISSION) as alarm:
         while True:
             await asyncio.sleep(_SETTLE)
             await alarm.wait(0)
             if reader.config is not gateway.config:
-                reader = SnapshotReader(gateway.config)
+                reader = SnapshotReader(gateway.config, gateway.features)
             with log_errors("estimating starts"):
                 changed, cost = await gateway.db.read(_estimate, reader)
                 if changed is not None:

@@ -5,25 +5,20 @@ import contextlib
 import hashlib
 import logging
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from raygate.controllers.admission import admission, estimates
 from raygate.controllers.admission.health import Health
-from raygate.controllers.cleanup import janitor, storage_sweeper
+from raygate.controllers.cleanup import janitor, offboardings, storage_limits, storage_sweeper
 from raygate.controllers.clusters.cluster_watch import ClusterWatch
 from raygate.controllers.jobs import builds, groups, unwatched
 from raygate.controllers.runtime.loops import RETRY_PAUSE, log_errors, repeat
 from raygate.controllers.runtime.pacing import ReplicaPaces
 from raygate.controllers.runtime.work_queue import WorkQueue
 from raygate.domain.errors import RaygateError, Unavailable
-from raygate.features.apps import controller as apps
-from raygate.features.notices import controller as notices
-from raygate.features.schedules import controller as schedules
-from raygate.features.sign_on import controller as people
-from raygate.features.usage import controller as usage
-from raygate.services.gateway import Gateway
+from raygate.services.gateway import Controller, Gateway
 from raygate.store.capacity import clusters
 from raygate.store.db import leases, schema, signals
 from raygate.store.db.database import Lease, LeaseLost, Tx
@@ -35,8 +30,6 @@ LEASE_SECONDS = 8.0
 _BEATS_PER_LEASE = 8
 _RESYNC_INTERVAL = 2.0
 _LONE_RESYNC_INTERVAL = 10.0  # Within one process, no wake-up is lost.
-
-Controller = Callable[[Gateway], Awaitable[None]]
 
 
 async def run(gateway: Gateway) -> None:
@@ -106,16 +99,14 @@ class _Membership:
         self._paces = ReplicaPaces()
         self._singletons: dict[str, Controller] = {
             "admission": partial(admission.lead, health=self._health),
-            "apps": apps.run,
             "builds": builds.run,
             "groups": groups.run,
             "estimates": estimates.run,
             "janitor": janitor.run,
-            "people": people.run,
-            "notices": notices.run,
+            "offboardings": offboardings.run,
+            "storage": storage_limits.run,
             "unwatched": unwatched.run,
-            "usage": usage.run,
-            "schedules": schedules.run,
+            **{name: run for feature in gateway.features for name, run in feature.controllers.items()},
         }
         """Each runs on whichever replica asks first. All other leases are named for clusters."""
         self._running: dict[str, asyncio.Task[None]] = {}

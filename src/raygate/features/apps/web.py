@@ -20,7 +20,9 @@ _LONGEST_LINE = 2000
 @router.get("/serve")
 @costly
 async def list_apps(visit: TheVisit) -> Response:
-    return visit.page("serve.html", apps=await service.every(visit.gateway, visit.caller, visit.everywhere), log=None)
+    return visit.page(
+        "apps/serve.html", apps=await service.every(visit.gateway, visit.caller, visit.everywhere), log=None
+    )
 
 
 @router.get("/serve/{name}")
@@ -32,4 +34,4 @@ async def show_app(visit: TheVisit, name: Text) -> Response:
         problem = str(error)
     terminal = Terminal()
     lines = [terminal.html(line[:_LONGEST_LINE]) for line in log.decode(errors="replace").split("\n")[:-1]]
-    return visit.page("serve.html", apps=[app], log=lines, problem=problem)
+    return visit.page("apps/serve.html", apps=[app], log=lines, problem=problem)

@@ -14,11 +14,10 @@ from pydantic import Field
 
 from raygate.api.context import StreamingCaller, TheCaller, TheGateway
 from raygate.domain.errors import RaygateError
-from raygate.domain.jobs.inspecting_views import JobDiff, JobUse
+from raygate.domain.jobs.inspecting_views import JobDiff
 from raygate.domain.model import Model, Text
 from raygate.features.inspecting import code, commands, diff
 from raygate.services.isolation.costly import costly
-from raygate.services.jobs import utilization
 
 router = APIRouter(prefix="/jobs/{job_id}", tags=["jobs"])
 
@@ -28,12 +27,6 @@ _HEARTBEAT = 10.0
 class Exec(Model):
     command: Text = Field(pattern=r"\S", max_length=25_000)
     """Run by a shell."""
-
-
-@router.get("/use")
-async def get_use(gateway: TheGateway, caller: TheCaller, job_id: str) -> JobUse:
-    """CPU, memory and GPUs of its latest attempt, against what that booked."""
-    return await utilization.of_job(gateway, caller, job_id)
 
 
 @router.get("/diff")

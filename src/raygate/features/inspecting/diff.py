@@ -24,7 +24,7 @@ from raygate.store.capacity import clusters
 from raygate.store.content import environments, packages
 from raygate.store.content.packages import Package
 from raygate.store.db.database import Tx
-from raygate.store.jobs import attempts, job_values
+from raygate.store.jobs import attempts, cluster_facts, job_values
 
 _MOST_CHANGES = 500
 _DURATIONS = ("timeout", "start_timeout", "stop_grace", "keep_on_failure")
@@ -144,7 +144,7 @@ def _as_it_ran(tx: Tx, job: Job) -> dict[str, str]:
     if last is None or not last.cluster:
         return {}
     cluster = clusters.get(tx, last.cluster) if last.ended_at is None else None
-    facts = store.facts_of(cluster) if cluster else store.cluster_of(tx, job.seq)
+    facts = cluster_facts.describe(cluster) if cluster else cluster_facts.of_job(tx, job.seq)
     return {"flavor": last.flavor, "charge": format_resources(last.charge)} | ({} if job.is_guest else facts)
 
 

@@ -5,7 +5,7 @@ import logging
 import time
 from typing import NamedTuple
 
-from raygate.controllers.runtime.loops import RETRY_PAUSE, log_errors
+from raygate.controllers.runtime.loops import log_errors, repeat
 from raygate.domain.backoff import backoff
 from raygate.domain.errors import RaygateError
 from raygate.domain.notices.channels import Channel
@@ -31,26 +31,26 @@ _REST = 0.25  # Events that come meanwhile share a pass.
 
 async def run(gateway: Gateway) -> None:
     db, tidied_at = gateway.db, 0.0
+    has_channels = False
+
+    async def on_events() -> None:
+        # Without channels, a job's events cost no query.
+        if has_channels and (position := await db.read(channels.lowest_position)) is not None:
+            await _read_events(gateway, position)
+
+    async def on_channels() -> None:
+        nonlocal has_channels, tidied_at
+        has_channels = await db.read(channels.lowest_position) is not None
+        await on_events()
+        if has_channels and time.time() > tidied_at + _TIDY_INTERVAL:
+            await _tidy(gateway)
+            tidied_at = time.time()
+        await senders.start(await db.read(deliveries.waiting_channels) if has_channels else {})
+
     async with asyncio.TaskGroup() as tasks:
         senders = _Senders(gateway, tasks)
-        with (
-            db.signals.listen(channels.TOPIC) as changed,
-            db.signals.listen(channels.TOPIC, events.topic(None)) as news,
-        ):
-            while True:
-                alarm, interval = news, RETRY_PAUSE
-                with log_errors("finding the notices to send"):
-                    if (position := await db.read(channels.lowest_position)) is None:
-                        alarm = changed  # Without channels, events are of no interest.
-                    else:
-                        await _read_events(gateway, position)
-                        if time.time() > tidied_at + _TIDY_INTERVAL:
-                            await _tidy(gateway)
-                            tidied_at = time.time()
-                    await senders.start({} if position is None else await db.read(deliveries.waiting_channels))
-                    interval = _RESYNC_INTERVAL
-                await asyncio.sleep(_REST)
-                await alarm.wait(interval)
+        tasks.create_task(repeat(gateway, "notices", on_events, events.topic(None), every=_RESYNC_INTERVAL, rest=_REST))
+        await repeat(gateway, "channels", on_channels, channels.TOPIC, every=_RESYNC_INTERVAL, rest=_REST)
 
 
 async def _read_events(gateway: Gateway, position: int) -> None:

@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Container
 
 from raygate.domain.config import Config
 from raygate.domain.errors import Invalid, unknown
@@ -10,7 +10,7 @@ from raygate.domain.events import JOB
 from raygate.domain.notices.notice import Notice
 from raygate.domain.notices.subscriptions import channel_names, subscribed
 from raygate.features.notices.store import channels, deliveries
-from raygate.services.gateway import Gateway
+from raygate.services.gateway import Gateway, Submit
 from raygate.store.db.database import Tx
 from raygate.store.jobs import events
 from raygate.store.jobs.events import EventRow
@@ -18,19 +18,13 @@ from raygate.store.jobs.events import EventRow
 _LONGEST_REASON = 2000
 
 
-def check_channels(tx: Tx, project: str, notify: Iterable[str]) -> None:
+def check_channels(tx: Tx, submit: Submit) -> None:
     """Refuse a job that names a channel which its project lacks."""
-    if names := channel_names(notify):
-        known = channels.of_project(tx, project)
+    if names := channel_names(submit.spec.notify):
+        known = channels.of_project(tx, submit.caller.project)
         for name in names:
             if name not in known:
                 raise Invalid(f"notify: {unknown('channel', name, known)} (an admin can `raygate channel set` it)")
-
-
-def reachable(tx: Tx, project: str, notify: list[str]) -> list[str]:
-    """Return the subscriptions whose channels still exist. If none is left, the project's defaults apply."""
-    known = channels.of_project(tx, project)
-    return [entry for entry in notify if all(name in known for name in channel_names([entry]))]
 
 
 def add_notices(tx: Tx, gateway: Gateway) -> bool:
@@ -40,8 +34,11 @@ def add_notices(tx: Tx, gateway: Gateway) -> bool:
     batch = [] if position is None else events.after(tx, None, position, events.BATCH)
     channels_of = functools.cache(functools.partial(channels.of_project, tx))
     for event in (event for event in batch if event.notify is not None):
-        for name in subscribed(event.notify or _defaults(gateway.config, event.project), event.type):
-            channel = channels_of(event.project).get(name)
+        known = channels_of(event.project)
+        # A schedule that fails because its channel has gone must still reach somebody.
+        wanted = event.notify if event.kind == JOB else _reachable(event.notify, known)
+        for name in subscribed(wanted or _defaults(gateway.config, event.project), event.type):
+            channel = known.get(name)
             if channel and channel.position < event.position:
                 deliveries.add(tx, channel.id, _notice(gateway, name, event))
     if batch:
@@ -52,6 +49,11 @@ def add_notices(tx: Tx, gateway: Gateway) -> bool:
 def make_id(gateway: Gateway, *facts: object) -> str:
     """The same facts give the same id, also after a backup is restored."""
     return f"msg_{hashlib.sha256(repr((gateway.id, *facts)).encode()).hexdigest()[:28]}"
+
+
+def _reachable(notify: list[str], known: Container[str]) -> list[str]:
+    """Return the subscriptions whose channels still exist."""
+    return [entry for entry in notify if all(name in known for name in channel_names([entry]))]
 
 
 def _defaults(config: Config, project: str) -> list[str]:

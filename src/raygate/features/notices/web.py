@@ -17,4 +17,4 @@ _SHOWN = 10
 async def list_channels(visit: TheVisit) -> Response:
     found = await service.every(visit.gateway, visit.caller)
     pages = [await service.delivery_page(visit.gateway, visit.caller, each.name, None, _SHOWN) for each in found]
-    return visit.page("channels.html", channels=list(zip(found, pages, strict=True)))
+    return visit.page("notices/channels.html", channels=list(zip(found, pages, strict=True)))

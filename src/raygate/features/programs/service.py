@@ -17,7 +17,7 @@ from raygate.features.programs import store as programs
 from raygate.services import job_lookup
 from raygate.services.clock import moment
 from raygate.services.environments.packages import pin
-from raygate.services.gateway import Gateway
+from raygate.services.gateway import Gateway, Submit
 from raygate.services.jobs import jobs, submission
 from raygate.services.jobs.submission import Draft, Origin
 from raygate.store.access import audit
@@ -138,6 +138,13 @@ async def remove(gateway: Gateway, caller: Caller, name: str) -> None:
         audit.record(tx, caller, "program.remove", name)
 
     await gateway.db.write(store)
+
+
+def check_still_shared(tx: Tx, submit: Submit) -> None:
+    """Refuse a job that runs another project's program, unless that is shared with the caller's project."""
+    guest, name = submit.caller.project, submit.program
+    if submit.owner != guest and not (name and programs.get(tx, ProgramName.parse(name), guest)):
+        raise NotFound(f"program {name} is no longer shared with project {guest}")
 
 
 def _find(tx: Tx, caller: Caller, wanted: ProgramName) -> Program:

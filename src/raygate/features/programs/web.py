@@ -4,12 +4,14 @@ from typing import Annotated
 
 from fastapi import Depends, Query, Response
 
+from raygate.domain.access.callers import Caller
 from raygate.domain.capacity.placement import find_project
 from raygate.domain.errors import Conflict, Invalid, LimitReached, TooLarge
 from raygate.domain.model import Name, Text
 from raygate.domain.programs import ProgramName, ProgramRun
-from raygate.domain.views import ProgramInfo
+from raygate.domain.views import JobInfo, ProgramInfo
 from raygate.features.programs import argument_form, service
+from raygate.services.gateway import Gateway
 from raygate.services.isolation.costly import costly
 from raygate.services.jobs import jobs
 from raygate.web.context import PageContext, TheVisit
@@ -34,7 +36,9 @@ Wanted = Annotated[ProgramName, Depends(_wanted)]
 @router.get("/programs")
 @costly
 async def list_programs(visit: TheVisit, cursor: Text | None = None) -> Response:
-    return visit.page("programs.html", page=await service.page(visit.gateway, visit.caller, cursor, _PAGE_SIZE))
+    return visit.page(
+        "programs/programs.html", page=await service.page(visit.gateway, visit.caller, cursor, _PAGE_SIZE)
+    )
 
 
 @router.get("/programs/{owner}/{name}")
@@ -64,6 +68,12 @@ async def run_program(visit: TheVisit, wanted: Wanted) -> Response:
     return visit.go_to(f"/jobs/{segment(job.id)}")
 
 
+async def job_page_values(_gateway: Gateway, _caller: Caller, job: JobInfo) -> dict[str, object]:
+    """Return the program that a job runs and the path of its page, for the links on the job's page."""
+    program = ProgramName.parse(job.program) if job.program else None
+    return {"program": program, "program_path": program and f"/programs/{program.project}/{program.name}"}
+
+
 def _other_way(fields: list[argument_form.Field], form: dict[str, str], arguments: object) -> dict[str, str]:
     """The same arguments as JSON if they were in fields, and in fields if they were JSON."""
     if argument_form.WHOLE not in form:
@@ -79,7 +89,7 @@ async def _page(
     latest = ProgramName(program.project, program.name)
     cursor = visit.request.query_params.get("older")
     return visit.page(
-        "program.html",
+        "programs/program.html",
         status,
         program=program,
         versions=await service.versions(visit.gateway, visit.caller, latest, cursor, _VERSIONS_SHOWN),

@@ -2,7 +2,7 @@
 
 import time
 
-from raygate.controllers.runtime.loops import RETRY_PAUSE, log_errors
+from raygate.controllers.runtime.loops import RETRY_PAUSE, log_errors, note_progress, repeat
 from raygate.features.schedules import store, ticks
 from raygate.services.gateway import Gateway
 from raygate.store.db.database import Tx
@@ -11,21 +11,15 @@ _RESYNC_INTERVAL = 10.0
 
 
 async def run(gateway: Gateway) -> None:
-    with (
-        gateway.db.signals.listen(store.TOPIC) as alarm,
-        gateway.progress.watch("schedules", _RESYNC_INTERVAL, vital=True) as passes,
-    ):
-        while True:
-            pause, well = RETRY_PAUSE, False
-            with log_errors("reading the schedules"):
-                began = time.time()
-                for project, name in await gateway.db.read(store.due, began):
-                    with log_errors(f"schedule {name} of project {project}"):
-                        await ticks.fire(gateway, project, name)
-                    passes.ended(well=True)
-                pause, well = await gateway.db.read(_pause, began), True
-            passes.ended(well=well)
-            await alarm.wait(pause)
+    async def fire_due() -> float:
+        began = time.time()
+        for project, name in await gateway.db.read(store.due, began):
+            with log_errors(f"schedule {name} of project {project}"):
+                await ticks.fire(gateway, project, name)
+            note_progress()
+        return await gateway.db.read(_pause, began)
+
+    await repeat(gateway, "schedules", fire_due, store.TOPIC, every=_RESYNC_INTERVAL, vital=True)
 
 
 def _pause(tx: Tx, began: float) -> float:

@@ -172,15 +172,17 @@ async def remove(gateway: Gateway, caller: Caller, name: str) -> None:
     await gateway.db.write(store)
 
 
-def pause_of_user(tx: Tx, user: str, project: str | None, reason: str) -> int:
-    """Pause the active schedules that a user has set, in one project or in all. Returns how many there were."""
-    paused = 0
+def active_of_user(tx: Tx, user: str, project: str | None) -> list[str]:
+    """Return the project of each active schedule that a user has set, in one project or in all."""
+    return [schedule.project for schedule in schedules.of_user(tx, user, project) if not schedule.paused]
+
+
+def pause_of_user(tx: Tx, user: str, project: str | None, reason: str) -> None:
+    """Pause the active schedules that a user has set, in one project or in all."""
     for listed in schedules.of_user(tx, user, project):
         schedule = schedules.lock(tx, listed.project, listed.name)
         if schedule and schedule.user == user and not schedule.paused:
             ticks.pause_unasked(tx, schedule, reason)
-            paused += 1
-    return paused
 
 
 def _find(tx: Tx, caller: Caller, name: str) -> Schedule:

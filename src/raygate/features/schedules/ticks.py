@@ -16,7 +16,6 @@ from raygate.domain.names import random_name
 from raygate.domain.schedules.cron import Cron
 from raygate.domain.schedules.records import Schedule, Tick, TickOutcome
 from raygate.domain.states import Cause, Role
-from raygate.features.notices import outbox
 from raygate.features.schedules import overlap, store
 from raygate.services.authentication import membership
 from raygate.services.clock import moment
@@ -151,7 +150,7 @@ def _apply_overlap(tx: Tx, schedule: Schedule) -> tuple[Job, Tick] | None:
 def _report(tx: Tx, schedule: Schedule, what: str, problem: str) -> None:
     """Tell of a problem in the list of schedules, the stream of events, the log and the job's channels."""
     store.change(tx, schedule, problem=problem)
-    notify = outbox.reachable(tx, schedule.project, (store.shown_job(tx, schedule) or {}).get("notify", []))
+    notify = (store.shown_job(tx, schedule) or {}).get("notify", [])
     subject = Subject(project=schedule.project, kind="schedule", name=schedule.name, user=schedule.user)
     events.emit(tx, subject, what, problem, notify=notify)
 

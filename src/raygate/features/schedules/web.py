@@ -18,7 +18,9 @@ _PAGE_SIZE = 50
 @router.get("/schedules")
 @costly
 async def list_schedules(visit: TheVisit, cursor: Text | None = None) -> Response:
-    return visit.page("schedules.html", page=await service.page(visit.gateway, visit.caller, cursor, _PAGE_SIZE))
+    return visit.page(
+        "schedules/schedules.html", page=await service.page(visit.gateway, visit.caller, cursor, _PAGE_SIZE)
+    )
 
 
 @router.get("/schedules/{name}")
@@ -26,7 +28,7 @@ async def list_schedules(visit: TheVisit, cursor: Text | None = None) -> Respons
 async def show_schedule(visit: TheVisit, name: Name, cursor: str | None = None) -> Response:
     schedule = await service.get(visit.gateway, visit.caller, name)
     ticks = await service.history(visit.gateway, visit.caller, name, cursor, _PAGE_SIZE)
-    return visit.page("schedule.html", schedule=schedule, ticks=ticks)
+    return visit.page("schedules/schedule.html", schedule=schedule, ticks=ticks)
 
 
 @router.post("/schedules/{name}/pause")

@@ -1,4 +1,4 @@
-"""Asks the provider about each person in turn, finishes offboardings, and removes sign-ins that have expired."""
+"""Asks the provider whether each person is still there, and removes sign-ins that have expired."""
 
 import asyncio
 import time
@@ -7,7 +7,6 @@ from functools import partial
 from raygate.controllers.runtime.loops import log_errors, repeat
 from raygate.domain.access.oidc import Sso
 from raygate.features.sign_on import service, store
-from raygate.services import users
 from raygate.services.gateway import Gateway
 from raygate.store.access import people, tokens
 from raygate.store.db import signals
@@ -19,15 +18,16 @@ _EXPIRED_TOKENS_KEPT = 86400
 
 
 async def run(gateway: Gateway) -> None:
-    settle, tidy = partial(users.settle_offboardings, gateway), partial(gateway.db.write, _remove_expired)
+    async def recheck() -> float | None:
+        if (sso := gateway.config.sso) is None:
+            return None
+        await _recheck_all_due(gateway, sso)
+        return min(_LOOK_EVERY, sso.recheck)
+
+    tidy = partial(gateway.db.write, _remove_expired)
     async with asyncio.TaskGroup() as tasks:
-        tasks.create_task(repeat(gateway, "finishing offboardings", settle, signals.TOKENS, every=_LOOK_EVERY))
+        tasks.create_task(repeat(gateway, "rechecking people", recheck, every=_LOOK_EVERY))
         tasks.create_task(repeat(gateway, "removing expired sign-ins", tidy, signals.CLEANUP, every=60))
-        while True:
-            if sso := gateway.config.sso:
-                with log_errors("asking the provider about people"):
-                    await _recheck_all_due(gateway, sso)
-            await asyncio.sleep(min(_LOOK_EVERY, sso.recheck) if sso else _LOOK_EVERY)
 
 
 async def _recheck_all_due(gateway: Gateway, sso: Sso) -> None:

@@ -18,6 +18,7 @@ from raygate.services.authentication.membership import caller_for
 from raygate.services.gateway import Gateway
 from raygate.store.access import audit, offboardings, people, tokens
 from raygate.store.access.people import Person
+from raygate.store.access.sign_outs import forget_claims, sign_out_everywhere
 from raygate.store.db.database import Tx
 
 if TYPE_CHECKING:
@@ -86,19 +87,6 @@ def add_token(
     token = replace(new_token(secret, user, caller.project, caller.role, lifetime), sign_in=sign_in, person=person)
     tokens.add(tx, token)
     return token
-
-
-def sign_out_everywhere(tx: Tx, user: str) -> None:
-    """End a person's browser sessions, their terminals' sign-ins, and all tokens that came from those."""
-    people.lock(tx, user)
-    sign_ins.remove_of_user(tx, user)
-    tokens.revoke_of_person(tx, user)
-
-
-def forget_claims(tx: Tx, user: str) -> None:
-    """Take a person's access away until they sign in again."""
-    sign_out_everywhere(tx, user)
-    people.change(tx, user, claims=None, sealed=None)
 
 
 async def recheck(gateway: Gateway, sso: Sso, person: Person) -> None:

@@ -50,10 +50,6 @@ def remove(tx: Tx, sign_in_id: str) -> None:
     tx.execute(delete(sign_ins).filter_by(id=sign_in_id))
 
 
-def remove_of_user(tx: Tx, user: str) -> None:
-    tx.execute(delete(sign_ins).filter_by(user=user))
-
-
 def spend_state(tx: Tx, digest: str, expires_at: float) -> bool:
     """Returns False if it was spent already."""
     spend = tx.inserting(spent_states).on_conflict_do_nothing().returning(spent_states.c.digest)

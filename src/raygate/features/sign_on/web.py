@@ -71,12 +71,12 @@ async def enter_code(browser: TheBrowser) -> Response:
         raise Unauthenticated("this page has expired; run `raygate login` again")
     if "cancel" in form:
         await terminals.refuse(browser.gateway, code, "the sign-in was cancelled in the browser")
-        return browser.page("sign_on_done.html", user=None)
+        return browser.page("sign_on/sign_on_done.html", user=None)
     try:
         await terminals.approve(browser.gateway, holder["user"], code)
     except Invalid as mistake:
         return _code_page(browser, holder["user"], ticket, code, str(mistake))
-    return browser.page("sign_on_done.html", user=holder["user"])
+    return browser.page("sign_on/sign_on_done.html", user=holder["user"])
 
 
 async def _to_provider(browser: Browser, **afterwards: str) -> Response:
@@ -98,7 +98,7 @@ async def _to_provider(browser: Browser, **afterwards: str) -> Response:
 
 def _code_page(browser: Browser, user: str, ticket: str, code: str, problem: str = "") -> Response:
     return browser.page(
-        "sign_on_code.html", 400 if problem else 200, user=user, ticket=ticket, code=code, problem=problem
+        "sign_on/sign_on_code.html", 400 if problem else 200, user=user, ticket=ticket, code=code, problem=problem
     )
 
 

@@ -24,7 +24,7 @@ def configured(config: Config) -> dict[str, Budget]:
     return {name: project.budget for name, project in config.projects.items() if project.budget}
 
 
-def holds(tx: Tx, config: Config, now: float) -> dict[str, str]:
+def exhausted(tx: Tx, config: Config, now: float) -> dict[str, str]:
     """By project: why its jobs may not start. A new period or a higher amount ends a hold at once."""
     if not (wanted := configured(config)):
         return {}

@@ -53,12 +53,12 @@ async def show_usage(
             gateway, caller, since=since or "30d", until=until or None, by=by or "user", all_projects=all
         )
     except Invalid as refusal:
-        return visit.page("usage.html", 400, **page, report=None, problem=str(refusal), budgets=[], storage=[])
+        return visit.page("usage/usage.html", 400, **page, report=None, problem=str(refusal), budgets=[], storage=[])
     if csv:
         headers = {"Content-Disposition": 'attachment; filename="usage.csv"'}
         return Response(to_csv(as_table(report)), media_type="text/csv", headers=headers)
     return visit.page(
-        "usage.html",
+        "usage/usage.html",
         **page,
         report=report,
         problem="",

@@ -16,8 +16,6 @@ from raygate.sdk.errors import Invalid, Unauthenticated, Unreachable
 from raygate.sdk.login.client_settings import ClientSettings, checked
 from raygate.secret_files import read_secret
 
-CONFIG_FILE = "config.yaml"
-
 
 @dataclass(frozen=True)
 class Login:

@@ -17,7 +17,8 @@ from raygate.scheduler.admission import schedule
 from raygate.scheduler.quota import cohorts_of, never_fits
 from raygate.scheduler.snapshot import Decisions, Lane, Running, Snapshot, User, Waiting
 from raygate.services.access.secrets import submitter_of
-from raygate.services.capacity.project_gates import held_projects
+from raygate.services.capacity.project_gates import gated_projects
+from raygate.services.gateway import Feature
 from raygate.store.access import secrets
 from raygate.store.capacity import outages
 from raygate.store.db.database import Tx
@@ -137,8 +138,9 @@ class _Placed:
 class SnapshotReader:
     """Reads snapshots under one configuration, placing each lane once until a personal secret changes."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, features: Sequence[Feature]) -> None:
         self.config = config
+        self._features = features
         self._lanes: dict[str, _Placed | str] = {}
         """Those of the last snapshot."""
         self._known: dict[str, _Placed | str] = {}
@@ -159,7 +161,7 @@ class SnapshotReader:
         self._lanes = {key: self._known.get(key) or self._place(tx, key, front[0].job) for key, front in fronts.items()}
         self._known = self._lanes if around is None else self._known | self._lanes
         lanes, down, self._outages = [], outages.every(tx), {}
-        held = held_projects(tx, self.config, now)
+        held = gated_projects(tx, self._features, self.config, now)
         for key, placed in self._lanes.items():
             if isinstance(placed, str):
                 continue

@@ -12,7 +12,7 @@ from raygate.domain.states import Role
 from raygate.domain.views import Forecast
 from raygate.scheduler.snapshot import Waiting
 from raygate.services.capacity import snapshots
-from raygate.services.capacity.project_gates import held_projects
+from raygate.services.capacity.project_gates import gated_projects
 from raygate.services.gateway import Gateway
 from raygate.services.groups import accepting
 from raygate.services.jobs import submission
@@ -35,9 +35,9 @@ async def forecast(gateway: Gateway, caller: Caller, spec: JobSpec, purpose: Pur
         needed = ((each, accepting.find_needed(tx, caller.project, each)) for each in plan.draft.wanted())
         held = judge([Dependency(each.name, each.condition, job.id, job.state, job.seq) for each, job in needed]).reason
         now = time.time()
-        snapshot = snapshots.SnapshotReader(gateway.config).read(tx, now, [placement.queue])
+        snapshot = snapshots.SnapshotReader(gateway.config, gateway.features).read(tx, now, [placement.queue])
         usable, outage = snapshots.without_outages(gateway.config, placement, outages.every(tx))
-        if hold := held_projects(tx, gateway.config, now).get(caller.project):
+        if hold := gated_projects(tx, gateway.features, gateway.config, now).get(caller.project):
             usable, outage = None, hold
         limit = snapshots.limit_of(gateway.config, placement, spec)
         lane = snapshots.make_lane(

@@ -12,13 +12,11 @@ from raygate.domain.access.callers import Caller
 from raygate.domain.errors import Forbidden, Invalid, Unauthenticated
 from raygate.domain.jobs.links import MOST_LINKS, JobLink
 from raygate.domain.jobs.records import Attempt, Job
-from raygate.domain.jobs.tokens import APP_TOKEN_PREFIX, TOKEN, TOKEN_VARIABLE
+from raygate.domain.jobs.tokens import TOKEN, TOKEN_VARIABLE
 from raygate.domain.jobs.transitions import Transition
 from raygate.domain.masking import Replacer, mask_text, masks
 from raygate.domain.states import Role
 from raygate.domain.views import FileInfo, Progress
-from raygate.features.apps import store as apps
-from raygate.services.authentication.access import digest_of
 from raygate.services.files import files
 from raygate.services.gateway import Gateway
 from raygate.services.jobs.jobs import hidden_values
@@ -38,8 +36,7 @@ class RunningAttempt:
 
 
 async def authenticate(gateway: Gateway, token: str | None) -> RunningAttempt:
-    if token and token.startswith(APP_TOKEN_PREFIX):
-        await _app_user(gateway, token)
+    if await _feature_reader(gateway, token):
         raise Forbidden("an app can only read the project's files, with get_file and list_files")
     if token and (parts := TOKEN.fullmatch(token)):
         seq = int(parts[1])
@@ -112,16 +109,16 @@ async def file_user(gateway: Gateway, running: RunningAttempt, name: str) -> Cal
 
 async def file_reader(gateway: Gateway, token: str | None, name: str) -> Caller:
     """As `file_user`, for the token of an attempt or of a Serve app."""
-    if token and token.startswith(APP_TOKEN_PREFIX):
-        return await _app_user(gateway, token)
-    return await file_user(gateway, await authenticate(gateway, token), name)
+    return await _feature_reader(gateway, token) or await file_user(gateway, await authenticate(gateway, token), name)
 
 
-async def _app_user(gateway: Gateway, token: str) -> Caller:
-    if (version := await gateway.db.read(apps.by_token, digest_of(token))) is None:
-        raise Unauthenticated("this app has been removed or deployed anew, and its token with it")
-    gateway.access.check_rate(f"apps of {version.project}")
-    return Caller(token_id="", user=version.user, project=version.project, role=Role.VIEWER)
+async def _feature_reader(gateway: Gateway, token: str | None) -> Caller | None:
+    """Return the caller for a token that a feature gave out, such as an app's, and None for any other token."""
+    for feature in gateway.features:
+        for prefix, authenticator in feature.file_readers.items():
+            if token and token.startswith(prefix):
+                return await authenticator(gateway, token)
+    return None
 
 
 def _member_of(job: Job) -> Caller:

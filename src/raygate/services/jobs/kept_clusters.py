@@ -9,11 +9,10 @@ from raygate.domain.jobs.records import Attempt, Job
 from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.quantities import format_duration
 from raygate.domain.states import ClusterState, JobState
-from raygate.features.inspecting import store as comparing
 from raygate.store.capacity import clusters
 from raygate.store.db import signals
 from raygate.store.db.database import Tx
-from raygate.store.jobs import attempts, events, jobs, kept_clusters, usage
+from raygate.store.jobs import attempts, cluster_facts, events, jobs, kept_clusters, usage
 from raygate.store.jobs.kept_clusters import Hold
 
 
@@ -34,7 +33,7 @@ def leave_cluster(tx: Tx, job: Job, attempt: Attempt, sealed: str | None) -> Non
     """Call it in the transaction that ends an attempt, so that the quota of a hold is never free in between."""
     if (cluster := clusters.lock(tx, attempt.cluster)) is None:
         return
-    comparing.record_cluster(tx, job.seq, cluster)
+    cluster_facts.record(tx, job.seq, cluster)
     failed_there = job.state is JobState.FAILED and attempt.started_at and cluster.state is ClusterState.READY
     if failed_there and is_wanted(job) and (seconds := job.spec.keep_on_failure):
         kept_clusters.add(tx, hold := Hold(job.seq, attempt.number, time.time() + seconds, sealed))

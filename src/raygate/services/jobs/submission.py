@@ -9,7 +9,7 @@ from raygate.domain.access.callers import Caller
 from raygate.domain.capacity.placement import Placement, check_image, find_project, offers
 from raygate.domain.environments.dependencies import check_dependencies
 from raygate.domain.environments.runtime_env import package_names
-from raygate.domain.errors import Conflict, Invalid, LimitReached, NotFound
+from raygate.domain.errors import Conflict, Invalid, LimitReached
 from raygate.domain.groups.arrays import MOST_MEMBERS, choose_indices, too_many
 from raygate.domain.groups.dependencies import Dependency, judge
 from raygate.domain.groups.groups import Tally, label
@@ -18,18 +18,16 @@ from raygate.domain.jobs.records import Job, Purpose
 from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.jobs.transitions import Transition
 from raygate.domain.names import random_name
-from raygate.domain.programs import ProgramName
 from raygate.domain.quantities import format_duration
 from raygate.domain.states import JobState, Role
-from raygate.features.notices.outbox import check_channels
-from raygate.features.programs import store as programs
 from raygate.scheduler.quota import never_fits
 from raygate.scheduler.snapshot import User
+from raygate.services import missing_features
 from raygate.services.access import secrets
 from raygate.services.capacity import snapshots
 from raygate.services.environments.environments import hold_until_built
 from raygate.services.environments.packages import pin
-from raygate.services.gateway import Gateway
+from raygate.services.gateway import Gateway, Submit
 from raygate.services.groups import accepting, advancing
 from raygate.services.groups.accepting import Wanted
 from raygate.services.jobs import kept_clusters, lifecycle
@@ -197,9 +195,14 @@ def earlier_submit(tx: Tx, caller: Caller, origin: Origin) -> Job | None:
     return jobs.by_request(tx, caller.project, origin.request_key) if origin.request_key else None
 
 
-def _check_shared(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft) -> None:
-    if not draft.program or not programs.get(tx, ProgramName.parse(draft.program), caller.project):
-        raise NotFound(f"program {draft.program} is no longer shared with project {caller.project}")
+def _check_with_features(tx: Tx, gateway: Gateway, submit: Submit) -> None:
+    missing_features.check_submit(gateway.features, submit)
+    for feature in gateway.features:
+        for feature_check in feature.submit_checks:
+            feature_check(tx, submit)
+
+
+def _check_shared(tx: Tx, gateway: Gateway, draft: Draft) -> None:
     try:
         check_needs(tx, gateway, draft.owner, draft.spec)
         if draft.spec.image:
@@ -215,12 +218,12 @@ def _check_shared(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft) -> Non
 def _plan(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft) -> Plan:
     """Validate a job or an array."""
     config = gateway.config
+    _check_with_features(tx, gateway, Submit(caller, draft.spec, draft.owner, draft.program))
     if draft.owner == caller.project:
         check_needs(tx, gateway, draft.owner, draft.spec, caller.user)
     else:
-        _check_shared(tx, gateway, caller, draft)
+        _check_shared(tx, gateway, draft)
     check_launch_size(draft.spec.runtime_env, draft.spec.metadata, AT_SUBMIT)
-    check_channels(tx, caller.project, draft.spec.notify)
     kept_clusters.check(config, draft.spec)
     submitter = secrets.submitter_of(
         tx, config, draft.spec, caller.project, draft.owner, caller.user, draft.author, draft.purpose

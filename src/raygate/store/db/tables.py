@@ -241,6 +241,11 @@ event_horizons = Table(
     "event_horizons", metadata, Column("project", Text, primary_key=True), _required("position", BigInteger)
 )
 
+# The position up to which each consumer has read the stream. No event leaves before all have read it.
+event_consumers = Table(
+    "event_consumers", metadata, Column("name", Text, primary_key=True), _required("position", BigInteger)
+)
+
 # The usage ledger. It refers to no other table, so it outlives jobs and a report needs no join.
 usage = Table(
     "usage",

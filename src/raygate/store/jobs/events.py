@@ -17,7 +17,7 @@ from raygate.domain.jobs.records import Job
 from raygate.domain.notices.subscriptions import JOB_TYPES
 from raygate.store.db import pages
 from raygate.store.db.database import Tx
-from raygate.store.db.tables import channels, event_horizons, events, jobs
+from raygate.store.db.tables import event_consumers, event_horizons, events, jobs
 
 log = logging.getLogger(__name__)
 
@@ -108,14 +108,22 @@ def horizon(tx: Tx, project: str | None) -> int:
     return int(tx.execute(_horizon(project)).scalar_one())
 
 
+def set_consumer(tx: Tx, name: str, position: int | None) -> None:
+    """Record how far a consumer has read, so that later events stay in the stream. None removes the consumer."""
+    if position is None:
+        tx.execute(delete(event_consumers).filter_by(name=name))
+    else:
+        tx.upsert(event_consumers, name=name, position=position)
+
+
 def expire(tx: Tx, moment: float) -> bool:
     """Take a batch of the events before `moment` out of the stream. Returns whether more may be due.
 
-    Those of a job that still exists stay as its history, and the others are deleted. None leaves before the
-    channels have seen it.
+    Those of a job that still exists stay as its history, and the others are deleted. None leaves before every
+    consumer has read it.
     """
     tx.advisory_lock(_STREAM_LOCK)
-    seen = tx.execute(select(func.min(channels.c.position))).scalar()
+    seen = tx.execute(select(func.min(event_consumers.c.position))).scalar()
     front = [event for event in after(tx, None, None, BATCH) if seen is None or event.position <= seen]
     old = list(itertools.takewhile(lambda event: event.at < moment, front))
     for project, position in {event.project: event.position for event in old}.items():

@@ -27,6 +27,7 @@ def put(tx: Tx, project: str, name: str, **fields: Any) -> None:
     fields |= {"problem": None, "updated_at": time.time()}
     new = tx.inserting(channels).values(project=project, name=name, position=events.last_position(tx), **fields)
     tx.execute(new.on_conflict_do_update(index_elements=["project", "name"], set_=fields))
+    _record_position(tx)
     tx.notify(TOPIC)
 
 
@@ -41,6 +42,7 @@ def of_project(tx: Tx, project: str) -> dict[str, Channel]:
 
 def remove(tx: Tx, channel: Channel) -> None:
     tx.execute(delete(channels).where(channels.c.id == channel.id))
+    _record_position(tx)
     tx.notify(TOPIC)
 
 
@@ -55,6 +57,12 @@ def lowest_position(tx: Tx) -> int | None:
 
 def advance(tx: Tx, position: int) -> None:
     tx.execute(update(channels).where(channels.c.position < position).values(position=position))
+    _record_position(tx)
+
+
+def _record_position(tx: Tx) -> None:
+    """Keep the events that some channel has not read from leaving the stream."""
+    events.set_consumer(tx, "notices", lowest_position(tx))
 
 
 def _read_all(tx: Tx, query: Select[*tuple[Any, ...]]) -> list[Channel]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from alembic import context, op
-from sqlalchemy import JSON, Boolean, Column, Connection, Double, String, Text, sql, text
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Connection, Double, String, Text, sql, text
 
 revision = "3"
 down_revision = "2"
@@ -41,6 +41,7 @@ def upgrade() -> None:
     _give_events_subjects()
     _record_what_schedules_need()
     add_backfill_deadlines()
+    _list_the_consumers_of_events()
     _give_jobs_a_purpose(op.get_bind())
 
 
@@ -52,6 +53,16 @@ def _give_jobs_a_purpose(connection: Connection) -> None:
         "UPDATE jobs SET purpose = 'hosting' WHERE ended_at IS NOT NULL AND request_key IS NULL AND command LIKE :c"
     )
     connection.execute(text(earlier), {"c": "echo This job holds the cluster for Serve apps.%"})
+
+
+def _list_the_consumers_of_events() -> None:
+    op.create_table(
+        "event_consumers", Column("name", Text, primary_key=True), Column("position", BigInteger, nullable=False)
+    )
+    op.execute(
+        "INSERT INTO event_consumers (name, position) SELECT 'notices', position FROM channels "
+        "ORDER BY position LIMIT 1"
+    )
 
 
 def add_backfill_deadlines() -> None:

@@ -1,0 +1,24 @@
+"""What schedules add to the gateway."""
+
+from pathlib import Path
+
+from raygate.domain.access.callers import Caller
+from raygate.features.schedules import api, controller, service, store, web
+from raygate.services.gateway import Feature, Gateway, Gauge, MenuItem, OnOffboard
+
+
+async def _gauges(gateway: Gateway, _caller: Caller, project: str | None) -> list[Gauge]:
+    failing = [(list(names), 1) for names in await gateway.db.read(store.problems, project)]
+    return [Gauge("schedule_problem", "1 while it cannot submit its job.", ["project", "schedule"], failing)]
+
+
+FEATURE = Feature(
+    name="schedules",
+    routers=(api.router,),
+    pages=(web.router,),
+    templates=Path(__file__).with_name("templates"),
+    menu=(MenuItem(20, "/schedules", "Schedules"),),
+    controllers={"schedules": controller.run},
+    on_offboard=OnOffboard(find=service.active_of_user, stop=service.pause_of_user),
+    gauges=_gauges,
+)

@@ -1,0 +1,15 @@
+"""What single sign-on adds to the gateway."""
+
+from pathlib import Path
+
+from raygate.features.sign_on import api, controller, web
+from raygate.services.gateway import Feature
+
+FEATURE = Feature(
+    name="sign_on",
+    routers=(api.router,),
+    pages=(web.router,),
+    templates=Path(__file__).with_name("templates"),
+    page_parts=("sign_in.html",),
+    controllers={"people": controller.run},
+)

@@ -1,0 +1,11 @@
+"""The features that the server runs. Take one out, and the gateway still runs jobs."""
+
+from raygate.features.apps.feature import FEATURE as APPS
+from raygate.features.inspecting.feature import FEATURE as INSPECTING
+from raygate.features.notices.feature import FEATURE as NOTICES
+from raygate.features.programs.feature import FEATURE as PROGRAMS
+from raygate.features.schedules.feature import FEATURE as SCHEDULES
+from raygate.features.sign_on.feature import FEATURE as SIGN_ON
+from raygate.features.usage.feature import FEATURE as USAGE
+
+FEATURES = (APPS, NOTICES, PROGRAMS, SCHEDULES, SIGN_ON, USAGE, INSPECTING)

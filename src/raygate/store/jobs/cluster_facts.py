@@ -1,0 +1,38 @@
+"""Records the cluster on which each job last ran, so that jobs can be compared after it has gone."""
+
+from sqlalchemy import select
+from sqlalchemy.dialects import postgresql, sqlite
+
+from raygate.domain.capacity.clusters import Cluster
+from raygate.domain.quantities import format_resources
+from raygate.store.db.database import Tx
+from raygate.store.db.tables import job_values
+
+# Built once, since every attempt's end runs it.
+_RECORD = {
+    name: insert.on_conflict_do_update(index_elements=["job"], set_={"cluster": insert.excluded.cluster})
+    for name, insert in (("sqlite", sqlite.insert(job_values)), ("postgresql", postgresql.insert(job_values)))
+}
+
+
+def describe(cluster: Cluster) -> dict[str, str]:
+    spec = cluster.spec
+    workers = "; ".join(f"{group.replicas} of {format_resources(group.resources)}" for group in spec.workers)
+    facts = {
+        "back end": spec.backend,
+        "ran with profile": spec.profile,
+        "ran on image": spec.image,
+        "Ray": cluster.ray_version,
+        "head node": spec.head and format_resources(spec.head),
+        "worker nodes": workers,
+    }
+    return {name: value for name, value in facts.items() if isinstance(value, str) and value}
+
+
+def record(tx: Tx, seq: int, cluster: Cluster) -> None:
+    tx.execute(_RECORD[tx.connection.dialect.name], {"job": seq, "cluster": describe(cluster)})
+
+
+def of_job(tx: Tx, seq: int) -> dict[str, str]:
+    """Return the facts of the cluster on which the job's last ended attempt ran."""
+    return tx.execute(select(job_values.c.cluster).where(job_values.c.job == seq)).scalar() or {}
