@@ -1,4 +1,4 @@
-"""Whether this replica can serve."""
+"""Checks whether this replica can serve requests."""
 
 from raygate.domain.errors import Unavailable
 from raygate.services.gateway import Gateway

@@ -1,4 +1,4 @@
-"""Prometheus metrics. Gauges come from the store; each replica counts what it has done itself."""
+"""Keeps the Prometheus metrics. Gauges come from the store, and each replica counts what it has done itself."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -30,10 +30,12 @@ def admitted(job: Job) -> None:
 
 
 def cluster_ready(cluster: Cluster) -> None:
+    """Record how long a cluster took to become ready."""
     _cluster_start.labels(cluster.spec.flavor).observe(time.time() - cluster.created_at)
 
 
 def ended(job: Job, attempt: Attempt | None) -> None:
+    """Count an ended attempt, and its job if that has ended too."""
     if attempt:
         _attempts.labels(job.queue, attempt.cause or "none").inc()
     if job.state.ended:
@@ -71,8 +73,8 @@ class _Scrape:
         for field, meaning in (("nominal", "The quota."), ("used", "In use."), ("borrowed", "In use above the quota.")):
             family = GaugeMetricFamily(f"raygate_quota_{field}", meaning, labels=["queue", "flavor", "resource"])
             for queue in self.queues:
-                for use in queue.quota:
-                    family.add_metric([queue.name, use.flavor, use.resource], getattr(use, field))
+                for usage in queue.quota:
+                    family.add_metric([queue.name, usage.flavor, usage.resource], getattr(usage, field))
             yield family
         family = GaugeMetricFamily(
             "raygate_flavor_outages", "Projects whose jobs it cannot take.", labels=["queue", "flavor"]

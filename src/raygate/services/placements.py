@@ -1,4 +1,4 @@
-"""Placing the jobs that are submitted, most of which ask for the same as one just before."""
+"""Caches the placements of submitted jobs, since most ask for the same as a recent one."""
 
 from raygate.domain.capacity.placement import Placement, place
 from raygate.domain.capacity.planning import Submitter
@@ -11,13 +11,13 @@ _ASKED = PLACEMENT_FIELDS | {"queue", "priority"}
 
 
 class Placements:
-    """Remembers the latest, for as long as the configuration stays. Several threads may use it."""
+    """A cache of recent placements, which is emptied when the configuration changes. It is thread-safe."""
 
     def __init__(self) -> None:
         self._kept: tuple[Config | None, dict[str, Placement]] = (None, {})
 
     def of(self, config: Config, spec: JobSpec, project: str, owner: str, submitter: Submitter) -> Placement:
-        """As `place`."""
+        """Return what `place` would return for this job, from the cache if it is there."""
         kept_for, kept = self._kept
         if kept_for is not config or len(kept) >= _MOST_KEPT:
             _, kept = self._kept = config, {}

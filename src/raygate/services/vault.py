@@ -1,4 +1,4 @@
-"""Encryption at rest, with keys that are kept outside the database."""
+"""Encrypts what the gateway stores, with keys that are kept outside the database."""
 
 import base64
 import hashlib
@@ -15,7 +15,7 @@ _SHORTEST_KEY = 32
 
 
 class Vault:
-    """Seals with the first key, and opens with any. A sealed value starts with the id of its key."""
+    """Encrypts ("seals") with the first key, and decrypts ("opens") with any. A sealed value names its key."""
 
     def __init__(self, keys: Sequence[str]) -> None:
         if not keys or any(len(key) < _SHORTEST_KEY for key in keys):
@@ -30,23 +30,29 @@ class Vault:
         self.key_id = next(iter(self._keys))
 
     def seal(self, value: object) -> str:
+        """Encrypt a JSON value with the first key."""
         return f"{self.key_id}:{self._keys[self.key_id].encrypt(json.dumps(value).encode()).decode()}"
 
     def opens(self, sealed: str) -> bool:
+        """Return whether the key of a sealed value is among this vault's keys."""
         return sealed.partition(":")[0] in self._keys
 
     def open(self, sealed: str) -> Any:
+        """Decrypt a sealed value. Raises Unavailable if its key is missing from the key file."""
         key_id, _, token = sealed.partition(":")
         if key_id not in self._keys:
             raise Unavailable(f"the gateway's key file lacks key {key_id}; an operator must put it back")
         return json.loads(self._keys[key_id].decrypt(token))
 
     def seal_for_client(self, purpose: str, value: object, expires_at: float) -> str:
-        """Seal a value that a client will hand back. Nothing that is stored has this form, so none can stand in."""
+        """Seal a value that a client will hand back.
+
+        Its form differs from all stored values, so none can pass for it.
+        """
         return self.seal(["for a client", purpose, expires_at, value])
 
     def open_from_client(self, purpose: str, sealed: str) -> Any:
-        """Return the value, or None unless it was sealed for this purpose and has not expired."""
+        """Decrypt a value that a client handed back. Returns None if it is forged, expired or for another purpose."""
         try:
             opened = self.open(sealed)
         except (Unavailable, InvalidToken, ValueError):
@@ -57,4 +63,5 @@ class Vault:
         return None
 
     def reseal(self, sealed: str) -> str:
+        """Encrypt a sealed value again, with the first key."""
         return self.seal(self.open(sealed))

@@ -1,1 +1,1 @@
-"""Who may do what: tokens, sessions, secrets and the audit log."""
+"""Manages tokens, browser sessions, secrets and the audit trail."""

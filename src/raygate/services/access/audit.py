@@ -1,4 +1,4 @@
-"""Reading the audit trail."""
+"""Reads the audit trail."""
 
 from raygate.domain.access.callers import Caller
 from raygate.domain.states import Role
@@ -11,6 +11,7 @@ from raygate.store.access import audit
 async def page(
     gateway: Gateway, caller: Caller, all_projects: bool, cursor: str | None, limit: int
 ) -> Page[AuditEntry]:
+    """Return a page of the audit trail, newest first. Only admins may read it."""
     caller.require(Role.ADMIN, "read the audit trail")
     found = await gateway.db.read(audit.page, caller.scope(all_projects), cursor, limit)
     entries = [

@@ -1,4 +1,4 @@
-"""A project's secrets, and its users' personal ones. Their values go to jobs, and to no reply."""
+"""Manages a project's secrets and its users' personal ones. Their values go to jobs, and never into a reply."""
 
 from collections.abc import Collection
 
@@ -20,7 +20,7 @@ _LARGEST = 32 * 2**10
 
 
 async def put(gateway: Gateway, caller: Caller, name: str, value: str, *, mine: bool = False) -> str | None:
-    """Returns the other user whose value it has replaced, if any."""
+    """Set a project's secret, or with `mine` a personal one. Returns the other user whose value it replaced, if any."""
     caller.require(Role.MEMBER, "set secrets")
     if not value.strip():
         raise Invalid("the secret's value is empty")
@@ -40,7 +40,7 @@ async def put(gateway: Gateway, caller: Caller, name: str, value: str, *, mine: 
 
 
 async def every(gateway: Gateway, caller: Caller) -> list[SecretInfo]:
-    """The project's secrets, and then the caller's personal ones."""
+    """List the project's secrets, and then the caller's personal ones, without their values."""
     shared = await gateway.db.read(secrets.of_project, caller.project)
     own = await gateway.db.read(secrets.of_user, caller.project, caller.user)
     return [
@@ -50,7 +50,7 @@ async def every(gateway: Gateway, caller: Caller) -> list[SecretInfo]:
 
 
 async def remove(gateway: Gateway, caller: Caller, name: str) -> str | None:
-    """Returns the other user who had set it, if any."""
+    """Remove a project's secret. Returns the other user who had set it, if any."""
     caller.require(Role.MEMBER, "remove secrets")
 
     def store(tx: Tx) -> str | None:
@@ -64,6 +64,7 @@ async def remove(gateway: Gateway, caller: Caller, name: str) -> str | None:
 
 
 async def remove_mine(gateway: Gateway, caller: Caller, name: str) -> None:
+    """Remove one of the caller's personal secrets."""
     caller.require(Role.MEMBER, "remove secrets")
 
     def store(tx: Tx) -> None:
@@ -86,7 +87,7 @@ def submitter_of(
     author: str | None = None,
     purpose: Purpose | None = None,
 ) -> Submitter:
-    """Return the user of a job, with the personal secrets that the job would get now."""
+    """Describe a job's user for its placement: which personal secrets the job would get, and whether it is trusted."""
     if purpose is Purpose.HOSTING:  # Every member can deploy code to the cluster of the project's apps.
         return Submitter()
     wanted = _wanted(config, owner, spec.secrets) if _gets_personal(purpose, project, owner) else []
@@ -96,6 +97,7 @@ def submitter_of(
 
 
 def sealed_for_job(tx: Tx, gateway: Gateway, job: Job) -> dict[str, str]:
+    """Return the secrets that a job gets, still encrypted, by name. Raises Invalid if one is not set."""
     user = job.user if _gets_personal(job.purpose, job.project, job.owner) else None
     return sealed_for(tx, gateway, job.owner, job.spec.secrets, user)
 
@@ -103,9 +105,9 @@ def sealed_for_job(tx: Tx, gateway: Gateway, job: Job) -> dict[str, str]:
 def sealed_for(
     tx: Tx, gateway: Gateway, project: str, names: Collection[str], user: str | None = None
 ) -> dict[str, str]:
-    """The named secrets and those that the project gives to everything. Raises Invalid if one is not set.
+    """Return the named secrets and those that the project gives to every job, still encrypted, by name.
 
-    A personal secret of `user` goes before the project's.
+    A personal secret of `user` replaces the project's of the same name. Raises Invalid if one is not set.
     """
     wanted = _wanted(gateway.config, project, names)
     stored = {row.name: row.sealed for row in secrets.of_project(tx, project)} if wanted else {}
@@ -123,5 +125,5 @@ def _wanted(config: Config, project: str, names: Collection[str]) -> list[str]:
 
 
 def _gets_personal(purpose: Purpose | None, project: str, owner: str) -> bool:
-    """Another project's code gets no personal secret, and nor does the cluster of the project's apps."""
+    """Return whether a job gets its user's personal secrets. Another project's code and the apps' cluster do not."""
     return project == owner and purpose is not Purpose.HOSTING

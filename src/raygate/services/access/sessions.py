@@ -1,4 +1,4 @@
-"""Browser sessions. A session stands for a token, but opens only the web pages and not the API."""
+"""Begins and ends browser sessions. A session stands for a token, but opens only the web pages and not the API."""
 
 import contextlib
 import secrets
@@ -16,16 +16,19 @@ LINK_SECONDS = 15 * 60
 
 
 async def make_link(gateway: Gateway, caller: Caller) -> str:
-    """The code of a link that signs one browser in as the caller."""
+    """Return the code of a one-time link that logs a browser in as the caller."""
     return await gateway.db.write(add, caller.token_id, is_link=True)
 
 
 async def begin(gateway: Gateway, token: str) -> str:
+    """Check a token, and return the secret of a new session for it."""
     caller = await gateway.access.authenticate(token)
     return await gateway.db.write(add, caller.token_id, is_link=False)
 
 
 async def begin_by_link(gateway: Gateway, code: str) -> str:
+    """Spend the code of a one-time link, and return the secret of a new session."""
+
     def store(tx: Tx) -> str:
         token_id = sessions.spend_link(tx, digest_of(code))
         if token_id is None:
@@ -36,6 +39,7 @@ async def begin_by_link(gateway: Gateway, code: str) -> str:
 
 
 async def caller_of(gateway: Gateway, session: str, project: str | None) -> Caller:
+    """Return the caller that a session stands for, in `project` or else in its default one."""
     token = await gateway.db.read(sessions.token_of, digest_of(session))
     if token is None:
         raise Unauthenticated("your session has ended; sign in again")
@@ -53,6 +57,7 @@ async def end(gateway: Gateway, session: str) -> None:
 
 
 def add(tx: Tx, token_id: str, *, is_link: bool) -> str:
+    """Store a new session or one-time link for a token, and return its secret. Only the secret's digest is stored."""
     secret = secrets.token_urlsafe(24)
     sessions.add(tx, digest_of(secret), token_id, LINK_SECONDS if is_link else SESSION_SECONDS, is_link=is_link)
     return secret

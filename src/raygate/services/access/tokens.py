@@ -1,4 +1,4 @@
-"""Making, listing and revoking tokens."""
+"""Makes, lists and revokes tokens."""
 
 import logging
 import re
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 class TokenRequest(Model):
     user: str
     project: ShortText | None = None
-    """The caller's by default."""
+    """The token's project; the caller's by default."""
     role: Role = Role.MEMBER
     expires_in: Duration | None = Field(None, gt=0)
 
@@ -51,6 +51,7 @@ def new_secret() -> str:
 
 
 def new_token(secret: str, user: str, project: str, role: Role, lifetime: float | None = None) -> tokens.Token:
+    """Build the record of a token. It has only the digest of `secret`."""
     now = time.time()
     return tokens.Token(
         id=random_name(10),
@@ -64,7 +65,10 @@ def new_token(secret: str, user: str, project: str, role: Role, lifetime: float 
 
 
 async def create(gateway: Gateway, caller: Caller, request: TokenRequest, request_key: str | None = None) -> TokenInfo:
-    """A repeat with the same `request_key` is refused, since a token cannot be shown twice."""
+    """Make a token, and return it with its secret.
+
+    A repeat with the same `request_key` is refused, since the secret cannot be shown twice.
+    """
     caller.require(Role.ADMIN, "make tokens")
     project = request.project or caller.project
     if project != caller.project or request.role is Role.OPERATOR:
@@ -90,11 +94,13 @@ async def create(gateway: Gateway, caller: Caller, request: TokenRequest, reques
 
 
 async def every(gateway: Gateway, caller: Caller, all_projects: bool = False) -> list[TokenInfo]:
+    """List the unrevoked tokens of the caller's project, or of all projects."""
     caller.require(Role.ADMIN, "list tokens")
     return [_info(token) for token in await gateway.db.read(tokens.unrevoked, caller.scope(all_projects))]
 
 
 async def revoke(gateway: Gateway, caller: Caller, token_id: str, *, repeatable: bool = False) -> None:
+    """Revoke a token. With `repeatable`, one that is already revoked is no error."""
     caller.require(Role.ADMIN, "revoke tokens")
 
     def store(tx: Tx) -> None:

@@ -14,6 +14,7 @@ from raygate.store.jobs import attempts
 
 
 async def observe(gateway: Gateway, cluster: Cluster) -> ClusterStatus:
+    """Ask a cluster's back end for its present status and endpoints."""
     backend = gateway.backends.get(cluster.spec.backend)
     return await backend.observe(cluster.name, cluster.spec, gateway.vault.open(cluster.sealed))
 
@@ -21,7 +22,7 @@ async def observe(gateway: Gateway, cluster: Cluster) -> ClusterStatus:
 async def dashboard_of(gateway: Gateway, caller: Caller, job_id: str) -> Endpoint:
     """Return the endpoint of the Ray dashboard of a job's cluster, if the caller may open it.
 
-    It shows all that runs on the cluster, so it is only for those who could take the cluster over anyway.
+    The dashboard shows all that runs on the cluster, so it is only for those who could take the cluster over anyway.
     """
 
     def read(tx: Tx) -> Cluster:

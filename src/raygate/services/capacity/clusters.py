@@ -1,4 +1,4 @@
-"""Listing and releasing clusters."""
+"""Lists clusters, and removes them at a user's request."""
 
 from raygate.domain.access.callers import Caller
 from raygate.domain.capacity.clusters import Cluster
@@ -15,6 +15,7 @@ from raygate.store.jobs import attempts, kept_clusters
 
 
 def find(tx: Tx, caller: Caller, name: str) -> Cluster:
+    """Return the named cluster. Raises NotFound if there is none, or if the caller may not see it."""
     cluster = clusters.get(tx, name)
     if cluster is None or not (caller.role is Role.OPERATOR or _serves(cluster, caller.project)):
         raise NotFound(f"there is no cluster {name}; `raygate cluster ls` lists them")
@@ -26,6 +27,7 @@ async def get(gateway: Gateway, caller: Caller, name: str) -> ClusterInfo:
 
 
 async def every(gateway: Gateway, caller: Caller, all_projects: bool = False) -> list[ClusterInfo]:
+    """List the clusters that serve the caller's project, or those of all projects."""
     project = caller.scope(all_projects)
     return await gateway.db.read(
         lambda tx: _describe(tx, [found for found in clusters.every(tx) if not project or _serves(found, project)])
@@ -33,6 +35,8 @@ async def every(gateway: Gateway, caller: Caller, all_projects: bool = False) ->
 
 
 async def release(gateway: Gateway, caller: Caller, name: str, force: bool) -> None:
+    """Begin to delete an idle cluster. With `force`, delete a busy one too, whose attempts then end as lost."""
+
     def store(tx: Tx) -> None:
         cluster = find(tx, caller, name)
         caller.require(Role.ADMIN if force else Role.MEMBER, "remove a cluster" + (" by force" if force else ""))

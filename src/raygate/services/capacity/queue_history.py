@@ -1,4 +1,4 @@
-"""What the queues did over the last day."""
+"""Samples the queues' load, and keeps a day of it for the charts."""
 
 import time
 
@@ -10,15 +10,17 @@ from raygate.store.capacity.samples import Sample
 from raygate.store.db.database import Tx
 
 SLOT = 300
+"""The seconds that one sample covers."""
 KEPT = 86400
 
 
 def key_of(quota: QuotaUse) -> str:
+    """Return the key of a quota in a sample's `used`."""
     return f"{quota.flavor}/{quota.resource}"
 
 
 async def record(gateway: Gateway) -> None:
-    """Raise the current slot's peaks to what the queues hold now. An idle gateway writes once a slot."""
+    """Raise the peaks of the current slot to the queues' present load. An idle gateway writes once a slot."""
     slot = _current_slot()
 
     def changes(tx: Tx) -> list[Sample]:

@@ -1,4 +1,4 @@
-"""Queues: their use against quota, and holding them."""
+"""Describes the queues and their usage of quota, and pauses, drains or resumes them."""
 
 import math
 from collections import Counter, defaultdict
@@ -23,10 +23,11 @@ from raygate.store.jobs import waiting
 
 
 def describe(tx: Tx, gateway: Gateway) -> list[QueueInfo]:
+    """Describe every configured queue, and every queue that has left the configuration but still has jobs."""
     queues = gateway.config.queues
     running = snapshots.running(tx)
-    use, modes, waiting_counts = quota_use(queues, running), waiting.modes(tx), waiting.count_by_queue(tx)
-    use = _with_loans(gateway.config, use)
+    usage, modes, waiting_counts = quota_use(queues, running), waiting.modes(tx), waiting.count_by_queue(tx)
+    usage = _with_loans(gateway.config, usage)
     running_counts = Counter(attempt.queue for attempt in running)
     down = outages.every(tx).values()
     return [
@@ -36,7 +37,7 @@ def describe(tx: Tx, gateway: Gateway) -> list[QueueInfo]:
             mode=modes.get(name, QueueMode.OPEN),
             waiting=waiting_counts.get(name, 0),
             running=running_counts[name],
-            quota=use[name],
+            quota=usage[name],
             outages=_outages_of(gateway.config, name, down),
         )
         for name, queue in queues.items()
@@ -69,6 +70,7 @@ async def every(gateway: Gateway, caller: Caller) -> list[QueueInfo]:
 
 
 async def set_mode(gateway: Gateway, caller: Caller, name: str, mode: QueueMode) -> QueueInfo:
+    """Pause, drain or resume a queue, and return its new description. Only operators may."""
     caller.require(Role.OPERATOR, "hold, drain or resume a queue")
 
     def store(tx: Tx) -> QueueInfo:
@@ -82,8 +84,11 @@ async def set_mode(gateway: Gateway, caller: Caller, name: str, mode: QueueMode)
     return await gateway.db.write(store)
 
 
-def _with_loans(config: Config, use: dict[str, list[QuotaUse]]) -> dict[str, list[QuotaUse]]:
-    """A cohort lends from one pool, so what is borrowed is put down to its queues by what each can spare."""
+def _with_loans(config: Config, usage: dict[str, list[QuotaUse]]) -> dict[str, list[QuotaUse]]:
+    """Fill in how much each queue has lent.
+
+    A cohort lends from one pool, so what is borrowed is divided among its queues by what each can spare.
+    """
     borrowed: dict[object, float] = defaultdict(float)
     spare: dict[object, float] = defaultdict(float)
 
@@ -94,7 +99,7 @@ def _with_loans(config: Config, use: dict[str, list[QuotaUse]]) -> dict[str, lis
         limit = config.queues[queue].quota[quota.flavor][quota.resource].lending_limit
         return max(min(quota.nominal - quota.used, math.inf if limit is None else limit), 0)
 
-    for queue, quotas in use.items():
+    for queue, quotas in usage.items():
         for quota in quotas:
             borrowed[pool(queue, quota)] += quota.borrowed
             spare[pool(queue, quota)] += can_spare(queue, quota)
@@ -103,10 +108,11 @@ def _with_loans(config: Config, use: dict[str, list[QuotaUse]]) -> dict[str, lis
         share = min(borrowed[pool(queue, quota)] / (spare[pool(queue, quota)] or 1), 1)
         return replace(quota, lent=round(share * can_spare(queue, quota), 3)) if config.queues[queue].cohort else quota
 
-    return {queue: [with_loan(queue, quota) for quota in quotas] for queue, quotas in use.items()}
+    return {queue: [with_loan(queue, quota) for quota in quotas] for queue, quotas in usage.items()}
 
 
 def _outages_of(config: Config, queue: str, down: Iterable[Outage]) -> list[OutageInfo]:
+    """List the outages that affect a queue's flavors."""
     found = {
         (flavor, outage.project): outage
         for outage in down

@@ -1,4 +1,4 @@
-"""Looking into an uploaded working directory. This runs behind the fence, so it imports little."""
+"""Reads files from an uploaded working directory. This runs in the sandbox, so it imports little."""
 
 import functools
 import hashlib
@@ -34,6 +34,7 @@ class ArchiveFiles:
             }
 
     def digest(self, path: str) -> str | None:
+        """Return a digest of the file or folder at `path`, or None if the archive has nothing there."""
         if path not in self._digests:
             names = [name for name in self._members if name == path or name.startswith(f"{path}/")]
             parts = sorted(f"{name}\0{self._digest_of_file(name)}\0" for name in names)
@@ -64,6 +65,6 @@ class ArchiveFiles:
 def recipe_from_archive(
     file: BinaryIO, name: str, digest: str, env: RuntimeEnv, occasion: str, pins: list[str] | None
 ) -> Recipe | None:
-    """Without `pins`, the recipe is for the folder's lock file."""
+    """Make the recipe of an environment that needs files from an archive. Without `pins`, follow its lock file."""
     files = ArchiveFiles(file, name, digest)
     return recipe_for_lock(env, files, occasion) if pins is None else recipe_for(env, files, occasion, pins)

@@ -1,4 +1,4 @@
-"""Checking an uploaded archive without unpacking it."""
+"""Checks an uploaded archive without unpacking it."""
 
 import gzip
 import hashlib
@@ -30,6 +30,8 @@ _CORRUPT = (
 
 
 class Member(NamedTuple):
+    """A file or folder in a checked archive."""
+
     digest: str
     """The SHA-256 of its content."""
     size: int
@@ -37,9 +39,10 @@ class Member(NamedTuple):
 
 
 def check_archive(file: BinaryIO, name: str, unpacked_limit: int) -> list[Member]:
-    """Refuse one that is corrupt, holds links or paths that leave its folder, or unpacks past the limit.
+    """Read an archive through, and return its entries in their order.
 
-    Returns its members, in their order.
+    Raises Invalid if it is corrupt, or has links or paths that leave its folder. Raises TooLarge if it unpacks to more
+    than the limit, or has too many files.
     """
     members = _zip_members(file) if name.endswith((".zip", ".whl")) else _tar_members(file, name)
     unpacked, checked = 0, []

@@ -1,4 +1,4 @@
-"""Making a zip of members of other zips. They are copied as they are, since compressing is most of the work."""
+"""Builds a zip from members of other zips. They are copied still compressed, since compressing is most of the work."""
 
 import struct
 import zipfile

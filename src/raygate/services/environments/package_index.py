@@ -1,4 +1,4 @@
-"""The blob beside a package that says which files it holds: each member's id and size, in the zip's order."""
+"""Encodes a package's index: a blob that lists the id and size of each of its files, in the zip's order."""
 
 import struct
 from collections.abc import Iterable, Iterator

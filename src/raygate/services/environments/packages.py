@@ -1,4 +1,7 @@
-"""Uploaded code. It is kept per project, because the names that Ray's client gives it prove nothing."""
+"""Stores uploaded code.
+
+It is kept for each project apart, because the names that Ray's client gives it prove nothing.
+"""
 
 import asyncio
 import contextlib
@@ -33,6 +36,8 @@ _SECONDS_PER_GIB = 120  # About three times what xz takes.
 
 @dataclass(frozen=True)
 class Upload:
+    """Received bytes in a temporary file, with their size and SHA-256."""
+
     file: BinaryIO
     size: int
     digest: str
@@ -57,6 +62,7 @@ async def received(gateway: Gateway, content: AsyncIterable[bytes]) -> AsyncIter
 
 @contextlib.contextmanager
 def scratch_file(gateway: Gateway) -> Iterator[BinaryIO]:
+    """Open a temporary file in the data folder. A failure of the disk is raised as Unavailable."""
     try:
         with tempfile.TemporaryFile(dir=gateway.data_dir) as file:
             yield file
@@ -65,12 +71,16 @@ def scratch_file(gateway: Gateway) -> Iterator[BinaryIO]:
 
 
 def reading_archives(gateway: Gateway) -> sandbox.Work:
+    """Return the sandbox's limit for reading one archive."""
     seconds = _SECONDS_PER_GIB * max(1, gateway.config.limits.unpacked_size / 2**30)
     return sandbox.Work("archives", "reading the archive", seconds, "pack less, and as a plain zip or a .tar.gz")
 
 
 async def exists(gateway: Gateway, caller: Caller, name: str) -> bool:
-    """Whether an upload can be skipped. Never for a wheel, which keeps its name when it is rebuilt."""
+    """Return whether the project has this package, so that its upload can be skipped, and renew its retention.
+
+    A wheel never counts as present, since it keeps its name when it is rebuilt.
+    """
     _check_name(name)
     package = await gateway.db.read(packages.latest, caller.project, name)
     if package is None or name.endswith(".whl") or not await has_blob(gateway, package):
@@ -79,6 +89,7 @@ async def exists(gateway: Gateway, caller: Caller, name: str) -> bool:
 
 
 async def has_blob(gateway: Gateway, package: packages.Package) -> bool:
+    """Return whether the blob store still has the package, up to its last byte."""
     try:
         return bool(await gateway.blobs.get(package.blob, package.size - 1))
     except MissingBlob:
@@ -86,6 +97,7 @@ async def has_blob(gateway: Gateway, package: packages.Package) -> bool:
 
 
 async def put(gateway: Gateway, caller: Caller, name: str, content: AsyncIterable[bytes]) -> None:
+    """Check an uploaded archive in the sandbox, and store it as a package of the caller's project."""
     caller.require(Role.MEMBER, "upload packages")
     _check_name(name)
     async with received(gateway, content) as upload:
@@ -137,7 +149,7 @@ async def _touch_if_same(gateway: Gateway, project: str, name: str, upload: Uplo
 
 
 def pin(tx: Tx, project: str, env: RuntimeEnv) -> dict[str, str]:
-    """The key that each package name in `env` stands for now."""
+    """Return the key of the latest upload of each package that `env` names. Raises Invalid if one is missing."""
     keys = {}
     for name in package_names(env):
         package = packages.latest(tx, project, name)

@@ -1,4 +1,4 @@
-"""Uploading only the files that a project lacks. The rest come from its earlier packages, the patch's bases."""
+"""Takes uploads of only the files that a project lacks. The rest come from earlier packages, the patch's bases."""
 
 import asyncio
 import contextlib
@@ -40,19 +40,19 @@ class Found:
 
 
 async def search(gateway: Gateway, caller: Caller, content: AsyncIterable[bytes]) -> Found:
-    """Choose the earlier packages that hold most of the listed files, and say which files they lack."""
+    """Choose the earlier packages that contain most of the listed files, and say which files they lack."""
     caller.require(Role.MEMBER, "upload packages")
     missing = await asyncio.to_thread(_wanted, b"".join([chunk async for chunk in content]))
     recent = await gateway.db.read(packages.recent_zips, caller.project, SMALLEST_BASE, _SEARCHED)
     indexes = dict(zip(recent, await asyncio.gather(*(_index(gateway, each) for each in recent)), strict=True))
     bases: list[str] = []
     while len(bases) < MOST_BASES and (best := await asyncio.to_thread(_best_base, indexes, missing)):
-        package, held = best
+        package, contained = best
         del indexes[package]
         latest = await gateway.db.read(packages.latest, caller.project, package.name)
         if latest and latest.key == package.key and await has_blob(gateway, package):
             bases.append(package.name)
-            missing -= held
+            missing -= contained
     return Found(bases, list(missing))
 
 
@@ -85,7 +85,7 @@ async def _index(gateway: Gateway, package: packages.Package) -> bytes:
 
 
 def _best_base(indexes: dict[packages.Package, bytes], missing: set[str]) -> tuple[packages.Package, set[str]] | None:
-    """The package that holds the most bytes of the missing files, and their ids."""
+    """Return the package that contains the most bytes of the missing files, and the ids of those files."""
     best, most = None, 0
     for package, index in indexes.items():
         sizes = {id_: size for id_, size in package_index.decode(index) if id_ in missing}
@@ -95,7 +95,7 @@ def _best_base(indexes: dict[packages.Package, bytes], missing: set[str]) -> tup
 
 
 async def _fetch(gateway: Gateway, project: str, name: str, stack: contextlib.AsyncExitStack) -> tuple[BinaryIO, bytes]:
-    """A base's content, in a file that lasts as long as `stack`, and its index."""
+    """Download a base to a file that lasts as long as `stack`, and return that file and the base's index."""
     package = await gateway.db.read(packages.latest, project, name)
     if package and (index := await _index(gateway, package)):
         with contextlib.suppress(MissingBlob):

@@ -1,4 +1,4 @@
-"""Making a package of a patch and its bases. This runs behind the fence, so it imports little."""
+"""Builds a package from a patch and its bases. This runs in the sandbox, so it imports little."""
 
 import hashlib
 import zipfile

@@ -1,4 +1,4 @@
-"""Fetching an uploaded working directory."""
+"""Fetches an uploaded working directory."""
 
 import contextlib
 from collections.abc import AsyncIterator
@@ -11,5 +11,6 @@ from raygate.store.content.packages import Package
 
 @contextlib.asynccontextmanager
 async def downloaded(gateway: Gateway, package: Package) -> AsyncIterator[BinaryIO]:
+    """Copy a package from the blob store to a temporary file, which lasts as long as the context."""
     async with received(gateway, gateway.blobs.stream(package.blob)) as copy:
         yield copy.file

@@ -1,4 +1,4 @@
-"""A project's files, for inputs and outputs that are too large for JSON."""
+"""Stores and reads a project's files, which are for inputs and outputs that are too large for JSON."""
 
 import time
 from collections.abc import AsyncIterable, AsyncIterator
@@ -24,7 +24,7 @@ from raygate.store.db.database import Tx
 async def put(
     gateway: Gateway, caller: Caller, name: str, content: AsyncIterable[bytes], job: Job | None = None
 ) -> tuple[FileInfo, str | None]:
-    """Returns the file, and the other user whose file it has replaced, if any."""
+    """Store a file. Returns its description, and the other user whose file it replaced, if any."""
     caller.require(Role.MEMBER, "put files")
     check_file_name(name)
     old = await gateway.db.read(files.get, caller.project, name)
@@ -83,7 +83,7 @@ async def outputs(gateway: Gateway, caller: Caller, job_id: str, cursor: str | N
 
 
 async def remove(gateway: Gateway, caller: Caller, name: str) -> str | None:
-    """Returns the other user whose file it was, if any."""
+    """Remove a file. Returns the other user who had written it, if any."""
     caller.require(Role.MEMBER, "remove files")
     check_file_name(name)
 

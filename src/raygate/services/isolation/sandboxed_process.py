@@ -1,4 +1,4 @@
-"""The process behind `fence`. It takes one call at a time from the socket that is its stdin, and ends with that."""
+"""The process that `sandbox.py` starts. It takes one call at a time from its stdin, a socket, until that closes."""
 
 import contextlib
 import os
@@ -15,9 +15,9 @@ import psutil
 from raygate.domain.errors import RaygateError
 
 HEADER = struct.Struct("<Qdq")
-"""Before a call: its length, and the seconds of processor time and the bytes of memory that it may take."""
+"""What precedes a call: its length, and the seconds of processor time and the bytes of memory that it may take."""
 LENGTH = struct.Struct("<Q")
-"""Before an answer."""
+"""What precedes an answer: its length."""
 OUT_OF_TIME = signal.SIGPROF
 OUT_OF_MEMORY = signal.SIGABRT  # As Rust's allocator also ends a process.
 MOST_FILES = 250
@@ -26,7 +26,7 @@ _files: list[BinaryIO] = []
 
 
 def passed_file(number: int) -> BinaryIO:
-    """Stands for an open file in a pickled call."""
+    """Return one of the open files that came with the current call. Unpickling the call invokes this."""
     return _files[number]
 
 
@@ -47,6 +47,7 @@ def main() -> None:
 
 
 def _answer(call: bytes, seconds: float, memory: int) -> bytes:
+    """Run a pickled call under its limits, and return the pickled pair of its result and its error."""
     function, arguments = pickle.loads(call)
     usual = resource.getrlimit(resource.RLIMIT_AS)
     # The kernel enforces both, so they also hold inside a library's C code.

@@ -1,1 +1,1 @@
-"""Submitting jobs, storing the steps of their lives, and reading them and their logs."""
+"""Submits jobs, stores each change of their state, and reads them and their logs."""

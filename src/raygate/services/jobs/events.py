@@ -1,4 +1,4 @@
-"""Reading the stream of events by cursor."""
+"""Reads events: the stream by cursor, and one job's history."""
 
 import asyncio
 import re
@@ -18,25 +18,25 @@ from raygate.store.jobs.events import EventRow
 
 _RECHECK_SECONDS = 2.0  # A wake-up may be lost.
 _MANY = 100
-"""The events from which a page is costly. Waiting for one is not."""
+"""A page of more events than this is a costly request. Waiting for events is not."""
 _START_AGAIN = "list the jobs to catch up, and read the events again without a cursor"
 # Many readers that wake together would otherwise take all of the database's writer threads.
 _numbering = asyncio.Lock()
 
 
 async def page(gateway: Gateway, project: str | None, after: str | None, limit: int, wait: float = 0) -> Page[Event]:
-    """The events that follow a cursor, oldest first. If there is none yet, waits up to `wait` seconds for one.
+    """Return the events that follow a cursor, oldest first. If there are none yet, wait up to `wait` seconds.
 
-    `project` comes from `Caller.scope`. Raises Conflict if events after the cursor are no longer in the stream.
+    Take `project` from `Caller.scope`. Raises Conflict if events after the cursor are no longer in the stream.
     """
     deadline = time.monotonic() + wait
-    with gateway.db.signals.listen(events.topic(project)) as alarm:
+    with gateway.db.signals.listen(events.topic(project)) as wakeup:
         while True:
             await publish(gateway.db)
             rows, more = await gateway.db.read(_following, project, after, limit)
             if rows or (left := deadline - time.monotonic()) <= 0:
                 break
-            await alarm.wait(min(left, _RECHECK_SECONDS))
+            await wakeup.wait(min(left, _RECHECK_SECONDS))
     if len(rows) > _MANY:
         await concurrency.current.get().take()
     items = [describe(row, _cursor(row)) for row in rows]
@@ -44,7 +44,7 @@ async def page(gateway: Gateway, project: str | None, after: str | None, limit: 
 
 
 async def publish(db: Database) -> None:
-    """Put every committed event in the stream. Any replica may, at any time."""
+    """Give every committed event its position in the stream. Any replica may call this at any time."""
     async with _numbering:
         more = await db.read_inline(events.any_unnumbered)
         while more:
@@ -52,6 +52,7 @@ async def publish(db: Database) -> None:
 
 
 def _following(tx: Tx, project: str | None, cursor: str | None, limit: int) -> tuple[list[EventRow], bool]:
+    """Return the events after a cursor, and whether more follow. Raises if the cursor cannot be continued from."""
     if not cursor:
         return events.page(tx, project, None, limit)
     if not re.fullmatch(r"[0-9]{1,18}-[0-9a-f]{8}", cursor):
@@ -68,7 +69,10 @@ def _following(tx: Tx, project: str | None, cursor: str | None, limit: int) -> t
 
 
 def _cursor(row: EventRow) -> str:
-    """The position, and a checksum of the time, since a restored backup gives later positions to other events."""
+    """Return an event's cursor: its position and a checksum of its time.
+
+    The checksum is needed because a restored backup gives the same positions to other events.
+    """
     return f"{row.position}-{zlib.crc32(struct.pack('>d', row.at)):08x}"
 
 

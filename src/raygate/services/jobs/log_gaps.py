@@ -1,4 +1,4 @@
-"""Saying why some bytes of a log cannot be read."""
+"""Writes the notices that stand in for bytes of a log that were dropped or lost."""
 
 from raygate.domain.jobs.logs import LogRecord
 from raygate.domain.quantities import format_bytes
@@ -7,7 +7,7 @@ from raygate.store.jobs import logs
 
 
 async def gap_notice(gateway: Gateway, log: LogRecord, start: int, end: int) -> bytes:
-    """The lines that stand for the bytes between two offsets, which the blob store lacks."""
+    """Return the lines that say why the bytes between two offsets cannot be read."""
     if start >= end:
         return b""
     log = await gateway.db.read(logs.current, log)  # Its middle may have been dropped since it was read.
@@ -17,12 +17,12 @@ async def gap_notice(gateway: Gateway, log: LogRecord, start: int, end: int) -> 
 
 
 async def fill_gap(gateway: Gateway, log: LogRecord, start: int, end: int) -> bytes:
-    """The notice in exactly the gap's size, for a page. Its padding is never shown there."""
+    """Return the notice for a gap, cut or padded to the gap's size. The web page does not show the padding."""
     return (await gap_notice(gateway, log, start, end))[: end - start].ljust(end - start, b"\0")
 
 
 def in_place_of_lost(size: int) -> bytes:
-    """The notice in exactly that size, so that the offsets after it stay true."""
+    """Return a notice of lost bytes, cut or padded to `size`, so that the offsets after it stay true."""
     return _lost(size)[:size].ljust(size)
 
 

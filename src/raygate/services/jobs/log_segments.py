@@ -1,8 +1,8 @@
-"""How a log lies in the blob store.
+"""Writes and reads a log's segments in the blob store.
 
-It is cut at every multiple of SEGMENT, and each piece is named for the offset at which it ends. The last, shorter
-piece is written again under a new name whenever it grows. So a name always means the same bytes, whoever writes
-it and however often, and the log's size in its record is all the index there is.
+A log is cut at every multiple of SEGMENT, and each piece is named for the offset at which it ends. The last, shorter
+piece is written again under a new name whenever it grows. So a name always means the same bytes, whoever writes it and
+however often, and the size in the log's record is the only index.
 """
 
 import asyncio
@@ -29,6 +29,8 @@ def _floor(offset: int) -> int:
 
 
 class SegmentWriter:
+    """Appends to one stored log, and drops its middle once it passes the size limit."""
+
     def __init__(self, gateway: Gateway, log: LogRecord) -> None:
         self._gateway = gateway
         self._stored = log
@@ -81,14 +83,14 @@ async def put_whole(gateway: Gateway, log: LogRecord, data: bytes) -> LogRecord:
 
 
 async def store_once(gateway: Gateway, log: LogRecord, data: bytes) -> None:
-    """Give a live attempt a log that is written in one piece, unless it has it."""
+    """Store `data` as the whole of a live attempt's log, unless that log has content already."""
     await gateway.db.write(logs.open_beside_driver, log)
     if not (await gateway.db.read(logs.current, log)).size:
         await SegmentWriter(gateway, log).append(data, len(data))
 
 
 async def read_segments(gateway: Gateway, log: LogRecord, start: int, end: int) -> AsyncIterator[tuple[int, bytes]]:
-    """The kept bytes between two offsets, each piece with the offset at which it begins."""
+    """Yield the kept bytes between two offsets, each piece with the offset at which it begins."""
     while start < end:
         if log.gap_start <= start < log.gap_end:
             start = log.gap_end
@@ -109,6 +111,7 @@ async def read_segments(gateway: Gateway, log: LogRecord, start: int, end: int) 
 
 
 async def _piece(blobs: Blobs, log: LogRecord, start: int) -> bytes | None:
+    """Fetch the bytes from `start` to the end of its segment, or None if that blob is missing."""
     try:
         return await blobs.get(_key(log, min(_floor(start) + SEGMENT, log.size)), start % SEGMENT) or None
     except MissingBlob:

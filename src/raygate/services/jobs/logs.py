@@ -1,4 +1,4 @@
-"""Reading a job's log. Offsets run through all of its attempts, and never change."""
+"""Reads a job's log. Offsets run on through all of its attempts, and never change."""
 
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
@@ -27,8 +27,10 @@ _TAIL_BYTES_PER_LINE = 4096
 
 @dataclass(frozen=True)
 class Chunk:
+    """A piece of a log, and the offset at which it ends."""
+
     data: bytes
-    """May begin with a notice of Raygate's own, which takes up no offsets."""
+    """The bytes. They may begin with a notice of Raygate's own, which takes up no offsets."""
     end: int
 
 
@@ -39,14 +41,14 @@ class Log:
     gateway: Gateway
     job: Job
     records: list[LogRecord]
-    """One for each attempt."""
+    """The log's records, one for each attempt."""
 
     @property
     def size(self) -> int:
         return sum(record.size for record in self.records)
 
     async def span(self, offset: int = 0, tail: int | None = None, attempt: int | None = None) -> tuple[int, int]:
-        """The offsets of the whole log or of one attempt's, from `offset` on or cut to the last `tail` lines."""
+        """Return the start and end offsets of the log or of one attempt's, cut by `offset` and `tail` lines."""
         start, end = 0, self.size
         if attempt is not None:
             bounds = {found.attempt: (base, base + found.size) for base, found in self._placed()}
@@ -81,6 +83,7 @@ class Log:
             base += record.size
 
     async def _banner(self, record: LogRecord) -> bytes:
+        """Return the line that marks the start of a later attempt, and says how the one before ended."""
         if record.attempt == 1:
             return b""
         earlier = await self.gateway.db.read(attempts.of_job, record.job)
@@ -88,6 +91,7 @@ class Log:
         return f"\n[raygate] attempt {record.attempt}; the one before ended: {previous}\n".encode()
 
     async def _last_lines(self, start: int, end: int, lines: int) -> int:
+        """Return the offset at which the last `lines` lines before `end` begin."""
         # A log with no line ends, such as one of progress bars, is not searched to its beginning.
         start = max(start, end - max(2**20, lines * _TAIL_BYTES_PER_LINE))
         if lines == 0:
@@ -110,11 +114,14 @@ class Log:
 
 
 def refuse_group(job: Job) -> None:
+    """Raise Conflict if the job is a group, which runs no command of its own."""
     if job.kind:
         raise Conflict(f"the {job.kind} {job.id} runs nothing itself; ask for one of `raygate ls --members {job.id}`")
 
 
 async def open_log(gateway: Gateway, caller: Caller, job_id: str, source: str = DRIVER) -> Log:
+    """Open a job's log as far as it is stored, and tell the log copier that it has a reader."""
+
     def read(tx: Tx) -> Log:
         job = find(tx, caller, job_id)
         if source != DRIVER:
@@ -130,9 +137,10 @@ async def open_log(gateway: Gateway, caller: Caller, job_id: str, source: str = 
 async def follow(
     gateway: Gateway, caller: Caller, job: Job, offset: int | None
 ) -> AsyncIterator[Chunk | JobInfo | None]:
-    """The job whenever it changes, and its log from `offset` unless that is None. The last item is the ended job.
+    """Yield the job's description whenever it changes, and its log from `offset` unless that is None.
 
-    None is yielded every few seconds, for the transport to show that it is alive.
+    The last item is the ended job. While nothing happens, None is yielded every few seconds, so that the transport can
+    show that it is alive.
     """
     shown: JobInfo | None = None
     version, announced_at = 0, 0.0
@@ -146,7 +154,7 @@ async def follow(
         info = describe(tx, gateway, caller, [current])[0].info if changed else None
         return Log(gateway, current, [] if offset is None else logs.of_drivers(tx, job.seq)), info
 
-    with gateway.db.signals.listen(signals.job_topic(job.seq), signals.lane_topic(job.lane)) as alarm:
+    with gateway.db.signals.listen(signals.job_topic(job.seq), signals.lane_topic(job.lane)) as wakeup:
         while True:
             log, info = await gateway.db.read(read)
             job, state = log.job, log.job.state
@@ -163,5 +171,5 @@ async def follow(
             if state.ended:
                 yield info
                 return
-            if not await alarm.wait(_QUEUED_INTERVAL if state is JobState.QUEUED else READER_INTERVAL):
+            if not await wakeup.wait(_QUEUED_INTERVAL if state is JobState.QUEUED else READER_INTERVAL):
                 yield None

@@ -1,4 +1,4 @@
-"""Saying, in a sentence, what Ray is doing with a job and how it ended."""
+"""Says in a sentence what Ray is doing with a job, and how it ended."""
 
 import re
 import signal
@@ -32,6 +32,7 @@ _MEMORY_ERROR_LINE = re.compile(r"^(?!ray\.)[\w.]*MemoryError\b", re.MULTILINE) 
 
 
 def pending_reason(spec: JobSpec) -> str:
+    """Return what Ray is probably doing with a job that it shows as PENDING."""
     if requirements := _requirements(spec):
         return mask_text(f"installing {requirements}", ())
     if spec.driver.amounts() or spec.driver.label_selector:
@@ -40,6 +41,7 @@ def pending_reason(spec: JobSpec) -> str:
 
 
 def is_installing(spec: JobSpec) -> bool:
+    """Return whether the job has requirements that are installed before it starts."""
     return bool(_requirements(spec))
 
 
@@ -86,7 +88,7 @@ def _requirements(spec: JobSpec) -> str:
 
 
 def gist(message: str) -> str:
-    """The lines of a traceback or of an installer's output that say what went wrong, the cause first."""
+    """Pick the lines of a traceback or of an installer's output that say what went wrong, the cause first."""
     if sentence := _SETUP_TIMEOUT.search(message):
         return sentence[0]
     lines = [line for line in map(str.strip, message.splitlines()) if line and not _TRACEBACK_LINE.match(line)]

@@ -1,4 +1,4 @@
-"""How many jobs are under way, and which are next."""
+"""Counts the jobs that are under way, and lists those that are next."""
 
 from raygate.domain.access.callers import Caller
 from raygate.domain.states import JobState
@@ -12,12 +12,13 @@ _MOST_USERS = 1000
 
 
 async def count_unended(gateway: Gateway, caller: Caller, all_projects: bool) -> dict[JobState, int]:
+    """Count the unended jobs by state, in the caller's project or in all."""
     project = caller.scope(all_projects)
     return await gateway.db.read(overview.count_unended, [project] if project else list(gateway.config.projects))
 
 
 async def users_like(gateway: Gateway, caller: Caller, all_projects: bool, part: str) -> list[str]:
-    """Return the users with jobs whose names hold `part`, in any case."""
+    """Return the users with jobs whose names contain `part`, in any letter case."""
     project = caller.scope(all_projects)
 
     def read(tx: Tx) -> set[str]:

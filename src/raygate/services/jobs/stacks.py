@@ -1,4 +1,4 @@
-"""Where a job's driver and busy workers are, now or shortly before its time limit."""
+"""Takes the Python stacks of a job's driver and busy workers, on request or shortly before its time limit."""
 
 import asyncio
 import itertools
@@ -39,7 +39,7 @@ _TRIES = 3
 _OF_COMMAND = "command"
 _codec = TypeAdapter(Stacks)
 _taking: dict[str, asyncio.Task[Stacks]] = {}
-"""By submission id. py-spy pauses a process for a moment, so all who ask at once share one answer."""
+"""The stacks being taken now, by submission id. py-spy pauses a process, so requests at one time share an answer."""
 
 
 class _Process(NamedTuple):
@@ -49,6 +49,8 @@ class _Process(NamedTuple):
 
 
 async def of_job(gateway: Gateway, caller: Caller, job_id: str) -> Stacks:
+    """Return a running job's stacks, or those that were kept when it reached its time limit."""
+
     def read(tx: Tx) -> tuple[Job, Attempt | None, Cluster | None, LogRecord]:
         job = find(tx, caller, job_id)
         attempt = attempts.live_of_job(tx, job.seq)
@@ -73,12 +75,16 @@ async def of_job(gateway: Gateway, caller: Caller, job_id: str) -> Stacks:
 
 
 async def keep(gateway: Gateway, attempt: Attempt, taken: Stacks) -> None:
+    """Store an attempt's stacks, so that they can be read after it has ended."""
     record = LogRecord(job=attempt.job, attempt=attempt.number, source=STACKS)
     await store_once(gateway, record, _codec.dump_json(replace(taken, kept=True)))
 
 
 async def take(gateway: Gateway, ray: RayClient, job: Job, attempt: Attempt, seconds: float = SECONDS) -> Stacks:
-    """Whatever can be had in that time."""
+    """Take as many of an attempt's stacks as Ray gives within `seconds`, with secrets masked.
+
+    Processes with equal stacks are listed together. What could not be read is told in `problems`.
+    """
     taken_at, hidden = time.time(), hidden_values(gateway, job, attempt)
     texts: dict[_Process, str] = {}
     refusals: dict[_Process, str] = {}
@@ -139,7 +145,10 @@ async def _take_now(gateway: Gateway, job: Job, attempt: Attempt, cluster: Clust
 
 
 async def _processes(ray: RayClient, attempt: Attempt) -> list[_Process]:
-    """The driver first, then one of each name in turn, so that a limit leaves out those that are most alike."""
+    """List an attempt's processes: the driver first, then one of each name in rotation.
+
+    A limit on their number thus leaves out those that are most alike.
+    """
     if not (seen := await ray.job(attempt.submission_id)) or not seen.node:
         return []
     driver = [int(info["pid"])] if (info := seen.record.get("driver_info")) else []
@@ -155,4 +164,4 @@ async def _processes(ray: RayClient, attempt: Attempt) -> list[_Process]:
     alike = defaultdict(list)
     for (node, pid), name in names.items():
         alike[name].append(_Process(name, node, pid))
-    return [process for turn in itertools.zip_longest(*alike.values()) for process in turn if process]
+    return [process for row in itertools.zip_longest(*alike.values()) for process in row if process]

@@ -1,4 +1,4 @@
-"""A job's trace. Its spans are made from stored times, with ids derived from the job, so it survives a restart."""
+"""Exports a job's trace. Spans are made from stored times, with ids derived from the job, so they survive a restart."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
@@ -27,7 +27,7 @@ exporters: list[Callable[[Span], None]] = []
 
 
 def is_on(job: Job) -> bool:
-    """Whether to export spans for the job: there is an exporter, and the submitter's trace, if any, is sampled."""
+    """Return whether to export the job's spans: there is an exporter, and the submitter's trace, if any, is sampled."""
     return bool(exporters) and (job.traceparent is None or int(job.traceparent[-2:], 16) % 2 == 1)
 
 
@@ -37,7 +37,7 @@ def traceparent_for(job: Job, attempt: Attempt) -> str | None:
 
 
 def export(job: Job, history: Sequence[Attempt], ended: Attempt | None) -> None:
-    """Export the spans of the attempt `ended`, and the job's if it is over. None means that it ended while waiting."""
+    """Export the spans of the attempt `ended`, and the job's own if it is over. Pass None if it ended while waiting."""
     for span in _spans(job, history, ended):
         for exporter in exporters:
             exporter(span)

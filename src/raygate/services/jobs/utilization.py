@@ -1,4 +1,4 @@
-"""What a job uses, against what it has booked."""
+"""Reports a job's measured utilization against what it has booked."""
 
 from raygate.domain.access.callers import Caller
 from raygate.domain.jobs.inspecting_views import JobUse, ResourceUse, UsePoint
@@ -16,6 +16,8 @@ _RESOURCES = ("cpu", "memory", "gpu", "gpu_memory")
 
 
 async def of_job(gateway: Gateway, caller: Caller, job_id: str) -> JobUse:
+    """Return the utilization of the job's latest attempt that started, with advice on what to book."""
+
     def read(tx: Tx) -> JobUse:
         job = find(tx, caller, job_id)
         attempt = next((each for each in reversed(attempts.of_job(tx, job.seq)) if each.started_at), None)
@@ -58,6 +60,7 @@ def _why_no_figures(job: Job, attempt: Attempt | None) -> str:
 
 
 def _note(gateway: Gateway, record: UseRecord, attempt: Attempt) -> str:
+    """Return a warning about the figures: that they are missing, or that the job's GPUs are idle."""
     if record.problem or not attempt.charge.get("gpu"):
         return record.problem
     if "gpu" not in record.latest:

@@ -1,4 +1,4 @@
-"""Reading the workers' log of a job, a page of whole lines at a time."""
+"""Reads the log of a job's workers, a page of whole lines at a time."""
 
 import asyncio
 import contextlib
@@ -25,22 +25,26 @@ class LinePage:
     size: int
     """Where the stored log ends."""
     complete: bool
-    """The job has ended, and this is the last page."""
+    """Whether the job has ended and this is the last page."""
 
 
 async def open_fresh(gateway: Gateway, caller: Caller, job_id: str, offset: int, wait: bool) -> Log:
-    """The workers' files are seldom copied while nobody reads. So a new reader waits for a copy, and a follower too."""
+    """Open the workers' log. For a new reader, or with `wait` for one at its end, first wait for a fresh copy.
+
+    The workers' files are seldom copied while nobody reads them.
+    """
     log = await open_log(gateway, caller, job_id, WORKERS)
     has_workers = log.job.state is JobState.RUNNING and log.job.driver_id
     is_new, is_at_end = has_workers and not offset, wait and offset >= log.size and not log.job.state.ended
     if not is_new and not is_at_end:
         return log
-    with gateway.db.signals.listen(signals.copied_topic(log.job.seq)) as alarm:
-        await alarm.wait(_FIRST_WAIT if is_new else _FOLLOWERS_WAIT)
+    with gateway.db.signals.listen(signals.copied_topic(log.job.seq)) as wakeup:
+        await wakeup.wait(_FIRST_WAIT if is_new else _FOLLOWERS_WAIT)
     return await open_log(gateway, caller, job_id, WORKERS)
 
 
 async def page(log: Log, wanted: LineFilter, offset: int, tail: int | None, attempt: int | None) -> LinePage:
+    """Return about 1 MiB of whole lines from `offset` on, keeping those that `wanted` lets through."""
     end, size = await log.span(offset, tail, attempt)
     data = bytearray()
     async with contextlib.aclosing(log.read(end, size, banners=attempt is None)) as chunks:

@@ -1,1 +1,1 @@
-"""The folders and URIs in which jobs keep what must outlive an attempt."""
+"""Gives jobs a folder or URI that outlives an attempt, and limits how much a project stores."""

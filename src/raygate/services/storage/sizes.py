@@ -1,4 +1,4 @@
-"""Measuring what the jobs of a project have written to their storage."""
+"""Measures what a project's jobs have written to their storage."""
 
 import functools
 
