@@ -151,6 +151,11 @@ def test_bad_deploys_say_why_and_the_apps_keep_running(gateway, shop, tmp_path):
     assert "UV_INDEX names an index to prefer" in reasons["astray"]
     assert "need 65 cpu" in reasons["huge"]
     assert all(reason in done.stderr for reason in reasons.values())
+    events = [event for event in gateway.client().events() if event.kind == "app"]
+    assert [event.type for event in events if event.name == "shop"][:2] == ["app.deployed", "app.running"]
+    failures = [(event.name, event.message) for event in events if event.type == "app.failed"]
+    assert sorted(name for name, _ in failures if name in bad) == sorted(bad)
+    assert ("small", "app small: RuntimeError: cannot log in with ***") in failures
     assert anonymous(gateway, "/apps/default/small").text == "one"
     assert shop.get("/apps/default/").json()["pid"] == pid
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, one event a line.")
 @with_client
 def events(client: "Client", follow: bool, after: str | None, all_projects: bool, as_json: bool) -> None:
-    """Print what happened to the project's jobs, schedules, budget and back ends, oldest first.
+    """Print what happened to the project's jobs, apps, schedules, budget and back ends, oldest first.
 
     Each line has the event's cursor, time, subject's name, type and message.
     """

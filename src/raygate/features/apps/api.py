@@ -1,4 +1,4 @@
-"""A project's Serve apps."""
+"""The API's routes for a project's Serve apps."""
 
 import contextlib
 from typing import Annotated
@@ -26,7 +26,7 @@ async def list_apps(gateway: TheGateway, caller: TheCaller, all_projects: bool =
 
 @router.post("/apps", status_code=202)
 async def deploy_apps(gateway: TheGateway, caller: TheCaller, deploy: Deploy) -> list[AppInfo]:
-    """Answers at once, with the apps that it names. A repeat changes nothing, except to try a failed app again."""
+    """Deploy apps, and answer before they run. A repeat changes nothing, except to try a failed app again."""
     return await service.deploy(gateway, caller, deploy, deploy.hosting)
 
 
@@ -45,7 +45,7 @@ async def read_app_log(
         bool, Query(description="Go on until the app is removed. Empty lines only keep it open.")
     ] = False,
 ) -> Response:
-    """What its replicas have printed and logged. Each line begins with its deployment and its replica."""
+    """Return what an app's replicas have printed and logged. Each line begins with its deployment and replica."""
     log = AppLog(gateway, caller, name)
     headers = {"X-Content-Type-Options": "nosniff", "X-Accel-Buffering": "no"}
     if not follow:

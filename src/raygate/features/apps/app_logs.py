@@ -1,4 +1,4 @@
-"""What an app's replicas print, read from its cluster when it is asked for. The gateway keeps none of it."""
+"""Reads what an app's replicas print from its cluster, on request. The gateway stores none of it."""
 
 import asyncio
 import contextlib
@@ -31,7 +31,7 @@ class _Replica(NamedTuple):
 
 
 class AppLog:
-    """Each read gives the lines that have come since the one before."""
+    """A reader of one app's log. Each read returns the lines that have come since the one before."""
 
     def __init__(self, gateway: Gateway, caller: Caller, name: str) -> None:
         self._gateway = gateway
@@ -43,7 +43,10 @@ class AppLog:
         self._secrets: set[str] = set()
 
     async def read(self, tail: int, window: int | None = None) -> bytes:
-        """Of a stream that was not read before, the last `tail` lines. `window` is how many to look at in each."""
+        """Return the new lines of each replica's streams, or the last `tail` lines of a stream's first read.
+
+        `window` is how many lines to fetch of each stream.
+        """
         gateway = self._gateway
         found = await gateway.db.read(service.read, self._project)
         own = [version for version in found.versions if version.name == self._name] if found else []
@@ -59,7 +62,7 @@ class AppLog:
             return b"".join(await asyncio.gather(*(self._read(ray, each, tail, window or tail) for each in replicas)))
 
     async def follow(self, first: bytes) -> AsyncGenerator[bytes]:
-        """Go on from a first read until the app is removed, also across a change of cluster."""
+        """Yield `first` and then the new lines, until the app is removed, also across a change of cluster."""
         yield first
         with contextlib.suppress(NotFound):
             while True:
@@ -108,7 +111,7 @@ def after_overlap(before: list[bytes], now: list[bytes]) -> list[bytes]:
 
 
 def _replicas(observed: dict[str, Any], since: float) -> list[_Replica]:
-    """The newest. One that has ended is left out if it is older than `since`, as its secrets are no longer known."""
+    """Return an app's newest replicas. One that ended and began before `since` is left out: its secrets are unknown."""
     found = {
         _Replica(f"{name} {replica['replica_id']}", replica["node_id"], replica["worker_id"]): replica["start_time_s"]
         for name, deployment in observed.get("deployments", {}).items()

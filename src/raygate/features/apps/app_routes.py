@@ -1,4 +1,4 @@
-"""Where a request to a project's apps leads, and whether it needs a token."""
+"""Finds where a request to a project's apps leads, and whether it needs a token."""
 
 import time
 from dataclasses import dataclass

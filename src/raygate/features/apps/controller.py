@@ -15,7 +15,7 @@ from raygate.domain.jobs.records import Purpose
 from raygate.domain.masking import mask_text
 from raygate.domain.quantities import Resources, format_resources, lacking, total
 from raygate.domain.states import Cause, ClusterState, JobState
-from raygate.features.apps import hosting_jobs, store
+from raygate.features.apps import events, hosting_jobs, store
 from raygate.features.apps.serve_instance import ServeInstance, ServeLocks, ServeStatus
 from raygate.features.apps.service import ProjectApps, read
 from raygate.rayclient.errors import RayUnreachable
@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 _CHANGING_INTERVAL = 0.5
 _STEADY_INTERVAL = 2.0
 _HOSTING_JOB_BACKOFF = 30.0
+_NOT_WORKING = ("UNHEALTHY", "DEPLOY_FAILED")
 
 
 async def run(gateway: Gateway) -> None:
@@ -58,7 +59,7 @@ class AppReconciler:
     async def run(self) -> None:
         db = self._gateway.db
         try:
-            with db.signals.listen(store.TOPIC) as alarm:
+            with db.signals.listen(store.TOPIC) as wakeup:
                 while True:
                     pause = RETRY_PAUSE
                     with log_errors(f"the apps of project {self._project}"):
@@ -66,7 +67,7 @@ class AppReconciler:
                             return
                         await self._reconcile(found)
                         pause = _STEADY_INTERVAL if _all_running(found) else _CHANGING_INTERVAL
-                    await alarm.wait(pause)
+                    await wakeup.wait(pause)
         finally:
             if self._serve:
                 await self._serve.close()
@@ -129,6 +130,8 @@ class AppReconciler:
             return
         store.change_host(tx, host, observed=result.observed)
         stored = store.versions(tx, self._project)
+        for version in (version for version in versions if version in stored):
+            _report_status(tx, version, host.observed.get(version.name, {}), result.observed.get(version.name, {}))
         for version in (version for version in versions if version in stored and not version.proven):
             status = _status(result, version)
             store.change_version(tx, version.id, accepted=True, proven=status == "RUNNING")
@@ -236,7 +239,7 @@ def _failed_to_start(found: ProjectApps) -> dict[int, str]:
 
 
 def _needs_hosting_job(found: ProjectApps) -> bool:
-    """Whether there are apps to run and no live hosting job, and the back-off after the last one has passed."""
+    """Return whether apps should run but have no live hosting job, and the back-off has passed."""
     hosting_job = found.hosting_job
     if not to_run(found.versions) or (hosting_job and not hosting_job.state.ended):
         return False
@@ -249,7 +252,7 @@ def _needs_hosting_job(found: ProjectApps) -> bool:
 
 
 def _can_release(found: ProjectApps) -> bool:
-    """Whether the project has no app to run, so that its hosting job can stop."""
+    """Return whether the project has no app to run, so that its hosting job can stop."""
     return not found.versions or (not to_run(found.versions) and found.host.hosting_job is not None)
 
 
@@ -265,8 +268,19 @@ def _status(result: ServeStatus, version: AppVersion) -> str | None:
     return status
 
 
+def _report_status(tx: Tx, version: AppVersion, before: dict[str, Any], now: dict[str, Any]) -> None:
+    """Emit an event if a version has begun to run or, having run, has stopped working."""
+    status = now.get("status")
+    if status == "RUNNING" and (not version.proven or before.get("status") != status):
+        events.report(tx, version, "running", "is running")
+    elif status in _NOT_WORKING and version.proven and before.get("status") not in _NOT_WORKING:
+        events.report_problem(tx, version, "unhealthy", now["message"] or "")
+
+
 def _fail_versions(tx: Tx, reasons: dict[int, str]) -> None:
     """Mark versions as failed. The next pass goes back to each app's last version that ran, if there is one."""
     for version_id, reason in reasons.items():
+        if (version := store.get_version(tx, version_id)) and not version.failure:
+            events.report_problem(tx, version, "failed", reason)
         store.change_version(tx, version_id, failure=reason)
     tx.notify(store.TOPIC)

@@ -38,7 +38,7 @@ def spec_for(config: Config, project: str, hosting: dict[str, Any]) -> JobSpec:
 
 
 def differ(config: Config, project: str, old: dict[str, Any], new: dict[str, Any]) -> bool:
-    """Whether the two hosting settings give different clusters. Spelling out a default does not."""
+    """Return whether two hosting settings give different clusters. Spelling out a default does not."""
 
     def placed(hosting: dict[str, Any]) -> Placement:
         return place(config, spec_for(config, project, hosting), project, project)

@@ -1,4 +1,4 @@
-"""/apps/PROJECT/...: requests to a project's Serve apps."""
+"""Forwards the requests under /apps/PROJECT to the project's Serve apps."""
 
 import functools
 from dataclasses import replace

@@ -44,10 +44,10 @@ class ServeStatus:
     """What one call of `ServeInstance.reconcile` found."""
 
     refused: dict[int, str] = field(default_factory=dict)
-    """By version: why it cannot be deployed. If there is any, nothing was changed or observed."""
+    """Why each refused version cannot be deployed. If there is any, nothing was changed or observed."""
     observed: dict[str, Any] = field(default_factory=dict)
     demands: dict[int, Resources] = field(default_factory=dict)
-    """By version: what its running replicas hold or, while it is being deployed, what all of them ask for."""
+    """The resources of each version: of its running replicas or, while it is being deployed, of all."""
 
 
 class ServeInstance:
@@ -120,7 +120,7 @@ class ServeInstance:
         return {name: app for name, app in apps if app["status"] != "DELETING" and owner(app) != self._owner}
 
     def _needs_repair(self, details: dict[str, Any], versions: Sequence[AppVersion]) -> bool:
-        """Whether to send the same config again: an app has gone, or has failed and is due for a retry."""
+        """Return whether to send the same config again: an app has gone, or has failed and is due for a retry."""
         statuses = {details["applications"].get(version.name, {}).get("status", "DELETING") for version in versions}
         overdue = time.monotonic() - self._applied_at > _RETRY_FAILED_AFTER
         return "DELETING" in statuses or ("DEPLOY_FAILED" in statuses and overdue)
@@ -225,7 +225,10 @@ class ServeInstance:
 
 
 async def _send_job_module(ray: RayClient, config: AppConfig) -> None:
-    """A deployment's own `py_modules` replace the app's. Ray allows none beside a container."""
+    """Add `raygate_job` to the app's `py_modules`, and to those of each deployment that replaces them.
+
+    An app with a container gets none, since Ray allows no `py_modules` beside one.
+    """
     envs = runtime_envs(config)
     if not any(env.get("image_uri") or env.get("container") for env in envs):
         for env in envs:
@@ -234,7 +237,7 @@ async def _send_job_module(ray: RayClient, config: AppConfig) -> None:
 
 
 def _listening_address(proxy: Endpoint) -> dict[str, Any]:
-    """Where Serve's proxy must listen for the gateway to reach it, and no wider."""
+    """Return the narrowest address at which Serve's proxy can listen and the gateway reach it."""
     url = httpx2.URL(proxy.url)
     if url.path.strip("/"):  # The way leads through another proxy, such as Kubernetes' API server.
         return {"host": "0.0.0.0", "port": _DEFAULT_PORT}

@@ -1,4 +1,4 @@
-"""Deploying, reading and removing a project's Serve apps. All of it is stored; the apps controller calls Serve."""
+"""Deploys, reads and removes a project's Serve apps. It only stores them; the controller calls Serve."""
 
 import re
 from dataclasses import dataclass
@@ -13,8 +13,7 @@ from raygate.domain.errors import Conflict, Invalid, NotFound, unknown
 from raygate.domain.jobs.records import Job
 from raygate.domain.jobs.tokens import TOKEN_VARIABLE, new_app_token
 from raygate.domain.states import ClusterState, JobState, Role
-from raygate.features.apps import hosting_jobs
-from raygate.features.apps import store as apps
+from raygate.features.apps import events, hosting_jobs, store
 from raygate.services.access import secrets
 from raygate.services.authentication.access import digest_of
 from raygate.services.clock import moment
@@ -27,7 +26,6 @@ from raygate.store.db.database import Tx
 from raygate.store.jobs import jobs
 
 _STATES = {"RUNNING": AppState.RUNNING, "UNHEALTHY": AppState.UNHEALTHY, "DEPLOY_FAILED": AppState.FAILED}
-_ERROR_LINE = re.compile(r"^[\w.]+(?:Error|Exception): .*", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -55,20 +53,20 @@ class AppView(NamedTuple):
 
 
 def read(tx: Tx, project: str) -> ProjectApps | None:
-    if (host := apps.host(tx, project)) is None:
+    if (host := store.host(tx, project)) is None:
         return None
     hosting_job = None if host.hosting_job is None else jobs.get(tx, host.hosting_job)
-    held = hosting_job.cluster if hosting_job and hosting_job.state in (JobState.STARTING, JobState.RUNNING) else None
-    cluster = clusters.get(tx, held) if held else None
+    name = hosting_job.cluster if hosting_job and hosting_job.state in (JobState.STARTING, JobState.RUNNING) else None
+    cluster = clusters.get(tx, name) if name else None
     ready = cluster if cluster and cluster.state is ClusterState.READY else None
-    return ProjectApps(host, apps.versions(tx, project), hosting_job, ready)
+    return ProjectApps(host, store.versions(tx, project), hosting_job, ready)
 
 
 async def every(gateway: Gateway, caller: Caller, all_projects: bool = False) -> list[AppInfo]:
     project = caller.scope(all_projects)
 
     def query(tx: Tx) -> list[AppInfo]:
-        names = [project] if project else apps.projects(tx)
+        names = [project] if project else store.projects(tx)
         return [app.info for name in names for app in _views(tx, gateway, caller, read(tx, name))]
 
     return await gateway.db.read(query)
@@ -98,9 +96,9 @@ async def deploy(
     caller.require(Role.MEMBER, "deploy apps")
     names = {app.name for app in config.applications}
 
-    def store(tx: Tx) -> list[AppInfo]:
-        host = apps.claim_host(tx, caller.project, caller.user)
-        versions = apps.versions(tx, caller.project)
+    def write(tx: Tx) -> list[AppInfo]:
+        host = store.claim_host(tx, caller.project, caller.user)
+        versions = store.versions(tx, caller.project)
         others = [version for version in versions if version.name not in names]
         if only_these:
             _remove(tx, caller, others)
@@ -108,28 +106,28 @@ async def deploy(
             _check_count_and_routes(config.applications, others)
         for spec in config.apps():
             _add(tx, gateway, caller, spec, [version for version in versions if version.name == spec.name])
-        host = apps.change_host(tx, host, options=({} if only_these else host.options) | config.options())
+        host = store.change_host(tx, host, options=({} if only_these else host.options) | config.options())
         if names:
             _ensure_hosting_job(tx, gateway, host, hosting, first=not versions)
-        tx.notify(apps.TOPIC)
+        tx.notify(store.TOPIC)
         return [app.info for app in _views(tx, gateway, caller, read(tx, caller.project)) if app.info.name in names]
 
-    return await gateway.db.write(store)
+    return await gateway.db.write(write)
 
 
 async def remove(gateway: Gateway, caller: Caller, name: str | None) -> None:
     """Remove the named app or, if `name` is None, all of the project's apps."""
     caller.require(Role.MEMBER, "remove apps")
 
-    def store(tx: Tx) -> None:
-        apps.lock_host(tx, caller.project)
-        versions = apps.versions(tx, caller.project)
+    def write(tx: Tx) -> None:
+        store.lock_host(tx, caller.project)
+        versions = store.versions(tx, caller.project)
         if name is not None and name not in latest(versions):
             raise NotFound(unknown("app", name, latest(versions)))
         _remove(tx, caller, [version for version in versions if name in (None, version.name)])
-        tx.notify(apps.TOPIC)
+        tx.notify(store.TOPIC)
 
-    await gateway.db.write(store)
+    await gateway.db.write(write)
 
 
 def open_version(gateway: Gateway, version: AppVersion) -> tuple[AppConfig, dict[str, str]]:
@@ -152,7 +150,7 @@ def _ensure_hosting_job(tx: Tx, gateway: Gateway, host: AppHost, hosting: Hostin
     elif hosting_job is None or hosting_job.state.ended:
         hosting_jobs.start(tx, gateway, host, wanted, host.grown)
     else:
-        apps.change_host(tx, host, hosting=wanted)
+        store.change_host(tx, host, hosting=wanted)
 
 
 def _check_count_and_routes(specs: list[AppSpec], others: list[AppVersion]) -> None:
@@ -185,8 +183,8 @@ def _add(tx: Tx, gateway: Gateway, caller: Caller, spec: AppSpec, earlier: list[
     values[TOKEN_VARIABLE] = token = _token_for(gateway, caller, earlier)
     for version in earlier:
         if not version.proven:
-            apps.remove_version(tx, version)
-    apps.add_version(
+            store.remove_version(tx, version)
+    added = store.add_version(
         tx,
         project=caller.project,
         name=spec.name,
@@ -199,10 +197,11 @@ def _add(tx: Tx, gateway: Gateway, caller: Caller, spec: AppSpec, earlier: list[
         token_digest=digest_of(token),
     )
     audit.record(tx, caller, "app.deploy", spec.name)
+    events.report(tx, added, "deployed", f"was deployed by {caller.user}")
 
 
 def _token_for(gateway: Gateway, caller: Caller, earlier: list[AppVersion]) -> str:
-    """A new token makes Serve restart the replicas, so it stays until another user deploys the app."""
+    """Return the token for a new version. The same user's deploy keeps it, since a new one restarts the replicas."""
     if earlier and earlier[-1].user == caller.user:
         return open_version(gateway, earlier[-1])[1][TOKEN_VARIABLE]
     return new_app_token()
@@ -210,9 +209,10 @@ def _token_for(gateway: Gateway, caller: Caller, earlier: list[AppVersion]) -> s
 
 def _remove(tx: Tx, caller: Caller, versions: list[AppVersion]) -> None:
     for version in versions:
-        apps.remove_version(tx, version)
-    for name in latest(versions):
+        store.remove_version(tx, version)
+    for name, version in latest(versions).items():
         audit.record(tx, caller, "app.remove", name)
+        events.report(tx, version, "removed", f"was removed by {caller.user}")
 
 
 def _views(tx: Tx, gateway: Gateway, caller: Caller, found: ProjectApps | None) -> list[AppView]:
@@ -260,8 +260,8 @@ def _view(gateway: Gateway, caller: Caller, found: ProjectApps, version: AppVers
 
 
 def _error_first(failure: str, import_path: str) -> str:
-    """A traceback begins with Ray's own frames, and ends with what went wrong. For a wrong path it has no others."""
-    if not (errors := _ERROR_LINE.findall(failure)):
+    """Put a traceback's error first, since Ray's own frames lead. A wrong import path gets one plain sentence."""
+    if not (errors := events.ERROR_LINE.findall(failure)):
         return failure
     error = errors[-1]
     module, _, attribute = import_path.rpartition(":" if ":" in import_path else ".")

@@ -1,4 +1,4 @@
-"""Projects' Serve apps, and where they live."""
+"""The rows of apps' versions, and of each project's host: its hosting job, cluster and last status."""
 
 import time
 from dataclasses import replace
@@ -67,6 +67,11 @@ def versions(tx: Tx, project: str) -> list[AppVersion]:
     return [AppVersion(**row) for row in tx.execute(query).mappings()]
 
 
+def get_version(tx: Tx, version_id: int) -> AppVersion | None:
+    row = tx.execute(select(app_versions).where(app_versions.c.id == version_id)).mappings().first()
+    return AppVersion(**row) if row else None
+
+
 def by_token(tx: Tx, digest: str) -> AppVersion | None:
     row = tx.execute(select(app_versions).where(app_versions.c.token_digest == digest)).mappings().first()
     return AppVersion(**row) if row else None
@@ -78,10 +83,11 @@ def without_token(tx: Tx) -> dict[int, str]:
     return {row.id: row.sealed for row in tx.execute(query)}
 
 
-def add_version(tx: Tx, **fields: Any) -> None:
+def add_version(tx: Tx, **fields: Any) -> AppVersion:
     new = {"deployed_at": time.time(), "accepted": False, "proven": False}
-    version_id = tx.execute(app_versions.insert().returning(app_versions.c.id), fields | new).scalar_one()
-    packages.add_references(tx, _package_referrer(version_id), fields["packages"].values())
+    added = AppVersion(**tx.execute(app_versions.insert().returning(app_versions), fields | new).mappings().one())
+    packages.add_references(tx, _package_referrer(added.id), added.packages.values())
+    return added
 
 
 def change_version(tx: Tx, version_id: int, **changes: Any) -> None:

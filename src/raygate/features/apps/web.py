@@ -1,4 +1,4 @@
-"""Serve apps. The apps themselves answer under /apps/."""
+"""The pages that show Serve apps. The apps themselves answer under /apps/."""
 
 from fastapi import Response
 
