@@ -1,1 +1,1 @@
-"""The parts that plug into the core, which imports none of them."""
+"""The features. Each has a `feature.py`, which says what it adds to the core, and `server/features.py` lists them."""

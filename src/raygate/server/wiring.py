@@ -1,4 +1,4 @@
-"""Putting a gateway together on a data folder."""
+"""Puts a gateway together on a data folder."""
 
 import asyncio
 import contextlib

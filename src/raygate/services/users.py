@@ -1,4 +1,4 @@
-"""Who the users are, and offboarding them."""
+"""Lists users, and offboards, restores and signs out each."""
 
 import time
 from collections import defaultdict
@@ -30,7 +30,7 @@ def projects_of(gateway: Gateway, caller: Caller) -> list[ProjectInfo]:
 
 
 async def every(gateway: Gateway, caller: Caller, all_projects: bool) -> list[UserInfo]:
-    """The users of the caller's project. For all projects, also those who have lost their access."""
+    """Return the users of the caller's project. For all projects, also return those who have lost their access."""
     caller.require(Role.ADMIN, "list users")
     project = caller.scope(all_projects)
 
@@ -100,7 +100,7 @@ async def offboard(gateway: Gateway, caller: Caller, user: str, only: str | None
 
 
 async def settle_offboardings(gateway: Gateway) -> None:
-    """Go through each recent offboarding again: a crash may have cut it short, or a request have been under way."""
+    """Repeat each recent offboarding, which a crash may have cut short or a request slipped past."""
 
     def again(tx: Tx, user: str, project: str, by: str) -> None:
         if offboardings.is_unsettled(tx, user, project):
@@ -156,7 +156,10 @@ def _check(tx: Tx, gateway: Gateway, caller: Caller, user: str, project: str) ->
 
 
 def _tokens_in(tx: Tx, user: str, project: str) -> list[tokens.Token]:
-    """A person's own tokens serve all their projects, so they count only for an offboarding from all."""
+    """Return a user's valid tokens in a project, or in all.
+
+    A person's own tokens serve all their projects, so they count only for an offboarding from all.
+    """
     valid = tokens.valid_of_user(tx, user)
     return [token for token in valid if not project or (token.project == project and not token.person)]
 

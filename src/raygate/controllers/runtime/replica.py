@@ -1,4 +1,4 @@
-"""One replica's share of the work: it keeps its heartbeat, and runs a controller for each lease that falls to it."""
+"""Runs one replica's share of the work: its heartbeat, and a controller for each lease that it owns."""
 
 import asyncio
 import contextlib
@@ -33,7 +33,7 @@ _LONE_RESYNC_INTERVAL = 10.0  # Within one process, no wake-up is lost.
 
 
 async def run(gateway: Gateway) -> None:
-    """Until it is cancelled, or raises NewerFormat."""
+    """Join the replicas and run this one's controllers, until cancelled. Raises NewerFormat after an upgrade."""
     async with asyncio.TaskGroup() as tasks:
         # These tidy this replica's own machine, and so need no lease.
         tasks.create_task(janitor.sweep_backends(gateway))
@@ -53,10 +53,10 @@ async def run(gateway: Gateway) -> None:
                         await gateway.db.for_lease().write(leases.leave, replica)
 
 
-def holder_of(cluster: str, backend: str, location: str | None, members: Sequence[Replica]) -> str | None:
-    """The replica that should watch a cluster, by rendezvous hashing among those that reach it.
+def owner_of(cluster: str, backend: str, location: str | None, members: Sequence[Replica]) -> str | None:
+    """Return the replica that should watch a cluster, by rendezvous hashing among those that reach it.
 
-    If none does, one of the others holds it, to say so to its jobs.
+    If none does, one of the others gets it, so that its jobs are told why they wait.
     """
     reaching = [member for member in members if location is None or member.locations.get(backend) == location]
     ids = (member.id for member in reaching or members)
@@ -64,7 +64,7 @@ def holder_of(cluster: str, backend: str, location: str | None, members: Sequenc
 
 
 async def _try_threads(gateway: Gateway) -> None:
-    """Without a free thread jobs neither start nor end, and no other watched loop would show it."""
+    """Fail readiness when the default thread pool is exhausted, since jobs then neither start nor end."""
     with gateway.progress.watch("threads", _RESYNC_INTERVAL, vital=True) as passes:
         while True:
             await asyncio.sleep(_RESYNC_INTERVAL)
@@ -90,7 +90,7 @@ async def _locations(gateway: Gateway) -> dict[str, str]:
 
 
 class _Membership:
-    """It lasts until the replica stops or is taken for dead."""
+    """This replica's leases and their controllers, from its joining until it stops or is taken for dead."""
 
     def __init__(self, gateway: Gateway, replica: str) -> None:
         self._gateway = gateway
@@ -116,14 +116,14 @@ class _Membership:
     async def run(self) -> None:
         gateway = self._gateway
         interval = _RESYNC_INTERVAL if gateway.db.shared else _LONE_RESYNC_INTERVAL
-        with gateway.db.signals.listen(signals.LEASES) as alarm:
+        with gateway.db.signals.listen(signals.LEASES) as wakeup:
             async with self._tasks as tasks:
                 tasks.create_task(repeat(gateway, "leases", self._resync, signals.REPLICAS, every=interval, vital=True))
                 if gateway.db.shared:
                     tasks.create_task(self._keep_beating())
                     tasks.create_task(self._expire_the_dead())
-                while await alarm.wait():
-                    for name in alarm.take_keys():
+                while await wakeup.wait():
+                    for name in wakeup.take_keys():
                         self._queue.add(name)
 
     async def _keep_beating(self) -> None:
@@ -156,32 +156,32 @@ class _Membership:
             await asyncio.sleep(LEASE_SECONDS / _BEATS_PER_LEASE)
 
     async def _resync(self) -> None:
-        """Makes up for wake-ups that were lost, and moves leases when replicas come and go."""
-        wanted, held = await self._gateway.db.read(self._share)
+        """Reconcile each lease whose state is wrong, after a lost wake-up or when replicas come and go."""
+        wanted, owned = await self._gateway.db.read(self._share)
         running = self._running.keys()
-        for name in (wanted ^ running) | (held ^ running):
+        for name in (wanted ^ running) | (owned ^ running):
             self._queue.add(name)
 
     def _share(self, tx: Tx, name: str | None = None) -> tuple[set[str], set[str]]:
-        """Of that lease or of all: those that this replica should hold, and those that it does."""
-        holders, members = leases.holders(tx, name), leases.members(tx)
-        wanted = {each for each in self._singletons if holders.get(each, self._id) == self._id}
-        wanted |= {row.name for row in clusters.locations(tx, name) if holder_of(*row, members) == self._id}
-        return wanted, {each for each, holder in holders.items() if holder == self._id}
+        """Return the names of the leases that this replica should own and does own, for one lease or for all."""
+        owners, members = leases.holders(tx, name), leases.members(tx)
+        wanted = {each for each in self._singletons if owners.get(each, self._id) == self._id}
+        wanted |= {row.name for row in clusters.locations(tx, name) if owner_of(*row, members) == self._id}
+        return wanted, {each for each, owner in owners.items() if owner == self._id}
 
     async def _reconcile(self, name: str, _changed: bool) -> None:
         db = self._gateway.db
-        wanted, held = await db.read(self._share, name)
-        if name in self._running and not (name in wanted and name in held):
+        wanted, owned = await db.read(self._share, name)
+        if name in self._running and not (name in wanted and name in owned):
             self._running[name].cancel()
             await asyncio.wait([self._running[name]])
-        if name in held and name not in wanted:
+        if name in owned and name not in wanted:
             await db.write(leases.release, name, self._id)
         elif name in wanted and name not in self._running and (lease := await db.write(leases.acquire, name, self._id)):
-            task = self._running[name] = self._tasks.create_task(self._hold(lease))
+            task = self._running[name] = self._tasks.create_task(self._run_controller(lease))
             task.add_done_callback(lambda _: self._running.pop(name))
 
-    async def _hold(self, lease: Lease) -> None:
+    async def _run_controller(self, lease: Lease) -> None:
         fenced = replace(self._gateway, db=self._gateway.db.fenced(lease))
         with log_errors(f"the controller of {lease.name}"):
             await self._singletons.get(lease.name, partial(self._watch_cluster, lease.name))(fenced)

@@ -1,4 +1,4 @@
-"""A job's use of resources, its code, its difference from another, and commands on its cluster."""
+"""The API's routes for a job's code, its difference from another job, and commands on its cluster."""
 
 import base64
 import contextlib
@@ -26,7 +26,7 @@ _HEARTBEAT = 10.0
 
 class Exec(Model):
     command: Text = Field(pattern=r"\S", max_length=25_000)
-    """Run by a shell."""
+    """The command, which a shell runs."""
 
 
 @router.get("/diff")
@@ -42,7 +42,7 @@ async def get_diff(
 
 @router.get("/code", response_class=StreamingResponse)
 async def get_code(gateway: TheGateway, caller: StreamingCaller, job_id: str) -> Response:
-    """Its working directory, as the zip or tar archive that was uploaded."""
+    """Download a job's working directory, as the zip or tar archive that was uploaded."""
     package, content = await code.archive_of(gateway, caller, job_id)
     headers = {"Content-Length": str(package.size), "X-Content-Type-Options": "nosniff"}
     return StreamingResponse(content, headers=headers, media_type="application/octet-stream")
@@ -50,8 +50,10 @@ async def get_code(gateway: TheGateway, caller: StreamingCaller, job_id: str) ->
 
 @router.post("/exec", response_class=StreamingResponse)
 async def exec_command(gateway: TheGateway, caller: StreamingCaller, job_id: str, wanted: Exec) -> Response:
-    """Server-sent events: `output` with base64 bytes, and last `exit` with the code or `error` with a JSON string.
-    The command is stopped if the request ends first.
+    """Run a command on a job's cluster, and stream its output. It is stopped if the request ends first.
+
+    The answer is server-sent events: `output` with base64 bytes, and last `exit` with the code or `error` with a
+    JSON string.
     """
     target = await commands.authorize(gateway, caller, job_id, wanted.command)
 

@@ -1,4 +1,4 @@
-"""The code that jobs were sent: fetching it, and comparing two packages file by file."""
+"""Fetches the code that a job was sent, and compares two jobs' packages file by file."""
 
 import contextlib
 import posixpath
@@ -82,7 +82,7 @@ class _Archive:
         self._is_zip = name.endswith((".zip", ".whl"))
 
     def files(self) -> dict[str, _File]:
-        """A zip lists its checksums, so nothing of it is unpacked."""
+        """Return the size, checksum and mode of each file, by path. A zip lists these, so it is not unpacked."""
         self._file.seek(0)
         if self._is_zip:
             members = (member for member in zipfile.ZipFile(self._file).infolist() if not member.is_dir())
@@ -98,7 +98,7 @@ class _Archive:
         return found
 
     def read(self, sizes: Collection[tuple[str, int]]) -> dict[str, bytes]:
-        """The content of the files that have these paths and sizes. A path may occur twice, with two sizes."""
+        """Return the content of the files that have these paths and sizes. A path may occur twice, with two sizes."""
         self._file.seek(0)
         if self._is_zip:
             zipped = zipfile.ZipFile(self._file)

@@ -1,4 +1,4 @@
-"""Running a command on a job's cluster. It is a Ray job beside the attempt's own, and lasts as long as its request."""
+"""Runs a command on a job's cluster, as a Ray job beside the attempt's own that lasts as long as its request."""
 
 import asyncio
 import contextlib
@@ -57,7 +57,7 @@ class Target:
 
 
 async def authorize(gateway: Gateway, caller: Caller, job_id: str, command: str) -> Target:
-    """Check that the caller may run a command there now, and audit it."""
+    """Check that the caller may run a command on the job's cluster now, and record it in the audit log."""
 
     def read(tx: Tx) -> tuple[Job, Attempt, Cluster, str | None]:
         job = find(tx, caller, job_id)
@@ -108,11 +108,11 @@ async def run(gateway: Gateway, target: Target, command: str) -> AsyncGenerator[
 
 
 def _attempt_in_place(tx: Tx, seq: int) -> tuple[Attempt, str | None] | None:
-    """The job's attempt if it runs or is held, with the variables that Raygate gave it."""
+    """Return the job's attempt and its encrypted variables, if it runs or its cluster is kept."""
     if live := attempts.live_of_job(tx, seq):
         return (live, live.sealed) if live.started_at else None
-    hold = kept_clusters.get(tx, seq)
-    return (attempts.of_job(tx, seq)[-1], hold.sealed) if hold else None
+    kept = kept_clusters.get(tx, seq)
+    return (attempts.of_job(tx, seq)[-1], kept.sealed) if kept else None
 
 
 def _why_not(job: Job) -> str:
@@ -128,7 +128,7 @@ def _check_room(project: str) -> None:
 
 @contextlib.asynccontextmanager
 async def _session(target: Target) -> AsyncIterator[tuple[RayClient, list[str]]]:
-    """Give a client, and a list of the submission ids to stop when the block is left."""
+    """Yield a Ray client, and a list for the submission ids that are to be stopped when the block ends."""
     _check_room(project := target.job.project)
     _running[project] += 1
     ray, unended = RayClient(target.endpoint), list[str]()
@@ -142,7 +142,7 @@ async def _session(target: Target) -> AsyncIterator[tuple[RayClient, list[str]]]
 
 
 async def _stop_and_close(ray: RayClient, unended: list[str]) -> None:
-    """If this fails, the sweep stops the command once its attempt has ended."""
+    """Stop these commands, and close the client. If that fails, the sweep stops them after their attempt."""
     with contextlib.suppress(RayUnreachable, RayRefused, TimeoutError):
         async with ray, asyncio.timeout(_STOP_SECONDS):
             for submission_id in unended:

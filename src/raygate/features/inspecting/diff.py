@@ -1,4 +1,4 @@
-"""What differs between two jobs."""
+"""Finds what differs between two jobs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -88,7 +88,10 @@ async def last_success(gateway: Gateway, caller: Caller, job_id: str) -> str | N
 
 
 def _whole(tx: Tx, gateway: Gateway, job: Job) -> _Side:
-    """A pipeline with each step under its name, and an array with the packages and the cluster of its first member."""
+    """Read one side of a comparison.
+
+    A pipeline has each step under its name, and an array has the packages and the cluster of its first member.
+    """
     own = _side(tx, gateway, job)
     if job.kind == "array":
         for first in (_side(tx, gateway, member) for member in store.members_of(tx, job, 1)):
@@ -149,7 +152,7 @@ def _as_it_ran(tx: Tx, job: Job) -> dict[str, str]:
 
 
 def _variables(caller: Caller, old: _Side, new: _Side, values: bool) -> list[Change]:
-    """Only a job's submitter is shown its values, as by `status`."""
+    """Return the variables that differ. Only a job's submitter is shown their values, as by `status`."""
 
     def shown(side: _Side, value: str | None) -> str | None:
         is_own = values and side.job.user == caller.user and not side.job.program

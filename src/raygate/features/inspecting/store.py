@@ -1,4 +1,4 @@
-"""What `diff` needs beyond a job's own row: its last success, and its cluster once that has gone."""
+"""Finds the jobs that `diff` compares: a job's last success, and a group's members."""
 
 from sqlalchemy import select
 
@@ -13,7 +13,7 @@ _SEARCHED = 10_000
 
 
 def last_success(tx: Tx, job: Job) -> Job | None:
-    """The latest earlier job that succeeded: of the same schedule, or else program in any version, or command."""
+    """Return the latest earlier job that succeeded with the same schedule, or else program, or else command."""
     if (seq := schedules.last_success_before(tx, job.root or job.seq)) and (scheduled := get(tx, seq)):
         root = get(tx, job.root) if job.root else job
         # For a member of a group, the member in the same place.

@@ -1,4 +1,4 @@
-"""The difference between two jobs, a job's code, and the charts of its use."""
+"""The pages for the difference between two jobs, and for downloading a job's code."""
 
 from fastapi import Response
 from fastapi.responses import StreamingResponse

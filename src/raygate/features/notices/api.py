@@ -1,4 +1,4 @@
-"""Channels, and the record of their deliveries."""
+"""The API's routes for channels and their deliveries."""
 
 from fastapi import APIRouter
 
@@ -21,7 +21,7 @@ async def list_channels(gateway: TheGateway, caller: TheCaller) -> list[ChannelI
 
 @router.put("/channels/{name}")
 async def set_channel(gateway: TheGateway, caller: TheCaller, name: Name, request: ChannelRequest) -> ChannelInfo:
-    """The answer holds a webhook's signing secret."""
+    """Add or change a channel. The answer has a webhook's signing secret."""
     return await service.put(gateway, caller, name, request)
 
 
@@ -32,7 +32,7 @@ async def delete_channel(gateway: TheGateway, caller: TheCaller, name: Name) -> 
 
 @router.post("/channels/{name}/test")
 async def test_channel(gateway: TheGateway, caller: TheCaller, name: Name) -> DeliveryInfo:
-    """Sends a notice at once. The answer's `state` says whether it arrived."""
+    """Send a test notice to a channel at once. The answer's `state` says whether it arrived."""
     return await service.test(gateway, caller, name)
 
 
@@ -41,5 +41,5 @@ async def test_channel(gateway: TheGateway, caller: TheCaller, name: Name) -> De
 async def list_deliveries(
     gateway: TheGateway, caller: TheCaller, name: Name, cursor: str | None = None, limit: PageSize = 50
 ) -> Page[DeliveryInfo]:
-    """Newest first."""
+    """List a channel's deliveries, newest first."""
     return await service.delivery_page(gateway, caller, name, cursor, limit)

@@ -69,7 +69,7 @@ async def _tidy(gateway: Gateway) -> None:
 
 class _Sender(NamedTuple):
     task: asyncio.Task[None]
-    alarm: Wakeup
+    wakeup: Wakeup
     set_at: float
 
 
@@ -87,21 +87,21 @@ class _Senders:
                 del self._running[channel]
         for channel, set_at in waiting.items():
             if channel not in self._running:
-                alarm = Wakeup()
-                self._running[channel] = _Sender(self._tasks.create_task(self._serve(channel, alarm)), alarm, set_at)
-            self._running[channel].alarm.ring()
+                wakeup = Wakeup()
+                self._running[channel] = _Sender(self._tasks.create_task(self._serve(channel, wakeup)), wakeup, set_at)
+            self._running[channel].wakeup.ring()
 
-    async def _serve(self, channel_id: int, alarm: Wakeup) -> None:
+    async def _serve(self, channel_id: int, wakeup: Wakeup) -> None:
         db, failures = self._gateway.db, 0
         while True:
             pause = backoff(failures - 1, FIRST_PAUSE, _LONGEST_CHANNEL_PAUSE)
             with log_errors("sending a notice"):
                 channel, delivery = await db.read(_next_of, channel_id)
                 if not (channel and delivery and delivery.due_at):
-                    await alarm.wait()
+                    await wakeup.wait()
                     continue
                 if delivery.due_at > time.time():
-                    await alarm.wait(delivery.due_at - time.time())
+                    await wakeup.wait(delivery.due_at - time.time())
                     continue
                 if not (failure := await self._try(channel, delivery)):
                     failures = 0
@@ -120,7 +120,7 @@ class _Senders:
         except RaygateError as error:
             failure = sending.NotSent(str(error))
         except Exception:
-            # Recorded like any failure, so that it does not hold up the channel's other notices.
+            # Recorded like any failure, so that it does not delay the channel's other notices.
             log.exception("a notice to channel %s could not be made", channel.name)
             failure = sending.NotSent("the gateway failed; its log says why")
         problem = str(failure) if failure else None

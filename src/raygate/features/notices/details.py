@@ -1,4 +1,4 @@
-"""What a notice gains just before it is sent: a link, and the end of its job's log."""
+"""Adds a link and the end of its job's log to a notice, just before it is sent."""
 
 import asyncio
 from dataclasses import replace
@@ -22,7 +22,10 @@ _PAGES = {"job": "/jobs/{}", "schedule": "/schedules/{}", "project": "/usage", "
 
 
 async def complete(gateway: Gateway, notice: Notice) -> Notice:
-    """A notice goes without its lines if its job has been removed, or the blob store is out of reach."""
+    """Return the notice with its link and its job's last lines.
+
+    It has no lines if the job has been removed, or the blob store is out of reach.
+    """
     page = _PAGES[notice.type.partition(".")[0]].format(quote(notice.job or notice.name or "", safe=""))
     address = (gateway.config.server.public_url or gateway.settings.url).rstrip("/")
     notice = replace(notice, link=f"{address}{page}?project={notice.project}")
@@ -39,13 +42,13 @@ async def complete(gateway: Gateway, notice: Notice) -> Notice:
 
 
 def _log_of(tx: Tx, gateway: Gateway, seq: int) -> Log | None:
-    """The job's log or, for a group, that of the member that failed first."""
+    """Return the job's log or, for a group, that of the member that failed first."""
     job = jobs.get(tx, members.first_failed(tx, seq) or seq)
     return Log(gateway, job, logs.of_drivers(tx, job.seq)) if job else None
 
 
 async def _last_lines(log: Log) -> list[str]:
-    """Of the last attempt. Its secrets were masked before it was stored."""
+    """Return the last lines of the last attempt, as plain text. Secrets were masked before they were stored."""
     if not log.records:
         return []
     start = log.size - min(log.records[-1].size, _TAIL_BYTES)

@@ -1,4 +1,4 @@
-"""Deciding which notices are owed. Each comes from an event, is stored as a delivery, and is sent later."""
+"""Decides which notices to send. Each comes from an event, is stored as a delivery, and is sent later."""
 
 import functools
 import hashlib
@@ -47,7 +47,7 @@ def add_notices(tx: Tx, gateway: Gateway) -> bool:
 
 
 def make_id(gateway: Gateway, *facts: object) -> str:
-    """The same facts give the same id, also after a backup is restored."""
+    """Return a notice's id. The same facts give the same id, also after a backup is restored."""
     return f"msg_{hashlib.sha256(repr((gateway.id, *facts)).encode()).hexdigest()[:28]}"
 
 

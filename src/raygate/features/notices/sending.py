@@ -1,4 +1,4 @@
-"""One try at sending a notice. No message here repeats a channel's URL, or what its receiver wrote."""
+"""Makes one try at sending a notice. No message here repeats a channel's URL, or what its receiver wrote."""
 
 import asyncio
 import os
@@ -29,7 +29,7 @@ class NotSent(Exception):
 
 
 async def send(gateway: Gateway, channel: Channel, notice: Notice) -> None:
-    """Raises NotSent unless the receiver has taken it."""
+    """Send a notice to a channel. Raises NotSent unless the receiver has taken it."""
     notice, allowed = await details.complete(gateway, notice), gateway.config.notices.allowed_networks
     hidden = gateway.vault.open(channel.sealed)
     try:

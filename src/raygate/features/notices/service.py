@@ -1,4 +1,4 @@
-"""A project's channels, and the record of their deliveries."""
+"""Sets, tests and removes a project's channels, and lists their deliveries."""
 
 import asyncio
 import base64
@@ -107,7 +107,7 @@ async def delivery_page(
 
 
 async def _check_host(gateway: Gateway, host: str) -> None:
-    """Refuse early what every try would refuse. A name that does not resolve now may do so later."""
+    """Refuse a host whose addresses are all forbidden. A name that does not resolve now is accepted."""
     try:
         async with asyncio.timeout(_LOOKUP_TIMEOUT):
             found = [str(each[4][0]) for each in await asyncio.get_running_loop().getaddrinfo(host, None)]

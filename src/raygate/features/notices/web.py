@@ -1,4 +1,4 @@
-"""Channels, and their latest deliveries."""
+"""The page that shows channels, and their latest deliveries."""
 
 from fastapi import Response
 

@@ -1,4 +1,4 @@
-"""Programs."""
+"""The API's routes for programs."""
 
 from typing import Annotated
 
@@ -30,7 +30,7 @@ Wanted = Annotated[ProgramName, Depends(_wanted)]
 async def list_programs(
     gateway: TheGateway, caller: TheCaller, cursor: Text | None = None, limit: PageSize = 50
 ) -> Page[ProgramInfo]:
-    """The latest version of each program that the project owns or may run."""
+    """List the latest version of each program that the project owns or may run."""
     return await service.page(gateway, caller, cursor, limit)
 
 
@@ -48,7 +48,7 @@ async def delete_program(gateway: TheGateway, caller: TheCaller, name: Name) -> 
 async def push_program(
     gateway: TheGateway, caller: TheCaller, origin: TheOrigin, name: Name, publication: Publication
 ) -> ProgramInfo:
-    """A repeat with the same Idempotency-Key header returns the first version."""
+    """Publish a new version of a program. A repeat with the same Idempotency-Key header returns the first one."""
     return await service.publish(gateway, caller, name, publication, origin)
 
 
@@ -62,7 +62,7 @@ async def list_versions(
     cursor: str | None = None,
     limit: PageSize = 50,
 ) -> Page[ProgramInfo]:
-    """Newest first."""
+    """List a program's versions, newest first."""
     return await service.versions(gateway, caller, ProgramName(owner or caller.project, name), cursor, limit)
 
 
@@ -70,7 +70,7 @@ async def list_versions(
 async def run_program(
     gateway: TheGateway, caller: TheCaller, origin: TheOrigin, wanted: Wanted, run: ProgramRun
 ) -> JobInfo:
-    """A repeat with the same Idempotency-Key header returns the first job."""
+    """Submit a job that runs a program. A repeat with the same Idempotency-Key header returns the first job."""
     return jobs.describe_new(gateway, caller, await service.run(gateway, caller, wanted, run, origin))
 
 

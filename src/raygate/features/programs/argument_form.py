@@ -59,7 +59,7 @@ def defaults_of(fields: list[Field]) -> dict[str, Any]:
 
 
 def filled(fields: list[Field], arguments: dict[str, Any]) -> dict[str, str] | None:
-    """What the fields hold for these arguments, or None if they cannot hold them exactly. Defaults fill the rest."""
+    """Return the form's values for these arguments and the defaults, or None if its fields cannot show them exactly."""
     wanted = defaults_of(fields) | arguments
     form = {field.key: _as_typed(field, wanted[field.name]) for field in fields if field.name in wanted}
     # Leaving out such an argument is the same as a null.
@@ -74,7 +74,7 @@ def filled(fields: list[Field], arguments: dict[str, Any]) -> dict[str, str] | N
 
 
 def read(fields: list[Field], form: dict[str, str]) -> object:
-    """The program's schema judges what this returns."""
+    """Return the arguments in a submitted form. They are not yet checked against the program's schema."""
     return _parsed(WHOLE, form[WHOLE].strip() or "{}") if WHOLE in form else _read_fields(fields, form)
 
 
@@ -95,7 +95,7 @@ def _read_fields(fields: list[Field], form: dict[str, str]) -> dict[str, Any]:
 
 
 def _resolved(rules: object, schema: dict[str, Any], depth: int = 0) -> dict[str, Any]:
-    """The rules with a reference followed, and with "this or null" folded into one, as Pydantic writes both."""
+    """Return a property's rules with references followed, and Pydantic's "this or null" folded into one."""
     if not isinstance(rules, dict) or depth > _DEEPEST:
         return {}
     inner: object = None
@@ -128,7 +128,7 @@ def _field(name: str, rules: dict[str, Any], required: bool) -> Field:
 
 
 def _as_typed(field: Field, value: object) -> str:
-    """Empty for a value that the field has no way to show, which reading it back then reveals."""
+    """Return a value as its field shows it, or "" if the field cannot show it."""
     if field.kind == "text":
         return value if isinstance(value, str) else ""
     text = _as_json(value)

@@ -1,4 +1,4 @@
-"""Checking arguments against a program's JSON Schema, at a bounded cost and without fetching anything."""
+"""Checks arguments against a program's JSON Schema, at a bounded cost and without fetching anything."""
 
 import functools
 import json
@@ -41,7 +41,7 @@ def check_schema(schema: dict[str, Any]) -> None:
 
 
 def check_arguments(schema: dict[str, Any], arguments: dict[str, Any], rows: Sequence[dict[str, Any]] = ()) -> None:
-    """With the `rows` of an array, each is checked on top of the arguments."""
+    """Raise if the arguments do not fit the schema. Each of an array's `rows` is checked on top of them."""
     remaining = _MOST_CHECKS
 
     def counted(check: Callable[..., Any]) -> Callable[..., Any]:

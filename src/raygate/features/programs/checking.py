@@ -1,4 +1,4 @@
-"""Checks schemas and arguments in the sandbox."""
+"""Checks schemas and arguments in the sandbox, so that a costly one cannot stall the gateway."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""Publishing, sharing and running programs."""
+"""Publishes, shares, runs and removes programs."""
 
 import time
 from collections.abc import Sequence
@@ -12,8 +12,7 @@ from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.programs import Program, ProgramName, ProgramRun, Publication
 from raygate.domain.states import Role
 from raygate.domain.views import Page, ProgramInfo
-from raygate.features.programs import checking
-from raygate.features.programs import store as programs
+from raygate.features.programs import checking, store
 from raygate.services import job_lookup
 from raygate.services.clock import moment
 from raygate.services.environments.packages import pin
@@ -34,10 +33,10 @@ async def publish(gateway: Gateway, caller: Caller, name: str, publication: Publ
     if publication.arguments_schema is not None:
         await checking.schema(gateway, caller.project, publication.arguments_schema)
 
-    def store(tx: Tx) -> ProgramInfo:
-        last_version = programs.lock(tx, caller.project, name)
+    def write(tx: Tx) -> ProgramInfo:
+        last_version = store.lock(tx, caller.project, name)
         key = origin.request_key
-        if key and (first := programs.by_request(tx, ProgramName(caller.project, name), key)):
+        if key and (first := store.by_request(tx, ProgramName(caller.project, name), key)):
             return _describe(tx, caller, [first])[0]
         spec, pinned = _source(tx, gateway, caller, publication)
         _check(tx, gateway, caller.project, spec, caller.user)
@@ -55,12 +54,12 @@ async def publish(gateway: Gateway, caller: Caller, name: str, publication: Publ
             created_by=caller.user,
             created_at=time.time(),
         )
-        programs.add(tx, program)
+        store.add(tx, program)
         packages.add_references(tx, _package_referrer(caller.project, name, program.version), pinned.values())
         audit.record(tx, caller, "program.push", f"{name}@{program.version}")
         return _describe(tx, caller, [program])[0]
 
-    return await gateway.db.write(store)
+    return await gateway.db.write(write)
 
 
 async def get(gateway: Gateway, caller: Caller, wanted: ProgramName) -> ProgramInfo:
@@ -68,10 +67,10 @@ async def get(gateway: Gateway, caller: Caller, wanted: ProgramName) -> ProgramI
 
 
 async def page(gateway: Gateway, caller: Caller, cursor: str | None, limit: int) -> Page[ProgramInfo]:
-    """The latest version of each program that the caller may run, by project and name."""
+    """Return a page with the latest version of each program that the caller may run, by project and name."""
 
     def read(tx: Tx) -> Page[ProgramInfo]:
-        found = programs.latest(tx, caller.project, cursor, limit)
+        found = store.latest(tx, caller.project, cursor, limit)
         return Page(items=_describe(tx, caller, found.items), next_cursor=found.next_cursor)
 
     return await gateway.db.read(read)
@@ -83,7 +82,7 @@ async def versions(
     """Return a page of a program's versions, newest first."""
 
     def read(tx: Tx) -> Page[ProgramInfo]:
-        found = programs.history(tx, wanted, _find(tx, caller, wanted).version, cursor, limit)
+        found = store.history(tx, wanted, _find(tx, caller, wanted).version, cursor, limit)
         return Page(items=_describe(tx, caller, found.items), next_cursor=found.next_cursor)
 
     return await gateway.db.read(read)
@@ -114,55 +113,55 @@ async def run(gateway: Gateway, caller: Caller, wanted: ProgramName, options: Pr
 async def set_shared(gateway: Gateway, caller: Caller, name: str, guest: str, shared: bool) -> None:
     """Share a program with a guest project, or stop sharing it. Runs that were already accepted go on."""
 
-    def store(tx: Tx) -> None:
+    def write(tx: Tx) -> None:
         own = _lock_own(tx, caller, name, "share")
         if not shared:
-            if not programs.unshare(tx, own, guest):
+            if not store.unshare(tx, own, guest):
                 raise NotFound(f"program {name} is not shared with project {guest}")
         elif guest == caller.project:
             raise Invalid(f"project {guest} owns the program; name another")
         else:
             find_project(gateway.config, guest)
-            programs.share(tx, own, guest)
+            store.share(tx, own, guest)
         audit.record(tx, caller, "program.share" if shared else "program.unshare", f"{name} {guest}")
 
-    await gateway.db.write(store)
+    await gateway.db.write(write)
 
 
 async def remove(gateway: Gateway, caller: Caller, name: str) -> None:
     """Remove a program with all its versions. Its jobs keep their packages, and go on."""
 
-    def store(tx: Tx) -> None:
-        for version in programs.remove(tx, _lock_own(tx, caller, name, "remove")):
+    def write(tx: Tx) -> None:
+        for version in store.remove(tx, _lock_own(tx, caller, name, "remove")):
             packages.remove_references(tx, _package_referrer(caller.project, name, version))
         audit.record(tx, caller, "program.remove", name)
 
-    await gateway.db.write(store)
+    await gateway.db.write(write)
 
 
 def check_still_shared(tx: Tx, submit: Submit) -> None:
     """Refuse a job that runs another project's program, unless that is shared with the caller's project."""
     guest, name = submit.caller.project, submit.program
-    if submit.owner != guest and not (name and programs.get(tx, ProgramName.parse(name), guest)):
+    if submit.owner != guest and not (name and store.get(tx, ProgramName.parse(name), guest)):
         raise NotFound(f"program {name} is no longer shared with project {guest}")
 
 
 def _find(tx: Tx, caller: Caller, wanted: ProgramName) -> Program:
-    if program := programs.get(tx, wanted, caller.project):
+    if program := store.get(tx, wanted, caller.project):
         return program
-    if latest := programs.get(tx, ProgramName(wanted.project, wanted.name), caller.project):
+    if latest := store.get(tx, ProgramName(wanted.project, wanted.name), caller.project):
         raise NotFound(f"program {wanted.name} has no version {wanted.version}; its latest is {latest.version}")
 
     def as_typed(program: Program | ProgramName) -> str:
         return f"{program.project}/{program.name}".removeprefix(f"{caller.project}/")
 
-    known = programs.latest(tx, caller.project, None, _MOST_SUGGESTED).items
+    known = store.latest(tx, caller.project, None, _MOST_SUGGESTED).items
     raise NotFound(unknown("program", as_typed(wanted), map(as_typed, known)))
 
 
 def _lock_own(tx: Tx, caller: Caller, name: str, verb: str) -> ProgramName:
     own = ProgramName(caller.project, name)
-    programs.lock(tx, caller.project, name)
+    store.lock(tx, caller.project, name)
     _find(tx, caller, own)
     caller.require(Role.MEMBER, f"{verb} programs")
     return own
@@ -208,7 +207,7 @@ def _package_referrer(project: str, name: str, version: int) -> str:
 
 
 def _describe(tx: Tx, caller: Caller, found: Sequence[Program]) -> list[ProgramInfo]:
-    guests = programs.guests(tx, caller.project, (program.name for program in found))
+    guests = store.guests(tx, caller.project, (program.name for program in found))
     return [
         ProgramInfo(
             project=program.project,

@@ -1,4 +1,4 @@
-"""Programs, their versions and whom they are shared with."""
+"""The rows of programs, their versions, and the projects with which they are shared."""
 
 from collections import defaultdict
 from collections.abc import Iterable

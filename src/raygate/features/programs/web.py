@@ -1,4 +1,4 @@
-"""Programs, and the form that runs one."""
+"""The pages that list programs, and the form that runs one."""
 
 from typing import Annotated
 
@@ -44,7 +44,7 @@ async def list_programs(visit: TheVisit, cursor: Text | None = None) -> Response
 @router.get("/programs/{owner}/{name}")
 @costly
 async def show_program(visit: TheVisit, wanted: Wanted, like: str | None = None) -> Response:
-    """`like` is a job whose arguments fill the form."""
+    """Show a program with the form that runs it. `like` is a job whose arguments fill the form."""
     program = await service.get(visit.gateway, visit.caller, wanted)
     fields = argument_form.fields_of(program.arguments_schema)
     given = await jobs.arguments_of(visit.gateway, visit.caller, like) if like else argument_form.defaults_of(fields)
@@ -75,7 +75,7 @@ async def job_page_values(_gateway: Gateway, _caller: Caller, job: JobInfo) -> d
 
 
 def _other_way(fields: list[argument_form.Field], form: dict[str, str], arguments: object) -> dict[str, str]:
-    """The same arguments as JSON if they were in fields, and in fields if they were JSON."""
+    """Return the form with the arguments as JSON if they were in fields, and in fields if they were JSON."""
     if argument_form.WHOLE not in form:
         return {argument_form.WHOLE: indented_json(arguments)}
     if (filled := argument_form.filled(fields, arguments) if isinstance(arguments, dict) else None) is None:

@@ -1,4 +1,4 @@
-"""Schedules."""
+"""The API's routes for schedules."""
 
 from fastapi import APIRouter
 
@@ -19,13 +19,13 @@ router = APIRouter(prefix="/schedules", tags=["schedules"])
 async def list_schedules(
     gateway: TheGateway, caller: TheCaller, cursor: Text | None = None, limit: PageSize = 50
 ) -> Page[ScheduleInfo]:
-    """By name."""
+    """List the project's schedules, by name."""
     return await service.page(gateway, caller, cursor, limit)
 
 
 @router.put("/{name}")
 async def set_schedule(gateway: TheGateway, caller: TheCaller, name: Name, schedule: ScheduleSpec) -> ScheduleInfo:
-    """Creates or replaces it. It keeps its history, and its jobs are the caller's from now on."""
+    """Create or replace a schedule. It keeps its history, and its jobs are the caller's from now on."""
     return await service.put(gateway, caller, name, schedule)
 
 
@@ -44,7 +44,7 @@ async def delete_schedule(gateway: TheGateway, caller: TheCaller, name: Name) ->
 async def list_ticks(
     gateway: TheGateway, caller: TheCaller, name: Name, cursor: str | None = None, limit: PageSize = 50
 ) -> Page[TickInfo]:
-    """Newest first."""
+    """List a schedule's ticks, newest first."""
     return await service.history(gateway, caller, name, cursor, limit)
 
 
@@ -61,5 +61,5 @@ async def resume_schedule(gateway: TheGateway, caller: TheCaller, name: Name) ->
 @router.post("/{name}/runs", status_code=201)
 @costly
 async def run_schedule(gateway: TheGateway, caller: TheCaller, origin: TheOrigin, name: Name) -> JobInfo:
-    """Submits its job now. A repeat with the same Idempotency-Key header returns the first job."""
+    """Submit a schedule's job now. A repeat with the same Idempotency-Key header returns the first job."""
     return jobs.describe_new(gateway, caller, await service.run(gateway, caller, name, origin))

@@ -25,7 +25,7 @@ def goes_on(tx: Tx, job: Job, tick: Tick) -> bool:
 
 
 def ask(tx: Tx, job: Job, tick: Tick) -> None:
-    """Ask for a look at a few of the job's attempts. One that is still there settles the question."""
+    """Ask the cluster's controller to check a few of the job's attempts on Ray. One that still runs is enough."""
     for attempt in store.attempts_on_ray(tx, job.seq, _ASKED_AT_ONCE):
         if attempt.check_for != tick.at:
             attempts.change(tx, attempt, check_for=tick.at)

@@ -1,4 +1,4 @@
-"""Setting, reading, pausing, running and removing schedules."""
+"""Sets, reads, pauses, runs and removes schedules."""
 
 import time
 from collections.abc import Sequence
@@ -17,8 +17,7 @@ from raygate.domain.schedules.specs import ScheduleSpec
 from raygate.domain.schedules.views import ScheduleInfo, TickInfo
 from raygate.domain.states import Role
 from raygate.domain.views import Page
-from raygate.features.schedules import store as schedules
-from raygate.features.schedules import ticks
+from raygate.features.schedules import store, ticks
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import submission
@@ -37,11 +36,11 @@ async def put(gateway: Gateway, caller: Caller, name: str, wanted: ScheduleSpec)
     caller.require(Role.MEMBER, "set schedules")
     spec, cron = wanted.job, Cron(wanted.cron, wanted.timezone)
 
-    def store(tx: Tx) -> ScheduleInfo:
-        old = schedules.lock(tx, caller.project, name)
+    def write(tx: Tx) -> ScheduleInfo:
+        old = store.lock(tx, caller.project, name)
         if old:
             _require_own(caller, old, "replace")
-        elif len(schedules.names(tx, caller.project)) >= MOST_IN_A_PROJECT:
+        elif len(store.names(tx, caller.project)) >= MOST_IN_A_PROJECT:
             raise LimitReached(f"a project may have {MOST_IN_A_PROJECT} schedules; remove one first")
         submission.check(tx, gateway, caller, Draft(spec=spec, owner=caller.project))
         now = time.time()
@@ -65,7 +64,7 @@ async def put(gateway: Gateway, caller: Caller, name: str, wanted: ScheduleSpec)
         sealed = gateway.vault.seal(spec.model_dump(mode="json", exclude_unset=True))
         shown = submission.stored_form(gateway, spec)[0] | ({"arguments": spec.arguments} if spec.arguments else {})
         shown.pop("each", None)  # It may be megabytes.
-        schedules.put(tx, schedule, shown, sealed)
+        store.put(tx, schedule, shown, sealed)
         packages.remove_references(tx, _package_referrer(schedule))
         packages.add_references(tx, _package_referrer(schedule), schedule.packages.values())
         if old and old.paused and wanted.paused is None:
@@ -75,7 +74,7 @@ async def put(gateway: Gateway, caller: Caller, name: str, wanted: ScheduleSpec)
         audit.record(tx, caller, "schedule.set", name)
         return _describe_whole(tx, schedule)
 
-    return await gateway.db.write(store)
+    return await gateway.db.write(write)
 
 
 async def get(gateway: Gateway, caller: Caller, name: str) -> ScheduleInfo:
@@ -86,7 +85,7 @@ async def page(gateway: Gateway, caller: Caller, cursor: str | None, limit: int)
     """Return a page of the project's schedules, by name."""
 
     def read(tx: Tx) -> Page[ScheduleInfo]:
-        found = schedules.page(tx, caller.project, cursor, limit)
+        found = store.page(tx, caller.project, cursor, limit)
         return Page(items=_describe(tx, found.items), next_cursor=found.next_cursor)
 
     return await gateway.db.read(read)
@@ -97,10 +96,8 @@ async def history(gateway: Gateway, caller: Caller, name: str, cursor: str | Non
 
     def read(tx: Tx) -> Page[TickInfo]:
         schedule = _find(tx, caller, name)
-        found = schedules.history(tx, schedule, cursor, limit)
-        states = {
-            seq: state for seq, (_, state) in schedules.job_states(tx, (tick.job for tick in found.items)).items()
-        }
+        found = store.history(tx, schedule, cursor, limit)
+        states = {seq: state for seq, (_, state) in store.job_states(tx, (tick.job for tick in found.items)).items()}
         items = [
             TickInfo(
                 at=_in_zone(schedule, t.at), outcome=t.outcome, reason=t.reason, job=t.job_id, state=states.get(t.job)
@@ -113,38 +110,38 @@ async def history(gateway: Gateway, caller: Caller, name: str, cursor: str | Non
 
 
 async def pause(gateway: Gateway, caller: Caller, name: str) -> ScheduleInfo:
-    """A job that it has already submitted goes on."""
+    """Pause a schedule. A job that it has already submitted goes on."""
 
-    def store(tx: Tx) -> ScheduleInfo:
+    def write(tx: Tx) -> ScheduleInfo:
         schedule = _lock_own(tx, caller, name, "pause")
         if not schedule.paused:
             schedule = ticks.pause(tx, schedule, _paused_by(caller))
             audit.record(tx, caller, "schedule.pause", name)
         return _describe_whole(tx, schedule)
 
-    return await gateway.db.write(store)
+    return await gateway.db.write(write)
 
 
 async def resume(gateway: Gateway, caller: Caller, name: str) -> ScheduleInfo:
-    """The times that passed meanwhile are not made up for."""
+    """Resume a paused schedule. The ticks that it missed meanwhile are not run."""
 
-    def store(tx: Tx) -> ScheduleInfo:
+    def write(tx: Tx) -> ScheduleInfo:
         schedule = _lock_own(tx, caller, name, "resume")
         if schedule.paused:
             _require_access(tx, gateway, schedule)
             next_at = next(Cron(schedule.cron, schedule.timezone).after(time.time()), None)
-            schedule = schedules.change(tx, schedule, paused=None, problem=None, next_at=next_at)
-            tx.notify(schedules.TOPIC)
+            schedule = store.change(tx, schedule, paused=None, problem=None, next_at=next_at)
+            tx.notify(store.TOPIC)
             audit.record(tx, caller, "schedule.resume", name)
         return _describe_whole(tx, schedule)
 
-    return await gateway.db.write(store)
+    return await gateway.db.write(write)
 
 
 async def run(gateway: Gateway, caller: Caller, name: str, origin: Origin) -> Job:
     """Submit the schedule's job now, even if it is paused."""
 
-    def store(tx: Tx) -> Job:
+    def write(tx: Tx) -> Job:
         schedule = _lock_own(tx, caller, name, "run")
         if origin.request_key and (first := jobs.by_request(tx, caller.project, origin.request_key)):
             return first
@@ -152,47 +149,47 @@ async def run(gateway: Gateway, caller: Caller, name: str, origin: Origin) -> Jo
         if previous := ticks.unended_job(tx, schedule):
             raise Conflict(f"schedule {name} runs one job at a time; wait for job {previous.id}, or stop it")
         ticks.skip_waiting(tx, schedule, f"{caller.user} ran the schedule while it waited")
-        tick = schedules.add_tick(tx, schedule, time.time(), TickOutcome.WAITING, "")
-        schedules.trim_history(tx, schedule)
+        tick = store.add_tick(tx, schedule, time.time(), TickOutcome.WAITING, "")
+        store.trim_history(tx, schedule)
         audit.record(tx, caller, "schedule.run", name)
         return ticks.submit(tx, gateway, schedule, tick, origin, f"run by {caller.user}")
 
-    return await gateway.db.write(store)
+    return await gateway.db.write(write)
 
 
 async def remove(gateway: Gateway, caller: Caller, name: str) -> None:
     """Remove a schedule and its history. Its jobs stay, and go on."""
 
-    def store(tx: Tx) -> None:
+    def write(tx: Tx) -> None:
         schedule = _lock_own(tx, caller, name, "remove")
-        schedules.remove(tx, schedule)
+        store.remove(tx, schedule)
         packages.remove_references(tx, _package_referrer(schedule))
         audit.record(tx, caller, "schedule.remove", name)
 
-    await gateway.db.write(store)
+    await gateway.db.write(write)
 
 
 def active_of_user(tx: Tx, user: str, project: str | None) -> list[str]:
     """Return the project of each active schedule that a user has set, in one project or in all."""
-    return [schedule.project for schedule in schedules.of_user(tx, user, project) if not schedule.paused]
+    return [schedule.project for schedule in store.of_user(tx, user, project) if not schedule.paused]
 
 
 def pause_of_user(tx: Tx, user: str, project: str | None, reason: str) -> None:
     """Pause the active schedules that a user has set, in one project or in all."""
-    for listed in schedules.of_user(tx, user, project):
-        schedule = schedules.lock(tx, listed.project, listed.name)
+    for listed in store.of_user(tx, user, project):
+        schedule = store.lock(tx, listed.project, listed.name)
         if schedule and schedule.user == user and not schedule.paused:
             ticks.pause_unasked(tx, schedule, reason)
 
 
 def _find(tx: Tx, caller: Caller, name: str) -> Schedule:
-    if schedule := schedules.get(tx, caller.project, name):
+    if schedule := store.get(tx, caller.project, name):
         return schedule
-    raise NotFound(unknown("schedule", name, schedules.names(tx, caller.project)))
+    raise NotFound(unknown("schedule", name, store.names(tx, caller.project)))
 
 
 def _lock_own(tx: Tx, caller: Caller, name: str, verb: str) -> Schedule:
-    schedule = schedules.lock(tx, caller.project, name) or _find(tx, caller, name)
+    schedule = store.lock(tx, caller.project, name) or _find(tx, caller, name)
     _require_own(caller, schedule, verb)
     return schedule
 
@@ -217,11 +214,11 @@ def _package_referrer(schedule: Schedule) -> str:
 
 
 def _describe_whole(tx: Tx, schedule: Schedule) -> ScheduleInfo:
-    return replace(_describe(tx, [schedule])[0], spec=schedules.shown_job(tx, schedule))
+    return replace(_describe(tx, [schedule])[0], spec=store.shown_job(tx, schedule))
 
 
 def _describe(tx: Tx, found: Sequence[Schedule]) -> list[ScheduleInfo]:
-    last = schedules.job_states(tx, (schedule.last_job for schedule in found))
+    last = store.job_states(tx, (schedule.last_job for schedule in found))
     return [
         ScheduleInfo(
             name=schedule.name,

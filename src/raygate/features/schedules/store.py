@@ -1,4 +1,4 @@
-"""Schedules, and the history of their ticks."""
+"""The rows of schedules and of their ticks."""
 
 import zlib
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ from raygate.store.db.database import Tx
 from raygate.store.db.tables import attempts, due_jobs, jobs, schedules, ticks
 
 TOPIC = "schedules"
-"""Wakes the controller: a schedule's next tick has changed."""
+"""The wake-up topic for when a schedule's next tick has changed."""
 TICKS_KEPT = 1000
 
 _ALL = select(*(column for column in schedules.c if column.name not in ("sealed", "submitted")))
@@ -25,7 +25,7 @@ _IS_WAITING = ticks.c.outcome == TickOutcome.WAITING
 
 
 def lock(tx: Tx, project: str, name: str) -> Schedule | None:
-    """Read a schedule that this transaction may change or create. Lock it before its jobs."""
+    """Lock and return a schedule, which need not exist yet. Take this lock before those of its jobs."""
     tx.advisory_lock(zlib.crc32(f"schedule {project}/{name}".encode()))
     return get(tx, project, name)
 
@@ -49,7 +49,7 @@ def of_user(tx: Tx, user: str, project: str | None) -> list[Schedule]:
 
 
 def put(tx: Tx, schedule: Schedule, submitted: dict[str, Any], sealed: str) -> None:
-    """`submitted` is its job as it is shown, and `sealed` all of that job, encrypted."""
+    """Store a schedule. `submitted` is its job as it is shown, and `sealed` all of that job, encrypted."""
     tx.upsert(schedules, **asdict(schedule), submitted=submitted, sealed=sealed)
     tx.notify(TOPIC)
 
@@ -119,7 +119,7 @@ def history(tx: Tx, schedule: Schedule, cursor: str | None, limit: int) -> Page[
 
 
 def job_states(tx: Tx, seqs: Iterable[int | None]) -> dict[int | None, tuple[str, JobState]]:
-    """The id and state of each of these jobs that still exists."""
+    """Return the id and state of each of these jobs that still exists."""
     query = select(jobs.c.seq, jobs.c.id, jobs.c.state).where(jobs.c.seq.in_(set(seqs) - {None}))
     return {row.seq: (row.id, row.state) for row in tx.execute(query)}
 
@@ -151,7 +151,7 @@ def problems(tx: Tx, project: str | None) -> list[tuple[str, str]]:
 
 
 def last_success_before(tx: Tx, seq: int) -> int | None:
-    """If a schedule submitted this job: the latest earlier job of that schedule that succeeded and still exists."""
+    """Return the latest earlier job of this job's schedule that succeeded, if there is one."""
     own = ticks.alias()
     siblings = (ticks.c.project == own.c.project) & (ticks.c.name == own.c.name) & (ticks.c.job < seq)
     query = select(func.max(ticks.c.job)).join(own, siblings).join(jobs, jobs.c.seq == ticks.c.job)

@@ -100,7 +100,7 @@ def pause(tx: Tx, schedule: Schedule, reason: str) -> Schedule:
 
 
 def pause_unasked(tx: Tx, schedule: Schedule, reason: str) -> None:
-    """Pause a schedule that nobody asked to pause, and tell of it."""
+    """Pause a schedule that nobody asked to pause, and report that as a problem."""
     _report(tx, pause(tx, schedule, reason), "paused", reason)
 
 
@@ -132,7 +132,10 @@ def _record_missed(tx: Tx, schedule: Schedule, missed: list[float]) -> None:
 
 
 def _apply_overlap(tx: Tx, schedule: Schedule) -> tuple[Job, Tick] | None:
-    """Skip the waiting tick or stop the last job, if that goes on. Returns the two if that is not known yet."""
+    """Apply the overlap rule: skip the waiting tick or stop the last job, if that job has not ended.
+
+    Returns the job and the tick if Ray must first be asked whether it has.
+    """
     if not ((tick := store.waiting_tick(tx, schedule)) and (previous := unended_job(tx, schedule))):
         return None
     is_known = schedule.overlap == "queue" or overlap.goes_on(tx, previous, tick)
@@ -148,7 +151,7 @@ def _apply_overlap(tx: Tx, schedule: Schedule) -> tuple[Job, Tick] | None:
 
 
 def _report(tx: Tx, schedule: Schedule, what: str, problem: str) -> None:
-    """Tell of a problem in the list of schedules, the stream of events, the log and the job's channels."""
+    """Report a problem in the list of schedules, the stream of events, the log and the job's channels."""
     store.change(tx, schedule, problem=problem)
     notify = (store.shown_job(tx, schedule) or {}).get("notify", [])
     subject = Subject(project=schedule.project, kind="schedule", name=schedule.name, user=schedule.user)

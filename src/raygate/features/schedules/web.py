@@ -1,4 +1,4 @@
-"""Schedules, and the history of each."""
+"""The pages that show schedules, and the history of each."""
 
 from fastapi import Response
 

@@ -1,4 +1,4 @@
-"""Getting tokens through single sign-on. The bearer is a sign-in's key or an identity token, and never a token."""
+"""The API's routes that give out tokens through single sign-on. Their bearer is a key or an identity token."""
 
 from fastapi import APIRouter, Depends, Request
 
@@ -17,33 +17,33 @@ router = APIRouter(prefix="/sso", tags=["access"], dependencies=[Depends(_limit_
 
 class Exchange(Model):
     project: Name | None = None
-    """That of the first grant by default."""
+    """The project to act in. By default, that of the first grant."""
 
 
 class Renewal(Exchange):
     for_session: bool = False
-    """Make it last `sso.session_lifetime`, for a client that cannot renew."""
+    """Make the token last `sso.session_lifetime`, for a client that cannot renew."""
 
 
 @router.post("/device-codes", status_code=201)
 async def begin_sign_in(gateway: TheGateway) -> DeviceCode:
-    """Needs no credentials. The key starts to work once a person has entered the code."""
+    """Begin a terminal's sign-in, without credentials. The key works once a person has entered the code."""
     return await terminals.begin(gateway)
 
 
 @router.post("/tokens", status_code=201)
-async def renew_token(gateway: TheGateway, request: Request, wish: Renewal) -> ShortToken:
-    """The bearer is a sign-in's key. Answers 409 until its code has been entered."""
-    return await terminals.renew(gateway, bearer_token(request), wish.project, for_session=wish.for_session)
+async def renew_token(gateway: TheGateway, request: Request, body: Renewal) -> ShortToken:
+    """Return a new token for the sign-in whose key is the bearer. Answers 409 until its code has been entered."""
+    return await terminals.renew(gateway, bearer_token(request), body.project, for_session=body.for_session)
 
 
 @router.delete("/tokens", status_code=204)
 async def end_sign_in(gateway: TheGateway, request: Request) -> None:
-    """The bearer is a sign-in's key. It ends, with all of its tokens."""
+    """End the sign-in whose key is the bearer, and revoke all of its tokens."""
     await terminals.end(gateway, bearer_token(request))
 
 
 @router.post("/exchanges", status_code=201)
-async def exchange_identity_token(gateway: TheGateway, request: Request, wish: Exchange) -> ShortToken:
-    """The bearer is a CI system's OpenID Connect token."""
-    return await exchange.exchange(gateway, bearer_token(request), wish.project)
+async def exchange_identity_token(gateway: TheGateway, request: Request, body: Exchange) -> ShortToken:
+    """Return a token in exchange for the bearer, which is a CI system's OpenID Connect token."""
+    return await exchange.exchange(gateway, bearer_token(request), body.project)

@@ -1,4 +1,4 @@
-"""Exchanging a CI system's own identity token for one of the gateway's."""
+"""Exchanges a CI system's own identity token for one of the gateway's tokens."""
 
 from dataclasses import replace
 
@@ -41,7 +41,7 @@ async def exchange(gateway: Gateway, identity_token: str | None, project: str | 
 
 
 def _best(sso: Sso, grants: list[Grant], claims: Claims, project: str | None) -> Grant:
-    """The matching grant with the highest role in `project`, or else in the first match's project."""
+    """Return the matching grant with the highest role in `project`, or else in the first match's project."""
     matching = [grant for grant in grants if grant.has_claims_of(claims)]
     if not matching:
         raise Forbidden(sso.no_grant(f"the identity token of {claims['sub']}"))

@@ -54,7 +54,7 @@ class Unconfirmed(Unauthenticated):
 
 @dataclass(frozen=True, kw_only=True)
 class Authorization:
-    """What one pass through the code flow must remember until the browser is back."""
+    """The values that a sign-in must remember until the browser is back from the provider."""
 
     redirect_url: str
     state: str = field(default_factory=partial(secrets.token_urlsafe, 24))
@@ -63,7 +63,7 @@ class Authorization:
 
 
 def issuer_named_in(token: str) -> object:
-    """The issuer that a token names. Nothing is verified."""
+    """Return the issuer that a token names, without verifying anything."""
     with _refusing():
         if len(token) > _LONGEST_TOKEN:
             raise ValueError
@@ -71,7 +71,7 @@ def issuer_named_in(token: str) -> object:
 
 
 def error_code(said: object) -> str:
-    """An OAuth error's code. Its description is left out, since it may quote a token or be anybody's words."""
+    """Return an OAuth error's code. Its description is left out, since it may quote a token or be anybody's words."""
     return said if isinstance(said, str) and re.fullmatch(r"[a-z_]{1,40}", said) else "an error"
 
 
@@ -157,7 +157,7 @@ class Provider:
         return claims
 
     async def _user_info(self, answer: Mapping[str, Any], subject: str) -> dict[str, Any]:
-        """Many providers give the groups only here."""
+        """Fetch a person's claims from the user info endpoint, since many providers give the groups only there."""
         if not (url := self._document.get("userinfo_endpoint")):
             return {}
         async with self._talking():

@@ -1,4 +1,4 @@
-"""Signing a person in through the provider, and asking it later whether they are still there."""
+"""Signs a person in through the provider, and asks it later whether they are still there."""
 
 import functools
 import logging
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from raygate.domain.access.oidc import Sso
 from raygate.domain.errors import Forbidden, Invalid, NotFound
 from raygate.domain.names import random_name
-from raygate.features.sign_on import store as sign_ins
+from raygate.features.sign_on import store
 from raygate.services.access import sessions
 from raygate.services.access.tokens import new_secret, new_token
 from raygate.services.authentication.access import digest_of
@@ -46,7 +46,7 @@ def provider_at(issuer: str, ca_file: Path | None) -> "Provider":
 
 
 async def begin(gateway: Gateway, asked: "Authorization") -> str:
-    """Return the provider's address, to which the browser goes."""
+    """Return the provider's address at which the browser begins the sign-in."""
     sso = settings_of(gateway)
     return await provider_at(sso.issuer, sso.ca_file).authorization_url(sso, asked)
 
@@ -55,7 +55,7 @@ async def finish(gateway: Gateway, asked: "Authorization", code: str) -> Person:
     """Return the person who came back with `code`. Raises Forbidden if they may not use the gateway."""
     sso = settings_of(gateway)
     # Before the code is sent, since a provider that sees one twice revokes what it gave the first time.
-    if not await gateway.db.write(sign_ins.spend_state, digest_of(asked.state), time.time() + SIGN_IN_SECONDS):
+    if not await gateway.db.write(store.spend_state, digest_of(asked.state), time.time() + SIGN_IN_SECONDS):
         raise Invalid("this answer of the provider was used already; sign in again")
     claims, refresh_token = await provider_at(sso.issuer, sso.ca_file).redeem(sso, asked, code)
     person = await gateway.db.write(_record, sso, claims, gateway.vault.seal(refresh_token) if refresh_token else None)
@@ -69,13 +69,13 @@ async def finish(gateway: Gateway, asked: "Authorization", code: str) -> Person:
 async def open_session(gateway: Gateway, user: str) -> str:
     """Return a new browser session of a person who has just signed in."""
 
-    def store(tx: Tx) -> str:
+    def write(tx: Tx) -> str:
         token = add_token(tx, gateway, new_secret(), user, None, random_name(10), settings_of(gateway).session_lifetime)
         assert token.person
         audit.record(tx, caller_for(gateway.config, token.person, None), "user.sign_in", "browser")
         return sessions.add(tx, token.id, is_link=False)
 
-    return await gateway.db.write(store)
+    return await gateway.db.write(write)
 
 
 def add_token(
@@ -97,7 +97,7 @@ async def recheck(gateway: Gateway, sso: Sso, person: Person) -> None:
         now = people.lock(tx, person.user)
         return bool(now and now.claims and now.signed_in_at == person.signed_in_at)
 
-    def store(tx: Tx, /, **changes: Any) -> None:
+    def write(tx: Tx, /, **changes: Any) -> None:
         if is_same_sign_in(tx):
             people.change(tx, person.user, **changes)
 
@@ -114,14 +114,14 @@ async def recheck(gateway: Gateway, sso: Sso, person: Person) -> None:
             await gateway.db.write(end)
             log.info("the sign-in of %s has ended: %s", person.user, error)
             return
-        await gateway.db.write(store, suspended=True, asked_at=asked_at_for_retry(sso))
+        await gateway.db.write(write, suspended=True, asked_at=asked_at_for_retry(sso))
         if not person.suspended:
             log.warning("%s has no access until the provider confirms them again: %s", person.user, error)
         return
     # Stored at once: the provider may have replaced the refresh token, and the next call may fail.
-    await gateway.db.write(store, sealed=gateway.vault.seal(answer["refresh_token"]))
+    await gateway.db.write(write, sealed=gateway.vault.seal(answer["refresh_token"]))
     claims = await provider.claims_after_refresh(sso, answer, person.subject)
-    await gateway.db.write(store, claims=claims, confirmed_at=asked_at, asked_at=asked_at, suspended=None)
+    await gateway.db.write(write, claims=claims, confirmed_at=asked_at, asked_at=asked_at, suspended=None)
 
 
 def asked_at_for_retry(sso: Sso) -> float:
@@ -135,10 +135,10 @@ def _record(tx: Tx, sso: Sso, claims: dict[str, Any], sealed: str | None) -> Per
     known = people.by_subject(tx, sso.issuer, claims["sub"])
     # A person keeps their first name, and with it their jobs and secrets, when their address changes.
     user, now = known.user if known else sso.name_of_person(claims), time.time()
-    holder = people.lock(tx, user)
+    namesake = people.lock(tx, user)
     if offboardings.bars(tx, user):
         raise Forbidden(f"{user} was offboarded; ask {sso.contact}")
-    if holder and not known and holder.issuer == sso.issuer:
+    if namesake and not known and namesake.issuer == sso.issuer:
         raise Forbidden(f"the name {user} belongs to another account of the provider; ask {sso.contact}")
     person = Person(
         user=user,
@@ -151,8 +151,8 @@ def _record(tx: Tx, sso: Sso, claims: dict[str, Any], sealed: str | None) -> Per
         asked_at=now,
     )
     # The gateway has moved to another provider, or the earlier sign-ins may have been ended there on purpose.
-    if holder and (not known or holder.suspended):
+    if namesake and (not known or namesake.suspended):
         sign_out_everywhere(tx, user)
-    if holder or sso.roles_of_person(claims):
+    if namesake or sso.roles_of_person(claims):
         people.put(tx, person)
     return person

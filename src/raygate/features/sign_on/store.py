@@ -14,7 +14,7 @@ from raygate.store.db.tables import sign_ins, spent_states
 class SignIn:
     id: str
     digest: str
-    """Of the key with which the terminal renews its token."""
+    """The digest of the key with which the terminal renews its token."""
     code: str | None
     """The device code, until somebody has entered it."""
     user: str | None = None
@@ -51,7 +51,7 @@ def remove(tx: Tx, sign_in_id: str) -> None:
 
 
 def spend_state(tx: Tx, digest: str, expires_at: float) -> bool:
-    """Returns False if it was spent already."""
+    """Mark the state of a browser's sign-in as used. Returns False if it was used already."""
     spend = tx.inserting(spent_states).on_conflict_do_nothing().returning(spent_states.c.digest)
     return tx.execute(spend, {"digest": digest, "expires_at": expires_at}).scalar() is not None
 

@@ -11,8 +11,7 @@ import time
 from raygate.domain.access.views import KEY_PREFIX, DeviceCode, ShortToken
 from raygate.domain.errors import Conflict, Forbidden, Invalid, LimitReached, Unauthenticated
 from raygate.domain.names import random_name
-from raygate.features.sign_on import service
-from raygate.features.sign_on import store as sign_ins
+from raygate.features.sign_on import service, store
 from raygate.features.sign_on.store import SignIn
 from raygate.services.access.tokens import new_secret
 from raygate.services.authentication.access import digest_of
@@ -34,34 +33,34 @@ async def begin(gateway: Gateway) -> DeviceCode:
         id=random_name(10), digest=digest_of(key), code=code, expires_at=time.time() + service.SIGN_IN_SECONDS
     )
 
-    def store(tx: Tx) -> None:
-        if sign_ins.count_waiting(tx) >= _MOST_WAITING:
+    def write(tx: Tx) -> None:
+        if store.count_waiting(tx) >= _MOST_WAITING:
             raise LimitReached("too many sign-ins are under way; try again in a few minutes")
-        sign_ins.add(tx, waiting)
+        store.add(tx, waiting)
 
-    await gateway.db.write(store)
+    await gateway.db.write(write)
     return DeviceCode(key=key, code=shown(code), path="/sso/device", expires_in=service.SIGN_IN_SECONDS)
 
 
 def shown(code: str) -> str:
-    """A code as people read it, such as ABCD-2345, however it was typed. Empty if it cannot be one."""
+    """Format a device code for people, such as ABCD-2345, however it was typed. Returns "" if it cannot be one."""
     code = _stored(code).upper()
     return f"{code[:4]}-{code[4:]}" if len(code) == _CODE_LENGTH else ""
 
 
 async def approve(gateway: Gateway, user: str, code: str) -> None:
-    def store(tx: Tx) -> None:
+    def write(tx: Tx) -> None:
         caller = caller_for(gateway.config, people.lock(tx, user), None)
-        if not sign_ins.answer(tx, _stored(code), user=user, expires_at=time.time() + IDLE_SECONDS):
+        if not store.answer(tx, _stored(code), user=user, expires_at=time.time() + IDLE_SECONDS):
             raise Invalid("no terminal waits with this code; check it, or run `raygate login` again")
         audit.record(tx, caller, "user.sign_in", "terminal")
 
-    await gateway.db.write(store)
+    await gateway.db.write(write)
 
 
 async def refuse(gateway: Gateway, code: str, why: str) -> None:
     """Tell the terminal that waits with this code, if any, why it will not be signed in."""
-    await gateway.db.write(sign_ins.answer, _stored(code), refusal=why)
+    await gateway.db.write(store.answer, _stored(code), refusal=why)
 
 
 async def renew(gateway: Gateway, key: str | None, project: str | None, *, for_session: bool) -> ShortToken:
@@ -75,31 +74,31 @@ async def renew(gateway: Gateway, key: str | None, project: str | None, *, for_s
         raise Unauthenticated("this gateway no longer has single sign-on; ask an admin for a token")
     secret, lifetime = new_secret(), sso.session_lifetime if for_session else sso.token_lifetime
 
-    def store(tx: Tx) -> tokens.Token:
+    def write(tx: Tx) -> tokens.Token:
         token = service.add_token(tx, gateway, secret, user, project, sign_in.id, lifetime)
-        if not sign_ins.extend(tx, sign_in.id, time.time() + IDLE_SECONDS):
+        if not store.extend(tx, sign_in.id, time.time() + IDLE_SECONDS):
             raise Unauthenticated(_ENDED)
         return token
 
-    return ShortToken(token=secret, project=(await gateway.db.write(store)).project, expires_in=lifetime)
+    return ShortToken(token=secret, project=(await gateway.db.write(write)).project, expires_in=lifetime)
 
 
 async def end(gateway: Gateway, key: str | None) -> None:
     """End a terminal's sign-in, and the tokens that it was given."""
     sign_in = await _find(gateway, key)
 
-    def store(tx: Tx) -> None:
+    def write(tx: Tx) -> None:
         if sign_in.user:
             people.lock(tx, sign_in.user)
-        sign_ins.remove(tx, sign_in.id)
+        store.remove(tx, sign_in.id)
         tokens.revoke_of_sign_in(tx, sign_in.id)
 
-    await gateway.db.write(store)
+    await gateway.db.write(write)
     gateway.access.clear_cache()
 
 
 async def _find(gateway: Gateway, key: str | None) -> SignIn:
-    if sign_in := await gateway.db.read(sign_ins.by_digest, digest_of(key or "")):
+    if sign_in := await gateway.db.read(store.by_digest, digest_of(key or "")):
         return sign_in
     raise Unauthenticated(_ENDED)
 

@@ -1,4 +1,4 @@
-"""The browser's part of single sign-on: to the provider and back, and entering a terminal's code."""
+"""The pages of single sign-on: they send the browser to the provider, take it back, and ask for a terminal's code."""
 
 import time
 from dataclasses import asdict
@@ -33,7 +33,10 @@ async def sign_in(browser: TheBrowser, then: str = "/") -> Response:
 
 @router.get("/sso/device")
 async def sign_terminal_in(browser: TheBrowser, code: str = "") -> Response:
-    """Goes through the provider even with a session, which a token can open and which must not outlive that."""
+    """Send the browser to the provider, to sign a terminal in.
+
+    An existing session is not enough: a token can open one, and the terminal's sign-in would outlive that token.
+    """
     return await _to_provider(browser, device_code=terminals.shown(code))
 
 
@@ -67,16 +70,16 @@ async def come_back(browser: TheBrowser, state: str = "", code: str = "", error:
 async def enter_code(browser: TheBrowser) -> Response:
     form = await browser.form()
     ticket, code = form.get("ticket", ""), form.get("code", "")
-    if not (holder := _open(browser, "ticket", ticket)):
+    if not (person := _open(browser, "ticket", ticket)):
         raise Unauthenticated("this page has expired; run `raygate login` again")
     if "cancel" in form:
         await terminals.refuse(browser.gateway, code, "the sign-in was cancelled in the browser")
         return browser.page("sign_on/sign_on_done.html", user=None)
     try:
-        await terminals.approve(browser.gateway, holder["user"], code)
+        await terminals.approve(browser.gateway, person["user"], code)
     except Invalid as mistake:
-        return _code_page(browser, holder["user"], ticket, code, str(mistake))
-    return browser.page("sign_on/sign_on_done.html", user=holder["user"])
+        return _code_page(browser, person["user"], ticket, code, str(mistake))
+    return browser.page("sign_on/sign_on_done.html", user=person["user"])
 
 
 async def _to_provider(browser: Browser, **afterwards: str) -> Response:
@@ -113,7 +116,7 @@ def _is_secure(browser: Browser) -> bool:
 
 
 def _cookie_name(state: str) -> str:
-    """One for each sign-in, so that two tabs do not disturb each other."""
+    """Return a cookie name for this one sign-in, so that two tabs do not disturb each other."""
     return f"raygate-sso-{digest_of(state)[:12]}"
 
 
@@ -122,7 +125,7 @@ def _cookie_path(browser: Browser) -> str:
 
 
 def _seal(browser: Browser, purpose: str, **values: object) -> str:
-    """Values that the browser carries for the gateway, so that any replica can take the next step."""
+    """Encrypt values for the browser to carry, so that any replica can take the next step."""
     return browser.gateway.vault.seal_for_client(purpose, values, time.time() + service.SIGN_IN_SECONDS)
 
 

@@ -1,4 +1,4 @@
-"""Usage, budgets and stored bytes."""
+"""The API's routes for usage reports, budgets and stored bytes."""
 
 from typing import Annotated
 

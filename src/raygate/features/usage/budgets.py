@@ -1,4 +1,4 @@
-"""Budgets: what each project has spent in this period, its warnings, and the hold on its jobs."""
+"""Tracks what each project has spent of its budget, warns it, and gates its jobs when the budget is spent."""
 
 import time
 from collections.abc import Mapping
@@ -25,7 +25,10 @@ def configured(config: Config) -> dict[str, Budget]:
 
 
 def exhausted(tx: Tx, config: Config, now: float) -> dict[str, str]:
-    """By project: why its jobs may not start. A new period or a higher amount ends a hold at once."""
+    """Return the projects that have spent their budget, each with the reason that its waiting jobs show.
+
+    A new period or a higher amount frees a project at once.
+    """
     if not (wanted := configured(config)):
         return {}
     today, seen = date_of(day_at(now)), budgets.every(tx)

@@ -1,4 +1,4 @@
-"""Reports of usage: the ledger's sums, and the attempts that have yet to join them."""
+"""Builds usage reports from the ledger's daily sums, and from the attempts that are not in those yet."""
 
 import asyncio
 import time
@@ -63,7 +63,7 @@ async def sum_up(gateway: Gateway) -> None:
 def read(
     tx: Tx, config: Config, projects: Sequence[str] | None, days: range, dimension: str = "project"
 ) -> tuple[ByDay, ByValue]:
-    """The projects' usage up to this moment, by day and by the values of one dimension."""
+    """Return the projects' usage up to this moment, by day and by the values of one dimension."""
     with usage_days.one_moment(tx):
         by_day = usage_days.by_day(tx, projects, days)
         by_value = usage_days.by_value(tx, dimension, projects, days, MOST_ROWS + 1)
@@ -84,7 +84,7 @@ def _prices(config: Config) -> Mapping[str, Mapping[str, float]]:
 
 
 def _rows(by_day: ByDay, by_value: ByValue, merged: bool) -> list[UsageRow]:
-    """A row for each value, and for what is left of each project's total: its jobs that lack the key."""
+    """Return a row for each value, and one for each project's jobs that lack the key."""
     sums: dict[tuple[str | None, str | None], Totals] = defaultdict(Totals)
     for (project, _), totals in by_day.items():
         sums[project, None] = sums[project, None].plus(totals)

@@ -1,4 +1,4 @@
-"""Usage, with the project's budget and storage."""
+"""The page that shows usage, with the project's budget and storage."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta

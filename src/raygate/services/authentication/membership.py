@@ -1,4 +1,4 @@
-"""Which roles a user has now."""
+"""Works out which roles a user has now."""
 
 import time
 
@@ -58,14 +58,14 @@ def is_recheck_overdue(config: Config, person: Person | None) -> bool:
 
 
 def granted_to(config: Config, person: Person | None) -> dict[str, Role]:
-    """A person's roles by project, on the provider's last word however old that is."""
+    """Return a person's roles by project, from the provider's last answer however old that is."""
     if not (config.sso and person and person.claims and person.issuer == config.sso.issuer):
         return {}
     return config.sso.roles_of_person(person.claims)
 
 
 def roles_of(config: Config, person: Person | None) -> dict[str, Role]:
-    """A person's roles by project. Raises Unauthenticated if they have none, or must sign in again."""
+    """Return a person's roles by project. Raises Unauthenticated if they have none, or must sign in again."""
     sso = config.sso
     if not (sso and person and person.claims and person.issuer == sso.issuer):
         raise Unauthenticated("this sign-in has ended; sign in again")
@@ -80,7 +80,7 @@ def roles_of(config: Config, person: Person | None) -> dict[str, Role]:
 
 
 def caller_for(config: Config, person: Person | None, project: str | None, token_id: str = "") -> Caller:
-    """A person as a caller in `project`, or else in their default one."""
+    """Return the caller for a person in `project`, or else in their default project."""
     roles = roles_of(config, person)
     assert person
     project = project or next(iter(roles))

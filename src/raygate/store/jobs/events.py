@@ -30,7 +30,7 @@ _UNNUMBERED = select(events.c.id).where(events.c.position.is_(None)).order_by(ev
 
 
 def topic(project: str | None) -> str:
-    """The wake-up for a new event in this project or, with None, in any."""
+    """Return the wake-up topic for a new event in this project or, with None, in any."""
     return f"events:{project or ''}"
 
 
@@ -84,12 +84,12 @@ def last_position(tx: Tx) -> int:
 
 
 def after(tx: Tx, project: str | None, position: int | None, limit: int) -> Sequence[EventRow]:
-    """The events that follow a position, in order. Without one, those at the start of the stream."""
+    """Return the events that follow a position, in order. Without a position, begin at the start of the stream."""
     return tx.execute(_following(project, position).limit(limit)).all()
 
 
 def page(tx: Tx, project: str | None, position: int | None, limit: int) -> tuple[list[EventRow], bool]:
-    """Like `after`, but bounded in bytes."""
+    """Return a page of the events that follow a position, bounded in bytes, and whether more follow."""
     return pages.read(tx, _following(project, position), limit, pages.all_rows)
 
 
@@ -104,7 +104,7 @@ def at_position(tx: Tx, position: int) -> EventRow | None:
 
 
 def horizon(tx: Tx, project: str | None) -> int:
-    """The position of the last event that has left the stream, of this project or of any. 0 if none has."""
+    """Return the position of the last event that has left the stream, of one project or of any, or 0."""
     return int(tx.execute(_horizon(project)).scalar_one())
 
 

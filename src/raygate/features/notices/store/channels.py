@@ -23,7 +23,7 @@ def lock(tx: Tx) -> None:
 
 
 def put(tx: Tx, project: str, name: str, **fields: Any) -> None:
-    """Add or change a channel. A new one hears of what happens from now on."""
+    """Add or change a channel. A new one gets the events that happen from now on."""
     fields |= {"problem": None, "updated_at": time.time()}
     new = tx.inserting(channels).values(project=project, name=name, position=events.last_position(tx), **fields)
     tx.execute(new.on_conflict_do_update(index_elements=["project", "name"], set_=fields))
@@ -51,7 +51,7 @@ def set_problem(tx: Tx, channel: int, problem: str | None) -> None:
 
 
 def lowest_position(tx: Tx) -> int | None:
-    """None if there is no channel."""
+    """Return the position in the stream up to which all channels have read, or None if there is no channel."""
     return tx.execute(select(func.min(channels.c.position))).scalar()
 
 

@@ -38,7 +38,7 @@ def add_ended(tx: Tx, channel: int, notice: Notice, problem: str | None) -> Deli
 
 
 def record_try(tx: Tx, delivery: Delivery, problem: str | None, due_at: float | None) -> None:
-    """Without a `due_at` the delivery has ended: well, unless there is a problem."""
+    """Record one try at a delivery. Without a `due_at` the delivery ends: as failed if there is a `problem`."""
     ended_at = None if due_at else time.time()
     outcome = {"tries": delivery.tries + 1, "problem": problem, "due_at": due_at, "ended_at": ended_at}
     tx.execute(update(deliveries).where(deliveries.c.id == delivery.id), outcome)
@@ -51,7 +51,7 @@ def retry_now(tx: Tx, channel: int) -> None:
 
 
 def waiting_channels(tx: Tx) -> dict[int, float]:
-    """The channels that have something pending, with the time at which each was last set."""
+    """Return the channels that have something pending, with the time at which each was last set."""
     has_pending = exists().where(deliveries.c.channel == channels.c.id, _IS_PENDING)
     return {row.id: row.updated_at for row in tx.execute(select(*channels.c["id", "updated_at"]).where(has_pending))}
 
@@ -68,7 +68,7 @@ def page(tx: Tx, channel: int, cursor: str | None, limit: int) -> Page[Delivery]
 
 
 def backlogs(tx: Tx, project: str | None) -> list[Backlog]:
-    """One for each channel of the project, or of all."""
+    """Return the number and the age of the pending notices of each channel, in one project or in all."""
     key = channels.c["project", "name"]
     query = select(*key, func.count(deliveries.c.id), func.min(deliveries.c.created_at)).group_by(*key)
     query = query.outerjoin(deliveries, (deliveries.c.channel == channels.c.id) & _IS_PENDING)

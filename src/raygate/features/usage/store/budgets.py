@@ -1,4 +1,4 @@
-"""What the projects that have a budget were last seen to have spent."""
+"""The rows that say what each project with a budget had spent at the last review."""
 
 from typing import NamedTuple
 

@@ -12,7 +12,7 @@ from raygate.store.db.database import Tx
 from raygate.store.db.tables import attempts, holds, jobs, usage, usage_days
 
 Prices = Mapping[str, Mapping[str, float]]
-"""By flavor, then by resource."""
+"""Prices by flavor, then by resource."""
 
 _BATCH = 500
 _SUMMING_LOCK = 0x7573_6167
@@ -66,7 +66,7 @@ def sum_up(tx: Tx, prices: Prices) -> bool:
 
 @contextlib.contextmanager
 def one_moment(tx: Tx) -> Iterator[None]:
-    """Within a read, let several statements see one moment, so that no attempt moves between them."""
+    """Make the block's reads see one snapshot, so that no attempt is missed or counted twice."""
     is_sqlite = tx.connection.dialect.name == "sqlite"
     tx.connection.exec_driver_sql("BEGIN" if is_sqlite else "BEGIN ISOLATION LEVEL REPEATABLE READ")
     try:
@@ -76,7 +76,7 @@ def one_moment(tx: Tx) -> Iterator[None]:
 
 
 def unsummed(tx: Tx, projects: Sequence[str] | None, now: float) -> list[Entry]:
-    """The attempts that the sums lack: those that still hold quota, and those that have just ended."""
+    """Return the attempts that the sums lack: those that still use quota, and those that have just ended."""
     # Filtered here, since a filter in the statement would tempt it away from the small indexes.
     return [
         Entry(project, user, queue, flavor, charge, notes.get("metadata", {}) if is_spec else notes, *times)
@@ -86,7 +86,7 @@ def unsummed(tx: Tx, projects: Sequence[str] | None, now: float) -> list[Entry]:
 
 
 def by_day(tx: Tx, projects: Sequence[str] | None, days: range) -> dict[tuple[str, int], Totals]:
-    """By project and day."""
+    """Return the sums by project and day."""
     query = _within(select(*usage_days.c["project", "day", *Totals._fields]), "project", projects, days)
     return _keyed(tx.execute(query))
 
@@ -94,7 +94,7 @@ def by_day(tx: Tx, projects: Sequence[str] | None, days: range) -> dict[tuple[st
 def by_value(
     tx: Tx, dimension: str, projects: Sequence[str] | None, days: range, limit: int
 ) -> dict[tuple[str, str], Totals]:
-    """By project and by value of the dimension."""
+    """Return the sums by project and by value of the dimension."""
     key = usage_days.c["project", "value"]
     return _keyed(tx.execute(_within(select(*key, *_SUMS), dimension, projects, days).group_by(*key).limit(limit)))
 
