@@ -10,8 +10,8 @@ from tests.store.rows import add_job, steps_of
 
 THEN, NOW = 100.0, 200.0
 READS = {
-    "charged": lambda tx: kept_clusters.live_or_held(tx, "job", "charge"),
-    "charged in a queue": lambda tx: kept_clusters.live_or_held(tx, "job", "charge", queues=["default"]),
+    "charged": lambda tx: kept_clusters.charged(tx, "job", "charge"),
+    "charged in a queue": lambda tx: kept_clusters.charged(tx, "job", "charge", queues=["default"]),
     "held on a cluster": lambda tx: kept_clusters.any_on_cluster(tx, "idle"),
     "holds that are due": lambda tx: kept_clusters.due(tx, NOW),
     "users on a cluster": lambda tx: attempts.values_on_cluster(tx, "idle", "user"),
@@ -50,9 +50,9 @@ def tx(db):
 def test_only_live_and_held_attempts_are_charged(tx):
     add_attempt(tx, "over", "idle", THEN)
     live, held = add_attempt(tx, "live", "busy", None), add_attempt(tx, "held", "kept", THEN)
-    kept_clusters.add(tx, kept_clusters.Hold(held, 1, NOW + 1, None))
-    assert sorted(kept_clusters.live_or_held(tx, "job")) == [(live,), (held,)]
-    assert kept_clusters.live_or_held(tx, "job", queues=["other"]) == []
+    kept_clusters.add(tx, kept_clusters.KeptCluster(held, 1, NOW + 1, None))
+    assert sorted(kept_clusters.charged(tx, "job")) == [(live,), (held,)]
+    assert kept_clusters.charged(tx, "job", queues=["other"]) == []
     assert [name for name in ("idle", "busy", "kept") if kept_clusters.any_on_cluster(tx, name)] == ["kept"]
     assert [kept_clusters.count_charged(tx, name) for name in ("idle", "busy", "kept")] == [0, 1, 1]
     assert (kept_clusters.due(tx, NOW), kept_clusters.due(tx, NOW + 1)) == ({held: False}, {held: True})
@@ -63,7 +63,7 @@ def test_recurring_reads_pass_over_ended_jobs(db, tx):
         pytest.skip("only SQLite counts its steps")
     add_job(tx, "waiting")
     add_attempt(tx, "live", "busy", None)
-    kept_clusters.add(tx, kept_clusters.Hold(add_attempt(tx, "held", "kept", THEN), 1, NOW + 1, None))
+    kept_clusters.add(tx, kept_clusters.KeptCluster(add_attempt(tx, "held", "kept", THEN), 1, NOW + 1, None))
     before = {name: steps_of(tx, read) for name, read in READS.items()}
     for number in range(200):
         add_attempt(tx, f"over-{number}", "idle", THEN)

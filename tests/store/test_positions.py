@@ -33,7 +33,7 @@ def fill(tx, queue, chance, now):
             where = {"project": "default", "flavor": "default", "cluster": "one", "charge": {}}
             attempts.add(tx, job=seq, number=1, submission_id=str(seq), **alike, **times, **where)
         if fate == "kept":
-            kept_clusters.add(tx, kept_clusters.Hold(seq, 1, now + 60, None))
+            kept_clusters.add(tx, kept_clusters.KeptCluster(seq, 1, now + 60, None))
         tx.execute(update(tables.jobs).filter_by(seq=seq).values(row))
     return [jobs.get(tx, seq) for seq in queued]
 

@@ -43,7 +43,7 @@ class Replacer:
 
     def __init__(self, replacements: Mapping[bytes, bytes]) -> None:
         self._replacements = replacements
-        self.held = b""
+        self.pending = b""
         """The end of the input, kept back because it may be the start of a match."""
 
     def feed(self, chunk: bytes) -> bytes:
@@ -51,7 +51,7 @@ class Replacer:
 
         A possible start of a match is kept back.
         """
-        data = self.held + chunk
+        data = self.pending + chunk
         output, position, undecided = [], 0, self._undecided_from(data, 0)
         if pattern := self._pattern_for(data):
             for match in pattern.finditer(data):
@@ -61,12 +61,12 @@ class Replacer:
                 position = match.end()
                 if position > undecided:
                     undecided = self._undecided_from(data, position)
-        self.held = data[undecided:]
+        self.pending = data[undecided:]
         return b"".join([*output, data[position:undecided]])
 
     def finish(self) -> bytes:
         """Return the rest of the output, once the input has ended."""
-        rest, self.held = self.held, b""
+        rest, self.pending = self.pending, b""
         pattern = self._pattern_for(rest)
         return pattern.sub(lambda match: self._replacements[match[0]], rest) if pattern else rest
 

@@ -17,7 +17,7 @@ from raygate.store.db import schema
 from raygate.store.db.database import Database
 
 
-class Holder(NamedTuple):
+class BlobOwner(NamedTuple):
     """A file, package or log whose bytes are in the blob store."""
 
     project: str
@@ -26,11 +26,11 @@ class Holder(NamedTuple):
 
 
 @dataclass
-class Findings:
+class CheckResult:
     """The result of a check: the number of blobs, and which are lost or stray."""
 
     blobs: int
-    lost: Counter[Holder]
+    lost: Counter[BlobOwner]
     """How many blobs are missing for each file, package or log."""
     strays: list[str]
     """The keys of the blobs that no row accounts for."""
@@ -38,7 +38,7 @@ class Findings:
 
 @dataclass
 class _Rows:
-    needed: dict[str, Holder] = field(default_factory=dict)
+    needed: dict[str, BlobOwner] = field(default_factory=dict)
     prefixes: set[str] = field(default_factory=set)
 
     def account_for(self, key: str) -> bool:
@@ -46,7 +46,7 @@ class _Rows:
         return any("/".join(parts[:length]) in self.prefixes for length in range(1, len(parts)))
 
 
-async def check(config: Config, data_dir: Path, database: str | None) -> Findings:
+async def check(config: Config, data_dir: Path, database: str | None) -> CheckResult:
     """Compare the database with the blob store, and return which blobs are missing and which no row names."""
     location = database or config.server.database or data_dir / wiring.DATABASE_FILE
     if isinstance(location, Path) and not location.exists():
@@ -57,10 +57,10 @@ async def check(config: Config, data_dir: Path, database: str | None) -> Finding
         before = _read(db)
         keys = {key async for key in blobs.keys()}  # noqa: SIM118
         after = _read(db)
-    lost = Counter(holder for key, holder in after.needed.items() if key in before.needed and key not in keys)
+    lost = Counter(owner for key, owner in after.needed.items() if key in before.needed and key not in keys)
     # A key with no folder is the store's own marker.
     unknown = (key for key in keys if "/" in key and not before.account_for(key) and not after.account_for(key))
-    return Findings(len(keys), lost, [key for key in sorted(unknown) if await _exists(blobs, key)])
+    return CheckResult(len(keys), lost, [key for key in sorted(unknown) if await _exists(blobs, key)])
 
 
 def _read(db: Database) -> _Rows:
@@ -68,15 +68,15 @@ def _read(db: Database) -> _Rows:
     with db.maintenance(snapshot=True) as tx:
         if not schema.is_current(tx):
             raise Invalid("the database is empty or has an older format; start this version's server on it first")
-        rows.needed |= {file.blob: Holder(file.project, "file", file.name) for file in named_blobs.files(tx)}
-        rows.needed |= {each.blob: Holder(each.project, "package", each.name) for each in named_blobs.packages(tx)}
+        rows.needed |= {file.blob: BlobOwner(file.project, "file", file.name) for file in named_blobs.files(tx)}
+        rows.needed |= {each.blob: BlobOwner(each.project, "package", each.name) for each in named_blobs.packages(tx)}
         rows.prefixes = {key.rpartition("/")[0] for key in rows.needed} | set(named_blobs.trash(tx))
         for project, job_id, log in named_blobs.logs(tx):
             source = "" if log.source == DRIVER else f", {log.source}"
-            holder = Holder(project, "log", f"{job_id}, attempt {log.attempt}{source}")
+            owner = BlobOwner(project, "log", f"{job_id}, attempt {log.attempt}{source}")
             rows.prefixes.add(log.prefix)
             for start in (*range(0, log.gap_start, SEGMENT), *range(log.gap_end, log.size, SEGMENT)):
-                rows.needed[f"{log.prefix}/{min(start + SEGMENT, log.size)}"] = holder
+                rows.needed[f"{log.prefix}/{min(start + SEGMENT, log.size)}"] = owner
     return rows
 
 

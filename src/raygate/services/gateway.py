@@ -14,7 +14,7 @@ from raygate.domain.views import JobInfo
 from raygate.services.authentication.access import Access
 from raygate.services.isolation.build_limits import BuildLimits
 from raygate.services.isolation.sandbox import Sandbox
-from raygate.services.loop_health import Progress
+from raygate.services.loop_health import Loops
 from raygate.services.placements import Placements
 from raygate.services.vault import Vault
 from raygate.store.db.database import Database, Tx
@@ -57,7 +57,7 @@ class Gateway:
     access: Access
     build_limits: BuildLimits
     features: tuple["Feature", ...]
-    progress: Progress = field(default_factory=Progress)
+    loops: Loops = field(default_factory=Loops)
     sandbox: Sandbox = field(default_factory=Sandbox)
     placements: Placements = field(default_factory=Placements)
 

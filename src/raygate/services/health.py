@@ -11,6 +11,6 @@ async def check(gateway: Gateway) -> None:
     A controller that fails does not count, since requests may be what mends it, as on a full disk. The blob store is
     not checked: most requests do without it.
     """
-    if hanging := [name for name, passes in gateway.progress.controllers.items() if passes.vital and passes.hangs]:
+    if hanging := [name for name, passes in gateway.loops.controllers.items() if passes.vital and passes.hangs]:
         raise Unavailable(f"these controllers have stopped making progress: {', '.join(sorted(hanging))}")
     await gateway.db.read(identity.get)

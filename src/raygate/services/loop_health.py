@@ -32,7 +32,7 @@ class LoopHealth:
         return time.monotonic() - self._pass_due_at > STALLED_SECONDS
 
 
-class Progress:
+class Loops:
     """The health of every loop that runs on this replica."""
 
     def __init__(self) -> None:

@@ -28,7 +28,7 @@ async def render(gateway: Gateway, caller: Caller) -> bytes:
         if scope in (None, project)
     ]
     refused = [(list[str](), float(gateway.settings.problem is not None))]
-    lags = [([name], health.lag) for name, health in gateway.progress.controllers.items()]
+    lags = [([name], health.lag) for name, health in gateway.loops.controllers.items()]
     gauges = [
         Gauge("storage_limit_bytes", "What it may keep.", ["project"], [([s.project], s.limit or 0) for s in storage]),
         Gauge("storage_used_bytes", "What it keeps.", ["project"], [([s.project], s.used) for s in storage]),

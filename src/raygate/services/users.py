@@ -35,7 +35,7 @@ async def every(gateway: Gateway, caller: Caller, all_projects: bool) -> list[Us
     project = caller.scope(all_projects)
 
     def read(tx: Tx) -> list[UserInfo]:
-        persons, barred = {person.user: person for person in people.every(tx)}, set(offboardings.barred(tx))
+        persons, blocked = {person.user: person for person in people.every(tx)}, set(offboardings.blocked_users(tx))
         roles = defaultdict(dict, {user: granted_to(gateway.config, person) for user, person in persons.items()})
         for token in tokens.unrevoked(tx, project):
             if token.valid_at(time.time()) and token.role.covers(roles[token.user].get(token.project, Role.VIEWER)):
@@ -45,9 +45,9 @@ async def every(gateway: Gateway, caller: Caller, all_projects: bool) -> list[Us
                 name=user,
                 roles={name: role for name, role in roles[user].items() if project in (None, name)},
                 signed_in_at=moment(persons[user].signed_in_at) if user in persons else None,
-                offboarded=user in barred,
+                offboarded=user in blocked,
             )
-            for user in sorted(roles.keys() | barred)
+            for user in sorted(roles.keys() | blocked)
             if project is None or project in roles[user]
         ]
 
@@ -83,7 +83,7 @@ async def offboard(gateway: Gateway, caller: Caller, user: str, only: str | None
             secrets=len(own),
         )
 
-    def bar(tx: Tx) -> None:
+    def block(tx: Tx) -> None:
         if not only:
             sign_outs.forget_claims(tx, user)
         offboardings.add(tx, user, project, caller.user)
@@ -93,7 +93,7 @@ async def offboard(gateway: Gateway, caller: Caller, user: str, only: str | None
 
     found = await gateway.db.read(survey)
     if not dry_run:
-        await gateway.db.write(bar)
+        await gateway.db.write(block)
         gateway.access.clear_cache()
         await _stop_jobs(gateway, user, project, caller.user)
     return found
@@ -118,7 +118,7 @@ async def restore(gateway: Gateway, caller: Caller, user: str) -> None:
 
     def store(tx: Tx) -> None:
         if not offboardings.remove(tx, user, EVERYWHERE):
-            raise NotFound(unknown("offboarded user", user, offboardings.barred(tx)))
+            raise NotFound(unknown("offboarded user", user, offboardings.blocked_users(tx)))
         people.remove(tx, user)
         audit.record(tx, caller, "user.restore", user)
 
@@ -183,6 +183,6 @@ async def _stop_jobs(gateway: Gateway, user: str, project: str, by: str) -> None
     # Groups and waiting jobs go first, or more jobs would start in the room that the others leave.
     unended = await gateway.db.read(offboardings.unended_jobs, user, project)
     found = [job.seq for job in sorted(unended, key=lambda job: (not job.kind, job.state is not JobState.QUEUED))]
-    found += await gateway.db.read(offboardings.jobs_with_holds, user, project)
+    found += await gateway.db.read(offboardings.jobs_with_kept_clusters, user, project)
     for start in range(0, len(found), _BATCH):
         await gateway.db.write(stop, found[start : start + _BATCH])

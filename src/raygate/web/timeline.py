@@ -12,7 +12,7 @@ _NARROWEST = 0.8
 
 
 @dataclass(frozen=True, kw_only=True)
-class Phase:
+class Stretch:
     """One bar of the timeline, such as an attempt's time in the queue."""
 
     name: str
@@ -29,7 +29,7 @@ class Row:
 
     attempt: AttemptInfo | None
     """The attempt, or None for a wait that has not led to one."""
-    phases: list[Phase]
+    phases: list[Stretch]
 
 
 def timeline(job: JobInfo, attempts: list[AttemptInfo]) -> list[Row]:
@@ -53,7 +53,7 @@ def timeline(job: JobInfo, attempts: list[AttemptInfo]) -> list[Row]:
         phases = []
         for name, seconds, goes_on in found:
             width = _NARROWEST + seconds * scale
-            phases.append(Phase(name=name, seconds=seconds, goes_on=goes_on, left=left, width=width))
+            phases.append(Stretch(name=name, seconds=seconds, goes_on=goes_on, left=left, width=width))
             left += width
         rows.append(Row(shown, phases))
     return rows

@@ -14,7 +14,7 @@ HOUR = 3600
 
 def run(steps, topic=(), every=HOUR, then=lambda gateway: None):
     """Run the steps as the passes of one loop, and return what `then` finds while the loop waits after the last."""
-    gateway = SimpleNamespace(db=SimpleNamespace(signals=Signals()), progress=loop_health.Progress())
+    gateway = SimpleNamespace(db=SimpleNamespace(signals=Signals()), loops=loop_health.Loops())
 
     async def main():
         done = asyncio.Event()
@@ -31,14 +31,14 @@ def run(steps, topic=(), every=HOUR, then=lambda gateway: None):
         return found
 
     found = asyncio.run(main())
-    assert not gateway.progress.controllers
+    assert not gateway.loops.controllers
     return found
 
 
 def lag_in_a_minute(gateway):
     later = loop_health.time.monotonic() + 60
     with mock.patch.object(loop_health, "time", SimpleNamespace(monotonic=lambda: later)):
-        return gateway.progress.controllers["test"].lag
+        return gateway.loops.controllers["test"].lag
 
 
 def fail(gateway):
@@ -60,6 +60,6 @@ def test_a_loop_lags_only_past_its_due_time_or_while_it_fails():
 
 
 def test_loops_that_share_a_name_show_the_one_most_overdue():
-    progress = loop_health.Progress()
-    with progress.watch("clusters", -5, vital=False) as late, progress.watch("clusters", HOUR, vital=False):
-        assert progress.controllers == {"clusters": late}
+    loops = loop_health.Loops()
+    with loops.watch("clusters", -5, vital=False) as late, loops.watch("clusters", HOUR, vital=False):
+        assert loops.controllers == {"clusters": late}

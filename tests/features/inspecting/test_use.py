@@ -7,7 +7,7 @@ import pytest
 
 from raygate.controllers.clusters import utilization
 from raygate.domain.jobs.specs import JobSpec
-from raygate.domain.jobs.utilization import MOST_POINTS, UseRecord, advice
+from raygate.domain.jobs.utilization import MOST_POINTS, UtilizationRecord, advice
 from raygate.rayclient.utilization import CommandUse, GpuUse, NodeUse, WorkerUse
 from raygate.store.jobs.utilization import Sampled
 from tests.support.stand_in import roomy
@@ -26,7 +26,7 @@ def gpu(index, busy, *pids):
 
 
 def record_of(*samples, every=15):
-    record = UseRecord(began_at=0, sampled_at=0)
+    record = UtilizationRecord(began_at=0, sampled_at=0)
     for number, sample in enumerate(samples, start=1):
         record = record.with_sample(sample, number * every, 30, "")
     return record

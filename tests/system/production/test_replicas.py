@@ -146,7 +146,7 @@ def test_after_an_upgrade_a_cluster_is_pinned_by_the_replica_that_has_it(start_g
         other = start_replica(first, prepare=partial(without_the_first_ones_clusters, stand_in.prepare))
         assert other.client().submit("true", profile="second").wait().state == "succeeded"
         with db.maintenance() as tx:
-            assert (cluster in leases.holders(tx), clusters.get(tx, cluster).location) == (True, None)
+            assert (cluster in leases.owners(tx), clusters.get(tx, cluster).location) == (True, None)
 
         first.start()
         stand_in.release()

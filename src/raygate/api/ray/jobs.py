@@ -38,7 +38,7 @@ async def get_job(request: Request) -> Response:
     gateway, caller = gateway_of(request), await caller_of(request)
     job_id = await jobs.resolve_ray_id(gateway, caller, request.path_params["job_id"])
     view = await jobs.get(gateway, caller, job_id)
-    await watchers.hear(gateway, caller, view.job)
+    await watchers.record_heartbeat(gateway, caller, view.job)
     last_lines = b""
     if view.job.cause is Cause.EXIT and view.job.attempts:
         with contextlib.suppress(Unavailable):
@@ -167,7 +167,7 @@ async def tail_log(socket: WebSocket, gateway: TheGateway, caller: StreamingCall
 
     sending = asyncio.create_task(send())
     leaving = asyncio.create_task(_until_closed(socket))
-    hearing = asyncio.create_task(watchers.keep_hearing(gateway, caller, job))
+    heartbeat = asyncio.create_task(watchers.keep_heartbeat(gateway, caller, job))
     try:
         await asyncio.wait([sending, leaving], return_when=asyncio.FIRST_COMPLETED)
         if sending.done():
@@ -178,7 +178,7 @@ async def tail_log(socket: WebSocket, gateway: TheGateway, caller: StreamingCall
     finally:
         sending.cancel()
         leaving.cancel()
-        hearing.cancel()
+        heartbeat.cancel()
 
 
 async def _until_closed(socket: WebSocket) -> None:

@@ -86,7 +86,7 @@ async def find_job_ids(gateway: TheGateway, caller: TheCaller, like: Text = "") 
 async def get_job(gateway: TheGateway, caller: TheCaller, job_id: str) -> JobInfo:
     """For a job with `stop_if_unwatched`, this request from its user counts as watching."""
     job, info = await jobs.get(gateway, caller, job_id)
-    await watchers.hear(gateway, caller, job)
+    await watchers.record_heartbeat(gateway, caller, job)
     return info
 
 
@@ -224,7 +224,7 @@ async def follow_job(
     and `end` with the ended job. A stream that stops without `end` was cut.
     """
     opened = await group_logs.open_log(gateway, caller, job_id)
-    await watchers.hear(gateway, caller, opened.job)
+    await watchers.record_heartbeat(gateway, caller, opened.job)
     start, _ = await opened.span(offset, tail) if last_event_id is None else await opened.span(last_event_id)
 
     async def events() -> AsyncIterator[bytes]:

@@ -33,9 +33,7 @@ def check(config: Path | None, data_dir: Path | None, database: str | None) -> N
     found = asyncio.run(
         check.check(settings.read_config(config or config_file(data_dir), data_dir), data_dir, database)
     )
-    rows: list[list[object]] = [
-        ["lost", *holder[:2], count, holder.name] for holder, count in sorted(found.lost.items())
-    ]
+    rows: list[list[object]] = [["lost", *owner[:2], count, owner.name] for owner, count in sorted(found.lost.items())]
     rows += [["stray", None, None, 1, key] for key in found.strays]
     if rows:
         print_table(["PROBLEM", "PROJECT", "KIND", "BLOBS", "NAME"], rows)

@@ -11,7 +11,7 @@ from raygate.controllers.runtime.loops import repeat
 from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.states import Cause, QueueMode
 from raygate.scheduler.snapshot import Decisions
-from raygate.services.capacity.snapshots import ADMISSIONS_PER_PASS, SnapshotReader, decide
+from raygate.services.capacity.snapshots import ADMISSIONS_PER_PASS, SnapshotReader, run_scheduler
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import lifecycle
 from raygate.store.db import leases, signals
@@ -103,7 +103,7 @@ class Admitter:
     def _decide(self, tx: Tx, queues: set[str] | None) -> Decisions:
         now, began = time.time(), time.thread_time()
         if waiting.any_in_line(tx, now) or QueueMode.DRAINED in waiting.modes(tx).values():
-            decisions = decide(tx, self._reader.read(tx, now, queues), now)
+            decisions = run_scheduler(tx, self._reader.read(tx, now, queues), now)
         else:  # Each ending brings a pass, which would read all that runs for nothing.
             decisions, self._reader = (
                 Decisions([], [], {}, set()),

@@ -57,5 +57,5 @@ async def _sweep(gateway: Gateway, cluster: str, ray: RayClient, listed: dict[st
 
 
 def _live_and_recent(tx: Tx) -> tuple[set[str], set[str]]:
-    live = {row.submission_id for row in kept_clusters.live_or_held(tx, "submission_id")}
+    live = {row.submission_id for row in kept_clusters.charged(tx, "submission_id")}
     return live, attempts.submissions_ended_since(tx, time.time() - KEPT_FOR)

@@ -11,7 +11,7 @@ from raygate.controllers.clusters.clusters import ClusterReconciler
 from raygate.controllers.runtime import pacing
 from raygate.controllers.runtime.loops import log_errors
 from raygate.domain.jobs.records import Purpose
-from raygate.domain.jobs.utilization import IDLE_GPU, UseRecord
+from raygate.domain.jobs.utilization import IDLE_GPU, UtilizationRecord
 from raygate.domain.quantities import Resources, format_duration
 from raygate.domain.states import Cause
 from raygate.rayclient.client import RayClient
@@ -133,7 +133,7 @@ def _store(
     known, now, records = utilization.on_cluster(tx, cluster), time.time(), {}
     for attempt, sample in sorted(measured, key=lambda pair: pair[0].job):
         if (key := (attempt.job, attempt.number)) in known:
-            record = known[key] or UseRecord(began_at=attempt.started_at, sampled_at=now)
+            record = known[key] or UtilizationRecord(began_at=attempt.started_at, sampled_at=now)
             records[key] = record.with_sample(sample, now, longest_gap, problem if _needs_ray(attempt) else "")
             _stop_if_idle(tx, gateway, attempt, records[key].idle_gpu_seconds or 0)
     utilization.put(tx, records)

@@ -76,7 +76,7 @@ async def _discard_copies(gateway: Gateway) -> None:
     """Delete the environment copies of attempts that have ended."""
     # In this order, since an attempt is stored before its copy exists.
     for cache, names in await asyncio.to_thread(_copies, gateway):
-        live = await gateway.db.read(kept_clusters.live_or_held, "submission_id")
+        live = await gateway.db.read(kept_clusters.charged, "submission_id")
         if ended := names - {name for (name,) in live}:
             await cache.discard(ended)
 

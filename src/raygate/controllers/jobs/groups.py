@@ -14,7 +14,7 @@ async def run(gateway: Gateway) -> None:
     # Not `repeat`, whose rest after a long pass would delay a step that is ready.
     with (
         gateway.db.signals.listen(due_jobs.TOPIC) as alarm,
-        gateway.progress.watch("groups", _RESYNC_INTERVAL, vital=True) as passes,
+        gateway.loops.watch("groups", _RESYNC_INTERVAL, vital=True) as passes,
     ):
         while True:
             well = False

@@ -29,7 +29,7 @@ async def run(gateway: Gateway) -> None:
                 watched = await gateway.db.read(watchers.every)
                 counted = {each: before[each] + passed if each in before else 0 for each in watched}
                 for each, silence in counted.items():
-                    if each.ended_at or silence > each.patience:
+                    if each.ended_at or silence > each.timeout:
                         await gateway.db.write(give_up, each)
                 silences = counted
             await (asyncio.sleep(_INTERVAL) if silences or before else alarm.wait(_IDLE_INTERVAL))

@@ -178,7 +178,7 @@ class LogCopier:
         """Waits out an outage, which holds back the copying and so bounds the memory."""
         while self._unstored:
             try:
-                await self._writer.append(bytes(self._unstored), self._source.offset - len(self._filter.held))
+                await self._writer.append(bytes(self._unstored), self._source.offset - len(self._filter.pending))
             except Unavailable as error:
                 log.warning("storing a log: %s", error)
                 await asyncio.sleep(RETRY_PAUSE)

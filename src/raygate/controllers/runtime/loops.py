@@ -62,7 +62,7 @@ async def repeat(
     wake-ups leaves time for requests; `rest` sets a fixed one. A due time that the step returned cuts it short.
     """
     topics = (topic,) if isinstance(topic, str) else topic
-    with gateway.db.signals.listen(*topics) as wakeup, gateway.progress.watch(what, every, vital=vital) as health:
+    with gateway.db.signals.listen(*topics) as wakeup, gateway.loops.watch(what, every, vital=vital) as health:
         _current_loop.set(health)
         failures = in_a_row = 0
         while True:

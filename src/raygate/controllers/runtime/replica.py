@@ -65,7 +65,7 @@ def owner_of(cluster: str, backend: str, location: str | None, members: Sequence
 
 async def _try_threads(gateway: Gateway) -> None:
     """Fail readiness when the default thread pool is exhausted, since jobs then neither start nor end."""
-    with gateway.progress.watch("threads", _RESYNC_INTERVAL, vital=True) as passes:
+    with gateway.loops.watch("threads", _RESYNC_INTERVAL, vital=True) as passes:
         while True:
             await asyncio.sleep(_RESYNC_INTERVAL)
             await asyncio.to_thread(lambda: None)
@@ -164,7 +164,7 @@ class _Membership:
 
     def _share(self, tx: Tx, name: str | None = None) -> tuple[set[str], set[str]]:
         """Return the names of the leases that this replica should own and does own, for one lease or for all."""
-        owners, members = leases.holders(tx, name), leases.members(tx)
+        owners, members = leases.owners(tx, name), leases.members(tx)
         wanted = {each for each in self._singletons if owners.get(each, self._id) == self._id}
         wanted |= {row.name for row in clusters.locations(tx, name) if owner_of(*row, members) == self._id}
         return wanted, {each for each, owner in owners.items() if owner == self._id}

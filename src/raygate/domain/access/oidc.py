@@ -74,7 +74,7 @@ class Grant(Model):
 
     def has_claims_of(self, claims: Claims) -> bool:
         """Return whether a token's claims include every claim that this grant requires."""
-        return all(_holds(claims.get(name), value) for name, value in self.claims.items())
+        return all(_includes(claims.get(name), value) for name, value in self.claims.items())
 
 
 class Sso(Model):
@@ -129,7 +129,7 @@ class Sso(Model):
             grant
             for grant in self.grants
             if (grant.issuer or self.issuer) == self.issuer
-            and (not grant.group or _holds(groups, grant.group))
+            and (not grant.group or _includes(groups, grant.group))
             and grant.has_claims_of(claims)
         )
 
@@ -139,7 +139,7 @@ class Sso(Model):
 
     def grants_to_audience(self, grants: Iterable[Grant], claims: Claims) -> list[Grant]:
         """Return those of the grants whose audience is in the token's `aud` claim."""
-        return [grant for grant in grants if _holds(claims.get("aud"), grant.audience or self.client_id)]
+        return [grant for grant in grants if _includes(claims.get("aud"), grant.audience or self.client_id)]
 
     def name_of_person(self, claims: Claims) -> str:
         """Return a person's user name from their claims, in lower case.
@@ -167,6 +167,6 @@ def highest_roles(grants: Iterable[Grant]) -> dict[str, Role]:
     return roles
 
 
-def _holds(claim: object, wanted: str) -> bool:
+def _includes(claim: object, wanted: str) -> bool:
     """Return whether a claim equals `wanted`, or contains it if the claim is a list."""
     return wanted in map(_claim_text, claim if isinstance(claim, list) else [claim])

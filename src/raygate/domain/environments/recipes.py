@@ -117,7 +117,7 @@ def recipe_for(env: RuntimeEnv, files: SentFiles | None, occasion: str, pins: Se
         lines, short_lines = pinned(lines, pins), [*short_lines, *pinned(lines, pins)[len(lines) :]]
     paths = reader.paths + [local for local in _paths_beside(settings, variables) if reader.digest(local)]
     # A folder of wheels on the cluster is treated like any other index: its content is not part of the fingerprint.
-    unseen = any(reader.digest(local) is None for local in paths if local.use != "links" or (remote and local.path))
+    unseen = any(reader.digest(local) is None for local in paths if local.kind != "links" or (remote and local.path))
     named = set(_VARIABLE.findall(json.dumps([lines, reader.constraints, settings])))
     inputs = [installer, settings, lines, _contents(paths, reader), _inputs(variables, paths, reader, named)]
     return Recipe(
@@ -165,7 +165,7 @@ def installed_by_ray(env: RuntimeEnv, recipe: Recipe | None, scope: str, attempt
     if recipe is None:
         return env
     # An editable package points into the folder of the attempt that installed it.
-    editable = any(local.use == "editable" and local.path for local in recipe.paths)
+    editable = any(local.kind == "editable" and local.path for local in recipe.paths)
     mark = f"# {_digest([recipe.fingerprint, scope, attempt if editable else ''])}"
     lines = recipe.lines if sum(map(len, recipe.lines)) < _LONGEST_LIST else recipe.short_lines
     variables = env.get("env_vars", {}) | _for_installers(recipe.variables)
@@ -203,13 +203,13 @@ class _Reader:
             anchored, found = anchor(line, beside)
             for local in found:
                 self.paths.append(local)
-                if local.path is None or self._remote or local.use == "links":
+                if local.path is None or self._remote or local.kind == "links":
                     continue
                 if self.digest(local) is None:
                     raise _not_sent(local.path)
-                if local.use == "constraints":
+                if local.kind == "constraints":
                     self.constraints += self._include(local.path)
-                elif local.use == "requirements":
+                elif local.kind == "requirements":
                     expanded += self._include(local.path)
                     anchored = ""
             expanded += [anchored] if anchored else []
@@ -294,7 +294,7 @@ def _contents(paths: list[LocalPath], reader: _Reader) -> dict[str, str | None]:
 
 def _inputs(variables: dict[str, str], paths: list[LocalPath], reader: _Reader, named: set[str]) -> dict[str, str]:
     """Return the variables that go into the fingerprint: all of them, if the job has build scripts of its own."""
-    if any(local.use in ("editable", "package") and reader.is_folder(local) for local in paths):
+    if any(local.kind in ("editable", "package") and reader.is_folder(local) for local in paths):
         return variables
     return {
         name: value

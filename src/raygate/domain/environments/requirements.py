@@ -10,9 +10,9 @@ FOLDER_VARIABLE = "RAY_RUNTIME_ENV_CREATE_WORKING_DIR"
 FOLDER = f"${{{FOLDER_VARIABLE}}}"
 """Stands for the job's working directory while Ray installs."""
 
-Use = Literal["requirements", "constraints", "links", "editable", "package"]
+PathKind = Literal["requirements", "constraints", "links", "editable", "package"]
 
-_USES: dict[str, Use] = {"r": "requirements", "c": "constraints", "f": "links", "e": "editable"}
+_KINDS: dict[str, PathKind] = {"r": "requirements", "c": "constraints", "f": "links", "e": "editable"}
 _COMMENT = re.compile(r"(^|\s)#.*")
 _OPTION = re.compile(
     r"""(?<!\S)(?:-([rcfe])\s*|--(requirement|constraint|find-links|editable)[\s=]+)("[^"]*"|'[^']*'|\S+)"""
@@ -30,7 +30,7 @@ _COMMIT = re.compile(r"\S+ @ (\w+\+[\w+]+://)(\S+)@(\w+)")
 class LocalPath:
     """A local path that a requirement names, and what it is used for."""
 
-    use: Use
+    kind: PathKind
     path: str | None
     """The path relative to the job's folder, which `..` may leave. None for an absolute path on the cluster."""
 
@@ -49,18 +49,18 @@ def anchor(line: str, beside: str = ".") -> tuple[str, list[LocalPath]]:
     """
     found: list[LocalPath] = []
 
-    def anchored(target: str, use: Use, scheme: str = "") -> str:
+    def anchored(target: str, kind: PathKind, scheme: str = "") -> str:
         if _URL.match(target):
             return target
         plain = _SUFFIX.sub("", target, count=1)
         if rooted := _ROOTED.match(plain):
             path = posixpath.normpath(plain[rooted.end() :])
         elif (relative := plain.removeprefix("file:")).startswith(("/", "~", "$")):
-            found.append(LocalPath(use, None))
+            found.append(LocalPath(kind, None))
             return target
         else:
-            path = posixpath.normpath(posixpath.join("." if use in ("editable", "package") else beside, relative))
-        found.append(LocalPath(use, path))
+            path = posixpath.normpath(posixpath.join("." if kind in ("editable", "package") else beside, relative))
+        found.append(LocalPath(kind, path))
         return f"{scheme}{FOLDER}/{path}{target[len(plain) :]}"
 
     if line.startswith("-"):
@@ -74,10 +74,10 @@ def anchor(line: str, beside: str = ".") -> tuple[str, list[LocalPath]]:
     return (line if moved == target else f"{name}{moved} {rest.strip()}".strip()), found
 
 
-def _replace_options(line: str, replace: Callable[[str, Use], str]) -> str:
+def _replace_options(line: str, replace: Callable[[str, PathKind], str]) -> str:
     def replaced(option: re.Match[str]) -> str:
         letter = (option[1] or option[2])[0]
-        target = replace(option[3].strip("\"'"), _USES[letter])
+        target = replace(option[3].strip("\"'"), _KINDS[letter])
         return f'-{letter} "{target}"' if " " in target else f"-{letter} {target}"
 
     return _OPTION.sub(replaced, line)

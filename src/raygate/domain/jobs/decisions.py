@@ -17,7 +17,7 @@ FIRST_BACKOFF = 2.0
 _LONGEST_BACKOFF = 300.0
 _RETRIED_AS = {Cause.EXIT: "exit", Cause.OUT_OF_MEMORY: "exit", Cause.CLUSTER_LOST: "cluster_lost"}
 _STOP_INTERVAL = 5.0
-_STOP_PATIENCE = 60.0
+_STOP_MARGIN = 60.0
 
 
 class Effect(Enum):
@@ -128,8 +128,8 @@ def _misses_deadline(job: Job, attempt: Attempt, seen: Observation, now: float) 
     report = seen.found.report
     # Ray is asked first: a command that began while the gateway was down must not be run a second time.
     may_have_begun = attempt.dispatched_at and (not seen.found.looked or (report and (report.driver or report.verdict)))
-    longest_hold = (job.spec.timeout or 0) + seen.stop_grace + (job.spec.keep_on_failure or 0)
-    return not may_have_begun and now + longest_hold > attempt.backfill_deadline
+    longest_stay = (job.spec.timeout or 0) + seen.stop_grace + (job.spec.keep_on_failure or 0)
+    return not may_have_begun and now + longest_stay > attempt.backfill_deadline
 
 
 def _outcome(attempt: Attempt, seen: Observation) -> Outcome | None:
@@ -199,7 +199,7 @@ def _follow(job: Job, attempt: Attempt, seen: Observation, report: RayReport, no
     # First, so that whatever else keeps failing, a time limit still holds.
     stop_is_due = attempt.ending and now - (attempt.signalled_at or 0) >= _STOP_INTERVAL
     if stop_is_due and not report.verdict and not seen.found.signalled:
-        ignored = (attempt.signals or 0) * _STOP_INTERVAL > seen.stop_grace + _STOP_PATIENCE
+        ignored = (attempt.signals or 0) * _STOP_INTERVAL > seen.stop_grace + _STOP_MARGIN
         return Decision(effect=Effect.KILL if report.driver is None or ignored else Effect.STOP)
     signalled = (
         {"signalled_at": now, "signals": (attempt.signals or 0) + 1} if seen.found.signalled and stop_is_due else {}

@@ -14,7 +14,7 @@ _GI = 2**30
 
 
 @dataclass(frozen=True, kw_only=True)
-class UseRecord:
+class UtilizationRecord:
     """The samples of one attempt's utilization, by resource. A sample lacks a resource that could not be measured."""
 
     began_at: float
@@ -30,7 +30,7 @@ class UseRecord:
     problem: str = ""
     """What the figures leave out."""
 
-    def with_sample(self, sample: Resources, now: float, longest_gap: float, problem: str) -> "UseRecord":
+    def with_sample(self, sample: Resources, now: float, longest_gap: float, problem: str) -> "UtilizationRecord":
         """Return the record with one more sample, merging old points to keep its size bounded.
 
         Of a long gap between samples, as after an outage, only `longest_gap` counts as idle time.
@@ -60,7 +60,7 @@ class UseRecord:
         return max(peaks.get(resource, 0) for _, peaks in self.points)
 
 
-def advice(record: UseRecord, booked: Resources, spec: JobSpec) -> str:
+def advice(record: UtilizationRecord, booked: Resources, spec: JobSpec) -> str:
     """Return advice to book less of each resource of which half would have been ample, or "" if there is none."""
     ample = {name: _ample(name, record.peak(name)) for name in ("cpu", "memory", "gpu") if name in record.counts}
     less = {

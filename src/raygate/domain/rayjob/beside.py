@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from typing import Any
 
-from raygate.domain.rayjob.fields import Fields, Findings
+from raygate.domain.rayjob.fields import Fields, UnusedFields
 
 
 class Beside:
     """The other objects in a manifest's file, by kind and name. It tracks which of them were used."""
 
-    def __init__(self, objects: Iterable[dict[str, Any]], findings: Findings) -> None:
-        self._findings = findings
+    def __init__(self, objects: Iterable[dict[str, Any]], unused: UnusedFields) -> None:
+        self._unused = unused
         self._objects = {(str(each.get("kind")), self._name_of(each)): each for each in objects}
         self._used: set[tuple[str, str]] = set()
 
@@ -31,11 +31,11 @@ class Beside:
             if (kind, name) not in self._used:
                 why = "Raygate makes no such object"
                 why = "values come from `raygate secret set`, not from a file" if kind == "Secret" else why
-                self._findings.ignored.setdefault(why, []).append(f"the file's {kind} {name}".strip())
+                self._unused.ignored.setdefault(why, []).append(f"the file's {kind} {name}".strip())
 
     def _name_of(self, manifest: dict[str, Any]) -> str:
-        return Fields(manifest, str(manifest.get("kind")), self._findings).child("metadata").text("name")
+        return Fields(manifest, str(manifest.get("kind")), self._unused).child("metadata").text("name")
 
     def _find(self, kind: str, name: str) -> Fields | None:
         found = self._objects.get((kind, name))
-        return None if found is None else Fields(found, f"{kind} {name}", self._findings)
+        return None if found is None else Fields(found, f"{kind} {name}", self._unused)

@@ -10,7 +10,7 @@ from raygate.domain.rayjob.advice import IGNORED, REFUSED
 
 
 @dataclass
-class Findings:
+class UnusedFields:
     """The fields of the file `source` that were ignored or refused, grouped by the reason."""
 
     source: str
@@ -24,11 +24,11 @@ class Fields:
     Reading a field removes it from `rest`. A field of the wrong type raises Invalid.
     """
 
-    def __init__(self, data: object, place: str, findings: Findings) -> None:
+    def __init__(self, data: object, place: str, unused: UnusedFields) -> None:
         if not isinstance(data, dict | None):
-            raise Invalid(f"{findings.source}: {place} must hold keys with values")
+            raise Invalid(f"{unused.source}: {place} must hold keys with values")
         self.rest: dict[str, Any] = {key: value for key, value in (data or {}).items() if value is not None}
-        self.place, self.findings = place, findings
+        self.place, self.unused = place, unused
         self._known: list[str] = []
 
     def take(self, key: str, default: Any = None) -> Any:
@@ -42,13 +42,13 @@ class Fields:
 
     def _as_text(self, value: object, key: str) -> str:
         if type(value) not in (str, int):  # 1.10 and `no` have lost their spelling by now.
-            raise Invalid(f"{self.findings.source}: {self.at(key)} must be a string; put it in quotes")
+            raise Invalid(f"{self.unused.source}: {self.at(key)} must be a string; put it in quotes")
         return str(value)
 
     def flag(self, key: str) -> bool | None:
         """Read a field as a boolean, or return None if it is absent."""
         if not isinstance(value := self.take(key), bool | None):
-            raise Invalid(f"{self.findings.source}: {self.at(key)} must be true or false, without quotes")
+            raise Invalid(f"{self.unused.source}: {self.at(key)} must be true or false, without quotes")
         return value
 
     def texts(self, key: str) -> dict[str, str]:
@@ -59,25 +59,25 @@ class Fields:
     def words(self, key: str) -> list[str]:
         """Read a field as a list of strings."""
         if not isinstance(items := self.take(key, []), list):
-            raise Invalid(f"{self.findings.source}: {self.at(key)} must be a list")
+            raise Invalid(f"{self.unused.source}: {self.at(key)} must be a list")
         return [self._as_text(item, f"{key}[{index}]") for index, item in enumerate(items)]
 
     def count(self, key: str) -> int | None:
         """Read a field as a whole number, or return None if it is absent."""
         text = str(self.take(key, ""))
         if text and not (text.isdecimal() and len(text) < 20):
-            raise Invalid(f"{self.findings.source}: {self.at(key)} must be a whole number")
+            raise Invalid(f"{self.unused.source}: {self.at(key)} must be a whole number")
         return int(text) if text else None
 
     def child(self, key: str) -> "Fields":
         """Return a reader for a nested mapping, which is empty if the field is absent."""
-        return Fields(self.take(key), self.at(key), self.findings)
+        return Fields(self.take(key), self.at(key), self.unused)
 
     def children(self, key: str) -> list["Fields"]:
         """Return a reader for each mapping in a list."""
         if not isinstance(items := self.take(key, []), list):
-            raise Invalid(f"{self.findings.source}: {self.at(key)} must be a list")
-        return [Fields(item, f"{self.at(key)}[{index}]", self.findings) for index, item in enumerate(items)]
+            raise Invalid(f"{self.unused.source}: {self.at(key)} must be a list")
+        return [Fields(item, f"{self.at(key)}[{index}]", self.unused) for index, item in enumerate(items)]
 
     def json_object(self, key: str) -> dict[str, Any]:
         """Read a field that is a JSON object in a string."""
@@ -88,7 +88,7 @@ class Fields:
             value = None
         if not isinstance(value, dict):
             raise Invalid(
-                f"{self.findings.source}: {self.at(key)} must be a string that holds a JSON object, each key once"
+                f"{self.unused.source}: {self.at(key)} must be a string that holds a JSON object, each key once"
             )
         return value
 
@@ -98,11 +98,11 @@ class Fields:
 
     def ignore(self, key: str, why: str) -> None:
         """Record that a field is ignored, and why."""
-        self.findings.ignored.setdefault(why, []).append(self.at(key).removeprefix("spec.rayClusterSpec."))
+        self.unused.ignored.setdefault(why, []).append(self.at(key).removeprefix("spec.rayClusterSpec."))
 
     def refuse(self, key: str, why: str) -> None:
         """Record that a field is refused, and why. The conversion raises once it has collected all refusals."""
-        self.findings.refused.setdefault(why, []).append(self.at(key).removeprefix("spec.rayClusterSpec."))
+        self.unused.refused.setdefault(why, []).append(self.at(key).removeprefix("spec.rayClusterSpec."))
 
     def close(self) -> None:
         """Record each field that was not read as ignored or refused."""

@@ -6,7 +6,7 @@ from typing import Any
 from raygate.domain.errors import Invalid
 from raygate.domain.rayjob.advice import IGNORED
 from raygate.domain.rayjob.beside import Beside
-from raygate.domain.rayjob.fields import Fields, Findings, without_empty
+from raygate.domain.rayjob.fields import Fields, UnusedFields, without_empty
 from raygate.domain.rayjob.pods import PodReader
 from raygate.domain.rayjob.submitter import submitted_by
 from raygate.domain.yaml_files import load_mapping
@@ -20,8 +20,8 @@ def convert(
     Raise Invalid, listing every refused field. `source` names the file in messages, and `others` are the file's other
     objects, among which ConfigMaps are looked up.
     """
-    findings = Findings(source)
-    root = Fields(manifest, "", findings)
+    unused = UnusedFields(source)
+    root = Fields(manifest, "", unused)
     if not root.text("apiVersion").startswith("ray.io/"):
         raise Invalid(f"{source}: a RayJob's apiVersion is ray.io/v1")
     root.take("kind"), root.take("status")
@@ -45,12 +45,12 @@ def convert(
     }
     spec |= submitted_by(fields)
     if spec["timeout"]:
-        findings.ignored["it limits the time spent running; --start-timeout limits the start"] = [
+        unused.ignored["it limits the time spent running; --start-timeout limits the start"] = [
             "the cluster's start in spec.activeDeadlineSeconds"
         ]
     if fields.flag("suspend") and not spec["queue"]:  # With a queue it only means "wait for Kueue".
         fields.refuse("suspend", "a job starts as soon as its queue admits it; remove it")
-    beside = Beside(others, findings)
+    beside = Beside(others, unused)
     _add_cluster(fields, spec, beside)
     beside.close()
     for key in labels.rest:
@@ -59,10 +59,10 @@ def convert(
         identity.ignore(key, IGNORED.get(key, IGNORED["metadata"]))
     fields.close()
     root.close()
-    if findings.refused:
-        lines = (f"\n  {', '.join(places)}: {why}" for why, places in findings.refused.items())
+    if unused.refused:
+        lines = (f"\n  {', '.join(places)}: {why}" for why, places in unused.refused.items())
         raise Invalid(f"{source} has fields that Raygate cannot honour; remove or correct them:{''.join(lines)}")
-    return without_empty(**spec), [f"ignoring {', '.join(places)}: {why}" for why, places in findings.ignored.items()]
+    return without_empty(**spec), [f"ignoring {', '.join(places)}: {why}" for why, places in unused.ignored.items()]
 
 
 def _add_cluster(fields: Fields, spec: dict[str, Any], beside: Beside) -> None:
@@ -86,9 +86,9 @@ def _add_cluster(fields: Fields, spec: dict[str, Any], beside: Beside) -> None:
     spec["secrets"] = list(pods.variables.of_kind("secret")) or None
     spec["image"] = pods.image
     if env := pods.variables.of_kind("value"):
-        given = Fields(spec["runtime_env"].get("env_vars"), "spec.runtimeEnvYAML.env_vars", fields.findings).rest
+        given = Fields(spec["runtime_env"].get("env_vars"), "spec.runtimeEnvYAML.env_vars", fields.unused).rest
         spec["runtime_env"]["env_vars"] = env | given
-        fields.findings.ignored["it is set for the job on every node, and not for Ray's own processes"] = [
+        fields.unused.ignored["it is set for the job on every node, and not for Ray's own processes"] = [
             "the scope of the containers' env"
         ]
     cluster.close()

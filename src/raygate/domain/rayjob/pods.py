@@ -90,13 +90,13 @@ def _size(resources: Fields) -> dict[str, Any]:
     if any(str(limits.get(name, amount)) != str(amount) for name, amount in requests.items()):
         resources.ignore("requests", "a pod requests its limits")
     if "memory" in requests.keys() - limits.keys():
-        resources.findings.ignored["a pod's memory request is also its limit"] = ["the lack of a memory limit"]
+        resources.unused.ignored["a pod's memory request is also its limit"] = ["the lack of a memory limit"]
     resources.close()
-    amounts = Fields(requests | limits, resources.place, resources.findings)
+    amounts = Fields(requests | limits, resources.place, resources.unused)
     node = {"cpu": amounts.take("cpu"), "memory": amounts.take("memory")}
     gpu = next((name for name in amounts.rest if _GPU.fullmatch(str(name))), _USUAL_GPU)
     if gpu != _USUAL_GPU:
-        amounts.findings.ignored["it counts as a GPU, of the kind that the back end has"] = [f"the name {gpu}"]
+        amounts.unused.ignored["it counts as a GPU, of the kind that the back end has"] = [f"the name {gpu}"]
     node["gpu"] = amounts.take(gpu)
     node["resources"] = {name: amounts.take(name) for name in list(amounts.rest) if "/" in name}
     amounts.close()

@@ -18,7 +18,7 @@ def submitted_by(spec: Fields) -> dict[str, Any]:
     command = container.words("command")
     words = command + container.words("args")
     # KubeRay writes the whole command line itself unless the container has a command.
-    found = _parsed(words, f"{spec.findings.source}: {container.at('args')}") if command else {}
+    found = _parsed(words, f"{spec.unused.source}: {container.at('args')}") if command else {}
     if found is None:
         advice = "remove it, and give what it submits as spec.entrypoint and spec.runtimeEnvYAML"
         template.refuse("", f"there is no submitter pod; {advice}")

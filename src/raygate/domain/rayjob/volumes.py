@@ -27,7 +27,7 @@ class Mounts:
                 mount.refuse("name", f"the pod has no volume {name!r}; add it under volumes, or remove the mount")
                 continue
             unused.pop(name, None)
-            volume = Fields(volumes[name].rest, volumes[name].place, pod.findings)
+            volume = Fields(volumes[name].rest, volumes[name].place, pod.unused)
             self._add(mount, without_empty(path=path or "/", **self._content(volume, sub_path, read_only)))
         for volume in unused.values():
             volume.ignore(", ".join(map(str, volume.rest)), "no container mounts it")
@@ -38,7 +38,7 @@ class Mounts:
             mount.refuse("mountPath", "all nodes have the same at one path; mount the same there, or use another path")
         elif known != new:
             known.pop("size", None)
-            mount.findings.ignored["the groups differ in it"] = [f"the sizeLimit of {new['path']}"]
+            mount.unused.ignored["the groups differ in it"] = [f"the sizeLimit of {new['path']}"]
 
     def _content(self, volume: Fields, sub_path: str, read_only: object) -> dict[str, Any]:
         """Convert a volume to the keys of a mount: an empty folder, a ConfigMap's files, or a volume of the profile."""

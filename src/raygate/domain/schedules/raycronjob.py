@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from raygate.domain.errors import Invalid
-from raygate.domain.rayjob.fields import Fields, Findings, without_empty
+from raygate.domain.rayjob.fields import Fields, UnusedFields, without_empty
 
 
 def is_cron_job(document: object) -> bool:
@@ -13,17 +13,17 @@ def is_cron_job(document: object) -> bool:
 
 def split(manifest: dict[str, Any], source: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """Split a RayCronJob into the schedule's name and settings, as far as they are given, and a RayJob manifest."""
-    root = Fields(manifest, "", Findings(source))
+    root = Fields(manifest, "", UnusedFields(source))
     fields = root.child("spec")
     settings = without_empty(
-        name=Fields(root.rest.get("metadata"), "metadata", root.findings).text("name"),
+        name=Fields(root.rest.get("metadata"), "metadata", root.unused).text("name"),
         cron=_same_days(fields.text("schedule")),
         timezone=fields.text("timeZone"),
         paused=fields.flag("suspend"),
     )
     template = fields.child("jobTemplate").rest
     fields.close()
-    if refused := root.findings.refused:
+    if refused := root.unused.refused:
         lines = (f"\n  {', '.join(places)}: {why}" for why, places in refused.items())
         raise Invalid(f"{source} has fields that Raygate cannot honour; remove or correct them:{''.join(lines)}")
     if not template:

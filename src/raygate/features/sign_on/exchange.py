@@ -30,7 +30,7 @@ async def exchange(gateway: Gateway, identity_token: str | None, project: str | 
     def store(tx: Tx) -> None:
         if people.by_subject(tx, issuer, claims["sub"]):
             raise Forbidden("this identity token is a person's; people sign in with `raygate login` and a browser")
-        if offboardings.bars(tx, grant.user):
+        if offboardings.is_blocked(tx, grant.user):
             raise Forbidden(f"{grant.user} was offboarded; ask {sso.contact}")
         tokens.add(tx, token)
         caller = Caller(token_id=token.id, user=token.user, project=token.project, role=token.role)

@@ -136,7 +136,7 @@ def _record(tx: Tx, sso: Sso, claims: dict[str, Any], sealed: str | None) -> Per
     # A person keeps their first name, and with it their jobs and secrets, when their address changes.
     user, now = known.user if known else sso.name_of_person(claims), time.time()
     namesake = people.lock(tx, user)
-    if offboardings.bars(tx, user):
+    if offboardings.is_blocked(tx, user):
         raise Forbidden(f"{user} was offboarded; ask {sso.contact}")
     if namesake and not known and namesake.issuer == sso.issuer:
         raise Forbidden(f"the name {user} belongs to another account of the provider; ask {sso.contact}")

@@ -83,7 +83,7 @@ async def create(gateway: Gateway, caller: Caller, request: TokenRequest, reques
             tx.advisory_lock(int(token.id, 16))
             if tokens.by_ids(tx, [token.id]):
                 raise Conflict(f"this token was made already, as {token.id}; if you did not copy it, revoke it")
-        if offboardings.bars(tx, token.user):
+        if offboardings.is_blocked(tx, token.user):
             raise Conflict(f"{token.user} was offboarded; an operator can undo that with `raygate user restore`")
         offboardings.remove(tx, token.user, project)
         tokens.add(tx, token)

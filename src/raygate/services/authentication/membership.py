@@ -24,7 +24,7 @@ def has_access(tx: Tx, config: Config, user: str, project: str) -> bool:
     if project not in config.projects or why_lost(config, person):
         return False
     roles = [(token.project, token.role) for token in tokens.valid_of_user(tx, user) if not token.sign_in]
-    if config.sso and not offboardings.bars(tx, user):
+    if config.sso and not offboardings.is_blocked(tx, user):
         roles += [(grant.project, grant.role) for grant in config.sso.grants if not grant.group and grant.user == user]
         roles += granted_to(config, person).items()
     return any(role is Role.OPERATOR or (where == project and role.covers(Role.MEMBER)) for where, role in roles)

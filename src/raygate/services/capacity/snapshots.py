@@ -88,7 +88,7 @@ def without_outages(config: Config, placement: Placement, down: Mapping[str, Out
 
 def running(tx: Tx, queues: Collection[str] | None = None) -> list[Running]:
     columns = "job queue project user priority flavor charge admitted_at ending started_at time_limit backfilled"
-    rows = kept_clusters.live_or_held(tx, *columns.split(), queues=queues)
+    rows = kept_clusters.charged(tx, *columns.split(), queues=queues)
     return [
         Running(
             job=job,
@@ -106,7 +106,7 @@ def running(tx: Tx, queues: Collection[str] | None = None) -> list[Running]:
     ]
 
 
-def decide(tx: Tx, snapshot: Snapshot, now: float) -> Decisions:
+def run_scheduler(tx: Tx, snapshot: Snapshot, now: float) -> Decisions:
     """Run the scheduler. If it uses up a lane of which only the front was read, read on there and run it again."""
     partly_read = {lane.key: lane for lane in snapshot.lanes if len(lane.jobs) == waiting.FRONT}
     while True:

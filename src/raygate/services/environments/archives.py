@@ -29,7 +29,7 @@ _CORRUPT = (
 )
 
 
-class Member(NamedTuple):
+class ArchiveEntry(NamedTuple):
     """A file or folder in a checked archive."""
 
     digest: str
@@ -38,7 +38,7 @@ class Member(NamedTuple):
     path: str
 
 
-def check_archive(file: BinaryIO, name: str, unpacked_limit: int) -> list[Member]:
+def check_archive(file: BinaryIO, name: str, unpacked_limit: int) -> list[ArchiveEntry]:
     """Read an archive through, and return its entries in their order.
 
     Raises Invalid if it is corrupt, or has links or paths that leave its folder. Raises TooLarge if it unpacks to more
@@ -59,7 +59,7 @@ def check_archive(file: BinaryIO, name: str, unpacked_limit: int) -> list[Member
             digest = hashlib.sha256()
             while content and (chunk := content.read(_CHUNK)):
                 digest.update(chunk)
-            checked.append(Member(digest.hexdigest(), size, str(PurePosixPath(path))))
+            checked.append(ArchiveEntry(digest.hexdigest(), size, str(PurePosixPath(path))))
     except _CORRUPT as error:
         raise Invalid(f"the archive is corrupt, or not what its name says ({str(error)[:200]})") from None
     return checked

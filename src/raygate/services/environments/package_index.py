@@ -4,12 +4,12 @@ import struct
 from collections.abc import Iterable, Iterator
 
 from raygate.domain.environments.packages import file_id
-from raygate.services.environments.archives import Member
+from raygate.services.environments.archives import ArchiveEntry
 
 _RECORD = struct.Struct("<8sQ")
 
 
-def encode(members: Iterable[Member]) -> bytes:
+def encode(members: Iterable[ArchiveEntry]) -> bytes:
     return b"".join(_RECORD.pack(bytes.fromhex(file_id(member.digest)), member.size) for member in members)
 
 

@@ -22,7 +22,7 @@ from raygate.domain.errors import Invalid, Unavailable
 from raygate.domain.names import random_name
 from raygate.domain.states import Role
 from raygate.services.environments import package_index
-from raygate.services.environments.archives import Member, check_archive
+from raygate.services.environments.archives import ArchiveEntry, check_archive
 from raygate.services.gateway import Gateway
 from raygate.services.isolation import sandbox
 from raygate.services.storage import limit as storage_limit
@@ -111,7 +111,7 @@ async def put(gateway: Gateway, caller: Caller, name: str, content: AsyncIterabl
         await store(gateway, caller.project, name, upload, members)
 
 
-async def store(gateway: Gateway, project: str, name: str, upload: Upload, members: list[Member]) -> None:
+async def store(gateway: Gateway, project: str, name: str, upload: Upload, members: list[ArchiveEntry]) -> None:
     """Store a checked archive as a package. If only its blob was lost it keeps its key, which jobs refer to."""
     known, now = await _touch_if_same(gateway, project, name, upload), time.time()
     package = known or packages.Package(

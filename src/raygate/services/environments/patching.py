@@ -11,7 +11,7 @@ from raygate.domain.environments.packages import MANIFEST, MOST_FILES, file_id, 
 from raygate.domain.errors import Conflict, Invalid, TooLarge
 from raygate.domain.quantities import format_bytes
 from raygate.services.environments import package_index
-from raygate.services.environments.archives import Member, check_archive
+from raygate.services.environments.archives import ArchiveEntry, check_archive
 from raygate.services.environments.assembly import Part, assemble
 
 MANIFEST_LIMIT = 16 * 2**20
@@ -26,7 +26,7 @@ _file_json: TypeAdapter[_File] = TypeAdapter(_File)
 class Built(NamedTuple):
     size: int
     digest: str
-    members: list[Member]
+    members: list[ArchiveEntry]
 
 
 def build(

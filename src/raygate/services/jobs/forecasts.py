@@ -43,10 +43,12 @@ async def forecast(gateway: Gateway, caller: Caller, spec: JobSpec, purpose: Pur
         lane = snapshots.make_lane(
             "forecast", submission.user_of(caller), usable or placement, [Waiting(sys.maxsize, now)], limit
         )
-        decisions = snapshots.decide(tx, replace(snapshot, lanes=[*snapshot.lanes, lane] if usable else []), now)
+        decisions = snapshots.run_scheduler(tx, replace(snapshot, lanes=[*snapshot.lanes, lane] if usable else []), now)
         admitted = next((admission.flavor for admission in decisions.admissions if admission.lane == lane.key), None)
         evicted = {eviction.job for eviction in decisions.evictions if not held}
-        evicted -= {eviction.job for eviction in snapshots.decide(tx, snapshot, now).evictions} if evicted else set()
+        evicted -= (
+            {eviction.job for eviction in snapshots.run_scheduler(tx, snapshot, now).evictions} if evicted else set()
+        )
         victims = [job for seq in sorted(evicted) if (job := jobs.get(tx, seq))]
         flavor = admitted or next(iter(placement.options))
         return Forecast(

@@ -13,7 +13,7 @@ from raygate.store.capacity import clusters
 from raygate.store.db import signals
 from raygate.store.db.database import Tx
 from raygate.store.jobs import attempts, cluster_facts, events, jobs, kept_clusters, usage
-from raygate.store.jobs.kept_clusters import Hold
+from raygate.store.jobs.kept_clusters import KeptCluster
 
 
 def check(config: Config, spec: JobSpec) -> None:
@@ -36,9 +36,9 @@ def leave_cluster(tx: Tx, job: Job, attempt: Attempt, sealed: str | None) -> Non
     cluster_facts.record(tx, job.seq, cluster)
     failed_there = job.state is JobState.FAILED and attempt.started_at and cluster.state is ClusterState.READY
     if failed_there and is_wanted(job) and (seconds := job.spec.keep_on_failure):
-        kept_clusters.add(tx, hold := Hold(job.seq, attempt.number, time.time() + seconds, sealed))
+        kept_clusters.add(tx, kept := KeptCluster(job.seq, attempt.number, time.time() + seconds, sealed))
         # Admission reads from these two when the quota will be free.
-        attempts.change(tx, attempt, ending=None, time_limit=hold.until - (attempt.started_at or 0))
+        attempts.change(tx, attempt, ending=None, time_limit=kept.until - (attempt.started_at or 0))
         events.append(tx, job, "note", f"its cluster is kept for {format_duration(seconds)}, and stays charged")
     _mark_if_idle(tx, cluster, attempt.ended_at)
 
@@ -49,7 +49,7 @@ def end(tx: Tx, seq: int, reason: str) -> bool:
     if job is None or not kept_clusters.remove(tx, seq):
         return False
     attempt, now = attempts.of_job(tx, seq)[-1], time.time()
-    usage.record_hold(tx, job, attempt, now)
+    usage.record_kept_cluster(tx, job, attempt, now)
     events.append(tx, job, "note", f"its cluster is no longer kept: {reason}")
     if cluster := clusters.lock(tx, attempt.cluster):
         _mark_if_idle(tx, cluster, now)

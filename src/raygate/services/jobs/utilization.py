@@ -3,7 +3,7 @@
 from raygate.domain.access.callers import Caller
 from raygate.domain.jobs.inspecting_views import JobUse, ResourceUse, UsePoint
 from raygate.domain.jobs.records import Attempt, Job
-from raygate.domain.jobs.utilization import UseRecord, advice
+from raygate.domain.jobs.utilization import UtilizationRecord, advice
 from raygate.domain.quantities import format_duration
 from raygate.domain.states import JobState
 from raygate.services.clock import moment
@@ -22,8 +22,8 @@ async def of_job(gateway: Gateway, caller: Caller, job_id: str) -> JobUse:
         job = find(tx, caller, job_id)
         attempt = next((each for each in reversed(attempts.of_job(tx, job.seq)) if each.started_at), None)
         record = utilization.get(tx, job.seq, attempt.number) if attempt else None
-        hold = kept_clusters.get(tx, job.seq)
-        kept_until = moment(hold.until) if hold else None
+        kept = kept_clusters.get(tx, job.seq)
+        kept_until = moment(kept.until) if kept else None
         if attempt is None or record is None:
             note = _why_no_figures(job, attempt)
             return JobUse(resources=[], history=[], sampled_at=None, note=note, advice="", kept_until=kept_until)
@@ -41,7 +41,7 @@ async def of_job(gateway: Gateway, caller: Caller, job_id: str) -> JobUse:
     return await gateway.db.read(read)
 
 
-def _summary(record: UseRecord, attempt: Attempt, resource: str) -> ResourceUse:
+def _summary(record: UtilizationRecord, attempt: Attempt, resource: str) -> ResourceUse:
     return ResourceUse(
         resource=resource,
         booked=attempt.charge.get(resource),
@@ -59,7 +59,7 @@ def _why_no_figures(job: Job, attempt: Attempt | None) -> str:
     return "it ended before it was measured"
 
 
-def _note(gateway: Gateway, record: UseRecord, attempt: Attempt) -> str:
+def _note(gateway: Gateway, record: UtilizationRecord, attempt: Attempt) -> str:
     """Return a warning about the figures: that they are missing, or that the job's GPUs are idle."""
     if record.problem or not attempt.charge.get("gpu"):
         return record.problem

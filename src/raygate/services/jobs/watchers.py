@@ -13,31 +13,31 @@ from raygate.services.jobs import lifecycle
 from raygate.store.db.database import Tx
 from raygate.store.jobs import jobs, watchers
 
-_BEATS_PER_PATIENCE = 4
+_BEATS_PER_TIMEOUT = 4
 
 
-async def hear(gateway: Gateway, caller: Caller, job: Job) -> None:
+async def record_heartbeat(gateway: Gateway, caller: Caller, job: Job) -> None:
     """Note that a client has asked for the job. Only its own user's count, or a colleague could keep it alive."""
-    if _patience(caller, job):
+    if _timeout_for(caller, job):
         with contextlib.suppress(Unavailable):  # On a full disk, reading goes on.
             await gateway.db.write(watchers.beat, job.seq)
 
 
-async def keep_hearing(gateway: Gateway, caller: Caller, job: Job) -> None:
+async def keep_heartbeat(gateway: Gateway, caller: Caller, job: Job) -> None:
     """Count a client as watching until this is cancelled. It is for those that only listen, as Ray's tail does."""
-    while patience := _patience(caller, job):
-        await hear(gateway, caller, job)
-        await asyncio.sleep(patience / _BEATS_PER_PATIENCE)
+    while timeout := _timeout_for(caller, job):
+        await record_heartbeat(gateway, caller, job)
+        await asyncio.sleep(timeout / _BEATS_PER_TIMEOUT)
 
 
 def give_up(tx: Tx, seen: watchers.Watched) -> None:
     """Stop the job, unless it has ended or its user has been heard since `seen`."""
     job = jobs.lock(tx, seen.job)
     if watchers.remove(tx, seen) and job and not job.state.ended:
-        reason = f"its client has gone: {job.user} did not ask for it for {format_duration(seen.patience)}"
+        reason = f"its client has gone: {job.user} did not ask for it for {format_duration(seen.timeout)}"
         lifecycle.interrupt(tx, job.seq, Cause.CLIENT_GONE, reason)
 
 
-def _patience(caller: Caller, job: Job) -> float | None:
+def _timeout_for(caller: Caller, job: Job) -> float | None:
     counts = job.user == caller.user and job.parent is None and not job.state.ended
     return job.submitted.get("stop_if_unwatched") if counts else None

@@ -11,7 +11,7 @@ from typing import Any
 from sqlalchemy import Row, delete, select, update
 
 from raygate.store.db.database import Tx
-from raygate.store.db.tables import app_hosts, holds, jobs, offboardings, personal_secrets, schedules
+from raygate.store.db.tables import app_hosts, jobs, kept_clusters, offboardings, personal_secrets, schedules
 
 EVERYWHERE = ""
 
@@ -21,12 +21,12 @@ def add(tx: Tx, user: str, project: str, by: str) -> None:
     tx.upsert(offboardings, user=user, project=project, by=by, at=time.time(), settled=False)
 
 
-def bars(tx: Tx, user: str) -> bool:
+def is_blocked(tx: Tx, user: str) -> bool:
     """Return whether the user has been offboarded from all projects, which blocks their name."""
     return tx.execute(select(offboardings).filter_by(user=user, project=EVERYWHERE)).first() is not None
 
 
-def barred(tx: Tx) -> list[str]:
+def blocked_users(tx: Tx) -> list[str]:
     """List the users who have been offboarded from all projects."""
     return list(tx.execute(select(offboardings.c.user).filter_by(project=EVERYWHERE)).scalars())
 
@@ -83,9 +83,9 @@ def unended_jobs(tx: Tx, user: str, project: str) -> Sequence[Row[*tuple[Any, ..
     return tx.execute(query.where(jobs.c.project == project) if project else query).all()
 
 
-def jobs_with_holds(tx: Tx, user: str, project: str) -> list[int]:
+def jobs_with_kept_clusters(tx: Tx, user: str, project: str) -> list[int]:
     """Return the numbers of a user's failed jobs whose clusters are kept for `exec`."""
-    query = select(jobs.c.seq).where(jobs.c.seq.in_(select(holds.c.job)), jobs.c.user == user)
+    query = select(jobs.c.seq).where(jobs.c.seq.in_(select(kept_clusters.c.job)), jobs.c.user == user)
     return list(tx.execute(query.where(jobs.c.project == project) if project else query).scalars())
 
 

@@ -60,7 +60,7 @@ def leave(tx: Tx, replica: str | None = None) -> None:
     tx.notify(signals.REPLICAS)
 
 
-def holders(tx: Tx, name: str | None = None) -> dict[str, str]:
+def owners(tx: Tx, name: str | None = None) -> dict[str, str]:
     """Return the replica that owns each lease, by the lease's name. With `name`, look only at that lease."""
     query = select(leases.c.name, leases.c.replica)
     return {row.name: row.replica for row in tx.execute(query.where(leases.c.name == name) if name else query)}

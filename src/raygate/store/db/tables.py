@@ -721,7 +721,7 @@ storage_trash = Table(
     sqlite_autoincrement=True,
 )
 
-attempt_use = Table(
+attempt_utilization = Table(
     "attempt_use",
     metadata,
     Column("job", BigInteger, ForeignKey("jobs.seq", ondelete="CASCADE"), primary_key=True),
@@ -730,7 +730,7 @@ attempt_use = Table(
 )
 
 # Kept clusters. A row is deleted once the failed job's cluster is no longer kept.
-holds = Table(
+kept_clusters = Table(
     "holds",
     metadata,
     Column("job", BigInteger, ForeignKey("jobs.seq", ondelete="CASCADE"), primary_key=True),

@@ -8,21 +8,27 @@ from sqlalchemy import CompoundSelect, Row, bindparam, delete, func, or_, select
 
 from raygate.domain.states import ClusterState
 from raygate.store.db.database import Tx
-from raygate.store.db.tables import attempts, clusters, holds, jobs
+from raygate.store.db.tables import attempts, clusters, jobs, kept_clusters
 
-_ITS_ATTEMPT = (attempts.c.job == holds.c.job) & (attempts.c.number == holds.c.attempt)
+_ITS_ATTEMPT = (attempts.c.job == kept_clusters.c.job) & (attempts.c.number == kept_clusters.c.attempt)
 # Not a join, for which SQLite would go through every attempt that there has ever been.
-IS_KEPT = tuple_(attempts.c.job, attempts.c.number).in_(select(holds.c.job, holds.c.attempt))
+IS_KEPT = tuple_(attempts.c.job, attempts.c.number).in_(select(kept_clusters.c.job, kept_clusters.c.attempt))
 _ON_CLUSTER = select(attempts.c.job).where(IS_KEPT, attempts.c.cluster == bindparam("cluster")).limit(1)
 _DUE = (
-    select(holds.c.job, holds.c.until)
+    select(kept_clusters.c.job, kept_clusters.c.until)
     .outerjoin(attempts, _ITS_ATTEMPT)
     .outerjoin(clusters, clusters.c.name == attempts.c.cluster)
-    .where(or_(holds.c.until <= bindparam("now"), clusters.c.name.is_(None), clusters.c.state == ClusterState.DELETING))
+    .where(
+        or_(
+            kept_clusters.c.until <= bindparam("now"),
+            clusters.c.name.is_(None),
+            clusters.c.state == ClusterState.DELETING,
+        )
+    )
 )
 
 
-class Hold(NamedTuple):
+class KeptCluster(NamedTuple):
     """The record that a failed attempt's cluster is kept until a certain time."""
 
     job: int
@@ -32,21 +38,21 @@ class Hold(NamedTuple):
     """The variables that Raygate gave the attempt, encrypted, so that what `exec` prints can be masked."""
 
 
-def add(tx: Tx, hold: Hold) -> None:
-    tx.execute(holds.insert(), hold._asdict())
+def add(tx: Tx, kept: KeptCluster) -> None:
+    tx.execute(kept_clusters.insert(), kept._asdict())
 
 
-def get(tx: Tx, seq: int) -> Hold | None:
-    row = tx.execute(select(holds).where(holds.c.job == seq)).first()
-    return Hold(**row._asdict()) if row else None
+def get(tx: Tx, seq: int) -> KeptCluster | None:
+    row = tx.execute(select(kept_clusters).where(kept_clusters.c.job == seq)).first()
+    return KeptCluster(**row._asdict()) if row else None
 
 
 def remove(tx: Tx, seq: int) -> bool:
     """Delete the record that a job's cluster is kept, and return whether there was one."""
-    return bool(tx.execute(delete(holds).where(holds.c.job == seq)).rowcount)
+    return bool(tx.execute(delete(kept_clusters).where(kept_clusters.c.job == seq)).rowcount)
 
 
-def live_or_held(tx: Tx, *columns: str, queues: Collection[str] | None = None) -> Sequence[Row[*tuple[Any, ...]]]:
+def charged(tx: Tx, *columns: str, queues: Collection[str] | None = None) -> Sequence[Row[*tuple[Any, ...]]]:
     """Return the named columns of every attempt that is charged quota: it has not ended, or its cluster is kept."""
     return tx.execute(_charged(columns, by_queue=queues is not None), {"queues": list(queues or ())}).all()
 
@@ -70,7 +76,7 @@ def count_charged(tx: Tx, cluster: str) -> int:
 
 def of_members(tx: Tx, group: int) -> list[int]:
     """Return the members of a group, at any depth, whose clusters are kept."""
-    query = select(holds.c.job).join(jobs, jobs.c.seq == holds.c.job).order_by(holds.c.job)
+    query = select(kept_clusters.c.job).join(jobs, jobs.c.seq == kept_clusters.c.job).order_by(kept_clusters.c.job)
     return list(tx.execute(query.where(or_(jobs.c.parent == group, jobs.c.root == group))).scalars())
 
 

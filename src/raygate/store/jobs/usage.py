@@ -25,7 +25,7 @@ def record(tx: Tx, job: Job, attempt: Attempt) -> None:
     tx.execute(_ADD, _row(job, attempt) | times | {"attempt": attempt.number, "queued_at": queued_at})
 
 
-def record_hold(tx: Tx, job: Job, attempt: Attempt, until: float) -> None:
+def record_kept_cluster(tx: Tx, job: Job, attempt: Attempt, until: float) -> None:
     """Add to the ledger the time for which a failed attempt's cluster was kept, as attempt number 0."""
     times = dict.fromkeys(("queued_at", "admitted_at", "started_at"), attempt.ended_at)
     tx.execute(_ADD, _row(job, attempt) | times | {"attempt": 0, "ended_at": until})

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from sqlalchemy import bindparam, select
 
-from raygate.domain.jobs.utilization import UseRecord
+from raygate.domain.jobs.utilization import UtilizationRecord
 from raygate.domain.quantities import Resources
 from raygate.store.db.database import Tx
-from raygate.store.db.tables import attempt_use, attempts, jobs
+from raygate.store.db.tables import attempt_utilization, attempts, jobs
 
 _RUNNING = (attempts.c.cluster == bindparam("cluster"), attempts.c.ended_at.is_(None))
 _TO_SAMPLE = (
@@ -17,8 +17,11 @@ _TO_SAMPLE = (
     .where(*_RUNNING, attempts.c.started_at < bindparam("before"))
 )
 _ON_CLUSTER = (
-    select(attempts.c.job, attempts.c.number, attempt_use.c.record)
-    .outerjoin(attempt_use, (attempt_use.c.job == attempts.c.job) & (attempt_use.c.attempt == attempts.c.number))
+    select(attempts.c.job, attempts.c.number, attempt_utilization.c.record)
+    .outerjoin(
+        attempt_utilization,
+        (attempt_utilization.c.job == attempts.c.job) & (attempt_utilization.c.attempt == attempts.c.number),
+    )
     .where(*_RUNNING)
 )
 
@@ -43,20 +46,22 @@ def to_sample(tx: Tx, cluster: str, started_before: float) -> Sequence[Sampled]:
     return [Sampled(*row) for row in tx.execute(_TO_SAMPLE, {"cluster": cluster, "before": started_before})]
 
 
-def on_cluster(tx: Tx, cluster: str) -> dict[AttemptKey, UseRecord | None]:
+def on_cluster(tx: Tx, cluster: str) -> dict[AttemptKey, UtilizationRecord | None]:
     """Return the utilization record of each live attempt on the cluster, or None for one that has none yet."""
     rows = tx.execute(_ON_CLUSTER, {"cluster": cluster})
-    return {(job, number): record and UseRecord(**record) for job, number, record in rows}
+    return {(job, number): record and UtilizationRecord(**record) for job, number, record in rows}
 
 
-def put(tx: Tx, records: dict[AttemptKey, UseRecord]) -> None:
-    insert = tx.inserting(attempt_use)
+def put(tx: Tx, records: dict[AttemptKey, UtilizationRecord]) -> None:
+    insert = tx.inserting(attempt_utilization)
     upsert = insert.on_conflict_do_update(index_elements=["job", "attempt"], set_={"record": insert.excluded.record})
     if records:
         tx.execute(upsert, [{"job": job, "attempt": n, "record": vars(each)} for (job, n), each in records.items()])
 
 
-def get(tx: Tx, seq: int, attempt: int) -> UseRecord | None:
-    query = select(attempt_use.c.record).where(attempt_use.c.job == seq, attempt_use.c.attempt == attempt)
+def get(tx: Tx, seq: int, attempt: int) -> UtilizationRecord | None:
+    query = select(attempt_utilization.c.record).where(
+        attempt_utilization.c.job == seq, attempt_utilization.c.attempt == attempt
+    )
     record = tx.execute(query).scalar()
-    return UseRecord(**record) if record else None
+    return UtilizationRecord(**record) if record else None

@@ -14,14 +14,14 @@ class Watched(NamedTuple):
     """A job that is stopped once its `heartbeat` counter has stood still for its timeout."""
 
     job: int
-    patience: float
+    timeout: float
     heartbeat: int
     ended_at: float | None
 
 
-def add(tx: Tx, seq: int, patience: float) -> None:
+def add(tx: Tx, seq: int, timeout: float) -> None:
     """Register a job that is to be stopped after this many seconds without a request from its user."""
-    tx.execute(watched_jobs.insert(), {"job": seq, "patience": patience, "heartbeat": 0})
+    tx.execute(watched_jobs.insert(), {"job": seq, "patience": timeout, "heartbeat": 0})
     tx.notify(TOPIC)
 
 

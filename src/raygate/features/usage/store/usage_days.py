@@ -9,7 +9,7 @@ from sqlalchemy import Double, Select, bindparam, case, func, literal, select, u
 
 from raygate.domain.usage.totals import Entry, Totals
 from raygate.store.db.database import Tx
-from raygate.store.db.tables import attempts, holds, jobs, usage, usage_days
+from raygate.store.db.tables import attempts, jobs, kept_clusters, usage, usage_days
 
 Prices = Mapping[str, Mapping[str, float]]
 """Prices by flavor, then by resource."""
@@ -32,7 +32,7 @@ _OPEN = union_all(
     .outerjoin(_before, (_before.c.job == attempts.c.job) & (_before.c.number == attempts.c.number - 1))
     .where(attempts.c.ended_at.is_(None)),
     _charged.add_columns(attempts.c.ended_at, attempts.c.ended_at.label("kept_at"), _now, literal(0), literal(1)).where(
-        attempts.c.job.in_(select(holds.c.job)), attempts.c.number == jobs.c.attempts
+        attempts.c.job.in_(select(kept_clusters.c.job)), attempts.c.number == jobs.c.attempts
     ),
     select(*usage.c[Entry._fields], literal(0)).where(usage.c.cost.is_(None)),
 )
