@@ -6,7 +6,7 @@ from fastapi import FastAPI, Request
 
 from raygate.api import dashboard, edge, metrics, probes
 from raygate.api.context import TheCaller
-from raygate.api.limiting import TakingTurns
+from raygate.api.limiting import ConcurrencyMiddleware
 from raygate.api.ray import jobs as ray_jobs
 from raygate.api.v1 import (
     access,
@@ -70,7 +70,7 @@ def create_app(gateway: Gateway) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.gateway = gateway
-    app.add_middleware(TakingTurns)
+    app.add_middleware(ConcurrencyMiddleware)
     edge.install(app, gateway)
     features = gateway.features
     ray_routers = [ray_jobs.router, *(router for feature in features for router in feature.ray_routers)]

@@ -14,26 +14,26 @@ from raygate.services.isolation import concurrency, costly
 from raygate.threads import ANONYMOUS, working_for
 
 
-class TakingTurns:
+class ConcurrencyMiddleware:
     """ASGI middleware that runs each request under its project's concurrency limits."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
-        self._turns = concurrency.Turns()
+        self._limits = concurrency.Limits()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        asker = _Asker(scope, receive)
-        turn = concurrency.Turn(self._turns, asker)
-        channel = _Channel(turn, asker, send)
-        concurrency.current.set(turn)
+        request = _RequestInfo(scope, receive)
+        limiter = concurrency.RequestLimiter(self._limits, request)
+        channel = _Channel(limiter, request, send)
+        concurrency.current.set(limiter)
         working_for.set(ANONYMOUS)
         try:
             await self._app(scope, channel.receive if scope["type"] == "http" else receive, channel.send)
         finally:
-            turn.end()
+            limiter.end()
 
 
-class _Asker:
+class _RequestInfo:
     """What the limiter needs to know of a request.
 
     It does not refer to the request's limiter state, since such a cycle would keep the request's memory until garbage
@@ -61,39 +61,39 @@ class _Asker:
 class _Channel:
     """A request's ASGI `receive` and `send`, each delayed as its project's limits require."""
 
-    def __init__(self, turn: concurrency.Turn, asker: _Asker, send: Send) -> None:
-        self._turn = turn
-        self._asker = asker
+    def __init__(self, limiter: concurrency.RequestLimiter, request: _RequestInfo, send: Send) -> None:
+        self._limiter = limiter
+        self._request = request
         self._send = send
         self._received = 0
 
     async def receive(self) -> Message:
-        asker = self._asker
-        if asker.is_read:
-            return await asker.receive()
-        message = await self._turn.wait_for_client(asker.receive())
+        request = self._request
+        if request.is_read:
+            return await request.receive()
+        message = await self._limiter.wait_for_client(request.receive())
         self._received += len(message.get("body", b""))
-        asker.is_read = not message.get("more_body")
-        if self._received >= concurrency.LARGE and message["type"] == "http.request" and not is_streamed(asker.scope):
-            await self._hold_body()
+        request.is_read = not message.get("more_body")
+        if self._received >= concurrency.LARGE and message["type"] == "http.request" and not is_streamed(request.scope):
+            await self._limit_large_body()
         return message
 
     async def send(self, message: Message) -> None:
-        await self._turn.before_write(len(message.get("body") or message.get("text") or ""))
+        await self._limiter.before_write(len(message.get("body") or message.get("text") or ""))
         await self._send(message)
         if message.get("more_body"):
-            await self._turn.before_next_piece()
+            await self._limiter.before_next_piece()
 
-    async def _hold_body(self) -> None:
+    async def _limit_large_body(self) -> None:
         """Count a large body that will be parsed whole as costly, and once it has arrived wait for a free slot."""
-        if not self._turn.is_counted and working_for.get() == ANONYMOUS:
+        if not self._limiter.is_counted and working_for.get() == ANONYMOUS:
             # FastAPI parses a body before it asks who has sent it. The route will refuse a bad token in its own way.
             with contextlib.suppress(RaygateError):
-                working_for.set((await authenticate(HTTPConnection(self._asker.scope))).project)
+                working_for.set((await authenticate(HTTPConnection(self._request.scope))).project)
         try:
-            self._turn.count_as_costly()
-            if self._asker.is_read:
-                await self._turn.take()
+            self._limiter.count_as_costly()
+            if self._request.is_read:
+                await self._limiter.lock_route()
         except RaygateError as error:
             # FastAPI lets no other error out of reading a body.
             raise HTTPException(error.status, str(error), getattr(error, "headers", None)) from None

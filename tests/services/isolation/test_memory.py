@@ -8,7 +8,7 @@ import weakref
 from types import SimpleNamespace
 
 from raygate.api.app import create_app
-from raygate.api.limiting import TakingTurns
+from raygate.api.limiting import ConcurrencyMiddleware
 from raygate.domain.config import Config
 from raygate.server.features import FEATURES
 
@@ -26,7 +26,7 @@ def test_no_field_has_a_pattern_that_counts_unicode_letters():
     assert patterns and not [pattern for pattern in patterns if re.search(r"\\w.*\{\d", pattern)]
 
 
-def test_taking_turns_leaves_no_cycle_behind():
+def test_the_concurrency_limits_leave_no_cycle_behind():
     """What a request holds is freed when it ends, and does not wait for the garbage collector."""
     bodies = weakref.WeakSet()
 
@@ -44,7 +44,7 @@ def test_taking_turns_leaves_no_cycle_behind():
 
     gc.disable()
     try:
-        asyncio.run(TakingTurns(app)({"type": "http", "method": "POST"}, receive, send))
+        asyncio.run(ConcurrencyMiddleware(app)({"type": "http", "method": "POST"}, receive, send))
         assert not bodies
     finally:
         gc.enable()

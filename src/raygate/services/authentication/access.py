@@ -1,4 +1,4 @@
-"""From a token to a caller, and cutting off open streams when their token ends."""
+"""Finds the caller that a token stands for, limits its rate, and cuts its open streams when it ends."""
 
 import asyncio
 import contextlib
@@ -25,11 +25,14 @@ _SIGN_ON_RATE = 50
 
 
 def digest_of(token: str) -> str:
+    """Return the digest under which a token is stored."""
     # Tokens are long and random, so a quick hash is enough.
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 
 
 class Access:
+    """One replica's cache of tokens, its rate limits, and its open streams."""
+
     def __init__(self, db: Database, config: Callable[[], Config]) -> None:
         self._db = db
         self._config = config
@@ -49,7 +52,7 @@ class Access:
         return self.caller_of(token, project)
 
     async def look_for(self, project: str | None) -> None:
-        """Let operators act in a project that has left the configuration, if it has jobs."""
+        """Check whether a project that has left the configuration still has jobs. Operators may then act in it."""
         is_unknown = project and project not in self._config().projects and project not in self._former
         if project and is_unknown and project.isprintable() and await self._db.read(former_projects.has_jobs, project):
             self._former.add(project)
@@ -61,6 +64,7 @@ class Access:
         return config.model_copy(update={"projects": config.projects | {project: Project()}})
 
     def caller_of(self, token: tokens.Token | None, project: str | None) -> Caller:
+        """Return the caller for a stored token, and count the request against its rate. Raises if it has no access."""
         if token is None:
             raise Unauthenticated("the gateway does not know this token; ask an admin for one")
         caller = self._identify(token, project)
@@ -101,14 +105,15 @@ class Access:
             task.cancel()
 
     def clear_cache(self) -> None:
+        """Forget the cached tokens, so that a change of access takes effect at once."""
         # A new dictionary, so that a look-up that is under way cannot put a stale token back.
         self._recent = {}
 
     async def watch(self) -> None:
         """Keep clearing the token cache, and cancelling the streams of callers who have lost their access."""
-        with self._db.signals.listen(signals.TOKENS) as alarm:
+        with self._db.signals.listen(signals.TOKENS) as wakeup:
             while True:
-                await alarm.wait(_RECHECK_SECONDS)
+                await wakeup.wait(_RECHECK_SECONDS)
                 self.clear_cache()
                 now = time.monotonic()
                 self._paid_until = {key: until for key, until in self._paid_until.items() if until > now}
@@ -121,10 +126,10 @@ class Access:
         found = await self._db.read(tokens.by_ids, list({caller.token_id for caller in streams.values()}))
         by_id = {token.id: token for token in found}
         for task, caller in streams.items():
-            if caller.token_id in by_id and not self._still_holds(by_id[caller.token_id], caller):
+            if caller.token_id in by_id and not self._is_still_valid(by_id[caller.token_id], caller):
                 task.cancel()
 
-    def _still_holds(self, token: tokens.Token, caller: Caller) -> bool:
+    def _is_still_valid(self, token: tokens.Token, caller: Caller) -> bool:
         try:
             return self._identify(token, caller.project if token.person else None).role.covers(caller.role)
         except RaygateError:

@@ -53,6 +53,7 @@ def place_job(tx: Tx, config: Config, job: Job, spec: JobSpec | None = None) -> 
 
 
 def make_lane(key: str, user: User, placement: Placement, front: Sequence[Waiting], limit: Limit = (None, 0)) -> Lane:
+    """Build the scheduler's lane for jobs with this placement, of which `front` are the first."""
     return Lane(
         key=key,
         queue=placement.queue,
@@ -66,6 +67,7 @@ def make_lane(key: str, user: User, placement: Placement, front: Sequence[Waitin
 
 
 def limit_of(config: Config, placement: Placement, spec: JobSpec) -> Limit:
+    """Return a job's time limit, and how much longer it may occupy quota to start, stop or keep its cluster."""
     profile = config.profiles[placement.profile]
     margin = (spec.start_timeout or profile.start_timeout) + profile.grace_for(spec.stop_grace)
     return spec.timeout, margin + (spec.keep_on_failure or 0)
@@ -87,6 +89,7 @@ def without_outages(config: Config, placement: Placement, down: Mapping[str, Out
 
 
 def running(tx: Tx, queues: Collection[str] | None = None) -> list[Running]:
+    """List the attempts that are charged quota, in these queues or in all."""
     columns = "job queue project user priority flavor charge admitted_at ending started_at time_limit backfilled"
     rows = kept_clusters.charged(tx, *columns.split(), queues=queues)
     return [
@@ -123,6 +126,8 @@ def run_scheduler(tx: Tx, snapshot: Snapshot, now: float) -> Decisions:
 
 @dataclass
 class _Placed:
+    """A lane's placement, as the reader remembers it between snapshots."""
+
     user: User
     placement: Placement
     limit: Limit
@@ -142,31 +147,31 @@ class SnapshotReader:
         self.config = config
         self._features = features
         self._lanes: dict[str, _Placed | str] = {}
-        """Those of the last snapshot."""
+        """The lanes of the last snapshot, each placed or with the reason why it cannot be."""
         self._known: dict[str, _Placed | str] = {}
-        """Those of the last snapshot of all queues, and of any since."""
+        """The lanes of the last snapshot of all queues, and of any snapshot since."""
         self._outages: dict[str, str] = {}
         self._secrets_version: object = None
 
     def read(self, tx: Tx, now: float, around: Collection[str] | None = None) -> Snapshot:
         """Read the running attempts and the front of each lane: of all queues, or of those in these queues' cohorts.
 
-        The result holds no reference to `tx`.
+        The result keeps no reference to `tx`.
         """
         if (version := secrets.personal_version(tx)) != self._secrets_version:
             self._known, self._secrets_version = {}, version
         queues = self.config.queues if around is None else cohorts_of(self.config.queues, around)
         names = None if around is None else {*around, *queues}
-        holding, fronts = running(tx, names), waiting.fronts(tx, now, names)
+        charged, fronts = running(tx, names), waiting.fronts(tx, now, names)
         self._lanes = {key: self._known.get(key) or self._place(tx, key, front[0].job) for key, front in fronts.items()}
         self._known = self._lanes if around is None else self._known | self._lanes
         lanes, down, self._outages = [], outages.every(tx), {}
-        held = gated_projects(tx, self._features, self.config, now)
+        gated = gated_projects(tx, self._features, self.config, now)
         for key, placed in self._lanes.items():
             if isinstance(placed, str):
                 continue
-            if placed.user.project in held:
-                self._outages[key] = held[placed.user.project]
+            if placed.user.project in gated:
+                self._outages[key] = gated[placed.user.project]
                 continue
             placement, why = without_outages(self.config, placed.placement, down) if down else (placed.placement, "")
             if not why:
@@ -182,16 +187,18 @@ class SnapshotReader:
             cohorts=self.config.cohorts,
             modes=waiting.modes(tx),
             lanes=lanes,
-            running=holding,
+            running=charged,
             last_turns={turn: at for turn, at in turns.items() if at is not None},
         )
 
     def placement(self, lane: str) -> Placement:
+        """Return the placement of a lane of the last snapshot."""
         placed = self._lanes[lane]
         assert isinstance(placed, _Placed)
         return placed.placement
 
     def clusters(self) -> Iterator[ClusterSpec]:
+        """Yield every cluster that a waiting job could get."""
         placements = (placed.placement for placed in self._known.values() if isinstance(placed, _Placed))
         return (option.cluster for placement in placements for option in placement.options.values())
 

@@ -1,4 +1,8 @@
-"""Projects take turns at the event loop, and at requests that cost much time or memory."""
+"""Limits how much of a replica's event loop one project's requests can take.
+
+A project may have MOST_COSTLY costly requests in flight, and they work one at a time on each route. Its other requests
+are only spread over rounds of the event loop, so that each round stays short.
+"""
 
 import asyncio
 import time
@@ -13,27 +17,30 @@ from raygate.threads import ANONYMOUS, working_for
 T = TypeVar("T")
 
 MOST_COSTLY = 64
-"""The costly requests that a project may have in flight."""
+"""How many costly requests a project may have in flight."""
 LARGE = 64 * 2**10
-"""The bytes from which a body is costly to read or to write."""
+"""The size in bytes from which a body is costly to read or to write."""
 _BEGUN_AT_ONCE = 16
 _ACTIVE_SECONDS = 2.0
-_LONGEST_REST = 0.5
-_PATIENCE = 1.0
+_LONGEST_DELAY = 0.5
+_QUICK_CLIENT_SECONDS = 1.0
+"""How long in all a request may wait for its body while it has its route's lock."""
 
 
 class RequestInfo(Protocol):
+    """What the limits need to know of a request."""
+
     @property
     def route(self) -> Hashable: ...
 
     @property
     def is_costly(self) -> bool:
-        """Whether every request for its route is."""
+        """Whether its route is marked as costly, whatever the size of the body."""
 
     async def has_left(self) -> bool: ...
 
 
-class _Share:
+class _ProjectLimits:
     def __init__(self) -> None:
         self.beginning = asyncio.Semaphore(_BEGUN_AT_ONCE)
         self.writing = asyncio.Semaphore()
@@ -41,15 +48,16 @@ class _Share:
         self.costly = 0
 
 
-class Turns:
-    """What the projects hold of one replica."""
+class Limits:
+    """The concurrency limits of all projects on one replica."""
 
     def __init__(self) -> None:
-        self.shares: dict[str, _Share] = defaultdict(_Share)
+        self.by_project: dict[str, _ProjectLimits] = defaultdict(_ProjectLimits)
         self._latest = ANONYMOUS
         self._alternated_at = -_ACTIVE_SECONDS
 
     def note_request(self, project: str) -> None:
+        """Record which project made the latest request, to tell whether projects compete."""
         if project != self._latest:
             if self._latest != ANONYMOUS:
                 self._alternated_at = time.monotonic()
@@ -57,113 +65,125 @@ class Turns:
 
     @property
     def are_contended(self) -> bool:
-        """Whether more than one project has made a request just now."""
+        """Whether more than one project has made a request in the last few seconds."""
         return time.monotonic() - self._alternated_at < _ACTIVE_SECONDS
 
 
-class Turn:
-    """One request's part in this.
+class RequestLimiter:
+    """One request's state under its project's concurrency limits.
 
-    A project's costly requests work one at a time on each route. A slow client holds up no other.
+    A costly request works only while it has its project's lock for its route. It releases that lock whenever it waits
+    for a slow client, so that the client delays no other request.
     """
 
-    def __init__(self, turns: Turns, asker: RequestInfo) -> None:
-        self._turns = turns
-        self._asker = asker
-        self._counted: _Share | None = None
-        self._held: tuple[asyncio.Lock, float] | None = None
-        self._patience = _PATIENCE
+    def __init__(self, limits: Limits, request: RequestInfo) -> None:
+        self._limits = limits
+        self._request = request
+        self._counted: _ProjectLimits | None = None
+        self._locked: tuple[asyncio.Lock, float] | None = None
+        self._client_seconds_left = _QUICK_CLIENT_SECONDS
 
     async def begin(self, project: str) -> None:
-        """Call it once the request's project is known. Raises Throttled if that has too many costly ones."""
+        """Admit the request once its project is known. Raises Throttled if the project has too many costly ones."""
         working_for.set(project)
-        self._turns.note_request(project)
-        await _spread_over_rounds(self._share.beginning)
-        if self._asker.is_costly:
+        self._limits.note_request(project)
+        await _spread_over_rounds(self._project.beginning)
+        if self._request.is_costly:
             self.count_as_costly()
-            await self.take()
+            await self.lock_route()
 
     @property
     def is_counted(self) -> bool:
         return self._counted is not None
 
     def count_as_costly(self) -> None:
+        """Count the request, once, among its project's costly ones. Raises Throttled if there are too many."""
         if self._counted:
             return
-        if self._share.costly >= MOST_COSTLY:
+        if self._project.costly >= MOST_COSTLY:
             raise Throttled(
                 f"this project has {MOST_COSTLY} costly requests in flight, such as lists and large submits; "
                 "send fewer at once"
             )
-        self._counted = self._share
+        self._counted = self._project
         self._counted.costly += 1
 
-    async def take(self) -> None:
-        """Wait until no other request of the project works on this route. The turn lasts until the next write."""
-        if self._held:
+    async def lock_route(self) -> None:
+        """Wait until no other request of the project works on this route. The lock lasts until the next write."""
+        if self._locked:
             return
         has_to_wait = self._lock.locked()
         await self._acquire()
-        if has_to_wait and await self._asker.has_left():
+        if has_to_wait and await self._request.has_left():
             raise Invalid("the request broke off")
 
     async def wait_for_client(self, piece: Awaitable[T]) -> T:
-        """Only a quick client keeps the turn while it sends. Then few bodies are in memory at once."""
-        if not self._held:
+        """Await a piece of the request's body, and release the route's lock meanwhile if the client is slow.
+
+        A quick client keeps the lock while it sends, so that few bodies are in memory at once.
+        """
+        if not self._locked:
             return await piece
         began = time.monotonic()
-        lending = asyncio.get_running_loop().call_later(max(self._patience, 0), self._give_back)
+        timer = asyncio.get_running_loop().call_later(max(self._client_seconds_left, 0), self._release)
         try:
             received = await piece
         finally:
-            lending.cancel()
-        self._patience -= time.monotonic() - began
-        if not self._held:
+            timer.cancel()
+        self._client_seconds_left -= time.monotonic() - began
+        if not self._locked:
             await self._acquire()
         return received
 
     async def before_write(self, size: int) -> None:
-        self._give_back()
+        """Release the route's lock before a write to the client, and spread large writes over rounds of the loop."""
+        self._release()
         if size >= LARGE:
-            await _spread_over_rounds(self._share.writing)
+            await _spread_over_rounds(self._project.writing)
 
     async def before_next_piece(self) -> None:
-        if self._asker.is_costly:
+        """Take the route's lock again before a costly request computes more of a streamed answer."""
+        if self._request.is_costly:
             await self._acquire()
 
     def end(self) -> None:
-        self._give_back()
+        """Release the route's lock, and stop counting the request."""
+        self._release()
         if self._counted:
             self._counted.costly -= 1
 
     @property
-    def _share(self) -> _Share:
-        return self._turns.shares[working_for.get() or ANONYMOUS]
+    def _project(self) -> _ProjectLimits:
+        return self._limits.by_project[working_for.get() or ANONYMOUS]
 
     @property
     def _lock(self) -> asyncio.Lock:
-        return self._share.working[self._asker.route]
+        return self._project.working[self._request.route]
 
     async def _acquire(self) -> None:
         await (lock := self._lock).acquire()
-        self._held = lock, time.monotonic()
+        self._locked = lock, time.monotonic()
 
-    def _give_back(self) -> None:
-        if self._held is None:
+    def _release(self) -> None:
+        """Release the route's lock. If projects compete, delay that by as long as the lock was taken.
+
+        Python runs one thread at a time, so only such a delay keeps one project to half of the processor.
+        """
+        if self._locked is None:
             return
-        (lock, since), self._held = self._held, None
-        if self._turns.are_contended:
+        (lock, since), self._locked = self._locked, None
+        if self._limits.are_contended:
             # Python runs one thread at a time, so only a rest leaves the others their half.
-            asyncio.get_running_loop().call_later(min(time.monotonic() - since, _LONGEST_REST), lock.release)
+            asyncio.get_running_loop().call_later(min(time.monotonic() - since, _LONGEST_DELAY), lock.release)
         else:
             lock.release()
 
 
-current: ContextVar[Turn] = ContextVar("turn")
-"""Set for each request."""
+current: ContextVar[RequestLimiter] = ContextVar("limiter")
+"""The limiter of the request that is being served."""
 
 
 async def _spread_over_rounds(places: asyncio.Semaphore) -> None:
-    """Let only as many pass in one round of the event loop as there are places, so that each round stays short."""
+    """Let only as many tasks pass in one round of the event loop as there are places, to keep each round short."""
     await places.acquire()
     asyncio.get_running_loop().call_soon(places.release)

@@ -50,7 +50,7 @@ def _answer(call: bytes, seconds: float, memory: int) -> bytes:
     """Run a pickled call under its limits, and return the pickled pair of its result and its error."""
     function, arguments = pickle.loads(call)
     usual = resource.getrlimit(resource.RLIMIT_AS)
-    # The kernel enforces both, so they also hold inside a library's C code.
+    # The kernel enforces both, so they also apply inside a library's C code.
     signal.setitimer(signal.ITIMER_PROF, seconds)
     resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + memory, usual[1]))
     try:

@@ -38,7 +38,7 @@ async def page(gateway: Gateway, project: str | None, after: str | None, limit: 
                 break
             await wakeup.wait(min(left, _RECHECK_SECONDS))
     if len(rows) > _MANY:
-        await concurrency.current.get().take()
+        await concurrency.current.get().lock_route()
     items = [describe(row, _cursor(row)) for row in rows]
     return Page(items=items, next_cursor=items[-1].cursor if more else None)
 

@@ -23,6 +23,7 @@ from raygate.store.jobs import jobs
 
 
 async def forecast(gateway: Gateway, caller: Caller, spec: JobSpec, purpose: Purpose | None = None) -> Forecast:
+    """Check a job as a submit would, and ask the scheduler whether it would start now and what it would evict."""
     caller.require(Role.MEMBER, "submit jobs")
 
     def read(tx: Tx) -> Forecast:
@@ -33,19 +34,21 @@ async def forecast(gateway: Gateway, caller: Caller, spec: JobSpec, purpose: Pur
         if spec.id and jobs.by_id(tx, caller.project, spec.id):
             raise submission.id_taken(spec)
         needed = ((each, accepting.find_needed(tx, caller.project, each)) for each in plan.draft.wanted())
-        held = judge([Dependency(each.name, each.condition, job.id, job.state, job.seq) for each, job in needed]).reason
+        waits_for = judge(
+            [Dependency(each.name, each.condition, job.id, job.state, job.seq) for each, job in needed]
+        ).reason
         now = time.time()
         snapshot = snapshots.SnapshotReader(gateway.config, gateway.features).read(tx, now, [placement.queue])
         usable, outage = snapshots.without_outages(gateway.config, placement, outages.every(tx))
-        if hold := gated_projects(tx, gateway.features, gateway.config, now).get(caller.project):
-            usable, outage = None, hold
+        if gate := gated_projects(tx, gateway.features, gateway.config, now).get(caller.project):
+            usable, outage = None, gate
         limit = snapshots.limit_of(gateway.config, placement, spec)
         lane = snapshots.make_lane(
             "forecast", submission.user_of(caller), usable or placement, [Waiting(sys.maxsize, now)], limit
         )
         decisions = snapshots.run_scheduler(tx, replace(snapshot, lanes=[*snapshot.lanes, lane] if usable else []), now)
         admitted = next((admission.flavor for admission in decisions.admissions if admission.lane == lane.key), None)
-        evicted = {eviction.job for eviction in decisions.evictions if not held}
+        evicted = {eviction.job for eviction in decisions.evictions if not waits_for}
         evicted -= (
             {eviction.job for eviction in snapshots.run_scheduler(tx, snapshot, now).evictions} if evicted else set()
         )
@@ -58,9 +61,9 @@ async def forecast(gateway: Gateway, caller: Caller, spec: JobSpec, purpose: Pur
             flavor=flavor,
             charge=placement.options[flavor].charge,
             preempts=[_name_for(caller, job) for job in victims],
-            starts_now=admitted is not None and not held,
-            reason=held
-            if held or admitted
+            starts_now=admitted is not None and not waits_for,
+            reason=waits_for
+            if waits_for or admitted
             else decisions.reasons.get(lane.key, outage or "other jobs are ahead of it"),
         )
 
@@ -68,6 +71,7 @@ async def forecast(gateway: Gateway, caller: Caller, spec: JobSpec, purpose: Pur
 
 
 def _name_for(caller: Caller, job: Job) -> str:
+    """Return the name by which the caller may know a job. One in a project that they cannot see stays unnamed."""
     if job.project == caller.project:
         return job.id
     return f"{job.project}/{job.id}" if caller.role_in(job.project) else "a job of another project"

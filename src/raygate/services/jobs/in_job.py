@@ -1,4 +1,4 @@
-"""What a job's own code may do, with a token that lasts as long as its attempt, and the part that an app may."""
+"""Serves the requests that a job's own code makes, with a token that lasts as long as its attempt."""
 
 import asyncio
 import hmac
@@ -24,7 +24,7 @@ from raygate.store.db.database import Tx
 from raygate.store.jobs import attempts, job_values, jobs
 
 _DEEPEST_RESULT = 64
-"""As in raygate_job."""
+"""How deeply a result may be nested. raygate_job has the same limit."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class RunningAttempt:
 
 
 async def authenticate(gateway: Gateway, token: str | None) -> RunningAttempt:
+    """Return the running attempt that a token belongs to. Raises Unauthenticated once that attempt has ended."""
     if await _feature_reader(gateway, token):
         raise Forbidden("an app can only read the project's files, with get_file and list_files")
     if token and (parts := TOKEN.fullmatch(token)):
@@ -53,6 +54,7 @@ async def arguments(gateway: Gateway, running: RunningAttempt) -> dict[str, Any]
 
 
 async def save_result(gateway: Gateway, running: RunningAttempt, body: bytes) -> None:
+    """Store a JSON body as the attempt's result, with secrets masked."""
     as_json = await asyncio.to_thread(_masked_result, body, hidden_values(gateway, running.job, running.attempt))
     await gateway.db.write(
         lambda tx: job_values.set_result(tx, _lock_live(tx, running).seq, running.attempt.number, as_json)
@@ -73,11 +75,13 @@ async def save_large_result(gateway: Gateway, running: RunningAttempt, body: Asy
 
 
 async def report_progress(gateway: Gateway, running: RunningAttempt, progress: Progress) -> None:
+    """Store the progress that the job's code reports, with secrets masked."""
     masked = _masked(asdict(progress), hidden_values(gateway, running.job, running.attempt))
     await gateway.db.write(lambda tx: jobs.change(tx, _lock_live(tx, running), Transition.UPDATED, progress=masked))
 
 
 async def add_link(gateway: Gateway, running: RunningAttempt, link: JobLink) -> None:
+    """Add a link to the job, or replace one of the same name. Raises Invalid if it contains a secret."""
     hidden = hidden_values(gateway, running.job, running.attempt)
     if any(_masked(text, hidden) != text for text in (link.name, link.url, unquote(link.url))):
         raise Invalid("the link holds one of the job's secrets, and the whole project could read it")
@@ -108,7 +112,7 @@ async def file_user(gateway: Gateway, running: RunningAttempt, name: str) -> Cal
 
 
 async def file_reader(gateway: Gateway, token: str | None, name: str) -> Caller:
-    """As `file_user`, for the token of an attempt or of a Serve app."""
+    """Return the caller as whom a token may read this file or folder. It is an attempt's token, or a feature's."""
     return await _feature_reader(gateway, token) or await file_user(gateway, await authenticate(gateway, token), name)
 
 
@@ -126,6 +130,7 @@ def _member_of(job: Job) -> Caller:
 
 
 def _lock_live(tx: Tx, running: RunningAttempt) -> Job:
+    """Lock and return the job. Raises Unauthenticated if the attempt has ended meanwhile."""
     job, attempt = jobs.lock(tx, running.job.seq), attempts.live_of_job(tx, running.job.seq)
     if job is None or attempt is None or attempt.id != running.attempt.id:
         raise _not_running()
@@ -150,14 +155,15 @@ def _masked_result(body: bytes, hidden: list[str]) -> str:
 
 
 def _masked(value: Any, hidden: list[str], depth: int = 0) -> Any:
+    """Return a JSON value with the hidden values masked in all of its keys and strings."""
     if depth > _DEEPEST_RESULT:
         raise ValueError(f"nested more than {_DEEPEST_RESULT} levels deep")
     if isinstance(value, dict):
         return {_masked(key, hidden): _masked(item, hidden, depth + 1) for key, item in value.items()}
     if isinstance(value, list):
         return [_masked(item, hidden, depth + 1) for item in value]
-    holds_one = isinstance(value, str) and any(secret.strip() in value for secret in hidden)
-    return mask_text(value, hidden) if holds_one else value
+    has_one = isinstance(value, str) and any(secret.strip() in value for secret in hidden)
+    return mask_text(value, hidden) if has_one else value
 
 
 def _strings_in(value: object) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Keeping a failed job's cluster for `exec`, and letting it go."""
+"""Keeps a failed job's cluster for `exec`, and frees it later."""
 
 import time
 
@@ -17,6 +17,7 @@ from raygate.store.jobs.kept_clusters import KeptCluster
 
 
 def check(config: Config, spec: JobSpec) -> None:
+    """Raise Invalid if the job asks to keep its cluster for longer than the gateway allows."""
     most = config.limits.keep_on_failure
     if (spec.keep_on_failure or 0) > most:
         raise Invalid(
@@ -25,12 +26,18 @@ def check(config: Config, spec: JobSpec) -> None:
 
 
 def is_wanted(job: Job) -> bool:
-    """Never for a guest, since nobody may `exec` there."""
+    """Return whether to keep the job's cluster after a failure.
+
+    It is never kept for another project's program, since nobody may `exec` there.
+    """
     return bool(job.submitted.get("keep_on_failure")) and not job.is_guest
 
 
 def leave_cluster(tx: Tx, job: Job, attempt: Attempt, sealed: str | None) -> None:
-    """Call it in the transaction that ends an attempt, so that the quota of a hold is never free in between."""
+    """Take an ended attempt off its cluster: keep the cluster if the job failed and asked for that, or let it idle.
+
+    Call this in the transaction that ends the attempt, so that a kept cluster's quota is never free in between.
+    """
     if (cluster := clusters.lock(tx, attempt.cluster)) is None:
         return
     cluster_facts.record(tx, job.seq, cluster)
@@ -44,7 +51,7 @@ def leave_cluster(tx: Tx, job: Job, attempt: Attempt, sealed: str | None) -> Non
 
 
 def end(tx: Tx, seq: int, reason: str) -> bool:
-    """Free the job's quota and its cluster. Returns False if it had no hold."""
+    """Free a job's kept cluster and its quota. Returns False if no cluster was kept for it."""
     job = jobs.lock(tx, seq)
     if job is None or not kept_clusters.remove(tx, seq):
         return False
@@ -58,17 +65,18 @@ def end(tx: Tx, seq: int, reason: str) -> bool:
 
 
 def end_all_of(tx: Tx, job: Job, reason: str) -> bool:
-    """End the job's hold, or those of a group's members. Returns False if there was none."""
+    """Free the cluster that is kept for a job, or those of a group's members. Returns False if there was none."""
     ended = [end(tx, seq, reason) for seq in (kept_clusters.of_members(tx, job.seq) if job.kind else [job.seq])]
     return any(ended)
 
 
 def end_those_due(tx: Tx) -> None:
+    """Free every kept cluster whose time is up, or that has gone."""
     for seq, timed_out in sorted(kept_clusters.due(tx, time.time()).items()):
         end(tx, seq, "the time is up" if timed_out else "it has gone")
 
 
 def _mark_if_idle(tx: Tx, cluster: Cluster, now: float | None) -> None:
-    """Start a locked cluster's idle time, unless an attempt or a hold is still on it."""
+    """Start a locked cluster's idle time, unless an attempt is still on it or it is kept for a job."""
     if not attempts.any_on_cluster(tx, cluster.name) and not kept_clusters.any_on_cluster(tx, cluster.name):
         clusters.change(tx, cluster, idle_since=now)

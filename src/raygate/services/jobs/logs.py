@@ -146,7 +146,7 @@ async def follow(
     version, announced_at = 0, 0.0
 
     def read(tx: Tx) -> tuple[Log, JobInfo | None]:
-        # The job first: if it has ended, the records read after it hold all of its log.
+        # The job first: if it has ended, the records read after it cover all of its log.
         current = jobs.get(tx, job.seq)
         if current is None:
             raise NotFound(f"Job {job.id} does not exist")

@@ -1,4 +1,4 @@
-"""`stop_if_unwatched`: hearing from a job's user, and stopping the job once they have fallen silent."""
+"""Carries out `stop_if_unwatched`: records the heartbeats of a job's client, and stops the job once they cease."""
 
 import asyncio
 import contextlib
@@ -17,21 +17,24 @@ _BEATS_PER_TIMEOUT = 4
 
 
 async def record_heartbeat(gateway: Gateway, caller: Caller, job: Job) -> None:
-    """Note that a client has asked for the job. Only its own user's count, or a colleague could keep it alive."""
+    """Record that a client has asked about the job.
+
+    Only the submitter's requests count, or a colleague could keep the job alive.
+    """
     if _timeout_for(caller, job):
         with contextlib.suppress(Unavailable):  # On a full disk, reading goes on.
             await gateway.db.write(watchers.beat, job.seq)
 
 
 async def keep_heartbeat(gateway: Gateway, caller: Caller, job: Job) -> None:
-    """Count a client as watching until this is cancelled. It is for those that only listen, as Ray's tail does."""
+    """Record heartbeats until cancelled, for a client that only listens, as Ray's tail does."""
     while timeout := _timeout_for(caller, job):
         await record_heartbeat(gateway, caller, job)
         await asyncio.sleep(timeout / _BEATS_PER_TIMEOUT)
 
 
 def give_up(tx: Tx, seen: watchers.Watched) -> None:
-    """Stop the job, unless it has ended or its user has been heard since `seen`."""
+    """Stop an unwatched job, unless it has ended or has had a heartbeat since `seen`."""
     job = jobs.lock(tx, seen.job)
     if watchers.remove(tx, seen) and job and not job.state.ended:
         reason = f"its client has gone: {job.user} did not ask for it for {format_duration(seen.timeout)}"
@@ -39,5 +42,6 @@ def give_up(tx: Tx, seen: watchers.Watched) -> None:
 
 
 def _timeout_for(caller: Caller, job: Job) -> float | None:
+    """Return the job's `stop_if_unwatched` if this caller's requests count as its heartbeat, and None otherwise."""
     counts = job.user == caller.user and job.parent is None and not job.state.ended
     return job.submitted.get("stop_if_unwatched") if counts else None

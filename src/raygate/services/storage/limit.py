@@ -1,4 +1,4 @@
-"""The limit on what the gateway keeps for a project."""
+"""Enforces `storage_limit`, the most that the gateway stores for a project."""
 
 from collections.abc import AsyncIterable, AsyncIterator
 from dataclasses import dataclass
@@ -17,20 +17,21 @@ _MAKE_ROOM = "make room with `raygate rm` or `raygate file rm`, or ask an operat
 
 @dataclass(frozen=True)
 class Room:
-    """What an upload may still add to a project."""
+    """How much an upload may still add to a project's storage."""
 
     project: str
-    use: StorageUse | None
-    """As the upload began. None if there is no limit."""
+    usage: StorageUse | None
+    """The project's usage when the upload began, or None if it has no limit."""
     replaced: int = 0
     """The bytes that the upload frees."""
 
     def check(self, size: int) -> None:
-        if self.use:
-            _refuse_if_over(self.use, size - self.replaced)
+        """Raise TooLarge if an upload of this size would take the project past its limit."""
+        if self.usage:
+            _refuse_if_over(self.usage, size - self.replaced)
 
     async def within(self, content: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
-        """The content, up to the chunk that no longer fits."""
+        """Yield the chunks of an upload, and raise TooLarge at the first that no longer fits."""
         size = 0
         async for chunk in content:
             size += len(chunk)
@@ -38,30 +39,36 @@ class Room:
             yield chunk
 
     def confirm(self, tx: Tx, size: int) -> None:
-        """Check again before the upload's row is stored, since other uploads may have finished meanwhile."""
-        if self.use:
+        """Check the limit again as the upload's row is stored, since other uploads may have finished meanwhile."""
+        if self.usage:
             stored_bytes.lock(tx, self.project)
             # Logs are slow to add up, and grow regardless of the limit.
-            parts = self.use.parts | stored_bytes.of_uploads(tx, self.project)
-            _refuse_if_over(_use(self.project, self.use.limit, parts), size - self.replaced)
+            parts = self.usage.parts | stored_bytes.of_uploads(tx, self.project)
+            _refuse_if_over(_usage(self.project, self.usage.limit, parts), size - self.replaced)
 
 
 async def room(gateway: Gateway, project: str, replaced: int = 0) -> Room:
+    """Measure the room for an upload that frees `replaced` bytes. Nothing is read for a project without a limit."""
     limit = limits(gateway.config).get(project)
     return Room(project, None if limit is None else await gateway.db.read(measure, project, limit), replaced)
 
 
 async def every(gateway: Gateway, caller: Caller, all_projects: bool) -> list[StorageUse]:
+    """Measure what the caller's project stores, or what each project does."""
     projects = [caller.project] if caller.scope(all_projects) else gateway.config.projects
     return [await gateway.db.read(measure, project, limits(gateway.config).get(project)) for project in projects]
 
 
 def limits(config: Config) -> dict[str, int]:
+    """Return the storage limit of each project that has one."""
     return {name: each.storage_limit for name, each in config.projects.items() if each.storage_limit is not None}
 
 
 def holds(tx: Tx, config: Config) -> dict[str, str]:
-    """By project: why its jobs may not start. Nothing else bounds what they write."""
+    """Return the projects that are over their limit, each with the reason why its jobs may not start.
+
+    Keeping their jobs from starting is the only bound on what those write.
+    """
     wanted = limits(config)
     return {
         project: f"project {project} keeps {format_bytes(used)}, over its storage limit of "
@@ -72,20 +79,21 @@ def holds(tx: Tx, config: Config) -> dict[str, str]:
 
 
 def measure(tx: Tx, project: str, limit: int | None) -> StorageUse:
+    """Add up what a project stores: its files, packages and logs, and with a limit its jobs' storage too."""
     parts = stored_bytes.of_uploads(tx, project) | {"logs": stored_bytes.of_logs(tx, project)}
     if limit is not None:  # Only then is it measured.
         parts["job storage"] = stored_bytes.of_job_storage(tx, project)
-    return _use(project, limit, parts)
+    return _usage(project, limit, parts)
 
 
-def _use(project: str, limit: int | None, parts: dict[str, int]) -> StorageUse:
+def _usage(project: str, limit: int | None, parts: dict[str, int]) -> StorageUse:
     return StorageUse(project=project, limit=limit, used=sum(parts.values()), parts=parts)
 
 
-def _refuse_if_over(use: StorageUse, growth: int) -> None:
-    if use.limit is not None and growth > 0 and use.used + growth > use.limit:
-        parts = ", ".join(f"{format_bytes(size)} of {kind}" for kind, size in use.parts.items())
+def _refuse_if_over(usage: StorageUse, growth: int) -> None:
+    if usage.limit is not None and growth > 0 and usage.used + growth > usage.limit:
+        parts = ", ".join(f"{format_bytes(size)} of {kind}" for kind, size in usage.parts.items())
         raise TooLarge(
-            f"this would take project {use.project} past its storage limit of {format_bytes(use.limit)}; it keeps "
+            f"this would take project {usage.project} past its storage limit of {format_bytes(usage.limit)}; it keeps "
             f"{parts}; {_MAKE_ROOM}"
         )

@@ -45,7 +45,7 @@ def _with_a_gate(folder, install_stand_in):
 
     def throttled(message):
         with (folder / "refused").open("a") as refused:
-            print(concurrency.current.get()._asker.route.__name__, file=refused)
+            print(concurrency.current.get()._request.route.__name__, file=refused)
         return Throttled(message)
 
     submission.check, concurrency.Throttled = gated, throttled
@@ -129,7 +129,7 @@ def test_a_request_whose_client_has_left_is_not_worked_on(gateway, send, tmp_pat
     assert (tmp_path / "checks").read_text() == "."
 
 
-def test_large_bodies_count_while_they_come_and_hold_no_turn(gateway, send):
+def test_large_bodies_count_while_they_come_and_take_no_lock(gateway, send):
     http, body = gateway.http(), json.dumps(LARGE_JOB)
     links = [send("POST", "/v1/jobs", body, withheld=1) for _ in range(MOST_COSTLY - 1)]
     assert http.post("/v1/jobs", json=LARGE_JOB).status_code == 201
