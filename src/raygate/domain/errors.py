@@ -19,7 +19,7 @@ _LONGEST_MESSAGE = 4000
 
 
 class RaygateError(Exception):
-    """The base of Raygate's errors. Its message is written for the user, and holds no secret."""
+    """The base of Raygate's errors. Its message is written for the user, and contains no secret."""
 
     status = 500
 

@@ -46,7 +46,7 @@ def load_documents(content: bytes | str, source: str) -> list[Any]:
 
 
 def load_mapping(content: bytes | str, source: str) -> dict[str, Any]:
-    """Parse a YAML file that must hold one mapping. An empty file gives an empty mapping."""
+    """Parse a YAML file that must contain one mapping. An empty file gives an empty mapping."""
     documents = load_documents(content, source)
     if len(documents) > 1:
         raise Invalid(f"{source} holds {len(documents)} YAML documents; keep one")

@@ -151,7 +151,7 @@ _JOB_FILES = [
     *((ROOT / name).read_bytes() for name in ("examples/pipeline/pipeline.yaml", "tests/domain/rayjob/report.yaml")),
 ]
 _ROWS = [b'rate,name,on\r\n0.1,"a,b",true\r\n1e3,007,false\r\n', b"sep=;\na;b:text\n1;2\n", b'{"a": 1}\n{"b": [2.5]}\n']
-# An archive may ask for any amount of memory, which the fence then refuses.
+# An archive may ask for any amount of memory, which the sandbox then refuses.
 _BY_THE_FENCE = (RaygateError, MemoryError)
 
 PARSERS = {

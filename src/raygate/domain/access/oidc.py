@@ -84,7 +84,7 @@ class Sso(Model):
     """The provider's issuer URL, exactly as its tokens give it."""
     client_id: ShortText
     client_secret_file: Path | None = None
-    """A file that holds the client secret. Without one, the gateway is a public client."""
+    """A file that contains the client secret. Without one, the gateway is a public client."""
     ca_file: Path | None = None
     """The certificates of private CAs to trust for issuers, besides the system's."""
     redirect_url: str | None = Field(None, pattern=r"^https?://\S+/sso/callback$")

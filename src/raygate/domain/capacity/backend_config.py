@@ -50,7 +50,7 @@ _registered: list[type[BackendConfig]] = []
 
 
 def register_backends(*models: type[BackendConfig]) -> None:
-    """Register models of back ends, so that the configuration accepts them under `backends` and its schema shows them."""
+    """Register models of back ends, so that the configuration and its schema accept them under `backends`."""
     _registered.extend(model for model in models if model not in _registered)
     _any_registered.cache_clear()
 

@@ -28,7 +28,7 @@ def check_dependencies(env: RuntimeEnv, allowed: list[str] | None) -> None:
     for line in logical_lines(given["packages"] if isinstance(given, dict) else given):
         wanted = _plain(line)
         if wanted is None or canonicalize_name(wanted.name) not in ranges:
-            name = wanted.name if wanted else "a URL, a path or an option"  # Those may hold credentials.
+            name = wanted.name if wanted else "a URL, a path or an option"  # Those may contain credentials.
             raise Invalid(f"{name[:100]} is not among the project's dependencies ({', '.join(allowed) or 'none'})")
         versions = ranges[canonicalize_name(wanted.name)]
         if versions and not _pinned_within(wanted.specifier, versions):

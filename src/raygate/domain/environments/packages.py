@@ -1,4 +1,4 @@
-"""The naming and the zip format of packages, shared so that client and gateway build the same one from the same files."""
+"""The naming and zip format of packages, shared so that client and gateway build the same one from the same files."""
 
 import hashlib
 import zipfile

@@ -228,7 +228,7 @@ class _Reader:
         parser = configparser.RawConfigParser()
         try:
             parser.read_string(self.text(path))
-        except configparser.Error:  # Its message quotes the line, which may hold a password.
+        except configparser.Error:  # Its message quotes the line, which may contain a password.
             raise Invalid(f"{path[:200]} is not a pip configuration; check it with `pip config list`") from None
         sections = [parser[name] for name in ("global", "install") if name in parser]
         found = {f"PIP_{k.lstrip('-').upper().replace('-', '_')}": v for each in sections for k, v in each.items()}

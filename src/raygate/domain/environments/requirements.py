@@ -95,7 +95,7 @@ def pinned(lines: list[str], packages: Iterable[str]) -> list[str]:
     pins = []
     for package in packages:
         if commit := _COMMIT.fullmatch(package):
-            # The line itself is changed, since it may hold credentials that the record lacks.
+            # The line itself is changed, since it may contain credentials that the record lacks.
             lines = [re.sub(rf"({re.escape(commit[2])})(@[^\s#]+)?(?=[\s#]|$)", rf"\1@{commit[3]}", x) for x in lines]
         elif not package.startswith("ray=="):  # Ray's version is always the cluster's.
             pins.append(package)

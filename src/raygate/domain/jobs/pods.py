@@ -96,7 +96,7 @@ class Mount(Model):
     in_memory: bool = False
     """Whether an empty folder is kept in the node's memory."""
     size: Bytes | None = None
-    """The most that an empty folder may hold."""
+    """The most that an empty folder may contain."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:

@@ -68,7 +68,7 @@ def advice(record: UtilizationRecord, booked: Resources, spec: JobSpec) -> str:
         for name, amount in ample.items()
         if name in booked and amount <= booked[name] / 2 and record.counts[name] >= _FEWEST_FOR_ADVICE
     }
-    if record.peak("gpu_memory") and less.get("gpu") == 0:  # It would fail without the GPU that holds its data.
+    if record.peak("gpu_memory") and less.get("gpu") == 0:  # It would fail without the GPU that has its data.
         less["gpu"] = 1
         less = {name: amount for name, amount in less.items() if amount <= booked[name] / 2}
     if not less or record.problem:

@@ -107,7 +107,7 @@ def mail(notice: Notice, sender: str, recipients: list[str]) -> EmailMessage:
     """Build the plain-text email for a notice."""
     message = EmailMessage(SMTP)
     message["From"], message["To"] = sender, ", ".join(recipients)
-    # Python would decode an encoded word in the subject, and so let a job's id hold any character.
+    # Python would decode an encoded word in the subject, and so let a job's id contain any character.
     message["Subject"] = f"[Raygate] {' '.join(notice.title.split())}".replace("=?", "= ?")
     message["Date"] = format_datetime(datetime.fromtimestamp(notice.at, UTC))
     message["Message-ID"] = f"<{notice.id}@{sender.partition('@')[2]}>"

@@ -14,7 +14,7 @@ BUDGET = "budget"
 NONE = "none"
 """As a job's one entry, it turns off the project's defaults."""
 RESERVED = (*JOB_TYPES, BUDGET, NONE)
-# Whoever wants to hear that a job failed also wants to hear that it never ran.
+# Whoever wants to know that a job failed also wants to know that it never ran.
 _SUBSCRIBED_AS = {"project.budget": BUDGET, "schedule.refused": "failed", "schedule.paused": "failed"}
 
 

@@ -78,7 +78,7 @@ def _postgres_url(location: str) -> URL:
     if re.search(r"://[^:/]*[:/].*@|[?&]\w*password=", login, re.DOTALL):
         raise Invalid(_AMBIGUOUS)
     url = make_url(location)
-    # `encode` also checks that it is text: an environment variable may hold any bytes.
+    # `encode` also checks that it is text: an environment variable may contain any bytes.
     if url.get_backend_name() not in ("postgres", "postgresql") or re.search(rb"\0|%00", location.encode()):
         raise Invalid(_NOT_A_URL)
     unknown = url.query.keys() - {option.keyword.decode() for option in Conninfo.get_defaults()}
