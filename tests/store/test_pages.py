@@ -1,6 +1,10 @@
 """Pages are bounded in bytes, and lists still come whole."""
 
-from raygate.store.db import pages
+import pytest
+
+from raygate.domain.errors import Invalid
+from raygate.store.content import files
+from raygate.store.db import pages, tables
 
 _SLACK = 2**20
 
@@ -55,3 +59,31 @@ def test_a_row_larger_than_a_page_gets_one_of_its_own_and_clients_get_them_all(s
     assert "cursor=" in http.get("/").text
 
     assert [job.id for job in client.jobs()] == names[::-1]
+
+
+def test_a_cursor_goes_on_within_a_prefix_and_may_contain_slashes(db):
+    names = ["a", "b/1", "b/2/x", "b/3", "c"]
+    with db.maintenance() as tx:
+        for number, name in enumerate(names):
+            row = {"project": "lab", "name": name, "key": str(number), "size": 0, "updated_by": "ada", "updated_at": 0}
+            tx.execute(tables.files.insert(), row)
+
+        def page(prefix, cursor):
+            found = files.page(tx, "lab", prefix, cursor, 2)
+            return [file.name for file in found.items], found.next_cursor
+
+        assert page("b/", None) == page("b/", "a") == (["b/1", "b/2/x"], "b/2/x")
+        assert page("b/", "b/2/x") == (["b/3"], None)
+        assert page("", "b/2/x") == (["b/3", "c"], None)
+
+
+def test_a_cursor_beyond_a_columns_range_is_no_error_and_a_wrong_one_is_refused(db):
+    versions = tables.program_versions
+    with db.maintenance() as tx:
+
+        def page(cursor):
+            return pages.by_key(tx, versions.select(), [versions.c.version], cursor, 1, pages.all_rows)
+
+        assert page("9" * 18).items == []
+        with pytest.raises(Invalid, match="not one that the gateway gave"):
+            page("1/2")
