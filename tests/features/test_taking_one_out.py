@@ -1,5 +1,6 @@
 """A gateway whose list lacks a feature runs jobs, refuses what it cannot do, and keeps what is stored."""
 
+import json
 from contextlib import closing
 from functools import partial
 
@@ -26,7 +27,8 @@ LINKS = {
     "usage": '"/usage"',
 }
 NAMES = [feature.name for feature in features.FEATURES]
-BUDGET = {"flavors": {"default": {"price": {"cpu": 1}}}, "projects": {"default": {"budget": {"amount": 5}}}}
+PRICES = {"flavors": {"default": {"backend": "local", "price": {"cpu": 1}}}}
+BUDGET = PRICES | {"projects": {"default": {"budget": {"amount": 5}}}}
 
 
 def without(names, prepare):
@@ -53,7 +55,7 @@ def test_jobs_run_and_are_shown_without(start_gateway, stand_in, names):
 @pytest.mark.parametrize(
     ("name", "config"),
     [
-        ("usage", "{flavors: {default: {price: {cpu: 1}}}, projects: {default: {budget: {amount: 5}}}}"),
+        ("usage", json.dumps(BUDGET)),
         ("notices", "projects: {default: {notify: ops}}"),
         ("sign_on", "sso: {issuer: 'https://login.example.com', client_id: a, grants: [{group: a}]}"),
     ],
