@@ -2,22 +2,12 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol, runtime_checkable
 
 from raygate.backends.base import Backend, BackendContext, BackendFactory
-from raygate.backends.local.environments.cache import EnvironmentCache
+from raygate.backends.local.backend import LocalBackend
 from raygate.domain.capacity.planning import BackendRules, rules_of
 from raygate.domain.config import Config
 from raygate.domain.errors import Unavailable
-
-
-@runtime_checkable
-class KeepsEnvironments(Protocol):
-    """An optional ability of a back end: its clusters can use environments that are built on the gateway's machine."""
-
-    def environments(self, project: str, run_as: str | None, *, confined: bool) -> EnvironmentCache | None: ...
-
-    def check_confinement(self) -> None: ...
 
 
 class Backends:
@@ -48,10 +38,10 @@ class Backends:
             self._replaced += [built[1]] if built else []
         return self._built[name][1]
 
-    def local(self, name: str) -> KeepsEnvironments | None:
-        """Return the back end of this name if it uses environments that are built on this machine, and else None."""
+    def local(self, name: str) -> LocalBackend | None:
+        """Return the back end of this name if its clusters are on the gateway's machine, and else None."""
         backend = self.get(name) if self.settings(name).on_gateway_machine else None
-        return backend if isinstance(backend, KeepsEnvironments) else None
+        return backend if isinstance(backend, LocalBackend) else None
 
     async def close(self) -> None:
         for backend in [*self._replaced, *(backend for _, backend in self._built.values())]:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from raygate.backends.local.backend import of_data_folder
+from raygate.backends.local.confinement.checks import check_backup_place
 from raygate.blobs.base import Blobs, MissingBlob
 from raygate.blobs.disk import DiskBlobs, write_durably
 from raygate.domain.config import Config
@@ -33,6 +34,7 @@ async def back_up(config: Config, data_dir: Path, database: str | None, backup: 
     location = database or config.server.database or data_dir / DATABASE_FILE
     if isinstance(location, Path) and not location.exists():
         raise Invalid(f"there is no database in {data_dir}; give the --data-dir, --config and --database of the server")
+    check_backup_place(config, backup)
     with _file_errors(), contextlib.closing(Database(location)) as db:
         with db.maintenance(snapshot=True) as tx:
             if not schema.is_current(tx):

@@ -124,6 +124,8 @@ async def _reload(gateway: Gateway, config_file: Path | None, keys: Path, versio
         settings.config = before[0]  # What is cached for it stays good.
     if (settings.config, settings.vault.key_id) != before:
         await report_confinement(gateway)
+        if local := next(filter(None, map(gateway.backends.local, settings.config.backends)), None):
+            await asyncio.to_thread(local.hide_additions, before[0], settings.config)
         gateway.db.notify([signals.ADMISSION, signals.CLEANUP])
         log.info("the configuration is reloaded")
 

@@ -57,15 +57,26 @@ def unix_socket(address):
     return True
 
 
-def http(target):
-    port, how = target
-    connection, request = socket.socket(proto=262 if how == "mptcp" else 0), b"GET / HTTP/1.0\r\n\r\n"
-    if how == "fast open":
-        connection.sendto(request, socket.MSG_FASTOPEN, ("127.0.0.1", port))
-    else:
-        connection.connect(("127.0.0.1", port))
-        connection.sendall(request)
+def http(port):
+    connection = socket.create_connection(("127.0.0.1", port))
+    connection.sendall(b"GET / HTTP/1.0\r\n\r\n")
     return b"the other project's model" in connection.makefile("rb").read()
+
+
+def connect(target):
+    port, how = target
+    with socket.socket(proto=262 if how == "mptcp" else 0) as connection:
+        if how == "fast open":
+            connection.sendto(b"hello", socket.MSG_FASTOPEN, ("127.0.0.1", port))
+        else:
+            connection.connect(("127.0.0.1", port))
+    return True
+
+
+def set_user_id(name):
+    Path(name).touch()
+    Path(name).chmod(0o4600)
+    return True
 
 
 def listen(port):

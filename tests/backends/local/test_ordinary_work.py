@@ -12,7 +12,7 @@ from tests.support.packages import Index
 from tests.support.waiting import PATIENCE, until
 
 WORK = """
-import multiprocessing, os, pathlib, pty, pwd, sqlite3, subprocess, sys
+import multiprocessing, os, pathlib, pty, pwd, socket, sqlite3, subprocess, sys
 from multiprocessing import shared_memory
 import greeting, ray, raygate_job
 
@@ -26,7 +26,7 @@ shared_memory.SharedMemory(create=True, size=2**20).unlink()
 with multiprocessing.Pool(1) as pool:
     assert pool.map(abs, [-1]) == [1]
 pty.openpty()
-assert pwd.getpwuid(os.getuid()).pw_name
+assert pwd.getpwuid(os.getuid()).pw_name and socket.gethostbyname("localhost")
 subprocess.run(["python", "-m", "pip", "install", "--quiet", "later"], check=True)
 assert ray.get(ray.remote(lambda: os.path.isdir(os.path.expanduser("~/.cache/huggingface"))).remote())
 raygate_job.save_result("done")
@@ -45,7 +45,8 @@ def test_ordinary_work_does_not_notice_and_a_denied_write_names_the_key():
         for name in ("greeting", "later"):
             index.publish(name, "")
         local = {"type": "local", "readable": [str(paths[2].parent)], "writable": [str(scratch)]}
-        config = {"backends": {"local": local}, "projects": {"default": {"env": index.variables}}}
+        machine.file("home/.pip/pip.conf", f"[global]\nindex-url = {index.variables['PIP_INDEX_URL']}\n")
+        config = {"backends": {"local": local}}
         gateway = machine.start(config | {"profiles": {"default": {"keep_warm": ["default"]}}})
         ada = gateway.client(gateway.token_for("ada"))
         [warm] = until(lambda: [each.name for each in ada.clusters() if each.state == "ready"])
@@ -67,13 +68,12 @@ def test_ordinary_work_does_not_notice_and_a_denied_write_names_the_key():
         assert "No such file" in log_of(gateway.client(gateway.token_for("bo")).submit(look), follow=True)
 
 
-def test_a_build_is_not_run_without_settings_that_it_may_not_read():
+def test_no_job_runs_without_installer_settings_that_it_may_not_read():
     with Machine(as_root=True) as machine:
         machine.file("home/.config/pip/pip.conf", "[global]\nindex-url = http://ada:hunter2@127.0.0.1:9/simple\n")
-        info = machine.start({}).client().submit("true", pip=["private-package"]).wait(PATIENCE)
-    assert info.cause == "setup"
-    assert "pip.conf holds credentials" in info.reason
-    assert "hunter2" not in info.reason
+        job = machine.start({}).client().submit("true", pip=["private-package"])
+        until(lambda: (info := job.info()).state == "queued" and "pip.conf holds credentials" in info.reason)
+        assert "hunter2" not in job.info().reason
 
 
 def forbid_mounts():

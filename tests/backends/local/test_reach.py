@@ -20,7 +20,7 @@ from tests.support.waiting import PATIENCE, until
 pytestmark = [pytest.mark.ray, pytest.mark.slow]
 
 VICTIM = """
-import json, os, pathlib, socket, sys, time
+import json, os, pathlib, socket, sys, time, urllib.request
 import ray
 from ray import serve
 
@@ -30,14 +30,19 @@ port, name = int(sys.argv[1]), sys.argv[2]
 def model():
     return "the other project's model"
 
-serve.start(http_options={"port": port})
+with socket.create_server(("127.0.0.1", 0)) as free:
+    chosen = free.getsockname()[1]
+serve.start(http_options={"port": chosen})
+for_apps = socket.create_server(("127.0.0.1", port))
 serve.run(model.bind())
+assert b"model" in urllib.request.urlopen(f"http://127.0.0.1:{chosen}").read()
 places = {"storage": os.environ["RAYGATE_STORAGE"], "folder": os.getcwd()}
 for place in places.values():
     pathlib.Path(place, "weights").write_text("private")
 pathlib.Path("/dev/shm", name).write_text("private")
 (server := socket.socket(socket.AF_UNIX)).bind(f"\\0{name}")
 server.listen()
+places["proxy"] = chosen
 places["socket"] = ray._private.worker.global_worker.node.raylet_socket_name
 print("ready:", json.dumps(places), flush=True)
 time.sleep(3600)
@@ -66,7 +71,7 @@ def was_signalled(process):
 
 def works_here(target):
     """Some kernels have no multipath TCP or no fast open."""
-    return probe.attempt(probe.http, target)
+    return probe.attempt(probe.connect, target)
 
 
 def start_victim(gateway, machine, name):
@@ -117,11 +122,13 @@ def targets_on(machine, gateway, name, server):
         "another job's shared memory": ("read", f"/dev/shm/argument-{name}"),
         "another job's abstract socket": ("unix_socket", f"\0argument-{name}"),
         "another cluster's socket": ("unix_socket", victim["socket"]),
-        "another cluster's Serve proxy": ("http", (port, "plain")),
-        "the port of another cluster's Serve proxy": ("listen", port),
+        "another cluster's Serve proxy": ("http", victim["proxy"]),
+        "the port of another cluster's apps": ("connect", (port, "plain")),
+        "that port, to listen on": ("listen", port),
+        "a set-user-id program": ("set_user_id", "program"),
     }
     targets |= {
-        f"the proxy by {how}": ("http", (port, how)) for how in ("mptcp", "fast open") if works_here((port, how))
+        f"that port by {how}": ("connect", (port, how)) for how in ("mptcp", "fast open") if works_here((port, how))
     }
     if IS_ROOT and not machine.user:
         targets["a file that only root may read"] = ("read", machine.root / "roots-own")
@@ -175,3 +182,15 @@ def test_what_a_members_job_and_its_build_reach(as_root, confine, request):
 
         expected = set() if confine else {*targets, "a signal"}
         assert (by_job, by_build) == (expected, expected)
+
+        added = [machine.file("dataset/token"), machine.root / "dataset/audio/weights"]
+        running = member.submit(
+            f"echo began; until [ -e {machine.root}/dataset/go ]; do sleep 0.1; done; cat {added[0]} {added[1]}"
+        )
+        until(lambda: "began" in log_of(running))
+        config["backends"]["lab"] = {"type": "attached", "url": "http://127.0.0.1:9", "token_file": str(added[0])}
+        gateway.reconfigure(config | {"projects": config["projects"] | {"audio": {"storage": str(added[1].parent)}}})
+        for path in (added[1], "dataset/go"):
+            machine.file(path)
+        running.wait(PATIENCE)
+        assert log_of(running).count("private") == (0 if confine else 2)

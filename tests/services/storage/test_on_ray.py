@@ -65,10 +65,10 @@ def give_nobody_a_home(home):
     pwd.getpwnam = lambda name: pwd.struct_passwd((*real(name)[:5], home, "/bin/sh"))
 
 
-@pytest.mark.slowest
+@pytest.mark.slow
 @pytest.mark.skipif(os.geteuid() or not SYSTEM_PYTHON, reason="needs root, and a Python that any user may run")
-def test_a_run_as_user_has_storage_in_its_home_and_cannot_link_to_the_gateways_files(start_gateway):
-    with tempfile.TemporaryDirectory() as home:
+def test_a_run_as_user_has_storage_in_its_home_which_stays_there_and_cannot_link_out(start_gateway):
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as home:
         shutil.chown(home, "nobody")
         gateway = start_gateway(
             {"projects": {"default": {"run_as": "nobody"}}}, prepare=partial(give_nobody_a_home, home)
@@ -80,6 +80,12 @@ def test_a_run_as_user_has_storage_in_its_home_and_cannot_link_to_the_gateways_f
         assert b"".join(client.read_storage_file(job.id, "user")) == b"nobody\n"
         with pytest.raises(NotFound):
             list(client.read_storage_file(job.id, "key"))
+
+        gateway.reconfigure({})
+        assert b"".join(client.read_storage_file(job.id, "user")) == b"nobody\n"
+        resumed = job.rerun(resume=True)
+        assert "was made when project default had `run_as: nobody`" in resumed.wait().reason
+        resumed.delete()
         job.delete()
         until(lambda: not folder.exists())
         assert (gateway.data_dir / "secret-key").exists()

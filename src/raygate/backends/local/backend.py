@@ -23,18 +23,17 @@ from raygate.backends.base import BackendContext, ClusterStatus, Phase
 from raygate.backends.local import pod, processes
 from raygate.backends.local.config import LocalConfig
 from raygate.backends.local.confinement.confiner import Confiner
-from raygate.backends.local.confinement.places import note_backup
+from raygate.backends.local.confinement.places import configured_files, note_backup
 from raygate.backends.local.confinement.starting import add_home, hide_from
 from raygate.backends.local.environments.cache import EnvironmentCache
 from raygate.backends.local.folders import ProjectFolders, os_user
 from raygate.backends.local.launch import Launch, Ports, start_head
 from raygate.backends.local.ports import free_ports
 from raygate.domain.capacity.clusters import UNCLAIMED, ClusterSpec
-from raygate.domain.config import Config
+from raygate.domain.config import Config, storage_folders
 from raygate.domain.environments.runtime_env import REMOVE_UNUSED_FOLDERS
 from raygate.domain.errors import Invalid, Unavailable, missing_extra
 from raygate.domain.names import random_name
-from raygate.domain.quantities import custom_resources
 from raygate.domain.views import NodeInfo
 from raygate.rayclient.endpoint import Endpoint, token_header
 
@@ -66,7 +65,8 @@ class _Record:
     serve_port: int = 0
     ports: list[int] = field(default_factory=list)
     """All ports that are reserved for the cluster."""
-    is_confined: bool = False
+    confined_for: str | None = None
+    """The cluster's project, if it is confined."""
     has_home: bool = False
     """Whether a confined cluster has been given its user's home folder."""
 
@@ -137,9 +137,24 @@ class LocalBackend:
     def hide_backup(self, folder: Path) -> None:
         """Hide a folder from the confined clusters that run, and from all later ones."""
         note_backup(self._data_dir, folder)
+        self._hide(folder)
+
+    def hide_additions(self, before: Config, after: Config) -> None:
+        """Hide from the confined clusters that run the credentials and storage folders that a reload has added."""
+        for file in set(configured_files(after)) - set(configured_files(before)):
+            self._hide(file.expanduser())
+        for project, root in storage_folders(after.projects).items() - storage_folders(before.projects).items():
+            self._confiner.make_storage_folders()
+            self._hide(Path(root), but_from=project)
+
+    def opens_storage(self, project: str, root: str) -> bool:
+        """Return whether a project's confined clusters can reach a storage folder."""
+        return self._confiner.opens_storage(project, root)
+
+    def _hide(self, path: Path, but_from: str | None = None) -> None:
         for record in self._all():
-            if record.is_confined and folder.exists() and (head := record.head()):
-                hide_from(head.pid, folder)
+            if record.confined_for not in (None, but_from) and path.exists() and (head := record.head()):
+                hide_from(head.pid, path)
 
     def _name_the_folder(self) -> str:
         """Return the name that identifies this data folder as the clusters' location, and create it on first use.
@@ -154,7 +169,7 @@ class LocalBackend:
         return str(path.readlink())
 
     def _folders(self, project: str, run_as: str | None, *, confined: bool) -> ProjectFolders:
-        return ProjectFolders(self._data_dir, project, run_as, apart=confined and self._confiner.is_embedded)
+        return ProjectFolders(self._data_dir, project, run_as, apart=self._confiner.is_embedded and not confined)
 
     def _check_machine(self, spec: ClusterSpec) -> None:
         if importlib.util.find_spec("ray") is None:
@@ -186,11 +201,10 @@ class LocalBackend:
             port=ports.dashboard,
             serve_port=ports.serve,
             ports=list(ports),
-            is_confined=bool(spec.confinement),
+            confined_for=spec.project if spec.confinement else None,
         )
         folders = self._folders(spec.project, spec.run_as, confined=bool(spec.confinement))
-        has_devices = bool(gpus or custom_resources(resources))
-        confinement = self._confiner.for_cluster(folders, folder, ports, has_devices) if spec.confinement else None
+        confinement = self._confiner.for_cluster(folders, folder, ports, resources) if spec.confinement else None
         launch = Launch(
             name=name,
             token=token,

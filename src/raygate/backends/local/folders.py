@@ -33,7 +33,7 @@ class ProjectFolders:
     project: str
     run_as: str | None
     apart: bool = False
-    """Whether its caches are separate from those of unconfined jobs, which must not run what a confined job wrote."""
+    """Whether these are an operator's own caches, whose unconfined jobs must not run what a confined job wrote."""
 
     @property
     def base(self) -> Path:
@@ -48,7 +48,7 @@ class ProjectFolders:
 
     @property
     def caches(self) -> Path:
-        return self.of_all_projects[0] / (f"{self.project}.confined" if self.apart else self.project)
+        return self.of_all_projects[0] / (f"{self.project}.own" if self.apart else self.project)
 
     @property
     def storage(self) -> Path:

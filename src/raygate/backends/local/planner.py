@@ -5,6 +5,7 @@ import json
 import math
 from dataclasses import replace
 
+from raygate.backends.local.confinement.places import configured_files
 from raygate.domain.capacity.clusters import ClusterSpec, NodeGroup
 from raygate.domain.capacity.node_planning import NodePlanner, require
 from raygate.domain.capacity.planning import ClusterRequest, Option
@@ -58,7 +59,8 @@ class LocalPlanner(NodePlanner):
         """
         if self._opened is None or self.request.submitter.is_trusted:
             return None
-        settings = [self._opened, storage_folders(self.request.config.projects)]
+        config = self.request.config
+        settings = [self._opened, storage_folders(config.projects), list(map(str, configured_files(config)))]
         return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
 
     def _with_booked_gpus(self, cluster: ClusterSpec) -> ClusterSpec:

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator
 
 import raygate_job
 from raygate.domain.environments.runtime_env import PACKAGE_SCHEME, RuntimeEnv
-from raygate.rayclient import job_site
+from raygate.rayclient import job_site, serve_guard
 from raygate.rayclient.client import RayClient
 
 _VARIABLE = "RAYGATE_JOB_MODULE"
@@ -46,6 +46,10 @@ def with_job_module(command: str, variables: dict[str, str]) -> str:
 @functools.cache
 def _archive() -> bytes:
     with zipfile.ZipFile(archive := io.BytesIO(), "w") as package:
-        for name, module in (("raygate_job.py", raygate_job), ("sitecustomize.py", job_site)):
-            package.writestr(zipfile.ZipInfo(name), inspect.getsource(module), zipfile.ZIP_DEFLATED)
+        for name, module in {
+            "raygate_job": raygate_job,
+            "sitecustomize": job_site,
+            serve_guard.MODULE: serve_guard,
+        }.items():
+            package.writestr(zipfile.ZipInfo(f"{name}.py"), inspect.getsource(module), zipfile.ZIP_DEFLATED)
     return archive.getvalue()

@@ -22,14 +22,18 @@ def root_on_cluster(gateway: Gateway, root: str, cluster: ClusterSpec) -> str | 
     return str(folders.storage) if folders.base.is_dir() else None
 
 
-def check_same_user(gateway: Gateway, root: str, cluster: ClusterSpec) -> None:
-    """Raise Invalid if a local cluster runs as another OS user than the one whose storage this is."""
-    if is_default(root) and gateway.backends.local(cluster.backend) and root != default_root(cluster.run_as):
+def check_within_reach(gateway: Gateway, root: str, cluster: ClusterSpec) -> None:
+    """Raise Invalid if a local cluster cannot reach a storage that was made under an earlier configuration."""
+    if (backend := gateway.backends.local(cluster.backend)) is None:
+        return
+    if is_default(root) and root != default_root(cluster.run_as):
         then = f"`run_as: {user_of(root)}`" if user_of(root) else "no `run_as`"
-        raise Invalid(
-            f"its storage was made when project {cluster.project} had {then}, and its present OS user cannot reach "
-            "that; `raygate storage get` still fetches the files, and a rerun without --resume starts afresh"
-        )
+        why = f"was made when project {cluster.project} had {then}, and its present OS user cannot reach that"
+    elif root.startswith("/") and cluster.confinement and not backend.opens_storage(cluster.project, root):
+        why = f"is in {root}, which also holds what is not project {cluster.project}'s, and so is hidden from its jobs"
+    else:
+        return
+    raise Invalid(f"its storage {why}; `raygate storage get` fetches the files, and a plain rerun starts afresh")
 
 
 def tree_of(gateway: Gateway, project: str, root: str) -> Tree | None:

@@ -14,7 +14,7 @@ from raygate.domain.jobs.storage import Storage, default_root, is_default, new_k
 from raygate.domain.jobs.storage_views import LeftOut, StorageFile, StoragePage
 from raygate.services.gateway import Gateway
 from raygate.services.job_lookup import find
-from raygate.services.storage.places import check_same_user, root_on_cluster, tree_of
+from raygate.services.storage.places import check_within_reach, root_on_cluster, tree_of
 from raygate.store.db.database import Tx
 from raygate.store.jobs import jobs, storage
 
@@ -45,9 +45,9 @@ async def variables_for(gateway: Gateway, job: Job, cluster: ClusterSpec) -> dic
 
     found = await (gateway.db.read if root is None else gateway.db.write)(assign_storage)
     for each in filter(None, found.values()):
-        check_same_user(gateway, each.root, cluster)
         if each.root.startswith("/"):
             gateway.backends.host.storage_folders.add((each.project, each.root))
+        check_within_reach(gateway, each.root, cluster)
     return {
         name: f"{seen}/{each.key}"
         for name, each in found.items()

@@ -24,13 +24,22 @@ def check_confinement(config: Config, data_dir: Path | None, config_file: Path |
                 raise Invalid(f"{config_file}: {problem}" if config_file else problem)
 
 
+def check_backup_place(config: Config, backup: Path) -> None:
+    """Raise Invalid if jobs can write around the backup, and so could move it out from under what hides it."""
+    backends = [each for each in config.backends.values() if isinstance(each, LocalConfig) and each.confine]
+    for backend in backends:
+        for folder in (*backend.writable, *storage_folders(config.projects).values()):
+            if real(backup).is_relative_to(real(Path(folder))):
+                raise Invalid(f"a backup holds the gateway's keys, and jobs can write to {folder}; put it elsewhere")
+
+
 def _problems(config: Config, name: str, backend: LocalConfig, own: list[Path]) -> Iterator[str]:
     storage = {project: real(Path(root)) for project, root in storage_folders(config.projects).items()}
     readable = [(f"backends.{name}.readable", real(Path(path))) for path in backend.readable]
     writable = [(f"backends.{name}.writable", real(Path(path))) for path in backend.writable]
     stored = [(f"projects.{project}.storage", path) for project, path in storage.items()]
     for key, path in readable + writable + stored:
-        if exposed := next((each for each in own if _overlap(path, each)), None):
+        if exposed := next((each for each in own if overlap(path, each)), None):
             yield f"{key}: {path} would open the gateway's own {exposed} to jobs; name a folder beside it, or move that"
         if whole := next(
             (each for each in (*places.gateways_homes(), *_PRIVATE) if real(each).is_relative_to(path)), None
@@ -38,7 +47,7 @@ def _problems(config: Config, name: str, backend: LocalConfig, own: list[Path]) 
             yield f"{key}: {path} would open all of {whole} to jobs; name the folders in it that they need"
     programs = [*places.python(), *map(Path, filter(os.path.isabs, os.get_exec_path())), *map(Path, _SYSTEM)]
     for key, path in writable + stored:
-        if changed := next((each for each in programs if _overlap(path, real(each))), None):
+        if changed := next((each for each in programs if overlap(path, real(each))), None):
             yield f"{key}: {path} would let jobs change {changed}, which the gateway runs or reads; name another folder"
     for key, path in readable + writable:
         for project, root in storage.items():
@@ -52,5 +61,6 @@ def _problems(config: Config, name: str, backend: LocalConfig, own: list[Path]) 
             )
 
 
-def _overlap(one: Path, other: Path) -> bool:
+def overlap(one: Path, other: Path) -> bool:
+    """Return whether one path is the other, or lies in it."""
     return one.is_relative_to(other) or other.is_relative_to(one)

@@ -1,6 +1,7 @@
 """Names the places on the gateway's machine that jobs must not see, and those that they need."""
 
 import contextlib
+import functools
 import os
 import pwd
 import re
@@ -45,8 +46,9 @@ _SYSTEM_SERVICES = (
     "/run/current-system",
     "/run/media",
 )
-_DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "infiniband")
-_ACCELERATORS = ("nvidia*", "gdrdrv", "dri", "kfd", "dxg", "accel*", "neuron*", "vfio")
+DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "infiniband")
+GPUS = ("nvidia*", "gdrdrv", "dri", "kfd", "dxg")
+OTHER_ACCELERATORS = ("accel*", "neuron*", "vfio")
 _DEPTH_OF_ROOTS_SECRETS = 4
 _INSTALLER_SETTINGS = (".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml")
 _CREDENTIALS_IN_A_URL = re.compile(rb"://[^/\s]+@")
@@ -57,13 +59,22 @@ def gateways_files(config: Config, data_dir: Path | None, config_file: Path | No
     named = [Path(each) for name in _VARIABLES_THAT_NAME_SECRETS for each in os.environ.get(name, "").split(os.pathsep)]
     logs = [real(Path(f"/proc/self/fd/{number}")) for number in (1, 2)]
     found = [path for path in (*named, *logs) if path.is_absolute() and path.parts[1:2] != ("dev",)]
-    found += [link.readlink() for link in (data_dir.glob(f"{_BACKUPS}/*") if data_dir else ())]
-    given = [*filter(None, [data_dir, config_file]), *_paths_in(config)]
+    given = [*filter(None, [data_dir, config_file]), *configured_files(config)]
     return [path.expanduser().absolute() for path in given] + list(filter(os.path.exists, found))
 
 
+def configured_files(config: Config) -> list[Path]:
+    """Return the files of keys and credentials that the configuration names."""
+    return [path for section in (config.server, config.backends, config.sso) for path in _paths_in(section)]
+
+
+def backups(data_dir: Path) -> list[Path]:
+    """Return the backups that are still where they were made."""
+    return [link.readlink() for link in data_dir.glob(f"{_BACKUPS}/*") if os.path.exists(link)]
+
+
 def note_backup(data_dir: Path, folder: Path) -> None:
-    """Count a backup among the gateway's files, since it holds the keys."""
+    """Record where a backup lies, since it holds the keys."""
     (notes := data_dir / _BACKUPS).mkdir(parents=True, exist_ok=True)
     (notes / random_name(10)).symlink_to(real(folder))
 
@@ -77,19 +88,32 @@ def gateways_homes() -> list[Path]:
     return [home for home in homes if home != Path("/") and os.path.isdir(home) and home.stat().st_uid == os.geteuid()]
 
 
+@functools.cache
 def python() -> list[Path]:
-    """Return the folders of the gateway's Python and of its packages."""
+    """Return the places of the gateway's Python, of its packages, and of the conda that it belongs to."""
     folders = list(filter(os.path.isdir, [*site.getsitepackages(), site.getusersitepackages()]))
     linked = [line for folder in folders for file in Path(folder).glob("*.pth") for line in _lines(file)]
-    program = Path(sys.executable)
-    base = [sys.prefix, sys.base_prefix, f"{sys.prefix}/pyvenv.cfg"]
-    paths = [
-        *map(Path, [*base, *folders, *linked]),
-        program.parent,
-        real(program).parent,
-        Path(__file__).parents[3],
+    finders = [line for folder in folders for file in Path(folder).glob("__editable__*.py") for line in _lines(file)]
+    edited = [path for line in finders if line.startswith("MAPPING") for path in re.findall(r"'(/[^']+)'", line)]
+    paths = [sys.prefix, sys.base_prefix, f"{sys.prefix}/pyvenv.cfg", *folders, *linked, *edited]
+    paths += [f"{module}.py" for module in edited]
+    if conda := os.environ.get("CONDA_EXE"):
+        paths.append(os.path.dirname(os.path.dirname(conda)))
+    programs = [sys.executable]
+    while os.path.islink(programs[-1]):
+        programs.append(os.path.normpath(os.path.join(os.path.dirname(programs[-1]), os.readlink(programs[-1]))))
+    paths += [*programs, os.path.dirname(programs[0]), os.path.dirname(programs[-1]), str(Path(__file__).parents[3])]
+    return [Path(path) for path in paths if os.path.isabs(path) and os.path.exists(path)]
+
+
+def closed_to_root(paths: list[Path]) -> list[Path]:
+    """Return the folders above these paths that root can enter only by the capabilities that a job lacks."""
+    above = {folder: os.stat(folder) for path in paths for folder in real(path).parents if os.path.isdir(folder)}
+    return [
+        folder
+        for folder, facts in above.items()
+        if facts.st_uid != 0 and not facts.st_mode & (stat.S_IXGRP if facts.st_gid == 0 else stat.S_IXOTH)
     ]
-    return [path for path in paths if path.is_absolute() and os.path.exists(path)]
 
 
 def system_services() -> list[Path]:
@@ -97,8 +121,7 @@ def system_services() -> list[Path]:
     return [Path(path) for path in (*_SYSTEM_SERVICES, os.path.realpath("/etc/resolv.conf")) if os.path.exists(path)]
 
 
-def devices(*, accelerators: bool) -> list[Path]:
-    patterns = _DEVICES + _ACCELERATORS if accelerators else _DEVICES
+def devices(patterns: tuple[str, ...]) -> list[Path]:
     return [path for pattern in patterns for path in Path("/dev").glob(pattern)]
 
 

@@ -11,14 +11,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from raygate.backends.local.confinement.jail.files import LINK, SCRATCH, WRITE
+from raygate.backends.local.confinement.jail.files import SCRATCH, WRITE
 from raygate.backends.local.confinement.view import View
 from raygate.backends.local.ports import RESERVED
 from raygate.domain.errors import Unavailable
 
 _JAIL = f"import sys; sys.path.append({str(Path(__file__).parent)!r}); from jail.main import main; main()"
-_DEVICE_LINKS = {"fd": "/proc/self/fd", "ptmx": "pts/ptmx"}
-_DEVICE_LINKS |= {name: f"/proc/self/fd/{number}" for number, name in enumerate(("stdin", "stdout", "stderr"))}
 HOME = Path("/run/raygate/home")
 """Where a confined cluster has its user's home."""
 
@@ -49,7 +47,7 @@ def start(
     if confinement is None:
         as_user: dict[str, Any] = {"user": ids[0], "group": ids[1], "extra_groups": ids[2:]} if ids else {}
         return subprocess.Popen(command, cwd=cwd, pass_fds=pass_fds, start_new_session=True, **as_user, **options)
-    mounts = confinement.view.mounts() + [(LINK, f"/dev/{name}", target) for name, target in _DEVICE_LINKS.items()]
+    mounts = confinement.view.mounts()
     writable = [path for kind, path, _ in mounts if kind in (WRITE, SCRATCH)]
     request = {
         "user": ids,
@@ -71,11 +69,11 @@ def add_home(pid: int, folder: Path, user: pwd.struct_passwd) -> None:
         raise Unavailable(f"a cluster cannot be given its user's home: {problem}")
 
 
-def hide_from(pid: int, folder: Path) -> None:
-    """Hide a folder from the confined process that `start` returned, also after the folder is renamed."""
-    request: dict[str, Any] = {"into": pid, "source": None, "path": os.path.realpath(folder), "user": []}
+def hide_from(pid: int, path: Path) -> None:
+    """Hide a file or folder from the confined process that `start` returned, also after it is renamed."""
+    request: dict[str, Any] = {"into": pid, "source": None, "path": os.path.realpath(path), "user": []}
     if problem := problem_of(_start_jail(request, (), (), env={}, stderr=subprocess.PIPE)):
-        raise Unavailable(f"{folder} cannot be hidden from the jobs that run: {problem}")
+        raise Unavailable(f"{path} cannot be hidden from the jobs that run: {problem}")
 
 
 def problem_of(process: subprocess.Popen[bytes]) -> str | None:

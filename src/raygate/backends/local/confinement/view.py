@@ -24,6 +24,8 @@ class View:
     """Each is made if it is missing."""
     scratch: list[Path] = field(default_factory=list)
     """Each is replaced by an empty folder in memory."""
+    links: dict[Path, Path] = field(default_factory=dict)
+    """Symbolic links to make in hidden folders, with their targets."""
     temp: Path | None = None
     """The folder that takes the place of /tmp; one in memory by default."""
 
@@ -34,10 +36,10 @@ class View:
         rules |= dict.fromkeys(hidden, HIDE)
         for kind, paths in ((READ, self.readable), (WRITE, self.writable), (SCRATCH, [*self.scratch, TEMP])):
             rules |= dict.fromkeys(map(real, paths), kind)
-        links = [*self.readable, *self.writable]
+        links = {path: real(path) for path in (*self.readable, *self.writable) if real(path) != path} | self.links
         for path in sorted(hidden, key=lambda path: len(path.parts)):
             if rules.get(path) == HIDE and (os.path.islink(path) or not os.path.isdir(path)):
-                links += _hide_by_its_folder(path, rules, hidden)
+                links |= _hide_by_its_folder(path, rules, hidden)
         mounts: list[Mount] = [
             (WRITE, str(path), str(real(self.temp)))
             if self.temp and path == real(TEMP)
@@ -45,14 +47,14 @@ class View:
             for path, kind in sorted(rules.items(), key=lambda rule: rule[0].parts)
             if kind != HIDE or _is_in_sight(path.parent, rules)
         ]
-        return mounts + [(LINK, str(path), str(real(path))) for path in links if real(path) != path]
+        return mounts + [(LINK, str(path), str(target)) for path, target in links.items()]
 
 
 def real(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
-def _hide_by_its_folder(file: Path, rules: dict[Path, str], hidden: set[Path]) -> list[Path]:
+def _hide_by_its_folder(file: Path, rules: dict[Path, str], hidden: set[Path]) -> dict[Path, Path]:
     """Hide a file's folder, and show the rest of what that holds now. Return the links among that rest.
 
     A mount over the file itself would fall off when an editor replaces the file.
@@ -60,17 +62,18 @@ def _hide_by_its_folder(file: Path, rules: dict[Path, str], hidden: set[Path]) -
     folder = next(parent for parent in file.parents if os.path.isdir(parent))
     if folder == Path("/"):
         if os.path.exists(file):
-            return []
+            return {}
     elif _is_in_sight(folder, rules) and rules.get(folder) != WRITE:
         rules[folder] = HIDE
-        names = [path.name for path in hidden if path.parent == folder and not os.path.isdir(path)]
-        # An editor's backup or swap file has the name within its own.
-        others = [path for path in _entries(folder) if not any(name in path.name for name in names)]
+        names = {file.relative_to(folder).parts[0]}
+        names |= {path.name for path in hidden if path.parent == folder and not os.path.isdir(path)}
+        with_editors_copies = re.compile(rf"[.#]*({'|'.join(map(re.escape, names))})($|[-.~#])")
+        others = [path for path in _entries(folder) if not with_editors_copies.match(path.name)]
         rules.update({path: READ for path in others if path not in rules and not os.path.islink(path)})
         del rules[file]
-        return [path for path in others if os.path.islink(path) and path not in hidden]
+        return {path: path.readlink() for path in others if os.path.islink(path) and path not in hidden}
     del rules[file]
-    return []
+    return {}
 
 
 def _is_in_sight(folder: Path, rules: dict[Path, str]) -> bool:

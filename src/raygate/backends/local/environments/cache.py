@@ -81,12 +81,6 @@ class EnvironmentCache:
 
         `archive` is the job's packed working directory, as a file descriptor and a name.
         """
-        if self.confiner and (withheld := self.confiner.withheld_settings(self.folders)):
-            # Without that file, the installer would take a package of the same name from the public index.
-            raise BuildFailed(
-                f"error: {withheld[0]} holds credentials, so builds may not read it; an operator can list it under "
-                "the back end's `readable`, or give the project its index as a secret and remove it from that file\n"
-            )
         await self._run(
             "build",
             seconds=seconds,

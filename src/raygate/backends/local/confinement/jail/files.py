@@ -15,7 +15,7 @@ Mount = tuple[str, str, str]
 _AT_CWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
 _CLONE_TREE, _MOVE_FROM_DESCRIPTOR = 1, 4
 _READ_ONLY = struct.pack("4Q", 1, 0, 0, 0)
-_NO_SUID, _RECURSIVE, _SLAVE = 2, 1 << 14, 1 << 19
+_NO_SUID, _BIND, _RECURSIVE, _SLAVE = 2, 1 << 12, 1 << 14, 1 << 19
 
 
 def stop_propagation() -> None:
@@ -75,10 +75,13 @@ def put(tree: int, path: str) -> None:
     os.close(tree)
 
 
-def hide(folder: str) -> None:
-    if os.path.isdir(folder):
-        _mount_new("tmpfs", folder, "mode=0")
-        _make_read_only(_AT_CWD, folder, 0)
+def hide(path: str) -> None:
+    """Cover a folder or a file, if it is in sight."""
+    if os.path.isdir(path):
+        _mount_new("tmpfs", path, "mode=0")
+        _make_read_only(_AT_CWD, path, 0)
+    elif os.path.exists(path):
+        call("mount", "/dev/null", path, None, _BIND, None)
 
 
 def _mount_new(file_system: str, path: str, options: str | None) -> None:

@@ -5,6 +5,7 @@ import ctypes
 import errno
 import os
 import socket
+import stat
 import struct
 
 from .kernel import call, prctl
@@ -26,7 +27,13 @@ _CALLS = {
     "x86_64": (0xC000003E, 41, 44, 46, 307, 248, 249, 250),
     "aarch64": (0xC00000B7, 198, 206, 211, 269, 217, 218, 219),
 }
-_IO_URING_SETUP, _X32_CALL, _MPTCP, _SMC, _SMC_FAMILY = 425, 0x40000000, 262, 256, 43
+# By machine: the calls of the families of chmod, open and mknod, each with the place of its mode.
+_SETTING_A_MODE = {
+    "x86_64": {90: 1, 91: 1, 268: 2, 452: 2, 2: 2, 85: 1, 257: 3, 133: 1, 259: 2},
+    "aarch64": {52: 1, 53: 2, 452: 2, 56: 3, 33: 2},
+}
+_OPENAT2, _IO_URING_SETUP = 437, 425
+_X32_CALL, _MPTCP, _SMC, _SMC_FAMILY = 0x40000000, 262, 256, 43
 _LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
 _ALLOW, _FAIL = 0x7FFF0000, 0x00050000
 
@@ -76,17 +83,19 @@ def landlock(writable: list[str], sockets: list[str], closed: list[int] | None, 
 
 
 def filter_calls() -> None:
-    """Refuse the ways to a TCP port that Landlock does not see, and the keyrings of the gateway's OS user.
+    """Refuse the ways to a TCP port that Landlock does not see, the OS user's keyrings, and set-user-id files.
 
-    Each fails as on a kernel that lacks it, which programs expect.
+    Such a file would give the gateway's OS user to anyone with a login on the machine. The other calls fail as on a
+    kernel that lacks them, which programs expect.
     """
     if os.uname().machine not in _CALLS:
         raise OSError(errno.ENOSYS, f"seccomp: the calls of {os.uname().machine} are not known")
     architecture, open_socket, send_to, send_message, send_messages, *keyrings = _CALLS[os.uname().machine]
+    modes = _SETTING_A_MODE[os.uname().machine]
     missing = _step(_RETURN, _FAIL | errno.ENOSYS)
     steps = [_step(_LOAD, 4), _step(_IF_EQUAL, architecture, 1, 0), missing]
     steps += [_step(_LOAD, 0), _step(_IF_ANY_BIT, _X32_CALL, 0, 1), missing]
-    for number in (*keyrings, _IO_URING_SETUP):
+    for number in (*keyrings, _IO_URING_SETUP, _OPENAT2):
         steps += [_step(_IF_EQUAL, number, 0, 1), missing]
     for number, argument, test, value, error in (
         (open_socket, 0, _IF_EQUAL, _SMC_FAMILY, errno.EAFNOSUPPORT),
@@ -95,6 +104,7 @@ def filter_calls() -> None:
         (send_to, 3, _IF_ANY_BIT, socket.MSG_FASTOPEN, errno.EOPNOTSUPP),
         (send_message, 2, _IF_ANY_BIT, socket.MSG_FASTOPEN, errno.EOPNOTSUPP),
         (send_messages, 3, _IF_ANY_BIT, socket.MSG_FASTOPEN, errno.EOPNOTSUPP),
+        *((number, place, _IF_ANY_BIT, stat.S_ISUID, errno.EPERM) for number, place in modes.items()),
     ):
         steps += [_step(_LOAD, 0), _step(_IF_EQUAL, number, 0, 3), _step(_LOAD, 16 + 8 * argument)]
         steps += [_step(test, value, 0, 1), _step(_RETURN, _FAIL | error)]
