@@ -14,6 +14,7 @@ from raygate.store.capacity import clusters
 from tests.support.gateway import reaches
 from tests.support.stand_in import roomy
 from tests.support.storage import database_of
+from tests.support.waiting import until
 
 
 @pytest.fixture
@@ -102,3 +103,18 @@ def test_only_an_operators_own_jobs_on_the_embedded_gateway_are_not_confined(sta
     again = operator.job(theirs.id).rerun()
     assert all(map(confined, (theirs, again, again.rerun(), operator.run_program("theirs"), member.run_program("own"))))
     assert confined(gateway.client(gateway.token_for("admin")).submit("hold"))
+
+
+def test_the_embedded_gateways_apps_move_to_a_confined_cluster_before_a_member_deploys_to_it(start_gateway, stand_in):
+    gateway = start_gateway(roomy({}), prepare=stand_in.prepare, env={"RAYGATE_EMBEDDED": "1"})
+    apps = {"applications": [{"import_path": "a:app"}]}
+
+    def hosting_cluster(client):
+        job = client.job(client.deploy_apps(apps)[0].job)
+        name = until(lambda: job.info().cluster)
+        with closing(database_of(gateway)) as db, db.maintenance() as tx:
+            return clusters.get(tx, name).spec
+
+    assert not hosting_cluster(gateway.client()).confinement
+    apps["applications"][0]["import_path"] = "b:app"
+    assert hosting_cluster(gateway.client(gateway.token_for("ada"))).confinement

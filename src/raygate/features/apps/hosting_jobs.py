@@ -8,13 +8,15 @@ from raygate.domain.apps.records import AppHost
 from raygate.domain.capacity.placement import Placement, place
 from raygate.domain.config import Config
 from raygate.domain.errors import Invalid
-from raygate.domain.jobs.records import Purpose
+from raygate.domain.jobs.records import Job, Purpose
 from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.names import random_name
-from raygate.domain.states import Cause, Role
+from raygate.domain.states import Cause, JobState, Role
 from raygate.features.apps import store
+from raygate.services.capacity import snapshots
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import lifecycle, submission
+from raygate.store.capacity import clusters
 from raygate.store.db.database import Tx
 
 _COMMAND = "echo This job holds the cluster for Serve apps. It ends when the last app is removed.; sleep 2000000000"
@@ -46,6 +48,21 @@ def differ(config: Config, project: str, old: dict[str, Any], new: dict[str, Any
     with contextlib.suppress(Invalid):
         return old != new and placed(old) != placed(new)
     return True
+
+
+def lacks_confinement(tx: Tx, gateway: Gateway, job: Job) -> bool:
+    """Return whether a hosting job has an unconfined cluster, or may get one, where a new job's would be confined.
+
+    That happens once the embedded gateway has members, or the back end begins to confine.
+    """
+    with contextlib.suppress(Invalid):
+        placement = snapshots.place_job(tx, gateway.config, job)
+        confined = {flavor for flavor, option in placement.options.items() if option.cluster.confinement}
+        if job.state is JobState.QUEUED:
+            return bool(confined) and gateway.config.embedded
+        cluster = clusters.get(tx, job.cluster) if job.cluster else None
+        return bool(cluster and cluster.spec.flavor in confined and not cluster.spec.confinement)
+    return False
 
 
 def start(tx: Tx, gateway: Gateway, host: AppHost, hosting: dict[str, Any], grown: dict[str, float]) -> None:

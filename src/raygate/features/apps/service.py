@@ -147,7 +147,7 @@ def _ensure_hosting_job(tx: Tx, gateway: Gateway, host: AppHost, hosting: Hostin
     hosting_job = None if host.hosting_job is None else jobs.get(tx, host.hosting_job)
     if first or hosting_jobs.differ(gateway.config, host.project, host.hosting, wanted):
         hosting_jobs.start(tx, gateway, host, wanted, {})
-    elif hosting_job is None or hosting_job.state.ended:
+    elif hosting_job is None or hosting_job.state.ended or hosting_jobs.lacks_confinement(tx, gateway, hosting_job):
         hosting_jobs.start(tx, gateway, host, wanted, host.grown)
     else:
         store.change_host(tx, host, hosting=wanted)

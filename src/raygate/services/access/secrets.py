@@ -89,7 +89,7 @@ def submitter_of(
 ) -> Submitter:
     """Describe a job's user for its placement: which personal secrets the job would get, and whether it is trusted."""
     if purpose is Purpose.HOSTING:  # Every member can deploy code to the cluster of the project's apps.
-        return Submitter()
+        return Submitter(is_trusted=config.embedded and tokens.is_operator_alone(tx, None))
     wanted = _wanted(config, owner, spec.secrets) if _gets_personal(purpose, project, owner) else []
     own = secrets.of_user(tx, project, user) if wanted else ()
     is_trusted = config.embedded and author in (None, user) and tokens.is_operator_alone(tx, user)

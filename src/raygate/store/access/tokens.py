@@ -82,13 +82,14 @@ def valid_of_user(tx: Tx, user: str) -> list[Token]:
     return _where(tx, tokens.c.user == user, _UNREVOKED, unexpired)
 
 
-def is_operator_alone(tx: Tx, user: str) -> bool:
-    """Return whether a name has only ever had operator tokens, and is no person's.
+def is_operator_alone(tx: Tx, user: str | None) -> bool:
+    """Return whether a name, or with None every name, has only ever had operator tokens, and is no person's.
 
     Any admin can make a token in any name.
     """
-    roles = set(tx.execute(select(tokens.c.role).where(tokens.c.user == user).distinct()).scalars())
-    return roles == {Role.OPERATOR} and not tx.execute(select(people.c.user).where(people.c.user == user)).first()
+    named = {} if user is None else {"user": user}
+    roles = set(tx.execute(select(tokens.c.role).filter_by(**named).distinct()).scalars())
+    return roles == {Role.OPERATOR} and not tx.execute(select(people.c.user).filter_by(**named).limit(1)).first()
 
 
 def users(tx: Tx, project: str | None) -> list[str]:
