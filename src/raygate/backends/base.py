@@ -101,7 +101,7 @@ class BackendContext:
     """What the gateway gives each back end that it builds."""
 
     config: Callable[[], Config]
-    """Returns the current configuration, which a reload replaces."""
+    """A function that returns the current configuration, which a reload replaces."""
     gateway_id: str
     """The id that tells this gateway's clusters from another gateway's on the same platform."""
     data_dir: Path

@@ -11,6 +11,8 @@ from raygate.domain.errors import Unavailable
 
 
 class Backends:
+    """The gateway's back ends, by name."""
+
     def __init__(self, config: Callable[[], Config], gateway_id: str, data_dir: Path) -> None:
         self._config = config
         self._context = BackendContext(config, gateway_id, data_dir)

@@ -118,7 +118,7 @@ class JobCalls(MemberCalls, SteeringCalls, DiagnosisCalls, InspectingCalls):
 
     @call
     async def delete(self) -> None:
-        """Remove an ended job and its log."""
+        """Remove an ended job, with its logs and storage."""
         await self._transport.send("DELETE", route("jobs", self.id))
 
     @call
@@ -212,8 +212,8 @@ def describe_progress(progress: Progress | None) -> str | None:
 
 
 class Job(JobCalls, Blocking):
-    """One job. Get it from `Client.submit` or `Client.job`."""
+    """A handle on one job, whose calls block. Get it from `Client.submit` or `Client.job`."""
 
 
 class AsyncJob(JobCalls, Awaiting):
-    """One job. Get it from `AsyncClient.submit` or `AsyncClient.job`."""
+    """A handle on one job, whose calls are awaited. Get it from `AsyncClient.submit` or `AsyncClient.job`."""

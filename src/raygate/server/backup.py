@@ -1,4 +1,4 @@
-"""Backing up and restoring. A backup is a data folder with SQLite and blobs, whatever storage it was made from."""
+"""Backs up and restores a gateway. A backup is a data folder with SQLite and blobs, whatever it was made from."""
 
 import asyncio
 import contextlib
@@ -88,7 +88,8 @@ async def restore(config: Config, data_dir: Path, database: str | None, backup: 
 async def _save(gateway: Gateway, folder: Path) -> int:
     with contextlib.closing(Database(wiring.sqlite_file(folder))) as db:
         copy = replace(gateway, db=db, blobs=DiskBlobs(folder / "blobs"))
-        # Before and after the rows, which leaves little time for a blob that they name to be deleted.
+        # Blobs are copied before and after the rows, which leaves little time for a blob that a row names to be
+        # deleted.
         copied: set[str] = set()
         await _copy_blobs(gateway.blobs, copy.blobs, copied, folder)
         with gateway.db.maintenance(snapshot=True) as reading, db.maintenance() as tx:

@@ -39,11 +39,15 @@ def read_config(path: Path | None, data_dir: Path | None = None) -> Config:
 
 
 def key_file(config: Config, data_dir: Path) -> Path:
+    """Return the path of the encryption key: server.key_file, or else secret-key in the data folder."""
     return config.server.key_file or data_dir / "secret-key"
 
 
 async def open_vault(db: Database, path: Path) -> Vault:
-    """Makes the key file for a new database, and refuses one that does not open an existing database."""
+    """Load the encryption keys from the key file, which is created first for a new database.
+
+    Raises Invalid if the file cannot be read, or lacks the key of an existing database.
+    """
     known = await db.read(identity.get)
     if known is None and not path.exists():  # noqa: ASYNC240
         write_durably(path, f"{secrets.token_urlsafe(32)}\n".encode())
@@ -69,7 +73,10 @@ async def report_confinement(gateway: Gateway) -> None:
 
 
 async def first_settings(db: Database, file: Config, vault: Vault) -> Settings:
-    """If the stored version does not suit the file, the server starts on the file, so that another can be applied."""
+    """Return the settings to start with: the file, combined with the stored configuration.
+
+    If those do not fit together, the file alone is used, so that the server runs and another can be applied.
+    """
     version = await db.read(configs.last_version)
     try:
         return Settings(await db.read(configuration.in_force, file, vault, version), vault, file, version)
@@ -79,6 +86,7 @@ async def first_settings(db: Database, file: Config, vault: Vault) -> Settings:
 
 
 async def watch(gateway: Gateway, config_file: Path | None) -> None:
+    """Reload the settings whenever the configuration file, the key file or the stored configuration changes."""
     settings, keys = gateway.settings, key_file(gateway.config, gateway.data_dir)
     loaded, previous, version = None, _contents(config_file, keys), settings.version
     with gateway.db.signals.listen(signals.CONFIG) as applied:
@@ -108,7 +116,10 @@ def _contents(*paths: Path | None) -> list[bytes]:
 
 
 async def _reload(gateway: Gateway, config_file: Path | None, keys: Path, version: int) -> None:
-    """Take the file and the stored version. If the file is wrong, the stored one is taken with the last good file."""
+    """Load the files and the stored version anew.
+
+    If a file is wrong, the last good one is used, and the problem logged.
+    """
     settings, problems = gateway.settings, list[str]()
     before = (settings.config, settings.vault.key_id)
     with _refusals(problems):
@@ -121,7 +132,7 @@ async def _reload(gateway: Gateway, config_file: Path | None, keys: Path, versio
         log.error("the change is refused, and the old settings stay: %s", problems[0])
     settings.version, settings.problem = version, next(iter(problems), None)
     if settings.config == before[0]:
-        settings.config = before[0]  # What is cached for it stays good.
+        settings.config = before[0]  # Keep the same object, so that caches keyed on it stay valid.
     if (settings.config, settings.vault.key_id) != before:
         await report_confinement(gateway)
         if local := next(filter(None, map(gateway.backends.local, settings.config.backends)), None):
@@ -148,7 +159,7 @@ def _refusals(problems: list[str]) -> Iterator[None]:
 
 def _read_again(config_file: Path | None, data_dir: Path, before: Config) -> Config:
     config = read_config(config_file, data_dir)
-    # Far likelier a failed save than a wish to drop every queue and project.
+    # An empty file is far more likely a failed save than meant to drop every queue and project.
     if config_file and not _content(config_file).strip() and config != before:
         raise Invalid(f"{config_file} is empty; to go back to the defaults, write {{}} in it")
     if config.server != before.server:

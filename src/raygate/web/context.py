@@ -1,4 +1,4 @@
-"""What a page is handed: who asks, and the ways to answer."""
+"""The request objects that a page's handler gets: who is asking, and helpers that build the response."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -21,7 +21,7 @@ _MOST_FIELDS = 1000
 
 
 class NotSignedIn(Unauthenticated):
-    """No credentials came at all, which is no mistake to point out."""
+    """The request has no credentials at all, so the sign-in page shows no error."""
 
 
 @dataclass(frozen=True)
@@ -49,19 +49,22 @@ class Browser:
         return self.request.cookies.get(self.cookie_name)
 
     def url(self, path: str, **query: object) -> str:
-        """Stays in the project that an operator has chosen. Empty values are left out."""
+        """Return a page's URL, with the path prefix and the current `project` parameter. Empty values are left out."""
         query = {"project": self.request.query_params.get("project")} | query
         given = urlencode({name: value for name, value in query.items() if value not in (None, "", False)})
         return f"{self.prefix}{path}{'?' if given else ''}{given}"
 
     def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
+        """Render a template as an HTML response."""
         templates: Templates = self.request.app.state.templates
         return HTMLResponse(templates.render(template, visit=self, url=self.url, **values), status)
 
     def go_to(self, path: str, **query: object) -> Response:
+        """Redirect the browser to another page, with 303."""
         return RedirectResponse(self.url(path, **query), 303)
 
     async def form(self) -> dict[str, str]:
+        """Read the request's body as a submitted form. Raises Invalid if it is malformed."""
         try:
             body = (await self.request.body()).decode()
             return dict(parse_qsl(body, keep_blank_values=True, errors="strict", max_num_fields=_MOST_FIELDS))
@@ -71,6 +74,8 @@ class Browser:
 
 @dataclass(frozen=True)
 class PageContext(Browser):
+    """A request from a caller who has signed in."""
+
     caller: Caller
 
     @property
@@ -79,11 +84,14 @@ class PageContext(Browser):
 
     @property
     def everywhere(self) -> bool:
-        """An operator's pages show every project until one is chosen."""
+        """Whether the page shows every project, as it does for an operator who has not chosen one."""
         return self.may("operator") and not self.request.query_params.get("project")
 
     def may(self, role: str) -> bool:
-        """Only decides what a page offers. The services decide what is done."""
+        """Return whether the caller has at least this role.
+
+        That only decides what a page offers. The services check each action themselves.
+        """
         return self.caller.role.covers(Role(role))
 
 
@@ -92,6 +100,7 @@ async def _browser(request: Request) -> Browser:
 
 
 async def _visit(request: Request) -> PageContext:
+    """Authenticate a page's request by its session cookie or bearer token, and return its context."""
     browser, project = Browser(request), request.query_params.get("project")
     scheme, token = get_authorization_scheme_param(request.headers.get("authorization"))
     # The cookie first: behind a proxy that wants its own credentials, Authorization holds those.

@@ -1,4 +1,4 @@
-"""Jobs and their logs."""
+"""The routes for jobs and their logs."""
 
 import base64
 import contextlib
@@ -35,9 +35,9 @@ _job_json = TypeAdapter(JobInfo).dump_json
 class Rerun(Model):
     id: JobId | None = None
     exact: bool = False
-    """With the versions of the packages that the job got."""
+    """Install the same package versions that the job got."""
     failed: bool = False
-    """Of a group: keep the members that succeeded, and run only the rest."""
+    """For a group: keep the members that succeeded, and run only the rest."""
     resume: bool = False
     """Keep the job's storage, to go on from its checkpoints."""
     overrides: JsonObject = {}
@@ -46,14 +46,14 @@ class Rerun(Model):
 
 @router.post("/jobs", status_code=201)
 async def submit_job(gateway: TheGateway, caller: TheCaller, origin: TheOrigin, spec: JobSpec) -> JobInfo:
-    """A repeat with the same Idempotency-Key header returns the first job."""
+    """Submit a job. A repeat with the same Idempotency-Key header returns the first job."""
     return jobs.describe_new(gateway, caller, await submission.submit(gateway, caller, spec, origin))
 
 
 @router.post("/forecasts")
 @costly
 async def forecast_job(gateway: TheGateway, caller: TheCaller, spec: JobSpec) -> Forecast:
-    """What would happen to this job now. Nothing is stored."""
+    """Predict what would happen if this job were submitted now. Nothing is stored."""
     return await forecasts.forecast(gateway, caller, spec)
 
 
@@ -70,7 +70,7 @@ async def list_jobs(
     cursor: str | None = None,
     limit: PageSize = 50,
 ) -> Page[JobInfo]:
-    """Newest first. `search` matches part of the id or the command. A group is listed without its members."""
+    """List jobs, newest first. `search` matches part of the id or command. A group is listed without its members."""
     wanted = JobFilter(project=caller.scope(all_projects), states=state, queue=queue, user=user, search=search)
     page = await jobs.page(gateway, caller, wanted, cursor, limit)
     return Page(items=[view.info for view in page.items], next_cursor=page.next_cursor)
@@ -78,13 +78,17 @@ async def list_jobs(
 
 @router.get("/job-ids")
 async def find_job_ids(gateway: TheGateway, caller: TheCaller, like: Text = "") -> list[str]:
-    """Return this id if a job has it, else your newest job's for `last`, else some generated ids that begin so."""
+    """Return the job ids that `like` may stand for.
+
+    That is the id itself if a job has it, else your newest job's id for `last`, else some of the generated ids that
+    begin with it.
+    """
     return await jobs.ids_like(gateway, caller, like)
 
 
 @router.get("/jobs/{job_id}")
 async def get_job(gateway: TheGateway, caller: TheCaller, job_id: str) -> JobInfo:
-    """For a job with `stop_if_unwatched`, this request from its user counts as watching."""
+    """Return a job. If it has `stop_if_unwatched`, this request from the job's user counts as watching it."""
     job, info = await jobs.get(gateway, caller, job_id)
     await watchers.record_heartbeat(gateway, caller, job)
     return info
@@ -92,19 +96,23 @@ async def get_job(gateway: TheGateway, caller: TheCaller, job_id: str) -> JobInf
 
 @router.delete("/jobs/{job_id}", status_code=204)
 async def delete_job(gateway: TheGateway, caller: TheCaller, job_id: str) -> None:
+    """Remove an ended job, with its logs and storage."""
     await jobs.remove(gateway, caller, job_id)
 
 
 @router.post("/jobs/{job_id}/stop")
 async def stop_job(gateway: TheGateway, caller: TheCaller, job_id: str) -> JobInfo:
-    """Returns at once. The job is `stopping` until its work is known to have ended."""
+    """Ask a job to stop, and return at once. The job is `stopping` until its work is known to have ended."""
     await jobs.stop(gateway, caller, job_id)
     return (await jobs.get(gateway, caller, job_id)).info
 
 
 @router.post("/jobs/{job_id}/update")
 async def update_job(gateway: TheGateway, caller: TheCaller, job_id: str, update: JobUpdate) -> JobInfo:
-    """It holds whole, or is refused and changes nothing: with 409 if it comes too late."""
+    """Change a waiting job's options, or a running job's timeout.
+
+    Either the whole update applies or nothing changes. The response is 409 if it comes too late.
+    """
     await updates.update(gateway, caller, job_id, update)
     return (await jobs.get(gateway, caller, job_id)).info
 
@@ -114,6 +122,7 @@ async def update_job(gateway: TheGateway, caller: TheCaller, job_id: str, update
 async def rerun_job(
     gateway: TheGateway, caller: TheCaller, origin: TheOrigin, job_id: str, rerun: Rerun | None = None
 ) -> JobInfo:
+    """Submit a job again as a new job, with any overrides, and return the new one."""
     rerun = rerun or Rerun()
     job = await reruns.rerun(
         gateway,
@@ -131,12 +140,13 @@ async def rerun_job(
 
 @router.get("/jobs/{job_id}/packages")
 async def get_job_packages(gateway: TheGateway, caller: TheCaller, job_id: str) -> list[str]:
-    """What a job with requirements got when it last started, as lines of a requirements file."""
+    """List the package versions that a job with requirements got at its last start, as requirement lines."""
     return await environments.packages_of(gateway, caller, job_id)
 
 
 @router.get("/jobs/{job_id}/attempts")
 async def list_attempts(gateway: TheGateway, caller: TheCaller, job_id: str) -> list[AttemptInfo]:
+    """List a job's attempts, oldest first."""
     return await jobs.attempts_of(gateway, caller, job_id)
 
 
@@ -158,6 +168,7 @@ async def list_events(
 
 @router.get("/jobs/{job_id}/arguments")
 async def get_arguments(gateway: TheGateway, caller: TheCaller, job_id: str) -> dict[str, Any]:
+    """Return the arguments that the job was submitted with."""
     return await jobs.arguments_of(gateway, caller, job_id)
 
 
@@ -166,21 +177,21 @@ async def get_arguments(gateway: TheGateway, caller: TheCaller, job_id: str) -> 
 async def list_outputs(
     gateway: TheGateway, caller: TheCaller, job_id: str, cursor: Text | None = None, limit: PageSize = 50
 ) -> Page[FileInfo]:
-    """The project's files that it, or the members of a group, wrote last. By name."""
+    """List the project's files whose last writer is this job or a member of this group, in order of name."""
     return await files.outputs(gateway, caller, job_id, cursor, limit)
 
 
 @router.get("/jobs/{job_id}/links")
 async def get_links(gateway: TheGateway, caller: TheCaller, job_id: str) -> dict[str, str]:
-    """The URLs that its code has left, by name."""
+    """Return the URLs that the job's code gave to `raygate_job.link`, by name."""
     return await jobs.links_of(gateway, caller, job_id)
 
 
 @router.get("/jobs/{job_id}/result")
 async def get_result(gateway: TheGateway, caller: StreamingCaller, job_id: str) -> Response:
-    """The JSON value that its latest attempt saved. That of an array is a list, and that of a pipeline an object.
+    """Return the JSON value that the job's latest attempt saved: for an array a list, for a pipeline an object.
 
-    Of a job that failed or was stopped, it is the last that any attempt saved. NaN and Infinity are strings.
+    For a job that failed or was stopped, it is the last value that any attempt saved. NaN and Infinity are strings.
     """
     if (job := await gateway.db.read_inline(job_lookup.find, caller, job_id)).kind:
         return StreamingResponse(members.result_json(gateway, job), media_type="application/json")
@@ -200,7 +211,7 @@ async def read_log(
     attempt: int | None = None,
     limit: Annotated[int | None, Query(ge=0, description="The most bytes to cover.")] = None,
 ) -> Response:
-    """The bytes stored so far. X-Log-Start and X-Log-End give the offsets that they cover."""
+    """Return the bytes of a job's log that are stored so far. X-Log-Start and X-Log-End give their offsets."""
     log = await group_logs.open_log(gateway, caller, job_id)
     start, end = await log.span(offset, tail, attempt)
     end = end if limit is None else min(end, start + limit)
@@ -220,8 +231,10 @@ async def follow_job(
     log: bool = True,
     last_event_id: Annotated[int | None, Header(ge=0)] = None,
 ) -> Response:
-    """Server-sent events: `job` on each change, `log` with base64 bytes and the offset to resume from as its id,
-    and `end` with the ended job. A stream that stops without `end` was cut.
+    """Follow a job as server-sent events.
+
+    The events are `job` on each change, `log` with base64 bytes and the offset to resume from as its id, and `end` with
+    the ended job. A stream that stops without `end` was cut.
     """
     opened = await group_logs.open_log(gateway, caller, job_id)
     await watchers.record_heartbeat(gateway, caller, opened.job)

@@ -118,7 +118,7 @@ class KubeRayBackend:
                     phase=Phase.ABSENT, reason="its RayCluster was deleted" if known.has_dependents else ""
                 )
             seen = diagnose(facts)
-        seen = replace(seen, reason=seen.reason.replace(token, "***"))  # It may quote a container's output.
+        seen = replace(seen, reason=seen.reason.replace(token, "***"))  # The reason may quote a container's output.
         if seen.phase is Phase.STARTING and not known.has_dependents:
             with _classify_refusals():  # The gateway may have stopped halfway through `ensure`.
                 await self._create_dependents(facts.cluster, spec, token)

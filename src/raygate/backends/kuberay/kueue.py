@@ -31,7 +31,7 @@ _EVICTIONS = {
     "Preempted": Cause.PREEMPTED,
     "ClusterQueueStopped": Cause.PREEMPTED,
     "LocalQueueStopped": Cause.PREEMPTED,
-    "Deactivated": Cause.STOPPED,  # By a person. When Kueue does it, the reason goes on with DueTo.
+    "Deactivated": Cause.STOPPED,  # Deactivated by a person. When Kueue does it, the reason has a DueTo suffix.
     "DeactivatedDueToMaximumExecutionTimeExceeded": Cause.TIMEOUT,
 }
 
@@ -43,6 +43,7 @@ class Kueue:
     version: str
 
     def kind(self, name: str) -> ResourceType:
+        """Return the resource type of Kueue's objects of the kind `name`, such as "Workload"."""
         plural = name.lower() + ("es" if name.endswith("s") else "s")
         return ResourceType(f"{GROUP}/{self.version}", name, plural, namespaced=name in ("LocalQueue", "Workload"))
 

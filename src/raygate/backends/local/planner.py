@@ -38,6 +38,7 @@ class LocalPlanner(NodePlanner):
         return self.smallest_node if workers else _without_gpus(self.request.backend.capacity())
 
     def check_fit(self, cluster: ClusterSpec) -> None:
+        """Raise Invalid if the cluster or the job needs more than this machine has."""
         whole, machine = cluster.largest(), self.request.backend.capacity()
         require({name: whole[name] for name in ("gpu", "memory") if name in whole}, machine, "the machine has")
         if not self.request.shared and len(cluster.node_sizes()) == 1:

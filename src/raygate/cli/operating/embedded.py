@@ -49,7 +49,7 @@ def show_sign_in_link() -> None:
     from raygate.sdk.client import Client
 
     if gateway := embedded_gateway():
-        # Its first token may have been revoked, and that is no reason to fail.
+        # The gateway's first token may have been revoked, which is no reason to fail.
         with suppress(RaygateError), Client(gateway.address, gateway.token) as client:
             remark(f"its web UI, by a link that signs you in once: {client.sign_in_link()}")
 

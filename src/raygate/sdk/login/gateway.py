@@ -50,6 +50,7 @@ class Login:
         return "X-Ray-Authorization" if "Authorization" in self.headers else "Authorization"
 
     def with_settings(self, settings: ClientSettings) -> "Login":
+        """Return a copy of the login with a client's headers, cookies, metadata and `verify` merged over its own."""
         if unknown := settings.keys() - ClientSettings.__annotations__.keys():
             raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
         verify, metadata = settings.get("verify"), settings.get("metadata") or {}
@@ -124,6 +125,7 @@ def environment_token(address: str) -> str | None:
 
 
 def check_address(address: str) -> str:
+    """Return a gateway's address in normal form. Raises Invalid unless it is a plain http or https URL."""
     try:
         parts = urlsplit(address.strip())
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not parts.query
@@ -137,6 +139,7 @@ def check_address(address: str) -> str:
 
 
 def check_token(token: str) -> str:
+    """Return a token without surrounding spaces. Raises Unauthenticated if it has characters that no token has."""
     if not re.fullmatch(r"[!-~]+", token.strip()):
         raise Unauthenticated("the token holds spaces or other characters that no token has; copy it again")
     return token.strip()
@@ -185,6 +188,7 @@ def write_privately(path: Path, content: object) -> None:
 
 
 def forget_login() -> None:
+    """Delete the current login's file, even if it cannot be read."""
     (home() / "login.json").unlink(missing_ok=True)
 
 
@@ -221,7 +225,7 @@ class ServerRecord:
 
 
 def embedded_gateway() -> Login | None:
-    """Return the embedded gateway's login, or None if it is down, when another program may have its port."""
+    """Return the embedded gateway's login, or None if it is down. Another program may then have its port."""
     record = ServerRecord.read()
     if not record or not record.is_alive():
         return None

@@ -111,7 +111,7 @@ class EnvironmentCache:
         """Return a runtime_env that uses the copy `name` in place of its pip or uv requirements."""
         venv = Kept(self.root / "copies" / name).venv
         return {key: value for key, value in env.items() if key not in ("pip", "uv")} | {
-            # Ray's shell expands it, so a task with requirements of its own gets the Python of those.
+            # Ray's shell expands VIRTUAL_ENV, so a task with requirements of its own gets their Python.
             "py_executable": '/usr/bin/env "PATH=$VIRTUAL_ENV/bin:$PATH" python',
             "env_vars": env.get("env_vars", {}) | {"VIRTUAL_ENV": str(venv)},
         }
@@ -136,7 +136,7 @@ class EnvironmentCache:
             assert process.stdin
             try:
                 async with asyncio.timeout(seconds):
-                    with contextlib.suppress(BrokenPipeError):  # Its output says why it has ended.
+                    with contextlib.suppress(BrokenPipeError):  # The worker has ended, and its output says why.
                         await asyncio.to_thread(process.stdin.write, request)
                     while process.poll() is None:  # noqa: ASYNC110
                         await asyncio.sleep(_POLL_SECONDS)
@@ -199,7 +199,7 @@ def _changed_at(path: Path) -> int | None:
 def _end_of(output: IO[bytes]) -> str:
     start = max(os.fstat(output.fileno()).st_size - _LONGEST_OUTPUT, 0)
     text = os.pread(output.fileno(), _LONGEST_OUTPUT, start).decode(errors="replace")
-    return text.partition("\n")[2] if start else text  # Half of a secret would not be masked.
+    return text.partition("\n")[2] if start else text  # The cut may split a secret, whose half would not be masked.
 
 
 def _environments_in_use() -> set[str | None]:
