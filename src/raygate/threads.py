@@ -31,7 +31,7 @@ class SharedThreads(ThreadPoolExecutor):
         self._for_one = for_one
         self._sharing = threading.Lock()
         self._waiting: dict[str, deque[_Call]] = {}
-        self._held = Counter[str]()
+        self._busy = Counter[str]()
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         """Queue a call under the current project's limit, or pass it straight to the pool outside a request."""
@@ -53,15 +53,15 @@ class SharedThreads(ThreadPoolExecutor):
 
     def _start_next(self) -> None:
         """Start a waiting call of the project that has the fewest threads, if the limits allow."""
-        project = min(self._waiting, key=self._held.__getitem__, default=None)
-        if project is None or self._held[project] >= self._for_one or self._held.total() >= self._for_requests:
+        project = min(self._waiting, key=self._busy.__getitem__, default=None)
+        if project is None or self._busy[project] >= self._for_one or self._busy.total() >= self._for_requests:
             return
         calls = self._waiting.pop(project)
         future, work = calls.popleft()
         if calls:
             self._waiting[project] = calls  # At the end, so that others with as few threads come first.
         super().submit(self._run, project, future, work)
-        self._held[project] += 1
+        self._busy[project] += 1
 
     def _run(self, project: str, future: Future[Any], work: Callable[[], Any]) -> None:
         """Run one call, set its future's result, and hand the thread to the next waiting call."""
@@ -72,7 +72,7 @@ class SharedThreads(ThreadPoolExecutor):
             future.set_exception(error)
         finally:
             with self._sharing:
-                self._held[project] -= 1
-                if not self._held[project]:
-                    del self._held[project]
+                self._busy[project] -= 1
+                if not self._busy[project]:
+                    del self._busy[project]
                 self._start_next()

@@ -38,7 +38,9 @@ class Flavor(Model):
     """One kind of hardware on one back end."""
 
     backend: Name
+    """The name of the back end that has this hardware."""
     node_labels: dict[ShortText, Text] = {}
+    """The labels of the Kubernetes nodes that the flavor's pods run on."""
     tolerations: list[dict[str, Any]] = []
     """Tolerations for the flavor's pods, written as in a pod's spec."""
     max_node: Node | None = None
@@ -78,7 +80,9 @@ class Profile(Model):
     python: ShortText | None = None
     """The Python version of `image`, or of an attached cluster."""
     head: Node = Node()
+    """The size of the head node."""
     workers: list[WorkerGroup] = []
+    """The groups of worker nodes."""
     autoscaling: bool = False
     """Let Ray size each worker group between its min_replicas and max_replicas."""
     max_workers: Count = 32
@@ -86,6 +90,7 @@ class Profile(Model):
     max_node: Node = Node()
     """The largest node that a job may ask for."""
     kubernetes: KubernetesProfile = KubernetesProfile()
+    """The settings that apply only on Kubernetes."""
 
     @model_validator(mode="after")
     def _autoscaler_out_of_reach(self) -> Self:
@@ -158,9 +163,11 @@ class Queue(Model):
     backfill: bool = True
     """Whether a job with a time limit may still pass such a blocked job, if it will end before that could start."""
     preemption: Preemption = Preemption()
+    """Which running jobs the queue's waiting jobs may preempt; none by default."""
     weight: Quantity = 1
     """The queue's weight when its cohort divides lent quota by fair sharing."""
     max_running_per_user: Count | None = None
+    """The most jobs that one user may have running in the queue. Further jobs wait."""
     max_waiting_per_user: Count | None = None
     """The most jobs that one user may have waiting in the queue. Further submits are refused."""
     idle_gpu_timeout: Duration | None = Field(None, gt=0)
@@ -266,15 +273,21 @@ class Environments(Model):
 
 
 class Tls(Model):
+    """The files with which the server serves HTTPS."""
+
     certificate: Path
+    """The file with the server's certificate."""
     key: Path
+    """The file with the certificate's private key."""
 
 
 class Server(Model):
     """The server's own settings. They are read only at start, and flags override them."""
 
     host: str = "127.0.0.1"
+    """The address that the server listens on."""
     port: int = Field(8266, ge=0, le=65535)
+    """The port that the server listens on."""
     database: str | None = Field(None, repr=False)
     """A PostgreSQL URL; SQLite in the data folder by default."""
     blobs: str | None = None
@@ -285,17 +298,20 @@ class Server(Model):
     key_file: Path | None = None
     """The file with the encryption keys; secret-key in the data folder by default."""
     tls: Tls | None = None
+    """Serve HTTPS with this certificate and key."""
     path_prefix: str = Field("", pattern=r"^(/[A-Za-z0-9._~-]+)*$")
     """The path under which a reverse proxy serves the gateway."""
     public_url: str | None = Field(None, pattern=r"^https?://")
     """Where jobs on other machines reach the gateway, and where the links in notices lead."""
     smtp: Smtp | None = None
+    """The mail server for notices, which mail channels need."""
 
 
 class Config(Model):
     """The gateway's configuration."""
 
     server: Server = Server()
+    """The server's own settings, such as its address and its database."""
     backends: dict[Name, RegisteredBackend] = {}
     """Where clusters come from; one local back end by default."""
     flavors: dict[Name, Flavor] = {}
@@ -305,15 +321,21 @@ class Config(Model):
     queues: dict[Name, Queue] = {}
     """The queues. By default there is one, named default, with the whole machine as its quota."""
     cohorts: dict[Name, Cohort] = {}
+    """The settings of the cohorts that the queues name."""
     priority_classes: dict[Name, Priority] = {}
     """Names that jobs may give in place of a priority's number."""
     projects: dict[Name, Project] = {}
     """The projects. The one named default always exists."""
     sso: Sso | None = None
+    """Single sign-on through an OpenID Connect provider; off by default."""
     limits: Limits = Limits()
+    """Limits on the size and the rate of what users send and keep."""
     retention: Retention = Retention()
+    """How long jobs, logs and other data are kept."""
     notices: Notices = Notices()
+    """Which networks notices may be sent to."""
     environments: Environments = Environments()
+    """How jobs' Python environments are built and cached."""
 
     _embedded: bool = False
 

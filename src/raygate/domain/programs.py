@@ -1,4 +1,4 @@
-"""Programs: what publishing and running one take, and a version as it is recorded."""
+"""The requests to publish and to run a program, and the stored record of a program's version."""
 
 import re
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ class Publication(Model):
 
 
 class ProgramRun(Model):
-    """What is left out comes from the program."""
+    """The options of one run of a program. What is left out comes from the program."""
 
     arguments: JsonObject = {}
     array: Indices | None = None
@@ -56,10 +56,13 @@ class ProgramRun(Model):
     max_workers: Count | None = None
     python: ShortText | None = None
     image: ShortText | Literal[""] | None = None
-    """With "", the profile's."""
+    """The container image. An empty string chooses the profile's image in place of the program's."""
 
     def over(self, defaults: dict[str, Any]) -> dict[str, Any]:
-        """Return a program's stored spec with these options. Any number of workers replaces all that it names."""
+        """Return a program's stored spec with this run's options laid over it.
+
+        Giving any of the three worker counts drops all three of the program's.
+        """
         given = self.model_dump(exclude_unset=True)
         if given.keys() & _WORKER_COUNTS:
             defaults = {key: value for key, value in defaults.items() if key not in _WORKER_COUNTS}
@@ -68,7 +71,11 @@ class ProgramRun(Model):
         return defaults | given | ({"image": None} if self.image == "" else {})
 
     def check_allowed(self, program: "Program", caller: Caller) -> None:
-        """An image is code, and would run beside the program's secrets and variables."""
+        """Raise Forbidden if the caller may not replace the program's image, or Invalid if the run's Python conflicts
+        with it.
+
+        An image is code, and would run with the program's secrets and variables.
+        """
         if self.image is not None and caller.project != program.project:
             raise Forbidden(f"only project {program.project} may choose the image of its program; leave it out")
         if self.image and program.sealed and caller.user != program.created_by:
@@ -98,23 +105,27 @@ RERUN_OPTIONS = ProgramRun.model_fields.keys() - {
 
 @dataclass(frozen=True)
 class ProgramName:
+    """A program's full name, written as PROJECT/NAME or PROJECT/NAME@VERSION."""
+
     project: str
     name: str
     version: int | None = None
-    """None for the latest."""
+    """The version's number, or None for the latest."""
 
     def __str__(self) -> str:
         return f"{self.project}/{self.name}" + (f"@{self.version}" if self.version else "")
 
     @classmethod
     def parse(cls, full_name: str) -> Self:
-        """The reverse of `str`, for a name with a version."""
+        """Parse a full name that is written as PROJECT/NAME@VERSION."""
         project, name, version = re.split("[/@]", full_name)
         return cls(project, name, int(version))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Program:
+    """The stored record of one version of a program."""
+
     project: str
     name: str
     version: int
@@ -123,7 +134,7 @@ class Program:
     submitted: dict[str, Any]
     sealed: str | None
     packages: dict[str, str]
-    """These three are as in a job."""
+    """The packages that the program uses. This, `submitted` and `sealed` mean what they do in a job."""
     request_key: str | None
     created_by: str
     created_at: float

@@ -15,12 +15,16 @@ PREVIOUS_WRITER = "X-Raygate-Previous-Writer"
 
 @dataclass(frozen=True, kw_only=True)
 class Page(Generic[T]):
+    """One page of a list. `next_cursor` leads to the next page, and is None on the last."""
+
     items: list[T]
     next_cursor: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Identity:
+    """The caller's user, project and role, with the gateway's version and its limits on uploads."""
+
     user: str
     project: str
     role: Role
@@ -29,9 +33,9 @@ class Identity:
     max_unpacked_size: int
     max_file_size: int
     max_manifest_size: int
-    """Of the list of files in a patch."""
+    """The most bytes that the list of files in a patch upload may take."""
     config_problem: str | None = None
-    """For operators: why a change of the configuration was refused, while the old settings stay."""
+    """Why the latest change of the configuration was refused, leaving the old settings in force. Only for operators."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,20 +48,22 @@ class Progress:
 
 @dataclass(frozen=True, kw_only=True)
 class JobInfo:
+    """A job and its current state."""
+
     id: str
     project: str
     user: str
     command: str
     state: JobState
     reason: str
-    """Why it waits, what it is doing, or why it ended as it did."""
+    """Why the job waits, what it is doing, or why it ended as it did."""
     cause: Cause | None
     exit_code: int | None
-    """Negative when a signal ended the command."""
+    """The command's exit code, which is negative if a signal ended it."""
     queue: str
     priority: int
     position: int | None
-    """While queued: its place by priority, then by its user's turn, then by arrival. The first is 1."""
+    """A queued job's place in its queue, from 1: by priority, then by its user's turn, then by arrival."""
     attempts: int
     cluster: str | None
     program: str | None
@@ -69,22 +75,26 @@ class JobInfo:
     started_at: datetime | None
     ended_at: datetime | None
     spec: dict[str, Any]
-    """As submitted. Only the submitter sees the values of `env_vars`."""
+    """The job's spec as it was submitted. Only the submitter sees the values of `env_vars`."""
     group: str | None = None
-    """Of a member: the id of its array or pipeline."""
+    """The id of the array or pipeline that the job is a member of, if any."""
     members: Members | None = None
-    """Set if it is a group."""
+    """A summary of the job's members, if it is an array or a pipeline."""
     rerun_of: str | None = None
-    """The id of the job that it repeats."""
+    """The id of the job that this one is a rerun of, if any."""
     retries_used: int = 0
     expected_start: datetime | None = None
-    """While queued: when it is expected to start, if there is a basis for that."""
+    """When a queued job is expected to start, or None if that cannot be estimated."""
     expected_start_basis: str | None = None
-    """`time_limits` if every job before it is taken to run up to its limit, and otherwise `past_runs`."""
+    """What `expected_start` is based on: `time_limits` if every job ahead is assumed to run up to its limit, and
+    otherwise `past_runs`.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
 class AttemptInfo:
+    """One try at running a job."""
+
     number: int
     cluster: str
     flavor: str
@@ -118,9 +128,9 @@ class Event:
     at: datetime
     project: str
     kind: str
-    """Of its subject: "job", "schedule", "backend" or "project"."""
+    """The kind of thing that the event is about: "job", "schedule", "backend" or "project"."""
     name: str
-    """Of its subject."""
+    """The name of the thing that the event is about."""
     job: str | None
     user: str | None
     """Who submitted the job, or set the schedule."""
@@ -139,7 +149,7 @@ class PackedFile:
     name: str
     size: int
     upload: bool
-    """False if the gateway has it already."""
+    """Whether the file would be uploaded. False if the gateway has it already."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,20 +164,22 @@ class Forecast:
     starts_now: bool
     reason: str
     files: list[PackedFile] = field(default_factory=list)
-    """Filled in by the SDK, since the gateway sees no local files."""
+    """The local files that the job would get. The SDK fills this in, since the gateway sees no local files."""
     preempts: list[str] = field(default_factory=list)
-    """The jobs that would have to make way. Those of a project that the caller cannot see are not named."""
+    """The jobs that would be preempted for this one. Those of a project that the caller cannot see are not named."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class QuotaUse:
+    """A queue's quota of one resource on one flavor, and how much of it is in use."""
+
     flavor: str
     resource: str
     nominal: float
     used: float
     borrowed: float
     lent: float = 0
-    """Its part of what other queues of its cohort have borrowed."""
+    """This queue's share of what the other queues of its cohort have borrowed."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -182,6 +194,8 @@ class OutageInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class QueueInfo:
+    """A queue, with its quota and the numbers of its waiting and running jobs."""
+
     name: str
     cohort: str | None
     mode: QueueMode
@@ -205,6 +219,8 @@ class NodeInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class ClusterInfo:
+    """A Ray cluster that the gateway runs jobs on."""
+
     name: str
     project: str
     backend: str
@@ -220,7 +236,7 @@ class ClusterInfo:
     idle_since: datetime | None
     ray_version: str | None = None
     warnings: list[str] = field(default_factory=list)
-    """Such as a Ray that is too old, or that has no token authentication."""
+    """Problems of the cluster, such as a Ray that is too old or has no token authentication."""
     user: str | None = None
     """The one user whose jobs run on it. None if the project's members share it, or nobody has used it yet."""
 
@@ -235,7 +251,7 @@ class ProgramInfo:
     description: str
     arguments_schema: dict[str, Any] | None
     spec: dict[str, Any] | None
-    """Shown only within its own project, and without the values of `env_vars`."""
+    """The program's job spec. It is shown only within its own project, and without the values of `env_vars`."""
     shared_with: list[str]
     created_by: str
     created_at: datetime
@@ -243,6 +259,8 @@ class ProgramInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class FileInfo:
+    """One of a project's files."""
+
     name: str
     size: int
     updated_by: str
@@ -253,6 +271,8 @@ class FileInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class SecretInfo:
+    """A secret, without its value."""
+
     name: str
     updated_by: str
     updated_at: datetime
@@ -262,6 +282,8 @@ class SecretInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class TokenInfo:
+    """An access token."""
+
     id: str
     user: str
     project: str
@@ -269,11 +291,13 @@ class TokenInfo:
     created_at: datetime
     expires_at: datetime | None
     token: str | None = None
-    """Given once, when the token is made."""
+    """The token itself. It is given only once, when the token is made."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class AuditEntry:
+    """One entry of the audit trail: who did what, and to what."""
+
     at: datetime
     project: str
     user: str

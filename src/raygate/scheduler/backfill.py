@@ -60,7 +60,7 @@ class Reservations:
             if not other.usage.queue.backfill:
                 return None
             deadline = min(deadline, self._needed_at(other, passed[:place]))
-            if self._now + _longest_hold(lane) > deadline:
+            if self._now + _longest_stay(lane) > deadline:
                 return None
         return deadline
 
@@ -74,7 +74,7 @@ class Reservations:
             first_ahead = min((other.needed_at or 0 for other in ahead), default=math.inf)
             own.needed_at = fits_at = self._fits_at(own, ())
             # Unless it can be backfilled itself, it waits until it fits beside the jobs ahead, or one of them starts.
-            if ahead and fits_at + _longest_hold(own.lane) > first_ahead:
+            if ahead and fits_at + _longest_stay(own.lane) > first_ahead:
                 own.needed_at = min(self._fits_at(own, ahead), max(fits_at, first_ahead))
         return own.needed_at
 
@@ -99,6 +99,6 @@ class Reservations:
         return moment
 
 
-def _longest_hold(lane: Lane) -> float:
+def _longest_stay(lane: Lane) -> float:
     """Return the most seconds for which a job of the lane can occupy quota, or infinity if it has no time limit."""
     return math.inf if lane.time_limit is None else lane.time_limit + lane.margin

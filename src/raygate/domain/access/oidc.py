@@ -52,10 +52,13 @@ class Grant(Model):
     """A rule that gives a role in a project to whoever has the group and all of the claims."""
 
     group: _ClaimValue | None = None
+    """The provider's group whose members get the role."""
     claims: dict[ShortText, _ClaimValue] = {}
     """The claims to require. Each value must equal the token's claim of that name, or be in it if that is a list."""
     project: Name = "default"
+    """The project in which the role is given."""
     role: Annotated[Role, BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)] = Role.MEMBER
+    """The role to give."""
     issuer: Issuer | None = None
     """The issuer URL of a CI system that signs its own tokens; `sso.issuer` by default."""
     audience: ShortText | None = None
@@ -83,6 +86,7 @@ class Sso(Model):
     issuer: Issuer
     """The provider's issuer URL, exactly as its tokens give it."""
     client_id: ShortText
+    """The id under which the gateway is registered with the provider."""
     client_secret_file: Path | None = None
     """A file that contains the client secret. Without one, the gateway is a public client."""
     ca_file: Path | None = None
@@ -97,7 +101,9 @@ class Sso(Model):
     parameters: dict[ShortText, Text] = {"prompt": "consent"}
     """Extra parameters of the authorization request. The standard requires the default value for a refresh token."""
     user_claim: ShortText = "email"
+    """The claim that becomes a person's user name."""
     groups_claim: ShortText = "groups"
+    """The claim that lists a person's groups."""
     grants: list[Grant] = []
     """The rules that give roles. The first that matches a person names their default project."""
     contact: ShortText = "an operator of this gateway"

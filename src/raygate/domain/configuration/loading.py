@@ -10,12 +10,12 @@ from raygate.domain.errors import Invalid, unknown
 
 
 def load_config(data: object, machine: Machine, source: str = "") -> Config:
-    """Validate the file's content, fill in what it leaves out, and refuse a name that points nowhere."""
+    """Build a configuration from a file's content, with defaults filled in. Raise Invalid if it is wrong."""
     return complete(Config.parse(data, source), machine, source)
 
 
 def complete(given: Config, machine: Machine, source: str = "") -> Config:
-    """Fill in the sections that are left out. Raises Invalid for a name that points nowhere."""
+    """Fill in the default back end, flavor, profile, queue and project, and check the references between sections."""
     entries = given.backends or Config.parse({"backends": {"local": {"type": "local"}}}).backends
     backends = {name: entry.with_defaults(machine) for name, entry in entries.items()}
     flavors = given.flavors or {"default": Flavor(backend=_default_first(backends, "local")[0])}
@@ -54,6 +54,7 @@ def is_implicit(config: Config, project: str) -> bool:
 
 
 def _default_first(section: dict[str, Any], default: str = "default") -> list[str]:
+    """List a section's names, with `default` first."""
     return sorted(section, key=lambda name: name != default)
 
 
@@ -63,6 +64,7 @@ def _whole_capacity(backend: BackendConfig | None) -> dict[str, Quota]:
 
 
 def _check_references(config: Config, source: str) -> None:
+    """Raise Invalid if the configuration refers to something that it does not define, or its sections conflict."""
     prefix = f"{source}: " if source else ""
 
     def check(place: str, kind: str, names: Iterable[str], known: Collection[str]) -> None:

@@ -84,6 +84,7 @@ class Mount(Model):
     """A mount in a job's pods: some files, one of the profile's volumes, or else an empty folder to write in."""
 
     path: Annotated[ShortText, AfterValidator(_mount_path)]
+    """The absolute path at which the mount appears in each pod."""
     files: dict[RelativePath, Text] = {}
     """The text of each file, by name. The files are read-only."""
     binary_files: dict[RelativePath, Annotated[str, AfterValidator(_base64)]] = {}
@@ -93,6 +94,7 @@ class Mount(Model):
     sub_path: RelativePath | None = None
     """The one file or folder of `files` or `volume` to put at `path`."""
     read_only: bool = False
+    """Whether a volume is mounted read-only."""
     in_memory: bool = False
     """Whether an empty folder is kept in the node's memory."""
     size: Bytes | None = None
@@ -124,6 +126,7 @@ class Pod(Model):
     """What a job adds to the pods of its head and of every worker. A job that sets it gets a cluster to itself."""
 
     mounts: list[Mount] = Field([], max_length=32)
+    """The files, volumes and empty folders to mount in every pod."""
     field_env: dict[Annotated[EnvName, AfterValidator(_free_name)], Annotated[ShortText, Field(pattern=_POD_FIELD)]] = (
         Field({}, max_length=100)
     )

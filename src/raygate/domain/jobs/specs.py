@@ -67,8 +67,11 @@ class Node(Model):
     """The size of one node."""
 
     cpu: Quantity | None = None
+    """The node's CPUs."""
     memory: Bytes | None = None
+    """The node's memory."""
     gpu: Quantity | None = None
+    """The node's GPUs."""
     resources: ResourceAmounts = {}
     """Custom Ray resources. On Kubernetes, a name with a slash is an extended resource."""
 
@@ -80,7 +83,9 @@ class WorkerGroup(Node):
     """A group of equal worker nodes."""
 
     name: Name = "workers"
+    """The group's name, which must be unique in its cluster."""
     replicas: Count = 1
+    """The number of nodes, or with autoscaling the number to start with."""
     min_replicas: Count | None = None
     """The fewest nodes that autoscaling may leave; `replicas` by default."""
     max_replicas: Count | None = None
@@ -113,17 +118,24 @@ class ClusterRequest(Model):
     name: ShortText | None = None
     """The name of an attached back end, or of the RayCluster that it points to."""
     head: Node | None = None
+    """The size of the head node; the profile's by default."""
     workers: list[WorkerGroup] | None = Field(None, max_length=20)
+    """The groups of worker nodes; the profile's by default."""
     autoscaling: bool | None = None
+    """Whether Ray sizes each worker group between its min_replicas and max_replicas."""
     pod: Pod | None = None
+    """Files, volumes, variables and security settings to add to every node."""
 
 
 class Needs(Model):
     """The resources that a job or its driver asks for."""
 
     cpus: Quantity | None = None
+    """The number of CPUs."""
     memory: Bytes | None = None
+    """The amount of memory."""
     gpus: Quantity | None = None
+    """The number of GPUs."""
     resources: ResourceAmounts = {}
     """Amounts of custom Ray resources, by name."""
 
@@ -135,6 +147,7 @@ class Driver(Needs):
     """What Ray reserves for the command itself, apart from its tasks: Ray's entrypoint resources."""
 
     label_selector: dict[ShortText, ShortText] = {}
+    """The Ray labels that the node which runs the command must have."""
 
     @model_validator(mode="after")
     def _whole_gpus(self) -> Self:
@@ -184,6 +197,7 @@ class JobSpec(Needs):
     runtime_env: Annotated[dict[str, Any], AfterValidator(check_runtime_env), JobOption()] = {}
     """Ray's runtime environment: working_dir, py_modules, pip, uv, env_vars and the rest."""
     metadata: Annotated[dict[Text, Text], JobOption(scope="run", guests_see=True)] = {}
+    """Keys and values of your own that are kept with the job. Usage can be grouped by them."""
     secrets: Annotated[list[EnvName], JobOption(scope="code", metadata_example="HF_TOKEN,WANDB_API_KEY")] = Field(
         [], max_length=100
     )
@@ -229,6 +243,7 @@ class JobSpec(Needs):
     ] = []
     """The channels to notify, each as NAME or NAME:TYPES; the project's by default. `none` turns notices off."""
     driver: Annotated[Driver, JobOption(placement=True)] = Driver()
+    """The resources that Ray reserves for the command itself, apart from its tasks."""
     workers: Annotated[
         Count | None, JobOption(scope="default", guests_see=True, metadata_example="4", placement=True, hosting=True)
     ] = None
@@ -249,6 +264,7 @@ class JobSpec(Needs):
     image: Annotated[ShortText | None, JobOption(scope="default", placement=True, hosting=True)] = None
     """A container image from one of the project's registries."""
     cluster: Annotated[ClusterRequest, JobOption(placement=True, hosting=True)] = ClusterRequest()
+    """An attached cluster to run on, or the shape of a dedicated one."""
 
     @field_validator("command")
     @classmethod

@@ -34,12 +34,17 @@ class Smtp(Model):
     """The mail server through which notices are sent."""
 
     host: ShortText
+    """The mail server's host name."""
     port: int = Field(587, gt=0, le=65535)
+    """The mail server's port."""
     security: Literal["starttls", "tls", "none"] = "starttls"
+    """How the connection is encrypted: after STARTTLS, with TLS from the start, or not at all."""
     sender: Annotated[str, AfterValidator(check_mail_address)]
     """The address that mail comes from."""
     username: ShortText | None = None
+    """The user to log in as, if the server needs a login."""
     password_file: Path | None = None
+    """A file that holds that user's password."""
 
     @model_validator(mode="after")
     def _whole_login(self) -> Self:

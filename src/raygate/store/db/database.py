@@ -36,7 +36,7 @@ _WRITES_OF_A_PROJECT = 32
 """How many of one project's writes may be ahead of another project's, or a controller's, at SQLite's one writer."""
 _OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.InternalError, sqlite3.OperationalError, TimeoutError)
 _LEASE_TOKEN = select(tables.leases.c.token).where(tables.leases.c.name == bindparam("name"))
-_HOLD_LEASE = _LEASE_TOKEN.with_for_update(read=True, key_share=True)
+_LOCK_LEASE = _LEASE_TOKEN.with_for_update(read=True, key_share=True)
 
 
 class Lease(NamedTuple):
@@ -169,7 +169,7 @@ class Database:
         """
 
         def run(connection: Connection) -> tuple[Tx, T]:
-            if self._lease and connection.scalar(_HOLD_LEASE, {"name": self._lease.name}) != self._lease.token:
+            if self._lease and connection.scalar(_LOCK_LEASE, {"name": self._lease.name}) != self._lease.token:
                 raise LeaseLost
             tx = Tx(connection)
             return tx, change(tx, *args, **kwargs)

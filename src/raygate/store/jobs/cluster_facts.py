@@ -16,6 +16,7 @@ _RECORD = {
 
 
 def describe(cluster: Cluster) -> dict[str, str]:
+    """Summarise a cluster for comparing jobs: its back end, profile, image, Ray version and nodes."""
     spec = cluster.spec
     workers = "; ".join(f"{group.replicas} of {format_resources(group.resources)}" for group in spec.workers)
     facts = {
@@ -30,6 +31,7 @@ def describe(cluster: Cluster) -> dict[str, str]:
 
 
 def record(tx: Tx, seq: int, cluster: Cluster) -> None:
+    """Store the summary of the cluster that a job ran on, replacing any earlier one."""
     tx.execute(_RECORD[tx.connection.dialect.name], {"job": seq, "cluster": describe(cluster)})
 
 
