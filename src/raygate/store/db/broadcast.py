@@ -28,13 +28,13 @@ class Broadcast:
         self._signals = signals
         self._sender = random_name(12)
         self._unsent: set[str] = set()
-        self._alarm = Wakeup()
+        self._wakeup = Wakeup()
         self._broken = False
 
     def send(self, topics: Iterable[str]) -> None:
         """Queue wake-ups for the other replicas, without waiting for them to be sent."""
         self._unsent.update(topics)
-        self._alarm.ring()
+        self._wakeup.ring()
 
     async def run(self) -> None:
         """Send and receive wake-ups until cancelled, reconnecting after each error of the database."""
@@ -68,7 +68,7 @@ class Broadcast:
     async def _send(self) -> None:
         async with await self._connect() as connection:
             await connection.execute("SET synchronous_commit = off")
-            while await self._alarm.wait():
+            while await self._wakeup.wait():
                 while self._unsent:
                     batch = [self._unsent.pop() for _ in range(min(len(self._unsent), _TOPICS_PER_MESSAGE))]
                     await connection.execute("SELECT pg_notify(%s, %s)", (_CHANNEL, " ".join([self._sender, *batch])))

@@ -82,24 +82,24 @@ class Signals:
     """Delivers wake-ups to the listeners in this process."""
 
     def __init__(self) -> None:
-        self._alarms: dict[str, set[Wakeup]] = defaultdict(set)
+        self._listeners: dict[str, set[Wakeup]] = defaultdict(set)
 
     @contextlib.contextmanager
     def listen(self, *topics: str) -> Iterator[Wakeup]:
         """Yield a Wakeup that rings for any of these topics, until the `with` block ends."""
-        alarm = Wakeup()
+        wakeup = Wakeup()
         for topic in topics:
-            self._alarms[topic].add(alarm)
+            self._listeners[topic].add(wakeup)
         try:
-            yield alarm
+            yield wakeup
         finally:
             for topic in topics:
-                self._alarms[topic].discard(alarm)
-                if not self._alarms[topic]:
-                    del self._alarms[topic]
+                self._listeners[topic].discard(wakeup)
+                if not self._listeners[topic]:
+                    del self._listeners[topic]
 
     def deliver(self, topics: Iterable[str]) -> None:
         """Wake this process's listeners of each topic, passing on the key of a TOPIC/KEY."""
         for topic, _, key in (topic.partition("/") for topic in topics):
-            for alarm in self._alarms.get(topic, ()):
-                alarm.ring(key)
+            for wakeup in self._listeners.get(topic, ()):
+                wakeup.ring(key)
