@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from raygate.domain.capacity.cluster_findings import Phase as Phase
+from raygate.domain.capacity.cluster_findings import Phase
 from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.capacity.planning import BackendRules
 from raygate.domain.config import Config

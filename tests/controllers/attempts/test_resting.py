@@ -3,7 +3,7 @@
 from functools import partial
 from unittest import mock
 
-from raygate.controllers.attempts import attempts
+from raygate.controllers.attempts import jobs_api
 from raygate.controllers.clusters import poller
 from tests.support.gateway import log_of, reaches
 from tests.support.stand_in import roomy
@@ -13,15 +13,15 @@ from tests.support.waiting import until
 def resting_for_good(prepare, folder):
     """All jobs are looked at together, and each that rests leaves a file."""
     prepare()
-    may_rest = attempts.AttemptReconciler._may_rest
+    may_rest = jobs_api.JobsApiRunner._may_rest
 
-    def noted(self, found):
-        if rests := may_rest(self, found):
-            (folder / self._job.id).touch()
+    def noted(self, poller, job, *others):
+        if rests := may_rest(self, poller, job, *others):
+            (folder / job.id).touch()
         return rests
 
-    mock.patch.object(attempts.AttemptReconciler, "_may_rest", noted).start()
-    mock.patch.object(attempts, "LONGEST_REST", 3600).start()
+    mock.patch.object(jobs_api.JobsApiRunner, "_may_rest", noted).start()
+    mock.patch.object(jobs_api, "LONGEST_REST", 3600).start()
     mock.patch.object(poller, "STEP", 0.05).start()
 
 

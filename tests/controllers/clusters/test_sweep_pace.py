@@ -19,9 +19,9 @@ def test_only_a_slow_listing_lengthens_the_rest(listing, deleting, rest):
 
         return call
 
-    cluster = SimpleNamespace(name="one", poller=SimpleNamespace(ray=None, list_all=taking(listing)))
+    session = SimpleNamespace(ray=None, poller=SimpleNamespace(list_all=taking(listing)))
     sleep = mock.AsyncMock(side_effect=asyncio.CancelledError)
     fakes = {"time": SimpleNamespace(monotonic=clock), "asyncio": SimpleNamespace(sleep=sleep)}
     with mock.patch.multiple(ray_jobs, _sweep=taking(deleting), **fakes), pytest.raises(asyncio.CancelledError):
-        asyncio.run(ray_jobs.keep_sweeping(None, cluster))
+        asyncio.run(ray_jobs.keep_sweeping(None, "one", SimpleNamespace(session=session)))
     sleep.assert_awaited_once_with(rest)

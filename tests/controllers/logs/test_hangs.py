@@ -1,6 +1,7 @@
 """Stacks, silence and waiting tasks, on the stand-in for Ray."""
 
 from functools import partial
+from unittest import mock
 
 import pytest
 
@@ -12,7 +13,8 @@ from tests.support.waiting import until
 
 def hasty(prepare):
     prepare()
-    diagnostics._DEMAND_INTERVAL, reports._SILENCES = 0.1, (2,)
+    mock.patch.object(diagnostics, "_DEMAND_INTERVAL", 0.1).start()
+    mock.patch.object(reports, "_SILENCES", (2,)).start()
 
 
 @pytest.fixture(scope="module")

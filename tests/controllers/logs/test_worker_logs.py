@@ -6,6 +6,7 @@ import time
 from fnmatch import fnmatch
 from functools import partial
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -30,8 +31,8 @@ def gateway(start_for_module, ray):
 
 def hasty(prepare):
     prepare()
-    worker_log_copier.LAST_COPY_SECONDS = 1
-    worker_files.LISTING_INTERVAL = worker_log_copier.LISTING_INTERVAL = 0.3
+    mock.patch.multiple(worker_log_copier, LAST_COPY_SECONDS=1, LISTING_INTERVAL=0.3).start()
+    mock.patch.object(worker_files, "LISTING_INTERVAL", 0.3).start()
 
 
 def driver(gateway, ending="true", **options):

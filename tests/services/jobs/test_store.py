@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 from sqlalchemy import exc, text
 
-from raygate.controllers.clusters.clusters import _make_room
+from raygate.controllers.clusters.cluster_writes import make_room
 from raygate.domain.errors import Conflict
 from raygate.domain.jobs.transitions import Transition
 from raygate.domain.states import ClusterState
@@ -93,5 +93,5 @@ def test_room_is_made_where_it_is_wanted_whatever_is_stuck_elsewhere(start_held)
         add("stuck", location="retired", idle_since=1, state=ClusterState.DELETING)
         add("far", location="other", idle_since=2, state=ClusterState.READY)
         add("near", location="here", idle_since=3, state=ClusterState.READY)
-        _make_room(tx, add("wanting", location="here"))
+        make_room(tx, add("wanting", location="here"))
         assert [clusters.get(tx, name).state for name in ("far", "near")] == ["ready", "deleting"]

@@ -19,7 +19,7 @@ from typing import TypeVar, TypeVarTuple
 
 import psutil
 
-from raygate.backends.base import BackendContext, ClusterStatus, Phase
+from raygate.backends.base import BackendContext, ClusterStatus
 from raygate.backends.local import pod, processes
 from raygate.backends.local.config import LocalConfig
 from raygate.backends.local.confinement.confiner import Confiner
@@ -29,6 +29,7 @@ from raygate.backends.local.environments.cache import EnvironmentCache
 from raygate.backends.local.folders import ProjectFolders, os_user
 from raygate.backends.local.launch import Launch, Ports, start_head
 from raygate.backends.local.ports import free_ports
+from raygate.domain.capacity.cluster_findings import Phase
 from raygate.domain.capacity.clusters import UNCLAIMED, ClusterSpec
 from raygate.domain.config import Config, storage_folders
 from raygate.domain.environments.runtime_env import REMOVE_UNUSED_FOLDERS

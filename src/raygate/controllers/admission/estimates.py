@@ -4,7 +4,7 @@ import asyncio
 import time
 from dataclasses import replace
 
-from raygate.controllers.runtime.loops import log_errors
+from raygate.controllers.runtime.loops import repeat
 from raygate.scheduler.estimates import Expected, expected_length, expected_starts
 from raygate.scheduler.snapshot import Snapshot
 from raygate.services.capacity.snapshots import SnapshotReader
@@ -22,18 +22,17 @@ _PRECISION = 1.0
 
 async def run(gateway: Gateway) -> None:
     reader = SnapshotReader(gateway.config, gateway.features)
-    with gateway.db.signals.listen(signals.ADMISSION) as alarm:
-        while True:
-            await asyncio.sleep(_SETTLE)
-            await alarm.wait(0)
-            if reader.config is not gateway.config:
-                reader = SnapshotReader(gateway.config, gateway.features)
-            with log_errors("estimating starts"):
-                changed, cost = await gateway.db.read(_estimate, reader)
-                if changed is not None:
-                    await gateway.db.write(estimates.replace_all, changed)
-                await asyncio.sleep(min(cost / _CPU_SHARE, _INTERVAL))
-            await alarm.wait(_INTERVAL)
+
+    async def step() -> None:
+        nonlocal reader
+        if reader.config is not gateway.config:
+            reader = SnapshotReader(gateway.config, gateway.features)
+        changed, cost = await gateway.db.read(_estimate, reader)
+        if changed is not None:
+            await gateway.db.write(estimates.replace_all, changed)
+        await asyncio.sleep(min(cost / _CPU_SHARE, _INTERVAL))
+
+    await repeat(gateway, "estimates", step, signals.ADMISSION, every=_INTERVAL, rest=0, settle=_SETTLE)
 
 
 def _estimate(tx: Tx, reader: SnapshotReader) -> tuple[dict[int, Expected] | None, float]:

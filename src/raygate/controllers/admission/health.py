@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from raygate.controllers.runtime.loops import log_errors
+from raygate.controllers.runtime.loops import log_errors, repeat
 from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.errors import RaygateError
 from raygate.domain.events import Subject
@@ -44,22 +44,23 @@ class Health:
 
     async def run(self, awaited: Callable[[], Iterable[ClusterSpec]]) -> None:
         unasked: dict[str, float] = {}
+
+        async def step() -> float:
+            nonlocal unasked
+            unwell = await self._gateway.db.read(outages.every)
+            wanted = {spec.site: spec for spec in awaited()}
+            for site, spec in wanted.items():
+                interval = _UNWELL_INTERVAL if site in unwell else _WELL_INTERVAL
+                if self._is_due(site, interval) and not self._locks[site].locked():
+                    tasks.create_task(self._check_apart(spec))
+            unasked = {site: unasked.get(site, time.monotonic()) for site in unwell.keys() - wanted.keys()}
+            # No job waits for these, so nothing would tell when they mend.
+            for site in (site for site, since in unasked.items() if time.monotonic() - since > _FORGET_AFTER):
+                await self._gateway.db.write(outages.remove, site)
+            return _UNWELL_INTERVAL / 2 if unwell else _UNWELL_INTERVAL
+
         async with asyncio.TaskGroup() as tasks:
-            while True:
-                pause = _UNWELL_INTERVAL
-                with log_errors("checking the back ends"):
-                    unwell = await self._gateway.db.read(outages.every)
-                    pause = _UNWELL_INTERVAL / 2 if unwell else pause
-                    wanted = {spec.site: spec for spec in awaited()}
-                    for site, spec in wanted.items():
-                        interval = _UNWELL_INTERVAL if site in unwell else _WELL_INTERVAL
-                        if self._is_due(site, interval) and not self._locks[site].locked():
-                            tasks.create_task(self._check_apart(spec))
-                    unasked = {site: unasked.get(site, time.monotonic()) for site in unwell.keys() - wanted.keys()}
-                    # No job waits for these, so nothing would tell when they mend.
-                    for site in (site for site, since in unasked.items() if time.monotonic() - since > _FORGET_AFTER):
-                        await self._gateway.db.write(outages.remove, site)
-                await asyncio.sleep(pause)
+            await repeat(self._gateway, "checking the back ends", step, every=_UNWELL_INTERVAL)
 
     async def _check_apart(self, spec: ClusterSpec) -> None:
         with log_errors(f"checking back end {spec.backend}"):

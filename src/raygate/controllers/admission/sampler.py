@@ -1,8 +1,8 @@
 """Samples the queues periodically, for the charts of their last day."""
 
-import asyncio
+from functools import partial
 
-from raygate.controllers.runtime.loops import log_errors
+from raygate.controllers.runtime.loops import repeat
 from raygate.services.capacity import queue_history
 from raygate.services.gateway import Gateway
 
@@ -10,7 +10,4 @@ _INTERVAL = 10.0
 
 
 async def run(gateway: Gateway) -> None:
-    while True:
-        with log_errors("sampling the queues"):
-            await queue_history.record(gateway)
-        await asyncio.sleep(_INTERVAL)
+    await repeat(gateway, "sampling the queues", partial(queue_history.record, gateway), every=_INTERVAL, rest=0)

@@ -6,7 +6,6 @@ import time
 from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
-from raygate.controllers.logs.worker_files import WorkerFiles
 from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.model import canonical_resource
 from raygate.domain.quantities import Resources, lacking
@@ -44,7 +43,6 @@ class Diagnostics:
 
     def __init__(self, ray: RayClient, spec: ClusterSpec, unused: bool) -> None:
         """`unused` says that the cluster has run no job yet, so that nothing in its logs is old."""
-        self.worker_files = WorkerFiles(ray)
         self._ray = ray
         self._spec = spec
         self._empty_log = (time.time(), b"") if unused else None

@@ -2,7 +2,8 @@
 
 import time
 
-from raygate.controllers.clusters.clusters import ClusterReconciler
+from raygate.controllers.attempts.diagnostics import Diagnostics
+from raygate.controllers.clusters.view import ClusterView
 from raygate.domain.jobs.observation import RayReport
 from raygate.domain.jobs.records import Attempt, Job
 from raygate.domain.jobs.worker_lines import plain_name
@@ -21,7 +22,13 @@ _SILENCES = (86400, 6 * 3600, 3600, 900, 300)
 
 
 async def of(
-    gateway: Gateway, cluster: ClusterReconciler, job: Job, attempt: Attempt, seen: RayJob, printed_at: float | None
+    gateway: Gateway,
+    cluster: ClusterView,
+    diagnostics: Diagnostics,
+    job: Job,
+    attempt: Attempt,
+    seen: RayJob,
+    printed_at: float | None,
 ) -> RayReport:
     """`printed_at` is when its log last grew, or else when its command began."""
     began = seen.node or seen.status == "SUCCEEDED"
@@ -30,12 +37,12 @@ async def of(
     if seen.ended:
         message = masked(gateway, job, attempt, seen.record.get("message") or "")
         return RayReport(driver=driver, reason=reason, verdict=outcomes.outcome_of(seen, job.shown_spec, message))
-    diagnostics, held = cluster.diagnostics, _held_by_leftovers(cluster)
+    held = _held_by_leftovers(cluster)
     if driver:
-        waits = await _waits(gateway, cluster, job, attempt)
+        waits = await _waits(gateway, cluster, diagnostics, job, attempt)
         return RayReport(driver=driver, reason=waits or reason + _silence(printed_at), waits=waits)
-    if diagnostics and (pending := time.time() - (attempt.accepted_at or time.time())) > _SLOW_START:
-        if crash := await _worker_crash(gateway, cluster, job, attempt):
+    if (pending := time.time() - (attempt.accepted_at or time.time())) > _SLOW_START:
+        if crash := await _worker_crash(gateway, cluster, diagnostics, job, attempt):
             alone = cluster.has_one_job and not outcomes.is_installing(job.spec)
             what = "Ray cannot start the command's process" if alone else f"{reason}; a process there could not start"
             reason = f"{what}: {crash}"
@@ -52,15 +59,17 @@ def masked(gateway: Gateway, job: Job, attempt: Attempt, message: str) -> str:
     return mask_text(message, [*given_secrets(gateway, attempt).values(), *env_values(gateway, job)])
 
 
-async def _waits(gateway: Gateway, cluster: ClusterReconciler, job: Job, attempt: Attempt) -> str | None:
+async def _waits(
+    gateway: Gateway, cluster: ClusterView, diagnostics: Diagnostics, job: Job, attempt: Attempt
+) -> str | None:
     """What its tasks, actors or placement groups wait for."""
-    if not cluster.diagnostics or not job.driver_id or not (wait := await cluster.diagnostics.wait_of(job.driver_id)):
+    if not job.driver_id or not (wait := await diagnostics.wait_of(job.driver_id)):
         return None
     who = f"one {wait.kind}" if job.is_guest else f"{wait.kind} {plain_name(masked(gateway, job, attempt, wait.name))}"
     who, demand = who.rstrip(), format_resources(wait.demand)
     if wait.is_impossible:
         return f"its tasks wait for a node with {demand}, and the cluster has none so large: {who}"
-    if crash := await _worker_crash(gateway, cluster, job, attempt):
+    if crash := await _worker_crash(gateway, cluster, diagnostics, job, attempt):
         return f"its tasks wait, and a worker on its cluster could not start: {crash}"
     asks = f"{who} asks for {demand}" if wait.demand else f"{who} has not begun"
     if held := _held_by_leftovers(cluster):
@@ -73,16 +82,16 @@ def _silence(printed_at: float | None) -> str:
     return next((f"; silent for over {format_duration(least)}" for least in _SILENCES if silent > least), "")
 
 
-async def _worker_crash(gateway: Gateway, cluster: ClusterReconciler, job: Job, attempt: Attempt) -> str | None:
+async def _worker_crash(
+    gateway: Gateway, cluster: ClusterView, diagnostics: Diagnostics, job: Job, attempt: Attempt
+) -> str | None:
     """Ray does not say whose worker died. Its error may hold a secret, so only a job that was alone is shown it."""
-    if cluster.diagnostics is None:
-        return None
     if cluster.has_one_job:
-        crash = await cluster.diagnostics.worker_crash(since=cluster.job_left_at)
+        crash = await diagnostics.worker_crash(since=cluster.job_left_at)
         return crash and masked(gateway, job, attempt, crash)
-    crash = await cluster.diagnostics.worker_crash(since=attempt.dispatched_at or 0)
+    crash = await diagnostics.worker_crash(since=attempt.dispatched_at or 0)
     return crash and "raylet.err in Ray's dashboard says why"
 
 
-def _held_by_leftovers(cluster: ClusterReconciler) -> str:
-    return "; ".join(cluster.cluster.leftovers or ())
+def _held_by_leftovers(cluster: ClusterView) -> str:
+    return "; ".join(cluster.record.leftovers or ())

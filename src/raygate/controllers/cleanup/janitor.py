@@ -32,9 +32,11 @@ async def run(gateway: Gateway) -> None:
 
 async def sweep_backends(gateway: Gateway) -> None:
     """Keep deleting the clusters that carry this gateway's mark and that the store does not know."""
-    while True:
+
+    async def step() -> None:
         await asyncio.gather(*(_sweep(gateway, name) for name in gateway.config.backends))
-        await asyncio.sleep(SWEEP_INTERVAL)
+
+    await repeat(gateway, "sweeping the back ends", step, every=SWEEP_INTERVAL, rest=0)
 
 
 async def _sweep(gateway: Gateway, backend_name: str) -> None:

@@ -1,13 +1,16 @@
-"""All that is done under one cluster's lease."""
+"""Runs everything under one cluster's lease: its reconciler, one for each attempt on it, and its periodic tasks."""
 
 import asyncio
 import time
 
 from raygate.controllers.admission.health import Health
-from raygate.controllers.attempts.attempts import AttemptReconciler
-from raygate.controllers.clusters import leftovers, ray_jobs, utilization
+from raygate.controllers.attempts.attempts import AttemptReconciler, read_live
+from raygate.controllers.attempts.effects import Effects
+from raygate.controllers.attempts.jobs_api import JobsApi
+from raygate.controllers.clusters import leftovers, utilization
 from raygate.controllers.clusters.clusters import ClusterReconciler
-from raygate.controllers.runtime.loops import RETRY_PAUSE, log_errors
+from raygate.controllers.logs.evidence import Evidence
+from raygate.controllers.runtime.loops import log_errors
 from raygate.controllers.runtime.pacing import ReplicaPaces
 from raygate.controllers.runtime.work_queue import WorkQueue
 from raygate.domain.capacity.clusters import Cluster
@@ -21,73 +24,68 @@ RESYNC_INTERVAL = 5.0
 
 
 class ClusterWatch:
+    """Builds the parts that serve one cluster, and gives each the facts and the connection that it needs."""
+
     def __init__(self, gateway: Gateway, health: Health, paces: ReplicaPaces, cluster: Cluster) -> None:
         self._gateway = gateway
         self._paces = paces
-        self._cluster = ClusterReconciler(gateway, health, paces, cluster, self._wake_all)
+        self._reconciler = ClusterReconciler(gateway, health, paces, cluster, self._wake_all)
+        self._cluster, self._connection = self._reconciler.view, self._reconciler.connection
+        self._jobs_api = JobsApi(gateway, self._cluster, self._connection, self._reconciler.verify)
         self._attempts: dict[int, AttemptReconciler] = {}
-        """By job."""
+        """The reconciler of each live attempt, by its job's number."""
         self._tasks = asyncio.TaskGroup()
         self._queue = WorkQueue(self._tasks, "the attempt of job number", self._reconcile)
 
     async def run(self) -> None:
-        """Until the cluster and its row have gone."""
-        gateway, cluster = self._gateway, self._cluster
+        """Serve the cluster until it and its row have gone."""
+        gateway, cluster, connection = self._gateway, self._cluster, self._connection
         try:
             async with self._tasks as tasks:
-                helpers = (self._listen(), ray_jobs.keep_sweeping(gateway, cluster), leftovers.watch(gateway, cluster))
+                helpers = (
+                    self._listen(),
+                    self._jobs_api.run(wake=self._queue.add),
+                    leftovers.watch(gateway, cluster, connection, self._record_leftovers),
+                    utilization.keep_sampling(gateway, cluster, connection, self._paces.sampled_jobs),
+                )
                 running = [tasks.create_task(helper) for helper in helpers]
-                running.append(tasks.create_task(utilization.keep_sampling(gateway, cluster, self._paces.sampled_jobs)))
-                running.append(tasks.create_task(self._watch_the_resting()))
-                await cluster.run()
+                await self._reconciler.run()
                 for task in running:
                     task.cancel()
         finally:
             await asyncio.gather(*(attempt.close() for attempt in self._attempts.values()))
-            await cluster.close()
+            await self._reconciler.close()
 
     async def _listen(self) -> None:
-        name, due = self._cluster.cluster.name, 0.0
-        with self._gateway.db.signals.listen(signals.attempts_topic(name)) as alarm:
+        """Queue a pass for each attempt that a wake-up names, and compare all with the store from time to time."""
+        name, due = self._cluster.name, 0.0
+        with self._gateway.db.signals.listen(signals.attempts_topic(name)) as wakeup:
             while True:
-                for seq in alarm.take_keys():
+                for seq in wakeup.take_keys():
                     self._queue.add(int(seq))
                 if time.monotonic() >= due:
                     with log_errors(f"reading the attempts on cluster {name}"):
                         await self._resync(name)
                     due = time.monotonic() + RESYNC_INTERVAL
-                await alarm.wait(due - time.monotonic())
-
-    async def _watch_the_resting(self) -> None:
-        """One list of Ray's jobs stands in for a pass over each attempt that it shows unchanged."""
-        cluster = self._cluster
-        while True:
-            await asyncio.sleep(cluster.poller.until_step() if cluster.poller else RETRY_PAUSE)
-            if not any(attempt.is_resting for attempt in self._attempts.values()):
-                continue
-            listing = {}
-            with log_errors(f"listing the jobs of cluster {cluster.name}"):
-                listing = await cluster.poller.listing(cluster.jobs) if cluster.poller else {}
-            for seq, attempt in self._attempts.items():
-                if attempt.is_resting and not attempt.is_as_listed(listing):
-                    self._queue.add(seq)
+                await wakeup.wait(due - time.monotonic())
 
     async def _resync(self, name: str) -> None:
-        """Makes up for wake-ups that were lost."""
+        """Wake the cluster and each attempt whose row has changed, in case their wake-ups were lost."""
 
         def read(tx: Tx) -> tuple[dict[int, bool], clusters.Summary | None]:
             return attempts.told_to_end(tx, name), clusters.summary(tx, name)
 
         ending, summary = await self._gateway.db.read(read)
-        if summary != (self._cluster.cluster.state, self._cluster.cluster.idle_since):
+        if summary != (self._cluster.record.state, self._cluster.record.idle_since):
             self._gateway.db.signals.deliver([signals.cluster_topic(name)])
         for seq, is_ending in ending.items():
             if seq not in self._attempts or self._attempts[seq].is_ending != is_ending:
                 self._queue.add(seq)
 
     async def _reconcile(self, seq: int, changed: bool) -> float | None:
+        """Make one pass over a job's attempt. Return the seconds until the next, or None if it has none here."""
         if seq not in self._attempts:
-            if (new := await AttemptReconciler.of_job(self._gateway, self._cluster, seq)) is None:
+            if (new := await self._reconciler_of(seq)) is None:
                 return None
             self._attempts[seq], changed = new, False
             self._cluster.jobs = len(self._attempts)
@@ -96,6 +94,19 @@ class ClusterWatch:
             self._cluster.jobs, self._cluster.job_left_at = len(self._attempts), time.time()
             self._queue.add(seq)  # Its next attempt may be on this cluster already.
         return pause
+
+    async def _reconciler_of(self, seq: int) -> AttemptReconciler | None:
+        """Make a reconciler for a job's live attempt, or return None unless that is on this cluster."""
+        gateway, cluster = self._gateway, self._cluster
+        job, attempt = await gateway.db.read(read_live, seq)
+        if not (job and attempt and attempt.cluster == cluster.name):
+            return None
+        runner = self._jobs_api.runner(attempt)
+        effects = Effects(gateway, cluster, runner, Evidence(gateway, self._connection), self._reconciler.verify)
+        return AttemptReconciler(gateway, cluster, runner, effects, job, attempt)
+
+    async def _record_leftovers(self, found: list[str] | None) -> None:
+        await self._reconciler.record(leftovers=found)
 
     def _wake_all(self) -> None:
         for seq in self._attempts:

@@ -1,4 +1,4 @@
-"""Reconciles one cluster: starts it, probes it, and deletes it when it is idle or lost."""
+"""Reconciles one cluster: asks its back end and its Ray, and takes the steps that `decide_cluster` returns."""
 
 import asyncio
 import logging
@@ -6,20 +6,43 @@ import math
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, assert_never
 
-from raygate.backends.base import Backend, ClusterStatus, Phase
+from raygate.backends.base import Backend, ClusterStatus
 from raygate.controllers.admission import warm_clusters
 from raygate.controllers.admission.health import Health
 from raygate.controllers.attempts.diagnostics import Diagnostics
-from raygate.controllers.clusters import strays
+from raygate.controllers.clusters import cluster_writes, strays
+from raygate.controllers.clusters.connection import RayConnection, RaySession
 from raygate.controllers.clusters.poller import JobPoller
+from raygate.controllers.clusters.view import ClusterView
+from raygate.controllers.logs.worker_files import WorkerFiles
 from raygate.controllers.runtime.loops import RETRY_PAUSE, log_errors
 from raygate.controllers.runtime.pacing import ReplicaPaces
+from raygate.domain.capacity.cluster_decisions import (
+    Action,
+    BlamePlatform,
+    CountSilence,
+    MarkMisplaced,
+    Record,
+    Release,
+    Step,
+    TellJobs,
+    decide_cluster,
+)
+from raygate.domain.capacity.cluster_findings import (
+    Answered,
+    BackendFailed,
+    Finding,
+    Idle,
+    Located,
+    Phase,
+    Reported,
+    Silent,
+    Unanswered,
+)
 from raygate.domain.capacity.clusters import UNCLAIMED, Cluster
-from raygate.domain.config import Profile
 from raygate.domain.errors import Invalid, RaygateError
-from raygate.domain.quantities import format_duration
 from raygate.domain.states import Cause, ClusterState
 from raygate.rayclient.client import RayClient
 from raygate.rayclient.errors import RayUnauthorized, RayUnreachable
@@ -27,332 +50,304 @@ from raygate.services import metrics
 from raygate.services.gateway import Gateway
 from raygate.store.capacity import clusters
 from raygate.store.db import signals
-from raygate.store.db.database import Tx
-from raygate.store.jobs import attempts, jobs
 
 log = logging.getLogger(__name__)
 
 _CHANGING_INTERVAL = 0.1
 _STEADY_INTERVAL = 2.0
 _PROBE_INTERVAL = 15.0  # An attempt that gets no answer has its cluster probed at once.
-_ROOM_INTERVAL = 2.0
-PIN_PATIENCE = 60.0
+PIN_TIMEOUT = 60.0
 
 
 class ClusterReconciler:
+    """Starts, probes and deletes one cluster, and keeps its `view` and its `connection` up to date for others."""
+
     def __init__(
         self, gateway: Gateway, health: Health, paces: ReplicaPaces, cluster: Cluster, on_change: Callable[[], None]
     ) -> None:
-        """`on_change` is called when anything that its attempts depend on has changed."""
-        self.cluster = cluster
-        self.name = cluster.name
-        self.status = ClusterStatus(phase=Phase.STARTING)
-        """What its back end last said."""
-        self.poller: JobPoller | None = None
-        """Set once Ray has answered, and for as long as the cluster is not being deleted."""
-        self.diagnostics: Diagnostics | None = None
-        self.owned = True
-        """Deleting it ends its jobs."""
-        self.gone = False
-        """It has been deleted."""
-        self.outage_at = 0.0
-        """When its back end was last found unable to take jobs; 0 once it has mended."""
-        self.held_until = time.time()
-        """The last time that its platform may have been holding it back, or was at fault."""
-        self.jobs = 0
-        self.job_left_at = 0.0
-        """When an attempt on it last ended."""
+        """Set up a reconciler that calls `on_change` when anything that the cluster's attempts depend on changes."""
+        self.view = ClusterView(cluster)
+        self.connection = RayConnection()
         self._gateway = gateway
         self._health = health
         self._paces = paces
         self._on_change = on_change
         self._looking = asyncio.Lock()
         self._ray: RayClient | None = None
-        self._answered_at = self._probed_at = self._asked_room_at = 0.0
+        self._latest_status = self.view.status
+        """The back end's last answer, which the view shows only once it has been accepted."""
+        self._answered_at = self._probed_at = self._made_room_at = 0.0
         self._silent_since: float | None = None
         self._faulted_at = -math.inf
         self._began_at = time.monotonic()
         self._reported_trouble = False
 
-    @property
-    def profile(self) -> Profile:
-        return self._gateway.config.profiles.get(self.cluster.spec.profile) or Profile()
-
-    @property
-    def has_one_job(self) -> bool:
-        """On an attached cluster, others' jobs may be running too."""
-        return self.owned and self.jobs == 1
-
     async def run(self) -> None:
         """Reconcile the cluster until its row has gone."""
-        with self._gateway.db.signals.listen(signals.cluster_topic(self.name)) as alarm:
+        gateway, name = self._gateway, self.view.name
+        with (
+            gateway.db.signals.listen(signals.cluster_topic(name)) as wakeup,
+            gateway.loops.watch("clusters", _STEADY_INTERVAL, vital=False) as loop,
+        ):
             changed = False
             while True:
-                pause, began = RETRY_PAUSE, time.monotonic()
-                with log_errors(f"cluster {self.name}"):
-                    if await self._step(reread=changed):
+                pause, well, began = RETRY_PAUSE, False, time.monotonic()
+                with log_errors(f"cluster {name}"):
+                    if await self._reconcile(reread=changed):
                         return
-                    steady = self.cluster.state is ClusterState.READY or self.status.phase is Phase.QUEUED
-                    steady |= self.cluster.idle_since is not None
-                    slow = (steady and not self._deleting) or self._faulted_at >= began
-                    pause = _STEADY_INTERVAL if slow else _CHANGING_INTERVAL
-                changed = await alarm.wait(pause)
+                    pause = _STEADY_INTERVAL if self._is_steady or self._faulted_at >= began else _CHANGING_INTERVAL
+                    well = True
+                loop.ended(well=well)
+                changed = await wakeup.wait(pause)
 
     async def close(self) -> None:
         if self._ray:
             await self._ray.close()
 
     async def record(self, **wanted: Any) -> None:
-        """Store what differs, unless the cluster is being deleted."""
-        changes = {name: value for name, value in wanted.items() if getattr(self.cluster, name) != value}
-        if changes and (stored := await self._gateway.db.write(_change_unless_deleting, self.name, changes)):
-            self._set(stored)
+        """Store those of the cluster's fields that differ, unless the cluster is being deleted."""
+        changes = {name: value for name, value in wanted.items() if getattr(self.view.record, name) != value}
+        if changes:
+            self._set(await self._gateway.db.write(cluster_writes.change_unless_deleting, self.view.name, changes))
 
     async def verify(self) -> bool:
-        """Look at the cluster now. True if it is still the same Ray that took our jobs."""
+        """Probe the cluster now, and return whether it is still the same Ray that took its jobs."""
         asked_at = time.monotonic()
         async with self._looking:
-            if self.cluster.spec.user == UNCLAIMED:  # A job has claimed it, and its back end must know whose it is.
-                stored = await self._gateway.db.read(clusters.get, self.name)
-                self._set(stored or self.cluster)
+            # A job has claimed this warm cluster, and its back end must know whose it is.
+            if self.view.record.spec.user == UNCLAIMED:
+                self._set(await self._gateway.db.read(clusters.get, self.view.name))
                 self._probed_at = 0
             # One probe serves all who waited for it, so that a hung cluster costs them one timeout together.
-            if self._probed_at < asked_at and not self._deleting:
+            if self._probed_at < asked_at and not self._is_deleting:
                 await self._look(probe=True)
-            return self._answered_at >= asked_at and not self._deleting
+            return self._answered_at >= asked_at and not self._is_deleting
 
     @property
-    def _deleting(self) -> bool:
-        return self.cluster.state is ClusterState.DELETING
+    def _is_deleting(self) -> bool:
+        return self.view.record.state is ClusterState.DELETING
+
+    @property
+    def _is_steady(self) -> bool:
+        """Whether no job waits for a change of the cluster that may come at any moment."""
+        cluster, is_queued = self.view.record, self.view.status.phase is Phase.QUEUED
+        is_settled = cluster.state is ClusterState.READY or is_queued or cluster.idle_since is not None
+        return is_settled and not self._is_deleting
 
     @property
     def _backend(self) -> Backend:
-        return self._gateway.backends.get(self.cluster.spec.backend)
+        return self._gateway.backends.get(self.view.record.spec.backend)
 
-    async def _step(self, reread: bool) -> bool:
+    async def _reconcile(self, reread: bool) -> bool:
+        """Make one pass, and return whether the cluster's row has gone."""
         async with self._looking:
             if reread:
-                stored = await self._gateway.db.read(clusters.get, self.cluster.name)
-                if stored is None:
+                if (stored := await self._gateway.db.read(clusters.get, self.view.name)) is None:
                     return True
                 self._set(stored)
-            if not self._deleting and (why := self._unwanted()):
-                await self._release(why)
-            if self._deleting:
+            cluster, config = self.view.record, self._gateway.config
+            if cluster.idle_since is not None and not self._is_deleting:
+                is_kept = partial(warm_clusters.is_kept_warm, config, cluster.spec)
+                await self._act_on(Idle(is_kept_warm=is_kept, start_timeout=self.view.profile(config).start_timeout))
+            if self._is_deleting:
                 return await self._delete()
             await self._look(probe=time.monotonic() - self._answered_at > _PROBE_INTERVAL)
             return False
 
-    async def _is_within_reach(self) -> bool:
-        """Pins a new cluster. A back end that points elsewhere would find an old one absent, and its jobs lost."""
-        self.owned, here, pinned = self._backend.owns_clusters, await self._backend.location(), self.cluster.location
-        if pinned is None and await self._may_be_another_replicas():
-            self._note_fault()
-            return False
-        if pinned is None or pinned == here:
-            await self.record(location=here, misplaced=None)
-            return True
-        reason = (
-            f"it is at {pinned}, which no replica reaches through back end {self.cluster.spec.backend}; "
-            f"bring that back, or give the cluster up with `raygate cluster rm --force {self.name}`"
-        )
-        self.outage_at = time.time()
-        self._note_fault()
-        if not self.cluster.misplaced and (stored := await self._gateway.db.write(_misplace, self.name, reason)):
-            self._set(stored)
-        self.poller = None
-        return False
-
-    async def _may_be_another_replicas(self) -> bool:
-        """After an upgrade or a restore no cluster is pinned, and each replica's sweep pins those that it finds."""
-        in_doubt = self._gateway.db.shared and self.owned and self.cluster.ready_at is not None
-        in_time = time.monotonic() - self._began_at < PIN_PATIENCE
-        return in_doubt and in_time and self.name not in await self._backend.names()
-
-    def _unwanted(self) -> str | None:
-        cluster = self.cluster
-        if cluster.idle_since is None:
-            return None
-        is_kept = partial(warm_clusters.is_kept_warm, self._gateway.config, cluster.spec)
-        if cluster.state is ClusterState.STARTING:
-            in_time = time.time() - cluster.created_at < self.profile.start_timeout
-            return None if in_time and is_kept() else "no job waits for it any more"
-        is_due = time.time() - cluster.idle_since >= cluster.spec.idle_timeout
-        return "it was idle" if is_due and not is_kept() else None
-
     async def _look(self, probe: bool) -> None:
-        cluster, starting = self.cluster, self.cluster.state is ClusterState.STARTING
-        failure = Cause.CLUSTER_START if starting else Cause.CLUSTER_LOST
+        """Ask the back end for the cluster's status, and act on it."""
+        cluster = self.view.record
         try:
             if not await self._is_within_reach():
                 return
             token = self._gateway.vault.open(cluster.sealed)
-            seen = await self._backend.observe(cluster.name, cluster.spec, token)
-            if seen.phase is Phase.ABSENT and starting:
-                await self._backend.ensure(cluster.name, cluster.spec, token)
-                self.outage_at = 0
-                return
+            status = self._latest_status = await self._backend.observe(cluster.name, cluster.spec, token)
         except RaygateError as error:
-            if starting and isinstance(error, Invalid):
-                await self._release(str(error), failure)
-            else:
-                self._silent_since = None
-                await self._blame_platform(str(error))
+            await self._act_on(_failure(error), cluster)
             return
-        if news := [words for name, words in seen.lost_workers.items() if name not in self.status.lost_workers]:
-            await self._gateway.db.write(_tell_jobs, self.name, news)
-        self.status = seen
-        if seen.phase in (Phase.FAILED, Phase.ABSENT):
-            await self._release(seen.reason or "it no longer exists", seen.cause or failure)
-            return
-        if seen.phase is Phase.QUEUED or seen.awaits_platform:
-            self.held_until = time.time()
-        is_awaited = cluster.idle_since is None
-        if seen.wants_room and is_awaited and time.monotonic() - self._asked_room_at > _ROOM_INTERVAL:
-            self._asked_room_at = time.monotonic()
-            await self._gateway.db.write(_make_room, self.cluster)
-        await self.record(nodes=seen.nodes)
-        if seen.phase is not Phase.UP:
-            self.outage_at = 0
-            await self._note_silence(seen.reason)
-            return
-        in_doubt = starting or self._silent_since or cluster.reason != seen.reason
-        if probe or in_doubt or not self._ray or self._ray.endpoint != seen.endpoint:
-            await self._probe(seen)
+        is_new_address = not self._ray or self._ray.endpoint != status.endpoint
+        await self._act_on(self._report(status, probe or is_new_address or bool(self._silent_since)), cluster)
 
-    async def _probe(self, seen: ClusterStatus) -> None:
-        assert seen.endpoint
-        if self._ray is None or self._ray.endpoint != seen.endpoint:
-            previous, self._ray = self._ray, RayClient(seen.endpoint)
-            self.poller = None
+    def _report(self, status: ClusterStatus, probe_is_due: bool) -> Reported:
+        return Reported(
+            phase=status.phase,
+            reason=status.reason,
+            cause=status.cause,
+            nodes=status.nodes,
+            wants_room=status.wants_room,
+            awaits_platform=status.awaits_platform,
+            newly_lost=[
+                note for name, note in status.lost_workers.items() if name not in self.view.status.lost_workers
+            ],
+            since_room_was_made=time.monotonic() - self._made_room_at,
+            probe_is_due=probe_is_due,
+        )
+
+    async def _is_within_reach(self) -> bool:
+        """Return whether the back end still points to where the cluster was made. Record that place on first use."""
+        self.view.owned, location = self._backend.owns_clusters, await self._backend.location()
+        found = Located(location=location, may_be_elsewhere=await self._may_be_another_replicas())
+        return Action.PROCEED in await self._act_on(found)
+
+    async def _may_be_another_replicas(self) -> bool:
+        """Return whether to wait for another replica to record the cluster's location.
+
+        After an upgrade or a restore no cluster has one, and each replica's sweep records those that it finds.
+        """
+        cluster = self.view.record
+        in_doubt = cluster.location is None and self._gateway.db.shared and self.view.owned
+        in_time = time.monotonic() - self._began_at < PIN_TIMEOUT
+        return in_doubt and in_time and cluster.ready_at is not None and cluster.name not in await self._backend.names()
+
+    async def _probe(self) -> None:
+        """Ask the cluster's Ray for its session and its version, and act on the answer."""
+        view, status = self.view, self.view.status
+        assert status.endpoint
+        if self._ray is None or self._ray.endpoint != status.endpoint:
+            previous, self._ray = self._ray, RayClient(status.endpoint)
+            self.connection.session = None
             if previous:
                 await previous.close()
-        starting = self.cluster.state is ClusterState.STARTING
-        asked_at = self._probed_at = time.monotonic()
+        cluster, self._probed_at = view.record, time.monotonic()
         try:
             session, version = await self._ray.session(), await self._ray.version()
-            if self.cluster.ray_version is None:
+            if view.record.ray_version is None:
                 await self.record(checks_tokens=await self._ray.checks_tokens())
-            attaching = starting and not self.owned
-            in_the_way = attaching and await strays.reason_to_wait(self._gateway, self.cluster, self._ray)
+            attaching = cluster.state is ClusterState.STARTING and not view.owned
+            in_the_way = await strays.reason_to_wait(self._gateway, view.record, self._ray) if attaching else None
         except RayUnreachable as error:
-            await self._probe_failed(error)
+            reason = "; ".join(filter(None, (status.reason, f"Ray is not answering: {error}")))
+            unauthorized = isinstance(error, RayUnauthorized)
+            await self._act_on(Unanswered(reason=reason, owned=view.owned, unauthorized=unauthorized))
             return
-        if starting and version.refusal:
-            refuse = partial(self._release, cause=Cause.CLUSTER_START) if self.owned else self._blame_platform
-            await refuse(version.refusal)
-            return
-        if in_the_way:
-            self.held_until = time.time()
-            await self.record(reason=in_the_way)
-            return
-        if starting:
-            await self.record(state=ClusterState.READY, session=session, ready_at=time.time(), reason=seen.reason)
-            metrics.cluster_ready(self.cluster)
-        elif session != self.cluster.session:
-            await self._release("its head was replaced", Cause.CLUSTER_LOST)
-            return
-        await self.record(reason=seen.reason, ray_version=str(version))
-        self._answered_at, self._silent_since, self.outage_at = asked_at, None, 0
-        if self.poller is None and not self._deleting:
-            self.poller = JobPoller(self._ray, self._paces)
-            self.diagnostics = Diagnostics(self._ray, self.cluster.spec, unused=starting and self.owned)
-            self._on_change()
-
-    async def _probe_failed(self, error: RayUnreachable) -> None:
-        reason = "; ".join(filter(None, (self.status.reason, f"Ray is not answering: {error}")))
-        if isinstance(error, RayUnauthorized):
-            # It is there and its jobs go on, so it is not given up for lost.
-            self._silent_since = None
-            await self._blame_platform(reason)
-            return
-        if not self.owned or self.cluster.state is ClusterState.READY:
-            await self._blame_platform(reason)
-        await self._note_silence(reason)
-
-    async def _blame_platform(self, reason: str) -> None:
-        """Its jobs' start timeouts stand still. If the back end fails its check too, they go back to their queues."""
-        self.held_until = asked_at = time.time()
-        await self.record(reason=reason)
-        self.outage_at = asked_at if await self._health.check(self.cluster.spec) else 0
-        self._note_fault()
-
-    def _note_fault(self) -> None:
-        """The time until now is not held against its jobs, and the next look can wait."""
-        self.held_until, self._faulted_at = time.time(), time.monotonic()
-
-    async def _note_silence(self, reason: str) -> None:
-        """While it starts, its jobs' start timeouts bound the wait."""
-        await self.record(reason=reason)
-        self._silent_since = self._silent_since or time.monotonic()
-        patience = self._gateway.backends.settings(self.cluster.spec.backend).lost_after
-        if self.cluster.state is ClusterState.READY and time.monotonic() - self._silent_since > patience:
-            await self._release(f"it was silent for {format_duration(patience)}: {reason}", Cause.CLUSTER_LOST)
-
-    async def _release(self, reason: str, cause: Cause | None = None) -> None:
-        if stored := await self._gateway.db.write(clusters.release, self.cluster.name, reason, cause):
-            self._set(stored)
-        if self._deleting:
-            log.info("deleting cluster %s: %s", self.cluster.name, self.cluster.reason)
+        found = Answered(
+            session=session,
+            version=str(version),
+            owned=view.owned,
+            reason=status.reason,
+            refusal=version.refusal,
+            in_the_way=in_the_way,
+        )
+        await self._act_on(found, cluster)
 
     async def _delete(self) -> bool:
-        if not self.gone:
+        """Have the back end delete the cluster, and remove the row once no attempt is left. Return whether it is."""
+        view, db = self.view, self._gateway.db
+        if not view.gone:
             try:
-                self.gone = await self._is_within_reach() and await self._backend.delete(self.name, self.cluster.spec)
+                view.gone = await self._is_within_reach() and await self._backend.delete(view.name, view.record.spec)
             except Exception as error:
                 if not self._reported_trouble:
-                    await self._gateway.db.write(_report_trouble, self.cluster.name, str(error))
+                    await db.write(cluster_writes.report_trouble, view.name, str(error))
                     self._reported_trouble = True
                 raise
-            if self.gone:
+            if view.gone:
                 self._on_change()
-        return self.gone and not self.jobs and await self._gateway.db.write(_remove_if_unused, self.cluster.name)
+        return view.gone and not view.jobs and await db.write(cluster_writes.remove_if_unused, view.name)
 
-    def _set(self, cluster: Cluster) -> None:
-        changed = (cluster.state, cluster.reason) != (self.cluster.state, self.cluster.reason)
-        self.cluster = cluster
-        if self._deleting:
-            self.poller = None
-        if changed:
+    async def _act_on(self, found: Finding, cluster: Cluster | None = None) -> list[Step]:
+        """Take the steps that a finding calls for, and return them.
+
+        `cluster` is the row as it was when the question was asked, if the answer must be read against that.
+        """
+        cluster = cluster or self.view.record
+        steps = decide_cluster(cluster, found, time.time())
+        for step in steps:
+            await self._take(step, cluster)
+        return steps
+
+    async def _take(self, step: Step, cluster: Cluster) -> None:
+        view, db = self.view, self._gateway.db
+        match step:
+            case Record(changes):
+                await self.record(**changes)
+            case Release(reason, cause):
+                await self._release(reason, cause)
+            case BlamePlatform(reason):
+                await self._blame_platform(reason)
+            case MarkMisplaced(reason):
+                await self._mark_misplaced(reason)
+            case CountSilence(reason):
+                await self._count_silence(reason)
+            case TellJobs(notes):
+                await db.write(cluster_writes.tell_jobs, view.name, notes)
+            case Action.PROCEED:
+                pass
+            case Action.CREATE:
+                await self._create(cluster)
+            case Action.ACCEPT_REPORT:
+                view.status = self._latest_status
+            case Action.MAKE_ROOM:
+                self._made_room_at = time.monotonic()
+                await db.write(cluster_writes.make_room, view.record)
+            case Action.PROBE:
+                await self._probe()
+            case Action.COUNT_READY:
+                metrics.cluster_ready(view.record)
+            case Action.CONNECT:
+                self._connect(unused=cluster.state is ClusterState.STARTING and view.owned)
+            case Action.EXCUSE:
+                view.excused_until = time.time()
+            case Action.BACK_OFF:
+                self._back_off()
+            case Action.END_OUTAGE:
+                view.outage_at = 0
+            case Action.FORGET_SILENCE:
+                self._silent_since = None
+            case _:
+                assert_never(step)
+
+    async def _create(self, cluster: Cluster) -> None:
+        try:
+            await self._backend.ensure(cluster.name, cluster.spec, self._gateway.vault.open(cluster.sealed))
+            self.view.outage_at = 0
+        except RaygateError as error:
+            await self._act_on(_failure(error), cluster)
+
+    def _connect(self, unused: bool) -> None:
+        """Note that the last probe was answered, and open the connection. `unused` says that no job has run there."""
+        self._answered_at, self._silent_since, self.view.outage_at = self._probed_at, None, 0
+        if (ray := self._ray) and self.connection.session is None and not self._is_deleting:
+            diagnostics = Diagnostics(ray, self.view.record.spec, unused=unused)
+            self.connection.session = RaySession(ray, JobPoller(ray, self._paces), diagnostics, WorkerFiles(ray))
+            self._on_change()
+
+    async def _release(self, reason: str, cause: Cause | None) -> None:
+        self._set(await self._gateway.db.write(clusters.release, self.view.name, reason, cause))
+        if self._is_deleting:
+            log.info("deleting cluster %s: %s", self.view.name, self.view.record.reason)
+
+    async def _blame_platform(self, reason: str) -> None:
+        self.view.excused_until = asked_at = time.time()
+        await self.record(reason=reason)
+        self.view.outage_at = asked_at if await self._health.check(self.view.record.spec) else 0
+        self._back_off()
+
+    async def _mark_misplaced(self, reason: str) -> None:
+        self.view.outage_at = time.time()
+        if not self.view.record.misplaced:
+            self._set(await self._gateway.db.write(cluster_writes.misplace, self.view.name, reason))
+        self.connection.session = None
+
+    async def _count_silence(self, reason: str) -> None:
+        await self.record(reason=reason)
+        self._silent_since = self._silent_since or time.monotonic()
+        lost_after = self._gateway.backends.settings(self.view.record.spec.backend).lost_after
+        await self._act_on(Silent(reason=reason, seconds=time.monotonic() - self._silent_since, lost_after=lost_after))
+
+    def _back_off(self) -> None:
+        self.view.excused_until, self._faulted_at = time.time(), time.monotonic()
+
+    def _set(self, stored: Cluster | None) -> None:
+        """Take a row that was just read or written as the cluster's record, unless the row has gone."""
+        if stored is None:
+            return
+        before, self.view.record = self.view.record, stored
+        if self._is_deleting:
+            self.connection.session = None
+        if (stored.state, stored.reason) != (before.state, before.reason):
             self._on_change()
 
 
-def _change_unless_deleting(tx: Tx, name: str, changes: dict[str, Any]) -> Cluster | None:
-    cluster = clusters.lock(tx, name)
-    return (
-        clusters.change(tx, cluster, **changes) if cluster and cluster.state is not ClusterState.DELETING else cluster
-    )
-
-
-def _misplace(tx: Tx, name: str, reason: str) -> Cluster | None:
-    cluster = clusters.lock(tx, name)
-    return cluster and clusters.change(tx, cluster, misplaced=True, reason=reason)
-
-
-def _remove_if_unused(tx: Tx, name: str) -> bool:
-    if attempts.any_on_cluster(tx, name):
-        return False
-    clusters.remove(tx, name)
-    return True
-
-
-def _make_room(tx: Tx, wanting: Cluster) -> None:
-    """Release one idle cluster at a time, the likeliest to help first."""
-    others = clusters.every(tx, wanting.spec.backend)
-    idle = [other for other in others if other.idle_since is not None and other.location == wanting.location]
-    if idle and not any(other.state is ClusterState.DELETING for other in idle):
-        chosen = min(
-            idle, key=lambda other: (other.spec.flavor != wanting.spec.flavor, other.spec.shared, other.idle_since)
-        )
-        clusters.release(tx, chosen.name, "a waiting job needs its room")
-
-
-def _tell_jobs(tx: Tx, name: str, notes: list[str]) -> None:
-    for seq in sorted(attempts.told_to_end(tx, name)):
-        for note in notes:
-            jobs.add_note(tx, seq, note)
-
-
-def _report_trouble(tx: Tx, name: str, error: str) -> None:
-    if job := jobs.last_on_cluster(tx, name):
-        jobs.add_note(tx, job.seq, f"cleaning up cluster {name} failed, and will be tried again: {error}")
+def _failure(error: RaygateError) -> BackendFailed:
+    return BackendFailed(reason=str(error), spec_is_invalid=isinstance(error, Invalid))

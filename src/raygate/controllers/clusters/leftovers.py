@@ -5,10 +5,12 @@ import contextlib
 import json
 import re
 import shlex
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from raygate.controllers.attempts.diagnostics import named
-from raygate.controllers.clusters.clusters import ClusterReconciler
+from raygate.controllers.clusters.connection import RayConnection
+from raygate.controllers.clusters.view import ClusterView
 from raygate.controllers.runtime.loops import log_errors
 from raygate.domain.jobs.tokens import TOKEN
 from raygate.domain.names import random_name
@@ -33,25 +35,30 @@ _KILL = (
 Actor = dict[str, Any]
 
 
-async def watch(gateway: Gateway, cluster: ClusterReconciler) -> None:
+async def watch(
+    gateway: Gateway,
+    cluster: ClusterView,
+    connection: RayConnection,
+    record: Callable[[list[str] | None], Awaitable[None]],
+) -> None:
     """Until it is cancelled. It names them on the cluster's record, and ends them if the profile says so."""
     while True:
         await asyncio.sleep(INTERVAL)
         hints_only = contextlib.suppress(RayUnreachable, RayRefused, KeyError, TypeError)
         with log_errors(f"looking for leftovers on cluster {cluster.name}"), hints_only:
-            if poller := cluster.poller:
-                actors = await poller.ray.state("actors", unless={"class_name": "JobSupervisor"}, state="ALIVE")
+            if session := connection.session:
+                actors = await session.ray.state("actors", unless={"class_name": "JobSupervisor"}, state="ALIVE")
                 detached = [actor for actor in actors if actor["is_detached"]]
                 found = await gateway.db.read(_of_ended_attempts, cluster, detached) if detached else []
                 holding = [_describe(actor, job) for actor, job in found if named(actor["required_resources"])]
-                await cluster.record(leftovers=sorted(holding)[:_MOST_NAMED] or None)
-                if found and cluster.profile.end_leftovers:
-                    await _end(gateway, poller.ray, [actor for actor, _ in found])
+                await record(sorted(holding)[:_MOST_NAMED] or None)
+                if found and cluster.profile(gateway.config).end_leftovers:
+                    await _end(gateway, session.ray, [actor for actor, _ in found])
 
 
-def _of_ended_attempts(tx: Tx, cluster: ClusterReconciler, actors: list[Actor]) -> list[tuple[Actor, str]]:
+def _of_ended_attempts(tx: Tx, cluster: ClusterView, actors: list[Actor]) -> list[tuple[Actor, str]]:
     """Each with the job that left it. On someone else's cluster, only those that are surely this project's."""
-    found, spec = [], cluster.cluster.spec
+    found, spec = [], cluster.record.spec
     for actor in actors:
         env = str(actor["serialized_runtime_env"])
         if not ((seq := TOKEN.search(env)) and (number := _ATTEMPT.search(env))):

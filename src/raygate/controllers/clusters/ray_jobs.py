@@ -5,7 +5,7 @@ import contextlib
 import time
 
 from raygate.controllers.clusters import strays
-from raygate.controllers.clusters.clusters import ClusterReconciler
+from raygate.controllers.clusters.connection import RayConnection
 from raygate.controllers.runtime.loops import RETRY_PAUSE, log_errors
 from raygate.rayclient.cancel import CANCEL_SUFFIX
 from raygate.rayclient.client import RayClient, RayJob
@@ -22,21 +22,21 @@ KEPT_FOR = 60.0
 _REST_PER_LISTING = 20  # So that a cluster with a long list of other people's jobs is rarely asked for it.
 
 
-async def keep_sweeping(gateway: Gateway, cluster: ClusterReconciler) -> None:
+async def keep_sweeping(gateway: Gateway, cluster: str, connection: RayConnection) -> None:
     """Until it is cancelled. Ray keeps every job in its head's memory until it is deleted."""
     while True:
         rest = RETRY_PAUSE
-        if current := cluster.poller:
+        if session := connection.session:
             rest = SWEEP_INTERVAL
             # The cluster's own task tells of a Ray that does not answer.
-            with log_errors(f"sweeping the jobs of cluster {cluster.name}"), contextlib.suppress(RayUnreachable):
+            with log_errors(f"sweeping the jobs of cluster {cluster}"), contextlib.suppress(RayUnreachable):
                 began = time.monotonic()
                 try:
-                    listed = await current.list_all()
+                    listed = await session.poller.list_all()
                 finally:
                     # The deletes do not count, or a sweep that is behind would fall further behind.
                     rest = max(rest, _REST_PER_LISTING * min(time.monotonic() - began, SWEEP_INTERVAL))
-                await _sweep(gateway, cluster.name, current.ray, listed)
+                await _sweep(gateway, cluster, session.ray, listed)
         await asyncio.sleep(rest)
 
 

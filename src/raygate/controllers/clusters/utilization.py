@@ -7,7 +7,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from raygate.controllers.clusters.clusters import ClusterReconciler
+from raygate.controllers.clusters.connection import RayConnection
+from raygate.controllers.clusters.view import ClusterView
 from raygate.controllers.runtime import pacing
 from raygate.controllers.runtime.loops import log_errors
 from raygate.domain.jobs.records import Purpose
@@ -31,18 +32,18 @@ _WEIGHT_OF_NODE = 30  # A request costs the gateway about as much as the records
 _REST_PER_READ = 20
 
 
-async def keep_sampling(gateway: Gateway, cluster: ClusterReconciler, pace: pacing.Pace) -> None:
+async def keep_sampling(gateway: Gateway, cluster: ClusterView, connection: RayConnection, pace: pacing.Pace) -> None:
     """Until it is cancelled. The more jobs and nodes a replica has, the rarer are its samples."""
     least = INTERVAL
     while True:
-        weight = cluster.jobs and cluster.jobs + _WEIGHT_OF_NODE * max(len(cluster.cluster.nodes), 1)
+        weight = cluster.jobs and cluster.jobs + _WEIGHT_OF_NODE * max(len(cluster.record.nodes), 1)
         with pacing.pause(least, pace, weight=weight) as seconds:
             await asyncio.sleep(seconds)
         began = time.monotonic()
         # The cluster's own task tells of a Ray that does not answer.
         with log_errors(f"sampling the use of cluster {cluster.name}"), contextlib.suppress(RayUnreachable):
-            if cluster.jobs and cluster.poller:
-                await _sample(gateway, cluster, cluster.poller.ray, 2 * seconds)
+            if cluster.jobs and connection.session:
+                await _sample(gateway, cluster, connection.session.ray, 2 * seconds)
         least = min(max(INTERVAL, _REST_PER_READ * (time.monotonic() - began)), 20 * INTERVAL)
 
 
@@ -106,7 +107,7 @@ def _attribute_gpus(
     return {job: amounts for job, amounts in used.items() if amounts["gpu"] >= IDLE_GPU or not in_doubt}
 
 
-async def _sample(gateway: Gateway, cluster: ClusterReconciler, ray: RayClient, longest_gap: float) -> None:
+async def _sample(gateway: Gateway, cluster: ClusterView, ray: RayClient, longest_gap: float) -> None:
     running = await gateway.db.read(utilization.to_sample, cluster.name, time.time() - YOUNGEST)
     nodes: dict[str, NodeUse] = {}
     problem = ""

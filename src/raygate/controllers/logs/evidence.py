@@ -6,22 +6,21 @@ import time
 from pathlib import Path
 
 from raygate.controllers.attempts import reports
-from raygate.controllers.clusters.clusters import ClusterReconciler
-from raygate.controllers.logs import ray_log
+from raygate.controllers.clusters.connection import RayConnection
+from raygate.controllers.logs import ray_log, stored_log
 from raygate.controllers.logs.worker_log_copier import WorkerLogCopier
 from raygate.controllers.runtime.loops import log_errors
+from raygate.domain.capacity.clusters import Cluster, ClusterSpec
 from raygate.domain.jobs.explanations import denied_access, last_error
 from raygate.domain.jobs.logs import RAY, LogRecord
 from raygate.domain.jobs.records import Attempt, Job
 from raygate.domain.quantities import format_duration
 from raygate.domain.states import STOP_CAUSES, Cause
 from raygate.domain.terminal_codes import without_escapes
-from raygate.rayclient.client import RayJob
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import stacks
 from raygate.services.jobs.jobs import hidden_values
 from raygate.services.jobs.log_segments import read_segments, store_once
-from raygate.store.jobs import logs
 
 _LOG_END = 2**16
 _LONGEST_LINE = 1000
@@ -31,25 +30,25 @@ _UNCAUGHT_EXCEPTION = 1  # Python's exit code.
 class Evidence:
     """A job that never calls `ray.init` and has no time limit costs no request to Ray here."""
 
-    def __init__(self, gateway: Gateway, cluster: ClusterReconciler) -> None:
+    def __init__(self, gateway: Gateway, connection: RayConnection) -> None:
         self._gateway = gateway
-        self._cluster = cluster
+        self._connection = connection
         self._workers: WorkerLogCopier | None = None
         self._stacks: asyncio.Task[bool] | None = None
         self.waits: str | None = None
         """What its tasks last waited for."""
 
-    def follow(self, job: Job, attempt: Attempt, seen: RayJob) -> None:
-        if workers := self._copier(job, attempt, seen.record.get("job_id")):
+    def follow(self, job: Job, attempt: Attempt, driver: str | None) -> None:
+        if workers := self._copier(job, attempt, driver):
             workers.follow()
         if job.spec.timeout and not self._stacks and not attempt.ending and not job.is_guest:
             self._stacks = asyncio.create_task(self._keep_stacks(job, attempt, job.spec.timeout))
 
-    async def collect(self, job: Job, attempt: Attempt, ended: RayJob) -> None:
-        if workers := self._copier(job, attempt, ended.record.get("job_id")):
+    async def collect(self, job: Job, attempt: Attempt, driver: str | None) -> None:
+        if workers := self._copier(job, attempt, driver):
             await workers.catch_up()
 
-    async def finish(self, job: Job, attempt: Attempt) -> str | None:
+    async def finish(self, job: Job, attempt: Attempt, cluster: Cluster) -> str | None:
         """Store the rest. Returns what the attempt's reason should add, from the driver's stored log or the wait."""
         has_stacks = self._stacks and self._stacks.done() and not self._stacks.cancelled() and self._stacks.result()
         await self.close()
@@ -60,10 +59,10 @@ class Evidence:
             return None
         if attempt.ending not in (*STOP_CAUSES, Cause.PREEMPTED) and attempt.cluster:
             with log_errors(f"keeping Ray's log of job number {job.seq}"):
-                await self._keep_rays_log(job, attempt)
+                await self._keep_rays_log(job, attempt, cluster)
         if verdict and verdict.exit_code and (verdict.is_own or not attempt.ending):
             with log_errors(f"reading the last error of job number {job.seq}"):
-                if error := await self._last_error(job, attempt, verdict.exit_code):
+                if error := await self._last_error(job, attempt, cluster.spec, verdict.exit_code):
                     return error
         if attempt.ending is Cause.TIMEOUT:
             hint = f"`raygate stack {job.id}` shows where it was" if has_stacks else None
@@ -82,7 +81,7 @@ class Evidence:
         for known in filter(None, (job.driver_id, driver)):
             if self._workers is None:
                 hidden = hidden_values(self._gateway, job, attempt)
-                self._workers = WorkerLogCopier(self._gateway, self._cluster, attempt, hidden)
+                self._workers = WorkerLogCopier(self._gateway, self._connection, attempt, hidden)
             self._workers.add_driver(known)
         return self._workers
 
@@ -91,18 +90,18 @@ class Evidence:
         lead = min(stacks.SECONDS, timeout / 4)
         await asyncio.sleep((attempt.started_at or 0) + timeout - lead - time.time())
         with log_errors(f"taking the stacks of job number {job.seq}"):
-            if poller := self._cluster.poller:
-                taken = await stacks.take(self._gateway, poller.ray, job, attempt, lead)
+            if session := self._connection.session:
+                taken = await stacks.take(self._gateway, session.ray, job, attempt, lead)
                 await stacks.keep(self._gateway, attempt, taken)
                 return bool(taken.stacks)
         return False
 
-    async def _last_error(self, job: Job, attempt: Attempt, exit_code: int) -> str | None:
+    async def _last_error(self, job: Job, attempt: Attempt, cluster: ClusterSpec, exit_code: int) -> str | None:
         """Return the exception that the log ends with, and the setting that would lift a refusal of the confinement."""
-        gateway, cluster, has_raised = self._gateway, self._cluster.cluster.spec, exit_code == _UNCAUGHT_EXCEPTION
+        gateway, has_raised = self._gateway, exit_code == _UNCAUGHT_EXCEPTION
         if not (has_raised or cluster.confinement):
             return None
-        record = await gateway.db.read(logs.current, LogRecord(job=job.seq, attempt=attempt.number))
+        record = await stored_log.record_of(gateway, attempt)
         pieces = [
             piece async for _, piece in read_segments(gateway, record, max(record.size - _LOG_END, 0), record.size)
         ]
@@ -112,12 +111,12 @@ class Evidence:
         denial = denied_access(masked, cluster.backend, str(Path.home())) if cluster.confinement else None
         return "; ".join(filter(None, (error, denial))) or None
 
-    async def _keep_rays_log(self, job: Job, attempt: Attempt) -> None:
-        gateway, cluster, workers = self._gateway, self._cluster, self._workers
-        backend = gateway.backends.get(cluster.cluster.spec.backend)
-        sources = [ray_log.of_platform(backend, cluster.name, cluster.cluster.spec)]
-        if workers and cluster.poller:
-            sources.append(ray_log.of_ray(cluster.poller.ray, attempt, workers.drivers, workers.workers))
+    async def _keep_rays_log(self, job: Job, attempt: Attempt, cluster: Cluster) -> None:
+        gateway, session, workers = self._gateway, self._connection.session, self._workers
+        backend = gateway.backends.get(cluster.spec.backend)
+        sources = [ray_log.of_platform(backend, cluster.name, cluster.spec)]
+        if workers and session:
+            sources.append(ray_log.of_ray(session.ray, attempt, workers.drivers, workers.workers))
         lines = []
         try:
             async with asyncio.timeout(ray_log.SECONDS):

@@ -5,9 +5,9 @@ import contextlib
 import logging
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 
-from raygate.controllers.clusters.clusters import ClusterReconciler
+from raygate.controllers.clusters.connection import RayConnection
 from raygate.controllers.runtime.loops import RETRY_PAUSE, log_errors
 from raygate.controllers.runtime.pacing import pause
 from raygate.domain.errors import Unavailable
@@ -42,12 +42,19 @@ UNREACHED = "its cluster was lost first"
 
 class LogCopier:
     def __init__(
-        self, gateway: Gateway, cluster: ClusterReconciler, record: LogRecord, job: RayJob, secrets: Iterable[str]
+        self,
+        gateway: Gateway,
+        connection: RayConnection,
+        record: LogRecord,
+        job: RayJob,
+        secrets: Iterable[str],
+        *,
+        shared: bool,
     ) -> None:
         self.problem: str | None = UNREACHED
         """Why the end of the log may be missing, until all of it is copied."""
         self._gateway = gateway
-        self._cluster = cluster
+        self._connection = connection
         self._following: asyncio.Task[None] | None = None
         self._failures = 0
         self._seq = record.job
@@ -56,7 +63,7 @@ class LogCopier:
         self._source = DriverLog(submission_id, job.node or "", record.source_offset)
         # Ray writes this line at some point after the command has started, even in the middle of another.
         announcement = f"Running entrypoint for job {submission_id}: {job.record['entrypoint']}\n"
-        marks = _CLUSTER_WIDE if cluster.cluster.spec.shared else {}
+        marks = _CLUSTER_WIDE if shared else {}
         self._filter = Replacer(marks | masks(secrets) | {announcement.encode(): b""})
         self._first_line: bytes | None = None if record.source_offset else b""
         self._unstored = bytearray()
@@ -79,7 +86,7 @@ class LogCopier:
             following.cancel()
             await asyncio.gather(following, return_exceptions=True)
 
-    async def catch_up(self, ray: RayClient, ended: RayJob) -> None:
+    async def catch_up(self, ray: RayClient, ended: RayJob, verify: Callable[[], Awaitable[bool]]) -> None:
         """Copy the rest, or find that it is lost. Raises RayUnreachable for as long as it is worth trying again."""
         await self.stop_following()
         before = self._source.offset
@@ -89,7 +96,7 @@ class LogCopier:
                 self.problem = None
         except RayUnreachable as error:
             # Only a healthy cluster that keeps failing here has lost the log.
-            self._failures = 0 if self._source.offset > before else self._failures + await self._cluster.verify()
+            self._failures = 0 if self._source.offset > before else self._failures + await verify()
             if self._failures < (_TRIES_IF_MISSING if isinstance(error, LogMissing) else _TRIES):
                 raise
             self.problem = f"the cluster would not give it: {error}"
@@ -107,16 +114,16 @@ class LogCopier:
             while True:
                 if await reader.wait(0):
                     read_until = time.monotonic() + 3 * READER_INTERVAL
-                if not (current := self._cluster.poller) or not await self._poll(current.ray):
+                if not (session := self._connection.session) or not await self._poll(session.ray):
                     await asyncio.sleep(RETRY_PAUSE)
                 elif self._rereads:
                     await asyncio.sleep(max(RETRY_PAUSE, self._source.offset / _REREAD_BYTES_PER_SECOND))
                 elif time.monotonic() < read_until:
                     least = min(max(_QUICKEST, (time.monotonic() - self._grew_at) / 20), _SLOWEST_FOLLOWED)
-                    with pause(least, *current.followed_logs) as seconds:
+                    with pause(least, *session.poller.followed_logs) as seconds:
                         await asyncio.sleep(seconds)
                 else:
-                    with pause(_UNFOLLOWED, *current.other_logs) as seconds:
+                    with pause(_UNFOLLOWED, *session.poller.other_logs) as seconds:
                         if await reader.wait(seconds):
                             reader.ring()
 

@@ -13,8 +13,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from raygate.blobs.base import MissingBlob
-from raygate.controllers.clusters.clusters import ClusterReconciler
-from raygate.controllers.logs.worker_files import DRIVER_ID, LISTING_INTERVAL, WorkerFile, WorkerFiles
+from raygate.controllers.clusters.connection import RayConnection
+from raygate.controllers.logs.worker_files import DRIVER_ID, LISTING_INTERVAL, WorkerFile
 from raygate.controllers.runtime.loops import log_errors
 from raygate.controllers.runtime.pacing import pause
 from raygate.domain.jobs import worker_lines
@@ -65,11 +65,11 @@ class _Position:
 
 
 class WorkerLogCopier:
-    def __init__(self, gateway: Gateway, cluster: ClusterReconciler, attempt: Attempt, secrets: Iterable[str]) -> None:
+    def __init__(self, gateway: Gateway, connection: RayConnection, attempt: Attempt, secrets: Iterable[str]) -> None:
         self.drivers: set[str] = set()
         """Ray's ids of the drivers that the attempt's command has started."""
         self._gateway = gateway
-        self._cluster = cluster
+        self._connection = connection
         self._masks = masks(secrets)
         self._room = min(LARGEST_FILE, gateway.config.limits.log_size // 4)
         self._record = LogRecord(job=attempt.job, attempt=attempt.number, source=WORKERS)
@@ -126,11 +126,6 @@ class WorkerLogCopier:
                     self._notice("lines may be missing: the cluster was lost first")
             await self._store()
 
-    def _connection(self) -> tuple[RayClient, WorkerFiles]:
-        if not self._cluster.poller or not self._cluster.diagnostics:
-            raise RayUnreachable("the gateway has closed its connection to it")
-        return self._cluster.poller.ray, self._cluster.diagnostics.worker_files
-
     async def _follow(self) -> None:
         seq, read_until = self._record.job, 0.0
         with self._gateway.db.signals.listen(signals.reader_topic(seq, WORKERS)) as reader:
@@ -147,7 +142,7 @@ class WorkerLogCopier:
                 followed = await reader.wait(0 if time.monotonic() < read_until else LISTING_INTERVAL / 2)
 
     async def _copy_due(self, followed: bool, reader: signals.Wakeup) -> None:
-        _, listing = self._connection()
+        listing = self._connection.require().worker_files
         found = (await listing.now(self.drivers)).files if followed else await listing.lately(self.drivers)
         if not found:
             return
@@ -155,9 +150,9 @@ class WorkerLogCopier:
         stored_at = time.monotonic()
         for file in self._admit(found):
             position = self._positions[file.name]
-            if position.kept > self._room or not position.is_due(followed) or not (poller := self._cluster.poller):
+            if position.kept > self._room or not position.is_due(followed) or not (session := self._connection.session):
                 continue
-            with pause(0, *(poller.followed_logs if followed else poller.other_logs)) as seconds:
+            with pause(0, *(session.poller.followed_logs if followed else session.poller.other_logs)) as seconds:
                 if followed:
                     await asyncio.sleep(seconds)
                 elif await reader.wait(seconds):
@@ -171,7 +166,7 @@ class WorkerLogCopier:
         await self._store()
 
     async def _copy_rest(self) -> None:
-        found, unreached = await self._connection()[1].now(self.drivers)
+        found, unreached = await self._connection.require().worker_files.now(self.drivers)
         await self._resume()
         missed = set(unreached)
         # Those that were never read come first, in case the time runs out.
@@ -203,7 +198,8 @@ class WorkerLogCopier:
 
     async def _copy(self, file: WorkerFile, last: bool) -> None:
         """While the job runs, a line that has not ended is left for later: it may hold half of a secret."""
-        (ray, listing), position = self._connection(), self._positions[file.name]
+        session, position = self._connection.require(), self._positions[file.name]
+        ray, listing = session.ray, session.worker_files
         place = f"pid {file.pid}, node {file.address}"
         if position.kept <= self._room:
             room, position.read_at = self._room - position.kept, time.monotonic()

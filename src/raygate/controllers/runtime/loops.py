@@ -51,6 +51,7 @@ async def repeat(
     every: float,
     vital: bool = False,
     rest: float | None = None,
+    settle: float = 0,
 ) -> None:
     """Call `step` now, at each wake-up of `topic`, and `every` so many seconds, until cancelled.
 
@@ -60,12 +61,16 @@ async def repeat(
 
     After each pass the loop rests, and wake-ups wait. The rest grows with the length of the pass, so that a flood of
     wake-ups leaves time for requests; `rest` sets a fixed one. A due time that the step returned cuts it short.
+    With `settle`, each pass begins that much later, and also serves the wake-ups that come meanwhile.
     """
     topics = (topic,) if isinstance(topic, str) else topic
     with gateway.db.signals.listen(*topics) as wakeup, gateway.loops.watch(what, every, vital=vital) as health:
         _current_loop.set(health)
         failures = in_a_row = 0
         while True:
+            if settle:
+                await asyncio.sleep(settle)
+                await wakeup.wait(0)
             began, due_in = time.monotonic(), None
             failures += 1
             with log_errors(what):
@@ -76,7 +81,7 @@ async def repeat(
                 resting, waiting = _rest_after(time.monotonic() - began, in_a_row) if rest is None else rest, every
                 if due_in is not None:
                     resting, waiting = min(resting, due_in), max(due_in - resting, 0)
-            health.ended(well=not failures, next_in=resting + waiting)
+            health.ended(well=not failures, next_in=resting + waiting + settle)
             await asyncio.sleep(resting)
             in_a_row = in_a_row + 1 if await wakeup.wait(0) else 0
             if not in_a_row:

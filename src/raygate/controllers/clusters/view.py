@@ -1,0 +1,44 @@
+"""What the tasks under a cluster's lease know of that cluster."""
+
+import time
+from dataclasses import dataclass, field
+
+from raygate.backends.base import ClusterStatus
+from raygate.domain.capacity.cluster_findings import Phase
+from raygate.domain.capacity.clusters import Cluster
+from raygate.domain.config import Config, Profile
+
+
+@dataclass
+class ClusterView:
+    """The latest facts about one cluster. `ClusterWatch` counts its jobs, and its reconciler writes all else."""
+
+    record: Cluster
+    """Its row, as last read or written."""
+    status: ClusterStatus = field(default_factory=lambda: ClusterStatus(phase=Phase.STARTING))
+    """What its back end last said."""
+    owned: bool = True
+    """Deleting the cluster ends its jobs."""
+    gone: bool = False
+    """The cluster has been deleted."""
+    outage_at: float = 0.0
+    """When its back end was last found unable to take jobs; 0 once that is over."""
+    excused_until: float = field(default_factory=time.time)
+    """When its platform last kept it waiting, or was at fault. Its jobs' start timeouts run from then."""
+    jobs: int = 0
+    """How many live attempts are on it."""
+    job_left_at: float = 0.0
+    """When an attempt on it last ended."""
+
+    @property
+    def name(self) -> str:
+        return self.record.name
+
+    @property
+    def has_one_job(self) -> bool:
+        """Whether one job has the whole cluster. Never on an attached cluster, where others' jobs may run too."""
+        return self.owned and self.jobs == 1
+
+    def profile(self, config: Config) -> Profile:
+        """Return the cluster's profile, or the default settings if that has left the configuration."""
+        return config.profiles.get(self.record.spec.profile) or Profile()
