@@ -1,4 +1,4 @@
-"""Carries out what the scheduler decides."""
+"""Admits and preempts jobs as the scheduler decides."""
 
 import asyncio
 import logging
@@ -37,6 +37,8 @@ async def lead(gateway: Gateway, health: Health) -> None:
 
 
 async def _keep_clusters_warm(gateway: Gateway) -> None:
+    """Keep starting the warm clusters that are missing."""
+
     def start_missing(tx: Tx) -> None:
         tx.advisory_lock(_ADMISSION_LOCK)  # Or an admission might add the same cluster meanwhile.
         warm_clusters.start_missing(tx, gateway)
@@ -50,20 +52,24 @@ async def _keep_clusters_warm(gateway: Gateway) -> None:
 
 
 class Admitter:
-    """Nothing else adds to a queue's usage, so what fits in a snapshot still fits when it is stored."""
+    """Gives the scheduler snapshots, and stores its decisions.
+
+    Nothing else adds to a queue's usage, so what fits in a snapshot still fits when it is stored.
+    """
 
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._reader = SnapshotReader(gateway.config, gateway.features)
         self._reasons: dict[str, str] | None = None
-        """As stored, by lane. None before the first pass, and after a write whose outcome is in doubt."""
+        """Why each lane waits, as stored. None before the first pass, and after a write whose outcome is in doubt."""
         self._cost = 0.0
         """The processor time that the last pass took."""
 
     async def run(self) -> None:
-        """A wake-up brings a pass at once: over its queue's cohort, or over all queues if it names none.
+        """Make a pass of admission at each wake-up, until cancelled.
 
-        Passes over all queues also come unasked, spaced so that they cost next to nothing.
+        The pass covers the cohort of the queue that the wake-up names, or all queues if it names none. Passes over all
+        queues also come periodically, spaced so that they cost next to nothing.
         """
         due = 0.0
 
@@ -81,6 +87,7 @@ class Admitter:
             await repeat(self._gateway, "admission", step_if_due, signals.ADMISSION, every=_INTERVAL, vital=True)
 
     async def step(self, queues: set[str] | None = None) -> None:
+        """Make one pass over these queues' cohorts, or over all: admit jobs, store why others wait, and preempt."""
         db = self._gateway.db
         if self._reader.config is not self._gateway.config:
             self._reader, queues = SnapshotReader(self._gateway.config, self._gateway.features), None
@@ -97,10 +104,11 @@ class Admitter:
             await db.write(lifecycle.interrupt, eviction.job, Cause.PREEMPTED, eviction.reason)
 
     def awaited(self) -> Iterator[ClusterSpec]:
-        """The clusters that waiting jobs would run on."""
+        """Return the clusters that waiting jobs would run on."""
         return self._reader.clusters()
 
     def _decide(self, tx: Tx, queues: set[str] | None) -> Decisions:
+        """Read a snapshot and return what the scheduler decides, and note the processor time that this took."""
         now, began = time.time(), time.thread_time()
         if waiting.any_in_line(tx, now) or QueueMode.DRAINED in waiting.modes(tx).values():
             decisions = run_scheduler(tx, self._reader.read(tx, now, queues), now)
@@ -113,6 +121,7 @@ class Admitter:
         return decisions
 
     def _store(self, tx: Tx, decisions: Decisions, reasons: dict[str, str | None]) -> None:
+        """Admit the chosen jobs and store the changed reasons, in one transaction."""
         tx.advisory_lock(_ADMISSION_LOCK)
         for admission in decisions.admissions:
             option = self._reader.placement(admission.lane).options[admission.flavor]
@@ -123,6 +132,7 @@ class Admitter:
 
 
 def _reasons_once_settled(tx: Tx) -> dict[str, str]:
+    """Return each lane's stored reason, once any earlier write of admission has committed or failed."""
     # A write whose answer was lost may still commit, and the next snapshot must include it.
     tx.advisory_lock(_ADMISSION_LOCK)
     return waiting.reasons(tx)

@@ -1,4 +1,4 @@
-"""Keeps the waiting jobs' expected starts up to date, apart from admission."""
+"""Keeps the waiting jobs' expected starts up to date, in a loop of its own so that admission never waits for it."""
 
 import asyncio
 import time
@@ -36,7 +36,7 @@ async def run(gateway: Gateway) -> None:
 
 
 def _estimate(tx: Tx, reader: SnapshotReader) -> tuple[dict[int, Expected] | None, float]:
-    """The estimates, unless they are as stored; and the processor time that they took."""
+    """Return the expected starts, or None if they are as stored, and the processor time that they took."""
     now, began, starts = time.time(), time.thread_time(), {}
     if waiting.any_in_line(tx, now):
         snapshot = _with_whole_lanes(tx, reader.read(tx, now), now)
@@ -49,6 +49,7 @@ def _estimate(tx: Tx, reader: SnapshotReader) -> tuple[dict[int, Expected] | Non
 
 
 def _with_whole_lanes(tx: Tx, snapshot: Snapshot, now: float) -> Snapshot:
+    """Return the snapshot with more of each long lane's jobs. Admission reads only a lane's front."""
     long = [lane for lane in snapshot.lanes if len(lane.jobs) == waiting.FRONT]
     more = {lane.key: waiting.behind(tx, lane.key, lane.jobs[-1].job, now, _JOBS_READ // len(long)) for lane in long}
     lanes = [replace(lane, jobs=[*lane.jobs, *more.get(lane.key, ())]) for lane in snapshot.lanes]
@@ -56,6 +57,7 @@ def _with_whole_lanes(tx: Tx, snapshot: Snapshot, now: float) -> Snapshot:
 
 
 def _lengths(tx: Tx, snapshot: Snapshot, now: float) -> dict[int, Expected]:
+    """Return how long each waiting or running job is expected to take, where past runs or a time limit tell."""
     limits = {each.job: (lane.time_limit, 0.0) for lane in snapshot.lanes for each in lane.jobs}
     for each in snapshot.running:
         limits[each.job] = (each.limit_at and each.limit_at - each.admitted_at, now - each.admitted_at)

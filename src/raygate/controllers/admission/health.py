@@ -1,4 +1,4 @@
-"""Checking whether back ends can take jobs, and recording the outages that admission passes over."""
+"""Checks whether back ends can take jobs, and records their outages so that admission avoids them."""
 
 import asyncio
 import logging
@@ -21,7 +21,7 @@ _FORGET_AFTER = 120.0
 
 
 class Health:
-    """A site is checked while jobs wait for it, and whenever one of its clusters meets a fault."""
+    """Checks each site (see `ClusterSpec.site`) while jobs wait for it, and when one of its clusters meets a fault."""
 
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
@@ -30,7 +30,7 @@ class Health:
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def check(self, spec: ClusterSpec) -> str | None:
-        """Check its site, unless that has just been done. Returns why it is unwell."""
+        """Check a cluster's site, unless that has just been done. Return why it cannot take jobs, or None if it can."""
         site, db = spec.site, self._gateway.db
         async with self._locks[site]:
             if self._is_due(site, _UNWELL_INTERVAL):
@@ -43,6 +43,7 @@ class Health:
             return self._reasons[site]
 
     async def run(self, awaited: Callable[[], Iterable[ClusterSpec]]) -> None:
+        """Keep checking the sites of the clusters that `awaited` returns, and forget outages that no job waits on."""
         unasked: dict[str, float] = {}
 
         async def step() -> float:
@@ -63,10 +64,12 @@ class Health:
             await repeat(self._gateway, "checking the back ends", step, every=_UNWELL_INTERVAL)
 
     async def _check_apart(self, spec: ClusterSpec) -> None:
+        """Check a site in a task of its own, and log any error."""
         with log_errors(f"checking back end {spec.backend}"):
             await self.check(spec)
 
     async def _fault(self, spec: ClusterSpec) -> str | None:
+        """Return the reason for which the back end fails its check, or None if it passes."""
         try:
             await self._gateway.backends.get(spec.backend).check(spec)
         except RaygateError as error:

@@ -19,6 +19,7 @@ INTERVAL = 30.0
 
 
 def is_kept_warm(config: Config, spec: ClusterSpec) -> bool:
+    """Return whether a cluster is the one that its profile keeps warm for its project."""
     profile = config.profiles.get(spec.profile)
     try:
         return bool(profile and spec.project in profile.keep_warm and _plan(config, spec.profile, spec.project) == spec)
@@ -27,6 +28,7 @@ def is_kept_warm(config: Config, spec: ClusterSpec) -> bool:
 
 
 def start_missing(tx: Tx, gateway: Gateway) -> None:
+    """Add a cluster for each profile and project that should have a warm one and has none."""
     for name, profile in gateway.config.profiles.items():
         for project in profile.keep_warm:
             try:
@@ -39,7 +41,7 @@ def start_missing(tx: Tx, gateway: Gateway) -> None:
 
 
 def _plan(config: Config, profile: str, project: str) -> ClusterSpec:
-    """The cluster of a job that asks for nothing but the profile."""
+    """Return the cluster of a job that asks for nothing but the profile."""
     spec = JobSpec.parse({"command": "true", "profile": profile})
     options = place(config, spec, project, project, Submitter(UNCLAIMED, is_trusted=config.embedded)).options
     return next(iter(options.values())).cluster

@@ -1,4 +1,4 @@
-"""Finding out why a job waits inside Ray, which Ray's record of the job never says."""
+"""Finds out why a job waits inside Ray, which Ray's record of the job never says."""
 
 import contextlib
 import re
@@ -23,13 +23,15 @@ _CRASH = re.compile(r"^(?:Fatal Python error|[\w.]*(?:Error|Exception)|bash|\S*p
 
 
 class Wait(NamedTuple):
+    """A task, actor or placement group that Ray has not placed."""
+
     kind: str
     name: str
     demand: Resources
     is_impossible: bool
     """No node has that much, or could have after autoscaling."""
     has_lasted: bool
-    """Its driver had one the time before too."""
+    """Something of the same driver also waited at the previous read."""
 
 
 class _Crash(NamedTuple):
@@ -39,15 +41,18 @@ class _Crash(NamedTuple):
 
 
 class Diagnostics:
-    """All of it is a hint, since Ray's state API differs between versions and may fail."""
+    """Reads one cluster's pending work and its workers' crashes, for all of its jobs.
+
+    The results are only hints, since Ray's state API differs between versions and may fail.
+    """
 
     def __init__(self, ray: RayClient, spec: ClusterSpec, unused: bool) -> None:
-        """`unused` says that the cluster has run no job yet, so that nothing in its logs is old."""
+        """Set up for a cluster. `unused` says that it has run no job yet, so that nothing in its logs is old."""
         self._ray = ray
         self._spec = spec
         self._empty_log = (time.time(), b"") if unused else None
         self._waits: dict[str, Wait] = {}
-        """By driver."""
+        """One wait for each driver, by its id."""
         self._demands_at = time.monotonic()
         self._errors: dict[str, tuple[float, bytes]] = {}
         """By node: when its raylet's stderr was last read, and how that ended."""
@@ -55,7 +60,7 @@ class Diagnostics:
         self._crash: _Crash | None = None
 
     async def wait_of(self, driver_id: str) -> Wait | None:
-        """One of that driver's tasks, actors or placement groups that Ray has not placed; an impossible one first."""
+        """Return one of a driver's tasks, actors or placement groups that wait, if possible one that fits no node."""
         if time.monotonic() - self._demands_at > _DEMAND_INTERVAL:
             self._demands_at = time.monotonic()
             with contextlib.suppress(RayUnreachable, KeyError, TypeError):
@@ -63,7 +68,10 @@ class Diagnostics:
         return self._waits.get(driver_id)
 
     async def worker_crash(self, since: float) -> str | None:
-        """The error of a worker that died while it started, lately and surely after `since`. It may be any job's."""
+        """Return the error of a worker that died while it started, lately and surely after `since`.
+
+        The worker may be any job's.
+        """
         if time.monotonic() - self._errors_at > _CRASH_INTERVAL:
             self._errors_at = time.monotonic()
             with contextlib.suppress(RayUnreachable, KeyError, TypeError):
@@ -74,6 +82,7 @@ class Diagnostics:
         return crash.error if crash and is_news else None
 
     async def _read_errors(self, node: str) -> None:
+        """Read the end of a node's raylet.err, and note any crash that is new since the last read."""
         previous, asked_at, now = self._errors.get(node, self._empty_log), time.time(), b""
         with contextlib.suppress(LogMissing):
             now = await self._ray.log_file(node, "raylet.err", _CRASH_LINES)
@@ -85,6 +94,7 @@ class Diagnostics:
                 self._crash = _Crash(read_at, time.time(), "; ".join(dict.fromkeys(line[:300] for line in lines[-2:])))
 
     async def _read_demands(self) -> None:
+        """Read what Ray has not placed, and keep one `Wait` for each driver."""
         demands = [(task["job_id"], *_who(task), named(task["required_resources"])) for task in await self._pending()]
         for group in await self._ray.state("placement_groups", state="PENDING"):
             who = group["creator_job_id"], "placement group", group["name"] or ""
@@ -104,7 +114,10 @@ class Diagnostics:
         }
 
     async def _pending(self) -> list[dict[str, Any]]:
-        """A long backlog fills Ray's answer, so it is asked again without the commonest name."""
+        """Return the tasks that wait for a node.
+
+        A long backlog fills Ray's answer, so Ray is asked again without the commonest name.
+        """
         tasks: list[dict[str, Any]] = []
         common: list[tuple[str, str]] = []
         for _ in range(_MOST_PAGES):
@@ -116,12 +129,16 @@ class Diagnostics:
 
 
 def _who(task: dict[str, Any]) -> tuple[str, str]:
+    """Return whether a task makes an actor or is a plain task, with its name."""
     if task["type"] == "ACTOR_CREATION_TASK":
         return "actor", task["name"].removesuffix(".__init__")
     return "task", task["name"]
 
 
 def named(resources: dict[str, Any] | None) -> Resources:
-    """Ray's amounts under Raygate's names. What a placement group has reserved goes by names that no node has."""
+    """Return Ray's amounts of resources under Raygate's names.
+
+    What a placement group has reserved is left out, since it goes by names that no node has.
+    """
     amounts = (resources or {}).items()
     return {canonical_resource(name): amount for name, amount in amounts if amount and "_group_" not in name}

@@ -1,4 +1,4 @@
-"""Turning an attempt into what Ray is sent."""
+"""Builds what Ray's Jobs API is sent for an attempt: its packages, its runtime_env and its submit."""
 
 import functools
 import hashlib
@@ -44,9 +44,10 @@ _CACHING_OPTIONS: dict[str, tuple[Feature, dict[str, list[str]]]] = {
 async def send_packages(
     gateway: Gateway, ray: RayClient, env: RuntimeEnv, keys: dict[str, str], attempt: Attempt | None = None
 ) -> RuntimeEnv:
-    """Upload them now, since Ray keeps an unused one for minutes only. Returns `env` with their names on Ray.
+    """Upload a job's packages, and return `env` with their names on Ray.
 
-    Ray unpacks each name once, so an attempt gets folders of its own from names of its own.
+    Call it just before the submit, since Ray keeps an unused package for minutes only. Ray unpacks each name once, so
+    an attempt gets folders of its own from names of its own.
     """
     names = {}
     for name, key in keys.items():
@@ -58,7 +59,7 @@ async def send_packages(
 
 
 async def send_empty_folder(ray: RayClient, env: RuntimeEnv, attempt: Attempt) -> RuntimeEnv:
-    """`env` with a working directory, if it has none."""
+    """Return `env` with an empty working directory, which is uploaded, unless it has one or runs in a container."""
     if env.get("working_dir") or env.get("image_uri") or env.get("container"):
         return env
     name, archive = f"_ray_pkg_{attempt.submission_id}.zip", _zip_of({})
@@ -67,7 +68,7 @@ async def send_empty_folder(ray: RayClient, env: RuntimeEnv, attempt: Attempt) -
 
 
 async def drop_packages(gateway: Gateway, ray: RayClient, job: Job, attempt: Attempt) -> None:
-    """For an attempt that Ray never accepted, so that no job's end frees its packages."""
+    """Let Ray delete the packages of an attempt that it never accepted, since no job's end will free them."""
     for key in job.packages.values():
         await expire_package(ray, _name_on_cluster(await gateway.db.read(packages.get, key), attempt))
 
@@ -75,7 +76,7 @@ async def drop_packages(gateway: Gateway, ray: RayClient, job: Job, attempt: Att
 def cluster_env(
     gateway: Gateway, seen: ClusterStatus, version: RayVersion, project: str, env: RuntimeEnv, secrets: dict[str, str]
 ) -> RuntimeEnv:
-    """`env` with what the cluster and the project add to it. Secrets come last, and so win."""
+    """Return `env` with what the cluster and the project add to it. Secrets come last, and so win."""
     env = relocated_env(env, seen.moved_mounts)
     settings = gateway.config.projects.get(project)
     exact = {name: _unexpandable(value) for name, value in indexes.encoded(secrets).items()}
@@ -92,13 +93,13 @@ def cluster_env(
 
 
 def gateway_variables(gateway: Gateway) -> dict[str, str]:
-    """How `raygate_job` finds the gateway."""
+    """Return the environment variables by which `raygate_job` finds the gateway."""
     url, certificate = gateway.config.server.public_url or gateway.settings.url, gateway.settings.certificate
     return {"RAYGATE_JOB_URL": url} | ({"RAYGATE_JOB_CERTIFICATE": certificate} if certificate else {})
 
 
 def with_requirements(gateway: Gateway, env: RuntimeEnv, prepared: Prepared, attempt: Attempt) -> RuntimeEnv:
-    """`env` with the environment that Raygate has built, or with what Ray is to build."""
+    """Return `env` with the environment that Raygate has built, or with the requirements that Ray is to install."""
     if prepared.cache:
         return prepared.cache.activated(env, attempt.submission_id)
     return prepared.source.for_ray(gateway, env, prepared.recipe, attempt.submission_id)
@@ -114,7 +115,7 @@ def submission(
     moved: dict[str, str],
     storage: dict[str, str],
 ) -> dict[str, Any]:
-    """Raises Invalid if Ray could not start it."""
+    """Return the body of an attempt's submit. Raise Invalid if Ray could not start it."""
     defaults = {
         "RAY_JOB_STOP_WAIT_TIME_S": str(math.ceil(stop_grace)),
         # Otherwise our py_modules would make Ray refuse a driver that passes its own to ray.init.
@@ -154,7 +155,10 @@ def submission(
 
 
 def beside_its_gpus(body: dict[str, Any], job: Job, cluster: ClusterSpec) -> dict[str, Any]:
-    """The body of a submit, changed to run the command where its GPUs are. It holds none, so its tasks still can."""
+    """Return the body of a submit, changed to run the command on the node with the job's GPUs.
+
+    The command reserves none of them, so its tasks still can.
+    """
     if not cluster.command_gpus or job.purpose is Purpose.HOSTING:
         return body
     body = body | {"entrypoint_resources": body.get("entrypoint_resources", {}) | {COMMAND_RESOURCE: 1}}
@@ -177,6 +181,7 @@ def _check_has_storage(command: str, variables: dict[str, str]) -> None:
 
 
 def _entrypoint(job: Job, variables: dict[str, str], notice: str, moved: dict[str, str]) -> str:
+    """Return the shell line that Ray runs: the job's command, after the cancel gate and Raygate's set-up."""
     command = relocated(job.spec.command, moved)
     if _CALLABLE.fullmatch(command.strip()):
         command = f"python -m raygate_job {command.strip()}"
@@ -202,7 +207,10 @@ async def _as_stream(content: bytes) -> AsyncIterator[bytes]:
 
 
 def _name_on_cluster(package: packages.Package, attempt: Attempt | None) -> str:
-    """Named by content, because Ray takes a name that it has seen for the same package."""
+    """Return a package's name on Ray, made from its content and the attempt.
+
+    Ray takes a name that it has seen for the same package.
+    """
     digest = (
         hashlib.sha256((package.digest + attempt.submission_id).encode()).hexdigest() if attempt else package.digest
     )
@@ -214,5 +222,8 @@ def _name_on_cluster(package: packages.Package, attempt: Attempt | None) -> str:
 
 
 def _unexpandable(value: str) -> str:
-    """Ray expands $NAME in a value, then drops each ${NAME} that is unset. One of those after a $ protects it."""
+    """Escape a value so that Ray leaves each $ in it alone.
+
+    Ray expands $NAME, then drops each ${NAME} that is unset. One of those after a $ protects it.
+    """
     return re.sub(r"\$(?=[\w{])", "$${RAYGATE_UNSET}", value)

@@ -1,4 +1,4 @@
-"""Getting a job's environment ready: deciding who builds it, and building it where that is Raygate."""
+"""Prepares a job's Python environment: decides who builds it, and builds it if that is Raygate."""
 
 import asyncio
 import contextlib
@@ -41,6 +41,8 @@ _WITHOUT_LOCK = """. To run with the cluster's own packages, give --runtime-env 
 
 
 class SetupFailed(Exception):
+    """The environment could not be built. It carries the attempt's outcome and the installer's masked output."""
+
     def __init__(self, outcome: Outcome, log: str) -> None:
         self.outcome = outcome
         self.log = log.encode()
@@ -48,16 +50,21 @@ class SetupFailed(Exception):
 
 @dataclass(frozen=True)
 class Prepared:
+    """A job's environment, either built or described for Ray to build."""
+
     source: Source
     recipe: Recipe | None = None
     cache: EnvironmentCache | None = None
-    """Set if Raygate builds it, and not Ray."""
+    """The cache that has the environment, if Raygate builds it and not Ray."""
     notice: str = ""
-    """For the top of the job's log."""
+    """A line to print at the top of the job's log."""
 
 
 async def prepare(gateway: Gateway, job: Job, cluster: ClusterSpec, copy: str | None) -> Prepared:
-    """Build what is ours to build, and make a copy of this name. Raises SetupFailed or Invalid."""
+    """Prepare a job's environment. If Raygate builds it, also make a copy named `copy` for the attempt.
+
+    Raise SetupFailed or Invalid if the job cannot have it.
+    """
     env = full_spec(gateway, job).runtime_env
 
     def read(tx: Tx) -> tuple[Source, list[str]]:
@@ -92,6 +99,7 @@ async def prepare(gateway: Gateway, job: Job, cluster: ClusterSpec, copy: str | 
 async def _provide(
     gateway: Gateway, source: Source, recipe: Recipe, cache: EnvironmentCache, copy: str | None, seconds: float
 ) -> None:
+    """Build an environment unless the cache has it, and make the copy."""
     limits = gateway.build_limits
     key = await asyncio.to_thread(cache.key, recipe, source.scope(gateway))
     # Between a build and its copy, another build may take its room.
@@ -108,6 +116,7 @@ async def _provide(
 
 @contextlib.asynccontextmanager
 async def _archive(gateway: Gateway, source: Source, recipe: Recipe) -> AsyncIterator[tuple[int, str] | None]:
+    """Yield the descriptor and the name of the job's folder archive, or None if the build does not need it."""
     if source.folder and recipe.uses_folder:
         async with sent_files.downloaded(gateway, source.folder) as file:
             yield file.fileno(), source.folder.name
@@ -116,6 +125,7 @@ async def _archive(gateway: Gateway, source: Source, recipe: Recipe) -> AsyncIte
 
 
 def _time_limit(gateway: Gateway, job: Job, cluster: ClusterSpec) -> tuple[float, Cause]:
+    """Return the seconds that a build may take, and the cause with which a slower one fails its job."""
     profile = gateway.config.profiles.get(cluster.profile) or Profile()
     start = job.spec.start_timeout or profile.start_timeout
     setup = job.spec.runtime_env.get("config", {}).get("setup_timeout_seconds", _SETUP_TIMEOUT)
@@ -125,6 +135,7 @@ def _time_limit(gateway: Gateway, job: Job, cluster: ClusterSpec) -> tuple[float
 def _failure(
     gateway: Gateway, job: Job, cluster: ClusterSpec, source: Source, error: Invalid | BuildFailed, advice: str
 ) -> SetupFailed:
+    """Turn the error of a build into a SetupFailed, with secrets masked."""
     output, cause = error.output if isinstance(error, BuildFailed) else f"{error}\n", Cause.SETUP
     if isinstance(error, BuildFailed) and error.timed_out:
         seconds, cause = _time_limit(gateway, job, cluster)

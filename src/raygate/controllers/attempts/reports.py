@@ -1,4 +1,4 @@
-"""From Ray's record of a job, and from what else its cluster shows, to the report that `decide` is given."""
+"""Makes the report that `decide` is given, from Ray's record of a job and from what else its cluster shows."""
 
 import time
 
@@ -30,14 +30,17 @@ async def of(
     seen: RayJob,
     printed_at: float | None,
 ) -> RayReport:
-    """`printed_at` is when its log last grew, or else when its command began."""
+    """Return the report on an attempt whose Ray job is `seen`.
+
+    `printed_at` is when its log last grew, or else when its command began.
+    """
     began = seen.node or seen.status == "SUCCEEDED"
     driver = {field: seen.record.get(field) for field in _DRIVER_FIELDS} if began else None
     reason = f"on cluster {attempt.cluster}" if driver else outcomes.pending_reason(job.shown_spec)
     if seen.ended:
         message = masked(gateway, job, attempt, seen.record.get("message") or "")
         return RayReport(driver=driver, reason=reason, verdict=outcomes.outcome_of(seen, job.shown_spec, message))
-    held = _held_by_leftovers(cluster)
+    leftovers = _leftovers(cluster)
     if driver:
         waits = await _waits(gateway, cluster, diagnostics, job, attempt)
         return RayReport(driver=driver, reason=waits or reason + _silence(printed_at), waits=waits)
@@ -47,13 +50,16 @@ async def of(
             what = "Ray cannot start the command's process" if alone else f"{reason}; a process there could not start"
             reason = f"{what}: {crash}"
             return RayReport(reason=reason, doomed=alone and pending > _HOPELESS_START)
-        if held and job.spec.driver.amounts():
-            reason = f"{reason}, while {held}"
+        if leftovers and job.spec.driver.amounts():
+            reason = f"{reason}, while {leftovers}"
     return RayReport(reason=reason)
 
 
 def masked(gateway: Gateway, job: Job, attempt: Attempt, message: str) -> str:
-    """Ray's errors may quote the whole environment."""
+    """Return a message with the job's secrets and variables masked, since Ray's errors may quote them all.
+
+    A guest, who runs another project's program, gets none of the message.
+    """
     if job.is_guest:
         return f"the details are for project {job.owner} alone, which can run the program to see them"
     return mask_text(message, [*given_secrets(gateway, attempt).values(), *env_values(gateway, job)])
@@ -62,7 +68,7 @@ def masked(gateway: Gateway, job: Job, attempt: Attempt, message: str) -> str:
 async def _waits(
     gateway: Gateway, cluster: ClusterView, diagnostics: Diagnostics, job: Job, attempt: Attempt
 ) -> str | None:
-    """What its tasks, actors or placement groups wait for."""
+    """Return a sentence on what the job's tasks, actors or placement groups wait for, if they do."""
     if not job.driver_id or not (wait := await diagnostics.wait_of(job.driver_id)):
         return None
     who = f"one {wait.kind}" if job.is_guest else f"{wait.kind} {plain_name(masked(gateway, job, attempt, wait.name))}"
@@ -72,12 +78,13 @@ async def _waits(
     if crash := await _worker_crash(gateway, cluster, diagnostics, job, attempt):
         return f"its tasks wait, and a worker on its cluster could not start: {crash}"
     asks = f"{who} asks for {demand}" if wait.demand else f"{who} has not begun"
-    if held := _held_by_leftovers(cluster):
-        return f"its tasks wait, while {held}; {asks}"
+    if leftovers := _leftovers(cluster):
+        return f"its tasks wait, while {leftovers}; {asks}"
     return f"its tasks wait for room on cluster {attempt.cluster}: {asks}" if wait.has_lasted else None
 
 
 def _silence(printed_at: float | None) -> str:
+    """Return words for how long the command has printed nothing, or "" if that is under five minutes."""
     silent = time.time() - printed_at if printed_at else 0
     return next((f"; silent for over {format_duration(least)}" for least in _SILENCES if silent > least), "")
 
@@ -85,7 +92,10 @@ def _silence(printed_at: float | None) -> str:
 async def _worker_crash(
     gateway: Gateway, cluster: ClusterView, diagnostics: Diagnostics, job: Job, attempt: Attempt
 ) -> str | None:
-    """Ray does not say whose worker died. Its error may hold a secret, so only a job that was alone is shown it."""
+    """Return words for a worker that lately failed to start on the job's cluster.
+
+    Ray does not say whose worker died. Its error may contain a secret, so only a job that was alone is shown it.
+    """
     if cluster.has_one_job:
         crash = await diagnostics.worker_crash(since=cluster.job_left_at)
         return crash and masked(gateway, job, attempt, crash)
@@ -93,5 +103,6 @@ async def _worker_crash(
     return crash and "raylet.err in Ray's dashboard says why"
 
 
-def _held_by_leftovers(cluster: ClusterView) -> str:
+def _leftovers(cluster: ClusterView) -> str:
+    """Return words for the resources that ended jobs' actors still take on the cluster, or ""."""
     return "; ".join(cluster.record.leftovers or ())

@@ -24,6 +24,7 @@ SWEEP_INTERVAL = 60.0
 
 
 async def run(gateway: Gateway) -> None:
+    """Clean the store, sample the queues and release kept clusters, under the janitor's lease."""
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(sampler.run(gateway))
         tasks.create_task(kept_clusters.end_in_time(gateway))
@@ -40,6 +41,7 @@ async def sweep_backends(gateway: Gateway) -> None:
 
 
 async def _sweep(gateway: Gateway, backend_name: str) -> None:
+    """Delete one back end's orphaned clusters, and record the location of the known ones that it lists."""
     with log_errors(f"sweeping back end {backend_name}"):
         backend = gateway.backends.get(backend_name)
         # In this order, since a cluster's row is stored before the cluster exists.
@@ -52,11 +54,14 @@ async def _sweep(gateway: Gateway, backend_name: str) -> None:
 
 
 class Janitor:
+    """Cleans the database and the blob store."""
+
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._resealed_for = ""
 
     async def clean_store(self) -> None:
+        """Remove what has expired, delete the blobs in the trash, and re-encrypt values that have an older key."""
         db, vault = self._gateway.db, self._gateway.vault
         while await db.write(self._expire_some):
             pass
@@ -74,7 +79,7 @@ class Janitor:
             log.info("every stored value is encrypted with the first key, %s", vault.key_id)
 
     def _expire_some(self, tx: Tx) -> int:
-        """Remove one batch each of expired jobs, logs and packages. Returns how many there were in all."""
+        """Remove one batch each of expired jobs, logs, storage and packages. Return how many there were in all."""
         retention, now = self._gateway.config.retention, time.time()
         old_jobs = [] if retention.jobs is None else jobs.ended_before(tx, now - retention.jobs, _BATCH)
         for seq in old_jobs:

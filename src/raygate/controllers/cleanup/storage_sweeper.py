@@ -1,4 +1,4 @@
-"""Deletes the storage that no job holds any more. Every replica does, since each may see other folders."""
+"""Deletes the storage that no job owns any more. Every replica does so, since each may see other folders."""
 
 import asyncio
 import contextlib
@@ -38,19 +38,20 @@ async def run(gateway: Gateway) -> None:
 
 
 async def _sweep(gateway: Gateway, site: Site) -> None:
+    """Delete one site's discarded storage, a batch at a time. Storage that a job owns again is kept."""
     after = 0
     while any(found := await gateway.db.read(storage.trash_of, site, after, _BATCH)):
-        unheld, held = found
-        after = max(each.id for each in (*unheld, *held))
-        gone = await _delete(gateway, site, [each.key for each in unheld])
-        if done := held + [each for each in unheld if each.key in gone or _give_up(site, each)]:
+        unowned, owned = found
+        after = max(each.id for each in (*unowned, *owned))
+        gone = await _delete(gateway, site, [each.key for each in unowned])
+        if done := owned + [each for each in unowned if each.key in gone or _give_up(site, each)]:
             await gateway.db.write(storage.forget, [each.id for each in done])
         elif not _is_local(gateway, site):
             return  # The rest would fare no better.
 
 
 async def _delete(gateway: Gateway, site: Site, keys: list[str]) -> set[str]:
-    """Returns the keys that need no more work."""
+    """Delete these storages of a site, and return the keys that need no more work."""
     left = set(keys)
     if tree := tree_of(gateway, site.project, site.root):
         for key in keys:
@@ -73,7 +74,10 @@ async def _delete(gateway: Gateway, site: Site, keys: list[str]) -> set[str]:
 
 
 async def _delete_on_a_cluster(gateway: Gateway, site: Site, keys: list[str]) -> bool:
-    """By a small Ray job, if the project has a cluster up that reaches the root. None is started for it."""
+    """Delete storages by a small Ray job, and return whether that worked.
+
+    It needs a ready cluster of the project that reaches the root. None is started for it.
+    """
     for cluster in await gateway.db.read(clusters.every, site.backend):
         usable = cluster.spec.project == site.project and cluster.state is ClusterState.READY
         root = root_on_cluster(gateway, site.root, cluster.spec) if usable else None
@@ -84,6 +88,7 @@ async def _delete_on_a_cluster(gateway: Gateway, site: Site, keys: list[str]) ->
 
 
 async def _run(ray: RayClient, folders: str) -> bool:
+    """Run the Ray job that deletes the folders, and return whether it succeeded in time."""
     # Named for its work, so that another replica, or the next pass, waits for the same one.
     name = f"raygate_storage_{hashlib.sha256(folders.encode()).hexdigest()[:20]}"
     await ray.submit({"submission_id": name, "entrypoint": f'set -- {folders}; chmod -Rf u+rwX "$@"; rm -rf "$@"'})
@@ -104,6 +109,7 @@ def _is_local(gateway: Gateway, site: Site) -> bool:
 
 
 def _give_up(site: Site, discarded: Discarded) -> bool:
+    """Return whether a storage has resisted deletion for too long, and log it if so."""
     if old := time.time() - discarded.at > _GIVEN_UP_AFTER:
         log.warning("giving up on deleting the storage %s of project %s", discarded.key, site.project)
     return old

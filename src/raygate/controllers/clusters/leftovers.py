@@ -1,4 +1,4 @@
-"""Detached actors that outlive their jobs, and hold resources that no quota counts."""
+"""Finds the detached actors that outlive their jobs, and take resources that no quota counts."""
 
 import asyncio
 import contextlib
@@ -41,7 +41,10 @@ async def watch(
     connection: RayConnection,
     record: Callable[[list[str] | None], Awaitable[None]],
 ) -> None:
-    """Until it is cancelled. It names them on the cluster's record, and ends them if the profile says so."""
+    """Look for a cluster's leftover actors periodically, until cancelled.
+
+    Those that take resources are described to `record`. All are ended if the profile has `end_leftovers`.
+    """
     while True:
         await asyncio.sleep(INTERVAL)
         hints_only = contextlib.suppress(RayUnreachable, RayRefused, KeyError, TypeError)
@@ -50,14 +53,17 @@ async def watch(
                 actors = await session.ray.state("actors", unless={"class_name": "JobSupervisor"}, state="ALIVE")
                 detached = [actor for actor in actors if actor["is_detached"]]
                 found = await gateway.db.read(_of_ended_attempts, cluster, detached) if detached else []
-                holding = [_describe(actor, job) for actor, job in found if named(actor["required_resources"])]
-                await record(sorted(holding)[:_MOST_NAMED] or None)
+                described = [_describe(actor, job) for actor, job in found if named(actor["required_resources"])]
+                await record(sorted(described)[:_MOST_NAMED] or None)
                 if found and cluster.profile(gateway.config).end_leftovers:
                     await _end(gateway, session.ray, [actor for actor, _ in found])
 
 
 def _of_ended_attempts(tx: Tx, cluster: ClusterView, actors: list[Actor]) -> list[tuple[Actor, str]]:
-    """Each with the job that left it. On someone else's cluster, only those that are surely this project's."""
+    """Return the actors whose attempts have ended, each with words for the job that left it.
+
+    On an attached cluster, only those that are surely this project's count.
+    """
     found, spec = [], cluster.record.spec
     for actor in actors:
         env = str(actor["serialized_runtime_env"])
@@ -71,12 +77,12 @@ def _of_ended_attempts(tx: Tx, cluster: ClusterView, actors: list[Actor]) -> lis
 
 
 def _describe(actor: Actor, job: str) -> str:
-    held = format_resources(named(actor["required_resources"]))
-    return f"the actor {(actor['name'] or actor['class_name'])[:100]!r}, which {job} left behind, holds {held}"
+    amounts = format_resources(named(actor["required_resources"]))
+    return f"the actor {(actor['name'] or actor['class_name'])[:100]!r}, which {job} left behind, holds {amounts}"
 
 
 async def _end(gateway: Gateway, ray: RayClient, actors: list[Actor]) -> None:
-    """Ray's public API can end an actor only by its name."""
+    """Submit a Ray job that kills the actors. Only those with names, since Ray's public API finds no others."""
     if names := [[actor["name"], actor["ray_namespace"]] for actor in actors if actor["name"]]:
         submission_id = f"{lifecycle.submission_prefix(gateway)}leftovers-{random_name(6)}{CANCEL_SUFFIX}"
         entrypoint = shlex.join(["python", "-c", _KILL, json.dumps(names)])

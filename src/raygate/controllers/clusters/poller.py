@@ -1,4 +1,4 @@
-"""Asking one cluster for the state of its jobs, so that the cost per cluster stays flat however many it runs."""
+"""Asks one cluster for the state of its jobs, at a cost that stays flat however many it runs."""
 
 import asyncio
 import math
@@ -24,12 +24,16 @@ _OTHER_READS_PER_SECOND = 10
 
 
 class Pause(NamedTuple):
+    """How long an attempt waits before its next look."""
+
     seconds: float
     in_step: bool = False
-    """It ends together with those of the cluster's other jobs."""
+    """The wait ends together with those of the cluster's other jobs."""
 
 
 class JobPoller:
+    """Times the looks at one cluster's jobs, and serves many of them from one list."""
+
     def __init__(self, ray: RayClient, paces: ReplicaPaces) -> None:
         self.ray = ray
         self.followed_logs = (Pace(_FOLLOWED_READS_PER_SECOND), paces.followed_logs)
@@ -43,7 +47,10 @@ class JobPoller:
         self._listing_lock = asyncio.Lock()
 
     def pause(self, age: float, jobs: int, started: bool) -> Pause:
-        """Young jobs are looked at often, unless there are too many. The others wake together, to share one listing."""
+        """Return the wait before the next look at a job that last changed `age` seconds ago.
+
+        Young jobs are looked at often, unless there are too many. The others wake together, to share one listing.
+        """
         now = time.monotonic()
         least = _QUICKEST_ALONE if started and jobs == 1 else _QUICKEST * jobs
         seconds = max(age / 20, least, self._quick_looks.backlog(now))
@@ -53,25 +60,28 @@ class JobPoller:
         return Pause(seconds)
 
     def until_step(self) -> float:
-        """The seconds until the jobs that are looked at together are next due."""
+        """Return the seconds until the jobs that are looked at together are next due."""
         return STEP - (time.monotonic() + self._phase) % STEP
 
     def listing_pays(self, jobs: int) -> bool:
+        """Return whether fetching Ray's list is cheaper than asking for each of so many jobs."""
         return jobs > 1 and self._listed <= _LISTED_PER_LOOK * jobs
 
     async def listing(self, jobs: int) -> dict[str, RayJob]:
-        """A recent list of Ray's jobs. It is empty if Ray gave none, or if asking for each job is cheaper."""
+        """Return a recent list of Ray's jobs. It is empty if Ray gave none, or if asking for each job is cheaper."""
         if not self.listing_pays(jobs):
             return {}
         await self._refresh_listing()
         return self._listing
 
     async def look(self, submission_id: str, jobs: int, in_step: bool) -> RayJob | None:
+        """Return Ray's record of a job, or None if Ray has none. A look `in_step` may use the shared list."""
         listed = (await self.listing(jobs)).get(submission_id) if in_step else None
         seen = listed or await self.ray.job(submission_id)
         return seen and seen.without_env()
 
     async def list_all(self) -> dict[str, RayJob]:
+        """Fetch all of Ray's jobs now, with a long timeout."""
         listing = await self.ray.jobs(_LISTING_SECONDS)
         self._listed = len(listing)
         return listing

@@ -1,4 +1,4 @@
-"""Deleting the Ray jobs of attempts that have ended."""
+"""Deletes the Ray jobs of attempts that have ended."""
 
 import asyncio
 import contextlib
@@ -18,12 +18,15 @@ from raygate.store.jobs import attempts, kept_clusters
 
 SWEEP_INTERVAL = 60.0
 KEPT_FOR = 60.0
-"""While Ray has an ended job, it refuses a late copy of its submit, whichever node that would run on."""
+"""The seconds for which an ended job is left on Ray. Meanwhile Ray refuses a late copy of its submit, on any node."""
 _REST_PER_LISTING = 20  # So that a cluster with a long list of other people's jobs is rarely asked for it.
 
 
 async def keep_sweeping(gateway: Gateway, cluster: str, connection: RayConnection) -> None:
-    """Until it is cancelled. Ray keeps every job in its head's memory until it is deleted."""
+    """Sweep a cluster's Ray jobs periodically, until cancelled.
+
+    Ray keeps every job in its head's memory until it is deleted.
+    """
     while True:
         rest = RETRY_PAUSE
         if session := connection.session:
@@ -41,6 +44,7 @@ async def keep_sweeping(gateway: Gateway, cluster: str, connection: RayConnectio
 
 
 async def _sweep(gateway: Gateway, cluster: str, ray: RayClient, listed: dict[str, RayJob]) -> None:
+    """Delete this gateway's Ray jobs that ended a while ago, and stop those that have outlived their attempts."""
     ours = {name: job for name, job in listed.items() if name.startswith(lifecycle.submission_prefix(gateway))}
     # After the listing, since an attempt is stored before Ray is sent it.
     if not ours or ours.keys() <= await gateway.db.read(attempts.submissions_on_cluster, cluster):
@@ -57,5 +61,6 @@ async def _sweep(gateway: Gateway, cluster: str, ray: RayClient, listed: dict[st
 
 
 def _live_and_recent(tx: Tx) -> tuple[set[str], set[str]]:
+    """Return the submission ids of the attempts that are live or keep a cluster, and of those that just ended."""
     live = {row.submission_id for row in kept_clusters.charged(tx, "submission_id")}
     return live, attempts.submissions_ended_since(tx, time.time() - KEPT_FOR)

@@ -1,4 +1,4 @@
-"""Ray jobs that still run where they should not: after their attempts ended, or on a cluster that has changed hands."""
+"""Finds and stops Ray jobs that should not run: their attempts have ended, or their cluster has changed hands."""
 
 from raygate.domain.capacity.clusters import Cluster
 from raygate.rayclient.cancel import cancel
@@ -22,7 +22,7 @@ async def reason_to_wait(gateway: Gateway, cluster: Cluster, ray: RayClient) -> 
 
 
 async def _stop_given_up(gateway: Gateway, backend: str, ray: RayClient) -> bool:
-    """An attached cluster that was given up for lost may come back with our old jobs. True while any is left."""
+    """Stop the jobs that were given up for lost on an attached cluster that has come back. Return whether any ran."""
     flavors = [name for name, flavor in gateway.config.flavors.items() if flavor.backend == backend]
     running = False
     for attempt in await gateway.db.read(attempts.given_up, flavors):
@@ -35,6 +35,7 @@ async def _stop_given_up(gateway: Gateway, backend: str, ray: RayClient) -> bool
 
 
 async def stop(ray: RayClient, submission_id: str, job: RayJob) -> None:
+    """Stop a Ray job, and cancel it first if its command has not begun."""
     if job.node is None:
         await cancel(ray, submission_id)
     await ray.stop(submission_id)

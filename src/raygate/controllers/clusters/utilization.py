@@ -1,4 +1,4 @@
-"""Samples what a cluster's jobs use: a few requests for the whole cluster, and one write."""
+"""Samples the utilization of a cluster's jobs, with a few requests for the whole cluster and one write."""
 
 import asyncio
 import contextlib
@@ -25,15 +25,15 @@ from raygate.store.jobs import attempts, jobs, utilization
 from raygate.store.jobs.utilization import Sampled
 
 INTERVAL = 15.0
-"""As often as Ray renews its figures."""
+"""The least seconds between samples. Ray renews its figures that often."""
 YOUNGEST = 7.0
-"""A job is left alone for this long, by when its command has been measured once."""
+"""The age in seconds at which a job is first sampled. By then its command has been measured once."""
 _WEIGHT_OF_NODE = 30  # A request costs the gateway about as much as the records of so many jobs.
 _REST_PER_READ = 20
 
 
 async def keep_sampling(gateway: Gateway, cluster: ClusterView, connection: RayConnection, pace: pacing.Pace) -> None:
-    """Until it is cancelled. The more jobs and nodes a replica has, the rarer are its samples."""
+    """Sample the cluster's utilization until cancelled, less often the more jobs and nodes the replica has."""
     least = INTERVAL
     while True:
         weight = cluster.jobs and cluster.jobs + _WEIGHT_OF_NODE * max(len(cluster.record.nodes), 1)
@@ -41,7 +41,7 @@ async def keep_sampling(gateway: Gateway, cluster: ClusterView, connection: RayC
             await asyncio.sleep(seconds)
         began = time.monotonic()
         # The cluster's own task tells of a Ray that does not answer.
-        with log_errors(f"sampling the use of cluster {cluster.name}"), contextlib.suppress(RayUnreachable):
+        with log_errors(f"sampling the utilization of cluster {cluster.name}"), contextlib.suppress(RayUnreachable):
             if cluster.jobs and connection.session:
                 await _sample(gateway, cluster, connection.session.ray, 2 * seconds)
         least = min(max(INTERVAL, _REST_PER_READ * (time.monotonic() - began)), 20 * INTERVAL)
@@ -79,7 +79,10 @@ def attribute(
 
 
 def _without_others_gpus(node: NodeUse, own: list[str], owners: dict[int, int]) -> NodeUse:
-    """By process as well as by name, since CUDA may number the devices in another order than Ray's report does."""
+    """Return a node's report without the GPUs of other clusters on that machine.
+
+    GPUs are matched by process as well as by name, since CUDA may number them in another order than Ray does.
+    """
     kept = [gpu for gpu in node.gpus if set(gpu.names) & set(own) or gpu.memory_by_pid.keys() & owners.keys()]
     return replace(node, gpus=kept)
 
@@ -87,7 +90,10 @@ def _without_others_gpus(node: NodeUse, own: list[str], owners: dict[int, int]) 
 def _attribute_gpus(
     booking: list[int], nodes: dict[str, NodeUse], owners: dict[str, dict[int, int]], alone: bool
 ) -> dict[int, Resources]:
-    """A job is left out where it may be using more than can be traced to it, so that it is never taken for idle."""
+    """Divide the GPUs' load and memory among the jobs.
+
+    A job is left out if it may be using more than can be traced to it, so that it is never taken for idle.
+    """
     used: dict[int, Resources] = {job: {"gpu": 0, "gpu_memory": 0} for job in booking}
     in_doubt = not any(node.gpus for node in nodes.values())
     for name, node in nodes.items():
@@ -108,6 +114,7 @@ def _attribute_gpus(
 
 
 async def _sample(gateway: Gateway, cluster: ClusterView, ray: RayClient, longest_gap: float) -> None:
+    """Take one sample of the cluster's running jobs, and store it."""
     running = await gateway.db.read(utilization.to_sample, cluster.name, time.time() - YOUNGEST)
     nodes: dict[str, NodeUse] = {}
     problem = ""
@@ -125,12 +132,14 @@ async def _sample(gateway: Gateway, cluster: ClusterView, ray: RayClient, longes
 
 
 def _needs_ray(attempt: Sampled) -> bool:
+    """Return whether an attempt has GPUs or a Ray driver, which only Ray's report of the nodes can measure."""
     return bool(attempt.charge.get("gpu") or (attempt.driver and attempt.driver["job_id"]))
 
 
 def _store(
     tx: Tx, gateway: Gateway, cluster: str, measured: list[tuple[Sampled, Resources]], problem: str, longest_gap: float
 ) -> None:
+    """Add each sample to its attempt's record, and stop the jobs whose GPUs have been idle for too long."""
     known, now, records = utilization.on_cluster(tx, cluster), time.time(), {}
     for attempt, sample in sorted(measured, key=lambda pair: pair[0].job):
         if (key := (attempt.job, attempt.number)) in known:
@@ -141,6 +150,7 @@ def _store(
 
 
 def _stop_if_idle(tx: Tx, gateway: Gateway, attempt: Sampled, idle: float) -> None:
+    """Stop a job whose GPUs have been idle for its queue's `idle_gpu_timeout`."""
     queue = gateway.config.queues.get(attempt.queue)
     limit = queue and queue.idle_gpu_timeout
     if not (limit and attempt.charge.get("gpu") and idle >= limit):

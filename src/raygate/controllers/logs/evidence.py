@@ -1,4 +1,7 @@
-"""Keeping what will tell why an attempt failed, once its cluster has gone. None of it may change how it ends."""
+"""Keeps what will explain a failure once its cluster has gone: workers' logs, stacks and Ray's own logs.
+
+All of it is best effort, and never changes how the attempt ends.
+"""
 
 import asyncio
 import contextlib
@@ -28,7 +31,10 @@ _UNCAUGHT_EXCEPTION = 1  # Python's exit code.
 
 
 class Evidence:
-    """A job that never calls `ray.init` and has no time limit costs no request to Ray here."""
+    """Gathers the evidence of one attempt.
+
+    A job that never calls `ray.init` and has no time limit costs no request to Ray here.
+    """
 
     def __init__(self, gateway: Gateway, connection: RayConnection) -> None:
         self._gateway = gateway
@@ -36,20 +42,25 @@ class Evidence:
         self._workers: WorkerLogCopier | None = None
         self._stacks: asyncio.Task[bool] | None = None
         self.waits: str | None = None
-        """What its tasks last waited for."""
+        """What the attempt's tasks last waited for."""
 
     def follow(self, job: Job, attempt: Attempt, driver: str | None) -> None:
+        """Begin to copy the workers' logs of a Ray driver, and arrange for stacks to be taken before the time limit."""
         if workers := self._copier(job, attempt, driver):
             workers.follow()
         if job.spec.timeout and not self._stacks and not attempt.ending and not job.is_guest:
             self._stacks = asyncio.create_task(self._keep_stacks(job, attempt, job.spec.timeout))
 
     async def collect(self, job: Job, attempt: Attempt, driver: str | None) -> None:
+        """Copy the rest of the workers' logs, once the command has ended."""
         if workers := self._copier(job, attempt, driver):
             await workers.catch_up()
 
     async def finish(self, job: Job, attempt: Attempt, cluster: Cluster) -> str | None:
-        """Store the rest. Returns what the attempt's reason should add, from the driver's stored log or the wait."""
+        """Store the remaining evidence, and return what to add to the attempt's reason.
+
+        That is the error that its log ends with, or what its tasks were waiting for.
+        """
         has_stacks = self._stacks and self._stacks.done() and not self._stacks.cancelled() and self._stacks.result()
         await self.close()
         if workers := self._copier(job, attempt, None):
@@ -70,7 +81,7 @@ class Evidence:
         return self.waits if attempt.ending in STOP_CAUSES else None
 
     async def close(self) -> None:
-        """End what runs in the background."""
+        """End the background tasks."""
         if self._stacks:
             self._stacks.cancel()
             await asyncio.gather(self._stacks, return_exceptions=True)
@@ -78,6 +89,7 @@ class Evidence:
             await self._workers.stop_following()
 
     def _copier(self, job: Job, attempt: Attempt, driver: str | None) -> WorkerLogCopier | None:
+        """Return the copier of the workers' logs, or None if the job has started no Ray driver."""
         for known in filter(None, (job.driver_id, driver)):
             if self._workers is None:
                 hidden = hidden_values(self._gateway, job, attempt)
@@ -86,7 +98,10 @@ class Evidence:
         return self._workers
 
     async def _keep_stacks(self, job: Job, attempt: Attempt, timeout: float) -> bool:
-        """They are taken ahead of the limit, so that the stop never waits for them. True if there are any."""
+        """Store the job's stacks shortly before its time limit, and return whether there were any.
+
+        They are taken ahead of the limit so that the stop never waits for them.
+        """
         lead = min(stacks.SECONDS, timeout / 4)
         await asyncio.sleep((attempt.started_at or 0) + timeout - lead - time.time())
         with log_errors(f"taking the stacks of job number {job.seq}"):
@@ -112,6 +127,7 @@ class Evidence:
         return "; ".join(filter(None, (error, denial))) or None
 
     async def _keep_rays_log(self, job: Job, attempt: Attempt, cluster: Cluster) -> None:
+        """Store what the platform and Ray say of the attempt, masked, as the job's `ray` log."""
         gateway, session, workers = self._gateway, self._connection.session, self._workers
         backend = gateway.backends.get(cluster.spec.backend)
         sources = [ray_log.of_platform(backend, cluster.name, cluster.spec)]

@@ -1,4 +1,4 @@
-"""Copying an attempt's log out of its cluster, with secrets masked."""
+"""Copies the log of an attempt's Ray job out of its cluster, with secrets masked."""
 
 import asyncio
 import contextlib
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 _RAYS_FIRST_LINE = re.compile(rb"\A[^\n]*Runtime env is setting up\.[^\n]*\n")
 _LONGEST_FIRST_LINE = 1024
 _QUICKEST, _SLOWEST_FOLLOWED, _UNFOLLOWED = 0.025, 0.25, 0.5
-_WRITER_PATIENCE = 5.0
+_WRITER_TIMEOUT = 5.0
 _REREAD_BYTES_PER_SECOND = 100_000
 _TRIES, _TRIES_IF_MISSING = 60, 2
 # Ray prints these in the log of every driver on the cluster, whichever job they are about.
@@ -41,6 +41,8 @@ UNREACHED = "its cluster was lost first"
 
 
 class LogCopier:
+    """Copies one command's log, from the offset that is stored."""
+
     def __init__(
         self,
         gateway: Gateway,
@@ -77,7 +79,7 @@ class LogCopier:
         return self._writer.grew_at
 
     def follow(self) -> None:
-        """Keep copying in the background."""
+        """Keep copying the log in the background."""
         self._following = self._following or asyncio.create_task(self._follow())
 
     async def stop_following(self) -> None:
@@ -87,7 +89,10 @@ class LogCopier:
             await asyncio.gather(following, return_exceptions=True)
 
     async def catch_up(self, ray: RayClient, ended: RayJob, verify: Callable[[], Awaitable[bool]]) -> None:
-        """Copy the rest, or find that it is lost. Raises RayUnreachable for as long as it is worth trying again."""
+        """Copy the rest of the log, or record that it is lost.
+
+        Raise RayUnreachable for as long as it is worth trying again. `verify` tells whether the cluster is healthy.
+        """
         await self.stop_following()
         before = self._source.offset
         try:
@@ -102,6 +107,7 @@ class LogCopier:
             self.problem = f"the cluster would not give it: {error}"
 
     async def finish(self) -> None:
+        """Stop copying, and store the bytes that masking has held back."""
         await self.stop_following()
         self._unstored += self._filter.feed(self._first_line or b"") + self._filter.finish()
         self._first_line = None
@@ -128,10 +134,13 @@ class LogCopier:
                             reader.ring()
 
     async def _copy_rest(self, ray: RayClient, ended: RayJob) -> None:
-        """A command that was stopped has children that may print after it has exited."""
+        """Copy until the log writer marks the end, or else read Ray's own file.
+
+        A command that was stopped has children that may print after it has exited.
+        """
         last_phase = ENDED if ended.record.get("driver_exit_code") is None else EXITED
         self._grew_at = began = time.monotonic()
-        while not self._rereads and time.monotonic() - self._grew_at < _WRITER_PATIENCE:
+        while not self._rereads and time.monotonic() - self._grew_at < _WRITER_TIMEOUT:
             with contextlib.suppress(LogMissing):
                 await self._copy_parts(ray)
             if self._source.phase >= last_phase:
@@ -140,18 +149,22 @@ class LogCopier:
         await self._copy_original(ray)
 
     async def _poll(self, ray: RayClient) -> bool:
-        """False if it failed. The attempt's reconciler tells the job of a cluster that does not answer."""
+        """Copy what is new in the log, and return whether that worked.
+
+        It reports no failure: the attempt's reconciler tells the job of a cluster that does not answer.
+        """
         with log_errors(f"copying the log of job number {self._seq}"), contextlib.suppress(RayUnreachable):
             try:
                 await self._copy_parts(ray)
                 self._rereads = False
             except LogMissing:
-                if self._rereads or time.monotonic() - self._grew_at > _WRITER_PATIENCE:
+                if self._rereads or time.monotonic() - self._grew_at > _WRITER_TIMEOUT:
                     await self._copy_original(ray)
             return True
         return False
 
     async def _copy_parts(self, ray: RayClient) -> None:
+        """Copy what is new in the numbered parts that the log writer makes."""
         while True:
             self._take(new := await self._source.read(ray))
             await self._store()
@@ -159,6 +172,7 @@ class LogCopier:
                 return
 
     async def _copy_original(self, ray: RayClient) -> None:
+        """Copy what is new in Ray's own log file, which can be read only from its start."""
         async with contextlib.aclosing(self._source.read_original(ray)) as chunks:
             async for chunk in chunks:
                 self._take(chunk)
@@ -171,6 +185,7 @@ class LogCopier:
             await self._gateway.db.write(jobs.add_note, self._seq, words)
 
     def _take(self, chunk: bytes) -> None:
+        """Mask a chunk of the log, drop Ray's own first line, and queue the rest for storing."""
         if not chunk:
             return
         self._grew_at = time.monotonic()
@@ -182,7 +197,7 @@ class LogCopier:
         self._unstored += self._filter.feed(chunk)
 
     async def _store(self) -> None:
-        """Waits out an outage, which holds back the copying and so bounds the memory."""
+        """Store the queued bytes, and wait out any outage. The wait stops the copying, and so bounds the memory."""
         while self._unstored:
             try:
                 await self._writer.append(bytes(self._unstored), self._source.offset - len(self._filter.pending))

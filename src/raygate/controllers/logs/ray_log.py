@@ -1,4 +1,4 @@
-"""Gathering what Ray and the platform say of a failed attempt.
+"""Gathers what Ray and the platform say of a failed attempt.
 
 Ray's own logs are of the whole cluster. Only the entries that name the attempt's drivers or workers are taken, since
 the others may tell of another job.
@@ -34,10 +34,11 @@ class KeepsEvents(Protocol):
     """A back end whose platform records what happens to a cluster."""
 
     async def events(self, name: str, spec: ClusterSpec) -> list[str]:
-        """A line for each, oldest first. They may outlive the cluster."""
+        """Return a line for each of a cluster's events, oldest first. They may outlive the cluster."""
 
 
 async def of_platform(backend: object, name: str, spec: ClusterSpec) -> AsyncGenerator[Section]:
+    """Yield the platform's events of a cluster as a titled section, if its back end keeps any."""
     if isinstance(backend, KeepsEvents):
         try:
             yield "Events of its pods", (await backend.events(name, spec))[-_MOST_LINES:]
@@ -48,7 +49,10 @@ async def of_platform(backend: object, name: str, spec: ClusterSpec) -> AsyncGen
 async def of_ray(
     ray: RayClient, attempt: Attempt, drivers: Collection[str], workers: Collection[str]
 ) -> AsyncGenerator[Section]:
-    """Lines are whole, so that they can be masked before they are cut."""
+    """Yield titled sections on an attempt's failed tasks, its lost nodes and Ray's warnings about it.
+
+    Lines are whole, so that they can be masked before they are cut.
+    """
     try:
         failed = [task for driver in drivers for task in await ray.state("tasks", job_id=driver, state="FAILED")]
         # Ray fails every task that is left when its driver ends, and the first failure is the likeliest cause.
@@ -71,6 +75,7 @@ async def of_ray(
 
 
 def _failure(task: dict[str, str], addresses: dict[str, str]) -> str:
+    """Describe a failed task in one line."""
     said = (task.get("error_message") or "").strip().splitlines() or [""]
     # An exception ends its traceback, and Ray's own errors begin with what happened.
     gist = said[-1] if task["error_type"] == "TASK_EXECUTION_EXCEPTION" else " ".join(said[:2])
@@ -81,6 +86,7 @@ def _failure(task: dict[str, str], addresses: dict[str, str]) -> str:
 async def _warnings(
     ray: RayClient, node: str, name: str, drivers: Collection[str], workers: Collection[str]
 ) -> list[str]:
+    """Return the last warnings and errors in one of Ray's log files that name these drivers or workers."""
     text = ""
     with contextlib.suppress(LogMissing, RayUnreachable):
         text = (await ray.log_file(node, name, _LINES_READ)).decode(errors="replace")

@@ -1,4 +1,4 @@
-"""Finding the files that a cluster's workers print to, with one listing for all of its jobs."""
+"""Finds the files that a cluster's workers print to, with one listing for all of its jobs."""
 
 import asyncio
 import contextlib
@@ -35,16 +35,21 @@ class Listing(NamedTuple):
 
 
 class WorkerFiles:
+    """Lists the workers' output files on one cluster's nodes."""
+
     def __init__(self, ray: RayClient) -> None:
         self.reading = asyncio.Semaphore(_AT_ONCE)
-        """Held for each request, so that many jobs which end together leave the dashboard room."""
+        """Limits the requests at once, so that many jobs which end together do not swamp the dashboard."""
         self._ray = ray
         self._wanted: set[str] = set()
         self._listed_at = time.monotonic()
         self._by_driver: dict[str, list[WorkerFile]] = {}
 
     async def lately(self, drivers: Collection[str]) -> list[WorkerFile]:
-        """From the listing that all jobs share. It covers the drivers that were asked for since the one before."""
+        """Return these drivers' files from the periodic listing that all jobs share.
+
+        A listing covers the drivers that were asked for since the one before.
+        """
         self._wanted.update(drivers)
         if time.monotonic() - self._listed_at >= LISTING_INTERVAL:
             wanted, self._wanted, self._listed_at = self._wanted, set(), time.monotonic()
@@ -55,6 +60,7 @@ class WorkerFiles:
         return [file for driver in drivers for file in self._by_driver.get(driver, ())]
 
     async def now(self, drivers: Collection[str]) -> Listing:
+        """List these drivers' files on every node now."""
         # A glob has no alternatives but those of one character.
         any_driver = "".join(f"[{''.join(set(digits))}]" for digits in zip(*drivers, strict=True))
         files: dict[str, WorkerFile] = {}

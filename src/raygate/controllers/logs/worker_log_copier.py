@@ -1,4 +1,4 @@
-"""Copying what an attempt's workers print into one log, masked, with each line's source.
+"""Copies what an attempt's workers print into one log, masked, with each line's source.
 
 Ray sends a file only from its first byte or as its last lines, and does not tell its size. So each look reads a file
 again, and a file is looked at less often the larger and the quieter it is.
@@ -51,11 +51,12 @@ class _Position:
     kept: int = 0
     """The size of its lines in the log."""
     has_end: bool = False
-    """It is past the limit, and its last lines have been copied."""
+    """The file is past the limit, and its last lines have been copied."""
     read_at: float = -math.inf
     grew_at: float = -math.inf
 
     def is_due(self, followed: bool) -> bool:
+        """Return whether to read the file again. It is sooner while someone follows the log."""
         now = time.monotonic()
         if followed:
             rest = max(min((now - self.grew_at) / 10, _LONGEST_FOLLOWED_REST), self.offset / _FOLLOWED_BYTES_PER_SECOND)
@@ -65,6 +66,8 @@ class _Position:
 
 
 class WorkerLogCopier:
+    """Copies the output of one attempt's workers."""
+
     def __init__(self, gateway: Gateway, connection: RayConnection, attempt: Attempt, secrets: Iterable[str]) -> None:
         self.drivers: set[str] = set()
         """Ray's ids of the drivers that the attempt's command has started."""
@@ -92,7 +95,7 @@ class WorkerLogCopier:
             self.drivers.add(driver)
 
     def follow(self) -> None:
-        """Keep copying in the background, since a node may go before the job ends."""
+        """Keep copying the workers' files in the background, since a node may go before the job ends."""
         if self.drivers and not self._following:
             self._following = asyncio.create_task(self._follow())
 
@@ -103,7 +106,7 @@ class WorkerLogCopier:
             await asyncio.gather(following, return_exceptions=True)
 
     async def catch_up(self) -> None:
-        """Copy the rest, once, and say in the log what could not be had in time."""
+        """Copy the rest of the workers' files, once, and say in the log what could not be had in time."""
         await self.stop_following()
         if self._is_copied or not self.drivers:
             return
@@ -118,6 +121,7 @@ class WorkerLogCopier:
                 self._notice(f"lines may be missing: Ray would not list the workers' files, since {error}")
 
     async def finish(self) -> None:
+        """Stop copying and store what is queued, with a notice if the cluster was lost before the last copy."""
         await self.stop_following()
         with log_errors(f"storing the workers' log of job number {self._record.job}"):
             if not self._is_copied and self.drivers:
@@ -142,6 +146,7 @@ class WorkerLogCopier:
                 followed = await reader.wait(0 if time.monotonic() < read_until else LISTING_INTERVAL / 2)
 
     async def _copy_due(self, followed: bool, reader: signals.Wakeup) -> None:
+        """Copy what is new in each file whose next read is due."""
         listing = self._connection.require().worker_files
         found = (await listing.now(self.drivers)).files if followed else await listing.lately(self.drivers)
         if not found:
@@ -166,6 +171,7 @@ class WorkerLogCopier:
         await self._store()
 
     async def _copy_rest(self) -> None:
+        """Copy every file to its end, and note the nodes whose files could not be read."""
         found, unreached = await self._connection.require().worker_files.now(self.drivers)
         await self._resume()
         missed = set(unreached)
@@ -187,7 +193,7 @@ class WorkerLogCopier:
             self._notice(f"lines from node {address} may be missing: it has gone, or would not give them")
 
     def _admit(self, found: list[WorkerFile]) -> list[WorkerFile]:
-        """The files that are within the limit. A worker has two."""
+        """Begin to track new files up to the limit on workers, and return those that are tracked. A worker has two."""
         for file in found:
             if file.name in self._positions or len(self._positions) < 2 * MOST_WORKERS:
                 self._positions.setdefault(file.name, _Position())
@@ -197,7 +203,10 @@ class WorkerLogCopier:
         return [file for file in found if file.name in self._positions]
 
     async def _copy(self, file: WorkerFile, last: bool) -> None:
-        """While the job runs, a line that has not ended is left for later: it may hold half of a secret."""
+        """Copy what is new in one file.
+
+        Unless this is the `last` copy, a line that has not ended is left for later: it may contain half of a secret.
+        """
         session, position = self._connection.require(), self._positions[file.name]
         ray, listing = session.ray, session.worker_files
         place = f"pid {file.pid}, node {file.address}"
@@ -226,6 +235,8 @@ class WorkerLogCopier:
             await self._store()
 
     async def _label(self, data: bytes, name: str, place: str, room: int, is_cut: bool) -> tuple[bytes, str]:
+        """Mask a worker's output and label each line with its source. Return the lines, and the worker's name."""
+
         def work() -> tuple[bytes, str]:
             replacer = Replacer(self._masks)
             # What it holds back at a cut may be the start of a secret.
@@ -235,15 +246,20 @@ class WorkerLogCopier:
         return await asyncio.to_thread(work) if data else (b"", name)
 
     def _notice(self, text: str) -> None:
+        """Add a line of Raygate's own to the log, once."""
         if text not in self._notices:
             self._notices.add(text)
             self._unstored += worker_lines.notice(text)
 
     def _positions_key(self, size: int) -> str:
-        """Named for the log's size, so that after a crash the record says which positions go with it."""
+        """Return the key of the blob with the files' positions.
+
+        It is named for the log's size, so that after a crash the log's record says which positions go with it.
+        """
         return f"{self._record.prefix}/positions-{size}"
 
     async def _resume(self) -> SegmentWriter:
+        """Return the log's writer. The first call loads the positions that an earlier copier stored."""
         if self._writer is None:
             record = await self._gateway.db.read(logs.current, self._record)
             if record.size:
@@ -255,6 +271,7 @@ class WorkerLogCopier:
         return self._writer
 
     async def _store(self) -> None:
+        """Append the queued lines to the log, and store the files' positions with them."""
         async with self._storing:
             if not self._unstored:
                 return
@@ -273,7 +290,7 @@ class WorkerLogCopier:
 
 
 async def _read_from(ray: RayClient, file: WorkerFile, offset: int, limit: int) -> bytes:
-    """The file from `offset` on, cut one byte after `limit`."""
+    """Return a worker's file from `offset` on, cut one byte after `limit`."""
     new, position = bytearray(), 0
     async with contextlib.aclosing(ray.stream_log_file(file.node, file.path)) as chunks:
         async for chunk in chunks:

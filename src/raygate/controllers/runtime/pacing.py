@@ -1,10 +1,12 @@
-"""Keeping many pollers together under one rate."""
+"""Keeps many polling tasks together under one rate of requests."""
 
 import contextlib
 from collections.abc import Iterator
 
 
 class Pace:
+    """A rate of requests, with the number of tasks that are waiting to make one."""
+
     def __init__(self, per_second: float) -> None:
         self.per_second = per_second
         self.pausing = 0
@@ -12,7 +14,7 @@ class Pace:
 
 @contextlib.contextmanager
 def pause(least: float, *paces: Pace, weight: int = 1) -> Iterator[float]:
-    """The seconds to wait inside the block: more than `least` if so many wait that a pace would be passed."""
+    """Yield the seconds to wait in the block: `least`, or more if so many wait that a pace would be exceeded."""
     for pace in paces:
         pace.pausing += weight
     try:
@@ -23,22 +25,23 @@ def pause(least: float, *paces: Pace, weight: int = 1) -> Iterator[float]:
 
 
 class Slots:
-    """Hands out moments at a fixed rate."""
+    """Hands out the times of requests at a fixed rate."""
 
     def __init__(self, per_second: float) -> None:
         self._interval = 1 / per_second
         self._booked_until = 0.0
 
     def backlog(self, now: float) -> float:
-        """The seconds until the next free one."""
+        """Return the seconds until the next free slot."""
         return self._booked_until - now
 
     def book(self, now: float) -> None:
+        """Take the next free slot."""
         self._booked_until = max(self._booked_until, now) + self._interval
 
 
 class ReplicaPaces:
-    """What all the clusters of one replica share."""
+    """The rates of requests that all the clusters of one replica share."""
 
     def __init__(self) -> None:
         self.quick_looks = Slots(100)

@@ -15,25 +15,30 @@ _LONGEST_BACKOFF = 4.0
 
 
 class WorkQueue(Generic[Key]):
-    """Each key has a task of its own, so that one that hangs delays no other."""
+    """Reconciles each key in a task of its own, so that one that hangs delays no other."""
 
     def __init__(
         self, tasks: asyncio.TaskGroup, what: str, reconcile: Callable[[Key, bool], Awaitable[float | None]]
     ) -> None:
-        """`reconcile` is told whether what is stored may have changed, and returns when to call it again, if ever."""
+        """Set up a queue that calls `reconcile(key, changed)`.
+
+        `changed` says that what is stored may have changed. The call returns the seconds until the next, or None if the
+        key needs no more.
+        """
         self._tasks = tasks
         self._what = what
         self._reconcile = reconcile
-        self._alarms: dict[Key, Wakeup] = {}
+        self._wakeups: dict[Key, Wakeup] = {}
 
     def add(self, key: Key) -> None:
-        if key in self._alarms:
-            self._alarms[key].ring()
+        """Have a key reconciled now, or again after the call that is under way."""
+        if key in self._wakeups:
+            self._wakeups[key].ring()
         else:
-            self._alarms[key] = Wakeup()
-            self._tasks.create_task(self._work(key, self._alarms[key]))
+            self._wakeups[key] = Wakeup()
+            self._tasks.create_task(self._work(key, self._wakeups[key]))
 
-    async def _work(self, key: Key, alarm: Wakeup) -> None:
+    async def _work(self, key: Key, wakeup: Wakeup) -> None:
         changed, failures = True, 0
         while True:
             failed, delay = True, None
@@ -44,7 +49,7 @@ class WorkQueue(Generic[Key]):
                 await asyncio.sleep(backoff(failures, FIRST_BACKOFF, _LONGEST_BACKOFF))
                 changed = True
                 continue
-            changed, failures = await alarm.wait(delay or 0), 0
+            changed, failures = await wakeup.wait(delay or 0), 0
             if delay is None and not changed:
-                del self._alarms[key]
+                del self._wakeups[key]
                 return

@@ -9,18 +9,18 @@ from raygate.domain.jobs.records import Outcome
 
 @dataclass(frozen=True, kw_only=True)
 class RayReport:
-    """What Ray says of the attempt's job."""
+    """What the runner says of the attempt's command."""
 
     driver: dict[str, Any] | None = None
-    """Set once the command has begun."""
+    """The fields of Ray's record that name the driver and its node. Set once the command has begun."""
     reason: str = ""
-    """What it is doing, or what holds it up."""
+    """What the job is doing, or what it waits for."""
     waits: str | None = None
-    """The reason, if it tells what its tasks wait for."""
+    """The same as `reason`, if that tells what the job's tasks wait for."""
     doomed: bool = False
-    """Its driver cannot start, for that reason, and Ray will go on trying."""
+    """The driver cannot start, for that reason, and Ray will go on trying."""
     verdict: Outcome | None = None
-    """Set once it has ended."""
+    """How the command ended, once it has."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +35,7 @@ class Findings:
     submitted: bool = False
     looked: bool = False
     report: RayReport | None = None
-    """None after a look if Ray does not know the job."""
+    """What the last look found. After a look, None means that the cluster does not know the attempt."""
     verified: bool = False
     """The cluster has since answered as the same Ray."""
     cancelled: bool = False
@@ -49,6 +49,8 @@ class Findings:
 
 @dataclass(frozen=True, kw_only=True)
 class Observation:
+    """All that `decide` is given beside the job and the attempt."""
+
     cluster: Cluster
     ready: bool
     """The cluster's Ray has answered, and the cluster is not being deleted."""
@@ -57,9 +59,9 @@ class Observation:
     owned: bool
     """Deleting the cluster ends its jobs."""
     outage: bool
-    """Its back end cannot take jobs."""
+    """The cluster's back end cannot take jobs."""
     waiting_since: float
-    """From then on the start timeout runs."""
+    """The time from which the start timeout runs."""
     start_timeout: float
     stop_grace: float
     found: Findings
