@@ -1,6 +1,7 @@
 """When `repeat` runs a step, and what it reports of its lag."""
 
 import asyncio
+from functools import partial
 from types import SimpleNamespace
 from unittest import mock
 
@@ -41,6 +42,11 @@ def lag_in_a_minute(gateway):
         return gateway.loops.controllers["test"].lag
 
 
+def one_item(gateway, well):
+    loops.note_progress(well=well)
+    return HOUR
+
+
 def fail(gateway):
     raise Unavailable("the disk is full")
 
@@ -54,6 +60,8 @@ def test_a_due_time_and_a_wake_up_of_any_topic_each_bring_a_pass():
 def test_a_loop_lags_only_past_its_due_time_or_while_it_fails():
     assert run([lambda _: HOUR], every=1, then=lag_in_a_minute) == 0
     assert run([lambda _: None], every=1, then=lag_in_a_minute) > 58
+    assert run([partial(one_item, well=True)], every=1, then=lag_in_a_minute) == 0
+    assert run([partial(one_item, well=False)], every=1, then=lag_in_a_minute) > 58
     with mock.patch.object(loops, "RETRY_PAUSE", 0.01):
         assert run([fail, fail], every=1, then=lag_in_a_minute) > 58
         assert run([fail, lambda _: HOUR], every=1, then=lag_in_a_minute) == 0

@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
+from dataclasses import dataclass
 
 from raygate.domain.backoff import backoff
 from raygate.domain.errors import RaygateError
@@ -22,7 +23,16 @@ _FLOOD = 5
 """How many passes in a row, each woken before the last had rested, count as a flood of wake-ups."""
 _REST_IN_FLOOD = 0.025
 
-_current_loop: ContextVar[LoopHealth] = ContextVar("current_loop")
+
+@dataclass
+class _Pass:
+    """One call of a loop's step."""
+
+    health: LoopHealth
+    well: bool = True
+
+
+_current_pass: ContextVar[_Pass] = ContextVar("current_pass")
 
 
 @contextlib.contextmanager
@@ -65,13 +75,13 @@ async def repeat(
     """
     topics = (topic,) if isinstance(topic, str) else topic
     with gateway.db.signals.listen(*topics) as wakeup, gateway.loops.watch(what, every, vital=vital) as health:
-        _current_loop.set(health)
         failures = in_a_row = 0
         while True:
             if settle:
                 await asyncio.sleep(settle)
                 await wakeup.wait(0)
             began, due_in = time.monotonic(), None
+            _current_pass.set(this_pass := _Pass(health))
             failures += 1
             with log_errors(what):
                 due_in, failures = await step(), 0
@@ -81,7 +91,7 @@ async def repeat(
                 resting, waiting = _rest_after(time.monotonic() - began, in_a_row) if rest is None else rest, every
                 if due_in is not None:
                     resting, waiting = min(resting, due_in), max(due_in - resting, 0)
-            health.ended(well=not failures, next_in=resting + waiting + settle)
+            health.ended(well=this_pass.well and not failures, next_in=resting + waiting + settle)
             await asyncio.sleep(resting)
             in_a_row = in_a_row + 1 if await wakeup.wait(0) else 0
             if not in_a_row:
@@ -89,8 +99,13 @@ async def repeat(
 
 
 def note_progress(*, well: bool = True) -> None:
-    """Record that the running step of `repeat` has finished one of many items, so that a long pass is not a hang."""
-    _current_loop.get().ended(well=well)
+    """Record that the running step of `repeat` has finished one of many items, so that a long pass is not a hang.
+
+    An item that did not go `well` makes the pass count as failed in the lag, but brings no back-off.
+    """
+    this_pass = _current_pass.get()
+    this_pass.well &= well
+    this_pass.health.ended(well=this_pass.well)
 
 
 def _rest_after(took: float, in_a_row: int) -> float:
