@@ -1,6 +1,7 @@
 """`diff`, `exec` and `top` on local clusters, which are really made and really go."""
 
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -37,7 +38,8 @@ ray.get(train.remote())
 
 
 def hurry():
-    utilization.INTERVAL, utilization._REST_PER_READ, ray_jobs.SWEEP_INTERVAL = 0.5, 0, 2
+    mock.patch.multiple(utilization, INTERVAL=0.5, _REST_PER_READ=0).start()
+    mock.patch.object(ray_jobs, "SWEEP_INTERVAL", 2).start()
 
 
 @pytest.fixture(scope="module")

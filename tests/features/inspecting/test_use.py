@@ -2,6 +2,7 @@
 
 import json
 from functools import partial
+from unittest import mock
 
 import pytest
 
@@ -107,7 +108,7 @@ def test_advice_for_a_cluster_of_several_nodes_is_about_its_shape():
 
 def hurry(install_stand_in):
     install_stand_in()
-    utilization.INTERVAL, utilization.YOUNGEST, utilization._REST_PER_READ = 0.1, 0, 0
+    mock.patch.multiple(utilization, INTERVAL=0.1, YOUNGEST=0, _REST_PER_READ=0).start()
 
 
 def test_a_long_job_gets_figures_and_advice_and_a_ray_without_the_route_is_named(start_gateway, stand_in, tmp_path):

@@ -1,5 +1,7 @@
 """`top` and `exec` on any version of Ray, for a job whose command runs on a worker node."""
 
+from unittest import mock
+
 from raygate.controllers.clusters import utilization
 from tests.support.gateway import reaches
 from tests.support.waiting import until
@@ -24,7 +26,7 @@ NODE = "python -c 'import ray; ray.init(); print(ray.get_runtime_context().get_n
 
 
 def hurry():
-    utilization.INTERVAL, utilization._REST_PER_READ = 1, 0
+    mock.patch.multiple(utilization, INTERVAL=1, _REST_PER_READ=0).start()
 
 
 def ran(job, command):

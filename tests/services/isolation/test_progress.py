@@ -3,6 +3,7 @@
 import asyncio
 import re
 from functools import partial
+from unittest import mock
 
 from raygate.controllers.admission.admission import Admitter
 from raygate.domain.errors import Unavailable
@@ -11,7 +12,7 @@ from tests.support.waiting import until
 
 
 def _with_faults(fault):
-    loop_health.STALLED_SECONDS = 2
+    mock.patch.object(loop_health, "STALLED_SECONDS", 2).start()
     step = Admitter.step
 
     async def faulty(self):
@@ -32,7 +33,8 @@ def test_a_controller_that_hangs_is_not_ready_and_one_that_fails_only_lags(start
         found = re.findall(r'raygate_controller_lag_seconds\{controller="(.*)"\} (.*)', http.get("/metrics").text)
         return {name: float(seconds) for name, seconds in found}
 
-    until(lambda: lags().keys() >= {"admission", "groups", "leases", "schedules", "threads", "clean-up"})
+    vital = {"admission", "groups", "leases", "schedules", "threads"}
+    until(lambda: lags().keys() >= vital | {"clean-up", "estimates", "unwatched", "checking the back ends"})
     fault.write_text("hang")
     until(lambda: "stopped making progress: admission" in http.get("/readyz").text)
     assert (http.get("/readyz").status_code, http.get("/healthz").status_code) == (503, 200)

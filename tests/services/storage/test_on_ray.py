@@ -7,6 +7,7 @@ import shutil
 import tempfile
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -94,7 +95,7 @@ def test_a_run_as_user_has_storage_in_its_home_which_stays_there_and_cannot_link
 def see_no_folders():
     """As on a gateway whose machine lacks the clusters' file system."""
     FolderTree.has = lambda *_: asyncio.sleep(0, False)
-    storage_sweeper.SWEEP_INTERVAL = 1
+    mock.patch.object(storage_sweeper, "SWEEP_INTERVAL", 1).start()
 
 
 def test_a_folder_that_only_the_cluster_sees_is_deleted_by_the_cluster(start_attached, tmp_path):
