@@ -1,4 +1,4 @@
-"""Delivering raygate_job to a job."""
+"""Delivers the module `raygate_job` to a job."""
 
 import base64
 import functools
@@ -25,7 +25,10 @@ _UNPACK = (
 
 
 async def send_job_module(ray: RayClient, env: RuntimeEnv) -> RuntimeEnv:
-    """`env` with raygate_job among its modules. Ray allows none beside a container, so there it is in a variable."""
+    """Upload `raygate_job`, and return `env` with it among its modules.
+
+    Ray allows no modules beside a container, so there it goes in an environment variable.
+    """
     archive = _archive()
     if env.get("image_uri") or env.get("container"):
         return env | {"env_vars": env.get("env_vars", {}) | {_VARIABLE: base64.b64encode(archive).decode()}}
@@ -39,12 +42,13 @@ async def send_job_module(ray: RayClient, env: RuntimeEnv) -> RuntimeEnv:
 
 
 def with_job_module(command: str, variables: dict[str, str]) -> str:
-    """The command, after whatever it takes to import a raygate_job that came in a variable."""
+    """Return the command, after the shell code that unpacks a `raygate_job` that came in a variable."""
     return _UNPACK + command if _VARIABLE in variables else command
 
 
 @functools.cache
 def _archive() -> bytes:
+    """Return a zip file of `raygate_job` and its `sitecustomize`."""
     with zipfile.ZipFile(archive := io.BytesIO(), "w") as package:
         for name, module in {
             "raygate_job": raygate_job,

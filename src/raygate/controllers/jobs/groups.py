@@ -1,9 +1,10 @@
 """Moves groups and held jobs on, in turns, so that a large one holds up no other."""
 
-from raygate.controllers.runtime.loops import log_errors
+from functools import partial
+
+from raygate.controllers.runtime.loops import log_errors, note_progress, repeat
 from raygate.services.gateway import Gateway
 from raygate.services.groups import advancing
-from raygate.services.loop_health import LoopHealth
 from raygate.store.jobs import due_jobs
 
 _RESYNC_INTERVAL = 2.0
@@ -11,21 +12,13 @@ _ROUND = 50
 
 
 async def run(gateway: Gateway) -> None:
-    # Not `repeat`, whose rest after a long pass would delay a step that is ready.
-    with (
-        gateway.db.signals.listen(due_jobs.TOPIC) as alarm,
-        gateway.loops.watch("groups", _RESYNC_INTERVAL, vital=True) as passes,
-    ):
-        while True:
-            well = False
-            with log_errors("looking for groups to move on"):
-                well = await _drain(gateway, passes)
-            passes.ended(well=well)
-            await alarm.wait(_RESYNC_INTERVAL)
+    # No rest, which after a long pass would delay a step that is ready.
+    step = partial(_drain, gateway)
+    await repeat(gateway, "groups", step, due_jobs.TOPIC, every=_RESYNC_INTERVAL, vital=True, rest=0)
 
 
-async def _drain(gateway: Gateway, passes: LoopHealth) -> bool:
-    """Returns whether all that was due has moved on."""
+async def _drain(gateway: Gateway) -> None:
+    """Advance every job that is due. One that fails is left for the next pass."""
     failing: set[int] = set()
     while due := await gateway.db.read(due_jobs.first, _ROUND, failing):
         for seq in due:
@@ -33,5 +26,4 @@ async def _drain(gateway: Gateway, passes: LoopHealth) -> bool:
             with log_errors(f"moving job number {seq} on"):
                 await gateway.db.write(advancing.advance, gateway, seq)
                 failing.remove(seq)
-            passes.ended(well=not failing)
-    return not failing
+            note_progress(well=not failing)

@@ -65,11 +65,8 @@ def owner_of(cluster: str, backend: str, location: str | None, members: Sequence
 
 async def _try_threads(gateway: Gateway) -> None:
     """Fail readiness when the default thread pool is exhausted, since jobs then neither start nor end."""
-    with gateway.loops.watch("threads", _RESYNC_INTERVAL, vital=True) as passes:
-        while True:
-            await asyncio.sleep(_RESYNC_INTERVAL)
-            await asyncio.to_thread(lambda: None)
-            passes.ended(well=True)
+    step = partial(asyncio.to_thread, lambda: None)
+    await repeat(gateway, "threads", step, every=_RESYNC_INTERVAL, vital=True)
 
 
 async def _join(gateway: Gateway) -> str:
