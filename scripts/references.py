@@ -16,8 +16,9 @@ import raygate_job
 from raygate import Client, Job
 from raygate.cli import raygate as command_line
 from raygate.domain.config import Config
+from raygate.domain.jobs.gates import GATES
 from raygate.domain.jobs.specs import OPTIONS, JobSpec
-from raygate.domain.jobs.transitions import TRANSITIONS
+from raygate.domain.jobs.transitions import GROUP_TRANSITIONS, TRANSITIONS
 from raygate.domain.quantities import format_bytes, format_duration
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -45,7 +46,17 @@ def _with_transitions(page):
             arrows[f"{source} --> {rule.target or source}"].append(transition)
     lines = "".join(f"    {arrow}: {', '.join(names)}\n" for arrow, names in arrows.items())
     meanings = _table(["Transition", "Meaning"], [[f"`{name}`", rule.meaning] for name, rule in TRANSITIONS.items()])
-    drawn = f"```mermaid\nstateDiagram-v2\n{lines}```\n\n{meanings}\n"
+    of_groups = _table(
+        ["Transition of a group", "From", "To", "Meaning"],
+        [
+            [f"`{name}`", ", ".join(rule.sources), rule.target or "the same", rule.meaning]
+            for name, rule in GROUP_TRANSITIONS.items()
+        ],
+    )
+    drawn = f"```mermaid\nstateDiagram-v2\n{lines}```\n\n{meanings}\n\n{of_groups}\n"
+    gates = [[f"`{gate}`", rule.set_by, rule.lifted_by] for gate, rule in GATES.items()]
+    listed = _table(["Gate", "Set by", "Lifted by"], gates) + "\n"
+    page = re.sub(r"(?s)(?<=<!-- gates -->\n).*(?=<!-- /gates -->)", listed, page)
     return re.sub(r"(?s)(?<=<!-- transitions -->\n).*(?=<!-- /transitions -->)", drawn, page)
 
 

@@ -5,11 +5,12 @@ import dataclasses
 import itertools
 import json
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from unittest import mock
 
 import pytest
 
-from raygate.domain.jobs.transitions import Transition
+from raygate.domain.jobs import gating
 from raygate.sdk.errors import Conflict, Forbidden, Unauthenticated
 from raygate.store.jobs import events, jobs
 from tests.support.backups import back_up, restored
@@ -53,7 +54,7 @@ def test_what_recurs_is_capped_for_each_attempt_and_a_long_history_is_read_in_pa
         row = jobs.by_id(tx, "default", job.id)
         for attempt in range(6):
             for turn in range(110):
-                row = jobs.change(tx, row, Transition.UPDATED, attempts=attempt, reason=f"reason {turn}")
+                row = jobs.apply(tx, replace(row, attempts=attempt), gating.gate(row, {"build": f"reason {turn}"}))
                 jobs.add_note(tx, row.seq, f"note {turn}")
     assert "reason 109" in job.info().reason
     job.update(priority=1)

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, Generic, TypeVar
 
 from raygate.domain.groups.views import Members
+from raygate.domain.jobs.gates import Gate
 from raygate.domain.states import Cause, ClusterState, JobState, QueueMode, Role
 
 T = TypeVar("T")
@@ -83,6 +84,8 @@ class JobInfo:
     rerun_of: str | None = None
     """The id of the job that this one is a rerun of, if any."""
     retries_used: int = 0
+    gates: list[Gate] = field(default_factory=list)
+    """While queued: what it waits for apart from quota, such as "hold", "dependencies" or "build"."""
     expected_start: datetime | None = None
     """When a queued job is expected to start, or None if that cannot be estimated."""
     expected_start_basis: str | None = None

@@ -9,6 +9,7 @@ from raygate.backends.registry import Backends
 from raygate.blobs.base import Blobs
 from raygate.domain.access.callers import Caller
 from raygate.domain.config import Config
+from raygate.domain.jobs.gates import Gate
 from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.views import JobInfo
 from raygate.services.authentication.access import Access
@@ -137,8 +138,8 @@ class Feature:
 
     submit_checks: tuple[Callable[[Tx, Submit], None], ...] = ()
     """Checks that run in a submit's transaction, and raise to refuse it."""
-    admission_gates: tuple[Callable[[Tx, Config, float], dict[str, str]], ...] = ()
-    """Given the time, each returns the projects whose jobs may not start, with the reason."""
+    admission_gates: Mapping[Gate, Callable[[Tx, Config, float], dict[str, str]]] = field(default_factory=dict)
+    """For each of its gates: a function of the time that returns the projects at that gate, with the reasons."""
     on_offboard: OnOffboard | None = None
     gauges: Callable[[Gateway, Caller, str | None], Awaitable[list[Gauge]]] | None = None
     """Returns its gauges for one project or, given None, for all."""

@@ -61,6 +61,7 @@ def test_a_budget_warns_once_and_then_holds_new_jobs_until_it_is_raised(start_ga
         receiver.wait_for(2)
         held = lab.submit("true")
         until(lambda: "project lab has spent its budget of 100.00 for this year" in held.info().reason)
+        assert (held.info().gates, running.info().gates) == (["budget"], [])
         assert "has spent its budget" in lab.forecast("true").reason
         assert "has spent its budget" in gateway.http().get("/usage?project=lab").text
         assert gateway.client().submit("true").wait().state == "succeeded"

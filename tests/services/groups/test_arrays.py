@@ -144,6 +144,8 @@ def test_a_rerun_of_what_failed_keeps_the_rest_even_once_the_first_is_removed(la
         "kept from once_2",
         {"n": 2},
     )
+    told = [(event.type, event.state) for event in lab.client.events() if event.job == "twice_2"]
+    assert told == [("submitted", "queued"), ("succeeded", "succeeded")]
     with pytest.raises(Conflict, match="nothing is left"):
         second.rerun(failed=True)
 

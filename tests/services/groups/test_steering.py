@@ -82,13 +82,17 @@ def test_a_held_job_waits_until_it_is_released_whatever_its_dependencies(lab):
     needed = lab.client.submit("hold")
     job = lab.client.submit("true", after=needed)
     assert job.update(hold=True).reason.startswith("held by ada")
+    assert job.info().gates == ["hold", "dependencies"]
     assert job.update(hold=False).reason == f"waiting for job {needed.id} to succeed"
     job.update(hold=True)
     witness = lab.client.submit("true", after=needed)
     lab.finish(needed.id)
     assert (witness.wait().state, job.info().state, job.info().position) == ("succeeded", "queued", None)
+    until(lambda: job.info().gates == ["hold"])
     lab.cli(f"update {job.id} --release")
-    assert job.wait().state == "succeeded"
+    assert (job.wait().state, job.info().gates) == ("succeeded", [])
+    steered = [(event.type, event.message) for event in lab.client.events() if event.message.startswith("ada ")]
+    assert steered == [("updated", "ada held it"), ("updated", "ada released it")] * 2
 
 
 def test_an_array_passes_over_a_held_member_and_keeps_its_cap(lab):

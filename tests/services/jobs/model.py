@@ -5,11 +5,12 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from raygate.domain.capacity.clusters import Cluster, ClusterSpec
-from raygate.domain.jobs import decisions
+from raygate.domain.jobs import decisions, gating
 from raygate.domain.jobs.decisions import Decision, Effect
+from raygate.domain.jobs.gates import Gate
 from raygate.domain.jobs.observation import Findings, Observation, RayReport
 from raygate.domain.jobs.records import Attempt, Job, Outcome
-from raygate.domain.jobs.transitions import Transition, state_after
+from raygate.domain.jobs.transitions import Transition, fields_after
 from raygate.domain.states import STOP_CAUSES, Cause, ClusterState, JobState
 
 SPEC = ClusterSpec(project="p", backend="b", flavor="f", profile="default", shared=True, idle_timeout=0)
@@ -21,8 +22,13 @@ NO_ENVIRONMENT = Outcome(Cause.SETUP, "no such package")
 CANCELLED = Outcome(Cause.CLUSTER_LOST, "its supervisor died")
 
 
-def blank(kind, **given):
+def blank(kind, /, **given):
     return kind(**dict.fromkeys(field.name for field in dataclasses.fields(kind)) | given)
+
+
+def edges_of(table):
+    """Return each arrow of a table of transitions, as (transition, source, target)."""
+    return {(name, source, rule.target or source) for name, rule in table.items() for source in rule.sources or [None]}
 
 
 @dataclass
@@ -37,7 +43,9 @@ class World:
         self.chance = chance
         self.now = 1000.0
         spec = {"command": "true", "retries": chance.randrange(3), "timeout": chance.choice([None, 30])}
-        self.job = blank(Job, state=JobState.QUEUED, submitted=spec, reason="", attempts=0, retries_used=0)
+        self.job = blank(
+            Job, state=JobState.QUEUED, submitted=spec, reason="", attempts=0, retries_used=0, not_before=0
+        )
         self.attempt = self.ray_job = None
         self.in_flight = self.cancelled = False
         self.ended = []
@@ -67,10 +75,14 @@ class World:
             case 0:
                 self._interrupt(self.chance.choice(sorted(STOP_CAUSES)))
             case 1:
-                self._store(Decision(transition=Transition.UPDATED, job={"reason": "installing"}))
+                self._change(*gating.gate(self.job, {Gate.BUILD: "installing"}))
             case 2 if not self.job.attempts:
                 self.attempt = blank(Attempt, number=1)
                 self._store(decisions.end(self.job, self.attempt, NO_ENVIRONMENT, self.now))
+            case 3:
+                self._change(Transition.EDITED, {"priority": 1})
+            case _ if self.job.gates:
+                self._change(*gating.release(self.job, Gate.BUILD, self.now))
             case _:
                 self._admit()
 
@@ -102,6 +114,8 @@ class World:
                 ray_job.verdict = self.chance.choice([STOPPED, KILLED if ray_job.began else NO_ENVIRONMENT])
             case 6 if self.attempt.accepted_at:
                 self.ray_job, self.in_flight = None, False  # A head that came back under its old name.
+            case 7 if self.job.state is not JobState.STOPPING:
+                self._change(Transition.EDITED, {"priority": 1})
 
     def _let_the_cluster_go_on(self, calm):
         if not calm and self.chance.random() < 0.7:
@@ -191,11 +205,14 @@ class World:
             self.first_stop = self.first_stop or cause
         self._store(decisions.interrupt(self.job, self.attempt, cause, "told to", self.now))
 
+    def _change(self, transition, fields):
+        self._store(Decision(transition=transition, job=fields))
+
     def _store(self, decision):
         if decision.transition is None:
             return
         before = self.job.state
-        self.job = replace(self.job, state=state_after(before, decision.transition), **decision.job)
+        self.job = replace(self.job, **fields_after(self.job, decision.transition, decision.job))
         self.edges.add((decision.transition, before, self.job.state))
         if decision.attempt:
             self.attempt = replace(self.attempt, **decision.attempt)

@@ -8,15 +8,12 @@ import pytest
 
 from raygate.domain.errors import Conflict
 from raygate.domain.jobs.decisions import Effect
-from raygate.domain.jobs.transitions import TRANSITIONS, Transition, state_after
+from raygate.domain.jobs.records import Job
+from raygate.domain.jobs.transitions import TRANSITIONS, Transition, fields_after
 from raygate.domain.states import STOP_CAUSES, Cause, JobState
-from tests.services.jobs.model import World
+from tests.services.jobs.model import World, blank, edges_of
 
-EDGES = {
-    (transition, source, rule.target or source)
-    for transition, rule in TRANSITIONS.items()
-    for source in rule.sources or [None]
-}
+EDGES = edges_of(TRANSITIONS)
 
 
 def lived(seed):
@@ -34,7 +31,8 @@ def worlds():
 
 
 def test_every_transition_of_the_table_is_reached(worlds):
-    assert set().union(*(world.edges for world in worlds)) == EDGES
+    of_members = {edge for edge in EDGES if edge[0] is Transition.KEPT}  # The model of groups reaches it.
+    assert set().union(*(world.edges for world in worlds)) == EDGES - of_members
 
 
 def test_the_gateway_has_crashed_after_every_effect(worlds):
@@ -70,7 +68,8 @@ def test_a_job_ends_as_its_command_did_or_as_its_user_said(worlds):
 
 
 @pytest.mark.parametrize("state", [state for state in JobState if state.ended])
-def test_an_ended_job_has_no_transition(state):
+@pytest.mark.parametrize("kind", [None, "array"])
+def test_an_ended_job_has_no_transition(state, kind):
     for transition in Transition:
         with pytest.raises(Conflict):
-            state_after(state, transition)
+            fields_after(blank(Job, state=state, kind=kind), transition, {})

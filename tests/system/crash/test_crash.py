@@ -2,11 +2,11 @@
 
 import pytest
 
+from raygate.domain.groups import decisions as group_decisions
 from raygate.domain.groups.dependencies import Verdict
 from raygate.rayclient.client import RayClient
 from raygate.rayclient.driver_log import DriverLog
 from raygate.services.capacity import snapshots
-from raygate.services.groups import advancing
 from tests.support.stand_in_backend import StandInBackend
 from tests.system.crash.harness import LONG, SEED, crash_run
 from tests.system.crash.sites import OnStandIn
@@ -46,7 +46,7 @@ def break_the_guards():
     DriverLog.read = read_twice
     StandInBackend.delete = claim_to_delete
     snapshots.running = lambda tx, queues=None: []
-    advancing.judge = lambda dependencies: Verdict("release", "")
+    group_decisions.judge = lambda dependencies: Verdict("release", "")
 
 
 def test_the_checker_objects_when_guards_are_broken(stand_in, tmp_path):

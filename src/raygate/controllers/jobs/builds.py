@@ -9,14 +9,14 @@ from raygate.blobs.base import MissingBlob
 from raygate.controllers.attempts.preparation import SetupFailed, prepare
 from raygate.controllers.runtime.loops import log_errors, repeat
 from raygate.domain.errors import Invalid
+from raygate.domain.jobs.gates import Gate
 from raygate.domain.jobs.logs import LogRecord
 from raygate.services.capacity.snapshots import place_job
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import lifecycle
 from raygate.services.jobs.log_segments import put_whole
-from raygate.store.content import environments
 from raygate.store.db import signals
-from raygate.store.jobs import jobs, kept_clusters
+from raygate.store.jobs import jobs, kept_clusters, waiting
 
 
 async def run(gateway: Gateway) -> None:
@@ -46,10 +46,10 @@ class Builds:
         self._building: dict[int, asyncio.Task[None]] = {}
 
     async def step(self) -> None:
-        held = await self._gateway.db.read(environments.building)
-        for seq in self._building.keys() - set(held):
+        wanted = await self._gateway.db.read(waiting.at_gate, Gate.BUILD)
+        for seq in self._building.keys() - set(wanted):
             self._building.pop(seq).cancel()
-        for seq in held:
+        for seq in wanted:
             if seq not in self._building or self._building[seq].done():
                 self._building[seq] = self._tasks.create_task(self._build(seq))
 

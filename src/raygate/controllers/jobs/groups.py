@@ -1,4 +1,4 @@
-"""Moves groups and held jobs on, in turns, so that a large one holds up no other."""
+"""Moves groups and dependent jobs on, in turns, so that a large group delays no other."""
 
 from functools import partial
 

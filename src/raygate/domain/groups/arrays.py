@@ -10,14 +10,14 @@ from raygate.domain.errors import Invalid
 
 MOST_MEMBERS = 100_000
 MOST_ROW_BYTES = 32 * 2**20
-"""Of all the rows of an array."""
+"""The limit on the size of all the rows of an array together."""
 _LONGEST_TEXT = 10_000
 _RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([0-9]{1,9}))?)?")
 
 
 class Array(NamedTuple):
     indices: Sequence[int]
-    """Ascending. Empty if only a cap is given."""
+    """The members' indices, ascending. Empty if only a cap is given."""
     cap: int | None
 
 

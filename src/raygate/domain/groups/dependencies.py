@@ -1,4 +1,4 @@
-"""Whether a job's dependencies let it run."""
+"""Decides whether a job's dependencies let it run."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -27,6 +27,7 @@ class Verdict(NamedTuple):
 
 
 def judge(dependencies: Sequence[Dependency]) -> Verdict:
+    """Return whether a job with these dependencies may run, must wait or can never run, and why."""
     unmet = [each for each in dependencies if each.state not in _ENDINGS[each.condition][1]]
     if not unmet:
         return Verdict("release", "")

@@ -1,17 +1,18 @@
-"""A group's rules, as pure functions: which members it has, how they are counted, and how it ends."""
+"""Which members a group has, and how they are counted."""
 
 import bisect
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 from raygate.domain.groups.arrays import choose_indices, parse_array
 from raygate.domain.groups.dependencies import Dependency, judge
 from raygate.domain.groups.pipelines import CONDITIONS
 from raygate.domain.groups.views import Failure, Members
+from raygate.domain.jobs import gating
+from raygate.domain.jobs.gates import Gate
 from raygate.domain.jobs.records import Job
 from raygate.domain.jobs.specs import JobSpec
-from raygate.domain.jobs.transitions import Transition
 from raygate.domain.states import Cause, JobState
 
 UNMADE = 0
@@ -29,8 +30,7 @@ class Member(NamedTuple):
     step: str | None
     array_index: int | None
     state: JobState
-    held: bool | None
-    held_by: str | None
+    gates: dict[str, str] | None
     reason: str
     cause: Cause | None
     exit_code: int | None
@@ -41,22 +41,32 @@ class Member(NamedTuple):
     tally: dict[str, Any] | None
 
 
+class Unended(NamedTuple):
+    """How many of a group's members that have rows have not ended."""
+
+    out_of_queue: int
+    queued: int
+    running: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Tally:
+    """A group's counts of its members, and how far it has come with putting them in the queue."""
+
     size: int
     running: int = 0
     succeeded: int = 0
     failed: int = 0
     stopped: int = 0
     skipped: int = 0
-    """Those of `stopped` whose condition could not hold."""
+    """How many of `stopped` were skipped, since their condition could not be met."""
     stop_cause: str | None = None
     """Why the group was told to stop or, until then, why the first of its members was stopped."""
     failures: list[dict[str, Any]] = field(default_factory=list)
     released: int = 0
-    """Of an array: the position of the next member to put in the queue."""
+    """The position of an array's next member to put in the queue."""
     copied: int | None = None
-    """While an array copies what succeeded in an earlier one: the position that this has reached."""
+    """The position up to which a rerun has copied an earlier array's successes. None if nothing is left to copy."""
 
     @classmethod
     def of(cls, group: Job | Member) -> Self:
@@ -100,7 +110,7 @@ class Tally:
 
 
 def label(spec: JobSpec) -> str:
-    """What lists show as a job's command."""
+    """Return what lists show as a job's command."""
     if not spec.steps:
         return spec.command
     return f"pipeline: {', '.join(list(spec.steps)[:_STEPS_NAMED])}{', ...' * (len(spec.steps) > _STEPS_NAMED)}"
@@ -120,25 +130,6 @@ def count_members(group: Job | Member) -> Members | None:
         stopped=tally.stopped,
         failures=[Failure(id=failure["id"], reason=failure["reason"]) for failure in tally.failures],
     )
-
-
-def ending(group: Job, tally: Tally) -> tuple[Transition, dict[str, Any]]:
-    """How a group ends once all its members have.
-
-    A step that was skipped is no blemish by itself: with no other, it waited for a failure that never came.
-    """
-    noun = "steps" if group.kind == "pipeline" else "members"
-    if group.state is JobState.STOPPING and tally.succeeded < tally.size:
-        return Transition.STOPPED, {"cause": stop_cause(tally)}
-    if tally.failures:
-        first = tally.failures[0]
-        reason = f"{tally.failed} of {tally.size} {noun} failed; {first['id']}: {first['reason']}"
-        return Transition.FAILED, {"reason": reason, "cause": Cause(first["cause"]), "exit_code": first["exit_code"]}
-    if stopped := tally.stopped - tally.skipped:
-        reason = f"{stopped} of {tally.size} {noun} {'was' if stopped == 1 else 'were'} stopped"
-        return Transition.STOPPED, {"reason": reason, "cause": stop_cause(tally)}
-    which = "that were needed " if tally.skipped else ""
-    return Transition.SUCCEEDED, {"reason": f"all {noun} {which}succeeded", "exit_code": 0}
 
 
 def stale_steps(specs: Mapping[str, JobSpec], earlier: Sequence[Member]) -> list[Member]:
@@ -165,9 +156,9 @@ def stop_cause(tally: Tally) -> Cause:
     return Cause(tally.stop_cause)
 
 
-def told_to_stop(group: Job, cause: Cause) -> dict[str, Any]:
-    """Return the group's tally, as it is stored, with this cause for its members and its own end."""
-    return asdict(replace(Tally.of(group), stop_cause=cause))
+def turn_gate(array_id: str) -> dict[str, str]:
+    """Return the gate, with its reason, of a member that waits for room in its array."""
+    return {Gate.GROUP: f"waiting for its turn in array {array_id}"}
 
 
 def indices_of(array: Job) -> Sequence[int]:
@@ -192,7 +183,7 @@ def split_id(job_id: str) -> tuple[str, int] | None:
 
 
 def member_fields(array: Job, index: int) -> dict[str, Any]:
-    """The fields of a new member's row."""
+    """Return the fields of the row for an array's new member."""
     shared = ("project", "user", "owner", "program", "author", "command", "sealed", "packages", "traceparent")
     return {name: getattr(array, name) for name in (*shared, "queue", "priority", "lane", "array_size")} | {
         "id": f"{array.id}_{index}",
@@ -205,11 +196,12 @@ def member_fields(array: Job, index: int) -> dict[str, Any]:
 
 
 def unmade_member(array: Job, index: int) -> Job:
-    """A member that has no row, as it would be shown if it had one."""
+    """Return a member that has no row, as it would be shown if it had one."""
     own = member_fields(array, index)
     own |= {"kind": None, "tally": None, "step": None, "progress": None, "rerun_of": None}
-    own |= {"seq": UNMADE, "held": True, "started_at": None, "exit_code": None}
+    own |= {"seq": UNMADE, "started_at": None, "exit_code": None}
     if array.state.ended:
         return replace(array, **own)
-    reason = array.reason if array.held else f"waiting for its turn in array {array.id}"
-    return replace(array, **own, state=JobState.QUEUED, reason=reason)
+    waits_with_array = array.gates or array.state is JobState.STOPPING
+    gates = {Gate.GROUP.value: array.reason} if waits_with_array else turn_gate(array.id)
+    return replace(array, **own, **gating.columns(gates), state=JobState.QUEUED)

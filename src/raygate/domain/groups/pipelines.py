@@ -34,7 +34,7 @@ def check_steps(steps: object) -> object:
 
 
 def with_defaults(pipeline: Mapping[str, Any], step: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a step's spec."""
+    """Return a step's spec: its own keys, laid over those that it inherits from the pipeline."""
     own = (*_ONLY_THE_PIPELINES, *CONDITIONS)
     return layered({key: value for key, value in pipeline.items() if key not in own}, step)
 

@@ -21,7 +21,7 @@ _STOP_MARGIN = 60.0
 
 
 class Effect(Enum):
-    """Each may be repeated. All but the first two add what they find to the observation."""
+    """Something to do outside the store. Each may be repeated, and all but the first two add to the observation."""
 
     BUILD = auto()  # Begin to build the job's environment, in the background.
     FOLLOW = auto()  # Copy its log while it runs, in the background.
@@ -38,12 +38,12 @@ class Effect(Enum):
 
 @dataclass(frozen=True, kw_only=True)
 class Decision:
-    """The transition is stored before the effect is carried out. With neither, there is nothing to do for now."""
+    """An attempt's next step: a transition to store, and then an effect to carry out. Either may be missing."""
 
     transition: Transition | None = None
     job: dict[str, Any] = field(default_factory=dict)
     attempt: dict[str, Any] = field(default_factory=dict)
-    """The changes to each."""
+    """The changes to the attempt's fields, as `job` has those to the job's."""
     log_problem: str | None = None
     effect: Effect | None = None
 
@@ -53,7 +53,7 @@ class Decision:
 
 
 def decide(job: Job, attempt: Attempt, seen: Observation, now: float) -> Decision:
-    """The next step for a job's live attempt."""
+    """Return the next step for a job's live attempt."""
     if not attempt.ending and not attempt.verdict and (limit := _reason_to_end(job, attempt, seen, now)):
         return interrupt(job, attempt, *limit, now)
     if outcome := _outcome(attempt, seen):
@@ -84,7 +84,7 @@ def decide(job: Job, attempt: Attempt, seen: Observation, now: float) -> Decisio
 
 
 def interrupt(job: Job, attempt: Attempt | None, cause: Cause, reason: str, now: float) -> Decision:
-    """Tell a job's attempt to end. The first stop overrides any other cause, and also ends a job that waits."""
+    """Return the step that tells an attempt to end. The first stop overrides other causes, and ends a queued job."""
     if job.state.ended or (cause not in STOP_CAUSES and (attempt is None or attempt.ending)):
         return Decision()
     if attempt is None:
@@ -96,7 +96,7 @@ def interrupt(job: Job, attempt: Attempt | None, cause: Cause, reason: str, now:
 
 
 def end(job: Job, attempt: Attempt, outcome: Outcome, now: float) -> Decision:
-    """End the attempt, and with it the job unless that runs again."""
+    """Return the step that ends the attempt, and with it the job unless that runs again."""
     transition, changes = _after_attempt(job, attempt, outcome, now)
     ended: dict[str, Any] = {"ended_at": now, "sealed": None, "verdict": None}
     ended |= {"may_be_running": outcome.may_be_running or None}
@@ -133,7 +133,7 @@ def _misses_deadline(job: Job, attempt: Attempt, seen: Observation, now: float) 
 
 
 def _outcome(attempt: Attempt, seen: Observation) -> Outcome | None:
-    """How the attempt has ended, once nothing of it can be running on a cluster of ours."""
+    """Return how the attempt has ended, or None while any of it may be running on a cluster of ours."""
     told = Outcome(attempt.ending, attempt.reason) if attempt.ending else None
     verdict = attempt.outcome_on_ray
     if attempt.dispatched_at is None and told:
@@ -157,7 +157,7 @@ def _outcome(attempt: Attempt, seen: Observation) -> Outcome | None:
 
 
 def _explained(attempt: Attempt, outcome: Outcome, explanation: str | None) -> str:
-    """The outcome's reason. The error that a command ended with comes first, since a list shows only its start."""
+    """Return the outcome's reason with its explanation. A command's error comes first, since lists cut reasons."""
     if outcome.cause is Cause.OUT_OF_MEMORY and MORE_MEMORY not in outcome.reason:
         return f"{outcome.reason}; {MORE_MEMORY}"
     if explanation and outcome.cause is Cause.EXIT:
@@ -168,7 +168,10 @@ def _explained(attempt: Attempt, outcome: Outcome, explanation: str | None) -> s
 
 
 def _overruled(verdict: Outcome, told: Outcome | None) -> Outcome:
-    """A command that had come to its own end was neither preempted nor timed out, and must not run again for that."""
+    """Choose between Ray's verdict and the cause for which the attempt was told to end.
+
+    A command that had come to its own end was neither preempted nor timed out, and must not run again for that.
+    """
     stands = told is None or verdict.cause is None or (verdict.is_own and told.cause not in STOP_CAUSES)
     return told if told and not stands else verdict
 
@@ -185,7 +188,10 @@ def _with_cluster(attempt: Attempt, seen: Observation, told: Outcome | None) -> 
 
 
 def _dispatch(attempt: Attempt, seen: Observation, now: float) -> Decision:
-    """A repeated submit is a transition too, so that a replica that has lost its lease sends none."""
+    """Return the next step towards sending the command to Ray.
+
+    A repeated submit is a transition too, so that a replica that has lost its lease sends none.
+    """
     if not seen.found.prepared:
         return Decision(effect=Effect.PREPARE)
     # A dead cluster found now costs the job nothing. Found after the transition, it costs an attempt.
@@ -213,7 +219,7 @@ def _follow(job: Job, attempt: Attempt, seen: Observation, report: RayReport, no
 
 
 def _news(job: Job, attempt: Attempt, report: RayReport, changes: dict[str, Any], now: float) -> Decision:
-    """Record what Ray has said that is not stored yet."""
+    """Return the step that stores what is new in Ray's report."""
     changes = changes | ({} if attempt.accepted_at else {"accepted_at": now})
     wanted: dict[str, Any] = {"reason": attempt.reason if attempt.ending else report.reason}
     if report.driver:

@@ -6,12 +6,10 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
+from raygate.domain.jobs.gates import Gate
 from raygate.domain.jobs.specs import SHOWN_TO_GUESTS, JobSpec
 from raygate.domain.quantities import Resources
 from raygate.domain.states import Cause, JobState
-
-UNTIL_BUILT = 10**11
-"""The `not_before` of a job that waits for its environment."""
 
 
 class Purpose(StrEnum):
@@ -23,21 +21,23 @@ class Purpose(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
+    """A row of `jobs`: a job that runs a command, or a group of such jobs."""
+
     seq: int
-    """Unique across projects, in order of arrival, and never used twice."""
+    """The job's number: unique across projects, in order of arrival, and never used twice."""
     project: str
     id: str
     user: str
     owner: str
     """The project whose code and secrets it runs: its own, unless it runs a shared program."""
     program: str | None
-    """As PROJECT/NAME@VERSION."""
+    """The program that it runs, as PROJECT/NAME@VERSION."""
     command: str
-    """As shown and searched. For another project's program, that is its name."""
+    """The command that is shown and searched. For another project's program, it is the program's name."""
     submitted: dict[str, Any]
     """The spec as JSON, with the values of env_vars hidden."""
     sealed: str | None
-    """Those values, encrypted."""
+    """The values of env_vars, encrypted."""
     packages: dict[str, str]
     """The package key that each package name stood for at submit."""
     traceparent: str | None
@@ -45,7 +45,7 @@ class Job:
     queue: str
     priority: int
     lane: str
-    """Equal for jobs that the scheduler could not tell apart."""
+    """A key that is equal for jobs that the scheduler cannot tell apart."""
     state: JobState
     version: int
     reason: str
@@ -54,6 +54,7 @@ class Job:
     attempts: int
     retries_used: int
     not_before: float
+    """When its back-off ends, or when its last gate was lifted. Its time in the queue counts from then."""
     cluster: str | None
     driver_id: str | None
     """The id that Ray gave the latest attempt's driver."""
@@ -66,25 +67,29 @@ class Job:
     started_at: float | None
     ended_at: float | None
     kind: str | None = None
-    """Of a group: "array" or "pipeline"."""
+    """The kind of group, "array" or "pipeline". None if the job is no group."""
     tally: dict[str, Any] | None = None
-    """Of a group: how far its members have come."""
+    """A group's counts of its members, as a stored `Tally`."""
     parent: int | None = None
-    """Of a member: the number of its group."""
+    """The number of a member's group."""
     root: int | None = None
-    """Of a member: the number of its outermost group, which is the pipeline if its array is a step."""
+    """The number of a member's outermost group, which is the pipeline if its array is a step."""
     step: str | None = None
     array_index: int | None = None
     array_size: int | None = None
-    held: bool | None = None
-    """It is in no queue yet, since its dependencies or its group have not released it. It stays so if skipped."""
-    held_by: str | None = None
-    """The user who holds it back, whatever its dependencies allow."""
+    gates: dict[str, str] | None = None
+    """The gates that are set on a queued job itself, each with its reason. `gating.py` changes them."""
+    out_of_queue: bool | None = None
+    """Whether one of those gates takes it out of its queue. It follows from `gates`, and is stored for the indexes."""
     rerun_of: str | None = None
     author: str | None = None
-    """Of a program's run or a rerun: the user whose code it runs."""
+    """The user whose code a program's run or a rerun runs."""
     purpose: Purpose | None = None
     """None for a job that runs a user's command."""
+
+    def waits_at(self, gate: Gate) -> bool:
+        """Return whether this gate is set on the job itself."""
+        return self.gates is not None and gate in self.gates
 
     @property
     def group_id(self) -> str | None:
@@ -102,12 +107,12 @@ class Job:
 
     @property
     def is_guest(self) -> bool:
-        """It runs another project's program, of whose code and environment nothing may be shown."""
+        """Whether the job runs another project's program, whose code and environment must not be shown."""
         return self.owner != self.project
 
     @property
     def shown(self) -> dict[str, Any]:
-        """`submitted`, as far as the job's own project may see it."""
+        """The part of `submitted` that the job's own project may see."""
         if not self.is_guest:
             return self.submitted
         return {"command": self.command} | {
@@ -131,12 +136,14 @@ class JobFilter:
 
 @dataclass(frozen=True, kw_only=True)
 class Attempt:
+    """One run of a job, from its admission to its end."""
+
     id: int
     job: int
     number: int
     cluster: str
     submission_id: str
-    """Its id on the cluster, stored before the submit so that a repeat finds the first."""
+    """The attempt's id on the cluster, stored before the submit so that a repeat finds the first."""
     queue: str
     project: str
     user: str
@@ -144,34 +151,34 @@ class Attempt:
     flavor: str
     charge: Resources
     sealed: str | None
-    """While it runs: the variables that Raygate gave it, encrypted."""
+    """The variables that Raygate gave the attempt, encrypted. They are erased when it ends."""
     ending: Cause | None
-    """Set once it is told to end."""
+    """The cause for which the attempt was told to end, once it has been."""
     reason: str
     cause: Cause | None
     exit_code: int | None
     admitted_at: float
     dispatched_at: float | None
-    """Stored before the submit. While it is unset, the command cannot have run."""
+    """When the attempt was sent to Ray. It is stored first, so while it is unset, the command cannot have run."""
     accepted_at: float | None
     started_at: float | None
     ended_at: float | None
     may_be_running: bool | None
-    """It was given up for lost on a cluster that Raygate cannot end, and has not been seen to end there."""
+    """Whether the attempt was given up for lost on a cluster that Raygate cannot end, and may still run there."""
     signals: int | None
     """How often Ray has been told to stop it, the last time at `signalled_at`."""
     signalled_at: float | None
     verdict: dict[str, Any] | None
-    """While its log is being collected: how Ray says that it ended."""
+    """How Ray says that the attempt ended. It is kept while the log is being collected."""
     time_limit: float | None = None
-    """Its job's, kept here for the scheduler."""
+    """The job's timeout, copied here for the scheduler."""
     backfilled: bool | None = None
     check_for: float | None = None
     """A past moment, if somebody needs to know whether it had ended on Ray by then."""
     checked_for: float | None = None
-    """That moment, once a later look has found that it had not."""
+    """`check_for`, once a later look has found that the attempt had not ended by then."""
     backfill_deadline: float | None = None
-    """When the job that it passed needs the quota."""
+    """When a backfilled attempt must be gone, since the job that it passed needs the quota."""
 
     @property
     def outcome_on_ray(self) -> "Outcome | None":
@@ -183,14 +190,16 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Outcome:
+    """How an attempt ended."""
+
     cause: Cause | None
     """None for success."""
     reason: str
     exit_code: int | None = None
     harmless: bool = False
-    """The command never ran and the job is not to blame, so it goes back to its queue."""
+    """Whether the command never ran and the job is not to blame, so that it goes back to its queue."""
     log_problem: str | None = None
     """Why the end of its log may be missing."""
     may_be_running: bool = False
     is_own: bool = False
-    """The command came to this end by itself, and not by a signal or at its gate."""
+    """Whether the command came to this end by itself, and was not signalled or kept from starting."""

@@ -1,16 +1,20 @@
-"""Every change that a job can undergo. The store refuses any other, and the manual's diagram is made from this."""
+"""Every change that a job or a group can undergo. The store refuses any other, and the manual is made from this."""
 
+from collections.abc import Mapping
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from raygate.domain.errors import Conflict
+from raygate.domain.jobs.records import Job
 from raygate.domain.states import JobState
 
 
 class Transition(StrEnum):
-    """Its value is also the type of the event that tells of it."""
-
     SUBMITTED = "submitted"
+    GATED = "gated"
+    RELEASED = "released"
+    EDITED = "edited"
+    KEPT = "kept"
     ADMITTED = "admitted"
     DISPATCHED = "dispatched"
     STARTED = "started"
@@ -22,37 +26,86 @@ class Transition(StrEnum):
     FAILED = "failed"
     STOPPED = "stopped"
 
+    @property
+    def event_type(self) -> str:
+        """The type of the event that records the transition."""
+        return _RECORDED_AS.get(self, self).value
+
+
+_RECORDED_AS = {
+    **dict.fromkeys((Transition.GATED, Transition.RELEASED, Transition.EDITED), Transition.UPDATED),
+    Transition.KEPT: Transition.SUCCEEDED,
+}
+
+
+class Change(NamedTuple):
+    """A transition, with the new values of the job's fields."""
+
+    transition: Transition
+    fields: dict[str, Any]
+
 
 class Rule(NamedTuple):
     sources: tuple[JobState, ...]
     target: JobState | None
     """None if the state stays as it is."""
     meaning: str
+    fields: tuple[str, ...] = ()
+    """If the state stays as it is: the only fields that may change."""
 
 
-_ACTIVE = (JobState.STARTING, JobState.RUNNING, JobState.STOPPING)
-_UNENDED = (JobState.QUEUED, *_ACTIVE)
+_QUEUED, _STARTING, _RUNNING, _STOPPING = JobState.QUEUED, JobState.STARTING, JobState.RUNNING, JobState.STOPPING
+_ACTIVE = (_STARTING, _RUNNING, _STOPPING)
+_UNENDED = (_QUEUED, *_ACTIVE)
+_UNENDED_GROUP = (_QUEUED, _RUNNING, _STOPPING)
+_OF_GATES = ("gates", "out_of_queue")
+_OF_SPEC = ("submitted", "queue", "priority", "lane")
+_REPORTED = ("reason", "progress", "driver", "driver_id", "started_at")
 
-TRANSITIONS = {
-    Transition.SUBMITTED: Rule((), JobState.QUEUED, "It was accepted and stored."),
-    Transition.ADMITTED: Rule((JobState.QUEUED,), JobState.STARTING, "An attempt began, and holds quota."),
-    Transition.DISPATCHED: Rule((JobState.STARTING,), None, "Ray is about to be sent the command."),
-    Transition.STARTED: Rule((JobState.STARTING,), JobState.RUNNING, "The command began."),
-    Transition.UPDATED: Rule(_UNENDED, None, "Its reason, its progress or its attempt's record changed."),
-    Transition.INTERRUPTED: Rule(_ACTIVE, JobState.STOPPING, "A user, a time limit or a preemption told it to end."),
-    Transition.REQUEUED: Rule(_ACTIVE, JobState.QUEUED, "Its attempt ended through no fault of its own."),
-    Transition.RETRIED: Rule(_ACTIVE, JobState.QUEUED, "Its attempt failed, and it spends a retry."),
-    Transition.SUCCEEDED: Rule(_ACTIVE[1:], JobState.SUCCEEDED, "The command exited with 0."),
+_WAITING = {
+    Transition.SUBMITTED: Rule((), _QUEUED, "It was accepted and stored."),
+    Transition.GATED: Rule((_QUEUED,), None, "A gate was set, or its reason changed.", (*_OF_GATES, "reason")),
+    Transition.RELEASED: Rule((_QUEUED,), None, "A gate was lifted.", (*_OF_GATES, "reason", "not_before")),
+}
+TRANSITIONS = _WAITING | {
+    Transition.EDITED: Rule((_QUEUED, _STARTING, _RUNNING), None, "A user changed what it asks for.", _OF_SPEC),
+    Transition.KEPT: Rule((_QUEUED,), JobState.SUCCEEDED, "A rerun kept this member's earlier success."),
+    Transition.ADMITTED: Rule((_QUEUED,), _STARTING, "It was at no gate, and an attempt got its quota."),
+    Transition.DISPATCHED: Rule((_STARTING,), None, "Ray is about to be sent the command.", ("reason",)),
+    Transition.STARTED: Rule((_STARTING,), _RUNNING, "The command began."),
+    Transition.UPDATED: Rule(_ACTIVE, None, "Its attempt has a new reason, progress or driver.", _REPORTED),
+    Transition.INTERRUPTED: Rule(_ACTIVE, _STOPPING, "A user, a time limit or a preemption told it to end."),
+    Transition.REQUEUED: Rule(_ACTIVE, _QUEUED, "Its attempt ended through no fault of its own."),
+    Transition.RETRIED: Rule(_ACTIVE, _QUEUED, "Its attempt failed, and it spends a retry after a back-off."),
+    Transition.SUCCEEDED: Rule((_RUNNING, _STOPPING), JobState.SUCCEEDED, "The command exited with 0."),
     Transition.FAILED: Rule(_UNENDED, JobState.FAILED, "It failed, and has no retry for that cause."),
     Transition.STOPPED: Rule(_UNENDED, JobState.STOPPED, "It was stopped, and nothing of it runs any more."),
 }
-WITHOUT_ATTEMPT = (Transition.STARTED, Transition.INTERRUPTED, Transition.SUCCEEDED)
-"""These also lead out of `queued` for a group, which has no attempt, and for a step that is kept from a rerun."""
+"""The transitions of a job that runs a command, alone or as a member."""
+
+GROUP_TRANSITIONS = _WAITING | {
+    Transition.EDITED: Rule((_QUEUED, _RUNNING), None, "A user changed what its members ask for.", _OF_SPEC),
+    Transition.STARTED: Rule((_QUEUED,), _RUNNING, "A member was admitted."),
+    Transition.UPDATED: Rule(_UNENDED_GROUP, None, "Its tally of members changed.", ("tally", "progress")),
+    Transition.INTERRUPTED: Rule((_QUEUED, _RUNNING), _STOPPING, "It was stopped or skipped, and its members follow."),
+    Transition.SUCCEEDED: Rule(_UNENDED_GROUP, JobState.SUCCEEDED, "All the members that were needed succeeded."),
+    Transition.FAILED: Rule((_QUEUED, _RUNNING), JobState.FAILED, "All its members have ended, and one failed."),
+    Transition.STOPPED: Rule(_UNENDED_GROUP, JobState.STOPPED, "It or a member was stopped, and all have ended."),
+}
+"""The transitions of an array or a pipeline, which has members in place of attempts."""
 
 
-def state_after(state: JobState, transition: Transition, *, attemptless: bool = False) -> JobState:
-    """Raises Conflict if the table lacks this change."""
-    rule = TRANSITIONS[transition]
-    if state not in rule.sources and not (attemptless and state is JobState.QUEUED and transition in WITHOUT_ATTEMPT):
-        raise Conflict(f"a job that is {state} cannot be {transition}")
-    return rule.target or state
+def fields_after(job: Job, transition: Transition, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return `changes` with the job's new state. A job that leaves `queued` also loses its gates.
+
+    Raises Conflict if the job's table has no such transition from its state, or if a gate is in the way.
+    """
+    rule = (GROUP_TRANSITIONS if job.kind else TRANSITIONS).get(transition)
+    if rule is None or job.state not in rule.sources:
+        raise Conflict(f"a job that is {job.state} cannot be {transition}")
+    if job.gates and transition in (Transition.ADMITTED, Transition.STARTED):
+        raise Conflict(f"a job that waits at the gate {next(iter(job.gates))} cannot be {transition}")
+    if others := changes.keys() & {"state", *_OF_GATES} if rule.target else changes.keys() - rule.fields:
+        raise ValueError(f"the transition {transition} cannot change {', '.join(sorted(others))}")
+    cleared = dict.fromkeys(_OF_GATES) if rule.target and job.gates else {}
+    return {**changes, **cleared, "state": rule.target or job.state}

@@ -1,4 +1,4 @@
-"""Changing a job that exists: by an update, or by the overrides of a rerun."""
+"""The ways to change an existing job's spec: an update, or the overrides of a rerun."""
 
 from collections.abc import Mapping
 from typing import Any, Self
@@ -36,7 +36,7 @@ class JobUpdate(Model):
         return self.model_dump(mode="json", exclude_unset=True, exclude={"hold"})
 
     def describe(self) -> str:
-        """As in "set priority to 5, and held it"."""
+        """Describe the update for its event, as in "set priority to 5, and held it"."""
         shown = self.of_spec() | {name: f"{amount:g}" for name in ("cpus", "gpus") if (amount := getattr(self, name))}
         shown |= {"memory": format_bytes(self.memory)} if self.memory else {}
         shown |= {"timeout": format_duration(self.timeout)} if self.timeout else {}

@@ -126,7 +126,7 @@ def job_states(tx: Tx, seqs: Iterable[int | None]) -> dict[int | None, tuple[str
 
 def has_unended_work(tx: Tx, seq: int, moment: float) -> bool:
     """Return whether a job or a member of it has yet to reach Ray, or was found unended there after `moment`."""
-    in_a_queue = exists().where(_in_family(seq), jobs.c.state == JobState.QUEUED, jobs.c.held.is_(None))
+    in_a_queue = exists().where(_in_family(seq), jobs.c.state == JobState.QUEUED, jobs.c.out_of_queue.is_(None))
     unended = attempts.c.dispatched_at.is_(None) | (attempts.c.checked_for >= moment)
     query = select(in_a_queue.where(jobs.c.kind.is_(None)) | _live_attempts(seq).where(unended).exists())
     return bool(tx.execute(query).scalar())

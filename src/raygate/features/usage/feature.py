@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from raygate.domain.access.callers import Caller
+from raygate.domain.jobs.gates import Gate
 from raygate.features.usage import api, budgets, controller, web
 from raygate.services.gateway import Feature, Gateway, Gauge, MenuItem
 
@@ -22,6 +23,6 @@ FEATURE = Feature(
     templates=Path(__file__).with_name("templates"),
     menu=(MenuItem(80, "/usage", "Usage"),),
     controllers={"usage": controller.run},
-    admission_gates=(budgets.exhausted,),
+    admission_gates={Gate.BUDGET: budgets.exhausted},
     gauges=_gauges,
 )

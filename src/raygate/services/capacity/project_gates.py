@@ -3,17 +3,26 @@
 from collections.abc import Iterable
 
 from raygate.domain.config import Config
+from raygate.domain.jobs.gates import Gate, in_order
 from raygate.services.gateway import Feature
 from raygate.services.storage import limit
 from raygate.store.db.database import Tx
 
 
-def gated_projects(tx: Tx, features: Iterable[Feature], config: Config, now: float) -> dict[str, str]:
-    """Return why each project's jobs may not start: its storage limit, or the gate of a feature.
+def project_gates(tx: Tx, features: Iterable[Feature], config: Config, now: float) -> dict[str, dict[Gate, str]]:
+    """Return the gates that are set on each project, with their reasons: its storage limit, and those of features.
 
     Without budgets and storage limits this reads nothing.
     """
-    reasons = limit.holds(tx, config)
-    for gate in (gate for feature in features for gate in feature.admission_gates):
-        reasons |= gate(tx, config, now)
-    return reasons
+    reasons = {gate: find(tx, config, now) for feature in features for gate, find in feature.admission_gates.items()}
+    reasons[Gate.STORAGE_LIMIT] = limit.holds(tx, config)
+    found: dict[str, dict[Gate, str]] = {}
+    for gate in in_order(reasons):
+        for project, reason in reasons[gate].items():
+            found.setdefault(project, {})[gate] = reason
+    return found
+
+
+def gated_projects(tx: Tx, features: Iterable[Feature], config: Config, now: float) -> dict[str, str]:
+    """Return why each gated project's jobs may not start: the reason of its first gate."""
+    return {project: next(iter(gates.values())) for project, gates in project_gates(tx, features, config, now).items()}

@@ -20,8 +20,9 @@ from raygate.domain.environments.recipes import (
 )
 from raygate.domain.environments.runtime_env import RuntimeEnv, working_dir_name
 from raygate.domain.errors import Invalid, TooLarge
-from raygate.domain.jobs.records import UNTIL_BUILT, Job
-from raygate.domain.jobs.transitions import Transition
+from raygate.domain.jobs import gating
+from raygate.domain.jobs.gates import Gate
+from raygate.domain.jobs.records import Job
 from raygate.domain.masking import mask_text
 from raygate.services.environments import sent_files
 from raygate.services.environments.archive_files import recipe_from_archive
@@ -30,7 +31,6 @@ from raygate.services.gateway import Gateway
 from raygate.services.job_lookup import find
 from raygate.store.content import environments, packages
 from raygate.store.content.packages import Package
-from raygate.store.db import signals
 from raygate.store.db.database import Tx
 from raygate.store.jobs import jobs
 
@@ -100,7 +100,7 @@ def allows_lock_files(gateway: Gateway, project: str) -> bool:
     return settings is None or settings.dependencies is None
 
 
-def hold_until_built(tx: Tx, gateway: Gateway, job: Job, placement: Placement) -> Job:
+def gate_until_built(tx: Tx, gateway: Gateway, job: Job, placement: Placement) -> Job:
     """Keep a new job from admission, if every cluster that it may get needs a build of ours."""
     env = job.submitted.get("runtime_env", {})  # Most jobs need no build, and so no parsed spec.
     if not (env.get("pip") or env.get("uv") or job.packages) or not _are_local(gateway, placement):
@@ -108,8 +108,7 @@ def hold_until_built(tx: Tx, gateway: Gateway, job: Job, placement: Placement) -
     locked = has_lock(job, folder_of(tx, env, job.packages)) and allows_lock_files(gateway, job.owner)
     if not (locked or env.get("pip") or env.get("uv")):
         return job
-    tx.notify(signals.BUILD)
-    return jobs.change(tx, job, Transition.UPDATED, not_before=UNTIL_BUILT, reason=installing(job))
+    return jobs.apply(tx, job, gating.gate(job, {Gate.BUILD: installing(job)}))
 
 
 def installing(job: Job) -> str:

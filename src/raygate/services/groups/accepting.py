@@ -30,7 +30,7 @@ def find_needed(tx: Tx, project: str, wanted: Wanted) -> Job:
 
 
 def link(tx: Tx, job: Job, wanted: Sequence[Wanted]) -> None:
-    """Make a new job depend on these. They are locked, so that none can end or be removed unnoticed meanwhile."""
+    """Store a new job's dependencies. Those jobs are locked, so that none can end or be removed unnoticed meanwhile."""
     found = [(each, find_needed(tx, job.project, each)) for each in wanted]
     needed = []
     for each, seen in sorted(found, key=lambda pair: (pair[1].root or pair[1].seq, pair[1].seq)):

@@ -31,7 +31,7 @@ class GroupLog(Log):
         return self.length
 
     async def read(self, start: int, end: int, *, banners: bool = True) -> AsyncGenerator[Chunk]:
-        """With `banners`, a line names each member where its log begins."""
+        """Yield the members' logs between two offsets. With `banners`, a line names each where it begins."""
         async for base, log in self._members(start, end):
             at = max(start - base, 0)
             is_named = banners and at == 0 and not log.job.kind
@@ -68,7 +68,7 @@ async def open_log(gateway: Gateway, caller: Caller, job_id: str) -> Log:
 async def follow(
     gateway: Gateway, caller: Caller, job: Job, offset: int | None
 ) -> AsyncIterator[Chunk | JobInfo | None]:
-    """As `logs.follow`, also for a group and for a member that has no row yet."""
+    """Yield a job's log and changes as `logs.follow` does, also for a group or a member that has no row yet."""
 
     def read(tx: Tx, job: Job) -> tuple[Log, JobInfo]:
         is_unmade = job.seq == UNMADE
@@ -77,7 +77,7 @@ async def follow(
 
     shown = None
     watched = job.parent if job.seq == UNMADE and job.parent else job.seq
-    with gateway.db.signals.listen(signals.job_topic(watched)) as alarm:
+    with gateway.db.signals.listen(signals.job_topic(watched)) as wakeup:
         while job.kind or job.seq == UNMADE:
             log, info = await gateway.db.read(read, job)
             job = log.job
@@ -92,7 +92,7 @@ async def follow(
             if info.state.ended:
                 yield info
                 return
-            if not await alarm.wait(_RECHECK_INTERVAL):
+            if not await wakeup.wait(_RECHECK_INTERVAL):
                 yield None
     async for item in logs.follow(gateway, caller, job, offset):
         yield item

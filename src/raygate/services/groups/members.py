@@ -29,14 +29,14 @@ _SCANNED = 2000
 class MemberFilter:
     states: Sequence[JobState] = ()
     as_ended: bool = False
-    """Only those that have ended, in the order in which they did."""
+    """Whether to list only the members that have ended, in the order in which they did."""
     values: bool = False
-    """With their arguments and results."""
+    """Whether to read their arguments and results."""
 
 
 class _Entry(NamedTuple):
     place: int
-    """In the order that was asked for."""
+    """The member's place in the order that was asked for."""
     member: Member
     arguments: dict[str, Any] | None = None
     result: str | None = None
@@ -175,7 +175,7 @@ def _describe(tx: Tx, group: Job, entries: list[_Entry]) -> list[MemberInfo]:
             index=member.array_index,
             step=member.step,
             state=member.state,
-            reason=f"held by {member.held_by}" if member.held_by else member.reason,
+            reason=member.reason,
             cause=member.cause,
             exit_code=member.exit_code,
             attempts=member.attempts,

@@ -1,15 +1,17 @@
-"""Reading, stopping and removing jobs."""
+"""Reads, stops and removes jobs."""
 
 import contextlib
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from raygate.domain.access.callers import Caller
 from raygate.domain.errors import Conflict, NotFound
 from raygate.domain.groups.groups import UNMADE, count_members
+from raygate.domain.jobs import gating
+from raygate.domain.jobs.gates import GATES, Gate
 from raygate.domain.jobs.logs import LogRecord
 from raygate.domain.jobs.records import Attempt, Job, JobFilter
 from raygate.domain.jobs.specs import JobSpec
@@ -17,6 +19,7 @@ from raygate.domain.names import looks_generated
 from raygate.domain.states import Cause, JobState
 from raygate.domain.views import AttemptInfo, Event, JobInfo, Page, Progress
 from raygate.scheduler.estimates import Expected
+from raygate.services.capacity.project_gates import project_gates
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
 from raygate.services.job_lookup import find, find_own
@@ -107,7 +110,7 @@ def env_values(gateway: Gateway, job: Job) -> list[str]:
 
 
 def given_secrets(gateway: Gateway, attempt: Attempt) -> dict[str, str]:
-    """The variables that Raygate gave the attempt, from its dispatch to its end."""
+    """Return the variables that Raygate gave the attempt. They are known from its dispatch to its end."""
     return gateway.vault.open(attempt.sealed) if attempt.sealed else {}
 
 
@@ -118,11 +121,16 @@ def hidden_values(gateway: Gateway, job: Job, attempt: Attempt) -> list[str]:
 
 
 def describe(tx: Tx, gateway: Gateway, caller: Caller, found: Sequence[Job]) -> list[JobView]:
-    queued = [job for job in found if job.state is JobState.QUEUED and not job.held]
+    queued = [job for job in found if job.state is JobState.QUEUED and not job.out_of_queue]
     places = positions.of(tx, gateway.config.queues, [job for job in queued if not job.kind])
     reasons = waiting.reasons(tx, (job.lane for job in queued)) if queued else {}
     starts = estimates.of(tx, list(places)) if places else {}
-    infos = (_info(gateway, caller, job, places.get(job.seq), reasons.get(job.lane)) for job in found)
+    any_queued = any(job.state is JobState.QUEUED for job in found)
+    gates = project_gates(tx, gateway.features, gateway.config, time.time()) if any_queued else {}
+    infos = (
+        _info(gateway, caller, job, places.get(job.seq), reasons.get(job.lane), gates.get(job.project, ()))
+        for job in found
+    )
     return [JobView(job, _with_start(info, starts.get(job.seq))) for job, info in zip(found, infos, strict=True)]
 
 
@@ -134,7 +142,7 @@ async def get(gateway: Gateway, caller: Caller, job_id: str) -> JobView:
 
 
 def describe_new(gateway: Gateway, caller: Caller, job: Job) -> JobInfo:
-    """Describe a job that was just submitted. Its position is left out, since counting would slow submits."""
+    """Describe a job that was just submitted. For speed, its position and its project's gates are left out."""
     return _info(gateway, caller, job, None, None)
 
 
@@ -245,7 +253,14 @@ async def remove(gateway: Gateway, caller: Caller, job_id: str) -> None:
             break
 
 
-def _info(gateway: Gateway, caller: Caller, job: Job, position: int | None, lane_reason: str | None) -> JobInfo:
+def _info(
+    gateway: Gateway,
+    caller: Caller,
+    job: Job,
+    position: int | None,
+    lane_reason: str | None,
+    of_project: Iterable[Gate] = (),
+) -> JobInfo:
     spec = job.shown
     if job.sealed and not job.program and (job.user, job.owner) == (caller.user, caller.project):
         # A pipeline's also hold those of its steps.
@@ -277,6 +292,7 @@ def _info(gateway: Gateway, caller: Caller, job: Job, position: int | None, lane
         rerun_of=job.rerun_of,
         retries_used=job.retries_used,
         members=count_members(job),
+        gates=gating.gates_of(job, time.time(), of_project),
     )
 
 
@@ -287,10 +303,8 @@ def _with_start(info: JobInfo, start: Expected | None) -> JobInfo:
 
 
 def _why_queued(job: Job, position: int | None, lane_reason: str | None) -> str:
-    if job.held_by:
-        return f"held by {job.held_by}; `raygate update --release` lets it start"
-    if job.held or job.not_before > time.time():
-        return job.reason
+    if own := gating.gates_of(job, time.time()):
+        return job.reason + GATES[own[0]].advice
     if job.kind:
         return f"its members are in queue {job.queue}: {lane_reason or 'waiting to be admitted'}"
     place = f"position {position} in queue {job.queue}" if position else f"in queue {job.queue}"

@@ -1,23 +1,24 @@
-"""Storing the steps of a job's life, each in one transaction over its own row, its attempt's and its cluster's."""
+"""Stores the steps of a job's life, each in one transaction over its own row, its attempt's and its cluster's."""
 
 import secrets
 import time
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.capacity.planning import Option
 from raygate.domain.config import Config
 from raygate.domain.errors import Invalid
-from raygate.domain.groups.groups import UNMADE, Tally, stop_cause, told_to_stop
-from raygate.domain.jobs import decisions
+from raygate.domain.groups.decisions import stop_group
+from raygate.domain.groups.groups import UNMADE, Tally, stop_cause
+from raygate.domain.jobs import decisions, gating
 from raygate.domain.jobs.decisions import Decision
+from raygate.domain.jobs.gates import Gate
 from raygate.domain.jobs.logs import LogRecord, describe_log_problem, job_prefix
 from raygate.domain.jobs.observation import Observation
-from raygate.domain.jobs.records import UNTIL_BUILT, Attempt, Job, Outcome, Purpose
+from raygate.domain.jobs.records import Attempt, Job, Outcome, Purpose
 from raygate.domain.jobs.tokens import TOKEN_VARIABLE, new_token
-from raygate.domain.jobs.transitions import Transition
+from raygate.domain.jobs.transitions import Change, Transition
 from raygate.domain.names import random_name
 from raygate.domain.quantities import Resources
 from raygate.domain.states import STOP_CAUSES, Cause, JobState
@@ -69,7 +70,7 @@ def admit(tx: Tx, gateway: Gateway, seq: int, lane: str, option: Option, deadlin
         job = jobs.lock(tx, seq)
     except (ValueError, LookupError):
         return  # Its row cannot be read. Once it is first in its lane, the lane says so.
-    if job is None or job.state is not JobState.QUEUED or job.held or job.lane != lane:
+    if job is None or job.state is not JobState.QUEUED or job.gates or job.lane != lane:
         return
     spec = option.cluster
     if cluster := clusters.lock_usable(tx, spec) or clusters.claim_warm(tx, spec):
@@ -97,24 +98,24 @@ def add_cluster(tx: Tx, gateway: Gateway, spec: ClusterSpec, *, idle: bool = Fal
 
 
 def mark_built(tx: Tx, seq: int) -> None:
-    """Let a job that has waited for its environment be admitted."""
+    """Lift the gate of a job that has waited for its environment."""
     if job := _lock_building(tx, seq):
-        jobs.change(tx, job, Transition.UPDATED, not_before=time.time(), reason="its environment is ready")
+        jobs.apply(tx, job, gating.release(job, Gate.BUILD, time.time()))
         tx.notify(signals.ADMISSION)
 
 
 def fail_unadmitted(tx: Tx, gateway: Gateway, log: LogRecord, flavor: str, outcome: Outcome) -> None:
-    """End a job whose environment cannot be built. A last attempt, with no cluster or charge, holds the log."""
+    """End a job whose environment cannot be built. A last attempt, with no cluster or charge, has the log."""
     if job := _lock_building(tx, log.job):
         _add_attempt(tx, gateway, job, "", flavor, {})
         logs.add(tx, log)
-        job = jobs.change(tx, job, Transition.UPDATED, attempts=log.attempt, held=None, held_by=None)
         attempt = attempts.of_job(tx, job.seq)[-1]
-        _store(tx, job, attempt, decisions.end(job, attempt, outcome, time.time()))
+        ending = decisions.end(job, attempt, outcome, time.time())
+        _store(tx, job, attempt, replace(ending, job=ending.job | {"attempts": log.attempt}))
 
 
 def advance(tx: Tx, gateway: Gateway, attempt: Attempt, seen: Observation) -> tuple[Job, Attempt, Decision]:
-    """Decide again on the locked rows, which a stop may have changed, and store that decision."""
+    """Decide an attempt's next step again, on the locked rows, which a stop may have changed, and store it."""
     job, attempt = _lock(tx, attempt)
     decision = decisions.decide(job, attempt, seen, time.time())
     if decision.transition is Transition.DISPATCHED and attempt.dispatched_at is None:
@@ -130,8 +131,8 @@ def interrupt(tx: Tx, seq: int, cause: Cause, reason: str) -> None:
     if (job := jobs.lock(tx, seq)) is None:
         return
     if job.kind:
-        if cause in STOP_CAUSES and job.state in (JobState.QUEUED, JobState.RUNNING):
-            jobs.change(tx, job, Transition.INTERRUPTED, reason=reason, held=None, tally=told_to_stop(job, cause))
+        if cause in STOP_CAUSES and (change := stop_group(job, cause, reason)):
+            jobs.apply(tx, job, change)
             due_jobs.add(tx, seq)
         return
     if job.state is JobState.FAILED:
@@ -142,14 +143,15 @@ def interrupt(tx: Tx, seq: int, cause: Cause, reason: str) -> None:
         _store(tx, job, attempt, decision)
         tx.notify(signals.keyed(signals.attempts_topic(attempt.cluster), seq))
     elif decision.transition:
-        tx.notify(signals.BUILD if job.not_before == UNTIL_BUILT else signals.ADMISSION)
-        end_without_attempt(tx, job, decision.transition, **decision.job, held=None, held_by=None)
+        tx.notify(signals.ADMISSION)
+        apply(tx, job, Change(decision.transition, decision.job))
 
 
-def end_without_attempt(tx: Tx, job: Job, transition: Transition, **changes: Any) -> Job:
-    """End a job that waits, or a group."""
-    job = jobs.change(tx, job, transition, **{"ended_at": time.time()} | changes)
-    _export_ending(tx, job, None)
+def apply(tx: Tx, job: Job, change: Change) -> Job:
+    """Store a change of a job that waits or of a group, and report its end to metrics and traces."""
+    job = jobs.apply(tx, job, change)
+    if job.state.ended:
+        _export_ending(tx, job, None)
     return job
 
 
@@ -161,7 +163,7 @@ def lock_with_row(tx: Tx, job: Job) -> Job | None:
         return None
     if member := jobs.by_id(tx, job.project, job.id):
         return jobs.lock(tx, member.seq)
-    [member] = members.make(tx, array, [job.array_index or 0], held=True, reason=job.reason)
+    [member] = members.make(tx, array, [job.array_index or 0], **gating.columns({Gate.GROUP: job.reason}))
     if array.state.ended or array.state is JobState.STOPPING:
         interrupt(tx, member.seq, array.cause or stop_cause(Tally.of(array)), array.reason)
     return jobs.get(tx, member.seq)
@@ -267,11 +269,11 @@ def _priority_once_admitted(config: Config, job: Job) -> int:
 
 def _lock_building(tx: Tx, seq: int) -> Job | None:
     job = jobs.lock(tx, seq)
-    return job if job and job.state is JobState.QUEUED and job.not_before == UNTIL_BUILT else None
+    return job if job and job.waits_at(Gate.BUILD) else None
 
 
 def _export_ending(tx: Tx, job: Job, attempt: Attempt | None) -> None:
-    """After the commit, record metrics and spans for an ended attempt, or for a job that ended while waiting."""
+    """Record metrics and spans after the commit, for an ended attempt or for a job that ended without one."""
     tx.after_commit(lambda: metrics.ended(job, attempt))
     if tracing.is_on(job):
         history = attempts.of_job(tx, job.seq)

@@ -1,6 +1,7 @@
 """Accepts jobs into a queue."""
 
 import json
+import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -13,10 +14,12 @@ from raygate.domain.errors import Conflict, Invalid, LimitReached
 from raygate.domain.groups.arrays import MOST_MEMBERS, choose_indices, too_many
 from raygate.domain.groups.dependencies import Dependency, judge
 from raygate.domain.groups.groups import Tally, label
+from raygate.domain.jobs import gating
+from raygate.domain.jobs.gates import Gate
 from raygate.domain.jobs.launch_size import AT_SUBMIT, check_launch_size
 from raygate.domain.jobs.records import Job, Purpose
 from raygate.domain.jobs.specs import JobSpec
-from raygate.domain.jobs.transitions import Transition
+from raygate.domain.jobs.transitions import Change, Transition
 from raygate.domain.names import random_name
 from raygate.domain.quantities import format_duration
 from raygate.domain.states import JobState, Role
@@ -25,7 +28,7 @@ from raygate.scheduler.snapshot import User
 from raygate.services import missing_features
 from raygate.services.access import secrets
 from raygate.services.capacity import snapshots
-from raygate.services.environments.environments import hold_until_built
+from raygate.services.environments.environments import gate_until_built
 from raygate.services.environments.packages import pin
 from raygate.services.gateway import Gateway, Submit
 from raygate.services.groups import accepting, advancing
@@ -66,15 +69,15 @@ class Draft:
     pins: list[str] | None = None
     """The exact package versions to install, for an exact rerun."""
     rows: list[str] | None = None
-    """In place of the spec's `each`: its rows, as lines of JSON."""
+    """An array's rows as lines of JSON, in place of the spec's `each`."""
     needs: list[Wanted] | None = None
-    """In place of the dependencies that the spec names."""
+    """The dependencies, in place of those that the spec names."""
     keeps: int | None = None
     """The earlier group whose members are kept if they succeeded."""
     stale: Collection[int] = ()
     """The steps of that group of which nothing is kept."""
     columns: dict[str, Any] = field(default_factory=dict)
-    """For a rerun: the job that it repeats and, if that was a member, its index and its array's size."""
+    """A rerun's extra columns: the job that it repeats and, if that was a member, its index and its array's size."""
 
     def wanted(self) -> list[Wanted]:
         named = [Wanted(job_id, condition, job_id) for job_id, condition in self.spec.dependencies()]
@@ -87,7 +90,7 @@ class Plan:
 
     draft: Draft
     placement: Placement
-    """Of a pipeline: that of its first step."""
+    """Where the job may run. A pipeline has its first step's."""
     indices: Sequence[int] = ()
     steps: dict[str, "Plan"] = field(default_factory=dict)
 
@@ -102,6 +105,7 @@ async def submit(gateway: Gateway, caller: Caller, spec: JobSpec, origin: Origin
 
 
 def enqueue(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft, origin: Origin) -> Job:
+    """Check a draft and store it as a queued job. A repeated request returns the job that the first one made."""
     if first := earlier_submit(tx, caller, origin):
         return first
     plan = check(tx, gateway, caller, draft)
@@ -123,7 +127,7 @@ def enqueue(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft, origin: Orig
         packages=pinned,
         traceparent=origin.traceparent,
         request_key=origin.request_key,
-        held=True if plan.kind or draft.wanted() else None,
+        **(gating.columns({Gate.DEPENDENCIES: ""}) if draft.wanted() else {}),  # `advance` gives the reason.
         **draft.columns,
     )
     if job is None:
@@ -136,10 +140,12 @@ def enqueue(tx: Tx, gateway: Gateway, caller: Caller, draft: Draft, origin: Orig
     if spec.stop_if_unwatched:
         watchers.add(tx, job.seq, spec.stop_if_unwatched)
     audit.record(tx, caller, "job.submit", job.id)
-    if not job.held:
-        return hold_until_built(tx, gateway, job, plan.placement)
+    if not (job.kind or job.gates):
+        return gate_until_built(tx, gateway, job, plan.placement)
     accepting.link(tx, job, draft.wanted())
     _add_steps(tx, gateway, caller, job, plan)
+    if plan.steps and not job.gates:
+        due_jobs.add_ready_steps(tx, job.seq)
     return advancing.advance(tx, gateway, job.seq) or job
 
 
@@ -174,7 +180,7 @@ def pin_packages(tx: Tx, owner: str, spec: JobSpec, earlier: Mapping[str, str] |
 
 
 def stored_form(gateway: Gateway, spec: JobSpec) -> tuple[dict[str, Any], str | None]:
-    """The spec as JSON with the values of env_vars hidden, and those values encrypted."""
+    """Return the spec as JSON with the values of env_vars hidden, and those values encrypted."""
     variables = spec.env_vars
     hidden = spec.with_env_vars(dict.fromkeys(variables, HIDDEN))
     as_json = hidden.model_dump(mode="json", exclude_unset=True, exclude={"id", "arguments"})
@@ -293,6 +299,7 @@ def _add_steps(tx: Tx, gateway: Gateway, caller: Caller, pipeline: Job, plan: Pl
         spec, before = step.draft.spec, earlier.get(name)
         needed = [(other, condition, added[other]) for other, condition in spec.dependencies()]
         waits = [Dependency(other, condition, job.id, JobState.QUEUED, job.seq) for other, condition, job in needed]
+        gate = Gate.DEPENDENCIES if waits else Gate.GROUP
         job = _add(
             tx,
             gateway,
@@ -305,8 +312,7 @@ def _add_steps(tx: Tx, gateway: Gateway, caller: Caller, pipeline: Job, plan: Pl
             parent=pipeline.seq,
             root=pipeline.seq,
             step=name,
-            held=True,
-            reason=judge(waits).reason or f"waiting for pipeline {pipeline.id} to start",
+            **gating.columns({gate: judge(waits).reason or f"waiting for pipeline {pipeline.id} to start"}),
         )
         if job is None:
             raise accepting.taken_by_another(f"{pipeline.id}_{name}")
@@ -315,7 +321,9 @@ def _add_steps(tx: Tx, gateway: Gateway, caller: Caller, pipeline: Job, plan: Pl
         if before and before.state is JobState.SUCCEEDED and not before.kind:
             job_values.keep_result(tx, before.seq, before.attempts, job.seq)
             reason = f"kept from {before.id}" if before.attempts else before.reason
-            lifecycle.end_without_attempt(tx, job, Transition.SUCCEEDED, reason=reason, exit_code=0)
+            lifecycle.apply(
+                tx, job, Change(Transition.KEPT, {"reason": reason, "exit_code": 0, "ended_at": time.time()})
+            )
 
 
 def id_taken(spec: JobSpec) -> IdTaken:

@@ -1,10 +1,11 @@
-"""Changing a job that waits or runs. An update holds whole, or is refused and changes nothing."""
+"""Changes a job that waits or runs. An update is applied whole, or is refused and changes nothing."""
 
 import time
 from typing import Any
 
 from raygate.domain.access.callers import Caller
 from raygate.domain.errors import Conflict, Forbidden, Invalid, NotFound
+from raygate.domain.jobs.gates import Gate
 from raygate.domain.jobs.records import Job
 from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.jobs.transitions import Transition
@@ -21,7 +22,7 @@ from raygate.services.jobs import lifecycle, submission
 from raygate.store.access import audit
 from raygate.store.db import signals
 from raygate.store.db.database import Tx
-from raygate.store.jobs import attempts, due_jobs, events, jobs, members, waiting
+from raygate.store.jobs import attempts, events, jobs, members, waiting
 
 
 async def update(gateway: Gateway, caller: Caller, job_id: str, wanted: JobUpdate) -> None:
@@ -32,21 +33,19 @@ def _store_update(tx: Tx, gateway: Gateway, caller: Caller, job_id: str, wanted:
     # Admission takes the same lock, and passes over a job whose lane has changed since its snapshot.
     if (job := lifecycle.lock_with_row(tx, find_own(tx, caller, job_id, "update"))) is None:
         raise NotFound(f"Job {job_id} does not exist")
-    if wanted.of_spec().items() <= job.submitted.items() and wanted.hold in (None, bool(job.held_by)):
+    if wanted.of_spec().items() <= job.submitted.items() and wanted.hold in (None, job.waits_at(Gate.HOLD)):
         return  # So that a repeat, after a lost answer, is not told that it came too late.
     _check_state(job, wanted)
     if changes := wanted.of_spec():
         job = _change_spec(tx, gateway, job, changes)
+    message = f"{caller.user} {wanted.describe()}"
     if wanted.hold:
-        job = jobs.change(tx, job, Transition.UPDATED, held=True, held_by=caller.user)
-        if job.parent:
-            due_jobs.add(tx, job.parent)  # Another member may take its place under the cap.
-    elif wanted.hold is False and job.held_by:
-        job = jobs.change(tx, job, Transition.UPDATED, held_by=None)
-    events.append(tx, job, Transition.UPDATED, f"{caller.user} {wanted.describe()}")
+        advancing.hold(tx, job, caller.user, message)
+    elif wanted.hold is False and job.waits_at(Gate.HOLD):
+        advancing.release_hold(tx, gateway, job, message)
+    else:
+        events.append(tx, job, Transition.EDITED.event_type, message)
     audit.record(tx, caller, "job.update", job.id)
-    if wanted.hold is False:
-        advancing.reconsider(tx, gateway, job)
     tx.notify(signals.ADMISSION)
 
 
@@ -95,4 +94,4 @@ def _replace(tx: Tx, gateway: Gateway, job: Job, changes: dict[str, Any]) -> Job
         submission.check_waiting_limit(tx, user, placement.queue, most)
     lane = snapshots.lane_key(job.project, job.owner, job.user, placement, spec, job.purpose)
     placed = {"queue": placement.queue, "priority": placement.priority, "lane": lane}
-    return jobs.change(tx, job, Transition.UPDATED, submitted=job.submitted | changes, **placed)
+    return jobs.change(tx, job, Transition.EDITED, submitted=job.submitted | changes, **placed)

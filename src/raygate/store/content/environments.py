@@ -1,20 +1,9 @@
 """The Python packages that jobs got or must get, and the jobs that wait for an environment's build."""
 
-from sqlalchemy import literal_column, select
+from sqlalchemy import select
 
-from raygate.domain.jobs.records import UNTIL_BUILT
 from raygate.store.db.database import Tx
-from raygate.store.db.tables import job_values, jobs
-
-# Spelt out, because a partial index is not used for a bound value.
-_BUILDING = select(jobs.c.seq).where(
-    jobs.c.state == literal_column("'queued'"), jobs.c.not_before == literal_column(str(UNTIL_BUILT))
-)
-
-
-def building(tx: Tx) -> list[int]:
-    """Return the numbers of the jobs that wait for their environment to be built."""
-    return sorted(tx.execute(_BUILDING).scalars())
+from raygate.store.db.tables import job_values
 
 
 def set_packages(tx: Tx, seq: int, packages: list[str]) -> None:

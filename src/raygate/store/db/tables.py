@@ -79,7 +79,7 @@ leases = Table(
     _required("token", Text),
 )
 
-IN_A_QUEUE = "state = 'queued' AND held IS NULL AND kind IS NULL"
+IN_A_QUEUE = "state = 'queued' AND out_of_queue IS NULL AND kind IS NULL"
 """The SQL condition for the jobs that admission considers."""
 
 # A trigger refuses any change to an ended job, except to `sealed`, which a change of key rewrites. On SQLite, triggers
@@ -125,11 +125,11 @@ jobs = Table(
     Column("step", Text),
     Column("array_index", Integer),
     Column("array_size", Integer),
-    Column("held", Boolean),
-    Column("held_by", Text),
+    Column("out_of_queue", Boolean),
     Column("rerun_of", Text),
     Column("author", Text),
     Column("purpose", _word(Purpose)),
+    Column("gates", JSON(none_as_null=True)),
     UniqueConstraint("project", "id"),
     CheckConstraint("(state IN ('succeeded', 'failed', 'stopped')) = (ended_at IS NOT NULL)", name="jobs_end_once"),
     Index("jobs_by_project", "project", "seq"),
@@ -141,7 +141,7 @@ jobs = Table(
     _partial_index("jobs_by_request", "project", "request_key", where="request_key IS NOT NULL", unique=True),
     _partial_index("jobs_by_driver", "project", "driver_id", "seq", where="driver_id IS NOT NULL"),
     _partial_index("jobs_by_end", "ended_at", where="ended_at IS NOT NULL"),
-    _partial_index("jobs_building", "seq", where="state = 'queued' AND not_before = 100000000000"),
+    _partial_index("jobs_gated", "seq", where="gates IS NOT NULL"),
     _partial_index("jobs_listed", "project", "seq", where="parent IS NULL"),
     _partial_index("members_in_order", "parent", "array_index", where="parent IS NOT NULL", unique=True),
     _partial_index("members_by_state", "parent", "state", where="parent IS NOT NULL"),
@@ -590,7 +590,7 @@ array_rows = Table(
     _required("lines", Text),
 )
 
-# A group or a held job must be looked at again. `ended` is the member whose end it has still to count.
+# A group or a gated job must be looked at again. `ended` is the member whose end it has still to count.
 due_jobs = Table(
     "due_jobs",
     metadata,

@@ -25,7 +25,7 @@ _waiter = jobs.alias("waiter")
 
 
 def add(tx: Tx, seq: int, needed: Sequence[tuple[str, str, Job]]) -> None:
-    """Each item is a name, a condition, and the job that is needed."""
+    """Store a job's dependencies, each given as a name, a condition, and the job that is needed."""
     rows = [
         {"job": seq, "name": name, "condition": condition, "needs": job.seq, "root": job.root or job.seq}
         for name, condition, job in needed
@@ -35,13 +35,16 @@ def add(tx: Tx, seq: int, needed: Sequence[tuple[str, str, Job]]) -> None:
 
 
 def of_job(tx: Tx, seq: int) -> list[Dependency]:
-    """Once the job has ended, a dependency may have been removed. Its id is then its name, and its state None."""
+    """Return a job's dependencies.
+
+    Once the job has ended, a dependency may have been removed. Its id is then its name, and its state None.
+    """
     rows = tx.execute(_OF_JOB, {"job": seq})
     return [Dependency(name, condition, job_id or name, *rest) for name, condition, job_id, *rest in rows]
 
 
 def conditions(tx: Tx, seqs: Collection[int]) -> dict[int, dict[str, str]]:
-    """For each of these jobs, the condition by name."""
+    """Return the conditions of each of these jobs, by the name of the job that is needed."""
     found = defaultdict[int, dict[str, str]](dict)
     for row in tx.execute(select(dependencies).where(dependencies.c.job.in_(seqs), _WAITS)):
         found[row.job][row.name] = row.condition
@@ -55,7 +58,7 @@ def kept_from(tx: Tx, seq: int) -> int:
 
 
 def waiters(root: int | ColumnElement[Any]) -> Select[Any]:
-    """The query for the ids of the unended jobs that need this job, or one of its members."""
+    """Return a query for the ids of the unended jobs that need this job, or one of its members."""
     needs_it = (dependencies.c.root == root, _waiter.c.seq == dependencies.c.job, _waiter.c.ended_at.is_(None))
     return select(_waiter.c.id).where(*needs_it)
 

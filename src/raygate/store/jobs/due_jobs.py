@@ -1,4 +1,4 @@
-"""The groups and held jobs that must be looked at again. A row is written with the change that calls for that."""
+"""The groups and gated jobs that must be looked at again. A row is written with the change that calls for that."""
 
 from collections.abc import Collection
 
@@ -53,7 +53,7 @@ def add_ready_steps(tx: Tx, pipeline: int) -> None:
     needed = jobs.alias("needed")
     waits = exists().where(dependencies.c.job == jobs.c.seq, dependencies.c.needs == needed.c.seq)
     is_ready = ~waits.where(needed.c.parent == pipeline) | waits.where(needed.c.ended_at.is_not(None))
-    query = select(jobs.c.seq).where(jobs.c.parent == pipeline, jobs.c.held, is_ready).order_by(jobs.c.seq)
+    query = select(jobs.c.seq).where(jobs.c.parent == pipeline, jobs.c.out_of_queue, is_ready).order_by(jobs.c.seq)
     add(tx, *tx.execute(query).scalars())
 
 

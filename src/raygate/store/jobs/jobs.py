@@ -1,4 +1,4 @@
-"""Jobs."""
+"""Reads and writes the rows of jobs."""
 
 import sys
 import time
@@ -10,8 +10,9 @@ from sqlalchemy import ColumnElement, bindparam, delete, select, union_all, upda
 from sqlalchemy.dialects import postgresql, sqlite
 
 from raygate.domain.errors import Conflict
+from raygate.domain.jobs.gates import Gate
 from raygate.domain.jobs.records import Job, JobFilter
-from raygate.domain.jobs.transitions import Transition, state_after
+from raygate.domain.jobs.transitions import Change, Transition, fields_after
 from raygate.domain.states import JobState
 from raygate.domain.views import Page
 from raygate.store.db import pages, signals
@@ -37,7 +38,7 @@ def read_all(result: Rows) -> list[Job]:
 
 
 def _job(row: Iterable[Any]) -> Job:
-    """Filled as `pickle` would: a frozen class's `__init__` takes a quarter of a long list's time."""
+    """Build a job from a row as `pickle` would, since a frozen class's `__init__` is slow for long lists."""
     job = object.__new__(Job)
     vars(job).update(zip(_FIELDS, row, strict=True))
     return job
@@ -48,7 +49,7 @@ def _first(result: Rows) -> Job | None:
 
 
 def add(tx: Tx, **fields: Any) -> Job | None:
-    """A new queued job, or None if its id or its request key is taken."""
+    """Store a new queued job with its first event. Returns None if its id or its request key is taken."""
     now = time.time()
     unset = dict.fromkeys(_SET_LATER)
     counters = {"version": 1, "attempts": 0, "retries_used": 0, "not_before": 0.0}
@@ -58,26 +59,39 @@ def add(tx: Tx, **fields: Any) -> Job | None:
     if seq is None:
         return None
     job = Job(seq=seq, **values)
-    events.append(tx, job, Transition.SUBMITTED, f"submitted by {job.user} to queue {job.queue}")
+    events.append(tx, job, Transition.SUBMITTED, submitted_by(job))
     tx.notify(signals.keyed(signals.ADMISSION, job.queue))
     return job
 
 
-def change(tx: Tx, job: Job, transition: Transition, /, **changes: Any) -> Job:
-    """Apply a transition and other changes to a job. All changes go through here.
+def submitted_by(job: Job) -> str:
+    """Return the message of a job's first event."""
+    return f"submitted by {job.user} to queue {job.queue}"
 
-    A new state or reason is recorded as an event. Raises Conflict if the job has changed since it was read.
+
+def change(tx: Tx, job: Job, transition: Transition, /, **changes: Any) -> Job:
+    """Store a transition whose fields are given as keywords, as `apply` does."""
+    return apply(tx, job, Change(transition, changes))
+
+
+def apply(tx: Tx, job: Job, change: Change, message: str | None = None) -> Job:
+    """Store a transition and its fields, and return the changed job. Every change of a job goes through here.
+
+    A new state or reason is recorded as an event; a `message` always is, in place of the reason.
+    Raises Conflict if the table lacks the transition, or if the job has changed since it was read.
     """
-    changes["state"] = state_after(job.state, transition, attemptless=bool(job.kind or job.held))
-    is_news = (changes["state"], changes.get("reason", job.reason)) != (job.state, job.reason)
-    changes |= {"version": job.version + 1} | ({"changed_at": time.time()} if is_news else {})
-    if not tx.execute(_CHANGE, changes | {"which": job.seq, "seen": job.version}).rowcount:
+    fields = fields_after(job, *change)
+    is_news = (fields["state"], fields.get("reason", job.reason)) != (job.state, job.reason)
+    fields |= {"version": job.version + 1} | ({"changed_at": time.time()} if is_news else {})
+    if not tx.execute(_CHANGE, fields | {"which": job.seq, "seen": job.version}).rowcount:
         raise Conflict(f"job {job.id} changed meanwhile; try again")
-    changed = replace(job, **changes)
-    if is_news:
-        record = history.append_capped if transition is Transition.UPDATED else events.append
-        record(tx, changed, transition, changed.reason)
+    changed, event_type = replace(job, **fields), change.transition.event_type
+    if is_news or message:
+        record = history.append_capped if event_type == Transition.UPDATED and not message else events.append
+        record(tx, changed, event_type, message or changed.reason)
         due_jobs.add_affected(tx, job, changed)
+    if job.waits_at(Gate.BUILD) or changed.waits_at(Gate.BUILD):
+        tx.notify(signals.BUILD)
     tx.notify(signals.job_topic(job.seq))
     return changed
 
@@ -152,7 +166,7 @@ def id_begins(tx: Tx, prefix: str) -> ColumnElement[bool]:
 
 
 def ids_beginning(tx: Tx, project: str, prefix: str, limit: int) -> list[str]:
-    """Members of groups are left out."""
+    """Return the ids that begin with `prefix`, leaving out the members of groups."""
     query = select(jobs.c.id).where(jobs.c.project == project, id_begins(tx, prefix), jobs.c.root.is_(None))
     return list(tx.execute(query.order_by(jobs.c.id).limit(limit)).scalars())
 

@@ -4,38 +4,32 @@ import json
 import time
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from sqlalchemy import Text, bindparam, case, cast, func, literal, null, select
 
+from raygate.domain.events import JOB
 from raygate.domain.groups import groups
-from raygate.domain.groups.groups import Member
+from raygate.domain.groups.groups import Member, Unended
 from raygate.domain.jobs.logs import DRIVER
 from raygate.domain.jobs.records import Job
+from raygate.domain.jobs.transitions import Transition
 from raygate.domain.states import STOP_CAUSES, JobState
 from raygate.store.db import tables
 from raygate.store.db.database import Tx
 from raygate.store.db.tables import array_rows, logs, member_ends
-from raygate.store.jobs import due_jobs, job_values, jobs
+from raygate.store.jobs import due_jobs, events, job_values, jobs
 
 _ROWS_IN_A_CHUNK = 100
 _job = tables.jobs.c
 _MEMBERS = select(*_job[Member._fields])
 _UNENDED = (_job.parent == bindparam("group"), _job.state.in_([state for state in JobState if not state.ended]))
-_COUNTS = select(_job.state, _job.held, func.count()).where(*_UNENDED).group_by(_job.state, _job.held)
+_COUNTS = select(_job.state, _job.out_of_queue, func.count()).where(*_UNENDED).group_by(_job.state, _job.out_of_queue)
 _CHUNK = select(array_rows.c.lines).where(array_rows.c.job == bindparam("job"), array_rows.c.chunk == bindparam("at"))
 _LAST_END = (
     select(member_ends.c.log_end).where(member_ends.c.job == bindparam("job")).order_by(member_ends.c.rank.desc())
 ).limit(1)
 _HAS_LOG = member_ends.c.log_end > member_ends.c.log_start
-
-
-class Unended(NamedTuple):
-    """How many of a group's members that have rows have not ended."""
-
-    held: int
-    queued: int
-    running: int
 
 
 def set_rows(tx: Tx, seq: int, rows: Sequence[str]) -> None:
@@ -83,7 +77,7 @@ def unmade(tx: Tx, project: str, job_id: str) -> Job | None:
 
 
 def lock_ids(tx: Tx, project: str, stem: str) -> None:
-    """Hold back other submits that would take the ids STEM_0, STEM_1 and so on, until this transaction ends."""
+    """Block other submits that would take the ids STEM_0, STEM_1 and so on, until this transaction ends."""
     tx.advisory_lock(zlib.crc32(f"members {project} {stem}".encode()))
 
 
@@ -95,8 +89,8 @@ def ids_under(tx: Tx, project: str, stem: str) -> list[str]:
 
 def count_unended(tx: Tx, group: int) -> Unended:
     counts = dict.fromkeys(Unended._fields, 0)
-    for state, held, count in tx.execute(_COUNTS, {"group": group}):
-        counts["held" if held else "queued" if state is JobState.QUEUED else "running"] += count
+    for state, out_of_queue, count in tx.execute(_COUNTS, {"group": group}):
+        counts["out_of_queue" if out_of_queue else "queued" if state is JobState.QUEUED else "running"] += count
     return Unended(**counts)
 
 
@@ -138,7 +132,7 @@ def by_index(tx: Tx, array: int, indices: Sequence[int]) -> dict[int, Member]:
 
 
 def steps(tx: Tx, pipeline: int) -> list[Member]:
-    """Each comes after those that it depends on."""
+    """Return a pipeline's steps, each after those that it depends on."""
     return [Member(*row) for row in tx.execute(_MEMBERS.where(_job.parent == pipeline).order_by(_job.seq))]
 
 
@@ -165,7 +159,21 @@ def keep(tx: Tx, array: Job, source: int, indices: Sequence[int]) -> None:
     pairs = (new.c.seq.in_(kept), new.c.array_index == old.c.array_index, values.c.job == old.c.seq)
     copies = select(new.c.seq, values.c.arguments, result, literal(0)).where(*wanted, *pairs)
     tx.execute(values.insert().from_select(["job", "arguments", "result", "result_attempt"], copies))
+    _record_kept(tx, array, kept)
     due_jobs.add_ended(tx, array.seq, kept)
+
+
+def _record_kept(tx: Tx, array: Job, kept: Sequence[int]) -> None:
+    """Write the events of kept members, as if each had gone through `submitted` and `kept` by itself."""
+    names = ["type", "state", "message", "kind", "at", "job", "project", "name", "user", "attempt"]
+    own = _job["created_at", "seq", "project", "id", "user", "attempts"]
+    for transition, state, message in (
+        (Transition.SUBMITTED, JobState.QUEUED, literal(jobs.submitted_by(array))),
+        (Transition.KEPT, JobState.SUCCEEDED, _job.reason),
+    ):
+        told = select(literal(transition.event_type), literal(state.value), message, literal(JOB), *own)
+        tx.execute(tables.events.insert().from_select(names, told.where(_job.seq.in_(kept)).order_by(_job.seq)))
+    tx.notify(events.topic(array.project), events.topic(None))
 
 
 def record_ends(tx: Tx, group: int, rank: int, ended: Sequence[Member]) -> None:

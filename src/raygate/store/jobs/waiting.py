@@ -4,8 +4,9 @@ import zlib
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, bindparam, delete, func, literal_column, select
+from sqlalchemy import ColumnElement, Select, Text, bindparam, cast, delete, func, literal_column, select
 
+from raygate.domain.jobs.gates import Gate
 from raygate.domain.states import JobState, QueueMode
 from raygate.scheduler.snapshot import User, Waiting
 from raygate.store.db import signals
@@ -16,13 +17,13 @@ FRONT = 2
 """The jobs read of every lane: enough to admit one, and to see that the next does not fit."""
 
 # Spelt out, because a partial index is not used for a bound value.
-IS_QUEUED = (jobs.c.state == literal_column("'queued'")) & jobs.c.held.is_(None) & jobs.c.kind.is_(None)
-_CAN_START = (IS_QUEUED, jobs.c.not_before <= bindparam("now"))
+IS_QUEUED = (jobs.c.state == literal_column("'queued'")) & jobs.c.out_of_queue.is_(None) & jobs.c.kind.is_(None)
+_CAN_START = (IS_QUEUED, jobs.c.gates.is_(None), jobs.c.not_before <= bindparam("now"))
 _FIRST = select(jobs.c.seq).where(*_CAN_START).order_by(jobs.c.lane, jobs.c.seq).limit(literal_column("1"))
 
 
 def _fronts_query(*among: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
-    """Hops through an index from each lane's first job to the next lane's."""
+    """Build the query for `fronts`, which hops through an index from each lane's first job to the next lane's."""
     first = _FIRST.where(*among)
     seen, following, columns = jobs.alias("seen"), jobs.alias("next"), ("seq", "created_at", "not_before")
     hops = select(first.scalar_subquery().label("seq")).cte("hops", recursive=True)
@@ -47,6 +48,7 @@ _BEHIND = (
     .limit(bindparam("limit"))
 )
 IN_QUEUE = (IS_QUEUED, jobs.c.queue == bindparam("queue"))
+_GATED = select(jobs.c.seq).where(jobs.c.gates.is_not(None), cast(jobs.c.gates, Text).like(bindparam("key")))
 _REASONS = select(lane_reasons)
 _SOME_REASONS = _REASONS.where(lane_reasons.c.lane.in_(bindparam("lanes", expanding=True)))
 _ADD_REASON = lane_reasons.insert()
@@ -55,12 +57,12 @@ _MODES = select(queue_modes)
 
 
 def any_in_line(tx: Tx, now: float) -> bool:
-    """Whether any lane has a job that is not backing off."""
+    """Return whether any lane has a job that is at no gate."""
     return tx.execute(_FIRST, {"now": now}).first() is not None
 
 
 def fronts(tx: Tx, now: float, queues: Collection[str] | None = None) -> dict[str, list[Waiting]]:
-    """Return the first `FRONT` jobs of each lane, in these queues or in all, leaving out those that are backing off."""
+    """Return the first `FRONT` jobs of each lane, in these queues or in all, leaving out those at a gate."""
     query, found = _FRONTS if queues is None else _FRONTS_IN_QUEUE, {}
     for values in [{}] if queues is None else [{"queue": queue} for queue in queues]:
         for lane, seq, created_at, not_before, *second in tx.execute(query, {"now": now, **values}).all():
@@ -71,12 +73,18 @@ def fronts(tx: Tx, now: float, queues: Collection[str] | None = None) -> dict[st
 
 
 def behind(tx: Tx, lane: str, job: int, now: float, limit: int) -> list[Waiting]:
-    """Return up to `limit` of the lane's jobs after `job`, leaving out those that are backing off."""
+    """Return up to `limit` of the lane's jobs after `job`, leaving out those at a gate."""
     return [_waiting(*row) for row in tx.execute(_BEHIND, {"lane": lane, "first": job, "now": now, "limit": limit})]
 
 
 def _waiting(seq: int, created_at: float, not_before: float) -> Waiting:
     return Waiting(seq, max(created_at, not_before))
+
+
+def at_gate(tx: Tx, gate: Gate) -> list[int]:
+    """Return the jobs on which this gate is set, oldest first."""
+    # Only a key can match, since JSON escapes the quotes in a reason.
+    return sorted(tx.execute(_GATED, {"key": f'%"{gate}":%'}).scalars())
 
 
 def first_of_each_lane(tx: Tx) -> list[tuple[int, int]]:
@@ -97,12 +105,12 @@ def queues_in_use(tx: Tx) -> set[str]:
 
 
 def lock_user(tx: Tx, queue: str, user: User) -> None:
-    """Hold back the user's other submits to the queue until this transaction ends."""
+    """Block the user's other submits to the queue until this transaction ends."""
     tx.advisory_lock(zlib.crc32(f"waiting {queue} {user.project} {user.name}".encode()))
 
 
 def count_of_user(tx: Tx, queue: str, user: User) -> int:
-    """A group counts as one job, and its members as none."""
+    """Count a user's queued jobs in a queue. A group counts as one job, and its members as none."""
     theirs = (jobs.c.project == user.project, jobs.c.user == user.name, jobs.c.queue == queue)
     query = select(func.count()).where(*theirs, jobs.c.state == JobState.QUEUED, jobs.c.root.is_(None))
     count: int = tx.execute(query).scalar_one()

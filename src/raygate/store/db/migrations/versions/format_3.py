@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from alembic import context, op
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Connection, Double, String, Text, sql, text
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Connection, Double, String, Text, inspect, sql, text
 
 revision = "3"
 down_revision = "2"
+
+_UNTIL_BUILT = 10**11
 
 # The causes that were stored as "stopped", each with the reason that went with it, as a pattern for LIKE.
 _STOP_REASONS = (
@@ -43,6 +45,64 @@ def upgrade() -> None:
     add_backfill_deadlines()
     _list_the_consumers_of_events()
     _give_jobs_a_purpose(op.get_bind())
+    _name_the_gates(op.get_bind())
+
+
+def _name_the_gates(connection: Connection) -> None:
+    """Replace `held`, `held_by` and the `not_before` that stood for a build with a job's named gates.
+
+    `held` is renamed, so that the indexes of waiting jobs stay. The trigger is made anew, for the new columns.
+    """
+    is_sqlite = connection.dialect.name == "sqlite"
+    op.execute("DROP TRIGGER jobs_stay_ended" + ("" if is_sqlite else " ON jobs"))
+    op.drop_index("jobs_building")
+    op.add_column("jobs", Column("gates", JSON(none_as_null=True)))
+    op.execute("ALTER TABLE jobs RENAME COLUMN held TO out_of_queue")
+    _store_gates(connection)
+    op.execute("UPDATE jobs SET out_of_queue = NULL WHERE out_of_queue IS NOT NULL AND gates IS NULL")
+    op.execute(f"UPDATE jobs SET not_before = 0 WHERE not_before = {_UNTIL_BUILT}")
+    op.drop_column("jobs", "held_by")
+    op.execute("CREATE INDEX jobs_gated ON jobs (seq) WHERE gates IS NOT NULL")
+
+    columns = (f'"{each["name"]}"' for each in inspect(connection).get_columns("jobs") if each["name"] != "sealed")
+    refusal = (
+        "BEGIN SELECT RAISE(ABORT, 'an ended job never changes'); END"
+        if is_sqlite
+        else "EXECUTE FUNCTION refuse_change_of_ended_job()"
+    )
+    op.execute(
+        f"CREATE TRIGGER jobs_stay_ended BEFORE UPDATE OF {', '.join(columns)} ON jobs "
+        f"FOR EACH ROW WHEN (OLD.ended_at IS NOT NULL) {refusal}"
+    )
+
+
+def _store_gates(connection: Connection) -> None:
+    """Give each queued job that was held or waited for a build its gates, in the order in which they are shown."""
+    query = (
+        "SELECT seq, reason, out_of_queue, held_by, not_before, step, "
+        "(SELECT p.id FROM jobs AS p WHERE p.seq = j.parent) AS group_id, "
+        "EXISTS (SELECT 1 FROM dependencies AS d WHERE d.job = j.seq AND d.condition <> 'keeps') AS depends "
+        "FROM jobs AS j WHERE ended_at IS NULL AND state = 'queued' "
+        f"AND (out_of_queue IS NOT NULL OR not_before = {_UNTIL_BUILT})"
+    )
+    changes, due = [], []
+    for job in connection.execute(text(query)).all():
+        gates = {"hold": f"held by {job.held_by}"} if job.held_by else {}
+        if job.out_of_queue and job.group_id and not job.step:
+            gates["group"] = f"waiting for its turn in array {job.group_id}"
+        elif job.out_of_queue and (job.depends or job.step):
+            gates["dependencies" if job.depends else "group"] = job.reason
+            # A hold hid whether that wait was over, so the controller must look.
+            due += [{"job": job.seq}] if job.held_by else []
+        if job.not_before == _UNTIL_BUILT:
+            gates["build"] = job.reason
+        changes += [{"job": job.seq, "new": gates, "why": next(iter(gates.values()))}] if gates else []
+    if changes:
+        jobs = sql.table("jobs", sql.column("seq"), sql.column("reason"), sql.column("gates", JSON))
+        new: dict[str, Any] = {"gates": sql.bindparam("new"), "reason": sql.bindparam("why")}
+        connection.execute(jobs.update().where(jobs.c.seq == sql.bindparam("job")).values(new), changes)
+    if due:
+        connection.execute(text("INSERT INTO due_jobs (job) VALUES (:job)"), due)
 
 
 def _give_jobs_a_purpose(connection: Connection) -> None:

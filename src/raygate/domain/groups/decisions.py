@@ -1,0 +1,167 @@
+"""The rules for groups and dependencies, as pure functions from what is stored to the next step."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from raygate.domain.groups import groups
+from raygate.domain.groups.dependencies import Dependency, judge
+from raygate.domain.groups.groups import Member, Tally, Unended
+from raygate.domain.jobs import gating
+from raygate.domain.jobs.gates import Gate
+from raygate.domain.jobs.records import Job
+from raygate.domain.jobs.transitions import Change, Transition
+from raygate.domain.states import Cause, JobState
+
+MOST_WAITING = 100
+"""The most members of one array that are in the queue at once: enough for two passes of admission."""
+BATCH = 25
+"""The most members that one step changes one by one."""
+BULK = 500
+"""The most members that one step reads, counts or copies together."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupObservation:
+    """What was read of a group's members."""
+
+    ended: Sequence[Member]
+    """The members that have ended since the last step."""
+    unended: Unended
+    upcoming: Mapping[int, Member] = field(default_factory=dict)
+    """By index: the members of `upcoming_indices` that have rows."""
+    more_ended: bool = False
+    """Whether still more have ended. It matters only to a stopping group with no unended member."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupDecision:
+    """A group's next step: at most one thing to do to its members, and its own changes, in order."""
+
+    keep: Sequence[int] = ()
+    """The indices to copy from an earlier array, if they succeeded there."""
+    stop: Cause | None = None
+    """The cause with which to stop its members."""
+    release: Sequence[int] = ()
+    """The indices to put in the queue."""
+    changes: Sequence[Change] = ()
+    again: bool = False
+    """Whether another step is due at once."""
+
+
+def decide_group(group: Job, seen: GroupObservation, now: float) -> GroupDecision:
+    """Return the next step for an array or a pipeline that has not ended."""
+    tally = replace(Tally.of(group).counting(seen.ended), running=seen.unended.running)
+    is_stopping, decision = group.state is JobState.STOPPING, GroupDecision()
+    if (start := tally.copied) is not None:  # Even if it is stopping, so that a later rerun finds all that succeeded.
+        decision = GroupDecision(keep=groups.indices_of(group)[start : start + BULK], again=True)
+        tally = replace(tally, copied=start + BULK if start + BULK < tally.size else None)
+    elif is_stopping:
+        decision = GroupDecision(stop=groups.stop_cause(tally))
+    elif upcoming := upcoming_indices(group, seen.unended):
+        room = _room(group, seen.unended)
+        ready = [index for index in upcoming if _waits_for_turn(seen.upcoming.get(index))]
+        chosen = ready[: min(room, BATCH)]
+        passed = upcoming.index(ready[len(chosen)]) if len(chosen) < len(ready) else len(upcoming)
+        tally = replace(tally, released=tally.released + passed)
+        decision = GroupDecision(release=chosen, again=len(chosen) < room and tally.released < tally.size)
+
+    changes = []
+    if group.state is JobState.QUEUED and (seen.unended.running or any(each.started_at for each in seen.ended)):
+        changes.append(Change(Transition.STARTED, {"reason": "", "started_at": now}))
+    is_settled = not (any(seen.unended) or seen.more_ended or decision.keep)
+    if is_settled and (is_stopping or tally.ended == tally.size):
+        tally = tally.counting_unmade()
+        transition, fields = _ending(group, tally)
+        return GroupDecision(changes=[*changes, Change(transition, fields | _stored(tally) | {"ended_at": now})])
+    if asdict(tally) != group.tally:
+        changes.append(Change(Transition.UPDATED, _stored(tally)))
+    return replace(decision, changes=changes)
+
+
+def upcoming_indices(group: Job, unended: Unended) -> Sequence[int]:
+    """Return the indices among which an array picks the next members for the queue. Empty if none may enter now."""
+    if group.kind != "array" or group.gates or group.state is JobState.STOPPING:
+        return ()
+    tally = Tally.of(group)
+    if tally.copied is not None or _room(group, unended) <= 0:
+        return ()
+    return groups.indices_of(group)[tally.released : tally.released + BULK]
+
+
+def awaited_gate(job: Job) -> Gate | None:
+    """Return the gate of a job that `decide_waiting` may lift. An array's member is released by `decide_group`."""
+    if job.waits_at(Gate.DEPENDENCIES):
+        return Gate.DEPENDENCIES
+    return Gate.GROUP if job.step and job.waits_at(Gate.GROUP) else None
+
+
+def decide_waiting(job: Job, pipeline: Job | None, dependencies: Sequence[Dependency], now: float) -> Change | None:
+    """Release, skip or explain a job that waits for other jobs or for its pipeline. Returns None for no change."""
+    if (gate := awaited_gate(job)) is None or (pipeline and (pipeline.gates or pipeline.state is JobState.STOPPING)):
+        return None
+    action, reason = judge(dependencies)
+    if action == "release":
+        return gating.release(job, gate, now)
+    if action == "wait":
+        return None if job.gates and job.gates[gate] == reason else gating.gate(job, {gate: reason})
+    if job.kind:
+        return stop_group(job, Cause.SKIPPED, reason)
+    return Change(Transition.STOPPED, {"cause": Cause.SKIPPED, "reason": reason, "ended_at": now})
+
+
+def stop_group(group: Job, cause: Cause, reason: str) -> Change | None:
+    """Return the change that tells a group to stop, or None if it has been told or has ended."""
+    if group.state not in (JobState.QUEUED, JobState.RUNNING):
+        return None
+    return Change(
+        Transition.INTERRUPTED, {"reason": reason, "tally": asdict(replace(Tally.of(group), stop_cause=cause))}
+    )
+
+
+def hold(job: Job, user: str) -> Change:
+    """Return the change for a user's hold. An array's member also gives up its turn, so that the cap is kept."""
+    turn = groups.turn_gate(job.group_id) if job.group_id and not job.step else {}
+    return gating.gate(job, {Gate.HOLD.value: f"held by {user}"} | turn)
+
+
+def offer_turn(array: Job, index: int) -> Change:
+    """Return the change that makes an array look again at a member that it has passed over."""
+    tally, position = Tally.of(array), groups.position_in(groups.indices_of(array), index) or 0
+    return Change(Transition.UPDATED, {"tally": asdict(replace(tally, released=min(tally.released, position)))})
+
+
+def _room(array: Job, unended: Unended) -> int:
+    """Return how many more members fit under the array's cap and in its share of the queue."""
+    under_cap = (groups.cap_of(array) or Tally.of(array).size) - unended.queued - unended.running
+    return min(under_cap, MOST_WAITING - unended.queued)
+
+
+def _waits_for_turn(member: Member | None) -> bool:
+    """Return whether a member has no row yet, or waits for its array and is not held."""
+    gates = {Gate.GROUP.value} if member is None else member.gates or ()
+    return Gate.GROUP in gates and Gate.HOLD not in gates
+
+
+def _stored(tally: Tally) -> dict[str, Any]:
+    return {"tally": asdict(tally), "progress": tally.progress()}
+
+
+def _ending(group: Job, tally: Tally) -> Change:
+    """Return how a group ends once all its members have.
+
+    A skipped step alone does not spoil its success: that step waited for a failure that never came.
+    """
+    noun = "steps" if group.kind == "pipeline" else "members"
+    if group.state is JobState.STOPPING and tally.succeeded < tally.size:
+        return Change(Transition.STOPPED, {"cause": groups.stop_cause(tally)})
+    if tally.failures:
+        first = tally.failures[0]
+        reason = f"{tally.failed} of {tally.size} {noun} failed; {first['id']}: {first['reason']}"
+        fields = {"reason": reason, "cause": Cause(first["cause"]), "exit_code": first["exit_code"]}
+        return Change(Transition.FAILED, fields)
+    if stopped := tally.stopped - tally.skipped:
+        reason = f"{stopped} of {tally.size} {noun} {'was' if stopped == 1 else 'were'} stopped"
+        return Change(Transition.STOPPED, {"reason": reason, "cause": groups.stop_cause(tally)})
+    which = "that were needed " if tally.skipped else ""
+    return Change(Transition.SUCCEEDED, {"reason": f"all {noun} {which}succeeded", "exit_code": 0})
