@@ -127,6 +127,7 @@ def test_format_1_opens_whole_and_its_jobs_go_on(old, seen, stand_in):
 def test_format_2_opens_whole_and_its_groups_schedules_and_channels_go_on(old, seen, stand_in):
     history, answers = with_new_causes(seen["history"]), with_new_causes(seen["answers"])
     assert_whole(old.start(), history)
+    assert [row["name"] for row in rows_of(old, "event_consumers")] == ["notices"]
     assert narrowed({path: old.http().get(f"/v1/{path}").json() for path in answers}, answers) == answers
 
     client, guest = old.client(), old.client(project="guest")
