@@ -1,4 +1,4 @@
-"""The stored configuration: taking it up, changing it, and saying what a change would do."""
+"""Reads and changes the stored configuration, and says what a change would do."""
 
 from typing import Any
 
@@ -25,7 +25,7 @@ _LONGEST_SUMMARY = 200
 
 
 def in_force(tx: Tx, file: Config, vault: Vault, version: int) -> Config:
-    """The configuration of a server with this file. Raises Invalid if the stored version does not suit it."""
+    """Return the server's file with a stored version laid over it. Raises Invalid if the two do not fit together."""
     row = configs.get(tx, version)
     if row is None or row.sealed is None:
         return file
@@ -33,11 +33,12 @@ def in_force(tx: Tx, file: Config, vault: Vault, version: int) -> Config:
 
 
 def problem_for(gateway: Gateway, caller: Caller) -> str | None:
-    """Why a replica runs on old settings. Only operators are told."""
+    """Return why some replica still runs on old settings, or None. Only operators are told."""
     return gateway.settings.problem or gateway.settings.others_problem if caller.role is Role.OPERATOR else None
 
 
 async def show(gateway: Gateway, caller: Caller, version: int | None) -> ConfigInfo:
+    """Return a stored version of the configuration, by default the latest. If none is stored, return the file's."""
     caller.require(Role.OPERATOR, "read the configuration")
     row = await gateway.db.read(lambda tx: configs.get(tx, version or configs.last_version(tx)))
     if row and row.sealed:
@@ -48,13 +49,14 @@ async def show(gateway: Gateway, caller: Caller, version: int | None) -> ConfigI
 
 
 async def history(gateway: Gateway, caller: Caller) -> list[ConfigVersion]:
+    """List the stored versions of the configuration, newest first."""
     caller.require(Role.OPERATOR, "read the configuration")
     rows = await gateway.db.read(configs.latest, _VERSIONS_SHOWN)
     return [ConfigVersion(version=row.version, user=row.user, at=moment(row.at), summary=row.summary) for row in rows]
 
 
 async def apply(gateway: Gateway, caller: Caller, data: dict[str, Any] | None, dry_run: bool) -> ConfigChange:
-    """Store `data` as the next version. With None, each server's file holds again."""
+    """Store `data` as the next version, and return what changes. With None, each server goes back to its own file."""
     caller.require(Role.OPERATOR, "change the configuration")
     file, old = gateway.settings.file, gateway.config
 
@@ -82,6 +84,7 @@ async def apply(gateway: Gateway, caller: Caller, data: dict[str, Any] | None, d
 
 
 def _misfits(tx: Tx, old: Config, new: Config) -> list[Misfit]:
+    """List the waiting jobs that could run under the old configuration, and never under the new one."""
     found = []
     for seq, count in waiting.first_of_each_lane(tx):
         if (job := jobs.get(tx, seq)) and (reason := _why_never(tx, new, job)) and not _why_never(tx, old, job):
@@ -90,6 +93,7 @@ def _misfits(tx: Tx, old: Config, new: Config) -> list[Misfit]:
 
 
 def _why_never(tx: Tx, config: Config, job: Job) -> str | None:
+    """Return why a job could never run under this configuration, or None if it could."""
     try:
         placement = place_job(tx, config, job)
     except Invalid as refusal:

@@ -10,7 +10,7 @@ from raygate.backends.attached import sharing
 from raygate.backends.attached.planner import AttachedPlanner
 from raygate.backends.base import Backend, BackendContext, BackendFactory
 from raygate.backends.kubernetes.access import KubernetesAccess
-from raygate.domain.capacity.planning import ClusterRequest, Planner
+from raygate.domain.capacity.planning import Planner, PlanningRequest
 from raygate.domain.config import Config
 from raygate.domain.errors import missing_extra
 from raygate.domain.model import Duration, Name, ShortText
@@ -97,7 +97,7 @@ class AttachedConfig(KubernetesAccess, BackendFactory):
     def serves(self, config: Config, project: str) -> bool:
         return project in (self.projects or sharing.served(config, self._aliases(config)))
 
-    def planner(self, request: ClusterRequest) -> Planner:
+    def planner(self, request: PlanningRequest) -> Planner:
         return AttachedPlanner(request, self.ray_cluster, self.user)
 
     def build(self, context: BackendContext) -> Backend:

@@ -1,11 +1,11 @@
 """Plans a job on an attached cluster, whose nodes cannot be chosen."""
 
-from raygate.domain.capacity.planning import ClusterRequest, Planner, WouldExposeSecret
+from raygate.domain.capacity.planning import Planner, PlanningRequest, WouldExposeSecret
 from raygate.domain.errors import Invalid
 
 
 class AttachedPlanner(Planner):
-    def __init__(self, request: ClusterRequest, ray_cluster: str | None, user: str | None) -> None:
+    def __init__(self, request: PlanningRequest, ray_cluster: str | None, user: str | None) -> None:
         super().__init__(request)
         self._ray_cluster = ray_cluster
         self._user = user

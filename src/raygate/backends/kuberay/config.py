@@ -5,7 +5,7 @@ from typing import Literal
 from raygate.backends.base import Backend, BackendContext, BackendFactory
 from raygate.backends.kuberay.planner import KubeRayPlanner
 from raygate.backends.kubernetes.access import KubernetesAccess
-from raygate.domain.capacity.planning import ClusterRequest, Planner
+from raygate.domain.capacity.planning import Planner, PlanningRequest
 from raygate.domain.config import Config, Profile
 from raygate.domain.errors import missing_extra
 from raygate.domain.model import Duration, ShortText
@@ -22,7 +22,7 @@ class KubeRayConfig(KubernetesAccess, BackendFactory):
     def pythons(self, profile: Profile) -> list[str]:
         return [*profile.images, *super().pythons(profile)]
 
-    def planner(self, request: ClusterRequest) -> Planner:
+    def planner(self, request: PlanningRequest) -> Planner:
         return KubeRayPlanner(request, self.gpu_resource)
 
     def build(self, context: BackendContext) -> Backend:

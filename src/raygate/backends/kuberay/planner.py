@@ -8,7 +8,7 @@ from raygate.backends.kuberay import gpus
 from raygate.backends.kuberay.charges import taken_by
 from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.capacity.node_planning import NodePlanner
-from raygate.domain.capacity.planning import ClusterRequest, Option
+from raygate.domain.capacity.planning import Option, PlanningRequest
 from raygate.domain.errors import Invalid
 from raygate.domain.jobs.storage import with_claim
 from raygate.domain.quantities import Resources, lacking
@@ -21,7 +21,7 @@ class KubeRayPlanner(NodePlanner):
     runs_images = True
     smallest_node = {"cpu": 1.0, "memory": 4.0 * 2**30}
 
-    def __init__(self, request: ClusterRequest, gpu_resource: str) -> None:
+    def __init__(self, request: PlanningRequest, gpu_resource: str) -> None:
         super().__init__(request)
         self._gpu_resource = gpu_resource
 

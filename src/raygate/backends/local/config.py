@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator
 from raygate.backends.base import Backend, BackendContext, BackendFactory
 from raygate.backends.local.planner import LocalPlanner
 from raygate.domain.capacity.backend_config import Machine
-from raygate.domain.capacity.planning import ClusterRequest, Planner
+from raygate.domain.capacity.planning import Planner, PlanningRequest
 from raygate.domain.config import Profile
 from raygate.domain.model import Bytes, EnvName, Quantity, ResourceAmounts, ShortText, Text, named_resources
 from raygate.domain.quantities import Resources
@@ -57,7 +57,7 @@ class LocalConfig(BackendFactory):
     def pythons(self, profile: Profile) -> list[str]:
         return [str(self.python)]
 
-    def planner(self, request: ClusterRequest) -> Planner:
+    def planner(self, request: PlanningRequest) -> Planner:
         return LocalPlanner(request, [self.readable, self.writable] if self.confine else None)
 
     def build(self, context: BackendContext) -> Backend:

@@ -8,13 +8,13 @@ from dataclasses import replace
 from raygate.backends.local.confinement.places import configured_files
 from raygate.domain.capacity.clusters import ClusterSpec, NodeGroup
 from raygate.domain.capacity.node_planning import NodePlanner, require
-from raygate.domain.capacity.planning import ClusterRequest, Option
+from raygate.domain.capacity.planning import Option, PlanningRequest
 from raygate.domain.config import storage_folders
 from raygate.domain.quantities import Resources
 
 
 class LocalPlanner(NodePlanner):
-    def __init__(self, request: ClusterRequest, opened: list[list[str]] | None) -> None:
+    def __init__(self, request: PlanningRequest, opened: list[list[str]] | None) -> None:
         """Create the planner. `opened` is the readable and the writable paths, or None if clusters are not confined."""
         super().__init__(request)
         self._opened = opened

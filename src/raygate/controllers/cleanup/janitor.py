@@ -88,10 +88,10 @@ class Janitor:
         for record in old_logs:
             logs.expire(tx, record)
             trash.add(tx, record.prefix)
-        holders = [] if retention.storage is None else storage.holders_ended_before(tx, now - retention.storage, _BATCH)
-        for seq in holders:
+        owners = [] if retention.storage is None else storage.owners_ended_before(tx, now - retention.storage, _BATCH)
+        for seq in owners:
             jobs.lock(tx, seq)
             storage.release(tx, seq)
         return (
-            len(holders) + len(old_jobs) + len(old_logs) + packages.remove_unused(tx, now - retention.packages, _BATCH)
+            len(owners) + len(old_jobs) + len(old_logs) + packages.remove_unused(tx, now - retention.packages, _BATCH)
         )

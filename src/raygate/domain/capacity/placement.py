@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, product
 
-from raygate.domain.capacity.planning import ClusterRequest, Option, Submitter, WouldExposeSecret, rules_of
+from raygate.domain.capacity.planning import Option, PlanningRequest, Submitter, WouldExposeSecret, rules_of
 from raygate.domain.config import Config, Project, Quota
 from raygate.domain.errors import Invalid, unknown
 from raygate.domain.jobs.specs import JobSpec
@@ -74,7 +74,7 @@ def _place_in(
     options, refusals, notes = {}, [], []
     for flavor in _flavors(config, queue, profile):
         try:
-            request = ClusterRequest(config, spec, project, owner, queue, priority, profile, flavor, submitter)
+            request = PlanningRequest(config, spec, project, owner, queue, priority, profile, flavor, submitter)
             options[flavor] = request.backend.planner(request).option()
         except Invalid as refusal:
             refusals.append(f"on flavor {flavor}, {refusal}")

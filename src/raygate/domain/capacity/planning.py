@@ -43,7 +43,7 @@ class BackendRules(BackendConfig):
     """An entry of `backends`, with the questions that placing a job asks of it. No method does I/O."""
 
     @abstractmethod
-    def planner(self, request: "ClusterRequest") -> "Planner":
+    def planner(self, request: "PlanningRequest") -> "Planner":
         """Return the planner that says which cluster the request would get on this back end."""
 
     def problem_in(self, config: Config, name: str) -> str | None:
@@ -66,7 +66,7 @@ def rules_of(backend: BackendConfig) -> BackendRules:
 
 
 @dataclass(frozen=True)
-class ClusterRequest:
+class PlanningRequest:
     """What a planner works from: one job on one flavor, with the configuration."""
 
     config: Config
@@ -124,7 +124,7 @@ class Planner:
 
     runs_images: ClassVar[bool] = False
 
-    def __init__(self, request: ClusterRequest) -> None:
+    def __init__(self, request: PlanningRequest) -> None:
         self.request = request
 
     def option(self) -> Option:

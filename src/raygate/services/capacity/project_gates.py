@@ -15,7 +15,7 @@ def project_gates(tx: Tx, features: Iterable[Feature], config: Config, now: floa
     Without budgets and storage limits this reads nothing.
     """
     reasons = {gate: find(tx, config, now) for feature in features for gate, find in feature.admission_gates.items()}
-    reasons[Gate.STORAGE_LIMIT] = limit.holds(tx, config)
+    reasons[Gate.STORAGE_LIMIT] = limit.over_limit(tx, config)
     found: dict[str, dict[Gate, str]] = {}
     for gate in in_order(reasons):
         for project, reason in reasons[gate].items():

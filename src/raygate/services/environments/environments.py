@@ -1,4 +1,4 @@
-"""A job's Python environment: whether the job waits for it, what it is built from, and what was in it."""
+"""Decides how a job's Python environment is built, and records which packages it had."""
 
 import asyncio
 from collections.abc import Iterable
@@ -51,6 +51,7 @@ class Source:
         return f"{gateway.id} {self.owner} {period}"
 
     def variables(self, gateway: Gateway) -> dict[str, str]:
+        """Return the environment variables of the build: the project's, the job's and its secrets."""
         project = gateway.config.projects.get(self.owner)
         given: dict[str, str] = (project.env if project else {}) | self.env.get("env_vars", {})
         return given | indexes.encoded(self.secrets)
@@ -63,6 +64,7 @@ class Source:
         return installed_by_ray(env, recipe, scope, attempt)
 
     async def recipe(self, gateway: Gateway, pins: list[str], *, from_lock: bool = False) -> Recipe | None:
+        """Make the recipe of the environment, reading any files that it needs from the upload in the sandbox."""
         env, occasion = self.env | {"env_vars": self.variables(gateway)}, str(self.submitted_at)
         if self.folder is None or not (from_lock or await asyncio.to_thread(needs_files, env)):
             return await asyncio.to_thread(recipe_for, env, None, occasion, pins)
@@ -75,6 +77,7 @@ class Source:
 
 
 def folder_of(tx: Tx, env: RuntimeEnv, keys: dict[str, str]) -> Package | None:
+    """Return the uploaded package that is the working directory of `env`, or None if it has none."""
     name = working_dir_name(env)
     return packages.get(tx, keys[name]) if name else None
 
@@ -90,12 +93,12 @@ def cache_for(gateway: Gateway, cluster: ClusterSpec, env: RuntimeEnv) -> Enviro
 
 
 def has_lock(job: Job, folder: Package | None) -> bool:
-    """Whether the job leaves its packages to the uv.lock in its folder."""
+    """Return whether the job leaves the choice of its packages to the uv.lock in its folder."""
     return bool(folder and folder.has_lock and may_use_lock(job.spec.runtime_env, job.spec.command))
 
 
 def allows_lock_files(gateway: Gateway, project: str) -> bool:
-    """Whether a uv.lock may be installed. Not if the project limits dependencies: a lock can name any package."""
+    """Return whether a uv.lock may be installed. Not if the project limits dependencies, since a lock can name any."""
     settings = gateway.config.projects.get(project)
     return settings is None or settings.dependencies is None
 
@@ -112,16 +115,19 @@ def gate_until_built(tx: Tx, gateway: Gateway, job: Job, placement: Placement) -
 
 
 def installing(job: Job) -> str:
+    """Return the reason that a job shows while its environment is built."""
     env = job.shown_spec.runtime_env
     names = describe(env) or ("its requirements" if job.is_guest or env.get("pip") or env.get("uv") else "uv.lock")
     return mask_text(f"installing {names}", ())
 
 
 def record_packages(tx: Tx, job: Job, lines: Iterable[str], hidden: list[str]) -> None:
+    """Store the list of packages that a job had, with secrets masked."""
     environments.set_packages(tx, job.seq, [mask_text(line, hidden) for line in lines if line.strip()])
 
 
 def pins_to_repeat(tx: Tx, job: Job) -> list[str]:
+    """Return the package versions for an exact rerun of the job. Raises Invalid if they cannot be repeated."""
     env, found = job.spec.runtime_env, environments.packages(tx, job.seq) or environments.pins(tx, job.seq)
     if env.get("conda"):
         raise Invalid("an exact rerun cannot hold a conda environment to its versions; pin them in its mapping")
@@ -131,6 +137,8 @@ def pins_to_repeat(tx: Tx, job: Job) -> list[str]:
 
 
 async def packages_of(gateway: Gateway, caller: Caller, job_id: str) -> list[str]:
+    """Return the packages that a job had. Those of another project's program are not shown."""
+
     def read(tx: Tx) -> list[str]:
         job = find(tx, caller, job_id)
         return [] if job.is_guest else environments.packages(tx, job.seq)

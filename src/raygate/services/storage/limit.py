@@ -64,7 +64,7 @@ def limits(config: Config) -> dict[str, int]:
     return {name: each.storage_limit for name, each in config.projects.items() if each.storage_limit is not None}
 
 
-def holds(tx: Tx, config: Config) -> dict[str, str]:
+def over_limit(tx: Tx, config: Config) -> dict[str, str]:
     """Return the projects that are over their limit, each with the reason why its jobs may not start.
 
     Keeping their jobs from starting is the only bound on what those write.

@@ -1,4 +1,4 @@
-"""Where a storage lies, as a cluster's jobs see it and as the gateway does."""
+"""Works out where a storage is, as a cluster's jobs see it and as the gateway does."""
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from raygate.services.gateway import Gateway
 
 
 def root_on_cluster(gateway: Gateway, root: str, cluster: ClusterSpec) -> str | None:
-    """The folder or URI by which the cluster's jobs reach a root, or None if they cannot."""
+    """Return the folder or URI by which the cluster's jobs reach a storage root, or None if they cannot."""
     if claim := claim_of(root):
         return CLAIM_PATH if mounts(cluster.kubernetes, claim) else None
     if not is_default(root):
@@ -37,7 +37,7 @@ def check_within_reach(gateway: Gateway, root: str, cluster: ClusterSpec) -> Non
 
 
 def tree_of(gateway: Gateway, project: str, root: str) -> Tree | None:
-    """The gateway's own way to a root, or None if it has none."""
+    """Return the tree through which the gateway reads a storage root, or None if it cannot reach that."""
     if claim_of(root):
         return None
     if is_uri(root):

@@ -1,4 +1,4 @@
-"""Giving jobs their storage, handing it on to a rerun, and reading it."""
+"""Gives jobs their storage, hands it on to a rerun, and reads it."""
 
 import dataclasses
 import os
@@ -19,11 +19,11 @@ from raygate.store.db.database import Tx
 from raygate.store.jobs import jobs, storage
 
 _FORMER_GROUP = "group"
-"""In place of a member: the storage of the group that a job was in before it was rerun on its own."""
+"""The member name under which a job that was rerun on its own keeps the storage of its former group."""
 
 
 async def variables_for(gateway: Gateway, job: Job, cluster: ClusterSpec) -> dict[str, str]:
-    """RAYGATE_STORAGE and RAYGATE_GROUP_STORAGE for an attempt, each if its cluster can reach it.
+    """Return RAYGATE_STORAGE and RAYGATE_GROUP_STORAGE for an attempt, each only if its cluster can reach it.
 
     A storage is recorded before any attempt learns of it, and stays where it is when the configuration changes.
     """
@@ -32,15 +32,15 @@ async def variables_for(gateway: Gateway, job: Job, cluster: ClusterSpec) -> dic
     root = next((root for root in choices if root_on_cluster(gateway, root, cluster)), None)
 
     def assign_storage(tx: Tx) -> dict[str, Storage | None]:
-        holder, member = _address(tx, job)
+        top, member = _address(tx, job)
 
         def of(member: str, job_id: str) -> Storage | None:
             if root is None:
-                return storage.get(tx, holder.seq, member)
+                return storage.get(tx, top.seq, member)
             new = Storage(project=job.owner, backend=cluster.backend, root=root, key=new_key(job_id))
-            return storage.add(tx, holder.seq, member, new)
+            return storage.add(tx, top.seq, member, new)
 
-        shared = storage.get(tx, holder.seq, _FORMER_GROUP) or (of("", holder.id) if member else None)
+        shared = storage.get(tx, top.seq, _FORMER_GROUP) or (of("", top.id) if member else None)
         return {"RAYGATE_STORAGE": of(member, job.id), "RAYGATE_GROUP_STORAGE": shared}
 
     found = await (gateway.db.read if root is None else gateway.db.write)(assign_storage)
@@ -61,18 +61,18 @@ def hand_on(tx: Tx, old: Job, new: Job, *, resume: bool, failed: bool = False, s
     With `resume` that is all storage. With `failed` it is the group's, and that of the members that succeeded, apart
     from the `stale` steps and their members. A member that is rerun on its own always keeps its group's.
     """
-    holder, member = _address(tx, old)
-    jobs.lock(tx, holder.seq)  # Or it might be removed meanwhile, and its storage with it.
+    top, member = _address(tx, old)
+    jobs.lock(tx, top.seq)  # Or it might be removed meanwhile, and its storage with it.
     if resume:
         if not old.state.ended:
             raise Conflict(f"job {old.id} is {old.state}, and may still write to its storage; stop it first")
-        if other := storage.unended_holder(tx, holder.seq, member):
+        if other := storage.unended_owner(tx, top.seq, member):
             raise Conflict(f"job {other} has the storage of job {old.id}, and has not ended; wait for it, or stop it")
-        if not storage.hand_on(tx, holder.seq, member, new.seq) and old.started_at:
+        if not storage.hand_on(tx, top.seq, member, new.seq) and old.started_at:
             raise Conflict(f"job {old.id} has no storage to resume from: it had none, or that has expired")
     elif failed:
-        storage.hand_on(tx, holder.seq, member, new.seq, succeeded_in=(holder.project, holder.id), but=stale)
-    if shared := _of_group(tx, holder) if member else storage.get(tx, holder.seq, _FORMER_GROUP):
+        storage.hand_on(tx, top.seq, member, new.seq, succeeded_in=(top.project, top.id), but=stale)
+    if shared := _of_group(tx, top) if member else storage.get(tx, top.seq, _FORMER_GROUP):
         storage.add(tx, new.seq, _FORMER_GROUP, shared)
 
 
@@ -102,12 +102,17 @@ async def read(gateway: Gateway, caller: Caller, job_id: str, path: str) -> tupl
 
 
 async def _open(gateway: Gateway, caller: Caller, job_id: str) -> tuple[Tree, str]:
+    """Return the tree that has a job's storage, and its key there.
+
+    Raises if the caller or the gateway cannot read it.
+    """
+
     def look(tx: Tx) -> Storage:
         job = find(tx, caller, job_id)
         if job.is_guest:
             raise Forbidden(f"job {job.id} ran another project's program, whose storage stays there")
-        holder, member = _address(tx, job)
-        if found := _of_group(tx, holder) if job.kind else storage.get(tx, holder.seq, member):
+        top, member = _address(tx, job)
+        if found := _of_group(tx, top) if job.kind else storage.get(tx, top.seq, member):
             return found
         if not job.started_at:
             raise NotFound(f"job {job.id} has no storage, since it has not started")
@@ -126,6 +131,6 @@ def _of_group(tx: Tx, group: Job) -> Storage | None:
 
 
 def _address(tx: Tx, job: Job) -> tuple[Job, str]:
-    """The job that holds this one's storage, and the member as which it does."""
-    holder = (jobs.get(tx, job.root) if job.root else None) or job
-    return holder, job.id.removeprefix(holder.id)
+    """Return the key of a job's storage row: its top-level job, and its suffix as a member of that."""
+    top = (jobs.get(tx, job.root) if job.root else None) or job
+    return top, job.id.removeprefix(top.id)

@@ -70,7 +70,7 @@ def hand_on(
     return int(tx.execute(select(func.count()).where(storage.c.job == heir)).scalar_one())
 
 
-def unended_holder(tx: Tx, job: int, member: str) -> str | None:
+def unended_owner(tx: Tx, job: int, member: str) -> str | None:
     """Return the id of another unended job that shares any storage of this job or member, or None."""
     other = storage.alias()
     query = select(jobs.c.id).select_from(storage).join(other, other.c.key == storage.c.key)
@@ -90,7 +90,7 @@ def release(tx: Tx, job: int) -> None:
         tx.notify(TOPIC)
 
 
-def holders_ended_before(tx: Tx, moment: float, limit: int) -> list[int]:
+def owners_ended_before(tx: Tx, moment: float, limit: int) -> list[int]:
     """Return the numbers of up to `limit` jobs that still own storage and ended before `moment`."""
     query = select(storage.c.job).distinct().join(jobs, jobs.c.seq == storage.c.job).where(jobs.c.ended_at < moment)
     return list(tx.execute(query.limit(limit)).scalars())
@@ -114,8 +114,8 @@ def trash_of(tx: Tx, site: Site, after: int, limit: int) -> tuple[list[Discarded
     an owner.
     """
     at_site = (storage_trash.c[name] == value for name, value in site._asdict().items())
-    held = exists().where(storage.c.key == storage_trash.c.key)
-    query = select(storage_trash.c.id, storage_trash.c.key, storage_trash.c.at, held)
+    is_owned = exists().where(storage.c.key == storage_trash.c.key)
+    query = select(storage_trash.c.id, storage_trash.c.key, storage_trash.c.at, is_owned)
     rows = tx.execute(query.where(*at_site, storage_trash.c.id > after).order_by(storage_trash.c.id).limit(limit)).all()
     return [Discarded(*row[:3]) for row in rows if not row[3]], [Discarded(*row[:3]) for row in rows if row[3]]
 
