@@ -8,8 +8,8 @@ import pytest
 from raygate.backends.base import BackendFactory
 from raygate.domain.capacity.backend_config import register_backends
 from raygate.domain.capacity.node_planning import NodePlanner, require
+from raygate.domain.capacity.views import NodeInfo
 from raygate.domain.errors import Invalid
-from raygate.domain.views import NodeInfo
 from raygate.sdk import errors
 from tests.support.gateway import log_of, reaches
 from tests.support.stand_in_backend import StandInBackend

@@ -2,7 +2,7 @@
 
 import pytest
 
-from raygate.domain.views import QuotaUse
+from raygate.domain.capacity.views import QuotaUse
 from raygate.scheduler.quota import never_fits, quota_use
 from tests.scheduler.world import World, queue
 

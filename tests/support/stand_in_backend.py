@@ -6,8 +6,8 @@ import json
 from raygate.backends.base import ClusterStatus
 from raygate.backends.local.config import LocalConfig
 from raygate.domain.capacity.cluster_findings import Phase
+from raygate.domain.capacity.views import NodeInfo
 from raygate.domain.errors import Unavailable
-from raygate.domain.views import NodeInfo
 from raygate.rayclient.endpoint import Endpoint, token_header
 
 

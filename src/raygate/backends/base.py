@@ -9,9 +9,9 @@ from typing import Protocol
 from raygate.domain.capacity.cluster_findings import Phase
 from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.capacity.planning import BackendRules
+from raygate.domain.capacity.views import NodeInfo
 from raygate.domain.config import Config
 from raygate.domain.states import Cause
-from raygate.domain.views import NodeInfo
 from raygate.rayclient.endpoint import Endpoint
 
 

@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from raygate.domain.capacity.views import QuotaUse
 from raygate.domain.config import Queue, Quota
 from raygate.domain.quantities import Resources, format_amount
-from raygate.domain.views import QuotaUse
 from raygate.scheduler.snapshot import Running
 
 FlavorResource = tuple[str, str]

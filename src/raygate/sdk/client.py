@@ -7,18 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, Unpack
 
+from raygate.domain.access.views import AuditEntry, Identity, SecretInfo, TokenInfo
+from raygate.domain.capacity.views import ClusterInfo, QueueInfo
+from raygate.domain.jobs.views import Forecast, JobInfo
 from raygate.domain.states import QueueMode, Role
-from raygate.domain.views import (
-    AuditEntry,
-    ClusterInfo,
-    Event,
-    Forecast,
-    Identity,
-    JobInfo,
-    QueueInfo,
-    SecretInfo,
-    TokenInfo,
-)
+from raygate.domain.views import Event
 from raygate.sdk.calls.apps import AppCalls
 from raygate.sdk.calls.channels import ChannelCalls
 from raygate.sdk.calls.configuration import ConfigCalls

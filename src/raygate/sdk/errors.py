@@ -15,7 +15,7 @@ from raygate.domain.errors import (
 )
 
 if TYPE_CHECKING:
-    from raygate.domain.views import JobInfo
+    from raygate.domain.jobs.views import JobInfo
 
 __all__ = [
     "Conflict",

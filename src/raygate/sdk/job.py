@@ -4,8 +4,9 @@ from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing
 from typing import Any, Self, Unpack
 
+from raygate.domain.jobs.views import AttemptInfo, JobInfo, Progress
 from raygate.domain.states import JobState
-from raygate.domain.views import AttemptInfo, Event, FileInfo, JobInfo, Progress
+from raygate.domain.views import Event, FileInfo
 from raygate.sdk.calls.diagnosis import DiagnosisCalls
 from raygate.sdk.calls.inspecting import InspectingCalls
 from raygate.sdk.calls.members import MemberCalls

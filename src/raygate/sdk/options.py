@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any, TypedDict
 
+from raygate.domain.jobs.views import JobInfo
 from raygate.domain.json_values import check_json
-from raygate.domain.views import JobInfo
 from raygate.sdk.calls.members import MemberCalls
 from raygate.sdk.errors import Invalid
 from raygate.sdk.keywords import RunOptions, SpecOptions

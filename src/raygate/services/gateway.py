@@ -11,7 +11,7 @@ from raygate.domain.access.callers import Caller
 from raygate.domain.config import Config
 from raygate.domain.jobs.gates import Gate
 from raygate.domain.jobs.specs import JobSpec
-from raygate.domain.views import JobInfo
+from raygate.domain.jobs.views import JobInfo
 from raygate.services.authentication.access import Access
 from raygate.services.isolation.build_limits import BuildLimits
 from raygate.services.isolation.sandbox import Sandbox

@@ -8,9 +8,9 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, gen
 from prometheus_client.core import GaugeMetricFamily
 
 from raygate.domain.capacity.clusters import Cluster
+from raygate.domain.capacity.views import QueueInfo
 from raygate.domain.config import Config
 from raygate.domain.jobs.records import Attempt, Job
-from raygate.domain.views import QueueInfo
 
 _SECONDS = (0.1, 0.5, 1, 2.5, 5, 10, 20, 30, 60, 120, 300, 600, 1800, 3600, 4 * 3600, 24 * 3600)
 _counted = CollectorRegistry()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from raygate.domain.views import QueueInfo, QuotaUse
+from raygate.domain.capacity.views import QueueInfo, QuotaUse
 from raygate.services.capacity.queue_history import KEPT, SLOT, key_of
 from raygate.store.capacity.samples import Sample
 

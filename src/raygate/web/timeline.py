@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from raygate.domain.jobs.views import AttemptInfo, JobInfo
 from raygate.domain.states import JobState
-from raygate.domain.views import AttemptInfo, JobInfo
 
 _PHASES = ("queued", "cluster start", "installing", "running")
 _MOST_ROWS = 10

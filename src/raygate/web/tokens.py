@@ -4,10 +4,10 @@ from datetime import UTC, datetime
 
 from fastapi import Response
 
+from raygate.domain.access.views import TokenInfo
 from raygate.domain.errors import Conflict, Invalid
 from raygate.domain.model import Text
 from raygate.domain.states import Role
-from raygate.domain.views import TokenInfo
 from raygate.services.access import tokens
 from raygate.services.isolation.costly import costly
 from raygate.web.context import PageContext, TheVisit

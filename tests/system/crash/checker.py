@@ -4,8 +4,9 @@ import itertools
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
+from raygate.domain.jobs.views import AttemptInfo, JobInfo
 from raygate.domain.states import Cause, JobState
-from raygate.domain.views import AttemptInfo, Event, JobInfo
+from raygate.domain.views import Event
 from tests.system.crash.workload import UPDATE, Wish
 
 

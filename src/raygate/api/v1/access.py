@@ -6,8 +6,9 @@ from fastapi import APIRouter, Response
 
 from raygate.api.context import PageSize, TheCaller, TheGateway
 from raygate.api.v1.writers import name_previous_writer
+from raygate.domain.access.views import AuditEntry, Identity, SecretInfo, TokenInfo
 from raygate.domain.model import EnvName, Model, Text
-from raygate.domain.views import AuditEntry, Identity, Page, SecretInfo, TokenInfo
+from raygate.domain.views import Page
 from raygate.services import configuration
 from raygate.services.access import audit, secrets, tokens
 from raygate.services.environments import patches

@@ -3,9 +3,9 @@
 from fastapi import APIRouter, Response
 
 from raygate.api.context import TheCaller, TheGateway
+from raygate.domain.capacity.views import ClusterInfo, QueueInfo
 from raygate.domain.model import Model, Name, Text
 from raygate.domain.states import QueueMode
-from raygate.domain.views import ClusterInfo, QueueInfo
 from raygate.services.capacity import clusters, queues
 from raygate.services.isolation.costly import costly
 

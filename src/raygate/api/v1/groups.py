@@ -13,10 +13,11 @@ from raygate.domain.errors import Invalid, TooLarge
 from raygate.domain.groups.arrays import MOST_MEMBERS, MOST_ROW_BYTES, too_many
 from raygate.domain.groups.views import MemberInfo
 from raygate.domain.jobs.specs import JobSpec
+from raygate.domain.jobs.views import JobInfo
 from raygate.domain.json_values import check_json
 from raygate.domain.quantities import format_bytes
 from raygate.domain.states import JobState, Role
-from raygate.domain.views import JobInfo, Page
+from raygate.domain.views import Page
 from raygate.services.groups import members
 from raygate.services.isolation.costly import costly
 from raygate.services.jobs import jobs, submission

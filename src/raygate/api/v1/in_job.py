@@ -14,8 +14,9 @@ from raygate.api.edge import large_body
 from raygate.api.v1 import files
 from raygate.api.v1.paths import FILE_NAME
 from raygate.domain.jobs.links import JobLink
+from raygate.domain.jobs.views import Progress
 from raygate.domain.model import Model, Text
-from raygate.domain.views import FileInfo, Page, Progress
+from raygate.domain.views import FileInfo, Page
 from raygate.services.groups import members
 from raygate.services.jobs import in_job
 

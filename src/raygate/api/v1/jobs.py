@@ -15,9 +15,10 @@ from raygate.domain.errors import NotFound, RaygateError
 from raygate.domain.jobs.records import JobFilter
 from raygate.domain.jobs.specs import JobId, JobSpec, JsonObject
 from raygate.domain.jobs.updates import JobUpdate
+from raygate.domain.jobs.views import AttemptInfo, Forecast, JobInfo
 from raygate.domain.model import Model, Text
 from raygate.domain.states import JobState
-from raygate.domain.views import AttemptInfo, Event, FileInfo, Forecast, JobInfo, Page
+from raygate.domain.views import Event, FileInfo, Page
 from raygate.services import job_lookup
 from raygate.services.environments import environments
 from raygate.services.files import files

@@ -7,9 +7,9 @@ from raygate.backends.base import ClusterStatus
 from raygate.backends.kuberay.kueue import QUEUE_LABEL, admission
 from raygate.backends.kubernetes.objects import Object, condition, labels
 from raygate.domain.capacity.cluster_findings import Phase
+from raygate.domain.capacity.views import NodeInfo
 from raygate.domain.states import Cause
 from raygate.domain.terminal_codes import without_escapes
-from raygate.domain.views import NodeInfo
 
 _MOST_RESTARTS = 3
 _LONGEST_QUOTE = 500

@@ -31,11 +31,11 @@ from raygate.backends.local.launch import Launch, Ports, start_head
 from raygate.backends.local.ports import free_ports
 from raygate.domain.capacity.cluster_findings import Phase
 from raygate.domain.capacity.clusters import UNCLAIMED, ClusterSpec
+from raygate.domain.capacity.views import NodeInfo
 from raygate.domain.config import Config, storage_folders
 from raygate.domain.environments.runtime_env import REMOVE_UNUSED_FOLDERS
 from raygate.domain.errors import Invalid, Unavailable, missing_extra
 from raygate.domain.names import random_name
-from raygate.domain.views import NodeInfo
 from raygate.rayclient.endpoint import Endpoint, token_header
 
 T = TypeVar("T")

@@ -8,10 +8,9 @@ from dataclasses import replace
 
 from raygate.cli.access.access import read_hidden
 from raygate.cli.output import remark
-from raygate.domain.access.views import DeviceCode
+from raygate.domain.access.views import DeviceCode, Identity
 from raygate.domain.errors import Invalid, NotFound
 from raygate.domain.quantities import format_duration
-from raygate.domain.views import Identity
 from raygate.sdk.login import oidc
 from raygate.sdk.login.gateway import Login, check_token, environment_token
 

@@ -10,7 +10,7 @@ from raygate.cli.output import json_option, print_json, print_table, remark, spa
 from raygate.domain.quantities import format_resources
 
 if TYPE_CHECKING:
-    from raygate.domain.views import ClusterInfo
+    from raygate.domain.capacity.views import ClusterInfo
     from raygate.sdk.client import Client
 
 

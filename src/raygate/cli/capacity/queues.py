@@ -13,7 +13,7 @@ from raygate.domain.quantities import format_amount
 from raygate.domain.states import QueueMode
 
 if TYPE_CHECKING:
-    from raygate.domain.views import QueueInfo
+    from raygate.domain.capacity.views import QueueInfo
     from raygate.sdk.client import Client
 
 

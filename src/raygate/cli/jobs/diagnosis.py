@@ -12,7 +12,7 @@ from raygate.cli.output import json_option, moment, print_json, printable, remar
 from raygate.domain.states import JobState
 
 if TYPE_CHECKING:
-    from raygate.domain.views import AttemptInfo, JobInfo
+    from raygate.domain.jobs.views import AttemptInfo, JobInfo
     from raygate.sdk.client import Client
     from raygate.sdk.job import Job
 

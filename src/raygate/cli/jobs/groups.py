@@ -10,7 +10,7 @@ from raygate.cli.output import print_json, print_table, remark, span
 
 if TYPE_CHECKING:
     from raygate.domain.groups.views import MemberInfo
-    from raygate.domain.views import JobInfo
+    from raygate.domain.jobs.views import JobInfo
     from raygate.sdk.job import Job
 
 

@@ -18,7 +18,7 @@ from raygate.domain.quantities import format_amount
 
 if TYPE_CHECKING:
     from raygate.domain.jobs.inspecting_views import Change, FileChange, JobDiff, JobUse
-    from raygate.domain.views import JobInfo
+    from raygate.domain.jobs.views import JobInfo
     from raygate.sdk.client import Client
     from raygate.sdk.job import Job
 

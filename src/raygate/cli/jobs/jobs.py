@@ -22,7 +22,9 @@ from raygate.domain.quantities import format_bytes, format_duration, format_reso
 from raygate.domain.states import JobState
 
 if TYPE_CHECKING:
-    from raygate.domain.views import AttemptInfo, ClusterInfo, FileInfo, JobInfo
+    from raygate.domain.capacity.views import ClusterInfo
+    from raygate.domain.jobs.views import AttemptInfo, JobInfo
+    from raygate.domain.views import FileInfo
     from raygate.sdk.calls.selectors import Selectors
     from raygate.sdk.client import Client
     from raygate.sdk.job import Job

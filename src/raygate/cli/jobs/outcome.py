@@ -10,7 +10,7 @@ from raygate.cli.output import print_json, remark
 from raygate.domain.states import Cause, JobState
 
 if TYPE_CHECKING:
-    from raygate.domain.views import JobInfo
+    from raygate.domain.jobs.views import JobInfo
     from raygate.sdk.job import Job
 
 _STILL_GOING = 119

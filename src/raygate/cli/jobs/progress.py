@@ -13,7 +13,7 @@ from raygate.cli.output import QUIET, printable, remark
 from raygate.domain.quantities import format_bytes, format_duration
 
 if TYPE_CHECKING:
-    from raygate.domain.views import JobInfo
+    from raygate.domain.jobs.views import JobInfo
 
 _BAR_WIDTH = 20
 _ERASE = "\r\x1b[K"

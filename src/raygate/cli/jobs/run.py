@@ -16,7 +16,7 @@ from raygate.cli.jobs.typed_ids import resolve_all
 from raygate.cli.output import QUIET, print_facts, print_json, print_table, printable, remark
 
 if TYPE_CHECKING:
-    from raygate.domain.views import Forecast, PackedFile
+    from raygate.domain.jobs.views import Forecast, PackedFile
     from raygate.sdk.client import Client
     from raygate.sdk.job import Job
 

@@ -1,4 +1,4 @@
-"""What the API answers about users, their projects and their logins. It is light, so that the CLI starts quickly."""
+"""What the API answers about users, their projects, tokens and secrets, and about the audit trail."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -63,3 +63,56 @@ class Offboarding:
     running_jobs: int
     schedules: int
     secrets: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Identity:
+    """The caller's user, project and role, with the gateway's version and its limits on uploads."""
+
+    user: str
+    project: str
+    role: Role
+    version: str
+    max_package_size: int
+    max_unpacked_size: int
+    max_file_size: int
+    max_manifest_size: int
+    """The most bytes that the list of files in a patch upload may take."""
+    config_problem: str | None = None
+    """Why the latest change of the configuration was refused, leaving the old settings in force. Only for operators."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SecretInfo:
+    """A secret, without its value."""
+
+    name: str
+    updated_by: str
+    updated_at: datetime
+    mine: bool = False
+    """Whether it is the caller's personal secret, and not the project's."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenInfo:
+    """An access token."""
+
+    id: str
+    user: str
+    project: str
+    role: Role
+    created_at: datetime
+    expires_at: datetime | None
+    token: str | None = None
+    """The token itself. It is given only once, when the token is made."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditEntry:
+    """One entry of the audit trail: who did what, and to what."""
+
+    at: datetime
+    project: str
+    user: str
+    action: str
+    target: str

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from raygate.domain.capacity.views import NodeInfo
 from raygate.domain.states import Cause
-from raygate.domain.views import NodeInfo
 
 
 class Phase(Enum):

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from raygate.domain.capacity.kubernetes import KubernetesProfile
+from raygate.domain.capacity.views import NodeInfo
 from raygate.domain.jobs.pods import Pod
 from raygate.domain.model import Model
 from raygate.domain.quantities import Resources, total
 from raygate.domain.states import Cause, ClusterState
-from raygate.domain.views import NodeInfo
 
 COMMAND_RESOURCE = "raygate-command"
 UNCLAIMED = ""

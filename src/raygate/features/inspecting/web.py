@@ -5,8 +5,8 @@ from fastapi.responses import StreamingResponse
 
 from raygate.domain.access.callers import Caller
 from raygate.domain.environments.runtime_env import ARCHIVE_ENDINGS
+from raygate.domain.jobs.views import JobInfo
 from raygate.domain.states import JobState
-from raygate.domain.views import JobInfo
 from raygate.features.inspecting import code, diff
 from raygate.services.gateway import Gateway
 from raygate.services.isolation.costly import costly

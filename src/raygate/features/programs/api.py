@@ -5,9 +5,10 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query
 
 from raygate.api.context import PageSize, TheCaller, TheGateway, TheOrigin
+from raygate.domain.jobs.views import JobInfo
 from raygate.domain.model import Name, Text
 from raygate.domain.programs import ProgramName, ProgramRun, Publication
-from raygate.domain.views import JobInfo, Page, ProgramInfo
+from raygate.domain.views import Page, ProgramInfo
 from raygate.features.programs import service
 from raygate.services.isolation.costly import costly
 from raygate.services.jobs import jobs

@@ -7,9 +7,10 @@ from fastapi import Depends, Query, Response
 from raygate.domain.access.callers import Caller
 from raygate.domain.capacity.placement import find_project
 from raygate.domain.errors import Conflict, Invalid, LimitReached, TooLarge
+from raygate.domain.jobs.views import JobInfo
 from raygate.domain.model import Name, Text
 from raygate.domain.programs import ProgramName, ProgramRun
-from raygate.domain.views import JobInfo, ProgramInfo
+from raygate.domain.views import ProgramInfo
 from raygate.features.programs import argument_form, service
 from raygate.services.gateway import Gateway
 from raygate.services.isolation.costly import costly

@@ -3,10 +3,11 @@
 from fastapi import APIRouter
 
 from raygate.api.context import PageSize, TheCaller, TheGateway, TheOrigin
+from raygate.domain.jobs.views import JobInfo
 from raygate.domain.model import Name, Text
 from raygate.domain.schedules.specs import ScheduleSpec
 from raygate.domain.schedules.views import ScheduleInfo, TickInfo
-from raygate.domain.views import JobInfo, Page
+from raygate.domain.views import Page
 from raygate.features.schedules import service
 from raygate.services.isolation.costly import costly
 from raygate.services.jobs import jobs

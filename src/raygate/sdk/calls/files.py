@@ -11,9 +11,10 @@ from urllib.parse import quote, unquote
 
 import httpx2
 
+from raygate.domain.access.views import Identity
 from raygate.domain.file_names import check_file_name
 from raygate.domain.quantities import format_bytes
-from raygate.domain.views import PREVIOUS_WRITER, FileInfo, Identity
+from raygate.domain.views import PREVIOUS_WRITER, FileInfo
 from raygate.sdk.errors import Conflict, Invalid, NotFound, TooLarge
 from raygate.sdk.http.blocking import call, stream
 from raygate.sdk.http.decoding import decode

@@ -5,8 +5,8 @@ from contextlib import aclosing
 from typing import Any
 
 from raygate.domain.groups.views import MemberInfo
+from raygate.domain.jobs.views import JobInfo
 from raygate.domain.states import JobState
-from raygate.domain.views import JobInfo
 from raygate.sdk.errors import Invalid, JobFailed
 from raygate.sdk.http.blocking import stream
 from raygate.sdk.http.following import follow

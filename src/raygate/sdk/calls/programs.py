@@ -4,7 +4,8 @@ import re
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar, Unpack
 
-from raygate.domain.views import JobInfo, ProgramInfo
+from raygate.domain.jobs.views import JobInfo
+from raygate.domain.views import ProgramInfo
 from raygate.sdk.errors import Invalid
 from raygate.sdk.http.blocking import call, stream
 from raygate.sdk.http.transport import Transport, idempotency_header, new_job, route

@@ -3,8 +3,8 @@
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Generic, Literal, Unpack
 
+from raygate.domain.jobs.views import JobInfo
 from raygate.domain.schedules.views import ScheduleInfo, TickInfo
-from raygate.domain.views import JobInfo
 from raygate.sdk.calls.programs import J
 from raygate.sdk.http.blocking import call, stream
 from raygate.sdk.http.transport import Transport, new_job, route

@@ -5,9 +5,10 @@ from contextlib import aclosing
 from datetime import UTC, datetime, timedelta
 from typing import TypedDict
 
+from raygate.domain.access.views import Identity
+from raygate.domain.jobs.views import JobInfo
 from raygate.domain.quantities import parse_duration
 from raygate.domain.states import JobState
-from raygate.domain.views import Identity, JobInfo
 from raygate.sdk.errors import Invalid
 from raygate.sdk.http.transport import Transport, route
 

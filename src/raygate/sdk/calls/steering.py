@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
-from raygate.domain.views import JobInfo
+from raygate.domain.jobs.views import JobInfo
 from raygate.sdk.http.blocking import call
 from raygate.sdk.http.transport import Transport, route
 from raygate.sdk.options import UpdateOptions, job_spec

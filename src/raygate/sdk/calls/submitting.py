@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 from raygate.domain.groups.arrays import MOST_MEMBERS, too_many
-from raygate.domain.views import JobInfo, PackedFile
+from raygate.domain.jobs.views import JobInfo, PackedFile
 from raygate.sdk.errors import Invalid
 from raygate.sdk.http.transport import Transport, new_job, route
 from raygate.sdk.packaging.uploads import Progress, preview_runtime_env, upload_runtime_env

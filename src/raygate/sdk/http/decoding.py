@@ -1,4 +1,4 @@
-"""Decodes the gateway's JSON into the dataclasses of `domain.views`, without the import time of pydantic."""
+"""Decodes the gateway's JSON into the domain's view dataclasses, without the import time of pydantic."""
 
 import dataclasses
 from datetime import datetime

@@ -9,8 +9,8 @@ from contextlib import aclosing
 
 import httpx2
 
+from raygate.domain.jobs.views import JobInfo
 from raygate.domain.quantities import format_duration
-from raygate.domain.views import JobInfo
 from raygate.sdk.errors import DeadlineExceeded, Unavailable, Unreachable
 from raygate.sdk.http.decoding import decode
 from raygate.sdk.http.streams import Stream

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from raygate.domain.access.views import DeviceCode, ShortToken
-from raygate.domain.views import Identity
+from raygate.domain.access.views import DeviceCode, Identity, ShortToken
 from raygate.sdk.errors import Conflict, Unauthenticated
 from raygate.sdk.http.blocking import finish
 from raygate.sdk.http.transport import Transport, route

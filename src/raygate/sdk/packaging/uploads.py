@@ -10,8 +10,9 @@ from typing import IO, Any
 
 import httpx2
 
+from raygate.domain.access.views import Identity
 from raygate.domain.environments.packages import GIT_COMMIT, SMALLEST_BASE
-from raygate.domain.views import Identity, PackedFile
+from raygate.domain.jobs.views import PackedFile
 from raygate.sdk.errors import Conflict, Invalid, NotFound, TooLarge
 from raygate.sdk.http.transport import Transport, route
 from raygate.sdk.packaging.git import commit_of

@@ -1,8 +1,9 @@
 """Reads the audit trail."""
 
 from raygate.domain.access.callers import Caller
+from raygate.domain.access.views import AuditEntry
 from raygate.domain.states import Role
-from raygate.domain.views import AuditEntry, Page
+from raygate.domain.views import Page
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
 from raygate.store.access import audit

@@ -3,13 +3,13 @@
 from collections.abc import Collection
 
 from raygate.domain.access.callers import Caller
+from raygate.domain.access.views import SecretInfo
 from raygate.domain.capacity.planning import Submitter
 from raygate.domain.config import Config
 from raygate.domain.errors import Invalid, NotFound, TooLarge, unknown
 from raygate.domain.jobs.records import Job, Purpose
 from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.states import Role
-from raygate.domain.views import SecretInfo
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway
 from raygate.store.access import audit, secrets, tokens

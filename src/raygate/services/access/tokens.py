@@ -9,12 +9,12 @@ from dataclasses import replace
 from pydantic import Field, field_validator
 
 from raygate.domain.access.callers import Caller
+from raygate.domain.access.views import TokenInfo
 from raygate.domain.capacity.placement import find_project
 from raygate.domain.errors import Conflict, NotFound
 from raygate.domain.model import Duration, Model, ShortText
 from raygate.domain.names import random_name
 from raygate.domain.states import Role
-from raygate.domain.views import TokenInfo
 from raygate.services.authentication.access import digest_of
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway

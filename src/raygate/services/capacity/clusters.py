@@ -2,9 +2,9 @@
 
 from raygate.domain.access.callers import Caller
 from raygate.domain.capacity.clusters import Cluster
+from raygate.domain.capacity.views import ClusterInfo
 from raygate.domain.errors import Conflict, NotFound
 from raygate.domain.states import STOP_CAUSES, Cause, Role
-from raygate.domain.views import ClusterInfo
 from raygate.rayclient.versions import NO_TOKENS, RayVersion
 from raygate.services.clock import moment
 from raygate.services.gateway import Gateway

@@ -2,7 +2,7 @@
 
 import time
 
-from raygate.domain.views import QueueInfo, QuotaUse
+from raygate.domain.capacity.views import QueueInfo, QuotaUse
 from raygate.services.capacity import queues
 from raygate.services.gateway import Gateway
 from raygate.store.capacity import samples

@@ -8,10 +8,10 @@ from dataclasses import replace
 from raygate.domain.access.callers import Caller
 from raygate.domain.capacity.clusters import Outage
 from raygate.domain.capacity.placement import find_project
+from raygate.domain.capacity.views import OutageInfo, QueueInfo, QuotaUse
 from raygate.domain.config import Config
 from raygate.domain.errors import NotFound, unknown
 from raygate.domain.states import QueueMode, Role
-from raygate.domain.views import OutageInfo, QueueInfo, QuotaUse
 from raygate.scheduler.quota import quota_use
 from raygate.services.capacity import snapshots
 from raygate.services.clock import moment

@@ -7,7 +7,7 @@ from raygate.domain.access.callers import Caller
 from raygate.domain.errors import NotFound
 from raygate.domain.groups.groups import UNMADE
 from raygate.domain.jobs.records import Job
-from raygate.domain.views import JobInfo
+from raygate.domain.jobs.views import JobInfo
 from raygate.services.gateway import Gateway
 from raygate.services.job_lookup import find
 from raygate.services.jobs import logs

@@ -8,8 +8,8 @@ from raygate.domain.access.callers import Caller
 from raygate.domain.groups.dependencies import Dependency, judge
 from raygate.domain.jobs.records import Job, Purpose
 from raygate.domain.jobs.specs import JobSpec
+from raygate.domain.jobs.views import Forecast
 from raygate.domain.states import Role
-from raygate.domain.views import Forecast
 from raygate.scheduler.snapshot import Waiting
 from raygate.services.capacity import snapshots
 from raygate.services.capacity.project_gates import gated_projects

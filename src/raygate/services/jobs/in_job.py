@@ -14,9 +14,10 @@ from raygate.domain.jobs.links import MOST_LINKS, JobLink
 from raygate.domain.jobs.records import Attempt, Job
 from raygate.domain.jobs.tokens import TOKEN, TOKEN_VARIABLE
 from raygate.domain.jobs.transitions import Transition
+from raygate.domain.jobs.views import Progress
 from raygate.domain.masking import Replacer, mask_text, masks
 from raygate.domain.states import Role
-from raygate.domain.views import FileInfo, Progress
+from raygate.domain.views import FileInfo
 from raygate.services.files import files
 from raygate.services.gateway import Gateway
 from raygate.services.jobs.jobs import hidden_values

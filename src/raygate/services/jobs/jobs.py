@@ -15,9 +15,10 @@ from raygate.domain.jobs.gates import GATES, Gate
 from raygate.domain.jobs.logs import LogRecord
 from raygate.domain.jobs.records import Attempt, Job, JobFilter
 from raygate.domain.jobs.specs import JobSpec
+from raygate.domain.jobs.views import AttemptInfo, JobInfo, Progress
 from raygate.domain.names import looks_generated
 from raygate.domain.states import Cause, JobState
-from raygate.domain.views import AttemptInfo, Event, JobInfo, Page, Progress
+from raygate.domain.views import Event, Page
 from raygate.scheduler.estimates import Expected
 from raygate.services.capacity.project_gates import project_gates
 from raygate.services.clock import moment

@@ -8,8 +8,8 @@ from raygate.domain.access.callers import Caller
 from raygate.domain.errors import Conflict, NotFound
 from raygate.domain.jobs.logs import DRIVER, LogRecord
 from raygate.domain.jobs.records import Job
+from raygate.domain.jobs.views import JobInfo
 from raygate.domain.states import JobState
-from raygate.domain.views import JobInfo
 from raygate.services.gateway import Gateway
 from raygate.services.job_lookup import find
 from raygate.services.jobs.jobs import describe

@@ -1,8 +1,9 @@
 """Counts the jobs that are under way, and lists those that are next."""
 
 from raygate.domain.access.callers import Caller
+from raygate.domain.capacity.views import QueueInfo
+from raygate.domain.jobs.views import JobInfo
 from raygate.domain.states import JobState
-from raygate.domain.views import JobInfo, QueueInfo
 from raygate.services.gateway import Gateway
 from raygate.services.jobs import jobs
 from raygate.store.db.database import Tx

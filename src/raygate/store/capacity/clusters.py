@@ -8,8 +8,8 @@ from typing import Any
 from sqlalchemy import Row, Select, bindparam, delete, select, update
 
 from raygate.domain.capacity.clusters import Cluster, ClusterSpec
+from raygate.domain.capacity.views import NodeInfo
 from raygate.domain.states import Cause, ClusterState
-from raygate.domain.views import NodeInfo
 from raygate.store.db import signals
 from raygate.store.db.database import Tx
 from raygate.store.db.tables import clusters
