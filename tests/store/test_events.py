@@ -5,13 +5,14 @@ import dataclasses
 import itertools
 import json
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from unittest import mock
 
 import pytest
+from sqlalchemy import update
 
 from raygate.domain.jobs import gating
 from raygate.sdk.errors import Conflict, Forbidden, Unauthenticated
+from raygate.store.db import tables
 from raygate.store.jobs import events, jobs
 from tests.support.backups import back_up, restored
 from tests.support.gateway import reaches
@@ -51,10 +52,11 @@ def test_what_recurs_is_capped_for_each_attempt_and_a_long_history_is_read_in_pa
     gateway = start_held()
     job, http = gateway.client().submit("true", id="noisy"), gateway.http()
     with contextlib.closing(database_of(gateway)) as db, db.maintenance() as tx:
-        row = jobs.by_id(tx, "default", job.id)
         for attempt in range(6):
+            tx.execute(update(tables.jobs).values(attempts=attempt))
+            row = jobs.by_id(tx, "default", job.id)
             for turn in range(110):
-                row = jobs.apply(tx, replace(row, attempts=attempt), gating.gate(row, {"build": f"reason {turn}"}))
+                row = jobs.apply(tx, row, gating.gate(row, {"build": f"reason {turn}"}))
                 jobs.add_note(tx, row.seq, f"note {turn}")
     assert "reason 109" in job.info().reason
     job.update(priority=1)

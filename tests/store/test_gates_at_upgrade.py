@@ -26,6 +26,7 @@ OLD = {
     "array_0": HELD | {"parent": "array", "array_index": 0},
     "flow": {"kind": "pipeline", "tally": {"stopped": 0, "skipped": 0}},
     "flow_a": {"held": True, "parent": "flow", "step": "a", "reason": "waiting for pipeline flow to start"},
+    "stuck": {"kind": "pipeline", "tally": {"stopped": 0, "skipped": 0}, "held": True, "state": "running"},
     "skipped": HELD | ENDED | {"not_before": 10**11},
     "hosts": {"command": HOSTING},
     "hosted": ENDED | {"command": HOSTING},
@@ -47,7 +48,7 @@ def fill_format_2(tx):
         insert(
             "jobs", **{"state": "queued"} | row | {"seq": SEQ[name], "id": name, "parent": SEQ.get(row.get("parent"))}
         )
-    for name in ("after", "held_after"):
+    for name in ("after", "held_after", "stuck"):
         insert("dependencies", job=SEQ[name], condition="after", needs=SEQ["plain"], root=SEQ["plain"])
     insert("app_hosts", holder=SEQ["hosts"])
 
@@ -63,7 +64,7 @@ def test_waiting_jobs_get_their_gates_and_hosting_jobs_their_purpose(tmp_path):
             schema.upgrade(tx)
             new = {name: jobs.get(tx, seq) for name, seq in SEQ.items()}
             assert waiting.at_gate(tx, Gate.BUILD) == [SEQ["building"], SEQ["held_building"]]
-            assert due_jobs.first(tx, 10, []) == [SEQ["held_after"]]
+            assert due_jobs.first(tx, 10, []) == [SEQ["stuck"], SEQ["held_after"]]
         with pytest.raises(Exception, match="an ended job never changes") as refusal, db.maintenance() as tx:
             tx.execute(text("UPDATE jobs SET gates = NULL"))
         assert isinstance(refusal.value.__context__, exc.IntegrityError)
@@ -76,6 +77,7 @@ def test_waiting_jobs_get_their_gates_and_hosting_jobs_their_purpose(tmp_path):
         "held_after": (["hold", "dependencies"], "held by ada"),
         "array_0": (["hold", "group"], "held by ada"),
         "flow_a": (["group"], "waiting for pipeline flow to start"),
+        "stuck": (["dependencies"], ""),
     }
     assert all(bool(job.out_of_queue) == (job.gates is not None and name != "building") for name, job in new.items())
     assert {job.not_before for job in new.values()} == {0}

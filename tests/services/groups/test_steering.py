@@ -216,3 +216,14 @@ def test_a_dry_run_names_the_jobs_that_would_be_preempted(start_gateway, stand_i
     assert "Preempts" not in cli("run --dry-run --cpus 2 true").stdout
     assert "ours, a job of another project" in cli("run --dry-run --cpus 2 --priority 1 true").stdout
     assert gateway.client().forecast("true", cpus=2, priority=1).preempts == ["ours", "other/theirs"]
+
+
+def test_a_waiting_pipeline_goes_on_after_its_array_step_is_stopped(lab):
+    needed = lab.client.submit("hold")
+    steps = {"many": {"command": "true", "array": "0-1"}, "other": {"command": "true"}}
+    pipeline = lab.client.submit(id="later", steps=steps, after=needed)
+    lab.client.job("later_many").stop()
+    until(lambda: pipeline.info().members.stopped)
+    assert (pipeline.info().state, pipeline.info().gates) == ("queued", ["dependencies"])
+    lab.finish(needed.id)
+    assert (pipeline.wait().state, lab.started("later")) == ("stopped", ["later_other"])

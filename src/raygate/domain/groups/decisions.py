@@ -67,7 +67,9 @@ def decide_group(group: Job, seen: GroupObservation, now: float) -> GroupDecisio
         decision = GroupDecision(release=chosen, again=len(chosen) < room and tally.released < tally.size)
 
     changes = []
-    if group.state is JobState.QUEUED and (seen.unended.running or any(each.started_at for each in seen.ended)):
+    has_begun = seen.unended.running or any(each.started_at for each in seen.ended)
+    # A step that is being stopped counts as running, even while its pipeline still waits at a gate.
+    if group.state is JobState.QUEUED and has_begun and not group.gates:
         changes.append(Change(Transition.STARTED, {"reason": "", "started_at": now}))
     is_settled = not (any(seen.unended) or seen.more_ended or decision.keep)
     if is_settled and (is_stopping or tally.ended == tally.size):

@@ -58,6 +58,10 @@ def _name_the_gates(connection: Connection) -> None:
     op.drop_index("jobs_building")
     op.add_column("jobs", Column("gates", JSON(none_as_null=True)))
     op.execute("ALTER TABLE jobs RENAME COLUMN held TO out_of_queue")
+    # Stopping an array step made a pipeline that still waited count as running, and so wait for ever.
+    stuck = "ended_at IS NULL AND state = 'running' AND out_of_queue IS NOT NULL"
+    op.execute(f"INSERT INTO due_jobs (job) SELECT seq FROM jobs WHERE {stuck}")
+    op.execute(f"UPDATE jobs SET state = 'queued', started_at = NULL WHERE {stuck}")
     _store_gates(connection)
     op.execute("UPDATE jobs SET out_of_queue = NULL WHERE out_of_queue IS NOT NULL AND gates IS NULL")
     op.execute(f"UPDATE jobs SET not_before = 0 WHERE not_before = {_UNTIL_BUILT}")
