@@ -8,7 +8,7 @@ from raygate.services.capacity import clusters, queue_history, queues
 from raygate.services.isolation.costly import costly
 from raygate.services.jobs import overview
 from raygate.web.charts import charts_of
-from raygate.web.context import TheVisit
+from raygate.web.context import TheContext
 from raygate.web.edge import page_router
 
 router = page_router()
@@ -18,7 +18,7 @@ _WAITING_SHOWN = 5
 
 @router.get("/queues")
 @costly
-async def list_queues(context: TheVisit) -> Response:
+async def list_queues(context: TheContext) -> Response:
     """Show the queues, with their charts and their first waiting jobs."""
     found = await queues.every(context.gateway, context.caller)
     if not context.everywhere:
@@ -36,19 +36,19 @@ async def list_queues(context: TheVisit) -> Response:
 
 
 @router.post("/queues/{name}/{mode}")
-async def set_queue_mode(context: TheVisit, name: Name, mode: QueueMode) -> Response:
+async def set_queue_mode(context: TheContext, name: Name, mode: QueueMode) -> Response:
     await queues.set_mode(context.gateway, context.caller, name, mode)
     return context.go_to("/queues")
 
 
 @router.get("/clusters")
 @costly
-async def list_clusters(context: TheVisit) -> Response:
+async def list_clusters(context: TheContext) -> Response:
     found = await clusters.every(context.gateway, context.caller, all_projects=context.everywhere)
     return context.page("clusters.html", clusters=found)
 
 
 @router.post("/clusters/{name}/remove")
-async def remove_cluster(context: TheVisit, name: Text) -> Response:
+async def remove_cluster(context: TheContext, name: Text) -> Response:
     await clusters.release(context.gateway, context.caller, name, force=False)
     return context.go_to("/clusters")

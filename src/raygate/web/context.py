@@ -99,7 +99,7 @@ async def _browser(request: Request) -> Browser:
     return Browser(request)
 
 
-async def _visit(request: Request) -> PageContext:
+async def _context(request: Request) -> PageContext:
     """Authenticate a page's request by its session cookie or bearer token, and return its context."""
     browser, project = Browser(request), request.query_params.get("project")
     scheme, token = get_authorization_scheme_param(request.headers.get("authorization"))
@@ -110,10 +110,10 @@ async def _visit(request: Request) -> PageContext:
         caller = await browser.gateway.access.authenticate(token, project)
     else:
         raise NotSignedIn
-    visit = request.state.visit = PageContext(request, caller)
+    context = request.state.context = PageContext(request, caller)
     await concurrency.current.get().begin(caller.project)
-    return visit
+    return context
 
 
 TheBrowser = Annotated[Browser, Depends(_browser)]
-TheVisit = Annotated[PageContext, Depends(_visit)]
+TheContext = Annotated[PageContext, Depends(_context)]

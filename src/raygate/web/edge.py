@@ -68,7 +68,7 @@ def _is_from_our_page(browser: Browser) -> bool:
 def _error_page(browser: Browser, error: RaygateError) -> Response:
     if isinstance(error, Unauthenticated):
         return sign_in_page(browser, shortened(str(error)), _page_asked_for(browser))
-    asker: Browser = getattr(browser.request.state, "visit", browser)
+    asker: Browser = getattr(browser.request.state, "context", browser)
     title = HTTPStatus(error.status).phrase
     response = asker.page("error.html", error.status, title=title, message=shortened(str(error)))
     response.headers.update(getattr(error, "headers", {}))

@@ -6,7 +6,7 @@ from fastapi.responses import StreamingResponse
 from raygate.domain.model import Text
 from raygate.services.files import files
 from raygate.services.isolation.costly import costly
-from raygate.web.context import TheVisit
+from raygate.web.context import TheContext
 from raygate.web.edge import page_router
 from raygate.web.rendering import segment
 
@@ -17,7 +17,7 @@ PAGE_SIZE = 100
 
 @router.get("/files")
 @costly
-async def list_files(context: TheVisit, prefix: Text = "", job: Text = "", cursor: Text | None = None) -> Response:
+async def list_files(context: TheContext, prefix: Text = "", job: Text = "", cursor: Text | None = None) -> Response:
     if job:
         page = await files.outputs(context.gateway, context.caller, job, cursor, PAGE_SIZE)
     else:
@@ -26,7 +26,7 @@ async def list_files(context: TheVisit, prefix: Text = "", job: Text = "", curso
 
 
 @router.get("/files/{name:path}")
-async def download_file(context: TheVisit, name: str) -> Response:
+async def download_file(context: TheContext, name: str) -> Response:
     """Download a project's file, always as an attachment, so that a job's HTML never runs as one of our pages."""
     size, content = await files.read(context.gateway, context.caller, name)
     disposition = f"attachment; filename*=UTF-8''{segment(name.rpartition('/')[2])}"

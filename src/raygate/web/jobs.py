@@ -14,7 +14,7 @@ from raygate.domain.states import JobState
 from raygate.services.files import files
 from raygate.services.isolation.costly import costly
 from raygate.services.jobs import jobs, logs, overview, reruns, utilization
-from raygate.web.context import TheVisit
+from raygate.web.context import TheContext
 from raygate.web.edge import page_router
 from raygate.web.groups import WINDOW, group_page
 from raygate.web.logs.parts import LogReader
@@ -45,7 +45,7 @@ _TABS = {
 @router.get("/")
 @costly
 async def list_jobs(
-    visit: TheVisit,
+    context: TheContext,
     state: Literal["", "queued", "running", "succeeded", "failed", "stopped"] = "",
     queue: Text = "",
     user: Text = "",
@@ -55,7 +55,7 @@ async def list_jobs(
     trail: Annotated[str, Query(max_length=2000)] = "",
 ) -> Response:
     """Show a page of jobs. `trail` has the cursors of the pages that led here, for the way back."""
-    gateway, caller = visit.gateway, visit.caller
+    gateway, caller = context.gateway, context.caller
     wanted = JobFilter(
         project=caller.scope(everywhere),
         states=_TABS[state],
@@ -71,7 +71,7 @@ async def list_jobs(
         page = await jobs.page(gateway, caller, replace(wanted, user=users[0]), cursor, PAGE_SIZE)
     passed = trail.split()
     unended = await overview.count_unended(gateway, caller, everywhere)
-    return visit.page(
+    return context.page(
         "jobs.html",
         jobs=[seen.info for seen in page.items],
         cursor=cursor,
@@ -90,13 +90,13 @@ async def list_jobs(
 @router.get("/jobs/{job_id}")
 @costly
 async def show_job(
-    visit: TheVisit,
+    context: TheContext,
     job_id: str,
     attempt: int | None = None,
     first: Annotated[int, Query(ge=0, lt=2**31)] = 0,
     sort: Text = "",
 ) -> Response:
-    gateway, caller = visit.gateway, visit.caller
+    gateway, caller = context.gateway, context.caller
     stored, job = await jobs.get(gateway, caller, job_id)
     attempts = (await jobs.attempts_of(gateway, caller, job.id))[: job.attempts]
     last_lines = []
@@ -112,10 +112,10 @@ async def show_job(
     for feature in gateway.features:
         if feature.job_page_values:
             of_features |= await feature.job_page_values(gateway, caller, job)
-    return visit.page(
+    return context.page(
         "job.html",
         job=job,
-        group=await group_page(visit, job.id, first, sort) if job.members else None,
+        group=await group_page(context, job.id, first, sort) if job.members else None,
         is_private=bool(stored.sealed and not stored.program and stored.user != caller.user),
         window=WINDOW,
         sort=sort,
@@ -137,23 +137,23 @@ async def show_job(
 
 
 @router.get("/jobs/{job_id}/result")
-async def download_result(visit: TheVisit, job_id: str) -> Response:
-    if (result := await jobs.result_of(visit.gateway, visit.caller, job_id)) is None:
+async def download_result(context: TheContext, job_id: str) -> Response:
+    if (result := await jobs.result_of(context.gateway, context.caller, job_id)) is None:
         raise NotFound("the job has saved no result")
     return Response(result, media_type="application/json")
 
 
 @router.post("/jobs/{job_id}/stop")
-async def stop_job(visit: TheVisit, job_id: str) -> Response:
-    await jobs.stop(visit.gateway, visit.caller, job_id)
-    return visit.go_to(f"/jobs/{segment(job_id)}")
+async def stop_job(context: TheContext, job_id: str) -> Response:
+    await jobs.stop(context.gateway, context.caller, job_id)
+    return context.go_to(f"/jobs/{segment(job_id)}")
 
 
 @router.post("/jobs/{job_id}/rerun")
 @costly
-async def rerun_job(visit: TheVisit, job_id: str, failed: bool = False) -> Response:
-    job = await reruns.rerun(visit.gateway, visit.caller, job_id, None, await origin_of(visit), failed=failed)
-    return visit.go_to(f"/jobs/{segment(job.id)}")
+async def rerun_job(context: TheContext, job_id: str, failed: bool = False) -> Response:
+    job = await reruns.rerun(context.gateway, context.caller, job_id, None, await origin_of(context), failed=failed)
+    return context.go_to(f"/jobs/{segment(job.id)}")
 
 
 def _readable(result: str | None) -> str | None:

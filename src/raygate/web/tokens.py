@@ -10,7 +10,7 @@ from raygate.domain.model import Text
 from raygate.domain.states import Role
 from raygate.services.access import tokens
 from raygate.services.isolation.costly import costly
-from raygate.web.context import PageContext, TheVisit
+from raygate.web.context import PageContext, TheContext
 from raygate.web.edge import page_router
 from raygate.web.once import origin_of
 
@@ -19,12 +19,12 @@ router = page_router()
 
 @router.get("/tokens")
 @costly
-async def list_tokens(context: TheVisit) -> Response:
+async def list_tokens(context: TheContext) -> Response:
     return await _page(context, {})
 
 
 @router.post("/tokens")
-async def create_token(context: TheVisit) -> Response:
+async def create_token(context: TheContext) -> Response:
     """Create a token, and show it on the page itself. A redirect would put the token in a URL."""
     form = {name: value.strip() for name, value in (await context.form()).items() if name != "request_key"}
     try:
@@ -36,7 +36,7 @@ async def create_token(context: TheVisit) -> Response:
 
 
 @router.post("/tokens/{token_id}/revoke")
-async def revoke_token(context: TheVisit, token_id: Text) -> Response:
+async def revoke_token(context: TheContext, token_id: Text) -> Response:
     await tokens.revoke(context.gateway, context.caller, token_id, repeatable=True)
     return context.go_to("/tokens")
 

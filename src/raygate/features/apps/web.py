@@ -7,7 +7,7 @@ from raygate.domain.model import Text
 from raygate.features.apps import service
 from raygate.features.apps.app_logs import AppLog
 from raygate.services.isolation.costly import costly
-from raygate.web.context import TheVisit
+from raygate.web.context import TheContext
 from raygate.web.edge import page_router
 from raygate.web.logs.terminal import Terminal
 
@@ -19,19 +19,19 @@ _LONGEST_LINE = 2000
 
 @router.get("/serve")
 @costly
-async def list_apps(visit: TheVisit) -> Response:
-    return visit.page(
-        "apps/serve.html", apps=await service.every(visit.gateway, visit.caller, visit.everywhere), log=None
+async def list_apps(context: TheContext) -> Response:
+    return context.page(
+        "apps/serve.html", apps=await service.every(context.gateway, context.caller, context.everywhere), log=None
     )
 
 
 @router.get("/serve/{name}")
-async def show_app(visit: TheVisit, name: Text) -> Response:
-    app, log, problem = await service.get(visit.gateway, visit.caller, name), b"", ""
+async def show_app(context: TheContext, name: Text) -> Response:
+    app, log, problem = await service.get(context.gateway, context.caller, name), b"", ""
     try:
-        log = await AppLog(visit.gateway, visit.caller, name).read(_LINES)
+        log = await AppLog(context.gateway, context.caller, name).read(_LINES)
     except (Conflict, Unavailable) as error:
         problem = str(error)
     terminal = Terminal()
     lines = [terminal.html(line[:_LONGEST_LINE]) for line in log.decode(errors="replace").split("\n")[:-1]]
-    return visit.page("apps/serve.html", apps=[app], log=lines, problem=problem)
+    return context.page("apps/serve.html", apps=[app], log=lines, problem=problem)

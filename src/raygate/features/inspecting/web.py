@@ -10,7 +10,7 @@ from raygate.domain.states import JobState
 from raygate.features.inspecting import code, diff
 from raygate.services.gateway import Gateway
 from raygate.services.isolation.costly import costly
-from raygate.web.context import TheVisit
+from raygate.web.context import TheContext
 from raygate.web.edge import page_router
 from raygate.web.rendering import segment
 
@@ -19,15 +19,15 @@ router = page_router()
 
 @router.get("/jobs/{job_id}/diff")
 @costly
-async def show_diff(visit: TheVisit, job_id: str, since: str = "") -> Response:
+async def show_diff(context: TheContext, job_id: str, since: str = "") -> Response:
     # A page may be on a shared screen, so it shows the values of nobody's variables.
-    found = await diff.between(visit.gateway, visit.caller, job_id, since.strip() or None, values=False)
-    return visit.page("inspecting/job_diff.html", diff=found)
+    found = await diff.between(context.gateway, context.caller, job_id, since.strip() or None, values=False)
+    return context.page("inspecting/job_diff.html", diff=found)
 
 
 @router.get("/jobs/{job_id}/code")
-async def download_code(visit: TheVisit, job_id: str) -> Response:
-    package, content = await code.archive_of(visit.gateway, visit.caller, job_id)
+async def download_code(context: TheContext, job_id: str) -> Response:
+    package, content = await code.archive_of(context.gateway, context.caller, job_id)
     name = segment(job_id) + next(filter(package.name.endswith, ARCHIVE_ENDINGS))
     headers = {"Content-Length": str(package.size), "Content-Disposition": f"attachment; filename*=UTF-8''{name}"}
     return StreamingResponse(content, headers=headers, media_type="application/octet-stream")

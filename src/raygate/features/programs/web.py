@@ -15,7 +15,7 @@ from raygate.features.programs import argument_form, service
 from raygate.services.gateway import Gateway
 from raygate.services.isolation.costly import costly
 from raygate.services.jobs import jobs
-from raygate.web.context import PageContext, TheVisit
+from raygate.web.context import PageContext, TheContext
 from raygate.web.edge import page_router
 from raygate.web.once import origin_of
 from raygate.web.rendering import indented_json, segment
@@ -36,37 +36,39 @@ Wanted = Annotated[ProgramName, Depends(_wanted)]
 
 @router.get("/programs")
 @costly
-async def list_programs(visit: TheVisit, cursor: Text | None = None) -> Response:
-    return visit.page(
-        "programs/programs.html", page=await service.page(visit.gateway, visit.caller, cursor, _PAGE_SIZE)
+async def list_programs(context: TheContext, cursor: Text | None = None) -> Response:
+    return context.page(
+        "programs/programs.html", page=await service.page(context.gateway, context.caller, cursor, _PAGE_SIZE)
     )
 
 
 @router.get("/programs/{owner}/{name}")
 @costly
-async def show_program(visit: TheVisit, wanted: Wanted, like: str | None = None) -> Response:
+async def show_program(context: TheContext, wanted: Wanted, like: str | None = None) -> Response:
     """Show a program with the form that runs it. `like` is a job whose arguments fill the form."""
-    program = await service.get(visit.gateway, visit.caller, wanted)
+    program = await service.get(context.gateway, context.caller, wanted)
     fields = argument_form.fields_of(program.arguments_schema)
-    given = await jobs.arguments_of(visit.gateway, visit.caller, like) if like else argument_form.defaults_of(fields)
+    given = (
+        await jobs.arguments_of(context.gateway, context.caller, like) if like else argument_form.defaults_of(fields)
+    )
     form = argument_form.filled(fields, given)
-    return await _page(visit, program, {argument_form.WHOLE: indented_json(given)} if form is None else form)
+    return await _page(context, program, {argument_form.WHOLE: indented_json(given)} if form is None else form)
 
 
 @router.post("/programs/{owner}/{name}")
-async def run_program(visit: TheVisit, wanted: Wanted) -> Response:
-    program, form = await service.get(visit.gateway, visit.caller, wanted), await visit.form()
+async def run_program(context: TheContext, wanted: Wanted) -> Response:
+    program, form = await service.get(context.gateway, context.caller, wanted), await context.form()
     options = {name: text for name in _OPTIONS if (text := form.get(name, "").strip())}
     fields = argument_form.fields_of(program.arguments_schema)
     try:
         arguments = argument_form.read(fields, form)
         if "switch" in form:
-            return await _page(visit, program, options | _other_way(fields, form, arguments))
+            return await _page(context, program, options | _other_way(fields, form, arguments))
         run = ProgramRun.parse({"arguments": arguments, **options})
-        job = await service.run(visit.gateway, visit.caller, wanted, run, await origin_of(visit))
+        job = await service.run(context.gateway, context.caller, wanted, run, await origin_of(context))
     except (Invalid, Conflict, TooLarge, LimitReached) as refusal:
-        return await _page(visit, program, form, refusal.status, str(refusal))
-    return visit.go_to(f"/jobs/{segment(job.id)}")
+        return await _page(context, program, form, refusal.status, str(refusal))
+    return context.go_to(f"/jobs/{segment(job.id)}")
 
 
 async def job_page_values(_gateway: Gateway, _caller: Caller, job: JobInfo) -> dict[str, object]:
@@ -85,18 +87,18 @@ def _other_way(fields: list[argument_form.Field], form: dict[str, str], argument
 
 
 async def _page(
-    visit: PageContext, program: ProgramInfo, form: dict[str, str], status: int = 200, problem: str = ""
+    context: PageContext, program: ProgramInfo, form: dict[str, str], status: int = 200, problem: str = ""
 ) -> Response:
     latest = ProgramName(program.project, program.name)
-    cursor = visit.request.query_params.get("older")
-    return visit.page(
+    cursor = context.request.query_params.get("older")
+    return context.page(
         "programs/program.html",
         status,
         program=program,
-        versions=await service.versions(visit.gateway, visit.caller, latest, cursor, _VERSIONS_SHOWN),
+        versions=await service.versions(context.gateway, context.caller, latest, cursor, _VERSIONS_SHOWN),
         older=cursor,
         fields=argument_form.fields_of(program.arguments_schema),
-        queues=find_project(visit.gateway.config, visit.caller.project).queues,
+        queues=find_project(context.gateway.config, context.caller.project).queues,
         form=form,
         problem=problem,
     )

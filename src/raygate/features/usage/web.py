@@ -13,7 +13,7 @@ from raygate.domain.usage.views import UsageReport, as_table
 from raygate.features.usage import budgets, service
 from raygate.services.isolation.costly import costly
 from raygate.services.storage import limit
-from raygate.web.context import TheVisit
+from raygate.web.context import TheContext
 from raygate.web.edge import page_router
 
 router = page_router()
@@ -38,14 +38,14 @@ class Bar:
 @router.get("/usage")
 @costly
 async def show_usage(
-    visit: TheVisit,
+    context: TheContext,
     since: Text = "",
     until: Text = "",
     by: Text = "",
     all: bool = False,  # noqa: A002
     csv: bool = False,
 ) -> Response:
-    gateway, caller = visit.gateway, visit.caller
+    gateway, caller = context.gateway, context.caller
     filters = {"since": since or "30d", "until": until, "by": by or "user", "all": all and 1}
     page = {"filters": filters, "built_in": BUILT_IN, "measures": _MEASURES}
     try:
@@ -53,11 +53,11 @@ async def show_usage(
             gateway, caller, since=since or "30d", until=until or None, by=by or "user", all_projects=all
         )
     except Invalid as refusal:
-        return visit.page("usage/usage.html", 400, **page, report=None, problem=str(refusal), budgets=[], storage=[])
+        return context.page("usage/usage.html", 400, **page, report=None, problem=str(refusal), budgets=[], storage=[])
     if csv:
         headers = {"Content-Disposition": 'attachment; filename="usage.csv"'}
         return Response(to_csv(as_table(report)), media_type="text/csv", headers=headers)
-    return visit.page(
+    return context.page(
         "usage/usage.html",
         **page,
         report=report,

@@ -9,7 +9,7 @@ from fastapi.responses import StreamingResponse
 from raygate.domain.errors import NotFound
 from raygate.domain.jobs.logs import DRIVER
 from raygate.services.jobs import logs
-from raygate.web.context import TheVisit
+from raygate.web.context import TheContext
 from raygate.web.edge import page_router
 from raygate.web.logs.parts import LogReader
 
@@ -20,7 +20,7 @@ Source = Literal["driver", "workers", "ray"]
 
 
 @router.get("/jobs/{job_id}/log")
-async def download(context: TheVisit, job_id: str, source: Source = "driver") -> Response:
+async def download(context: TheContext, job_id: str, source: Source = "driver") -> Response:
     """Download a job's whole log, as an attachment."""
     log = await logs.open_log(context.gateway, context.caller, job_id, source)
     name = quote(log.job.id, safe="") + ("" if source == DRIVER else f".{source}")
@@ -31,7 +31,7 @@ async def download(context: TheVisit, job_id: str, source: Source = "driver") ->
 
 @router.get("/jobs/{job_id}/log/{number}")
 async def show_part(
-    context: TheVisit,
+    context: TheContext,
     job_id: str,
     number: int,
     after: Offset = None,
