@@ -1,5 +1,7 @@
 """RAYGATE_TEST_CRASH_JOBS=2000 makes the run a long one, and RAYGATE_TEST_CRASH_SEED picks other jobs and faults."""
 
+from unittest import mock
+
 import pytest
 
 from raygate.domain.groups import decisions as group_decisions
@@ -39,14 +41,14 @@ def break_the_guards():
     async def read_twice(log, ray):
         return 2 * await read(log, ray)
 
-    async def claim_to_delete(backend, name):
+    async def claim_to_delete(backend, name, spec):
         return True
 
-    RayClient.submit = repeat_under_a_new_id
-    DriverLog.read = read_twice
-    StandInBackend.delete = claim_to_delete
-    snapshots.running = lambda tx, queues=None: []
-    group_decisions.judge = lambda dependencies: Verdict("release", "")
+    mock.patch.object(RayClient, "submit", repeat_under_a_new_id).start()
+    mock.patch.object(DriverLog, "read", read_twice).start()
+    mock.patch.object(StandInBackend, "delete", claim_to_delete).start()
+    mock.patch.object(snapshots, "running", lambda tx, queues=None: []).start()
+    mock.patch.object(group_decisions, "judge", lambda dependencies: Verdict("release", "")).start()
 
 
 def test_the_checker_objects_when_guards_are_broken(stand_in, tmp_path):
