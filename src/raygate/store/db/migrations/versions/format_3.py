@@ -6,7 +6,20 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from alembic import context, op
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Connection, Double, String, Text, inspect, sql, text
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Connection,
+    Double,
+    PrimaryKeyConstraint,
+    String,
+    Text,
+    inspect,
+    sql,
+    text,
+)
 
 revision = "3"
 down_revision = "2"
@@ -121,7 +134,10 @@ def _give_jobs_a_purpose(connection: Connection) -> None:
 
 def _list_the_consumers_of_events() -> None:
     op.create_table(
-        "event_consumers", Column("name", Text, primary_key=True), Column("position", BigInteger, nullable=False)
+        "event_consumers",
+        Column("name", Text),
+        Column("position", BigInteger, nullable=False),
+        PrimaryKeyConstraint("name", name="event_consumers_pk"),
     )
     op.execute(
         "INSERT INTO event_consumers (name, position) SELECT 'notices', position FROM channels "
