@@ -109,7 +109,7 @@ def test_a_wrong_field_in_rays_submit(refusal, fields, words):
         ({"command": "\ud800"}, "command"),
         ({"retrys": 1}, "did you mean 'retries'"),
         ({"retries": -1}, "retries"),
-        ({"retries": True}, "retries: expected a whole number"),
+        ({"retries": True}, "retries: expected a number, and not a boolean"),
         ({"cpus": "two"}, "cpus: 'two' is not a quantity"),
         ({"cpus": float("inf")}, "cpus: 'inf' is not a quantity"),
         ({"timeout": 0}, "timeout"),

@@ -9,7 +9,7 @@ import zipfile
 import pytest
 
 from raygate.domain.names import random_name
-from raygate.rayclient.cancel import CANCEL_SUFFIX, cancel, gated
+from raygate.rayclient.cancel import CANCEL_SUFFIX, cancel, guarded
 from raygate.rayclient.client import RayClient
 from raygate.rayclient.driver_log import DriverLog, with_log_writer
 from raygate.rayclient.endpoint import token_header
@@ -83,7 +83,7 @@ async def a_job_runs_once_however_often_it_is_submitted(ray):
 
 async def submit_with_writer(ray, command):
     job_id = f"contract-{random_name(8)}"
-    await ray.submit(with_log_writer({"submission_id": job_id, "entrypoint": gated(command)}))
+    await ray.submit(with_log_writer({"submission_id": job_id, "entrypoint": guarded(command)}))
     return job_id, (await once(ray, job_id, lambda job: job.node)).node
 
 
@@ -124,7 +124,7 @@ async def a_log_is_read_from_any_offset_in_its_parts_or_in_rays_own_file(ray):
 
 
 async def an_ended_job_can_be_deleted(ray):
-    job_id = await submit(ray, gated("seq 3"))
+    job_id = await submit(ray, guarded("seq 3"))
     assert (await ended(ray, job_id))[0]["status"] == "SUCCEEDED"
     for _ in range(2):
         await ray.delete(job_id)
@@ -135,7 +135,7 @@ async def an_ended_job_can_be_deleted(ray):
 async def a_job_that_was_cancelled_ahead_of_its_submit_never_runs(ray):
     job_id = f"contract-{random_name(8)}"
     await cancel(ray, job_id)
-    await ray.submit({"submission_id": job_id, "entrypoint": gated("seq 3")})
+    await ray.submit({"submission_id": job_id, "entrypoint": guarded("seq 3")})
     record, log = await ended(ray, job_id)
     assert record["status"] == "FAILED"
     assert b"1\n2\n" not in log
@@ -143,7 +143,7 @@ async def a_job_that_was_cancelled_ahead_of_its_submit_never_runs(ray):
 
 
 async def cancelling_adds_nothing_to_a_log(ray):
-    job_id = await submit(ray, gated("seq 3"))
+    job_id = await submit(ray, guarded("seq 3"))
     _, before = await ended(ray, job_id)
     await cancel(ray, job_id)
     await once(ray, job_id + CANCEL_SUFFIX, lambda job: job.ended)

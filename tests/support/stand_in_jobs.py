@@ -27,7 +27,7 @@ import time
 import zipfile
 from collections import defaultdict
 
-from raygate.rayclient.cancel import CANCEL_SUFFIX, GATE_EXIT_CODE, gated
+from raygate.rayclient.cancel import CANCEL_SUFFIX, GUARD_EXIT_CODE, guarded
 from raygate.rayclient.driver_log import START_WRITER
 from raygate.rayclient.log_writer import ENDED
 from raygate.rayclient.package_list import LIST_PACKAGES
@@ -131,7 +131,7 @@ class Job:
         self._note("submit")
         entrypoint = self.record["entrypoint"]
         command = entrypoint.removeprefix(START_WRITER).removeprefix(LIST_PACKAGES)
-        statements = re.sub(r"^export \w+=\w+; ", "", command.removeprefix(gated("")))
+        statements = re.sub(r"^export \w+=\w+; ", "", command.removeprefix(guarded("")))
         script = [words for part in statements.split(";") if (words := _words(part))]
         setup = script.pop(0)[1] if script and script[0][0] == "setup" else 0
         package = self.record["runtime_env"].get("working_dir", "").removeprefix("gcs://")
@@ -147,8 +147,8 @@ class Job:
             self.log.start_writer()
         try:
             cancelled = f"job-driver-{self.id}{CANCEL_SUFFIX}.log" in self.cluster.logs
-            if command.startswith(gated("")) and (cancelled or self.id in self.cluster.begun):
-                raise Exit(GATE_EXIT_CODE)
+            if command.startswith(guarded("")) and (cancelled or self.id in self.cluster.begun):
+                raise Exit(GUARD_EXIT_CODE)
             self.cluster.begun.add(self.id)
             self._started = True
             self._note("start")

@@ -1,6 +1,6 @@
 """Cancels a job that Ray has not started yet.
 
-Ray's own stop leaves a pending job pending, and starts its command before killing it. So a shell guard (`_GATE`) runs
+Ray's own stop leaves a pending job pending, and starts its command before killing it. So a shell guard (`_GUARD`) runs
 before every command, and a second, tiny job does the cancelling. Ray creates that job's log file as it accepts it,
 beside the first job's log, and the guard exits if it finds the file. The tiny job then kills the first one's
 supervisor, so that nobody waits for an install to finish. Where the guard cannot see the file (no /proc, or a driver on
@@ -14,13 +14,13 @@ import shlex
 
 from raygate.rayclient.client import RayClient
 
-GATE_EXIT_CODE = 113
+GUARD_EXIT_CODE = 113
 """The guard's exit code. It is a rare one, so that it can be told from the command's own."""
 # Ray names a job's logger after its id. With a dot here, the tiny job's lines would also reach the first job's log.
 CANCEL_SUFFIX = "-cancel"
-_GATE = (
+_GUARD = (
     f'if (log=$(readlink /proc/$$/fd/1) || exit; [ -e "${{log%.log}}{CANCEL_SUFFIX}.log" ] || [ -e "$log.began" ] || '
-    f'{{ : >"$log.began"; false; }}) 2>/dev/null; then exit {GATE_EXIT_CODE}; fi; '
+    f'{{ : >"$log.began"; false; }}) 2>/dev/null; then exit {GUARD_EXIT_CODE}; fi; '
 )
 _KILL_SUPERVISOR = (
     "import ray, sys; ray.init(log_to_driver=False); "
@@ -28,9 +28,9 @@ _KILL_SUPERVISOR = (
 )
 
 
-def gated(command: str) -> str:
+def guarded(command: str) -> str:
     """Return the command behind the shell guard, which exits if the job was cancelled or has already run."""
-    return _GATE + command
+    return _GUARD + command
 
 
 async def cancel(ray: RayClient, submission_id: str) -> None:

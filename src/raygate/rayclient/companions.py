@@ -8,7 +8,7 @@ import re
 from typing import Any
 
 from raygate.domain.names import random_name
-from raygate.rayclient.cancel import gated
+from raygate.rayclient.cancel import guarded
 from raygate.rayclient.client import RayClient, RayJob
 from raygate.rayclient.driver_log import with_log_writer
 from raygate.rayclient.versions import Feature
@@ -29,7 +29,7 @@ def keeper(submission: dict[str, Any]) -> dict[str, Any]:
     may_leave_the_head = any(field.startswith("entrypoint_") for field in submission)
     return {
         "submission_id": f"{submission['submission_id']}-keeper",
-        "entrypoint": gated(_SLEEP_AS_DRIVER if may_leave_the_head else _SLEEP),
+        "entrypoint": guarded(_SLEEP_AS_DRIVER if may_leave_the_head else _SLEEP),
         "runtime_env": submission["runtime_env"],
     }
 
@@ -38,7 +38,7 @@ async def command_beside(ray: RayClient, job: RayJob, command: str) -> dict[str,
     """Return the submit body that runs `command` on the node of a job's driver, with that job's runtime_env."""
     body = {
         "submission_id": f"{job.record['submission_id']}-exec-{random_name(8)}",
-        "entrypoint": gated(command),
+        "entrypoint": guarded(command),
         "runtime_env": job.record["runtime_env"],
     }
     nodes = await ray.state("nodes", node_id=job.node) if job.node else []

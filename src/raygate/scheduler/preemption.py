@@ -37,7 +37,7 @@ class Candidates:
     def __init__(self, usage: QueueUsage, running: Mapping[int, Sequence[Running]]) -> None:
         """Collect a queue's candidates from `running`, which maps each priority to its attempts."""
         self.usage = usage
-        self.totals = {priority: Counter(usage.held_by(attempts)) for priority, attempts in running.items()}
+        self.totals = {priority: Counter(usage.booked_by(attempts)) for priority, attempts in running.items()}
         self._running = running
         self._loans: list[Candidate] = []
 

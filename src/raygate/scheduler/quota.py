@@ -89,7 +89,7 @@ class QueueUsage:
             if amount and (flavor, resource) in self.balances
         }
 
-    def held_by(self, attempts: Iterable[Running]) -> Amounts:
+    def booked_by(self, attempts: Iterable[Running]) -> Amounts:
         """Sum the quota that these attempts occupy, for the resources that this queue limits."""
         held: Amounts = defaultdict(int)
         for attempt in attempts:

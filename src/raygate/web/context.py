@@ -57,7 +57,7 @@ class Browser:
     def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
         """Render a template as an HTML response."""
         templates: Templates = self.request.app.state.templates
-        return HTMLResponse(templates.render(template, visit=self, url=self.url, **values), status)
+        return HTMLResponse(templates.render(template, context=self, url=self.url, **values), status)
 
     def go_to(self, path: str, **query: object) -> Response:
         """Redirect the browser to another page, with 303."""

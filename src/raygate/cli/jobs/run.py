@@ -11,7 +11,7 @@ from raygate.cli.connection import Connect, with_connect
 from raygate.cli.failures import INTERRUPTED
 from raygate.cli.jobs.job_options import default_options, describe_job, file_option, run_options, work_options
 from raygate.cli.jobs.outcome import ExitsAsJob, detach_option, exit_as, follow, follow_new
-from raygate.cli.jobs.stop_on_exit import PATIENCE, stopped_on_exit
+from raygate.cli.jobs.stop_on_exit import UNWATCHED_TIMEOUT, stopped_on_exit
 from raygate.cli.jobs.typed_ids import resolve_all
 from raygate.cli.output import QUIET, print_facts, print_json, print_table, printable, remark
 
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 @click.option(
     "--stop-on-exit",
     is_flag=True,
-    help=f"Stop the job if this command ends first. If it is killed, the gateway does so after {PATIENCE}, "
+    help=f"Stop the job if this command ends first. If it is killed, the gateway does so after {UNWATCHED_TIMEOUT}, "
     "or after --stop-if-unwatched.",
 )
 @click.option(
@@ -69,7 +69,7 @@ def run(connect: Connect, detach: bool, stop_on_exit: bool, dry_run: bool, as_js
         raise click.UsageError("--detach exits at once, so --stop-on-exit would stop the job; see --stop-if-unwatched")
     command, options = describe_job(Path(), **flags)
     if stop_on_exit and options.get("stop_if_unwatched") is None:
-        options["stop_if_unwatched"] = PATIENCE
+        options["stop_if_unwatched"] = UNWATCHED_TIMEOUT
     client = connect(create=True)
     options = resolve_all(client, options)
     if dry_run:

@@ -14,7 +14,7 @@ from raygate.domain.errors import RaygateError
 if TYPE_CHECKING:
     from raygate.sdk.job import Job
 
-PATIENCE = "1m"
+UNWATCHED_TIMEOUT = "1m"
 """The job's `stop_if_unwatched`, unless it has one."""
 _BEATS_PER_PATIENCE = 6
 _LONGEST_STOP = 5.0  # Seconds. A CI system kills a cancelled step soon after its first signal.

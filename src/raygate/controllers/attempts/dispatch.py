@@ -23,7 +23,7 @@ from raygate.domain.jobs.launch_size import AT_DISPATCH, check_launch_size
 from raygate.domain.jobs.pods import relocated, relocated_env
 from raygate.domain.jobs.records import Attempt, Job, Purpose
 from raygate.rayclient.attempt_packages import expire_package, put_package
-from raygate.rayclient.cancel import gated
+from raygate.rayclient.cancel import guarded
 from raygate.rayclient.client import RayClient
 from raygate.rayclient.driver_log import with_log_writer
 from raygate.rayclient.package_list import with_package_list
@@ -192,7 +192,7 @@ def _entrypoint(job: Job, variables: dict[str, str], notice: str, moved: dict[st
         command = f"export OMP_NUM_THREADS={cpus}; {command}"
     if notice:
         command = f"printf '[raygate] %s\\n' {shlex.quote(' '.join(notice.split()))}; {command}"
-    return gated(with_job_module(command, variables))
+    return guarded(with_job_module(command, variables))
 
 
 def _zip_of(files: dict[str, str]) -> bytes:

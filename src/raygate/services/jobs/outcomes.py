@@ -8,7 +8,7 @@ from raygate.domain.jobs.records import Outcome
 from raygate.domain.jobs.specs import JobSpec
 from raygate.domain.masking import mask_text
 from raygate.domain.states import Cause
-from raygate.rayclient.cancel import GATE_EXIT_CODE
+from raygate.rayclient.cancel import GUARD_EXIT_CODE
 from raygate.rayclient.client import RayJob
 
 _SIGNALS = {member.value: member.name for member in signal.Signals}
@@ -54,7 +54,7 @@ def outcome_of(ended: RayJob, spec: JobSpec, message: str) -> Outcome:
         return Outcome(Cause.STOPPED, "stopped on the cluster itself, not through the gateway")
     if code is not None:
         hint = "; it ran out of memory, by its last lines" if _MEMORY_ERROR_LINE.search(message) else ""
-        is_own = 0 < code < _SHELL_SIGNAL_BASE and code != GATE_EXIT_CODE
+        is_own = 0 < code < _SHELL_SIGNAL_BASE and code != GUARD_EXIT_CODE
         return Outcome(Cause.EXIT, _exit_reason(code) + hint, code, is_own=is_own)
     if _OUT_OF_MEMORY.search(message):
         reason = memory_kill(message) or "Ray killed the job because its node ran out of memory"

@@ -1,7 +1,7 @@
 // Keeps a page up to date by fetching it again and changing only what differs, so that focus, selection and
 // scrolling stay. <main data-refresh> gives the seconds between fetches; an element with data-keep is left alone.
 
-const PATIENCE = 30_000;
+const TIMEOUT = 30_000;
 const CLOCK = new Intl.DateTimeFormat(undefined, {
   month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23",
 });
@@ -45,7 +45,7 @@ export async function refresh() {
 export async function fetchHtml(address) {
   let text = null;
   try {
-    const response = await fetch(address, { signal: AbortSignal.timeout(PATIENCE) });
+    const response = await fetch(address, { signal: AbortSignal.timeout(TIMEOUT) });
     // The session has ended or the job is gone, and the page itself will say so.
     if ([401, 403, 404].includes(response.status) && response.headers.has("content-security-policy")) location.reload();
     if (response.ok) text = await response.text();
