@@ -59,6 +59,14 @@ def serving(number, gateway):
     gateway.prepare = prepare
 
 
+def command(number, gateway, *arguments, stdin=""):
+    """Return what the release's own command line prints, as the operator."""
+    (folder := gateway.folder / "empty").mkdir(exist_ok=True)
+    done = _python(["-m", "raygate", *arguments], gateway.user_environment(), installed(number), folder, stdin)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
 def format_of(gateway):
     with contextlib.closing(database_of(gateway)) as db, db.maintenance(snapshot=True) as tx:
         return tx.execute(text("SELECT version_num FROM alembic_version")).scalar_one()
@@ -68,12 +76,12 @@ def _places(gateway):
     return ["--config", str(gateway.config_file), "--data-dir", str(gateway.data_dir)]
 
 
-def _python(arguments, env, site, cwd):
+def _python(arguments, env, site, cwd, stdin=""):
     return subprocess.run(
         [sys.executable, *map(str, arguments)],
         env=env | {"PYTHONPATH": str(site)},
         cwd=cwd,
-        input="",
+        input=stdin,
         capture_output=True,
         text=True,
         timeout=2 * PATIENCE,

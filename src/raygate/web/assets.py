@@ -20,7 +20,7 @@ async def asset(edition: str, name: str) -> Response:
     """Serve a static file. It may be cached only if `edition` is this replica's."""
     if name not in _FILES:
         raise NotFound("there is no such file")
-    # During an upgrade, a page of one version may ask a replica of another.
+    # A page that was opened before an upgrade may still ask for its own edition.
     keep = "max-age=31536000, immutable" if edition == EDITION else "no-store"
     headers = {"Cache-Control": keep, "X-Content-Type-Options": "nosniff"}
     return Response(_FILES[name], media_type=_TYPES[name.rpartition(".")[2]], headers=headers)

@@ -1,10 +1,12 @@
 """A job that a released server started on real Ray goes on under this one."""
 
+from functools import partial
+
 import pytest
 
 from tests.support import release
 from tests.support.backups import unstarted
-from tests.support.gateway import log_of, reaches
+from tests.support.gateway import log_of
 from tests.support.usage import ledger
 from tests.support.waiting import until
 
@@ -42,17 +44,17 @@ def test_a_job_that_runs_across_the_upgrade_ends_once_with_its_whole_log(number,
     (notes / "before").touch()
     with unstarted(tmp_path / "gateway", config, storage) as gateway:
         with release.serving(number, gateway):
-            client = gateway.client()
-            client.set_secret("PASSWORD", "not a real password")
-            job = client.submit(SCRIPT, env={"NOTES": str(notes)}, secrets=["PASSWORD"])
-            reaches(job, "running")
-            until(lambda: log_of(job) == printed("before"), "the first part of the log")
+            its_cli = partial(release.command, number, gateway)
+            its_cli("secret", "set", "PASSWORD", stdin="not a real password")
+            its_cli("run", "-d", "--id", "job", "-e", f"NOTES={notes}", "--secret", "PASSWORD", "--", SCRIPT)
+            until(lambda: its_cli("logs", "job") == printed("before"), "the first part of the log")
             assert release.format_of(gateway) == number, "this is not the release"
 
         (notes / "between").touch()
         until((notes / "between-printed").exists)
         gateway.start()
         (notes / "after").touch()
+        job = (client := gateway.client()).job("job")
 
         assert (job.wait().state, job.info().attempts) == ("succeeded", 1)
         assert [event.state for event in job.events() if event.state.ended] == ["succeeded"]

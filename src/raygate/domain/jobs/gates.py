@@ -1,7 +1,7 @@
 """Every gate: a named reason for which admission passes over a queued job, however much quota is free.
 
 To add a reason to wait, add a `Gate` and its row in `GATES`. Then set and lift it with `gating.gate` and
-`gating.release` or, for all of a project's jobs, in `services/capacity/project_gates.py`.
+`gating.release` or, for all of a project's jobs, in a feature's `admission_gates`.
 """
 
 from collections.abc import Iterable

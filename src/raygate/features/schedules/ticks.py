@@ -151,7 +151,7 @@ def _apply_overlap(tx: Tx, schedule: Schedule) -> tuple[Job, Tick] | None:
 
 
 def _report(tx: Tx, schedule: Schedule, what: str, problem: str) -> None:
-    """Report a problem in the list of schedules, the stream of events, the log and the job's channels."""
+    """Store a schedule's problem, and emit it as an event, which is logged and sent to its job's channels."""
     store.change(tx, schedule, problem=problem)
     notify = (store.shown_job(tx, schedule) or {}).get("notify", [])
     subject = Subject(project=schedule.project, kind="schedule", name=schedule.name, user=schedule.user)

@@ -104,7 +104,7 @@ def full_spec(gateway: Gateway, job: Job) -> JobSpec:
 
 
 def env_values(gateway: Gateway, job: Job) -> list[str]:
-    """Return the values of the job's and its owner's environment variables that are long enough to mask."""
+    """Return the values, if long enough to mask, of the job's variables and of the project whose code it runs."""
     owner = gateway.config.projects.get(job.owner)
     values = [*(owner.env.values() if owner else ()), *full_spec(gateway, job).env_vars.values()]
     return [value for value in values if len(value.strip()) >= _SHORTEST_HIDDEN_VALUE]
