@@ -1,10 +1,7 @@
 import contextlib
-import os
 
 import pytest
 
-from raygate.blobs.bucket import BucketBlobs
-from raygate.blobs.disk import DiskBlobs
 from raygate.store.db import identity, schema
 from raygate.store.db.database import Database
 from tests.support.storage import fresh_storage
@@ -25,13 +22,3 @@ def db(tmp_path):
             schema.upgrade(tx)
             identity.create(tx, "gateway", "sealed")
         yield db
-
-
-@pytest.fixture
-def blobs(tmp_path, monkeypatch):
-    with fresh_storage() as (server, variables):
-        for name in [name for name in os.environ if name.startswith("AWS_")]:
-            monkeypatch.delenv(name)
-        for name, value in variables.items():
-            monkeypatch.setenv(name, value)
-        yield BucketBlobs(server["blobs"]) if variables else DiskBlobs(tmp_path / "blobs")

@@ -172,6 +172,11 @@ def remove_clusters(data_dir):
         until(lambda: asyncio.run(backend.delete(name, None)), f"cluster {name} to go")  # noqa: B023
 
 
+def writing_to(folder, **backend):
+    """Return a configuration whose local jobs, which are confined, may write to this folder."""
+    return {"backends": {"local": {"type": "local", "writable": [str(folder)]} | backend}}
+
+
 def log_of(job, **options):
     return b"".join(job.logs(**options)).decode(errors="replace")
 

@@ -1,5 +1,6 @@
 """Real local clusters, through crashes and restarts of their gateway. Each costs many seconds, so a test is a story."""
 
+import contextlib
 import json
 import os
 import re
@@ -11,7 +12,7 @@ import psutil
 import pytest
 
 from raygate.backends.local.processes import MARKER
-from tests.support.gateway import BIN, log_of, reaches
+from tests.support.gateway import BIN, log_of, reaches, writing_to
 from tests.support.waiting import PATIENCE, is_running, until
 
 pytestmark = pytest.mark.ray
@@ -59,13 +60,22 @@ def processes_of(cluster):
     return [p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get(MARKER) == cluster]
 
 
+def outer_pid(cluster, pid):
+    """Return this machine's id of the process that has `pid` in a confined cluster."""
+    for process in processes_of(cluster):
+        with contextlib.suppress(OSError):
+            if re.search(rf"^NSpid:.*\d\t{pid}$", Path(f"/proc/{process.pid}/status").read_text(), re.MULTILINE):
+                return process.pid
+    pytest.fail(f"process {pid} has gone")
+
+
 def head_of(client, cluster):
     [node] = client.cluster(cluster).nodes
     return int(node.name.removeprefix("pid "))
 
 
 def test_a_job_outlives_its_gateway_and_nothing_outlives_its_cluster(start_gateway, tmp_path):
-    config = {"backends": {"local": {"type": "local", "cpu": 2}}, "profiles": {"default": {"idle_timeout": "2s"}}}
+    config = writing_to(tmp_path, cpu=2) | {"profiles": {"default": {"idle_timeout": "2s"}}}
     gateway = start_gateway(config, env={"GATEWAYS_OWN": "the operator's business"})
     token = gateway.token_for("member")
     client = gateway.client(token)
@@ -89,7 +99,7 @@ def test_a_job_outlives_its_gateway_and_nothing_outlives_its_cluster(start_gatew
         until(lambda: f"line {unseen}\n" in log_of(counter), "the log to catch up")  # noqa: B023
 
     assert litter.wait().state == "succeeded", log_of(litter)
-    left = reported(litter, "left")
+    left = [outer_pid(cluster, pid) for pid in reported(litter, "left")]
     assert all(map(is_running, left))
     assert head_of(client, cluster) == head
     (tmp_path / "go").touch()
@@ -100,7 +110,7 @@ def test_a_job_outlives_its_gateway_and_nothing_outlives_its_cluster(start_gatew
     environment = reported(litter, "environment")
     assert "GATEWAYS_OWN" not in environment
     assert not any(secret in json.dumps(environment) for secret in (token, gateway.token))
-    assert environment["HOME"] == str(Path.home())
+    assert environment["HOME"] == "/run/raygate/home"
 
     until(lambda: not client.clusters(), "the idle cluster to go")
     assert not any(map(is_running, [head, *left]))
@@ -145,7 +155,7 @@ def test_when_a_cluster_dies_while_the_gateway_is_down(start_gateway, tmp_path):
 
 
 def test_a_job_stopped_while_its_cluster_starts_never_runs_and_the_cluster_goes(start_gateway, tmp_path):
-    client = start_gateway().client()
+    client = start_gateway(writing_to(tmp_path)).client()
     job = client.submit(["touch", tmp_path / "ran"])
     cluster = reaches(job, "starting").cluster
     until(lambda: processes_of(cluster), "Ray's first process")
