@@ -2,6 +2,7 @@ import os
 import signal
 from contextlib import ExitStack, contextmanager
 from multiprocessing import forkserver, resource_tracker
+from pathlib import Path
 
 import pytest
 
@@ -33,6 +34,14 @@ def _no_helper_outlives_the_run():
     yield
     forkserver._forkserver._stop()
     resource_tracker._resource_tracker._stop()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _confined_jobs_see_the_tests_files(tmp_path_factory):
+    """Of the machine's /tmp, they see only the folders that are open to all."""
+    base = tmp_path_factory.getbasetemp()
+    if base.is_relative_to("/tmp"):
+        Path(*base.parts[:3]).chmod(0o755)
 
 
 @pytest.fixture(scope="session")

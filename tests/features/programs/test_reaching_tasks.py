@@ -44,7 +44,7 @@ def test_tasks_have_it_beside_the_drivers_own_modules_and_in_a_container(start_g
     (tmp_path / "code/helpers").mkdir(parents=True)
     (tmp_path / "code/helpers/__init__.py").write_text("NAME = 'helpers'")
     path = os.pathsep.join([str(tmp_path / "bin"), str(BIN), os.defpath])
-    client = start_gateway(env={"PATH": path}).client()
+    client = start_gateway({"backends": {"local": {"type": "local", "confine": False}}}, env={"PATH": path}).client()
     for script, env, extra in (
         (OWN_MODULES, {"working_dir": tmp_path / "code"}, "helpers"),
         (IN_A_CONTAINER, {"image_uri": "localhost/own"}, "localhost/own"),

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.gateway import log_of, reaches
+from tests.support.gateway import log_of, reaches, writing_to
 from tests.support.packages import Index, project_of, write_folder
 from tests.support.usage import ledger
 from tests.support.waiting import until
@@ -41,9 +41,9 @@ def gateway(start_for_module, index):
 
 
 @pytest.fixture
-def held(start_held, index):
+def held(start_held, index, tmp_path):
     """It admits nothing, so no Ray starts."""
-    return start_held(config_for(index, environments={"parallel_builds": 1}))
+    return start_held(config_for(index, environments={"parallel_builds": 1}, **writing_to(tmp_path)))
 
 
 def is_built(job):
@@ -51,21 +51,22 @@ def is_built(job):
 
 
 def endless(folder):
-    """A project whose build says which process it is, and waits for a file named `go`."""
-    script = f"open('{folder}/pids', 'a').write(str(os.getpid()) + ' '); import time"
-    script += f"\n    while not os.path.exists('{folder}/go'): time.sleep(0.05)"
+    """A project whose build waits for a file named `go`, in a process whose name it notes. Its ids are its own."""
+    script = f"name = os.urandom(8).hex(); open('{folder}/names', 'a').write(name + ' '); import subprocess"
+    script += f"\n    subprocess.run(['sh', '-c', 'until [ -e {folder}/go ]; do sleep 0.05; done', name])"
     return write_folder(folder / "code", project_of("slow", "", on_build=script))
 
 
 def builders(folder):
-    return [int(pid) for pid in (folder / "pids").read_text().split()] if (folder / "pids").exists() else []
+    return (folder / "names").read_text().split() if (folder / "names").exists() else []
 
 
-def has_ended(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
+def running_builder(folder):
+    return next((name for name in builders(folder) if not has_ended(name)), None)
+
+
+def has_ended(name):
+    return not any(name in (process.info["cmdline"] or ()) for process in psutil.process_iter(["cmdline"]))
 
 
 def test_a_misspelt_package_fails_before_the_job_is_admitted(held):
@@ -125,7 +126,7 @@ def test_a_stop_ends_a_build_and_frees_its_turn(held, index, tmp_path):
     client = held.client()
     index.publish("next")
     first = client.submit("true", working_dir=endless(tmp_path), pip=["."])
-    [builder] = until(lambda: builders(tmp_path), first.info)
+    builder = until(lambda: running_builder(tmp_path), first.info)
     second = client.submit("true", pip=["next"])
     assert (second.info().state, second.info().reason) == ("queued", "installing next")
     assert "/simple/next/" not in index.requests
@@ -136,7 +137,7 @@ def test_a_stop_ends_a_build_and_frees_its_turn(held, index, tmp_path):
 
 def test_a_build_ends_with_its_gateway_and_the_next_one_builds_again(held, tmp_path):
     job = held.client().submit("true", working_dir=endless(tmp_path), pip=["."])
-    [builder] = until(lambda: builders(tmp_path), job.info)
+    builder = until(lambda: running_builder(tmp_path), job.info)
     held.kill()
     until(lambda: has_ended(builder), "the build to end")
     (tmp_path / "go").touch()
