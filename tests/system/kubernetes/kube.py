@@ -99,6 +99,9 @@ def least_account(namespace):
     create("rbac.authorization.k8s.io/v1", "Role", "least", namespace, rules=rules)
     kubectl("create", "serviceaccount", "least", "-n", namespace)
     bind_least(namespace)
+    flavors = f"least-{namespace}"
+    kubectl("create", "clusterrole", flavors, "--verb=get", "--resource=resourceflavors.kueue.x-k8s.io")
+    kubectl("create", "clusterrolebinding", flavors, f"--clusterrole={flavors}", f"--serviceaccount={namespace}:least")
     return kubectl("create", "token", "least", "-n", namespace).strip()
 
 
