@@ -64,7 +64,7 @@ def test_a_project_runs_as_its_own_user_with_its_own_gpu_and_cannot_read_the_gat
 
     *lines, refusal = log_of(job, follow=True).splitlines() or [job.info().reason]
 
-    assert "No such file" in refusal
+    assert "Permission denied" in refusal
     assert lines == [str(nobody.pw_uid), str(nobody.pw_gid), "/run/raygate/home nobody 3", "from the package"]
     until(lambda: not client.clusters(), "the cluster to go")
 

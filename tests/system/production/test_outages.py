@@ -101,7 +101,7 @@ def test_a_download_that_s3_breaks_off_is_not_taken_for_whole(behind_relay, to_s
     with http.stream("GET", "/v1/files/large") as download, to_s3.cut(), pytest.raises(httpx2.RemoteProtocolError):
         download.read()
     until(
-        lambda: "/files/{name:path} broke off: the gateway's blob store is unavailable" in behind_relay.log,
+        lambda: "/files/{name:whole_path} broke off: the gateway's blob store is unavailable" in behind_relay.log,
         lambda: behind_relay.log,
     )
 
