@@ -179,7 +179,12 @@ def test_an_index_that_is_set_for_pip_holds_for_uv_requirements(gateway, shop, t
 
 
 def test_serves_cli_reads_status_and_config(gateway, shop):
-    status = yaml.safe_load(gateway.run("serve", "status").stdout)["applications"]
+    def settled():
+        """Serve deploys every app anew when another has gone."""
+        found = yaml.safe_load(gateway.run("serve", "status").stdout)["applications"]
+        return found["shop"]["status"] != "DEPLOYING" and found
+
+    status = until(settled)
     assert status["shop"]["deployments"]["Shop"]["replica_states"] == {"RUNNING": 1}
     assert (status["shop"]["status"], status["invalid"]["status"]) == ("RUNNING", "DEPLOY_FAILED")
 

@@ -20,6 +20,7 @@ def versions(*specs):
             route=route,
             public="public" in traits,
             accepted=True,
+            token_digest="",
             proven="proven" in traits,
             failure="it failed" if "failed" in traits else None,
             **same,

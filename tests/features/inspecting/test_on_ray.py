@@ -6,10 +6,10 @@ from unittest import mock
 import pytest
 
 from raygate.controllers.clusters import ray_jobs, utilization
-from tests.support.gateway import log_of, reaches
+from tests.support.gateway import log_of, reaches, writing_to
 from tests.support.packages import Index
 from tests.support.terminal import Terminal, read_until
-from tests.support.waiting import is_running, until
+from tests.support.waiting import until
 
 pytestmark = [pytest.mark.slow, pytest.mark.ray]
 
@@ -58,7 +58,7 @@ def gateway(start_for_module, index, devices):
     quick = {"RAY_DASHBOARD_STATS_UPDATING_INTERVAL": "1", "NODE_STATS_UPDATE_INTERVAL_SECONDS": "2"}
     fake = {"PYTHONPATH": str(Path(__file__).with_name("fake_gpus")), "FAKE_GPUS": str(devices)}
     config = {
-        "backends": {"local": {"type": "local", "cpu": 8, "gpus": ["0", "1"], "env": quick | fake}},
+        **writing_to(devices, cpu=8, gpus=["0", "1"], env=quick | fake),
         "projects": {"default": {"env": index.variables}},
         "environments": {"resolve_after": 0.001},
     }
@@ -112,7 +112,8 @@ def test_a_failed_jobs_folder_and_environment_are_kept_for_exec(gateway, cli, in
     cli("exec kept 'kill -9 $$'", code=137)
     with cli.start("exec kept 'echo $$ $PWD; sleep 600'") as process:
         pid, folder = read_until(process.stdout, "\n").split()
-    until(lambda: not is_running(int(pid)))
+        cli(f"exec kept 'kill -0 {pid}'")  # Only its own cluster knows it by that id.
+    cli(f"exec kept 'while kill -0 {pid}; do sleep 0.1; done'")
 
     cli("stop kept")
     assert "not kept" in cli.error("exec kept -- true", code=125)
