@@ -9,7 +9,7 @@ from tests.support.gateway import log_of
 from tests.support.ray_head import RayHead
 from tests.support.relay import Relay
 
-pytestmark = [pytest.mark.ray, pytest.mark.slow]
+pytestmark = pytest.mark.ray
 
 NOISE = "import random, sys; r = random.Random(1); [sys.stdout.buffer.write(r.randbytes(10**6)) for _ in range(200)]"
 
@@ -20,6 +20,7 @@ def head(tmp_path_factory):
         yield head
 
 
+@pytest.mark.slowest
 @pytest.mark.timeout(1800)
 def test_three_times_as_many_jobs_as_ray_has_request_slots_all_have_their_whole_log(start_gateway, head):
     config = {"backends": {"ray": head.backend()}, "queues": {"default": {"quota": {"default": {"cpu": 6}}}}}
@@ -30,6 +31,7 @@ def test_three_times_as_many_jobs_as_ray_has_request_slots_all_have_their_whole_
     assert len(head.http.get("/api/jobs/").json()) < 300
 
 
+@pytest.mark.slow
 def test_a_large_log_whose_link_keeps_breaking_moves_little_more_than_its_size(start_gateway, head, request):
     relay, size = Relay(head.port), 200 * 10**6
     request.addfinalizer(relay.close)
