@@ -115,7 +115,7 @@ class World:
             r"(?<=/packages/)(\{protocol\}/)?\{name\}": lambda found: "gcs/thing.zip" if found[1] else "thing.zip",
             r"\{token_id\}": next(token.id for token in self.owner.tokens() if token.role == "viewer"),
             r"\{(project|owner)\}": "ours",
-            r"\{(job_id|name|path|code)(:whole_path)?\}": "thing",
+            r"\{(job_id|name|path|code)(:path|:whole_path)?\}": "thing",
             r"\{number\}": "1",
             r"\{user\}": "insider",
             r"\{mode\}": "held",
