@@ -58,7 +58,7 @@ def gateway(start_for_module, index, devices):
     quick = {"RAY_DASHBOARD_STATS_UPDATING_INTERVAL": "1", "NODE_STATS_UPDATE_INTERVAL_SECONDS": "2"}
     fake = {"PYTHONPATH": str(Path(__file__).with_name("fake_gpus")), "FAKE_GPUS": str(devices)}
     config = {
-        **writing_to(devices, cpu=8, gpus=["0", "1"], env=quick | fake),
+        **writing_to(devices, cpu=8, gpus=["0", "1"], env=quick | fake, readable=[fake["PYTHONPATH"]]),
         "projects": {"default": {"env": index.variables}},
         "environments": {"resolve_after": 0.001},
     }
