@@ -5,6 +5,7 @@ import time
 import pytest
 
 from tests.features.schedules.clock import RARELY, set_back
+from tests.support.gateway import reaches
 from tests.support.stand_in import StandIn, roomy
 from tests.support.waiting import until
 
@@ -101,3 +102,25 @@ def test_a_tick_waits_while_the_cluster_is_silent_and_says_so(start_gateway, sta
     until(lambda: next(client.schedule_ticks("quiet")).reason == f"to learn whether job {job.id} has ended")
     stand_in.heal()
     until(lambda: [tick.outcome for tick in client.schedule_ticks("quiet")] == ["submitted", "submitted"])
+
+
+@pytest.mark.slow
+def test_on_real_ray_the_tick_after_a_job_that_ended_unseen_runs(start_attached, ray_head, tmp_path):
+    gateway = start_attached()
+    client = gateway.client()
+    client.set_schedule("nightly", f"until [ -e {tmp_path}/go ]; do sleep 0.1; done", cron=RARELY)
+    first = client.run_schedule("nightly")
+    reaches(first, "running")
+    gateway.kill()
+    (tmp_path / "go").touch()
+
+    def on_ray():
+        return [job["status"] for job in ray_head.http.get("/api/jobs/").json() if str(tmp_path) in job["entrypoint"]]
+
+    until(lambda: on_ray() == ["SUCCEEDED"], on_ray)
+    set_back(gateway, "nightly", time.time())
+    gateway.start()
+    until(lambda: settled(client, "nightly")[1].outcome != "waiting")
+    last, tick = settled(client, "nightly")
+    assert (last.state, tick.outcome) == ("succeeded", "submitted")
+    assert client.job(tick.job).wait().state == "succeeded"

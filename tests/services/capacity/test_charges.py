@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from raygate import RaygateError
 from raygate.backends.kuberay.manifests import Manifests
 from raygate.domain.capacity.placement import place
 from raygate.domain.errors import Invalid
@@ -14,6 +15,7 @@ from raygate.domain.rayjob.job import convert
 from raygate.features.apps.hosting_jobs import spec_for
 from raygate.scheduler.quota import never_fits
 from tests.backends.configs import configure
+from tests.support.gateway import log_of
 
 GI = 2**30
 BACKENDS = {
@@ -147,3 +149,15 @@ def test_memory_without_workers_is_charged_exactly_and_held_to_the_quota(backend
     assert charges("6Gi") == {"it": {"cpu": 1, "memory": 6 * GI}}
     assert not never_fits(config.queues, "default", charges("6Gi"))
     assert "11Gi memory" in never_fits(config.queues, "default", charges("11Gi"))
+
+
+@pytest.mark.ray
+@pytest.mark.slow
+def test_on_real_ray_a_lone_head_has_the_memory_that_it_is_charged(start_gateway):
+    client = start_gateway({"queues": {"default": {"quota": {"default": {"memory": "2Gi"}}}}}).client()
+    with pytest.raises(RaygateError, match="could never run"):
+        client.submit("true", workers=0, memory="3Gi")
+    script = "import ray; ray.init(); print('has', int(ray.cluster_resources()['memory']))"
+    job = client.submit(["python", "-c", script], workers=0, memory="1Gi")
+    assert f"has {2**30}\n" in log_of(job, follow=True)
+    assert job.attempts()[0].charge["memory"] == 2**30
