@@ -19,8 +19,15 @@ _NOT_INSTALLED = "is not installed; run .ci/install-storage"
 
 
 def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+    """They are bound seconds later, so they lie below those that the kernel hands to connections meanwhile."""
+    ports = set()
+    while len(ports) < count:
+        with (
+            contextlib.suppress(OSError),
+            socket.create_server(("127.0.0.1", 20_000 + secrets.randbelow(9000))) as free,
+        ):
+            ports.add(free.getsockname()[1])
+    return list(ports)
 
 
 class _Server:
