@@ -10,7 +10,7 @@ from raygate.domain.capacity.backend_config import RegisteredBackend
 from raygate.domain.capacity.kubernetes import KubernetesProfile
 from raygate.domain.environments.dependencies import check_requirement
 from raygate.domain.jobs.specs import Node, WorkerGroup
-from raygate.domain.jobs.storage import check_root
+from raygate.domain.jobs.storage import check_root, is_folder
 from raygate.domain.model import (
     Bytes,
     Count,
@@ -354,4 +354,4 @@ class Config(Model):
 
 def storage_folders(projects: dict[str, Project]) -> dict[str, str]:
     """Return the `storage` of each project whose storage is a folder."""
-    return {name: each.storage for name, each in projects.items() if each.storage and each.storage.startswith("/")}
+    return {name: each.storage for name, each in projects.items() if each.storage and is_folder(each.storage)}

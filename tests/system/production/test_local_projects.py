@@ -2,21 +2,18 @@
 
 import os
 import pwd
-import shutil
 import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 
+from tests.backends.local.machine import SYSTEM_PYTHON
 from tests.support.gateway import log_of
 from tests.support.packages import Index
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.ray
-
-# This one is often under a home folder, which another user may not enter.
-SYSTEM_PYTHON = shutil.which("python{}.{}".format(*sys.version_info), path=f"/usr/local/bin:{os.defpath}")
 
 
 @pytest.mark.slowest

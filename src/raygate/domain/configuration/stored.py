@@ -8,6 +8,7 @@ from raygate.domain.capacity.backend_config import Machine
 from raygate.domain.config import Config, Project
 from raygate.domain.configuration.loading import complete
 from raygate.domain.errors import Invalid
+from raygate.domain.jobs.storage import is_folder
 
 _FILE_SECTIONS = ("server", "backends")
 _FILE_KEYS_OF_SSO = ("client_secret_file", "ca_file")
@@ -34,12 +35,8 @@ def _from_file(project: Project, in_file: Project | None, default: Project) -> d
 
     A project that the file lacks runs as the default one does, and so never with more rights than the file gives.
     """
-    folder = in_file.storage if in_file and _is_folder(in_file.storage) else None
+    folder = in_file.storage if in_file and is_folder(in_file.storage) else None
     return {"run_as": (in_file or default).run_as, "storage": project.storage or folder}
-
-
-def _is_folder(storage: object) -> bool:
-    return isinstance(storage, str) and storage.startswith("/")
 
 
 def storable(data: dict[str, Any], file: Config, machine: Machine) -> dict[str, Any]:
@@ -75,7 +72,7 @@ def _file_keys(data: dict[str, Any]) -> Iterator[list[str]]:
     for name, project in (data.get("projects") or {}).items():
         if "run_as" in (project or {}):
             yield ["projects", name, "run_as"]
-        if _is_folder((project or {}).get("storage")):
+        if is_folder((project or {}).get("storage")):
             yield ["projects", name, "storage"]
 
 

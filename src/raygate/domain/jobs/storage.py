@@ -51,6 +51,11 @@ def default_root(run_as: str | None) -> str:
     return _HOME_OF + run_as if run_as else ""
 
 
+def is_folder(root: object) -> bool:
+    """Return whether a project's `storage`, or a stored root, names a folder by its path."""
+    return isinstance(root, str) and root.startswith("/")
+
+
 def is_default(root: str) -> bool:
     """Return whether a root is one that `default_root` gives, and so not one that the project set."""
     return not root or root.startswith(_HOME_OF)

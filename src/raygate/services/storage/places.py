@@ -6,7 +6,16 @@ from raygate.backends.local.folders import ProjectFolders
 from raygate.blobs.trees import BucketTree, FolderTree, Tree
 from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.errors import Invalid
-from raygate.domain.jobs.storage import CLAIM_PATH, claim_of, default_root, is_default, is_uri, mounts, user_of
+from raygate.domain.jobs.storage import (
+    CLAIM_PATH,
+    claim_of,
+    default_root,
+    is_default,
+    is_folder,
+    is_uri,
+    mounts,
+    user_of,
+)
 from raygate.services.gateway import Gateway
 
 
@@ -29,7 +38,7 @@ def check_within_reach(gateway: Gateway, root: str, cluster: ClusterSpec) -> Non
     if is_default(root) and root != default_root(cluster.run_as):
         then = f"`run_as: {user_of(root)}`" if user_of(root) else "no `run_as`"
         why = f"was made when project {cluster.project} had {then}, and its present OS user cannot reach that"
-    elif root.startswith("/") and cluster.confinement and not backend.opens_storage(cluster.project, root):
+    elif is_folder(root) and cluster.confinement and not backend.opens_storage(cluster.project, root):
         why = f"is in {root}, which also holds what is not project {cluster.project}'s, and so is hidden from its jobs"
     else:
         return

@@ -10,7 +10,7 @@ from raygate.domain.access.callers import Caller
 from raygate.domain.capacity.clusters import ClusterSpec
 from raygate.domain.errors import Conflict, Forbidden, NotFound
 from raygate.domain.jobs.records import Job
-from raygate.domain.jobs.storage import Storage, default_root, is_default, new_key, parts_of
+from raygate.domain.jobs.storage import Storage, default_root, is_default, is_folder, new_key, parts_of
 from raygate.domain.jobs.storage_views import LeftOut, StorageFile, StoragePage
 from raygate.services.gateway import Gateway
 from raygate.services.job_lookup import find
@@ -45,7 +45,7 @@ async def variables_for(gateway: Gateway, job: Job, cluster: ClusterSpec) -> dic
 
     found = await (gateway.db.read if root is None else gateway.db.write)(assign_storage)
     for each in filter(None, found.values()):
-        if each.root.startswith("/"):
+        if is_folder(each.root):
             gateway.backends.host.storage_folders.add((each.project, each.root))
         check_within_reach(gateway, each.root, cluster)
     return {

@@ -72,7 +72,8 @@ class Confiner:
             if not Path("/dev/nvidia-uvm").exists() and (program := shutil.which("nvidia-modprobe")):
                 # CUDA runs this set-user-id program at its first use, which a confined process may not.
                 subprocess.run([program, "-u", "-c=0"], capture_output=True)
-        roots = [Path(root) for _, root in self._storage_roots() if self.opens_storage(folders.project, root)]
+        its_own = [root for project, root in self._storage_roots() if project == folders.project]
+        roots = [Path(root) for root in its_own if self.opens_storage(folders.project, root)]
         base = self._for_code(folders, [own, folders.storage, *roots, *places.devices(devices)])
         home = Path(os_user(folders.run_as).pw_dir)
         settings = {_SETTINGS / "user": home / ".config", _SETTINGS / "legacy/pip": home / ".pip"}
